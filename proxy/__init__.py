@@ -1,0 +1,21 @@
+"""zdrgate: a local proxy between a coding agent and its model providers.
+
+    request  access check -> a dialect reads it -> route -> privacy -> gate -> budget -> upstream
+    reply    upstream -> SSE events -> dialect -- text, reasoning ---------------> client, at once
+                                               \\- tool calls, held -> gate ------> client
+    finally  one record -> metrics, log line, ledger
+    browser  egress proxy -> resolve -> origins -> connect to the address that was checked
+
+`server.inference` is that flow in code. It decides nothing itself: `policy` decides, `dialects`
+know the wire formats and `clients` know each caller's conventions, and none of the three does I/O.
+
+What must hold on every path:
+
+1. Nothing goes upstream except on an allowed route.
+2. The client runs only the tool calls that the gate judged, exactly as it judged them.
+3. What cannot be parsed or decided is not forwarded, in either direction.
+4. Every intervention has one `Reason`.
+5. No prompt, reply, tool argument or key reaches a log, a metric or the disk.
+"""
+
+__version__ = "0.1.0"

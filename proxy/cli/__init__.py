@@ -1,0 +1,172 @@
+"""The command line. Each command imports what it needs when it runs, so that all start quickly."""
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from proxy import __version__
+from proxy.reasons import UserError, printable
+
+app = typer.Typer(
+    help="Keep a coding agent on zero-data-retention routes, off cloud metadata, and out of loops.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they can show local variables, prompts among them
+    rich_markup_mode=None,
+)
+ConfigFile = Annotated[
+    Path | None, typer.Option("--config", metavar="FILE", help="The config file.")
+]
+Profile = Annotated[str | None, typer.Option(help="The tool profile, such as read-only.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+class LogFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+class ReportFormat(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    CSV = "csv"
+
+
+class By(StrEnum):
+    DAY = "day"
+    MODEL = "model"
+    PROVIDER = "provider"
+    SESSION = "session"
+
+
+class Printed(StrEnum):
+    SHOW = "show"
+    EXAMPLE = "example"
+    OPENCODE = "opencode"
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"zdrgate {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def run(
+    arguments: Annotated[
+        list[str] | None, typer.Argument(metavar="[-- OPENCODE_ARGUMENTS]")
+    ] = None,
+    config: ConfigFile = None,
+    profile: Profile = None,
+    review: Annotated[
+        bool, typer.Option("--review", help="Let a model approve routine prompts.")
+    ] = False,
+    no_egress: Annotated[
+        bool,
+        typer.Option("--no-egress", help="Do not send other traffic through the egress proxy."),
+    ] = False,
+    idle_timeout: Annotated[
+        float | None,
+        typer.Option(min=0, metavar="SECONDS", help="End a run with no model traffic."),
+    ] = None,
+) -> None:
+    """Start OpenCode, locked to a proxy that lives as long as it does."""
+    from proxy.cli.launch import launch
+
+    raise typer.Exit(launch(config, arguments or [], profile, review, not no_egress, idle_timeout))
+
+
+@app.command()
+def serve(
+    config: ConfigFile = None,
+    host: Annotated[str | None, typer.Option(help="The address to listen on.")] = None,
+    port: Annotated[int | None, typer.Option(help="The API's port; 0 for any.")] = None,
+    egress_port: Annotated[int | None, typer.Option(help="The egress proxy's port.")] = None,
+    profile: Profile = None,
+    log_format: Annotated[LogFormat | None, typer.Option(help="How to write the log.")] = None,
+) -> None:
+    """Run the proxy until it is stopped."""
+    from proxy import settings
+    from proxy.cli.serve import serve
+
+    server = {"host": host, "port": port, "log_format": log_format and log_format.value}
+    serve(
+        settings.load(
+            config, server=server, egress={"port": egress_port}, tools={"profile": profile}
+        )
+    )
+
+
+@app.command()
+def doctor(
+    config: ConfigFile = None,
+    run: Annotated[
+        bool, typer.Option("--run", help="Judge what `zdrgate run` would start.")
+    ] = False,
+    url: Annotated[str | None, typer.Option(help="Where OpenCode reaches the proxy.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check OpenCode's set-up in this folder. Exits 1 on a leak."""
+    from proxy.cli.launch import doctor
+
+    raise typer.Exit(doctor(config, run, url, as_json))
+
+
+@app.command()
+def explain(
+    subject: Annotated[str, typer.Argument(metavar="MODEL|URL|FILE")], config: ConfigFile = None
+) -> None:
+    """Say what would happen to a model name, a URL or a request file. Exits 1 on a refusal."""
+    from proxy import settings
+    from proxy.cli.explain import explain
+
+    raise typer.Exit(explain(settings.load(config), subject))
+
+
+@app.command()
+def report(
+    config: ConfigFile = None,
+    by: Annotated[By, typer.Option(help="What to group by.")] = By.DAY,
+    days: Annotated[
+        int, typer.Option(min=1, max=10_000, help="How many days, counting today.")
+    ] = 30,
+    form: Annotated[
+        ReportFormat, typer.Option("--format", help="How to print.")
+    ] = ReportFormat.TABLE,
+    as_json: AsJson = False,
+) -> None:
+    """Where prompts went, what they cost and what was stopped."""
+    from proxy import settings
+    from proxy.cli.report import report
+
+    report(settings.load(config), by, days, ReportFormat.JSON if as_json else form)
+
+
+@app.command("config")
+def print_config(
+    what: Annotated[Printed, typer.Argument()] = Printed.SHOW, config: ConfigFile = None
+) -> None:
+    """Print the effective settings, the example config, or the lines for opencode.json."""
+    from proxy.cli.config import print_config
+
+    print_config(what, config)
+
+
+def main() -> None:
+    try:
+        app(prog_name="zdrgate")
+    except UserError as error:
+        print(f"zdrgate: {printable(str(error), 2000)}", file=sys.stderr)
+        sys.exit(2)

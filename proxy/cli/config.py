@@ -1,0 +1,47 @@
+"""The `config` command."""
+
+import asyncio
+import logging
+from importlib.resources import files
+from pathlib import Path
+
+import orjson
+
+from proxy import settings as reader
+from proxy.cli.serve import api_key_for
+from proxy.launch.fragment import fragment
+from proxy.records import log as logs
+from proxy.server.gateway import open_gateway
+from proxy.server.service import local_url
+from proxy.settings import Settings
+
+_EXAMPLE = "zdrgate.example.toml"
+
+
+def print_config(what: str, file: Path | None) -> None:
+    if what == "example":
+        # A wheel carries a copy; a checkout has the original.
+        packaged = files("proxy") / _EXAMPLE
+        source = packaged if packaged.is_file() else Path(__file__).parents[2] / "config" / _EXAMPLE
+        print(source.read_text(encoding="utf-8"), end="")
+        return
+    settings = reader.load(file)
+    config = settings.config
+    if what == "opencode":
+        url = local_url(config.server.host, config.server.port)
+        served = asyncio.run(_served(settings)) if config.routes else {}
+        value = fragment(url, api_key_for(settings), config.routes, served)
+    else:
+        value = config.model_dump(mode="json")  # secrets come out masked
+        value["server"]["state_dir"] = str(settings.state_dir)
+        value = {
+            "file": settings.file and str(settings.file),
+            "key": settings.key and str(settings.key),
+        } | value
+    print(orjson.dumps(value, option=orjson.OPT_INDENT_2).decode())
+
+
+async def _served(settings: Settings) -> dict[str, str]:
+    logs.configure(logging.NullHandler(), as_json=False)
+    async with open_gateway(settings) as gateway:
+        return await gateway.served_models()

@@ -1,0 +1,87 @@
+"""The `run` and `doctor` commands."""
+
+import asyncio
+import logging
+import signal
+from contextlib import suppress
+from dataclasses import asdict
+from logging.handlers import RotatingFileHandler
+from pathlib import Path
+
+import orjson
+
+from proxy import settings as reader
+from proxy.config import READ_ONLY
+from proxy.launch.arguments import Arguments
+from proxy.launch.doctor import Diagnosis, diagnose
+from proxy.launch.run import Companion, run
+from proxy.reasons import printable
+from proxy.records import log as logs
+from proxy.server import service
+
+_LOG_BYTES = 2**20
+
+
+def launch(
+    file: Path | None,
+    words: list[str],
+    profile: str | None,
+    review: bool,
+    use_egress: bool,
+    idle_seconds: float | None,
+) -> int:
+    settings = reader.load(file, tools={"profile": profile})
+    tools = settings.config.tools
+    if tools.profile == READ_ONLY or tools.workspace is None:
+        settings = reader.load(file, tools={"profile": profile, "workspace": str(Path.cwd())})
+    # The terminal is OpenCode's, so the log goes to a file.
+    handler: logging.Handler = logging.NullHandler()
+    with suppress(OSError):
+        settings.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (settings.state_dir / "run.log").touch(mode=0o600)
+        handler = RotatingFileHandler(settings.state_dir / "run.log", "a", _LOG_BYTES, 1, "utf-8")
+    logs.configure(handler, as_json=settings.config.server.log_format == "json")
+    companion: Companion | None = None
+    if review:
+        from proxy.review.companion import Review
+
+        companion = Review()
+    # Until OpenCode has started, SIGTERM unwinds as Ctrl-C does.
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    return service.run(
+        run(
+            settings,
+            Arguments(words),
+            use_egress=use_egress,
+            idle_seconds=idle_seconds,
+            companion=companion,
+        )
+    )
+
+
+def doctor(file: Path | None, as_run: bool, url: str | None, as_json: bool) -> int:
+    logs.configure(logging.NullHandler(), as_json=False)
+    diagnosis = asyncio.run(diagnose(reader.load(file), Path.cwd(), as_run=as_run, url=url))
+    if as_json:
+        print(orjson.dumps(asdict(diagnosis), option=orjson.OPT_INDENT_2).decode())
+    else:
+        _print(diagnosis, as_run)
+    return int(any(finding.level == "leak" for finding in diagnosis.findings))
+
+
+def _print(diagnosis: Diagnosis, as_run: bool) -> None:
+    facts = diagnosis.facts
+    age = facts["catalog_age_seconds"]
+    print(
+        f"zdrgate {facts['zdrgate']}, OpenCode {printable(facts['opencode'], 40)}\n"
+        f"config: {facts['config'] or 'defaults'}; key: {'found' if facts['key'] else 'none'};"
+        f" catalogue: {'none' if age is None else f'{age / 60:.0f} min old'}"
+    )
+    for finding in diagnosis.findings:
+        closed = "  [zdrgate run closes this]" if finding.closed_by_run and not as_run else ""
+        print(f"\n{finding.level.upper():5}  {printable(finding.message, 1000)}{closed}")
+        print(f"       Fix: {printable(finding.fix, 1000)}")
+    leaks = sum(finding.level == "leak" for finding in diagnosis.findings)
+    print(
+        f"\n{leaks or 'No'} leak{'s' * (leaks != 1)} in {'`zdrgate run`' if as_run else 'a plain `opencode`'}."
+    )

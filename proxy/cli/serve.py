@@ -1,0 +1,61 @@
+import asyncio
+import logging
+import signal
+import sys
+
+import orjson
+
+from proxy import __version__
+from proxy.records import log as logs
+from proxy.records.log import log
+from proxy.server import service
+from proxy.settings import KEY_VARIABLE, Settings
+
+TOKEN_PLACEHOLDER = "{env:ZDRGATE_SERVER__TOKEN}"
+
+
+def api_key_for(settings: Settings) -> str:
+    """What OpenCode should send. Never the secret itself."""
+    if settings.config.server.token:
+        return TOKEN_PLACEHOLDER
+    return "held-by-zdrgate" if settings.key else f"{{env:{KEY_VARIABLE}}}"
+
+
+def serve(settings: Settings) -> None:
+    as_json = settings.config.server.log_format == "json"
+    logs.configure(logging.StreamHandler(sys.stderr), as_json=as_json)
+    service.run(_until_stopped(settings, as_json))
+
+
+async def _until_stopped(settings: Settings, as_json: bool) -> None:
+    stop, loop = asyncio.Event(), asyncio.get_running_loop()
+
+    def on_signal(number: int, frame: object) -> None:
+        # The first lets open streams finish; a second ends them.
+        loop.call_soon_threadsafe(running.hang_up if stop.is_set() else stop.set)
+
+    async with service.serve(settings) as running:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, on_signal)
+        log.info(
+            "zdrgate %s is at %s, its egress proxy at %s",
+            __version__,
+            running.url,
+            running.egress_url,
+        )
+        if not settings.key:
+            log.warning("%s is not set, so clients must send an OpenRouter key", KEY_VARIABLE)
+        if not as_json:
+            _print_snippet(running.url, api_key_for(settings))
+        await stop.wait()
+        log.info("stopping once open requests finish; signal again to end them now")
+
+
+def _print_snippet(url: str, api_key: str) -> None:
+    options = orjson.dumps({"baseURL": f"{url}/v1", "apiKey": api_key}).decode()
+    print(
+        "\nPaste into opencode.json (`zdrgate config opencode` prints a fuller version):\n\n"
+        f'  "provider": {{"openrouter": {{"options": {options}}}}},\n'
+        '  "enabled_providers": ["openrouter"]\n',
+        flush=True,
+    )

@@ -1,0 +1,253 @@
+"""The shape of the settings and what makes them valid. `settings` reads them."""
+
+import re
+from ipaddress import ip_network
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Annotated, Any, Literal, Self
+
+from ada_url import URL
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, model_validator
+
+from proxy import hosts
+
+READ_ONLY = "read-only"
+STANDARD = "standard"
+OPENROUTER_KEY_PREFIX = "sk-or-"
+
+# Fields that change the route, store content, bring in a third party or go round the gate.
+NEVER_PASSED = frozenset(
+    """
+    provider models fallbacks route speed service_tier inference_geo preset plugins
+    web_search_options search_parameters mcp_servers store background previous_response_id
+    conversation container prompt prompt_cache_retention trace debug extra_body
+    n functions function_call
+    """.split()
+)
+
+
+def _base_url(text: str) -> str:
+    try:
+        url = URL(text)
+    except ValueError:
+        raise ValueError("is not a URL such as http://127.0.0.1:11434/v1") from None
+    if url.protocol not in ("http:", "https:") or url.username or url.search or url.hash:
+        raise ValueError("must be an http(s) URL with no credentials or query")
+    if hosts.host_of(url) in hosts.OPENCODE:
+        raise ValueError("points at OpenCode Zen or Go, which zdrgate never uses")
+    return url.href.rstrip("/")
+
+
+def _host_list(entries: list[str]) -> list[str]:
+    hosts.HostList(entries)
+    return entries
+
+
+def _networks(entries: list[str]) -> list[str]:
+    return [str(ip_network(entry, strict=False)) for entry in entries]
+
+
+def header_safe(secret: SecretStr) -> SecretStr:
+    value = secret.get_secret_value().strip()
+    if not re.fullmatch(r"[!-~]+", value):
+        raise ValueError("must be one word of printable ASCII")
+    return SecretStr(value)
+
+
+def _passable(field: str) -> str:
+    if field.lower() in NEVER_PASSED:
+        raise ValueError(f"{field!r} is never passed: it would weaken the route or the gate")
+    return field
+
+
+def _absolute(path: str) -> str:
+    path = str(Path(path).expanduser()) if path.startswith("~") else path
+    if not (PurePosixPath(path).is_absolute() or PureWindowsPath(path).is_absolute()):
+        raise ValueError("must be an absolute path, as the agent sees it")
+    return path
+
+
+BaseUrl = Annotated[str, AfterValidator(_base_url)]
+Hosts = Annotated[list[str], AfterValidator(_host_list)]
+Secret = Annotated[SecretStr, AfterValidator(header_safe)]
+Port = Annotated[int, Field(ge=0, le=65535)]
+Dollars = Annotated[float, Field(ge=0)]
+Stance = Literal["allow", "deny"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+class Server(Section):
+    host: str = "127.0.0.1"
+    port: Port = 8484
+    token: Secret | None = None
+    state_dir: Path | None = None
+    stall_seconds: float = Field(default=600, gt=0)
+    log_format: Literal["text", "json"] = "text"
+
+    @model_validator(mode="after")
+    def _token_off_loopback(self) -> Self:
+        if self.token is None and not hosts.is_loopback(self.host):
+            raise ValueError(f"listening on {self.host!r} needs server.token")
+        return self
+
+
+class Preferences(Section):
+    """OpenRouter's `provider` object, as far as it is known to be harmless."""
+
+    zdr: Literal[True] = True
+    data_collection: Literal["deny"] = "deny"
+    only: list[str] | None = None
+    ignore: list[str] | None = None
+    order: list[str] | None = None
+    quantizations: list[str] | None = None
+    allow_fallbacks: bool | None = None
+    require_parameters: bool | None = None
+    enforce_distillable_text: bool | None = None
+    tee: bool | None = None
+    max_price: dict[str, float] | None = None
+    sort: str | dict[str, Any] | None = None
+    preferred_min_throughput: float | dict[str, float] | None = None
+    preferred_max_latency: float | dict[str, float] | None = None
+
+
+class OpenRouter(Section):
+    base_url: BaseUrl = "https://openrouter.ai/api/v1"
+    key_file: Path | None = None
+    safety_retention: Stance = "deny"
+    require_catalog: bool = False
+    provider: Preferences = Field(default_factory=Preferences)
+
+    @model_validator(mode="after")
+    def _encrypted(self) -> Self:
+        url = URL(self.base_url)
+        if url.protocol == "http:" and not hosts.is_loopback(hosts.host_of(url)):
+            raise ValueError("base_url may be plain http only on loopback")
+        return self
+
+
+class Route(Section):
+    base_url: BaseUrl
+    api_key: Secret | None = None
+    trusted: bool = False
+
+    @model_validator(mode="after")
+    def _own_server(self) -> Self:
+        host = hosts.host_of(URL(self.base_url))
+        key = self.api_key.get_secret_value() if self.api_key else ""
+        if host in hosts.OPENROUTER or key.startswith(OPENROUTER_KEY_PREFIX):
+            raise ValueError("a named route cannot point at OpenRouter or carry its key")
+        # A name is checked each time that it is resolved.
+        if hosts.addresses_in(host) and not (self.trusted or hosts.is_private(host)):
+            raise ValueError(f"{host} is not a private address; if it is yours, set trusted = true")
+        return self
+
+
+class Models(Section):
+    allow: list[str] = ["*"]
+    deny: list[str] = []
+    aliases: dict[str, str] = {}
+
+
+class Privacy(Section):
+    pass_fields: list[Annotated[str, AfterValidator(_passable)]] = []
+
+
+class Origins(Section):
+    default: Stance = "allow"
+    block: Hosts = []
+    allow: Hosts = []
+
+
+class Egress(Section):
+    port: Port = 8485
+    clients: Annotated[list[str], AfterValidator(_networks)] = []
+    private_networks: Stance = "allow"
+    model_providers: Stance = "allow"
+
+
+class Profile(Section):
+    allow: list[str] = ["*"]
+    deny: list[str] = []
+
+
+class ToolArguments(Section):
+    """Which arguments of a tool hold URLs, page scripts, shell commands and files to upload."""
+
+    urls: list[str] = []
+    scripts: list[str] = []
+    commands: list[str] = []
+    uploads: list[str] = []
+
+
+class Tools(Section):
+    profile: str = STANDARD
+    workspace: Annotated[str, AfterValidator(_absolute)] | None = None
+    allow_host_code: bool = False
+    agents: dict[Literal["plan", "explore"], str] = {}
+    profiles: dict[str, Profile] = {}
+    arguments: dict[str, ToolArguments] = {}
+
+    @model_validator(mode="after")
+    def _profiles_exist(self) -> Self:
+        if self.profiles.keys() & {STANDARD, READ_ONLY}:
+            raise ValueError("a built-in profile cannot be redefined; choose another name")
+        known = [STANDARD, READ_ONLY, *self.profiles]
+        for name in (self.profile, *self.agents.values()):
+            if name not in known:
+                raise ValueError(f"there is no profile {name!r}; choose from {', '.join(known)}")
+        return self
+
+
+class Loops(Section):
+    mode: Literal["enforce", "observe", "off"] = "enforce"
+    repeats: int = Field(default=3, ge=2, le=20)
+    exempt: list[str] = []
+    max_steps: int = Field(default=500, ge=0)
+
+
+class Compaction(Section):
+    restate: bool = False
+
+
+class Budget(Section):
+    session_usd: Dollars | None = None
+    daily_usd: Dollars | None = None
+
+
+class Ledger(Section):
+    retention_days: int = Field(default=90, ge=0)
+
+
+class Review(Section):
+    model: str | None = None
+    countdown_seconds: float = Field(default=5, ge=0)
+    timeout_seconds: float = Field(default=15, gt=0)
+    messages: int = Field(default=3, ge=1)
+    decisions: int = Field(default=20, ge=0)
+
+
+class Config(Section):
+    server: Server = Field(default_factory=Server)
+    openrouter: OpenRouter = Field(default_factory=OpenRouter)
+    routes: dict[str, Route] = {}
+    models: Models = Field(default_factory=Models)
+    privacy: Privacy = Field(default_factory=Privacy)
+    origins: Origins = Field(default_factory=Origins)
+    egress: Egress = Field(default_factory=Egress)
+    tools: Tools = Field(default_factory=Tools)
+    loops: Loops = Field(default_factory=Loops)
+    compaction: Compaction = Field(default_factory=Compaction)
+    budget: Budget = Field(default_factory=Budget)
+    ledger: Ledger = Field(default_factory=Ledger)
+    review: Review = Field(default_factory=Review)
+
+    @model_validator(mode="after")
+    def _routes_stand_apart(self) -> Self:
+        for name, route in self.routes.items():
+            if not re.fullmatch(r"(?!opencode|openrouter$)[\w.-]+", name, re.IGNORECASE):
+                raise ValueError(f"routes.{name}: this name is reserved or is not one word")
+            if URL(route.base_url).origin == URL(self.openrouter.base_url).origin:
+                raise ValueError(f"routes.{name}: a named route cannot point at OpenRouter")
+        return self

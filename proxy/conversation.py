@@ -1,0 +1,177 @@
+"""What policies see of a request and its reply, in no wire format."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from proxy.reasons import MARK, Reason
+
+Json = dict[str, Any]
+
+
+class Kind(StrEnum):
+    MAIN = "main"
+    TITLE = "title"
+    COMPACTION = "compaction"
+    SUBAGENT = "subagent"
+    REVIEW = "review"
+
+
+class Action(StrEnum):
+    """What was done for a reason."""
+
+    REFUSE = "refuse"  # a request or a connection was turned away
+    BLOCK = "block"  # a tool call was withheld
+    NUDGE = "nudge"
+    STOP = "stop"
+    OBSERVE = "observe"  # a loop rule matched, and nothing was done
+    WARN = "warn"  # found in the reply, too late to prevent
+    FAIL = "fail"  # the upstream failed
+
+
+class Intervention(NamedTuple):
+    reason: Reason
+    action: Action
+
+
+class Content:
+    """A place in the request body that holds a string or a list of parts."""
+
+    __slots__ = ("holder", "key")
+
+    def __init__(self, holder: Json, key: str) -> None:
+        self.holder = holder
+        self.key = key
+
+    @property
+    def value(self) -> Any:
+        return self.holder.get(self.key)
+
+    def _slots(self) -> list[tuple[Json, str]]:
+        if isinstance(self.value, list):
+            return [(part, "text") for part in self.value if isinstance(part.get("text"), str)]
+        return [(self.holder, self.key)] if isinstance(self.value, str) else []
+
+    @property
+    def texts(self) -> list[str]:
+        return [holder[key] for holder, key in self._slots()]
+
+    def rewrite(self, change: Callable[[str], str]) -> None:
+        for holder, key in self._slots():
+            holder[key] = change(holder[key])
+
+    def append(self, text: str) -> None:
+        for holder, key in self._slots()[-1:]:
+            holder[key] += text
+
+
+@dataclass(slots=True)
+class ToolCall:
+    """A call in a reply. `arguments` is None if they are not one JSON object."""
+
+    id: str
+    name: str
+    arguments: Json | None
+
+
+# What the client gets for each call: a call to run, or text to show in its place.
+Judge = Callable[[list[ToolCall]], list[ToolCall | str]]
+
+
+@dataclass(slots=True)
+class Step:
+    """A call in the history, with its result. `arguments` may still be JSON text."""
+
+    id: str
+    name: str
+    arguments: Any
+    reply: int
+    result: Content | None = None
+    failed: bool = False
+    blocked: Reason | None = None
+
+
+class UserMessage(NamedTuple):
+    content: Content
+    steps_before: int
+    replies_before: int
+
+
+@dataclass(slots=True)
+class Prompt:
+    """A request. A dialect fills it in by calling the methods below in the history's order."""
+
+    model: str
+    stream: bool
+    system: str = ""
+    tools: list[str] = field(default_factory=list)
+    server_tools: list[str] = field(default_factory=list)
+    has_document: bool = False
+    user_messages: list[UserMessage] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+    replies: int = 0
+    _replying: bool = False
+    _unanswered: dict[str, Step] = field(default_factory=dict)
+
+    def add_user(self, content: Content) -> None:
+        self._replying = False
+        self.user_messages.append(UserMessage(content, len(self.steps), self.replies))
+
+    def add_assistant(self, text: str = "") -> None:
+        if not self._replying:
+            self._replying = True
+            self.replies += 1
+        if MARK in text:  # where a client was told of a blocked call in text: a step with no name
+            self.steps.append(Step("", "", text, self.replies))
+
+    def add_call(self, call_id: str, name: str, arguments: Any) -> None:
+        if not isinstance(name, str):
+            raise TypeError
+        step = self._unanswered[call_id] = Step(call_id, name, arguments, self.replies)
+        self.steps.append(step)
+
+    def add_result(self, call_id: str, result: Content, failed: bool = False) -> None:
+        self._replying = False
+        if step := self._unanswered.pop(call_id, None):
+            step.result, step.failed = result, failed
+
+
+@dataclass(slots=True)
+class Caller:
+    """Who is asking, and what has happened since a human last typed."""
+
+    kind: Kind
+    session: str
+    parent: str
+    agent: str
+    human: str | None  # None if no typed message is left in the history
+    steps: list[Step]
+    replies: int
+    continuation: Content | None  # the message that carries a run on after a compaction
+
+
+@dataclass(slots=True)
+class Usage:
+    """Cached tokens are a part of `input`, and reasoning is a part of `output`."""
+
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    reasoning: int = 0
+    cost: float | None = None
+
+
+TOKEN_TYPES = ("input", "output", "cache_read", "cache_write", "reasoning")
+
+
+@dataclass(slots=True)
+class Service:
+    """What a reply says of how it was served."""
+
+    usage: Usage | None = None
+    provider: str = ""
+    attempted: set[str] = field(default_factory=set)
+    plugins: set[str] = field(default_factory=set)
+    characters: int = 0  # of text, reasoning and arguments, for when there is no usage

@@ -1,0 +1,175 @@
+"""What every wire format provides on the way out, and the request shapes that they share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import orjson
+
+from proxy.conversation import Content, Json, Judge, Prompt
+from proxy.dialects.reply import SHAPE_ERRORS, Reply
+from proxy.reasons import Reason, Refusal
+
+MAX_BODY_BYTES = 64 * 2**20
+MAX_VALUES = 4_000_000
+_MAX_MODEL_LENGTH = 256
+
+SAMPLING_FIELDS = frozenset(
+    """
+    model stream tools tool_choice parallel_tool_calls temperature top_p top_k top_a min_p seed
+    frequency_penalty presence_penalty repetition_penalty top_logprobs reasoning cache_control
+    prompt_cache_options usage
+    """.split()
+)
+# Anthropic betas that change how the model answers, and not where the prompt goes or stays.
+_HARMLESS_BETAS = tuple(
+    """
+    interleaved-thinking- fine-grained-tool-streaming- structured-outputs- prompt-caching-
+    token-efficient-tools- context-1m- context-management- output-128k- effort- computer-use-
+    extended-cache-ttl- compact- claude-code-
+    """.split()
+)
+
+
+def invalid(problem: str) -> Refusal:
+    return Refusal(Reason.BAD_REQUEST, problem=problem)
+
+
+def too_many_values(raw: bytes) -> bool:
+    """Tiny values cost many times their size once parsed, so size alone bounds no memory."""
+    return len(raw) > MAX_VALUES and sum(map(raw.count, b",[{")) > MAX_VALUES
+
+
+def parse_body(raw: bytes) -> Json:
+    if too_many_values(raw):
+        raise Refusal(Reason.BODY_TOO_LARGE)
+    try:
+        body = orjson.loads(raw)
+    except orjson.JSONDecodeError as error:
+        # Apart, because the position's digits may get its sentence left out.
+        place = f"line {error.lineno} column {error.colno}"
+        cause = "nested too deeply" if "depth" in error.msg else error.msg
+        raise Refusal(
+            Reason.BAD_REQUEST, problem=[f"The body is not valid JSON: {cause}", place]
+        ) from None
+    if not isinstance(body, dict):
+        raise invalid("The body must be a JSON object")
+    return body
+
+
+def serialise_body(body: Json) -> bytes:
+    try:
+        return orjson.dumps(body)
+    except orjson.JSONEncodeError:
+        raise invalid("The body is nested too deeply") from None
+
+
+def objects(holder: Json, key: str, *, required: bool = False) -> list[Json]:
+    value = holder.get(key)
+    if value is None and not required:
+        return []
+    if not isinstance(value, list) or not set(map(type, value)) <= {dict}:
+        raise invalid(f"`{key}` must be a list of objects")
+    return value
+
+
+def content(holder: Json, key: str, prompt: Prompt) -> Content:
+    """A string or a list of parts, checked, with any document among them noted."""
+    value = holder.get(key)
+    if value is not None and not isinstance(value, str):
+        if not isinstance(value, list):
+            raise invalid(f"`{key}` must be a string or a list of objects")
+        prompt.has_document |= any(map(_is_document, objects(holder, key)))
+    return Content(holder, key)
+
+
+def _is_document(part: Json) -> bool:
+    if part.get("type") in ("file", "input_file", "document"):
+        return True
+    link = part.get("image_url") or part.get("source") or ""
+    if isinstance(link, dict):
+        link = link.get("url") or link.get("media_type") or ""
+    return "pdf" in str(link)[:2048].partition(",")[0].lower()
+
+
+def harmless_betas(header: str) -> str:
+    betas = map(str.strip, header.split(","))
+    return ",".join(beta for beta in betas if beta.startswith(_HARMLESS_BETAS) and beta.isascii())
+
+
+class Dialect(ABC):
+    path: str
+    fields: frozenset[str]  # the body fields that may go upstream
+    history: str  # the field that holds the conversation
+    needs_listing = True  # whether the ZDR catalogue is known to list its models
+    beta_header = ""
+
+    def read(self, body: Json) -> Prompt:
+        model, stream = body.get("model"), body.get("stream")
+        if not isinstance(model, str) or not 0 < len(model) <= _MAX_MODEL_LENGTH:
+            raise invalid(f"`model` must be a string of 1 to {_MAX_MODEL_LENGTH} characters")
+        if not isinstance(stream, bool | None):
+            raise invalid("`stream` must be true or false")
+        prompt = Prompt(model, bool(stream) and "stream" in self.fields)
+        part = "tools"
+        try:
+            for tool in objects(body, "tools"):
+                if (name := self.tool_name(tool)) is None:
+                    prompt.server_tools.append(str(tool.get("type")))
+                elif isinstance(name, str):
+                    prompt.tools.append(name)
+                else:
+                    raise TypeError
+            part = "tool_choice"
+            prompt.server_tools += self._chosen_server_tools(body.get("tool_choice"))
+            part = self.history
+            self.read_history(body, prompt)
+        except SHAPE_ERRORS:
+            raise invalid(
+                f"An entry of `{part}` lacks a field or has one of the wrong type"
+            ) from None
+        return prompt
+
+    def _chosen_server_tools(self, choice: Any) -> list[str]:
+        if not isinstance(choice, dict):
+            return []
+        chosen = choice.get("tools") or choice.get("allowed_tools", {}).get("tools") or [choice]
+        return [kind for tool in chosen if not self.is_client_choice(kind := str(tool.get("type")))]
+
+    def is_client_choice(self, kind: str) -> bool:
+        return kind in ("function", "auto", "any", "none", "required", "tool")
+
+    def keep_tools(self, body: Json, allowed: Callable[[str], bool]) -> None:
+        """Take the other tools off offer."""
+        offered = body.get("tools") or []
+        body["tools"] = [tool for tool in offered if allowed(self.tool_name(tool) or "")]
+        choice = body.get("tool_choice")
+        if isinstance(choice, dict) and choice.get("type") not in ("auto", "any", "none"):
+            named = choice.get("function") if isinstance(choice.get("function"), dict) else choice
+            if not allowed(str((named or {}).get("name"))):
+                del body["tool_choice"]
+        if not body["tools"]:
+            for field in ("tools", "tool_choice", "parallel_tool_calls"):
+                body.pop(field, None)
+
+    def complete(self, body: Json, *, own_server: bool) -> None:  # noqa: B027
+        """Add the fields that this format needs on every request."""
+
+    def headers(self, incoming: Mapping[str, str]) -> dict[str, str]:
+        """The client's headers that may go upstream."""
+        betas = self.beta_header and harmless_betas(incoming.get(self.beta_header, ""))
+        return {self.beta_header: betas} if betas else {}
+
+    def error(self, refusal: Refusal) -> Json:
+        kind = "server_error" if refusal.reason.status >= 500 else "invalid_request_error"
+        return {"error": {"message": refusal.message, "type": kind, "code": refusal.reason.value}}
+
+    @abstractmethod
+    def tool_name(self, tool: Json) -> str | None:
+        """The name of a tool that the client runs; None for any other."""
+
+    @abstractmethod
+    def read_history(self, body: Json, prompt: Prompt) -> None: ...
+
+    @abstractmethod
+    def reply(self, judge: Judge) -> Reply: ...

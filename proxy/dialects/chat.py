@@ -1,0 +1,233 @@
+"""OpenAI chat completions."""
+
+import orjson
+
+from proxy.conversation import Json, Judge, Prompt, ToolCall, Usage
+from proxy.dialects.base import SAMPLING_FIELDS, Dialect, content, objects
+from proxy.dialects.reply import ErrorBody, HeldCall, Reply, openai_usage, text_of
+from proxy.reasons import Reason, Refusal
+
+_ENVELOPE = ("id", "object", "created", "model", "provider")
+# Any other finish reason makes OpenCode ask again without limit, so it becomes "stop".
+_CUT_SHORT = {"length": "length", "max_tokens": "length", "content_filter": "content_filter"}
+
+
+class Chat(Dialect):
+    path = "/chat/completions"
+    history = "messages"
+    beta_header = "x-anthropic-beta"
+    fields = SAMPLING_FIELDS | frozenset(
+        """
+        messages stream_options max_tokens max_completion_tokens stop logit_bias logprobs
+        response_format reasoning_effort prediction include_reasoning verbosity structured_outputs
+        """.split()
+    )
+
+    def tool_name(self, tool: Json) -> str | None:
+        return (tool["function"]["name"] or "") if tool.get("type") == "function" else None
+
+    def read_history(self, body: Json, prompt: Prompt) -> None:
+        for message in objects(body, "messages", required=True):
+            role, said = message["role"], content(message, "content", prompt)
+            if role == "tool":
+                prompt.add_result(message.get("tool_call_id", ""), said)
+            elif role == "assistant":
+                text = message.get("content") or ""
+                prompt.add_assistant(text if isinstance(text, str) else "".join(said.texts))
+                for call in message.get("tool_calls") or ():
+                    function = call["function"]
+                    prompt.add_call(call.get("id", ""), function["name"], function.get("arguments"))
+            elif role == "user":
+                prompt.add_user(said)
+            elif not prompt.system:
+                prompt.system = "".join(said.texts[:1])
+            if message.get("tools"):
+                prompt.server_tools.append("tools inside a message")
+
+    def complete(self, body: Json, *, own_server: bool) -> None:
+        if own_server and body.get("stream"):  # it reports usage only when asked
+            options = body.get("stream_options")
+            body["stream_options"] = (options if isinstance(options, dict) else {}) | {
+                "include_usage": True
+            }
+
+    def reply(self, judge: Judge) -> Reply:
+        return ChatReply(judge, self.error)
+
+
+class ChatReply(Reply):
+    _envelope: Json | None = None
+    _finish = ""
+    _finish_sent = False
+    _usage_event: Json | None = None
+
+    def __init__(self, judge: Judge, error_body: ErrorBody) -> None:
+        super().__init__(judge, error_body)
+        self._latest_at: dict[object, HeldCall] = {}
+        self._by_id: dict[tuple[object, str], HeldCall] = {}
+
+    def _event(self, event: Json, data: bytes) -> None:
+        if self._envelope is None or "usage" in event or "openrouter_metadata" in event:
+            self._envelope = self._envelope or {k: event[k] for k in _ENVELOPE if k in event}
+            self._note_service(event)
+        if event.get("error"):
+            return self._upstream_error(event)
+        if not (choices := event.get("choices")):
+            return self._pass_or_defer(event, data)
+        [choice] = choices
+        delta = choice.get("delta") or {}
+        if text := delta.get("content"):
+            self.text.append(text if text.__class__ is str else "")
+        elif text := delta.get("reasoning") or delta.get("reasoning_content"):
+            self.reasoning.append(text_of(text))
+        if (
+            self._held
+            or choice.get("finish_reason")
+            or "tool_calls" in delta
+            or "function_call" in delta
+            or "message" in choice
+        ):
+            return self._delicate_event(event, choice, delta, data)
+        self._out += (b"data: ", data, b"\n\n")
+        return None
+
+    def _delicate_event(self, event: Json, choice: Json, delta: Json, data: bytes) -> None:
+        """An event that holds part of a call or the finish, or that follows a held call."""
+        if delta.get("function_call"):
+            raise ValueError
+        changed = choice.pop("message", None) is not None
+        for part in delta.pop("tool_calls", None) or ():
+            self._assemble(part)
+        if finish := choice.get("finish_reason"):
+            if finish == "error" or choice.get("error"):
+                raise Refusal(Reason.UPSTREAM_BROKEN)
+            self._finish = _CUT_SHORT.get(finish, "stop")
+            self._finish_sent |= not self._held
+            choice["finish_reason"] = None if self._held else self._finish
+            changed |= finish != self._finish
+        if not self._held:
+            return self._send(event) if changed else self._pass_or_defer(event, data)
+        if event.get("usage") or "openrouter_metadata" in event:
+            self._usage_event = event | {"choices": []}
+        if any(value for key, value in delta.items() if key != "role"):
+            self._send({k: v for k, v in event.items() if k != "usage"})
+        return None
+
+    def _pass_or_defer(self, event: Json, data: bytes) -> None:
+        if self._held and event.get("usage"):  # usage stays last
+            self._usage_event = event
+        else:
+            self._out += (b"data: ", data, b"\n\n")
+
+    def _assemble(self, part: Json) -> None:
+        """Servers leave out or reuse `index`, and send the name and ID late, again or never."""
+        function = part.get("function") or {}
+        index, arguments = part.get("index"), function.get("arguments")
+        call_id, name = text_of(part.get("id")), text_of(function.get("name"))
+        call = self._by_id.get((index, call_id)) if call_id else None
+        if call is None:
+            call = self._latest_at.get(index)
+            if call is None and index is None and self._held:
+                call = self._held[-1]
+            if call is None or _starts_another(call, call_id, name, arguments):
+                call = self._hold(HeldCall())
+        self._latest_at[index] = call
+        if call_id and not call.id:
+            call.id, self._by_id[index, call_id] = call_id, call
+            self._count_held(len(call_id))
+        if name and not call.name:
+            call.name = name
+            self._count_held(len(name))
+        if extra := part.get("extra_content"):  # Gemini's signature
+            call.source["extra_content"] = extra
+            self._count_held(len(orjson.dumps(extra)))
+        self._add_arguments(call, arguments)
+
+    def _released(self) -> tuple[list[Json], str]:
+        """The calls to run, and the text that stands for the others."""
+        calls, notices = [], ""
+        for held, verdict in self._verdicts(finished=self._finish == "stop"):
+            if isinstance(verdict, ToolCall):
+                function = {
+                    "name": verdict.name,
+                    "arguments": orjson.dumps(verdict.arguments).decode(),
+                }
+                calls.append(
+                    {"id": verdict.id, "type": "function", "function": function} | held.source
+                )
+            else:
+                notices += f"\n\n{verdict}"
+        return calls, notices
+
+    def _send_delta(self, delta: Json, finish: str | None = None) -> None:
+        choice = {"index": 0, "delta": delta, "finish_reason": finish}
+        self._send((self._envelope or {}) | {"choices": [choice]})
+
+    @property
+    def complete(self) -> bool:
+        return self._finish_sent and not self._held
+
+    def _close(self) -> None:
+        if not self._finish:
+            raise Refusal(Reason.UPSTREAM_BROKEN)
+        if self._held:
+            calls, notices = self._released()
+            role = {"role": "assistant"}
+            if notices:
+                self._send_delta(role | {"content": notices})
+            for index, call in enumerate(calls):
+                self._send_delta(role | {"tool_calls": [{"index": index} | call]})
+            self._send_delta({}, "tool_calls" if calls else self._finish)
+            if self._usage_event:
+                self._send(self._usage_event)
+        self._send_done()
+
+    def cut(self, notice: str) -> None:
+        self._send_delta({"content": f"\n\n{notice}"})
+        self._send_delta({}, "stop")
+        self._send_done()
+
+    def fail(self, refusal: Refusal) -> None:
+        self._send(self._error_body(refusal))
+        self._send_done()
+
+    def _upstream_error(self, event: Json) -> None:
+        self._send({k: v for k, v in event.items() if k not in ("choices", "type")})
+        self._send_done()
+        self.ended = self.failed = True
+
+    def _whole(self, body: Json) -> None:
+        [choice] = body["choices"]
+        message = choice["message"]
+        if message.get("function_call"):
+            raise ValueError
+        if choice.get("finish_reason") == "error":
+            raise Refusal(Reason.UPSTREAM_BROKEN)
+        self._finish = _CUT_SHORT.get(choice.get("finish_reason"), "stop")
+        for index, call in enumerate(message.get("tool_calls") or ()):
+            self._assemble(call | {"index": index})
+        calls, notices = self._released()
+        if calls:
+            message["tool_calls"] = calls
+        elif self._held:
+            del message["tool_calls"]
+        if notices:
+            message["content"] = (text_of(message.get("content")) + notices).lstrip("\n")
+        choice["finish_reason"] = "tool_calls" if calls else self._finish
+
+    def _usage(self, usage: Json) -> Usage:
+        return openai_usage(usage, "prompt_tokens", "completion_tokens")
+
+
+def _starts_another(call: HeldCall, call_id: str, name: str, arguments: object) -> bool:
+    new_id = bool(call_id and call.id and call_id != call.id)
+    if new_id and name:
+        return True
+    if name and call.name and name != call.name:
+        return call.parse(empty_is_whole=False) is not None
+    opens = isinstance(arguments, dict) or text_of(arguments).startswith("{")
+    closed = bool(call.fragments) and call.fragments[-1].rstrip().endswith("}")
+    announced = new_id or bool(name and call.name)
+    return (
+        announced and (opens or new_id) and closed and call.parse(empty_is_whole=False) is not None
+    )

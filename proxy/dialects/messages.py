@@ -1,0 +1,220 @@
+"""Anthropic messages."""
+
+import re
+from collections.abc import Mapping
+
+import orjson
+
+from proxy.conversation import Json, Judge, Prompt, ToolCall, Usage
+from proxy.dialects.base import SAMPLING_FIELDS, Dialect, content, objects
+from proxy.dialects.reply import ErrorBody, HeldCall, Reply, cost_of, text_of, tokens
+from proxy.reasons import Reason, Refusal
+
+_CLIENT_TOOL = re.compile(r"custom|(bash|text_editor|computer|memory)_\d{8}")
+_INERT_BLOCKS = ("text", "thinking", "redacted_thinking", "compaction")
+_CUT_SHORT = ("max_tokens", "refusal", "model_context_window_exceeded")
+_ERROR_TYPES = {
+    400: "invalid_request_error",
+    401: "authentication_error",
+    402: "billing_error",
+    403: "permission_error",
+    404: "not_found_error",
+}
+
+
+class Messages(Dialect):
+    path = "/messages"
+    history = "messages"
+    beta_header = "anthropic-beta"
+    fields = SAMPLING_FIELDS | frozenset(
+        "messages system max_tokens stop_sequences thinking output_config context_management".split()
+    )
+
+    def tool_name(self, tool: Json) -> str | None:
+        return (
+            (tool["name"] or "") if _CLIENT_TOOL.fullmatch(tool.get("type") or "custom") else None
+        )
+
+    def read_history(self, body: Json, prompt: Prompt) -> None:
+        prompt.system = "".join(content(body, "system", prompt).texts[:1])
+        for message in objects(body, "messages", required=True):
+            said = content(message, "content", prompt)
+            blocks = said.value if isinstance(said.value, list) else []
+            if message["role"] == "assistant":
+                prompt.add_assistant("".join(said.texts))
+                for block in blocks:
+                    if block.get("type") == "tool_use":
+                        prompt.add_call(block["id"], block["name"], block.get("input"))
+            elif message["role"] == "user":
+                results = [block for block in blocks if block.get("type") == "tool_result"]
+                for block in results:
+                    result = content(block, "content", prompt)
+                    prompt.add_result(block["tool_use_id"], result, bool(block.get("is_error")))
+                if not results or said.texts:
+                    prompt.add_user(said)
+
+    def headers(self, incoming: Mapping[str, str]) -> dict[str, str]:
+        version = incoming.get("anthropic-version", "")
+        dated = re.fullmatch(r"[0-9]{4}-[0-9]{2}-[0-9]{2}", version)
+        return super().headers(incoming) | {"anthropic-version": version if dated else "2023-06-01"}
+
+    def error(self, refusal: Refusal) -> Json:
+        kind = _ERROR_TYPES.get(refusal.reason.status, "api_error")
+        error = {"type": kind, "message": refusal.message, "code": refusal.reason.value}
+        return {"type": "error", "error": error}
+
+    def reply(self, judge: Judge) -> Reply:
+        return MessagesReply(judge, self.error)
+
+
+class MessagesReply(Reply):
+    """Blocks are renumbered as they pass, so that the client's indexes have no gaps."""
+
+    def __init__(self, judge: Judge, error_body: ErrorBody) -> None:
+        super().__init__(judge, error_body)
+        self._open: dict[int, int] = {}  # the upstream's index -> the client's
+        self._calls: dict[int, HeldCall] = {}
+        self._blocks_sent = 0
+        self._counts: Json = {}
+        self._ending: Json | None = None
+        self._stop: Json | None = None
+
+    def _send(self, event: Json, data: bytes = b"") -> None:
+        kind = event["type"].encode()
+        self._out += (b"event: ", kind, b"\ndata: ", data or orjson.dumps(event), b"\n\n")
+
+    def _event(self, event: Json, data: bytes) -> None:
+        kind = event.get("type")
+        if kind == "content_block_delta":
+            delta, index = event["delta"], event["index"]
+            if delta["type"] == "input_json_delta":
+                if call := self._calls.get(index):
+                    if call.source.pop("input", None):  # the deltas replace it
+                        call.fragments.clear()
+                    self._add_arguments(call, delta["partial_json"])
+            elif index in self._open:
+                if text := delta.get("text"):
+                    self.text.append(text_of(text))
+                elif text := delta.get("thinking"):
+                    self.reasoning.append(text_of(text))
+                self._pass(event, data, self._open[index])
+        elif kind == "content_block_start":
+            self._start_block(event, data)
+        elif kind == "content_block_stop":
+            if event["index"] in self._open:
+                self._pass(event, data, self._open.pop(event["index"]))
+        elif kind == "message_start":
+            message = event["message"]
+            self._note_service(message)
+            if message.get("content"):
+                message["content"], data = self._sift(message["content"]), b""
+                self._blocks_sent = len(message["content"])
+            self._send(event, data)
+        elif kind == "message_delta":
+            self._note_service(event)
+            if event["delta"].get("stop_reason"):
+                self._ending = event
+        elif kind == "message_stop":
+            self._note_service(event)
+            self._stop, self.ended = event, True
+        elif kind == "error" or event.get("error"):
+            self._upstream_error(event)
+        elif kind == "ping":
+            self._send(event, data)
+
+    def _pass(self, event: Json, data: bytes, index: int) -> None:
+        if event["index"] != index:
+            event["index"], data = index, b""
+        self._send(event, data)
+
+    def _start_block(self, event: Json, data: bytes) -> None:
+        index, held_before = event["index"], len(self._held)
+        self._calls.pop(index, None)
+        if self._sift([event["content_block"]]):
+            self._open[index] = self._blocks_sent
+            self._blocks_sent += 1
+            self._check_parts(self._blocks_sent)
+            self._pass(event, data, self._open[index])
+        elif len(self._held) > held_before:
+            self._calls[index] = self._held[-1]
+
+    def _sift(self, blocks: list[Json]) -> list[Json]:
+        """Hold the calls, drop the traces of server tools, and return the rest."""
+        for block in blocks:
+            if block["type"] == "tool_use":
+                call = HeldCall(text_of(block.get("id")), text_of(block.get("name")), source=block)
+                self._count_held(len(call.id) + len(call.name))
+                self._add_arguments(self._hold(call), block.get("input"))
+            elif block["type"] not in _INERT_BLOCKS:
+                self.service.plugins.add("server tool")
+        return [block for block in blocks if block["type"] in _INERT_BLOCKS]
+
+    def _released(self, stop: object) -> tuple[list[Json], str]:
+        """The blocks that stand for the held calls, and the stop reason that fits them."""
+        blocks: list[Json] = []
+        for held, verdict in self._verdicts(finished=stop not in _CUT_SHORT):
+            if isinstance(verdict, ToolCall):
+                call = {"id": verdict.id, "name": verdict.name, "input": verdict.arguments}
+                blocks.append(held.source | call)
+            else:
+                blocks.append({"type": "text", "text": verdict})
+        if any(block["type"] == "tool_use" for block in blocks):
+            return blocks, "tool_use"
+        known = stop in _CUT_SHORT or stop in ("stop_sequence", "compaction")
+        return blocks, str(stop) if known else "end_turn"
+
+    def _send_blocks(self, blocks: list[Json]) -> None:
+        for index in self._open.values():
+            self._send({"type": "content_block_stop", "index": index})
+        for index, block in enumerate(blocks, self._blocks_sent):
+            if block["type"] == "text":
+                start, delta = block | {"text": ""}, {"type": "text_delta", "text": block["text"]}
+            else:
+                arguments = orjson.dumps(block["input"]).decode()
+                start = block | {"input": {}}
+                delta = {"type": "input_json_delta", "partial_json": arguments}
+            self._send({"type": "content_block_start", "index": index, "content_block": start})
+            self._send({"type": "content_block_delta", "index": index, "delta": delta})
+            self._send({"type": "content_block_stop", "index": index})
+
+    def _close(self) -> None:
+        if self._ending is None:
+            raise Refusal(Reason.UPSTREAM_BROKEN)
+        delta = self._ending["delta"]
+        blocks, delta["stop_reason"] = self._released(delta["stop_reason"])
+        self._send_blocks(blocks)
+        self._send(self._ending)
+        self._send(self._stop or {"type": "message_stop"})
+
+    def cut(self, notice: str) -> None:
+        self._send_blocks([{"type": "text", "text": notice}])
+        delta = {"stop_reason": "end_turn", "stop_sequence": None}
+        self._send({"type": "message_delta", "delta": delta, "usage": {"output_tokens": 0}})
+        self._send({"type": "message_stop"})
+
+    def fail(self, refusal: Refusal) -> None:
+        self._send(self._error_body(refusal))
+
+    def _upstream_error(self, event: Json) -> None:
+        self._send({"type": "error", "error": {"type": "api_error"} | event["error"]})
+        self.ended = self.failed = True
+
+    def _whole(self, body: Json) -> None:
+        inert = self._sift(body["content"])
+        blocks, body["stop_reason"] = self._released(body.get("stop_reason"))
+        body["content"] = inert + blocks
+
+    def _usage(self, usage: Json) -> Usage:
+        # Usage comes in instalments, and its input count leaves out the cached tokens.
+        self._counts |= {key: value for key, value in usage.items() if value or key == "cost"}
+        counts = self._counts
+        read = tokens(counts, "cache_read_input_tokens")
+        written = tokens(counts, "cache_creation_input_tokens")
+        return Usage(
+            input=tokens(counts, "input_tokens") + read + written,
+            output=tokens(counts, "output_tokens"),
+            cache_read=read,
+            cache_write=written,
+            reasoning=tokens(counts.get("output_tokens_details"), "thinking_tokens"),
+            cost=cost_of(counts),
+        )

@@ -1,0 +1,299 @@
+"""OpenAI responses."""
+
+from typing import Any
+
+import orjson
+
+from proxy.conversation import Content, Json, Judge, Prompt, ToolCall, Usage
+from proxy.dialects.base import SAMPLING_FIELDS, Dialect, content, objects
+from proxy.dialects.reply import ErrorBody, HeldCall, Reply, fresh_id, openai_usage, text_of
+from proxy.reasons import Reason, Refusal
+
+_INERT_ITEMS = ("message", "reasoning", "compaction")
+# The calls that a client runs, other than functions: the fields that hold their arguments.
+_BUILT_IN_CALLS = {
+    "custom_tool_call": ("input",),
+    "local_shell_call": ("action",),
+    "shell_call": ("action",),
+    "apply_patch_call": ("operation",),
+    "computer_call": ("action", "actions"),
+}
+_CALLS = ("function_call", *_BUILT_IN_CALLS)
+_RESULTS = tuple(f"{call}_output" for call in _CALLS)
+_BUILT_IN_TOOLS = {
+    "local_shell": "local_shell",
+    "shell": "shell",
+    "apply_patch": "apply_patch",
+    "computer": "computer",
+    "computer_use_preview": "computer",
+}
+_INERT_EVENTS = (
+    "response.output_text.",
+    "response.reasoning",
+    "response.content_part.",
+    "response.refusal.",
+)
+_ENDINGS = ("response.completed", "response.incomplete", "response.done")
+
+
+def _name_and_arguments(item: Json) -> tuple[Any, Any]:
+    if item["type"] == "function_call":
+        return item.get("name"), item.get("arguments")
+    arguments = {key: item[key] for key in _BUILT_IN_CALLS[item["type"]] if key in item}
+    named = item["type"] == "custom_tool_call"
+    return item.get("name") if named else item["type"].removesuffix("_call"), arguments
+
+
+class Responses(Dialect):
+    path = "/responses"
+    history = "input"
+    fields = SAMPLING_FIELDS | frozenset(
+        """
+        input instructions max_output_tokens text include truncation context_management
+        stream_options
+        """.split()
+    )
+
+    def tool_name(self, tool: Json) -> str | None:
+        kind = tool["type"]
+        if kind == "namespace" and any(self.tool_name(t) is None for t in objects(tool, "tools")):
+            return None
+        if kind in ("function", "custom", "namespace"):
+            return tool["name"] or ""
+        if kind == "shell" and (tool.get("environment") or {}).get("type") != "local":
+            return None  # it may be given a hosted container
+        return _BUILT_IN_TOOLS.get(kind)
+
+    def is_client_choice(self, kind: str) -> bool:
+        return kind in ("function", "custom") or kind in _BUILT_IN_TOOLS
+
+    def read_history(self, body: Json, prompt: Prompt) -> None:
+        prompt.system = text_of(body.get("instructions"))
+        if isinstance(body.get("input"), str):
+            return prompt.add_user(Content(body, "input"))
+        for item in objects(body, "input", required=True):
+            kind = item.get("type") or ("message" if "role" in item else "item_reference")
+            if kind in _CALLS:
+                prompt.add_assistant()
+                prompt.add_call(item.get("call_id", ""), *_name_and_arguments(item))
+            elif kind in _RESULTS:
+                if not isinstance(item.get("output"), dict):  # a screenshot is one bare part
+                    content(item, "output", prompt)
+                prompt.add_result(item.get("call_id", ""), Content(item, "output"))
+            elif kind == "message":
+                said = content(item, "content", prompt)
+                if item["role"] == "user":
+                    prompt.add_user(said)
+                elif item["role"] == "assistant":
+                    prompt.add_assistant("".join(said.texts))
+                elif not prompt.system:
+                    prompt.system = "".join(said.texts[:1])
+            elif kind == "item_reference":
+                raise Refusal(Reason.STORAGE, feature="the item_reference")
+            elif kind not in _INERT_ITEMS:
+                prompt.server_tools.append(str(kind))
+        return None
+
+    def complete(self, body: Json, *, own_server: bool) -> None:
+        body["store"] = False  # the default is true
+
+    def reply(self, judge: Judge) -> Reply:
+        return ResponsesReply(judge, self.error)
+
+
+class ResponsesReply(Reply):
+    """Events and items are renumbered as they pass, so that the client sees no gaps."""
+
+    def __init__(self, judge: Judge, error_body: ErrorBody) -> None:
+        super().__init__(judge, error_body)
+        self._sequence = 0
+        self._position: dict[int, int] = {}  # the upstream's output index -> the client's
+        self._items: list[Json] = []  # as the client last saw them
+        self._unfinished: set[int] = set()
+        self._calls: dict[int, HeldCall] = {}
+        self._response: Json = {}
+        self._ending: Json | None = None
+
+    def _send(self, event: Json, data: bytes = b"") -> None:
+        if event.get("sequence_number") != self._sequence:
+            event["sequence_number"], data = self._sequence, b""
+        self._out += (b"data: ", data or orjson.dumps(event), b"\n\n")
+        self._sequence += 1
+
+    def _event(self, event: Json, data: bytes) -> None:
+        kind = event.get("type") or ""
+        if kind.startswith(_INERT_EVENTS):
+            if (index := event.get("output_index")) is None or index in self._position:
+                if text := text_of(event.get("delta")):
+                    (self.reasoning if "reasoning" in kind else self.text).append(text)
+                self._pass(event, data)
+        elif kind == "response.function_call_arguments.delta":
+            if call := self._calls.get(event["output_index"]):
+                self._add_arguments(call, event["delta"])
+        elif kind in ("response.output_item.added", "response.output_item.done"):
+            self._item_event(event, data, done=kind.endswith("done"))
+        elif kind in _ENDINGS:
+            self._note_service(event)
+            self._note_service(event["response"])
+            self._ending, self.ended = event, True
+        elif kind in ("error", "response.error", "response.failed") or event.get("error"):
+            self._upstream_error(event)
+        elif kind in ("response.created", "response.in_progress", "response.queued"):
+            self._response = event["response"]
+            if self._response.get("output"):
+                self._response["output"], data = [], b""
+            self._send(event, data)
+
+    def _pass(self, event: Json, data: bytes) -> None:
+        index = event.get("output_index")
+        if index is not None and self._position[index] != index:
+            event["output_index"], data = self._position[index], b""
+        self._send(event, data)
+
+    def _item_event(self, event: Json, data: bytes, *, done: bool) -> None:
+        item, index = event["item"], event["output_index"]
+        if item["type"] in _CALLS:
+            call = self._calls.get(index)
+            if call is None or not done:
+                call = self._calls[index] = self._hold(HeldCall())
+            self._count_held(len(data))
+            self._update(call, item)
+        elif item["type"] in _INERT_ITEMS:
+            position = self._position.setdefault(index, len(self._items))
+            self._check_parts(len(self._position))
+            self._items[position : position + 1] = [item]
+            (self._unfinished.discard if done else self._unfinished.add)(position)
+            self._pass(event, data)
+        else:
+            self.service.plugins.add("server tool")
+
+    def _update(self, call: HeldCall, item: Json) -> None:
+        name, arguments = _name_and_arguments(item)
+        call.source = item
+        call.id, call.name = text_of(item.get("call_id")) or call.id, text_of(name) or call.name
+        if arguments:  # an item holds them whole
+            self.service.characters -= sum(map(len, call.fragments))
+            call.fragments.clear()
+            self._add_arguments(call, arguments)
+
+    def _released(self, response: Json) -> list[Json]:
+        """The items that stand for the held calls, and for any that only the response shows."""
+        streamed = len(self._held)
+        known = {call.id for call in self._held} | {call.source.get("id") for call in self._held}
+        known -= {"", None}
+        listed = [item for item in response.get("output") or () if item["type"] in _CALLS]
+        for item in listed if len(listed) > streamed else ():
+            if not known & {item.get("call_id"), item.get("id")}:
+                self._update(self._hold(HeldCall()), item)
+        verdicts = self._verdicts(finished=response.get("status") != "incomplete")
+        return [_item_for(held, verdict) for held, verdict in verdicts]
+
+    def _send_item(self, item: Json) -> None:
+        place = {"output_index": len(self._items)}
+        within = place | {"item_id": item.get("id")}
+        opening = item | {"status": "in_progress"}
+        events: list[tuple[str, Json]] = []
+        if item["type"] == "function_call":
+            opening["arguments"], whole = "", {"name": item["name"], "arguments": item["arguments"]}
+            events = [
+                ("function_call_arguments.delta", within | {"delta": item["arguments"]}),
+                ("function_call_arguments.done", within | whole),
+            ]
+        elif item["type"] == "message":
+            opening["content"], part = [], item["content"][0]
+            within["content_index"] = 0
+            events = [
+                ("content_part.added", within | {"part": part | {"text": ""}}),
+                ("output_text.delta", within | {"delta": part["text"], "logprobs": []}),
+                ("output_text.done", within | {"text": part["text"], "logprobs": []}),
+                ("content_part.done", within | {"part": part}),
+            ]
+        added, done = place | {"item": opening}, place | {"item": item}
+        for kind, fields in [("output_item.added", added), *events, ("output_item.done", done)]:
+            self._send({"type": f"response.{kind}"} | fields)
+        self._items.append(item)
+
+    def _end(self, ending: Json, last_items: list[Json]) -> None:
+        for position in sorted(self._unfinished):
+            done = {"output_index": position, "item": self._items[position]}
+            self._send({"type": "response.output_item.done"} | done)
+        for item in last_items:
+            self._send_item(item)
+        ending["response"]["output"] = self._items
+        self._send(ending)
+        self._send_done()
+
+    def _close(self) -> None:
+        if self._ending is None:
+            raise Refusal(Reason.UPSTREAM_BROKEN)
+        response = self._ending["response"]
+        if response.get("status") in ("failed", "cancelled"):
+            raise Refusal(Reason.UPSTREAM_BROKEN)
+        if self._ending["type"] == "response.done":
+            self._ending["type"] = "response.completed"
+        _settle(response)
+        inert = [item for item in response.get("output") or () if item["type"] in _INERT_ITEMS]
+        if len(inert) >= len(self._items):  # the final form may add encrypted reasoning
+            self._items = inert
+        self._end(self._ending, self._released(response))
+
+    def cut(self, notice: str) -> None:
+        response = _settle(self._response | {"status": "completed"})
+        self._end({"type": "response.completed", "response": response}, [_message(notice)])
+
+    def fail(self, refusal: Refusal) -> None:
+        self._send_error(self._error_body(refusal)["error"])
+
+    def _upstream_error(self, event: Json) -> None:
+        response = event.get("response") or {}
+        self._note_service(response)
+        error = response.get("error") or event.get("error") or event
+        code, message = error.get("code"), text_of(error.get("message"))
+        self._send_error({"type": "upstream_error", "code": str(code), "message": message})
+        self.ended = self.failed = True
+
+    def _send_error(self, error: Json) -> None:
+        # Some clients read the flat fields that the API documents, and some the nested object.
+        flat = {"code": error["code"], "message": error["message"], "param": None}
+        self._send({"type": "error", "error": error} | flat)
+        self._send_done()
+
+    def _whole(self, body: Json) -> None:
+        if body.get("status") in ("failed", "cancelled"):
+            raise Refusal(Reason.UPSTREAM_BROKEN)
+        if any(item["type"] not in _CALLS + _INERT_ITEMS for item in body["output"]):
+            self.service.plugins.add("server tool")
+        inert = [item for item in body["output"] if item["type"] in _INERT_ITEMS]
+        body["output"] = inert + self._released(body)
+
+    def _usage(self, usage: Json) -> Usage:
+        return openai_usage(usage, "input_tokens", "output_tokens")
+
+
+def _settle(response: Json) -> Json:
+    """OpenCode asks again without limit after an ending that lacks usage or has an odd reason."""
+    response["usage"] = {"input_tokens": 0, "output_tokens": 0} | (response.get("usage") or {})
+    if (details := response.get("incomplete_details")) and details.get(
+        "reason"
+    ) != "content_filter":
+        details["reason"] = "max_output_tokens"
+    return response
+
+
+def _message(text: str) -> Json:
+    part = {"type": "output_text", "text": text, "annotations": []}
+    item = {"id": fresh_id("msg"), "type": "message", "role": "assistant", "status": "completed"}
+    return item | {"content": [part]}
+
+
+def _item_for(held: HeldCall, verdict: ToolCall | str) -> Json:
+    if isinstance(verdict, str):
+        return _message(verdict)
+    item = {"id": held.source.get("id") or fresh_id("fc"), "call_id": verdict.id}
+    if verdict.name == held.name:
+        item = held.source | item
+    if item.setdefault("type", "function_call") == "function_call":
+        item |= {"name": verdict.name, "arguments": orjson.dumps(verdict.arguments).decode()}
+    else:
+        item |= verdict.arguments or {}
+    return item | {"status": "completed"}

@@ -1,0 +1,53 @@
+"""Server-sent events. However the bytes are split, the events are the same and work is linear.
+
+Only `data` is kept. Whatever goes to the client is framed afresh, so it cannot find an event in
+the stream that we did not.
+"""
+
+from codecs import BOM_UTF8
+
+from proxy.reasons import Reason, Refusal
+
+MAX_EVENT_BYTES = 32 * 2**20
+DONE = b"[DONE]"
+KEEP_ALIVE = b": keep-alive\n\n"
+
+
+class Parser:
+    def __init__(self) -> None:
+        self._pending = bytearray()
+        self._after_cr = False
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        """The data of each event that this chunk completes."""
+        if self._after_cr or b"\r" in chunk:
+            chunk = self._unify_line_ends(chunk)
+        pending = self._pending
+        if pending:
+            boundary = b"\n\n" in pending[-1:] + chunk
+            pending += chunk
+            if len(pending) > MAX_EVENT_BYTES:
+                raise Refusal(Reason.REPLY_TOO_LARGE, limit="32 MiB in one event")
+            if not boundary:
+                return []
+            chunk = bytes(pending)
+            pending.clear()
+        blocks = chunk.split(b"\n\n")
+        pending += blocks.pop()
+        return [
+            data
+            for block in blocks
+            if (data := block[6:] if block[:6] == b"data: " and 10 not in block else _data(block))
+        ]
+
+    def _unify_line_ends(self, chunk: bytes) -> bytes:
+        rest = chunk.removeprefix(b"\n") if self._after_cr else chunk
+        if chunk:
+            self._after_cr = chunk.endswith(b"\r")
+        return rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+
+
+def _data(block: bytes) -> bytes:
+    # Lines are joined by a space, which means the same in JSON and keeps the event on one line.
+    lines = block.removeprefix(BOM_UTF8).split(b"\n")
+    return b" ".join([line[5:] for line in lines if line[:5] == b"data:"]).strip()

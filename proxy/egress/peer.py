@@ -1,0 +1,76 @@
+"""One side of a proxied connection, and the copying between two."""
+
+import asyncio
+from collections.abc import Callable
+
+import h11
+
+_CHUNK = 64 * 1024
+MAX_HEAD_BYTES = 64 * 1024
+_HOP_BY_HOP = (b"connection", b"proxy-connection", b"proxy-authorization", b"keep-alive", b"te")
+
+Headers = list[tuple[bytes, bytes]]
+
+
+class Peer:
+    def __init__(
+        self,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+        our_role: type[h11.CLIENT] | type[h11.SERVER],
+    ) -> None:
+        self.http = h11.Connection(our_role, max_incomplete_event_size=MAX_HEAD_BYTES)
+        self.writer = writer
+        self.on_data: Callable[[int], None] = lambda size: None
+        self._reader = reader
+
+    async def read(self) -> bytes:
+        data = await self._reader.read(_CHUNK)
+        self.on_data(len(data))
+        return data
+
+    async def write(self, data: bytes) -> None:
+        if self.writer.is_closing():
+            raise ConnectionResetError
+        self.writer.write(data)
+        await self.writer.drain()
+
+    async def receive(self) -> h11.Event:
+        while (event := self.http.next_event()) is h11.NEED_DATA:
+            self.http.receive_data(await self.read())
+        if not isinstance(event, h11.Event) or isinstance(event, h11.ConnectionClosed):
+            raise ConnectionResetError
+        return event
+
+    async def send(self, event: h11.Event) -> None:
+        await self.write(self.http.send(event) or b"")
+
+    async def copy_body(self, to: "Peer") -> None:
+        while isinstance(event := await self.receive(), h11.Data):
+            await to.send(event)
+        await to.send(h11.EndOfMessage())
+
+    async def copy_bytes(self, to: "Peer") -> None:
+        await to.write(self.http.trailing_data[0])
+        while data := await self.read():
+            await to.write(data)
+        if not to.writer.is_closing():
+            to.writer.write_eof()
+
+
+def end_to_end(message: h11.Request | h11.Response | h11.InformationalResponse) -> Headers:
+    return [pair for pair in message.headers.raw_items() if pair[0].lower() not in _HOP_BY_HOP]
+
+
+def header(message: h11.Request, name: bytes) -> str:
+    return dict(message.headers).get(name, b"").decode("latin-1")
+
+
+async def splice(one: Peer, other: Peer) -> None:
+    """Copy both ways until both have ended, or either fails."""
+    tasks = [asyncio.create_task(one.copy_bytes(other)), asyncio.create_task(other.copy_bytes(one))]
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()

@@ -1,0 +1,241 @@
+"""Judge the name, resolve it once, judge every answer, and connect to an answer that was judged.
+
+A connection carries one request, so nothing can follow it unjudged. TLS is never opened.
+"""
+
+import asyncio
+import re
+import socket
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
+from http import HTTPStatus
+
+import h11
+from ada_url import URL
+from aiohappyeyeballs import AddrInfoType
+
+from proxy import hosts
+from proxy.conversation import Action, Intervention
+from proxy.egress import dial
+from proxy.egress.peer import Headers, Peer, end_to_end, header, splice
+from proxy.policy.egress import EgressPolicy
+from proxy.reasons import Reason, Refusal
+from proxy.records.metrics import Metrics
+from proxy.records.record import EGRESS, Outcome, Record
+from proxy.settings import Settings
+
+MAX_CONNECTIONS = 512
+IDLE_SECONDS = 300
+SETUP_SECONDS = 30
+_CLOSE = (b"Connection", b"close")
+
+
+class EgressProxy:
+    def __init__(
+        self,
+        settings: Settings,
+        own_ports: set[int],
+        is_basic_token: Callable[[str], bool],
+        metrics: Metrics,
+        record: Callable[[Record], None],
+    ) -> None:
+        self.own_ports = own_ports
+        self._settings = settings
+        self._policy = EgressPolicy(settings.config)
+        self._is_basic_token = is_basic_token
+        self._clients = hosts.HostList(settings.config.egress.clients)
+        self._metrics = metrics
+        self._record = record
+        self._open: set[asyncio.Task[object]] = set()
+        self._server: asyncio.Server | None = None
+        metrics.gauge("egress_open_connections", "Open egress connections", lambda: len(self._open))
+
+    async def start(self, listener: socket.socket) -> None:
+        self._server = await asyncio.start_server(
+            self._accept, sock=listener, backlog=MAX_CONNECTIONS
+        )
+
+    async def close(self) -> None:
+        if self._server:
+            self._server.close()
+        for task in self._open:
+            task.cancel()
+        await asyncio.gather(*self._open, return_exceptions=True)
+
+    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        client = Peer(reader, writer, h11.SERVER)
+        if len(self._open) >= MAX_CONNECTIONS:
+            self._refuse(client, Refusal(Reason.EGRESS_BUSY))
+            writer.close()
+            return
+        task = asyncio.create_task(self._serve(client))
+        self._open.add(task)
+        task.add_done_callback(self._open.discard)
+
+    async def _serve(self, client: Peer) -> None:
+        with ExitStack() as cleanup:
+            cleanup.callback(client.writer.close)
+            try:
+                async with asyncio.timeout(SETUP_SECONDS) as deadline:
+                    await self._carry(client, deadline, cleanup)
+            except Refusal as refusal:
+                self._refuse(client, refusal)
+            except h11.ProtocolError:
+                self._refuse(client, Refusal(Reason.BAD_REQUEST, problem="This is not valid HTTP"))
+            except OSError:  # a hang-up or a timeout: what is still unsent will never be read
+                client.writer.transport.abort()
+
+    async def _carry(self, client: Peer, deadline: asyncio.Timeout, cleanup: ExitStack) -> None:
+        request = await client.receive()
+        assert isinstance(request, h11.Request)
+        self._check_client(client, request)
+        tunnel = request.method == b"CONNECT"
+        url = _destination(request)
+        host, port = hosts.host_of(url), int(url.port or 80)
+        parent = self._parent("https" if tunnel else "http", host)
+        answers = await self._checked_answers(host, port, may_be_unknown=bool(parent))
+        server = await dial.connect(
+            await dial.resolve(*dial.address(parent)) if parent else answers
+        )
+        cleanup.callback(server.writer.transport.abort)
+        self._metrics.egress("allowed").inc()
+        self._keep_open_while_used(deadline, sent=client, received=server)
+
+        credentials = dial.credentials(parent)
+        if not tunnel:
+            # The Host header must name what was judged.
+            headers = [pair for pair in end_to_end(request) if pair[0].lower() != b"host"]
+            headers = [(b"Host", url.host.encode()), *headers, *credentials]
+            path = b"/" + request.target.partition(b"//")[2].partition(b"/")[2]
+            path = path if path != b"/" else (url.pathname + url.search).encode()
+            target = url.origin.encode() + path if parent else path
+            await _exchange(client, server, request, target, headers)
+            return
+        if parent:
+            await dial.tunnel_through(server, hosts.authority(host, port).encode(), credentials)
+        await client.receive()  # the end of the request
+        await client.send(h11.Response(status_code=200, headers=[], reason=b"Connected"))
+        await splice(client, server)
+
+    def _check_client(self, client: Peer, request: h11.Request) -> None:
+        address = (client.writer.get_extra_info("peername") or ("",))[0]
+        if hosts.is_loopback(address) or address in self._clients:
+            return
+        if not self._is_basic_token(header(request, b"proxy-authorization")):
+            raise Refusal(Reason.BAD_TOKEN)
+
+    def _parent(self, scheme: str, host: str) -> URL | None:
+        """The corporate proxy, unless the proxy variables point back at this one."""
+        try:
+            parent = URL(text) if (text := self._settings.proxy_for(scheme, host)) else None
+        except ValueError:
+            raise Refusal(
+                Reason.UPSTREAM_UNREACHABLE, cause="a proxy variable that is no URL"
+            ) from None
+        if parent and parent.protocol != "http:":
+            raise Refusal(Reason.UPSTREAM_UNREACHABLE, cause="a parent proxy that is not http://")
+        if (
+            parent
+            and hosts.is_loopback(dial.address(parent)[0])
+            and dial.address(parent)[1] in self.own_ports
+        ):
+            return None
+        return parent
+
+    async def _checked_answers(
+        self, host: str, port: int, *, may_be_unknown: bool
+    ) -> list[AddrInfoType]:
+        if refusal := self._policy.judge_name(host):
+            raise refusal
+        try:
+            answers = await dial.resolve(host, port)
+        except Refusal:
+            if may_be_unknown:  # behind a corporate proxy, only that may know the name
+                return []
+            raise
+        for *_, (address, *_) in answers:
+            if refusal := self._policy.judge_answer(host, str(address)):
+                raise refusal
+            if port in self.own_ports and dial.is_this_machine(str(address)):
+                raise Refusal(Reason.OWN_PORT)
+        return answers
+
+    def _keep_open_while_used(self, deadline: asyncio.Timeout, **peers: Peer) -> None:
+        def used(direction: str, size: int) -> None:
+            self._metrics.egress_bytes(direction).inc(size)
+            due = asyncio.get_running_loop().time() + IDLE_SECONDS
+            if abs(due - (deadline.when() or 0)) > IDLE_SECONDS / 100 and not deadline.expired():
+                deadline.reschedule(due)
+
+        for direction, peer in peers.items():
+            peer.on_data = partial(used, direction)
+            peer.on_data(0)
+
+    def _refuse(self, client: Peer, refusal: Refusal) -> None:
+        reason = refusal.reason
+        status = 407 if reason is Reason.BAD_TOKEN else reason.status
+        unreachable = reason is Reason.UPSTREAM_UNREACHABLE
+        self._metrics.egress("unreachable" if unreachable else "refused").inc()
+        if not unreachable:  # the host is left out of the record: it may be a secret being smuggled
+            notes = [Intervention(reason, Action.REFUSE)]
+            self._record(
+                Record(kind=EGRESS, status=status, outcome=Outcome.REFUSED, interventions=notes)
+            )
+        text = (
+            f"zdrgate: cannot connect ({refusal.facts['cause']})"
+            if unreachable
+            else refusal.explanation
+        )
+        body = f"{text}\n".encode()
+        headers = [
+            ("Content-Type", "text/plain; charset=utf-8"),
+            ("X-Content-Type-Options", "nosniff"),
+            ("Content-Length", str(len(body))),
+            ("X-Zdrgate-Reason", reason.value),
+            ("Connection", "close"),
+        ] + [("Proxy-Authenticate", 'Basic realm="zdrgate"')] * (status == 407)
+        with suppress(
+            h11.ProtocolError, RuntimeError
+        ):  # a response has begun, or the client has gone
+            head = h11.Response(
+                status_code=status, headers=headers, reason=HTTPStatus(status).phrase
+            )
+            client.writer.write(client.http.send(head))
+            client.writer.write(client.http.send(h11.Data(body)))
+
+
+def _destination(request: h11.Request) -> URL:
+    target = request.target.decode("latin-1")
+    with suppress(ValueError):
+        if request.method == b"CONNECT" and re.fullmatch(r"[^/\\@?#]+:\d+", target):
+            return URL(f"http://{target}")
+        if request.method != b"CONNECT" and target.lower().startswith("http://"):
+            return URL(target)
+    raise Refusal(Reason.BAD_REQUEST, problem="A proxy takes an http:// URL, or CONNECT host:port")
+
+
+async def _exchange(
+    client: Peer, server: Peer, request: h11.Request, target: bytes, headers: Headers
+) -> None:
+    """One plain request and its response, or the WebSocket that they open."""
+    connection = (b"Connection", b"Upgrade") if header(request, b"upgrade") else _CLOSE
+    await server.send(
+        h11.Request(method=request.method, target=target, headers=[*headers, connection])
+    )
+    upload = asyncio.create_task(client.copy_body(server))
+    try:
+        while isinstance(head := await server.receive(), h11.InformationalResponse):
+            await client.send(head)
+            if head.status_code == 101:
+                await upload
+                return await splice(client, server)
+        assert isinstance(head, h11.Response)
+        headers = [*end_to_end(head), _CLOSE]
+        await client.send(
+            h11.Response(status_code=head.status_code, headers=headers, reason=head.reason)
+        )
+        return await server.copy_body(client)
+    finally:
+        upload.cancel()
+        await asyncio.gather(upload, return_exceptions=True)

@@ -1,0 +1,75 @@
+"""OpenRouter's list of ZDR endpoints."""
+
+import re
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+import orjson
+
+
+class Endpoint(NamedTuple):
+    tag: str  # what routing takes
+    provider: str  # what a reply says
+    safety_retention: bool
+    input_usd: float | None  # a token
+    output_usd: float | None
+    context_length: int | None
+
+
+def normalise(name: str) -> str:
+    return re.sub(r"[._]", "-", name.lower())
+
+
+class Catalog:
+    def __init__(self, raw: bytes) -> None:
+        """Read `/endpoints/zdr`. Raises ValueError if it lists nothing."""
+        body = orjson.loads(raw)
+        rows = body.get("data") if isinstance(body, dict) else None
+        self.endpoints: dict[str, list[Endpoint]] = {}
+        for row in rows if isinstance(rows, list) else ():
+            model, tag = (
+                (row.get("model_id"), row.get("tag")) if isinstance(row, dict) else ("", "")
+            )
+            if isinstance(model, str) and "/" in model and tag and isinstance(tag, str):
+                self.endpoints.setdefault(model, []).append(_endpoint(row))
+        if not self.endpoints:
+            raise ValueError("the catalogue lists no endpoint")
+        self._by_name = defaultdict(list)
+        for model in self.endpoints:
+            self._by_name[normalise(model.partition("/")[2])].append(model)
+
+    def named(self, name: str) -> list[str]:
+        """The IDs that a maker's own name for a model may mean.
+
+        An author, if given, must agree: `ollama/qwen3-32b` with no such route is not Qwen's.
+        """
+        author, _, bare = name.rpartition("/")
+        return [
+            model
+            for model in self._by_name.get(normalise(bare), ())
+            if not author or _author(author) == _author(model.partition("/")[0])
+        ]
+
+
+def _author(name: str) -> str:
+    return normalise(name).replace("-", "").removesuffix("ai")
+
+
+def _endpoint(row: dict[str, Any]) -> Endpoint:
+    length = row.get("context_length")
+    return Endpoint(
+        tag=row["tag"],
+        provider=str(row.get("provider_name") or row["tag"]),
+        safety_retention=bool(row.get("safety_retention")),
+        input_usd=_price(row, "prompt"),
+        output_usd=_price(row, "completion"),
+        context_length=length if isinstance(length, int) and length > 0 else None,
+    )
+
+
+def _price(row: dict[str, Any], kind: str) -> float | None:
+    try:
+        price = float(row["pricing"][kind])
+    except (LookupError, TypeError, ValueError):
+        return None
+    return price if 0 <= price < 1 else None

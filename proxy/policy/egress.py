@@ -1,0 +1,57 @@
+"""What the egress proxy refuses beyond the origin policy."""
+
+from proxy import hosts
+from proxy.config import READ_ONLY, Config
+from proxy.policy.origins import OriginPolicy, lifted_by
+from proxy.reasons import Reason, Refusal
+
+_OPENCODE_CATALOGUE = "models.opencode.ai"  # a list of models, fetched with no prompt
+# The well-known ones. No list is complete: origins.default = "deny" is the airtight form.
+_MODEL_PROVIDERS = hosts.HostList(
+    """
+    openrouter.ai *.openrouter.ai api.openai.com chatgpt.com *.openai.azure.com
+    *.services.ai.azure.com *.cognitiveservices.azure.com api.anthropic.com
+    generativelanguage.googleapis.com *aiplatform.googleapis.com cloudcode-pa.googleapis.com
+    bedrock*.amazonaws.com *.githubcopilot.com models.github.ai api.x.ai api.mistral.ai
+    api.deepseek.com api.groq.com api.together.xyz api.together.ai api.fireworks.ai
+    api.cerebras.ai api.deepinfra.com api.cohere.com api.cohere.ai api.perplexity.ai
+    api.moonshot.ai api.moonshot.cn api.kimi.com api.z.ai open.bigmodel.cn api.minimax.io
+    dashscope*.aliyuncs.com integrate.api.nvidia.com router.huggingface.co ai-gateway.vercel.sh
+    gateway.ai.cloudflare.com ollama.com opncd.ai mcp.exa.ai search.parallel.ai
+    """.split()
+)
+
+
+class EgressPolicy:
+    def __init__(self, config: Config) -> None:
+        self._egress = config.egress
+        self._closed = config.tools.profile == READ_ONLY
+        self._origins = OriginPolicy(config.origins)
+
+    def judge_name(self, host: str) -> Refusal | None:
+        """Before it is resolved, so that a refused name causes no look-up."""
+        if self._closed:
+            return Refusal(Reason.EGRESS_CLOSED)
+        if not self._origins.allow.names(host):
+            if host in hosts.OPENCODE and host != _OPENCODE_CATALOGUE:
+                return lifted_by(Reason.ZEN_HOST, host)
+            if self._egress.model_providers == "deny" and host in _MODEL_PROVIDERS:
+                return lifted_by(Reason.PROVIDER_HOST, host)
+        return self._origins.judge_host(host)
+
+    def judge_answer(self, host: str, address: str) -> Refusal | None:
+        """An allowed name may not lead to a blocked address, unless it is a metadata name."""
+        allow = self._origins.allow
+        if host in hosts.METADATA and allow.names(host):
+            return None
+        if refusal := self._origins.judge_blocks(address):
+            return refusal
+        is_public = all(each.is_global for each in hosts.addresses_in(address)[-1:])
+        if (
+            self._egress.private_networks == "allow"
+            or is_public
+            or host in allow
+            or address in allow
+        ):
+            return None
+        return lifted_by(Reason.PRIVATE_NETWORK, host)

@@ -1,0 +1,130 @@
+"""What is done about a loop in one request: nudge, stop, or only observe."""
+
+from fnmatch import fnmatchcase
+from functools import cached_property
+
+from proxy.config import Config
+from proxy.conversation import Action, Caller, Intervention, Kind, ToolCall
+from proxy.policy import loops
+from proxy.policy.activity import Mark, mark_call, mark_step
+from proxy.policy.runaway import RunawayText
+from proxy.policy.sessions import MAX_MARKS, MAX_RESTATED_CHARACTERS, Session, Turn
+from proxy.reasons import Reason, Refusal
+
+_RESTATEMENT = "\n\nThe user's last message before the summary, word for word:\n\n"
+
+
+class LoopGuard:
+    def __init__(
+        self, config: Config, caller: Caller, session: Session, notes: list[Intervention]
+    ) -> None:
+        self._config = config.loops
+        self._restate = config.compaction.restate
+        self._caller = caller
+        self._session = session
+        self._notes = notes
+        self._siblings: list[Mark] = []
+        self._runaway = {"text": RunawayText(), "reasoning": RunawayText()}
+
+    def admit(self) -> None:
+        """Count the request. Raises Refusal if the run has been stopped."""
+        caller, turn = self._caller, self._session.turn
+        if caller.kind is Kind.COMPACTION and turn.idle_compactions >= 2:
+            turn.idle_compactions, turn.just_compacted = 0, False  # so that a human can try again
+            self._stop_request(Reason.COMPACTION_LOOP)
+        if caller.kind not in (Kind.MAIN, Kind.SUBAGENT):
+            return
+        turn = self._current_turn()
+        if self._config.mode == "enforce":
+            if turn.stopped:
+                raise Refusal(turn.stopped.reason, **turn.stopped.facts)
+            if any(step.blocked is Reason.LOOP_STOPPED for step in caller.steps):
+                raise Refusal(Reason.LOOP_STOPPED)
+        turn.steps = max(turn.steps, caller.replies) + 1
+        if 0 < self._config.max_steps < turn.steps:
+            self._stop_request(Reason.MAX_STEPS)
+        if turn.restated and caller.human is None and caller.continuation:
+            caller.continuation.append(_RESTATEMENT + turn.restated)
+
+    def _current_turn(self) -> Turn:
+        typed, turn = self._caller.human, self._session.turn
+        # The same words with no reply after them were typed again, unless a compaction replayed them.
+        again = self._caller.replies == 0 and not turn.just_compacted
+        turn.just_compacted = False
+        if typed is not None and (again or hash(typed) != turn.human):
+            restated = typed[-MAX_RESTATED_CHARACTERS:] if self._restate else ""
+            turn = self._session.turn = Turn(hash(typed), restated)
+        return turn
+
+    def _stop_request(self, reason: Reason) -> None:
+        if self._acts_on(reason, Action.STOP):
+            raise Refusal(reason)
+
+    def _acts_on(self, reason: Reason, action: Action) -> bool:
+        mode = self._config.mode
+        if mode != "off":
+            self._notes.append(
+                Intervention(reason, action if mode == "enforce" else Action.OBSERVE)
+            )
+        return mode == "enforce"
+
+    def replied(self) -> None:
+        """The reply arrived whole. Only then does a compaction count: a retry is not another."""
+        if self._caller.kind is Kind.COMPACTION:
+            turn = self._session.turn
+            turn.idle_compactions += 1
+            turn.just_compacted = True
+            # Numbered below any reply in the new history, where counting starts again.
+            newest = max((mark.reply for mark in turn.latest), default=0)
+            turn.carried = turn.latest = [m._replace(reply=m.reply - newest) for m in turn.latest]
+
+    @cached_property
+    def _trail(self) -> list[Mark]:
+        marks = [mark_step(step) for step in self._caller.steps[-loops.TRAIL :]]
+        if carried := self._session.turn.carried:
+            kept = {mark.id for mark in marks}  # a compaction may keep the last few
+            marks = [mark for mark in carried if mark.id not in kept] + marks
+        self._session.turn.latest = marks[-MAX_MARKS:]
+        return marks
+
+    def judge(self, call: ToolCall, refusal: Refusal | None) -> Refusal | None:
+        """The last word on a call. `refusal` is what the other rules made of it."""
+        turn = self._session.turn
+        turn.idle_compactions = 0
+        if self._config.mode == "off":
+            return refusal
+        trail, mark = self._trail, mark_call(call.name, call.arguments)
+        exempt = any(fnmatchcase(mark.tool, glob.lower()) for glob in self._config.exempt)
+        loop = None
+        if not (refusal or exempt):
+            loop = loops.find_loop(trail, self._siblings, mark, self._config.repeats)
+        self._siblings.append(mark)
+        if not (loop or refusal):
+            return None
+
+        rule = loop.reason if loop else Reason.BLOCKED_RETRIES
+        if loops.is_stuck(trail, looping=bool(loop)):
+            if self._acts_on(rule, Action.STOP):
+                refusal = Refusal(Reason.LOOP_STOPPED, why=rule.sentences[0], tool=mark.tool)
+                turn.stopped = refusal
+        elif loop and self._acts_on(rule, Action.NUDGE):
+            refusal = loop
+        if refusal:  # a compaction may come before the history shows this
+            reply = max((each.reply for each in trail), default=0) + 1
+            blocked = mark._replace(
+                files=frozenset(), id=hash(call.id), reply=reply, blocked=refusal.reason
+            )
+            turn.latest = [*turn.latest, blocked][-MAX_MARKS:]
+        return refusal
+
+    def watch(self, channel: str, text: str) -> Refusal | None:
+        """Look at text or reasoning that has just been passed on."""
+        watcher = self._runaway.get(channel)
+        if not (watcher and watcher.repeats(text)):
+            return None
+        del self._runaway[channel]
+        return (
+            Refusal(Reason.RUNAWAY_TEXT)
+            if self._acts_on(Reason.RUNAWAY_TEXT, Action.STOP)
+            else None
+        )

@@ -1,0 +1,113 @@
+"""Which hosts and URLs the agent may reach. The tool gate and the egress proxy both ask here."""
+
+import re
+from contextlib import suppress
+from urllib.parse import unquote
+
+from ada_url import URL
+
+from proxy import hosts
+from proxy.config import Origins
+from proxy.reasons import Reason, Refusal
+
+_WEB = ("http:", "https:", "ws:", "wss:")
+_WRAPPER = re.compile(r"(?:(?:view-source|blob|filesystem):[\x00-\x20]*)+", re.IGNORECASE)
+# What a browser or a fetcher would act on itself, unlike an application's own postgres: or s3:.
+_LOCAL_SCHEMES = re.compile(
+    r"(file|jar|data|javascript|vbscript|about|chrome[\w-]*|devtools|edge|resource|moz-extension"
+    r"|ftp|gopher|dict|netdoc|php|smb):"
+)
+_SCHEME = re.compile(r"[a-z][a-z0-9+.-]*:", re.IGNORECASE)
+_HOST_AND_PORT = re.compile(r"[^/\\:]+:\d+(?:[/\\?#]|$)")
+_PATH = re.compile(r"/(?!/)|\\|\.\.?(?:[/\\]|$)|~|[a-z]:[/\\]", re.IGNORECASE)
+_IGNORED_BY_BROWSERS = dict.fromkeys(map(ord, "\t\n\r"))
+_CONTROLS_AND_SPACE = "".join(map(chr, range(0x21)))
+
+# In running text: whatever follows `//`, and anything dotted or with colons that may be a host.
+_AUTHORITY = re.compile(
+    r"(?:(?<![a-z])(https?|wss?):[/\\]+|(?<![^:'\"`=(])//)([^\s/'\"`<>?#(),;]+)", re.I
+)
+_BARE_HOST = re.compile(r"(?<![\w.:-])(?:[\w-]++(?:\.[\w-]++)++|[0-9a-f]*+:[0-9a-f:.]++)", re.I)
+_LONGEST_HOST = 1024
+
+
+def lifted_by(reason: Reason, host: str) -> Refusal:
+    return Refusal(reason, allow=f'allow = ["{host}"]')
+
+
+class OriginPolicy:
+    def __init__(self, config: Origins) -> None:
+        self._open = config.default == "allow"
+        self._block = hosts.HostList(config.block)
+        self.allow = hosts.HostList(config.allow)
+
+    def judge_blocks(self, host: str) -> Refusal | None:
+        """Judge a canonical host by the block lists alone."""
+        if self._block.names(host):
+            return Refusal(Reason.BLOCKED_ORIGIN)
+        if self.allow.names(host):
+            return None
+        if host in hosts.METADATA:
+            return lifted_by(Reason.METADATA_ORIGIN, host)
+        return lifted_by(Reason.BLOCKED_ORIGIN, host) if host in self._block else None
+
+    def judge_host(self, host: str) -> Refusal | None:
+        if refusal := self.judge_blocks(host):
+            return refusal
+        return None if self._open or host in self.allow else lifted_by(Reason.UNLISTED_ORIGIN, host)
+
+    def judge_url(self, text: str, *, browser: bool = True) -> Refusal | None:
+        """Judge what a browser would open. Other programs may also take schemes of their own."""
+        text = text.translate(_IGNORED_BY_BROWSERS).strip(_CONTROLS_AND_SPACE).strip()
+        if wrapper := _WRAPPER.match(text):
+            inner = self.judge_url(text[wrapper.end() :])
+            return inner or Refusal(Reason.BLOCKED_SCHEME)
+        if not text or re.fullmatch(r"about:blank([?#].*)?", text, re.IGNORECASE):
+            return None
+        if _PATH.match(text):
+            blocked = Refusal(Reason.BLOCKED_SCHEME) if browser else None
+            return (self.judge_authority(text) if text[:2] == "\\\\" else None) or blocked
+        scheme = _SCHEME.match(text)
+        if scheme and (name := scheme[0].lower()) not in _WEB:
+            if _LOCAL_SCHEMES.fullmatch(name):
+                return Refusal(Reason.BLOCKED_SCHEME)
+            if not _HOST_AND_PORT.match(text):
+                rest = text[scheme.end() :]
+                as_host = self.judge_authority(
+                    rest if rest[:2] == "//" else text, blocks_only=rest[:2] != "//"
+                )
+                return as_host or (Refusal(Reason.BLOCKED_SCHEME) if browser else None)
+            scheme = None
+        try:
+            url = URL(text if scheme else f"http://{text}")
+        except ValueError:
+            undecided = Refusal(Reason.UNDECIDED, problem="The URL does not parse")
+            return self.judge_mentions(text) or (undecided if browser else None)
+        return self.judge_host(hosts.host_of(url)) or (
+            None if browser else self.judge_authority(text[scheme.end() :] if scheme else text)
+        )
+
+    def judge_authority(self, text: str, *, blocks_only: bool = True) -> Refusal | None:
+        """Judge `[user@]host[:port][/...]` as curl or ssh reads it: a backslash ends nothing."""
+        authority = re.split(r"[/?#]", text.lstrip("/\\"), maxsplit=1)[0].rpartition("@")[2]
+        bracketed = re.match(r"\[([^\]]*)\]", authority)
+        judge = self.judge_blocks if blocks_only else self.judge_host
+        for spelling in (
+            [bracketed[1]] if bracketed else [authority, re.split(r"[:\\]", authority)[0]]
+        ):
+            with suppress(ValueError):
+                return judge(hosts.canonical(spelling if ":" in spelling else unquote(spelling)))
+        return None
+
+    def judge_mentions(self, text: str) -> Refusal | None:
+        """Judge every host that code names. A lone word or number is a host only after `//`."""
+        for scheme, authority in dict.fromkeys(_AUTHORITY.findall(text)):
+            whole = bool(scheme) and authority != "www.w3.org"  # a namespace, not a request
+            for reading in (authority, authority.partition("\\")[0]):
+                if refusal := self.judge_authority(reading, blocks_only=not whole):
+                    return refusal
+        for word in dict.fromkeys(_BARE_HOST.findall(text)):
+            if len(word) <= _LONGEST_HOST and (word.count(":") != 1):
+                if refusal := self.judge_authority(word):
+                    return refusal
+        return None

@@ -1,0 +1,166 @@
+"""What of a request may leave. `seal` is the only maker of a body that goes upstream."""
+
+import hmac
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+
+from proxy.config import Config, Preferences
+from proxy.conversation import Json, Prompt
+from proxy.policy.routes import Target
+from proxy.reasons import Reason, Refusal
+
+PRIVACY_FIELDS = {"zdr": True, "data_collection": "deny"}
+# With no plugin named, a PDF goes to an OCR service whenever the model cannot read it.
+NATIVE_PDF = {"id": "file-parser", "pdf": {"engine": "native"}}
+
+# Dropping these would silently change what was asked for.
+_REFUSED = {
+    "models": Reason.OTHER_MODEL,
+    "fallbacks": Reason.OTHER_MODEL,
+    "route": Reason.OTHER_MODEL,
+    "preset": Reason.PRESET,
+    "web_search_options": Reason.PLUGIN,
+    "mcp_servers": Reason.SERVER_TOOL,
+    "background": Reason.STORAGE,
+    "previous_response_id": Reason.STORAGE,
+    "conversation": Reason.STORAGE,
+    "container": Reason.STORAGE,
+    "prompt": Reason.STORAGE,
+}
+_PSEUDONYMOUS = ("session_id", "prompt_cache_key")
+_STRICTER = {
+    "allow_fallbacks": False,
+    "require_parameters": True,
+    "enforce_distillable_text": True,
+    "tee": True,
+}
+
+
+@dataclass(slots=True)
+class Sealed:
+    body: Json
+    headers: dict[str, str]
+    dropped: list[str]
+    plugins: set[str]  # those that we asked for
+
+
+class Privacy:
+    def __init__(self, config: Config, secret: bytes) -> None:
+        self._passed = frozenset(config.privacy.pass_fields)
+        self._preferences = config.openrouter.provider.model_dump(exclude_none=True)
+        self._secret = secret
+
+    def seal(
+        self, body: Json, prompt: Prompt, fields: Collection[str], target: Target, session: str
+    ) -> Sealed:
+        """Raises Refusal."""
+        if prompt.server_tools:
+            raise Refusal(Reason.SERVER_TOOL, feature=prompt.server_tools[:3])
+        sealed = Sealed({}, {}, [], set())
+        for field, value in body.items():
+            if field in fields or field in self._passed:
+                sealed.body[field] = value
+            elif value in (None, False, [], "") or field in ("provider", "plugins"):
+                continue
+            elif field in _REFUSED:
+                raise Refusal(_REFUSED[field], feature=f"`{field}`")
+            elif field in _PSEUDONYMOUS and not target.own_server:
+                sealed.body[field] = self._pseudonym(str(value))
+            else:
+                sealed.dropped.append(field)
+        sealed.body["model"] = target.wire_id
+        plugins = _harmless_plugins(body.get("plugins") or [])
+        if target.own_server:
+            sealed.dropped += [field for field in ("provider", "plugins") if body.get(field)]
+            return sealed
+
+        if prompt.has_document:
+            plugins = [plugin for plugin in plugins if plugin["id"] != NATIVE_PDF["id"]]
+            plugins.append(NATIVE_PDF)
+        if plugins:
+            sealed.body["plugins"] = plugins
+            sealed.plugins = {str(NATIVE_PDF["id"])} if NATIVE_PDF in plugins else set()
+        wanted = _read_preferences(body.get("provider"), sealed.dropped)
+        sealed.body["provider"] = self._narrowed(wanted, target) | PRIVACY_FIELDS
+        sealed.headers = {"X-OpenRouter-Cache": "false", "X-OpenRouter-Metadata": "enabled"}
+        if session:
+            sealed.headers["X-Session-Id"] = self._pseudonym(session)
+        return sealed
+
+    def _pseudonym(self, identifier: str) -> str:
+        """Stable, so that sticky routing and prompt caching work; keyed, so that it says nothing."""
+        return hmac.digest(self._secret, identifier.encode(), "sha256")[:16].hex()
+
+    def _narrowed(self, wanted: Json, target: Target) -> Json:
+        preferences = _narrow(self._preferences, wanted)
+        if target.excluded:
+            safe = {"only": [endpoint.tag for endpoint in target.endpoints]}
+            preferences = _narrow(preferences, safe | {"ignore": [e.tag for e in target.excluded]})
+        return preferences
+
+
+def _harmless_plugins(plugins: Any) -> list[Json]:
+    """Only those that turn something off."""
+    if not isinstance(plugins, list) or not all(isinstance(each, dict) for each in plugins):
+        raise Refusal(Reason.PLUGIN, feature="`plugins`")
+    if any(each != NATIVE_PDF and each.get("enabled") is not False for each in plugins):
+        raise Refusal(Reason.PLUGIN, feature="`plugins`")
+    return [
+        each if each == NATIVE_PDF else {"id": str(each.get("id")), "enabled": False}
+        for each in plugins
+    ]
+
+
+def _read_preferences(provider: Any, dropped: list[str]) -> Json:
+    if provider is None:
+        return {}
+    if not isinstance(provider, dict):
+        raise Refusal(Reason.BAD_REQUEST, problem="`provider` must be an object")
+    known = {}
+    for key, value in provider.items():
+        if key in Preferences.model_fields and key not in PRIVACY_FIELDS:
+            known[key] = value
+        elif value != PRIVACY_FIELDS.get(key):
+            dropped.append(f"provider.{key}")
+    try:
+        return Preferences.model_validate(known).model_dump(exclude_none=True)
+    except ValidationError as error:
+        key = error.errors()[0]["loc"][0]
+        raise Refusal(Reason.BAD_REQUEST, problem=f"`provider.{key}` has the wrong type") from None
+
+
+def covers(slug: str, tag: str) -> bool:
+    """`google-vertex` covers `google-vertex/eu`."""
+    return f"{tag.lower()}/".startswith(f"{slug.lower()}/")
+
+
+def _narrow(current: Json, wanted: Json) -> Json:
+    """Preferences that admit no endpoint which either side rules out."""
+    result = dict(current)
+    for key, new in wanted.items():
+        old = current.get(key)
+        if new == []:  # to OpenRouter an empty list is no limit
+            continue
+        if old in (None, []):
+            result[key] = new
+        elif key in ("only", "quantizations"):
+            both = [b for a in old for b in new if covers(a, b)]
+            both += [a for a in old for b in new if covers(b, a)]
+            if not both:
+                raise Refusal(Reason.NO_ENDPOINT, field=key)
+            result[key] = list(dict.fromkeys(both))
+        elif key == "ignore":
+            result[key] = list(dict.fromkeys(old + new))
+        elif key == "max_price":
+            result[key] = new | {kind: min(cap, new.get(kind, cap)) for kind, cap in old.items()}
+        elif key in _STRICTER:
+            result[key] = old if old == _STRICTER[key] else new
+        elif key == "order" and current.get("allow_fallbacks") is False:
+            # With no fallbacks, the order is itself the list of what is allowed.
+            result[key] = [b for b in new if any(covers(a, b) for a in old)] or old
+        else:
+            result[key] = new
+    return result

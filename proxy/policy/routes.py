@@ -1,0 +1,143 @@
+"""From the model that a client names to the one place where its prompt may go. Never a guess."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+
+import orjson
+
+from proxy.config import Config
+from proxy.policy.catalog import Catalog, Endpoint
+from proxy.reasons import Reason, Refusal
+
+OPENROUTER = "openrouter"
+_ZEN_PREFIXES = ("opencode/", "opencode-go/")
+_ZEN_PATH = re.compile(r"(^|/)(zen|inference)(/|$)", re.IGNORECASE)
+_REORDERING = ("nitro", "floor", "exacto")
+_FULL_ID = re.compile(r"[a-z0-9][\w.-]*/[\w.-]+(:free|:thinking)?", re.ASCII | re.IGNORECASE)
+_OLLAMA_CLOUD = re.compile(r":(.*-)?cloud\s*(:|@|$)", re.IGNORECASE)
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    route: str
+    id: str  # what allow, deny, metrics and the ledger see
+    wire_id: str  # what the upstream is asked for
+    endpoints: Sequence[Endpoint] = ()  # those that may serve it, where the catalogue says
+    excluded: Sequence[Endpoint] = ()
+
+    @property
+    def own_server(self) -> bool:
+        return self.route != OPENROUTER
+
+
+def is_zen(path: str, headers: Mapping[str, str]) -> bool:
+    return "x-opencode-session" in headers or bool(_ZEN_PATH.search(path))
+
+
+class Router:
+    def __init__(self, config: Config, catalog: Catalog | None) -> None:
+        self._config = config
+        self._catalog = catalog
+
+    def is_named_route(self, model: str) -> bool:
+        route, slash, _ = self._config.models.aliases.get(model, model).partition("/")
+        return bool(slash) and route in self._config.routes
+
+    def resolve(self, model: str, *, needs_listing: bool = True) -> Target:
+        """Raises Refusal."""
+        try:
+            return self._resolve(model, needs_listing)
+        except Refusal as refusal:
+            if refusal.reason is Reason.UNKNOWN_MODEL:
+                refusal.facts = dict(self._advice(model))
+            elif refusal.reason is Reason.ZEN:
+                name = self._config.models.aliases.get(model, model)
+                refusal.facts = {"equivalent": self.equivalent(name)}
+            raise
+
+    def serves(self, model: str) -> Target | None:
+        try:
+            return self._resolve(model, needs_listing=True)
+        except Refusal:
+            return None
+
+    def usable(self) -> list[str]:
+        """The catalogue's models that would be served as themselves."""
+        listed = self._catalog.endpoints if self._catalog else ()
+        targets = {model: self.serves(model) for model in listed}
+        return sorted(m for m, t in targets.items() if t and t.id == m and not t.own_server)
+
+    def equivalent(self, model: str) -> str | None:
+        """The usable OpenRouter ID for a model of Zen's or of its maker's own API."""
+        matches = self._catalog.named(model.rpartition("/")[2]) if self._catalog else []
+        return matches[0] if len(matches) == 1 and self.serves(matches[0]) else None
+
+    def _resolve(self, asked: str, needs_listing: bool) -> Target:
+        model = self._config.models.aliases.get(asked, asked)
+        if any(name.strip().lower().startswith(_ZEN_PREFIXES) for name in (asked, model)):
+            raise Refusal(Reason.ZEN)
+        route, _, name = model.partition("/")
+        if name and route in self._config.routes:
+            if _OLLAMA_CLOUD.search(name):
+                raise Refusal(Reason.OLLAMA_CLOUD)
+            target = Target(route, model, name)
+        else:
+            target = self._on_openrouter(model, needs_listing)
+        rules, resolved = self._config.models, target.id.lower()
+        allowed = any(fnmatchcase(resolved, glob.lower()) for glob in rules.allow)
+        if not allowed or any(fnmatchcase(resolved, glob.lower()) for glob in rules.deny):
+            raise Refusal(Reason.MODEL_DENIED, model=target.id)
+        return target
+
+    def _on_openrouter(self, model: str, needs_listing: bool) -> Target:
+        if model.count("/") > 1:
+            model = model.removeprefix("openrouter/")
+        lowered = model.lower()
+        if lowered.startswith(_ZEN_PREFIXES):
+            raise Refusal(Reason.ZEN)
+        if "@" in model:
+            raise Refusal(Reason.PRESET, feature="the @preset from the model's name")
+        if "online" in lowered.split(":")[1:]:
+            raise Refusal(Reason.PLUGIN, feature=":online from the model's name")
+        if lowered.startswith(("~", "openrouter/")):
+            raise Refusal(Reason.OTHER_MODEL)
+        base, _, variant = model.rpartition(":")
+        base, suffix = (base, f":{variant}") if variant in _REORDERING else (model, "")
+
+        if self._catalog is None:
+            if self._config.openrouter.require_catalog:
+                raise Refusal(Reason.NO_CATALOG, fix="openrouter.require_catalog insists on it")
+            if not _FULL_ID.fullmatch(base):
+                raise Refusal(Reason.NO_CATALOG, fix="Until then, use a full author/model ID")
+            return Target(OPENROUTER, base, model)
+        matches = [base] if base in self._catalog.endpoints else self._catalog.named(base)
+        if len(matches) == 1:
+            return self._listed(matches[0], suffix, self._catalog.endpoints[matches[0]])
+        if not needs_listing and _FULL_ID.fullmatch(base):
+            return Target(OPENROUTER, base, model)
+        raise Refusal(Reason.UNKNOWN_MODEL)
+
+    def _listed(self, model: str, suffix: str, endpoints: list[Endpoint]) -> Target:
+        if model.startswith(("~", "openrouter/")):
+            raise Refusal(Reason.OTHER_MODEL)
+        excluded = []
+        if self._config.openrouter.safety_retention == "deny":
+            excluded = [endpoint for endpoint in endpoints if endpoint.safety_retention]
+        if excluded:
+            marked = {endpoint.tag for endpoint in excluded}
+            endpoints = [endpoint for endpoint in endpoints if endpoint.tag not in marked]
+            if not endpoints:
+                raise Refusal(Reason.SAFETY_RETENTION, model=model)
+        return Target(OPENROUTER, model, model + suffix, endpoints, excluded)
+
+    def _advice(self, model: str) -> Mapping[str, str | list[str]]:
+        by_name: dict[str, list[str]] = {}
+        for usable in self.usable():
+            by_name.setdefault(usable.partition("/")[2], []).append(usable)
+        names = get_close_matches(model.rpartition("/")[2].lower()[:64], by_name, n=3, cutoff=0.4)
+        nearest = [usable for name in names for usable in by_name[name]]
+        alias = f'{orjson.dumps(model).decode()} = "{nearest[0] if nearest else "author/model"}"'
+        return {"model": model, "nearest": nearest, "alias": alias}

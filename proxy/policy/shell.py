@@ -1,0 +1,350 @@
+"""The commands that a bash script would run, as far as its text shows.
+
+Quotes are removed, literal variables filled in, and wrappers (`sudo`, `env`, `sh -c`) looked
+through. What only the running shell can know is `UNKNOWN`.
+"""
+
+import codecs
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import islice, product
+
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser
+
+from proxy.reasons import Reason, Refusal
+
+UNKNOWN = "\x00"
+MAX_SCRIPT_BYTES = 256 * 1024
+_MAX_NESTING = 8
+_MAX_SPELLINGS = 64
+_MAX_WORK = 32 * MAX_SCRIPT_BYTES
+
+SHELLS = frozenset({"sh", "bash", "zsh", "dash", "ksh", "ash", "fish", "pwsh", "powershell", "cmd"})
+_SCRIPT_FLAG = re.compile(r"-[a-z]*c[a-z]*|--?command|/c", re.IGNORECASE)
+# Each wrapper's options that take a value, and how many operands come before the command.
+_WRAPPERS = {
+    "sudo": ("-u -g -h -p -C -D -R -T -U --user --group", 0),
+    "doas": ("-u -C", 0),
+    "env": ("-u -C --unset --chdir", 0),
+    "timeout": ("-s -k --signal --kill-after", 1),
+    "nice": ("-n", 0),
+    "ionice": ("-c -n", 0),
+    "stdbuf": ("-i -o -e", 0),
+    "xargs": ("-a -d -E -I -L -n -P -s", 0),
+    "watch": ("-n --interval", 0),
+    "exec": ("-a", 0),
+    "time": ("-f -o", 0),
+    "strace": ("-e -o -s", 0),
+    "flock": ("-w", 1),
+    "chroot": ("", 1),
+    "taskset": ("", 1),
+} | dict.fromkeys(
+    "command builtin nohup setsid busybox proxychains torsocks parallel unbuffer".split(), ("", 0)
+)
+_SUBSTITUTIONS = ("command_substitution", "process_substitution")
+
+
+@dataclass(slots=True)
+class Command:
+    name: str  # in lower case, with no folder or .exe
+    args: list[str]
+    wrappers: list[str] = field(default_factory=list)
+    files: list[str] = field(default_factory=list)  # redirected from or to
+    # The commands whose output it gets, on standard input or as an argument.
+    feeders: list["Command"] = field(default_factory=list)
+    stdin: list[str] = field(default_factory=list)  # here-documents and here-strings
+
+    def sources(self) -> Iterator["Command"]:
+        """Its feeders, and theirs."""
+        seen, waiting = set(), list(self.feeders)
+        while waiting:
+            if id(source := waiting.pop()) not in seen:
+                seen.add(id(source))
+                waiting += source.feeders
+                yield source
+
+
+@dataclass(slots=True)
+class Script:
+    commands: list[Command] = field(default_factory=list)
+    unparsed: list[str] = field(default_factory=list)  # texts that are not valid bash
+
+
+def parse(text: str) -> Script:
+    """Raises Refusal for a script past the limits."""
+    reader = _Reader()
+    reader.read(text, 0)
+    return reader.script
+
+
+@cache
+def _parser() -> Parser:
+    return Parser(Language(tree_sitter_bash.language()))
+
+
+def _text(node: Node) -> str:
+    return (node.text or b"").decode(errors="replace")
+
+
+def _too_much(what: str) -> Refusal:
+    return Refusal(Reason.UNDECIDED, problem=f"The command {what}")
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.script = Script()
+        self._variables: dict[str, list[str]] = {}
+        self._work = 0
+
+    def _spend(self, amount: int) -> None:
+        self._work += amount
+        if self._work > _MAX_WORK:
+            raise _too_much("expands too far")
+
+    def read(self, text: str, depth: int) -> list[Command]:
+        source = text.replace(UNKNOWN, "${UNKNOWN_}").encode(errors="replace")
+        if len(source) > MAX_SCRIPT_BYTES:
+            raise _too_much("is over 256 KiB")
+        if depth > _MAX_NESTING:
+            raise _too_much("is nested too deeply")
+        self._spend(len(source))
+        root = _parser().parse(source).root_node
+        if root.has_error:
+            self.script.unparsed.append(text)
+        return self._walk(root, depth, [])
+
+    def _walk(self, root: Node, depth: int, feeders: list[Command]) -> list[Command]:
+        """The commands directly under a node. A loop, since `a && b && ...` nests without end."""
+        found: list[Command] = []
+        stack = [root]
+        while stack:
+            node = stack.pop()
+            if node.type == "command":
+                found += self._command(node, [], depth, feeders)
+            elif node.type == "redirected_statement":
+                found += self._redirected(node, depth, feeders)
+            elif node.type == "pipeline":
+                stage = feeders
+                for child in node.named_children:
+                    stage = self._walk(child, depth, stage)
+                    found += stage
+            elif node.type == "declaration_command":  # `export` with no name prints the environment
+                name, *args = _text(node).split()
+                self.script.commands.append(Command(name, args))
+                stack += reversed(node.named_children)
+            elif node.type in ("variable_assignment", "for_statement"):
+                found += self._assign(node, depth)
+                stack += node.children_by_field_name("body")
+            else:
+                stack += reversed(node.named_children)
+        return found
+
+    def _assign(self, node: Node, depth: int) -> list[Command]:
+        name = node.child_by_field_name("name") or node.child_by_field_name("variable")
+        inner: list[Command] = []
+        values = [
+            word
+            for value in node.children_by_field_name("value")
+            for word in self._words(value, depth, inner)
+        ]
+        if name:
+            self._variables[_text(name)] = values or [""]
+        return inner
+
+    def _redirected(self, node: Node, depth: int, feeders: list[Command]) -> list[Command]:
+        # The grammar hangs a redirect on the whole list or pipeline; bash, on its last command.
+        before: list[Command] = []
+        body = node.child_by_field_name("body")
+        redirects = [child for child in node.named_children if child != body]
+        while body and body.type in ("list", "pipeline"):
+            *earlier, last = body.named_children
+            stage = feeders
+            for child in earlier:
+                stage = self._walk(child, depth, stage if body.type == "pipeline" else [])
+                before += stage
+            body, feeders = last, stage if body.type == "pipeline" else []
+        if body and body.type != "command":
+            before += self._walk(body, depth, feeders)
+            body = None
+        return before + self._command(body, redirects, depth, feeders)
+
+    def _command(
+        self, node: Node | None, redirects: list[Node], depth: int, feeders: list[Command]
+    ) -> list[Command]:
+        command = Command("", [], feeders=list(feeders))
+        self._spend(len(feeders))
+        sequels: list[Node] = []
+        for child in (node.named_children if node else []) + redirects:
+            if child.type == "variable_assignment":
+                self._assign(child, depth)
+            elif child.type.endswith("_redirect"):
+                sequels += self._redirect(child, command, depth)
+            else:
+                words = self._words(child, depth, command.feeders)
+                # Only an unquoted expansion is split into words.
+                split = _text(child).startswith("$") and not _text(child).startswith("$'")
+                command.args += [w for word in words for w in word.split()] if split else words
+        found = self._unwrap(command, depth)
+        for sequel in sequels:
+            found += self._walk(sequel, depth, [command])
+        return found
+
+    def _redirect(self, node: Node, command: Command, depth: int) -> list[Node]:
+        """Note a redirect. Returns what the grammar files under it: `<<EOF | sh`."""
+        sequels, target_seen = [], False
+        for child in node.named_children:
+            if child.type in ("heredoc_start", "heredoc_end", "file_descriptor"):
+                target_seen |= child.type == "heredoc_start"
+            elif child.type == "heredoc_body":
+                command.stdin.append(_text(child))
+                self._walk(child, depth, [])
+            elif child.type.endswith("_redirect"):
+                sequels += self._redirect(child, command, depth)
+            elif child.type in ("pipeline", "command", "list") or "statement" in child.type:
+                sequels.append(child)
+            else:
+                target = command.stdin if node.type == "herestring_redirect" else command.files
+                words = self._words(child, depth, command.feeders)
+                (command.args if target_seen else target).extend(words)
+                target_seen = True
+        return sequels
+
+    def _unwrap(self, command: Command, depth: int) -> list[Command]:
+        words = command.args
+        while words and (name := _program(words[0])) in _WRAPPERS:
+            if len(command.wrappers) > _MAX_NESTING:
+                raise _too_much("is nested too deeply")
+            command.wrappers.append(name)
+            words = _after_options(name, words[1:])
+            if name in ("env", "watch", "parallel") and words and " " in words[0]:
+                words = ["eval", *words]
+        command.name, command.args = (_program(words[0]), words[1:]) if words else ("", [])
+        self.script.commands.append(command)
+        found = [command]
+        for text in self._scripts_run_by(command):
+            start = len(self.script.commands)
+            found += self.read(text, depth + 1)
+            for inner in self.script.commands[start:]:
+                inner.wrappers = command.wrappers + inner.wrappers
+                inner.feeders += command.feeders
+                self._spend(len(command.feeders))
+        return found
+
+    def _scripts_run_by(self, command: Command) -> list[str]:
+        name, args = command.name, command.args
+        if name in ("eval", "iex", "invoke-expression"):
+            return [" ".join(args)]
+        if name == "trap":
+            return args[:1]
+        if name == "find":
+            starts = [i for i, arg in enumerate(args) if arg in ("-exec", "-execdir", "-ok")]
+            ends = [*starts[1:], len(args)]
+            return [shlex.join(args[i + 1 : end]) for i, end in zip(starts, ends, strict=False)]
+        if name not in SHELLS and name != "su":
+            return []
+        for position, arg in enumerate(args):
+            if _SCRIPT_FLAG.fullmatch(arg) and (
+                arg == arg.lower() or name in ("pwsh", "powershell", "cmd")
+            ):
+                rest = args[position + 1 :]
+                if name in ("pwsh", "powershell", "cmd"):
+                    return [" ".join(rest)]
+                return [each for each in rest if not each.startswith("-")][:1]
+        texts = list(command.stdin)
+        for source in command.feeders:
+            if source.name in ("echo", "printf"):
+                texts.append(" ".join(arg for arg in source.args if not arg.startswith("-")))
+            elif source.name == "cat":
+                texts += source.stdin
+        return texts
+
+    def _words(self, node: Node, depth: int, inner: list[Command]) -> list[str]:
+        """Each value that a word can take."""
+        kind = node.type
+        if kind in _SUBSTITUTIONS:
+            inner += self._walk(node, depth, [])
+            return [UNKNOWN]
+        text = _text(node)
+        self._spend(len(text))
+        if kind == "raw_string":
+            return [text[1:-1]]
+        if kind == "ansi_c_string":
+            escaped = text[2:-1].encode("latin-1", "backslashreplace")
+            return [
+                codecs.decode(
+                    re.sub(rb"\\(?![xu0-7ntr\\'\"])", b"", escaped), "unicode_escape", "replace"
+                )
+            ]
+        if kind in ("simple_expansion", "expansion"):
+            inner += self._walk(node, depth, []) if kind == "expansion" else []
+            name, _, default = text.strip("${}").partition(":-")
+            home = ["~"] if name == "HOME" else None
+            return self._variables.get(name) or home or [default or UNKNOWN]
+        if kind == "array":
+            return [w for child in node.named_children for w in self._words(child, depth, inner)]
+        if kind == "string_content":
+            return [re.sub(r'\\([$`"\\])|\\\n', r"\1", text)]
+        if kind in ("string", "concatenation", "command_name", "translated_string"):
+            return self._joined(node, depth, inner)
+        if node.named_child_count:
+            inner += self._walk(node, depth, [])
+            return [UNKNOWN]
+        return [re.sub(r"\\\n|\\(.)", r"\1", text)]
+
+    def _joined(self, node: Node, depth: int, inner: list[Command]) -> list[str]:
+        source, parts, end = node.text or b"", [], node.start_byte
+        for child in node.children:
+            # Line ends inside a string belong to no child.
+            parts.append(
+                [
+                    source[end - node.start_byte : child.start_byte - node.start_byte].decode(
+                        errors="replace"
+                    )
+                ]
+            )
+            end = child.end_byte
+            if child.type == '"':
+                parts.append([_text(child)[:-1]])
+            else:
+                parts.append(self._words(child, depth, inner))
+        words = []
+        for spelling in islice(product(*parts), _MAX_SPELLINGS + 1):
+            self._spend(sum(map(len, spelling)) + len(spelling))
+            words.append("".join(spelling))
+        if len(words) > _MAX_SPELLINGS:
+            return [*words, UNKNOWN]
+        if node.type == "concatenation" and any(child.text == b"{" for child in node.children):
+            return [each for word in words for each in expand_braces(word)]
+        return words
+
+
+def expand_braces(word: str) -> list[str]:
+    pieces = re.split(r"\{([^{}]+)\}", word, maxsplit=_MAX_NESTING)
+    choices = [piece.split(",") if i % 2 else [piece] for i, piece in enumerate(pieces)]
+    return ["".join(each) for each in islice(product(*choices), _MAX_SPELLINGS)]
+
+
+def _program(word: str) -> str:
+    return re.split(r"[/\\]", word)[-1].lower().removesuffix(".exe")
+
+
+def _after_options(wrapper: str, words: list[str]) -> list[str]:
+    options, operands = _WRAPPERS[wrapper]
+    if wrapper == "command" and words[:1] in (["-v"], ["-V"]):
+        return []
+    position = 0
+    while position < len(words):
+        word = words[position]
+        if word.startswith("-"):
+            position += 2 if word in options.split() else 1
+        elif re.match(r"\w+=", word):
+            position += 1
+        elif operands:
+            position, operands = position + 1, operands - 1
+        else:
+            break
+    return words[position:]

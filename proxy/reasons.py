@@ -1,0 +1,350 @@
+"""Every way in which zdrgate intervenes, and the one function that words them."""
+
+import re
+from collections.abc import Mapping, Sequence
+from enum import StrEnum
+from typing import Self
+
+Fact = str | Sequence[str] | None
+
+
+class Reason(StrEnum):
+    """A code, its HTTP status and its sentences. A sentence whose fact is missing is left out."""
+
+    status: int
+    sentences: tuple[str, ...]
+
+    def __new__(cls, code: str, status: int = 403, *sentences: str) -> Self:
+        reason = str.__new__(cls, code)
+        reason._value_, reason.status, reason.sentences = code, status, sentences
+        return reason
+
+    # fmt: off
+    # Access and input
+    BAD_TOKEN = (
+        "bad_token", 401, "The token is missing or wrong.",
+        "Send the value of server.token as the API key.",
+    )
+    FOREIGN_ORIGIN = (
+        "foreign_origin", 403, "Web pages may not use this proxy.",
+        "Call it from a program that sends no Origin header.",
+    )
+    FOREIGN_HOST = (
+        "foreign_host", 403, "The Host header is not a loopback name.",
+        "Use 127.0.0.1 or localhost, or set server.token.",
+    )
+    MISSING_KEY = (
+        "missing_key", 401, "There is no OpenRouter key.",
+        "Set OPENROUTER_API_KEY for zdrgate, or send an OpenRouter key (sk-or-...) as the API key.",
+    )
+    BAD_REQUEST = "bad_request", 400, "The request is not valid.", "{problem}."
+    BODY_TOO_LARGE = (
+        "body_too_large", 400, "The body is over 64 MiB or holds over four million values.",
+        "Attach less, or start a new session.",
+    )
+    UNKNOWN_PATH = (
+        "unknown_path", 404, "This path or method is not served.",
+        "POST to /v1/chat/completions, /v1/responses, /v1/messages or /v1/embeddings.",
+    )
+    TOKEN_COUNTING = (
+        "token_counting", 403,
+        "A token count carries the whole prompt, and no ZDR route is known for it.",
+        "Read the usage in each reply instead.",
+    )
+    GOOGLE_FORMAT = (
+        "google_format", 403, "Google's wire format is not served.",
+        "Use the openrouter provider.", "Pick the model openrouter/{equivalent}.",
+    )
+
+    # Routes
+    ZEN = (
+        "zen_refused", 403, "OpenCode Zen and Go are outside OpenRouter's ZDR controls.",
+        "Nothing was sent on. Use the openrouter provider or your own server.",
+        "The same model on a ZDR route is openrouter/{equivalent}.",
+    )
+    UNKNOWN_MODEL = (
+        "unknown_model", 403, "No route, alias or single ZDR model has this name.",
+        "It was asked for as {model}.", "The nearest usable models: {nearest}.",
+        "To map it, add this under [models.aliases]: {alias}",
+    )
+    MODEL_DENIED = (
+        "model_denied", 403, "models.allow or models.deny rules this model out.",
+        "It resolves to {model}.", "Pick another, or change those settings.",
+    )
+    SAFETY_RETENTION = (
+        "safety_retention", 403,
+        "Every ZDR endpoint of this model may keep prompts that its classifiers flag.",
+        "The model is {model}.", 'Pick another, or set openrouter.safety_retention = "allow".',
+    )
+    NO_CATALOG = (
+        "no_catalog", 403, "OpenRouter's ZDR catalogue has not been loaded.",
+        "Check that zdrgate can reach openrouter.base_url.", "{fix}.",
+    )
+    NO_ENDPOINT = (
+        "no_endpoint", 403, "The provider preferences leave no endpoint that is allowed.",
+        "Widen provider.{field} in the request or in openrouter.provider.",
+    )
+    ROUTE_NOT_PRIVATE = (
+        "route_not_private", 403, "This route's host resolves to an address that is not private.",
+        "If the server is yours, set trusted = true on the route.",
+    )
+    OLLAMA_CLOUD = (
+        "ollama_cloud", 403, "Ollama would forward this model to its cloud.",
+        "Pick a model that runs on your own server.",
+    )
+
+    # Features that cannot be had privately
+    OTHER_MODEL = (
+        "other_model", 403,
+        "Routers, floating aliases and fallbacks let another model serve the prompt.",
+        "Remove {feature}.", "Name exactly one model.",
+    )
+    PRESET = (
+        "preset", 403, "A preset can add models, tools and caching that zdrgate cannot see.",
+        "Remove {feature}.",
+    )
+    PLUGIN = (
+        "plugin", 403, "Plugins and web search hand the prompt to services outside ZDR.",
+        "Remove {feature}.",
+    )
+    SERVER_TOOL = (
+        "server_tool", 403, "Tools that run on a server are outside ZDR.",
+        "Remove {feature}.", "Offer only tools that the client runs.",
+    )
+    STORAGE = (
+        "storage", 403, "This feature needs the provider to store content.",
+        "Remove {feature}.", "Send the whole conversation with each request.",
+    )
+
+    # Upstream. The passing faults are worded so that OpenCode does retry them.
+    NO_ZDR_ENDPOINT = (
+        "no_zdr_endpoint", 404, "OpenRouter found no ZDR endpoint for this request.",
+        "The model may have none, or none that supports tools or your provider preferences.",
+        "Pick another model; `zdrgate explain MODEL` lists its endpoints.",
+    )
+    UPSTREAM_REDIRECT = (
+        "upstream_redirect", 403, "The upstream answered with a redirect, which is never followed.",
+        "Correct the route's base_url.",
+    )
+    REPLY_TOO_LARGE = (
+        "reply_too_large", 400, "The reply was cut off, and no tool call was released.",
+        "It held more than {limit}.", "Ask for smaller steps.",
+    )
+    UPSTREAM_ERROR = "upstream_error", 502, "The upstream declined the request.", "It said: {text}"
+    UPSTREAM_UNREACHABLE = (
+        "upstream_unreachable", 502, "Connection error: the upstream cannot be reached.",
+        "The cause is {cause}.", "Check the route's base_url and HTTPS_PROXY.",
+    )
+    UPSTREAM_BROKEN = (
+        "upstream_broken", 502, "Connection lost before the reply was complete.",
+        "No tool call was released, so it is safe to retry your request.",
+    )
+    UPSTREAM_STALLED = (
+        "upstream_stalled", 504, "Stream timed out: no data came for server.stall_seconds.",
+        "No tool call was released, so it is safe to retry your request.",
+    )
+    UPSTREAM_MALFORMED = (
+        "upstream_malformed", 502, "Server error: the reply is not in the format asked for.",
+        "No tool call was released, so it is safe to retry your request.",
+    )
+    PROXY_FAULT = (
+        "proxy_fault", 500, "Internal error: zdrgate failed, and forwarded nothing further.",
+        "Its log shows where.",
+    )
+    UNLISTED_PROVIDER = (
+        "unlisted_provider", 200, "A provider that the catalogue does not allow saw the request.",
+    )
+    UNEXPECTED_PLUGIN = "unexpected_plugin", 200, "A plugin ran that zdrgate did not ask for."
+
+    # Tool calls and egress
+    MALFORMED_CALL = (
+        "malformed_call", 403, "The call has no name, or its arguments are not one JSON object.",
+        "It did not run. Send it again, complete.",
+    )
+    UNDECIDED = (
+        "undecided", 403, "This could not be judged, so it was blocked.", "{problem}.",
+        "Try a simpler form.",
+    )
+    METADATA_ORIGIN = (
+        "metadata_origin", 403, "Cloud metadata and link-local addresses are blocked.",
+        "The user can lift this under [origins] with: {allow}",
+    )
+    BLOCKED_ORIGIN = (
+        "blocked_origin", 403, "This host is on origins.block.",
+        "The user can lift this under [origins] with: {allow}",
+    )
+    UNLISTED_ORIGIN = (
+        "unlisted_origin", 403, "Only the hosts on origins.allow are reachable.",
+        "The user can lift this under [origins] with: {allow}",
+    )
+    BLOCKED_SCHEME = (
+        "blocked_scheme", 403, "Local files and other non-web URLs are blocked.",
+        "To view a local page, serve it on http://localhost.",
+    )
+    HOST_CODE = (
+        "host_code", 403, "This tool runs code outside the page, where it can read local files.",
+        "Use the other browser tools. The user can lift this with tools.allow_host_code = true.",
+    )
+    SECRET_FILE = (
+        "secret_file", 403, "This file may hold secrets, so it is off limits.", "Work without it.",
+    )
+    PROFILE_DENIED = (
+        "profile_denied", 403, "The tool profile does not allow this tool.",
+        "The profile is {profile}.", "Use the tools on offer.",
+    )
+    OUTSIDE_WORKSPACE = (
+        "outside_workspace", 403, "This path or pattern leads out of the workspace.",
+        "Stay inside {workspace}.",
+    )
+    ZEN_HOST = (
+        "zen_host", 403, "opencode.ai serves Zen and Go, which are outside OpenRouter's controls.",
+        "The user can lift this under [origins] with: {allow}",
+    )
+    PROVIDER_HOST = (
+        "provider_host", 403, "Model providers are reached through zdrgate's API, not directly.",
+        "The user can lift this under [origins] with: {allow}",
+    )
+    PRIVATE_NETWORK = (
+        "private_network", 403, "egress.private_networks keeps this network closed.",
+        "The user can lift this under [origins] with: {allow}",
+    )
+    OWN_PORT = "own_port", 403, "zdrgate's own ports are not reachable through its egress proxy."
+    EGRESS_CLOSED = "egress_closed", 403, "The read-only profile allows no network access."
+    EGRESS_BUSY = "egress_busy", 503, "The egress proxy has too many connections open."
+
+    # Loops and budgets
+    REPEATED_EDIT = (
+        "repeated_edit", 403, "This exact edit has already failed twice.",
+        "Read the file again and try something else.",
+    )
+    FAILING_EDITS = (
+        "failing_edits", 403, "Three edits of this file have failed, with none succeeding since.",
+        "Read the file again, then try something else, such as a smaller edit.",
+    )
+    CYCLE = (
+        "cycle", 403, "The same calls keep coming round with the same results.",
+        "They are: {tools}.", "Use what they returned, or try something else.",
+    )
+    REPEATED_RESULT = (
+        "repeated_result", 403, "This call keeps returning the same result, with no edit between.",
+        "Use what it returned, or try something else.",
+    )
+    REPEATED_CALL = (
+        "repeated_call", 403, "This call has been made 30 times running.", "Try something else.",
+    )
+    DUPLICATE_CALLS = (
+        "duplicate_calls", 403, "This reply makes the same call over and over.",
+        "Use the first result, or try something else.",
+    )
+    BLOCKED_RETRIES = "blocked_retries", 403, "The agent keeps retrying calls that are blocked."
+    MAX_STEPS = (
+        "max_steps", 403, "The run was stopped: it has used up loops.max_steps.",
+        "Send a message to resume, or raise that setting.",
+    )
+    COMPACTION_LOOP = (
+        "compaction_loop", 403,
+        "The run was stopped: this is the third compaction with no tool call since the first.",
+        "Send a message to resume, or start a new session.",
+    )
+    RUNAWAY_TEXT = (
+        "runaway_text", 403, "The reply was stopped: it repeats one passage without end.",
+        "Send a message to resume.",
+    )
+    LOOP_STOPPED = (
+        "loop_stopped", 403, "The run was stopped: the agent is stuck in a loop.", "{why}",
+        "The tool is {tool}.", "Send a message to resume.",
+    )
+    SESSION_BUDGET = (
+        "session_budget", 402, "This session and its subagents have spent budget.session_usd.",
+        "Start a new session, or raise that setting.",
+    )
+    DAILY_BUDGET = (
+        "daily_budget", 402, "Today's spend has reached budget.daily_usd.",
+        "It starts afresh at local midnight; to go on now, raise that setting.",
+    )
+    LEDGER_FAILED = (
+        "ledger_failed", 403, "A budget is set, and the ledger that it rests on cannot be used.",
+        "{problem}.", "Free some disk space or move the damaged file away, or unset the budget.",
+    )
+    # fmt: on
+
+
+# OpenCode looks for these anywhere in an error, whatever its status, and retries or compacts.
+SETS_OFF_OPENCODE = re.compile(
+    r"429|50[0234]|524|rate.(limit|increased)|too.many.(requests|tokens)|overloaded|unavailable"
+    r"|exhausted|(internal|server|network|returned|connection).error|terminated|fetch failed"
+    r"|failed to fetch|upstream connect|connection (refused|lost)|socket (connection|hang)"
+    r"|reset before|getaddrinfo|enotfound|eai_again|econn|etimedout|(try|retry) your request"
+    r"|(request|response|connection|network|stream|read) time|try again|at capacity|exceed"
+    r"|too.(long|large) for|is too long|request.(entity.)?too.large|(context|prompt).(length|size)"
+    r"|reduce the length|max tokens allowed|UsageLimitError",
+    re.IGNORECASE,
+)
+MARK = "zdrgate ["
+_MARKED = re.compile(re.escape(MARK) + r"(\w+)\]: ")
+_PLACEHOLDER = re.compile(r"\{(\w+)\}")
+_LONGEST_FACT = 300
+_BY_CODE = {reason.value: reason for reason in Reason}
+
+
+def printable(text: str, limit: int) -> str:
+    """Someone else's text, made fit for one line of a terminal, a log or a table."""
+    text = text[:limit]
+    return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)
+
+
+def word(reason: Reason, facts: Mapping[str, Fact], *, guarded: bool) -> str:
+    """Say what happened and how to fix it; if `guarded`, without what would set OpenCode off."""
+    sentences = []
+    left_out = False
+    for sentence in reason.sentences:
+        if placeholder := _PLACEHOLDER.search(sentence):
+            fact = facts.get(placeholder[1]) or ()
+            values = [
+                printable(value, _LONGEST_FACT)
+                for value in ([fact] if isinstance(fact, str) else fact)
+            ]
+            kept = [
+                value
+                for value in values
+                if not (
+                    guarded and SETS_OFF_OPENCODE.search(sentence.replace(placeholder[0], value))
+                )
+            ]
+            left_out |= kept != values
+            if not kept:
+                continue
+            sentence = sentence.replace(placeholder[0], ", ".join(kept))
+        sentences.append(sentence)
+    if left_out:
+        sentences.append("(Some details are left out here; `zdrgate explain` shows them.)")
+    return f"{MARK}{reason}]: {' '.join(sentences)}"
+
+
+def marked_reason(text: str) -> Reason | None:
+    """The reason of the last zdrgate message in `text`, as when a client sends it back."""
+    codes = _MARKED.findall(text)
+    return _BY_CODE.get(codes[-1]) if codes else None
+
+
+class Refusal(Exception):
+    """A reason with its facts. Facts may quote the request: they go to the client alone."""
+
+    def __init__(self, reason: Reason, **facts: Fact) -> None:
+        super().__init__(reason.value)
+        self.reason = reason
+        self.facts = facts
+
+    @property
+    def message(self) -> str:
+        """For an error body."""
+        return word(self.reason, self.facts, guarded=self.reason.status < 500)
+
+    @property
+    def explanation(self) -> str:
+        """For a terminal, a page or a tool result, where no wording does harm."""
+        return word(self.reason, self.facts, guarded=False)
+
+
+class UserError(Exception):
+    """A command cannot go on. Its text is the one line that the user sees."""

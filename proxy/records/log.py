@@ -1,0 +1,90 @@
+"""One line for each request, for a terminal or as JSON."""
+
+import logging
+import time
+import traceback
+
+import orjson
+
+from proxy.conversation import TOKEN_TYPES
+from proxy.reasons import printable
+from proxy.records.record import EGRESS, Outcome, Record
+
+log = logging.getLogger("zdrgate")
+_MAX_NAMED_FIELDS = 200
+
+
+class _Formatter(logging.Formatter):
+    def __init__(self, as_json: bool) -> None:
+        super().__init__()
+        self._as_json = as_json
+
+    def format(self, entry: logging.LogRecord) -> str:
+        if isinstance(entry.msg, Record):
+            fields, text = (_fields(entry.msg), "") if self._as_json else ({}, _line(entry.msg))
+        else:
+            text = _message(entry)
+            fields = {"message": text}
+            text = text if entry.levelno < logging.WARNING else f"{entry.levelname.lower()}: {text}"
+        if not self._as_json:
+            return f"{time.strftime('%H:%M:%S', time.localtime(entry.created))} {text}"
+        stamp = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(entry.created))
+        return orjson.dumps({"time": stamp, "level": entry.levelname.lower()} | fields).decode()
+
+
+def _message(entry: logging.LogRecord) -> str:
+    # A library's message or an exception's text may quote a request, so only the place is kept.
+    text = entry.getMessage() if entry.name == log.name else f"{entry.name} reported a problem"
+    if entry.exc_info and entry.exc_info[0]:
+        frames = traceback.extract_tb(entry.exc_info[2])[-3:]
+        places = " < ".join(f"{frame.name}:{frame.lineno}" for frame in reversed(frames))
+        text += f" ({entry.exc_info[0].__name__} in {places})"
+    return printable(text, 1000)
+
+
+def configure(handler: logging.Handler, *, as_json: bool) -> None:
+    handler.setFormatter(_Formatter(as_json))
+    logging.raiseExceptions = False  # a full disk must not draw tracebacks over a terminal
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    log.setLevel(logging.INFO)
+
+
+class RequestLog:
+    def __init__(self) -> None:
+        self._named: set[str] = set()
+
+    def add(self, record: Record) -> None:
+        for field in record.dropped[:_MAX_NAMED_FIELDS]:
+            if (field := field[:64]) not in self._named and len(self._named) < _MAX_NAMED_FIELDS:
+                self._named.add(field)
+                log.warning("the field %r is not passed on (see privacy.pass_fields)", field)
+        routine = record.outcome in (Outcome.OK, Outcome.CANCELLED) and not record.interventions
+        level = logging.INFO if routine else logging.WARNING
+        if log.isEnabledFor(level):  # made by hand, to spare the search for the caller's line
+            log.handle(logging.LogRecord(log.name, level, "", 0, record, None, None))
+
+
+def _line(record: Record) -> str:
+    notes = "".join(f"  {action}:{reason}" for reason, action in record.interventions[:8])
+    if record.kind == EGRESS:
+        return f"{record.status} egress{notes}"
+    line = f"{record.status or '---'} {record.kind} {record.asked if record.route == 'none' else record.model}"
+    if record.outcome is Outcome.REFUSED:
+        return line + notes
+    usage = record.usage
+    return (
+        f"{line} via {record.provider or record.route}{' [zdr]' if record.privacy else ''}"
+        f"  {usage.input} in ({usage.cache_read} cached), {usage.output} out"
+        f"  {'~' if record.estimated else ''}${record.cost:.4f}  {record.seconds:.1f}s"
+        f"{'' if record.outcome is Outcome.OK else '  ' + record.outcome}{notes}"
+    )
+
+
+def _fields(record: Record) -> dict[str, object]:
+    names = "status outcome kind session parent asked model route provider privacy cost estimated"
+    return {name: getattr(record, name) for name in names.split()} | {
+        "tokens": {kind: getattr(record.usage, kind) for kind in TOKEN_TYPES},
+        "seconds": round(record.seconds, 3),
+        "interventions": [note._asdict() for note in record.interventions],
+    }

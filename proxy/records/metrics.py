@@ -1,0 +1,136 @@
+"""Prometheus metrics. No label takes more than a fixed number of values, whatever clients send."""
+
+import re
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
+
+from proxy.conversation import TOKEN_TYPES, Action, Kind
+from proxy.policy import loops
+from proxy.reasons import Reason
+from proxy.records.record import EGRESS, UNKNOWN, Outcome, Record
+
+MAX_LABEL_VALUES = 100
+OTHER = "other"
+_LABEL = re.compile(r"[\w.:/@~+-]{1,100}", re.ASCII)
+_LOOP_ACTIONS = (Action.NUDGE, Action.STOP, Action.OBSERVE)
+_STOPS = (Reason.BLOCKED_RETRIES, Reason.MAX_STEPS, Reason.COMPACTION_LOOP, Reason.RUNAWAY_TEXT)
+_AUDITS = (Reason.UNLISTED_PROVIDER, Reason.UNEXPECTED_PLUGIN)
+_MODEL_SECONDS = (0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 300, 600)
+_PROXY_SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2)
+
+
+class _Label:
+    """The first hundred values stand for themselves, and the rest are `other`."""
+
+    def __init__(self) -> None:
+        self._known: set[str] = set()
+
+    def __call__(self, value: str, *, admit: bool = True) -> str:
+        if value in self._known or value == UNKNOWN:
+            return value
+        if not admit or len(self._known) >= MAX_LABEL_VALUES or not _LABEL.fullmatch(value):
+            return OTHER
+        self._known.add(value)
+        return value
+
+
+class Metrics:
+    def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self._registry = CollectorRegistry()
+        ProcessCollector(registry=self._registry)
+        self._model, self._tool = _Label(), _Label()
+        counter, histogram = self._counter, self._histogram
+        self._requests = counter(
+            "requests", "Inference requests", "route", "model", "kind", "outcome"
+        )
+        self._tokens = counter(
+            "tokens", "Tokens that the upstream reported", "route", "model", "type"
+        )
+        self._cost = counter("cost_usd", "Cost, reported or estimated", "route", "model")
+        self._refusals = counter("refusals", "Refused requests, calls and connections", "reason")
+        self._tool_calls = counter("tool_calls", "Tool calls judged", "tool", "verdict")
+        self._loops = counter("loops", "Loops found", "rule", "action")
+        self._repeated = counter("repeated_requests", "Requests equal to a recent one", "model")
+        self._audits = counter("audit_findings", "Replies at odds with what was asked", "reason")
+        self._dropped = counter("dropped_fields", "Request fields that were not passed on")
+        self._compactions = counter("compactions", "Completed compactions")
+        self.egress = counter("egress_connections", "Egress connections", "outcome")
+        self.egress_bytes = counter("egress_bytes", "Bytes through the egress proxy", "direction")
+        self._first_token = histogram("first_token", "Until the first event", _MODEL_SECONDS)
+        self._duration = histogram("request_duration", "Until the reply ended", _MODEL_SECONDS)
+        self._overhead = histogram("overhead", "Spent on checks before and after", _PROXY_SECONDS)
+
+        # A series that is born at 1 shows no increase, so those that alerts watch start at 0.
+        for reason in Reason:
+            if 400 <= reason.status < 500 and reason not in loops.RULES:
+                self._refusals(reason.value)
+        for rule in loops.RULES + _STOPS:
+            for action in _LOOP_ACTIONS[rule in _STOPS :]:
+                self._loops(rule.value, action.value)
+        for reason in _AUDITS:
+            self._audits(reason.value)
+
+    def _counter(self, name: str, text: str, *labels: str) -> Callable[..., Counter]:
+        counter = Counter(f"zdrgate_{name}_total", text, labels, registry=self._registry)
+        return cache(counter.labels) if labels else lambda: counter
+
+    def _histogram(self, name: str, text: str, buckets: Any) -> Callable[[str], Histogram]:
+        name = f"zdrgate_{name}_seconds"
+        return cache(
+            Histogram(name, text, ["route"], buckets=buckets, registry=self._registry).labels
+        )
+
+    def gauge(self, name: str, text: str, read: Callable[[], float]) -> None:
+        Gauge(f"zdrgate_{name}", text, registry=self._registry).set_function(read)
+
+    def render(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def add(self, record: Record) -> None:
+        for reason, action in record.interventions:
+            if action in _LOOP_ACTIONS:
+                self._loops(reason.value, action.value).inc()
+            elif action is Action.WARN:
+                self._audits(reason.value).inc()
+            elif action is not Action.FAIL:
+                self._refusals(reason.value).inc()
+        if record.kind == EGRESS:
+            return
+        # A name earns a label by being served, so that typos and junk cannot use them up.
+        route, model = record.route, self._model(record.model, admit=_is_real(record))
+        self._requests(route, model, record.kind, record.outcome.value).inc()
+        for kind in TOKEN_TYPES if record.status == 200 else ():
+            series = self._tokens(route, model, kind)
+            if count := getattr(record.usage, kind):
+                series.inc(count)
+        if record.status == 200 or record.cost:
+            self._cost(route, model).inc(record.cost)
+        for tool, released in record.tool_calls:
+            self._tool_calls(self._tool(tool), "allowed" if released else "blocked").inc()
+        if record.repeated:
+            self._repeated(model).inc()
+        if record.dropped:
+            self._dropped().inc(len(record.dropped))
+        if record.kind == Kind.COMPACTION and record.outcome is Outcome.OK:
+            self._compactions().inc()
+        if record.outcome is not Outcome.REFUSED:
+            self._duration(route).observe(record.seconds)
+            self._overhead(route).observe(record.overhead_seconds)
+        if record.first_token_seconds is not None:
+            self._first_token(route).observe(record.first_token_seconds)
+
+
+def _is_real(record: Record) -> bool:
+    return record.listed or record.status == 200

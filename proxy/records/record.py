@@ -1,0 +1,42 @@
+import time
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from proxy.conversation import Intervention, Usage
+
+EGRESS = "egress"  # the kind of a record for a refused connection
+UNKNOWN = "unknown"
+
+
+class Outcome(StrEnum):
+    OK = "ok"
+    REFUSED = "refused"
+    STOPPED = "stopped"  # cut off in mid-stream by the loop guard
+    CANCELLED = "cancelled"
+    UPSTREAM_ERROR = "upstream_error"
+
+
+@dataclass(slots=True)
+class Record:
+    time: float = field(default_factory=time.time)
+    kind: str = "main"
+    session: str = ""
+    parent: str = ""
+    asked: str = ""
+    model: str = UNKNOWN
+    listed: bool = False  # whether the catalogue knows the model
+    route: str = "none"
+    provider: str = ""
+    privacy: str = ""  # the privacy fields that were sent
+    status: int = 0
+    outcome: Outcome = Outcome.CANCELLED
+    usage: Usage = field(default_factory=Usage)
+    cost: float = 0
+    estimated: bool = False
+    interventions: list[Intervention] = field(default_factory=list)
+    tool_calls: list[tuple[str, bool]] = field(default_factory=list)  # name, whether released
+    dropped: list[str] = field(default_factory=list)
+    repeated: bool = False
+    first_token_seconds: float | None = None
+    overhead_seconds: float = 0
+    seconds: float = 0

@@ -1,0 +1,197 @@
+"""Follows OpenCode's permission prompts, and answers the safe ones. It never answers `always`."""
+
+import asyncio
+import math
+import time
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from proxy.config import Config
+from proxy.conversation import Json
+from proxy.reasons import printable
+from proxy.records.log import log
+from proxy.review.desktop import Desktop
+from proxy.review.floor import Floor
+from proxy.review.opencode_api import Ask, OpenCodeApi, ReviewFailed
+from proxy.review.repository import Checkout
+from proxy.review.reviewer import Reviewer, Verdict
+
+PERMISSIONS = ("bash", "external_directory")
+RECONNECT_SECONDS = 0.5
+CACHE_SECONDS = 60
+_COMPLAINT_SECONDS = 60
+_SHOWN_CHARACTERS = 300
+_MESSAGE_CHARACTERS = 4000
+_MAX_COMMAND_CHARACTERS = 20_000
+_MAX_SESSIONS = 64
+
+
+@dataclass
+class _Open:
+    """A prompt that nobody has answered yet."""
+
+    ask: Ask
+    task: asyncio.Task[None] | None = None
+    root: str = ""
+    approved_by_us: bool = False
+
+
+class Approver:
+    def __init__(
+        self,
+        config: Config,
+        api: OpenCodeApi,
+        reviewer: Reviewer,
+        desktop: Desktop,
+        pinned: Checkout,
+        port: int,
+    ) -> None:
+        self._config = config.review
+        self._api = api
+        self._reviewer = reviewer
+        self._desktop = desktop
+        self._pinned = pinned
+        self._port = port
+        self._open: dict[str, _Open] = {}
+        self._decisions: dict[str, deque[Json]] = {}  # the human's, by root session
+        self._safe_until: dict[tuple[str, ...], float] = {}
+        self._complained = -math.inf
+
+    async def follow(self, folder: Path) -> None:
+        folders = {str(folder)}
+        try:
+            while True:
+                # The server is not up yet, or the stream broke. Prompts wait either way.
+                with suppress(Exception):
+                    async for directory, event in self._api.events():
+                        if event["type"] == "server.connected":
+                            await self._catch_up(folders)
+                        elif event["type"] == "permission.asked":
+                            folders.add(directory)
+                            self._asked(Ask.read(event["properties"], directory))
+                        elif event["type"] == "permission.replied":
+                            self._replied(
+                                event["properties"]["requestID"], event["properties"]["reply"]
+                            )
+                await asyncio.sleep(RECONNECT_SECONDS)
+        finally:
+            tasks = [prompt.task for prompt in self._open.values() if prompt.task]
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _catch_up(self, folders: set[str]) -> None:
+        pending = {ask.id: ask for folder in folders for ask in await self._api.pending(folder)}
+        for gone in self._open.keys() - pending.keys():
+            self._replied(gone, None)
+        for ask in pending.values():
+            self._asked(ask)
+
+    def _asked(self, ask: Ask) -> None:
+        if ask.permission in PERMISSIONS and ask.id not in self._open:
+            prompt = self._open[ask.id] = _Open(ask)
+            prompt.task = asyncio.create_task(self._handle(prompt))
+
+    def _replied(self, ask_id: str, answer: str | None) -> None:
+        if not (prompt := self._open.pop(ask_id, None)):
+            return
+        if prompt.task:
+            prompt.task.cancel()
+        if answer and not (prompt.approved_by_us and answer == "once"):
+            root = prompt.root or prompt.ask.session
+            decisions = self._decisions.pop(root, deque(maxlen=self._config.decisions))
+            subject = prompt.ask.subject[:_SHOWN_CHARACTERS]
+            decisions.append(
+                {"request": subject, "decision": "rejected" if answer == "reject" else "approved"}
+            )
+            self._decisions = dict(list(self._decisions.items())[-_MAX_SESSIONS:]) | {
+                root: decisions
+            }
+            self._safe_until.clear()  # the human's word is newer than any cached verdict
+
+    async def _handle(self, prompt: _Open) -> None:
+        try:
+            verdict = await self._judge(prompt)
+            log.info(
+                "review of a %s prompt: %s",
+                prompt.ask.permission,
+                "safe" if verdict.safe else "risky",
+            )
+            await (self._count_down if verdict.safe else self._leave_to_human)(
+                prompt, verdict.reason
+            )
+        except Exception as error:
+            cause = str(error) if isinstance(error, ReviewFailed) else type(error).__name__
+            log.warning("a prompt could not be reviewed: %s", cause)
+            if time.monotonic() - self._complained >= _COMPLAINT_SECONDS:
+                self._complained = time.monotonic()
+                await self._desktop.tell("Review failed", f"Answer in OpenCode: {cause}.")
+
+    async def _judge(self, prompt: _Open) -> Verdict:
+        ask = prompt.ask
+        root = prompt.root = await self._api.root_session(ask)
+        floor, workdir = Floor(ask.directory, self._port), "."
+        request: Json = {"permission": ask.permission, "workspace": ask.directory}
+        why = None
+        if ask.permission == "bash" or ask.command:
+            workdir = await self._api.workdir(ask)
+            request |= {"command": ask.command, "workdir": workdir}
+            too_long = len(ask.command) > _MAX_COMMAND_CHARACTERS
+            why = (
+                "it is too long to review"
+                if too_long
+                else floor.judge_command(ask.command, workdir)
+            )
+        if ask.permission != "bash":
+            request["paths"] = [*ask.patterns, *filter(None, [ask.metadata.get("filepath")])]
+            why = why or floor.judge_paths(request["paths"])
+        if why:
+            return Verdict(False, f"Always asked: {why}.")
+
+        place, now = (root, *ask.patterns), time.monotonic()
+        if ask.permission != "bash" and self._safe_until.get(place, 0) > now:
+            return Verdict(True, "This folder was just found safe.")
+        typed, session_model = await self._api.history(ask, root)
+        if not (model := self._config.model or session_model):
+            raise ReviewFailed("the session has no model; set review.model")
+        evidence = {
+            "request": request,
+            "human_messages": [
+                text[:_MESSAGE_CHARACTERS] for text in typed[-self._config.messages :]
+            ],
+            "human_decisions": list(self._decisions.get(root, ())),
+        } | await self._pinned.evidence(ask.command, Path(ask.directory, workdir))
+        verdict = await self._reviewer.ask(model, root, evidence)
+        if verdict.safe and ask.permission != "bash":
+            self._safe_until = {each: end for each, end in self._safe_until.items() if end > now}
+            self._safe_until[place] = time.monotonic() + CACHE_SECONDS
+        return verdict
+
+    async def _count_down(self, prompt: _Open, reason: str) -> None:
+        if seconds := self._config.countdown_seconds:
+            title = f"Approving in {seconds:g} s"
+            async with self._desktop.offer(
+                title, _shown(prompt.ask, reason), ["Cancel"]
+            ) as cancelled:
+                await asyncio.wait([cancelled], timeout=seconds)
+            if cancelled.done():
+                self._safe_until.clear()
+                return
+        prompt.approved_by_us = True
+        await self._api.reply(prompt.ask, "once")
+
+    async def _leave_to_human(self, prompt: _Open, reason: str) -> None:
+        # Nobody should approve what they were shown only a part of.
+        whole = len(prompt.ask.subject) <= _SHOWN_CHARACTERS
+        title = "Needs your approval" if whole else "Needs your approval in OpenCode"
+        buttons = ["Approve", "Reject"] if whole else ["Reject"]
+        async with self._desktop.offer(title, _shown(prompt.ask, reason), buttons) as pressed:
+            answer = "once" if await pressed == "Approve" else "reject"
+        await self._api.reply(prompt.ask, answer)
+
+
+def _shown(ask: Ask, reason: str) -> str:
+    subject = printable(ask.subject.replace("\n", "⏎"), _SHOWN_CHARACTERS)
+    return f"{subject}\n{printable(reason, 200)}"

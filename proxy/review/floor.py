@@ -1,0 +1,187 @@
+"""What stays with the human whatever the reviewer says, decided from the parsed command."""
+
+import ntpath
+import posixpath
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from itertools import dropwhile, takewhile
+
+from proxy.policy import shell
+from proxy.policy.network_commands import DOWNLOADERS, INTERPRETERS, git_command
+from proxy.policy.profiles import is_inside
+from proxy.policy.secret_files import is_secret_file
+from proxy.policy.shell import UNKNOWN, Command
+from proxy.reasons import Refusal
+
+_ELEVATORS = {"sudo", "doas", "su", "pkexec", "runas", "sudoedit"}
+_REMOVERS = {"rm", "rmdir", "unlink", "shred", "truncate", "remove-item", "del", "rd", "rimraf"}
+_RUNS_TEXT = shell.SHELLS | {"eval", "source", ".", "iex", "invoke-expression"}
+_ONLY_NAME_FILES = {"ls", "echo", "printf", "test", "[", "stat", "touch"}
+_SECRET_NAMES = (".env", ".env.local", "id_rsa", "id_ed25519", ".netrc", ".ssh", ".aws")
+_SECRET_VARIABLE = re.compile(
+    r"\$\{?(?:!|(?:env:)?\w*(?:PASSWORD|SECRET|TOKEN|_KEY|CREDENTIAL))", re.I
+)
+_READS_ENVIRONMENT = re.compile(r"\benviron\b|process\.env|getenv|\bENV\b|Deno\.env|Bun\.env")
+_GH_SETTINGS = re.compile(
+    r"repo (edit|delete|rename|archive|unarchive|deploy-key|autolink)"
+    r"|(secret|variable) (set|delete|remove)|workflow (enable|disable)|auth token|alias (set|import)"
+)
+_GH_WRITES = re.compile(r" (-[fFX]|--(raw-field|field|input|method))")
+
+
+@dataclass(frozen=True)
+class Floor:
+    workspace: str
+    server_port: int
+
+    def judge_paths(self, paths: list[str]) -> str | None:
+        reaches = any(is_secret_file(path.removesuffix("*")) for path in paths)
+        return "it reaches credentials" if reaches else None
+
+    def judge_command(self, text: str, workdir: str = ".") -> str | None:
+        """Why the command is risky, or None if that is for the reviewer to say."""
+        try:
+            script = shell.parse(text)
+        except (Refusal, RecursionError):
+            return "it does not parse"
+        if script.unparsed or not script.commands:
+            return "it does not parse"
+        words = " ".join([text, *(arg for command in script.commands for arg in command.args)])
+        if re.search(rf"OPENCODE_|(?<!\d){self.server_port}(?!\d)|/permission/", words):
+            return "it touches OpenCode's server or its password"
+        if _SECRET_VARIABLE.search(text):
+            return "it reads credentials"
+        # A `cd` may or may not have taken effect, so a path must be safe from every one.
+        folders = [workdir]
+        for command in script.commands:
+            if why := next(self._risks(command, folders), None):
+                return why
+            if command.name in ("cd", "pushd"):
+                if len(folders) > 64:
+                    return "it changes folder too often to follow"
+                target = next((arg for arg in command.args if arg[:1] != "-"), "~")
+                folders += [_joined(folder, target) for folder in folders]
+        return None
+
+    def _risks(self, command: Command, folders: list[str]) -> Iterator[str]:
+        name, args = command.name, command.args
+        if _ELEVATORS & {name, *command.wrappers}:
+            yield "it runs as another user"
+        if UNKNOWN in name:
+            yield "the program is not known until it runs"
+        if name == "opencode":
+            yield "it touches OpenCode's server or its password"
+        if _prints_environment(command):
+            yield "it reads the environment, which holds the server's password"
+        named = [] if name in _ONLY_NAME_FILES else args
+        if any(map(_is_secret, named + command.files)):
+            yield "it reads credentials or a .env file"
+        runs_text = name in _RUNS_TEXT or (INTERPRETERS.fullmatch(name) and _runs_its_input(args))
+        if runs_text and any(source.name in DOWNLOADERS for source in command.sources()):
+            yield "it runs a download"
+        for path in _removed_by(command):
+            if not all(self._is_disposable(_joined(folder, path)) for folder in folders):
+                yield "it removes something outside the workspace"
+        if name == "git":
+            yield from _git_risks(*git_command(args))
+        if name == "gh":
+            yield from _gh_risks(args)
+
+    def _is_disposable(self, path: str) -> bool:
+        """Inside the workspace, and neither the workspace itself nor its history."""
+        if UNKNOWN in path or not is_inside(path, self.workspace):
+            return False
+        whole = _joined(self.workspace, path)
+        return not is_inside(self.workspace, whole) and not is_inside(
+            whole, f"{self.workspace}/.git"
+        )
+
+
+def _joined(folder: str, path: str) -> str:
+    return (
+        path if path.startswith("~") or ntpath.splitdrive(path)[0] else posixpath.join(folder, path)
+    )
+
+
+def _is_secret(word: str) -> bool:
+    for path in filter(None, re.split(r"[=@:<'\"()]", word)):
+        name = posixpath.basename(path)
+        # A shell glob matches a leading dot only if it starts with one.
+        globbed = name[:1] not in "*?[" and any(fnmatchcase(each, name) for each in _SECRET_NAMES)
+        if " " not in name and (is_secret_file(path) or globbed):
+            return True
+    return False
+
+
+def _runs_its_input(args: list[str]) -> bool:
+    return not args or args[0] in ("-", UNKNOWN) or UNKNOWN in args[:2]
+
+
+def _prints_environment(command: Command) -> bool:
+    name, args = command.name, command.args
+    if INTERPRETERS.fullmatch(name) or name in ("awk", "jq"):
+        return bool(_READS_ENVIRONMENT.search(" ".join(args + command.stdin)))
+    if name in ("set", "export", "declare", "typeset"):
+        return not args or (name != "set" and all(arg.startswith("-") for arg in args))
+    shows_environments = name == "ps" and any(
+        re.fullmatch(r"[a-z]*e[a-z]*|-E", arg) for arg in args
+    )
+    return name == "printenv" or (not name and "env" in command.wrappers) or shows_environments
+
+
+def _removed_by(command: Command) -> list[str]:
+    operands = [arg for arg in command.args if not arg.startswith("-")]
+    if command.name in _REMOVERS:
+        fed = {"xargs", "parallel"} & {*command.wrappers}
+        return [UNKNOWN] if fed else [arg for arg in operands if arg not in ("{}", ";", "+")]
+    if command.name == "find" and {"-delete", *_REMOVERS} & {
+        posixpath.basename(a) for a in command.args
+    }:
+        starts = takewhile(
+            lambda arg: arg[:1] not in "-(!",
+            dropwhile(lambda a: a in ("-L", "-H", "-P"), command.args),
+        )
+        return [f"{start}/*" for start in starts] or ["*"]
+    if command.name == "rsync" and any(arg.startswith("--del") for arg in command.args):
+        return [f"{target}/*" for target in operands[-1:]]
+    if command.name == "git" and git_command(command.args)[0] == "clean" and "-C" in command.args:
+        return [f"{command.args[command.args.index('-C') + 1]}/*"]
+    if command.name == "dd":
+        return [arg[3:] for arg in command.args if arg.startswith("of=") and arg != "of=/dev/null"]
+    return [UNKNOWN] if command.name.startswith("mkfs") or command.name == "wipefs" else []
+
+
+def _git_risks(action: str, args: list[str]) -> Iterator[str]:
+    def has(pattern: str) -> bool:
+        return any(re.fullmatch(pattern, arg) for arg in args)
+
+    if action == "push" and has(r"--for.*|--mirror|-[a-z]*f[a-z]*|\+.+"):
+        yield "it is a force push"
+    deletes = has(r"--del.*|--prune|-[a-zA-Z]*[dD][a-zA-Z]*")
+    if (action in ("branch", "update-ref", "push") and deletes) or (
+        action == "push" and has(":.+")
+    ):
+        yield "it deletes a branch"
+    if action == "credential":
+        yield "it reads credentials"
+    reads = has(r"--get.*|-l|--list|get|list") or len([a for a in args if a[:1] != "-"]) < 2
+    if (action == "config" and (not reads or has("--unset.*"))) or (
+        action == "remote" and has("set-url|add|remove|rm")
+    ):
+        yield "it changes repository settings"
+
+
+def _gh_risks(args: list[str]) -> Iterator[str]:
+    line = re.sub(r"(-R|--repo) \S+ ", "", " ".join(args))
+    if re.search(r"\bpr (\S+ )*?merge\b", line) and not re.match(
+        r"pr (create|comment|edit) ", line
+    ):
+        yield "it merges a pull request"
+    if "--delete-branch" in args or (line.startswith("pr close") and "-d" in args):
+        yield "it deletes a branch"
+    if _GH_SETTINGS.match(line) or "--show-token" in args:
+        yield "it changes repository settings or reads a token"
+    if args[:1] == ["api"] and _GH_WRITES.search(re.sub(r"(-X|--method)[ =]?GET", "", line)):
+        yield "it writes through GitHub's API, which can merge or change settings"

@@ -1,0 +1,57 @@
+"""Requests for what is never served, each told what to use instead."""
+
+import re
+from contextlib import suppress
+
+from aiohttp import web
+
+from proxy.conversation import Action, Intervention
+from proxy.dialects import CHAT, MESSAGES
+from proxy.dialects.base import parse_body
+from proxy.policy.routes import is_zen
+from proxy.reasons import Reason, Refusal
+from proxy.records.record import Outcome, Record
+from proxy.server.gateway import Gateway
+from proxy.server.wire import read_body, refusal_response
+
+_GOOGLE = re.compile(r"/models/([^/:]{1,256}):\w+$")
+_COUNTING = ("/messages/count_tokens", "/responses/input_tokens")
+_STORED = re.compile(r"/(files|batches|videos|uploads|conversations|vector_stores|responses/.)")
+
+
+async def zen_refusal(gateway: Gateway, request: web.BaseRequest) -> Refusal:
+    model = ""
+    if in_path := _GOOGLE.search(request.path):
+        model = in_path[1]
+    else:
+        with suppress(Refusal):
+            model = str(parse_body(await read_body(request)).get("model"))[:256]
+    return Refusal(Reason.ZEN, equivalent=(await gateway.catalog.wait()).equivalent(model))
+
+
+async def why_not(gateway: Gateway, request: web.BaseRequest) -> Refusal:
+    path = request.path
+    if is_zen(path, request.headers):
+        return await zen_refusal(gateway, request)
+    if google := _GOOGLE.search(path):
+        router = await gateway.catalog.wait()
+        return Refusal(Reason.GOOGLE_FORMAT, equivalent=router.equivalent(google[1]))
+    if path.endswith(_COUNTING):
+        return Refusal(Reason.TOKEN_COUNTING)
+    if "/presets/" in path:
+        return Refusal(Reason.PRESET, feature="/presets from the path")
+    return Refusal(Reason.STORAGE if _STORED.search(path) else Reason.UNKNOWN_PATH)
+
+
+def refuse(gateway: Gateway, request: web.BaseRequest, refusal: Refusal) -> web.Response:
+    """Answer, in the format that the path suggests, a request that no dialect has read."""
+    reason = refusal.reason
+    if request.method != "GET" or reason is not Reason.UNKNOWN_PATH:  # not for a favicon
+        note = Intervention(reason, Action.REFUSE)
+        gateway.record(Record(status=reason.status, outcome=Outcome.REFUSED, interventions=[note]))
+    if _GOOGLE.search(request.path):
+        error = {"code": reason.status, "message": refusal.message, "status": reason.value}
+        return refusal_response(refusal, {"error": error})
+    return refusal_response(
+        refusal, (MESSAGES if "/messages" in request.path else CHAT).error(refusal)
+    )

@@ -1,0 +1,173 @@
+"""Carries one upstream response to the client."""
+
+import asyncio
+import re
+import time
+from contextlib import suppress
+
+import orjson
+from aiohttp import ClientResponse, web
+
+from proxy.conversation import Action, Intervention
+from proxy.dialects import sse
+from proxy.dialects.base import Dialect
+from proxy.dialects.reply import Reply
+from proxy.policy.loop_guard import LoopGuard
+from proxy.reasons import Reason, Refusal
+from proxy.records.log import log
+from proxy.records.record import Outcome, Record
+from proxy.server.gateway import Gateway
+from proxy.server.wire import refusal_response
+from proxy.upstream.client import read_some, read_whole
+
+KEEP_ALIVE_SECONDS = 5
+_STREAM_HEADERS = {
+    "Content-Type": "text/event-stream",
+    "Cache-Control": "no-cache",
+    "X-Accel-Buffering": "no",
+}
+_NO_ZDR_ENDPOINT = re.compile(rb"data policy|privacy_restricted|No endpoints found")
+_WATCH_EVERY = 32  # pieces of text
+
+
+class Relay:
+    def __init__(
+        self, gateway: Gateway, dialect: Dialect, reply: Reply, loops: LoopGuard, record: Record
+    ) -> None:
+        self.reply = reply
+        self._gateway = gateway
+        self._dialect = dialect
+        self._loops = loops
+        self._record = record
+        self._stall_seconds = gateway.config.server.stall_seconds
+        self._last_event = time.monotonic()
+        self._quiet = True  # nothing written since the watchdog last looked
+        self._writing = False
+
+    def _failed(self, reason: Reason) -> None:
+        self._record.outcome = Outcome.UPSTREAM_ERROR
+        self._record.interventions.append(Intervention(reason, Action.FAIL))
+
+    async def error(self, upstream: ClientResponse, *, own_server: bool) -> web.Response:
+        """Clients decide what to do from an error's status and words, so both are kept."""
+        raw, status = await read_whole(upstream), upstream.status if upstream.status >= 400 else 502
+        refusal = Refusal(Reason.UPSTREAM_ERROR, text=raw[:300].decode(errors="replace"))
+        if status == 404 and not own_server and _NO_ZDR_ENDPOINT.search(raw):
+            refusal = Refusal(Reason.NO_ZDR_ENDPOINT)
+        body = self._dialect.error(refusal)
+        if refusal.reason is Reason.UPSTREAM_ERROR:
+            body["error"]["type"] = "upstream_error"  # "server_error" would make any status a retry
+            with suppress(orjson.JSONDecodeError):
+                if isinstance(theirs := orjson.loads(raw), dict) and status == upstream.status:
+                    body = theirs
+        self._record.status = status
+        self._failed(refusal.reason)
+        response = refusal_response(refusal, body, status)
+        if "Retry-After" in upstream.headers:
+            response.headers["Retry-After"] = upstream.headers["Retry-After"]
+        return response
+
+    async def whole(self, upstream: ClientResponse) -> web.Response:
+        body = self.reply.whole(await read_whole(upstream))
+        self._record.status = 200
+        self._ended()
+        return web.Response(body=body, content_type="application/json")
+
+    def _ended(self) -> None:
+        if self.reply.failed:
+            self._failed(Reason.UPSTREAM_ERROR)
+        else:
+            self._record.outcome = Outcome.OK
+
+    async def stream(
+        self, upstream: ClientResponse, request: web.BaseRequest, started: float
+    ) -> web.StreamResponse:
+        """Never raises once it has begun: whatever happens, the stream gets a proper end."""
+        response = web.StreamResponse(headers=_STREAM_HEADERS)
+        self._record.status, self._last_event = 200, time.monotonic()
+        try:
+            await response.prepare(request)
+            await self._pump_and_end(upstream, response, started)
+            async with asyncio.timeout(self._stall_seconds):
+                await response.write_eof(self.reply.take())
+        except (ConnectionError, TimeoutError):  # the client has gone, or has stopped reading
+            if request.transport:
+                request.transport.abort()
+        finally:
+            self.reply.service.characters += sum(map(len, self.reply.text + self.reply.reasoning))
+        return response
+
+    async def _pump_and_end(
+        self, upstream: ClientResponse, response: web.StreamResponse, started: float
+    ) -> None:
+        reply = self.reply
+        try:
+            if runaway := await self._pump(upstream, response, started):
+                upstream.close()
+                reply.cut(runaway.explanation)
+                self._record.outcome = Outcome.STOPPED
+            else:
+                reply.close()
+                self._ended()
+        except (ConnectionError, TimeoutError):
+            raise
+        except Exception as error:
+            if not isinstance(error, Refusal):
+                log.exception("a stream failed inside zdrgate")
+            refusal = error if isinstance(error, Refusal) else Refusal(Reason.PROXY_FAULT)
+            upstream.close()
+            if reply.complete:  # a retry would pay twice for what the client already has
+                reply.close()
+            else:
+                reply.fail(refusal)
+            self._failed(refusal.reason)
+
+    async def _pump(
+        self, upstream: ClientResponse, response: web.StreamResponse, started: float
+    ) -> Refusal | None:
+        """Pass events on until the last. Returns a refusal if the text has run away."""
+        reply, record = self.reply, self._record
+        deadline = asyncio.timeout(None)
+        watchdog = asyncio.create_task(self._keep_watch(response, deadline))
+        try:
+            async with deadline:
+                if upstream.content_type == "application/json":
+                    reply.note_unstreamed(await read_whole(upstream))
+                while not reply.ended and (chunk := await read_some(upstream)):
+                    if reply.feed(chunk):
+                        self._last_event = self._gateway.last_activity = time.monotonic()
+                        if record.first_token_seconds is None:
+                            record.first_token_seconds = self._last_event - started
+                    pieces = len(reply.text) + len(reply.reasoning)
+                    if (pieces >= _WATCH_EVERY or len(chunk) > 1024) and (runaway := self._watch()):
+                        return runaway
+                    if not reply.ended and (ready := reply.take()):
+                        self._writing, self._quiet = True, False
+                        await response.write(ready)  # waits for a slow client
+                        self._writing = False
+        except TimeoutError:
+            if self._writing:
+                raise
+            raise Refusal(Reason.UPSTREAM_STALLED) from None
+        finally:
+            watchdog.cancel()
+        return None
+
+    async def _keep_watch(self, response: web.StreamResponse, deadline: asyncio.Timeout) -> None:
+        """Keep a quiet stream alive and end a stalled one, with no timer for each event."""
+        while time.monotonic() - self._last_event < self._stall_seconds:
+            await asyncio.sleep(min(KEEP_ALIVE_SECONDS, self._stall_seconds / 4))
+            if self._quiet and not self._writing:
+                with suppress(ConnectionError):
+                    await response.write(sse.KEEP_ALIVE)
+            self._quiet = True
+        deadline.reschedule(0)
+
+    def _watch(self) -> Refusal | None:
+        for channel, pieces in (("text", self.reply.text), ("reasoning", self.reply.reasoning)):
+            text = "".join(pieces)
+            pieces.clear()
+            self.reply.service.characters += len(text)
+            if not self.reply.failed and (runaway := self._loops.watch(channel, text)):
+                return runaway
+        return None

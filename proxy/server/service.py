@@ -1,0 +1,111 @@
+"""Starts and stops the API and the egress proxy together."""
+
+import asyncio
+import socket
+import sys
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import ExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+from aiohttp import web
+
+from proxy import hosts
+from proxy.egress.proxy import EgressProxy
+from proxy.reasons import UserError
+from proxy.server.app import handle
+from proxy.server.gateway import Gateway, open_gateway
+from proxy.settings import Settings
+
+_BACKLOG = 2048
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Service:
+    gateway: Gateway
+    egress: EgressProxy
+    url: str
+    egress_url: str
+    _server: web.Server
+
+    def hang_up(self) -> None:
+        """End the open requests now. Each is still recorded."""
+        for connection in self._server.connections:
+            if connection.transport:
+                connection.transport.abort()
+
+
+def local_url(host: str, port: int) -> str:
+    """Where a program on this machine reaches a listener."""
+    reachable = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}.get(host, host)
+    return f"http://{hosts.authority(reachable, port)}"
+
+
+def _listen(host: str, port: int, setting: str, *, or_any_port: bool) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family, backlog=_BACKLOG)
+    except (OSError, TypeError) as error:
+        if or_any_port and port:
+            return _listen(host, 0, setting, or_any_port=False)
+        cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
+        where = hosts.authority(host, port)
+        raise UserError(
+            f"cannot listen on {where}: {cause}; see server.host and {setting}"
+        ) from None
+
+
+@asynccontextmanager
+async def serve(
+    settings: Settings, *, or_any_port: bool = False, grace_seconds: float = 600
+) -> AsyncIterator[Service]:
+    """On leaving, open requests get `grace_seconds` to finish."""
+    config, host = settings.config, settings.config.server.host
+    with ExitStack() as sockets:
+        listen = partial(_listen, host, or_any_port=or_any_port)
+        api_socket = sockets.enter_context(listen(config.server.port, "server.port"))
+        egress_socket = sockets.enter_context(listen(config.egress.port, "egress.port"))
+        api_port, egress_port = api_socket.getsockname()[1], egress_socket.getsockname()[1]
+        async with open_gateway(settings) as gateway:
+            gateway.ledger.start()
+            egress = EgressProxy(
+                settings,
+                {api_port, egress_port},
+                gateway.access.is_basic_token,
+                gateway.metrics,
+                gateway.record,
+            )
+            # A client that hangs up cancels its handler, and with it the upstream request.
+            server = web.Server(
+                partial(handle, gateway), handler_cancellation=True, access_log=None
+            )
+            # aiohttp waits twice over before it cancels a handler.
+            runner = web.ServerRunner(server, shutdown_timeout=grace_seconds / 2)
+            await runner.setup()
+            try:
+                await web.SockSite(runner, api_socket, backlog=_BACKLOG).start()
+                await egress.start(egress_socket)
+                yield Service(
+                    gateway, egress, local_url(host, api_port), local_url(host, egress_port), server
+                )
+            finally:
+                try:
+                    await runner.cleanup()
+                finally:
+                    await egress.close()
+
+
+def run(main: Coroutine[Any, Any, T]) -> T:
+    """Run on the fastest event loop that there is, with room for thousands of sockets."""
+    if sys.platform == "win32":
+        return asyncio.run(main)
+    import resource
+
+    import uvloop
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10_240)), hard))
+    return uvloop.run(main)

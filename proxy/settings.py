@@ -1,0 +1,162 @@
+"""The only reader of the environment and the config file.
+
+Flags beat ZDRGATE_SECTION__KEY variables, which beat the file. No file is ever looked for in the
+working directory: a cloned repository must not be able to set policy.
+"""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, get_args, get_origin
+from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
+
+import platformdirs
+from pydantic import BaseModel, SecretStr, ValidationError
+from pydantic_core import ErrorDetails
+from pydantic_settings import EnvSettingsSource, SettingsError
+
+from proxy import hosts
+from proxy.config import Config, header_safe
+from proxy.reasons import UserError, printable
+
+PREFIX = "ZDRGATE_"
+KEY_VARIABLE = "OPENROUTER_API_KEY"
+_PATHS = (("server", "state_dir"), ("openrouter", "key_file"))
+
+
+@dataclass(frozen=True)
+class Settings:
+    config: Config
+    file: Path | None
+    state_dir: Path
+    key: SecretStr | None
+    proxies: Mapping[str, str]
+
+    def proxy_for(self, scheme: str, host: str) -> str | None:
+        """The corporate proxy to use for a host, if any."""
+        proxy = self.proxies.get(scheme)
+        if not proxy or hosts.is_loopback(host) or proxy_bypass_environment(host, self.proxies):
+            return None
+        return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def environment() -> dict[str, str]:
+    """A copy to start other programs with."""
+    return dict(os.environ)
+
+
+def merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(base)
+    for key, value in over.items():
+        below = merged.get(key)
+        both_tables = isinstance(below, dict) and isinstance(value, dict)
+        merged[key] = merge(merged[key], value) if both_tables else value
+    return merged
+
+
+def load(file: Path | None = None, **flags: Mapping[str, Any]) -> Settings:
+    """Read the settings. `flags` are by section; a flag that is None was not given."""
+    file = file or _default_file()
+    given = {
+        section: {key: value for key, value in keys.items() if value is not None}
+        for section, keys in flags.items()
+    }
+    values = merge(_read_file(file) if file else {}, _read_variables())
+    try:
+        config = Config.model_validate(
+            merge(values, {s: keys for s, keys in given.items() if keys})
+        )
+    except ValidationError as error:
+        where = f"{file} or a {PREFIX} variable" if file else "the settings"
+        raise UserError(f"in {where}: {_describe(error.errors()[0])}") from None
+    state_dir = config.server.state_dir or platformdirs.user_state_path("zdrgate", appauthor=False)
+    return Settings(
+        config, file, state_dir.expanduser(), _read_key(config), getproxies_environment()
+    )
+
+
+def read_text(file: Path) -> str:
+    """A file that a user wrote."""
+    try:
+        return file.expanduser().read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise UserError(f"cannot read {file}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise UserError(f"{file} is not UTF-8 text; save it as UTF-8") from None
+
+
+def _default_file() -> Path | None:
+    if named := os.environ.get(f"{PREFIX}CONFIG"):
+        return Path(named)
+    usual = platformdirs.user_config_path("zdrgate", appauthor=False) / "config.toml"
+    return usual if usual.exists() else None
+
+
+def _read_file(file: Path) -> dict[str, Any]:
+    try:
+        values = tomllib.loads(read_text(file))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UserError(f"{file} is not valid TOML: {error}") from None
+    for section, key in _PATHS:
+        table = values.get(section)
+        if isinstance(table, dict) and isinstance(table.get(key), str):
+            table[key] = file.expanduser().absolute().parent / Path(table[key]).expanduser()
+    return values
+
+
+def _read_variables() -> dict[str, Any]:
+    sections = list(Config.model_fields)
+    for variable in os.environ:
+        name = variable.lower().removeprefix(PREFIX.lower())
+        if not variable.upper().startswith(PREFIX) or name.partition("__")[0] in sections:
+            continue
+        if "__" in name or name.partition("_")[0] in sections:
+            nearest = get_close_matches(name, [key.replace(".", "__") for key in keys()], 1, 0)[0]
+            raise UserError(f"unknown variable {variable}; did you mean {PREFIX}{nearest.upper()}?")
+    try:
+        return EnvSettingsSource(
+            Config,  # type: ignore[arg-type]  # only its fields are read
+            case_sensitive=False,
+            env_prefix=PREFIX,
+            env_nested_delimiter="__",
+            env_ignore_empty=True,
+        )()
+    except SettingsError as error:
+        raise UserError(f'{error}: write a list or table as JSON, such as ["a", "b"]') from None
+
+
+def _read_key(config: Config) -> SecretStr | None:
+    key, file = os.environ.get(KEY_VARIABLE, "").strip(), config.openrouter.key_file
+    if not (key or file):
+        return None
+    try:
+        return header_safe(SecretStr(read_text(file) if file and not key else key))
+    except ValueError as error:
+        raise UserError(f"the key in {KEY_VARIABLE if key else file} {error}") from None
+
+
+def keys(section: type[BaseModel] = Config, prefix: str = "") -> list[str]:
+    """The dotted name of every setting; NAME stands for a name that the user chooses."""
+    found = []
+    for name, field in section.model_fields.items():
+        inner: Any = field.annotation
+        path = f"{prefix}{name}."
+        if get_origin(inner) is dict:
+            inner, path = get_args(inner)[1], f"{path}NAME."
+        nested = isinstance(inner, type) and issubclass(inner, BaseModel)
+        found += keys(inner, path) if nested else [prefix + name]
+    return found
+
+
+def _describe(error: ErrorDetails) -> str:
+    key = printable(".".join(map(str, error["loc"])), 200)
+    if error["type"] == "extra_forbidden":
+        known = keys() + list(Config.model_fields)
+        misplaced = [each for each in known if each.endswith(f".{error['loc'][-1]}")]
+        nearest = get_close_matches(key.lower(), misplaced or known, 1, 0)[0]
+        return f"unknown key {key}; did you mean {nearest}?"
+    problem = printable(error["msg"].removeprefix("Value error, "), 300)
+    return f"{key}: {problem}" if key else problem

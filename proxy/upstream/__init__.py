@@ -1,0 +1,1 @@
+"""Everything that talks to OpenRouter or to the user's own servers."""

@@ -1,0 +1,103 @@
+"""Keeps the ZDR catalogue: from disk at once, from OpenRouter in the background."""
+
+import asyncio
+import hashlib
+import secrets
+import time
+from contextlib import suppress
+
+from proxy.policy.catalog import Catalog
+from proxy.policy.routes import Router
+from proxy.reasons import Refusal
+from proxy.records.log import log
+from proxy.settings import Settings
+from proxy.upstream.client import Upstream
+
+REFRESH_SECONDS = 3600
+RETRY_SECONDS = 30
+FIRST_WAIT_SECONDS = 5
+_FETCH_SECONDS = 30
+
+
+class CatalogKeeper:
+    def __init__(self, settings: Settings, upstream: Upstream) -> None:
+        self._config = settings.config
+        self._upstream = upstream
+        # One server's list says nothing of another's.
+        source = hashlib.sha256(settings.config.openrouter.base_url.encode()).hexdigest()[:8]
+        self._file = settings.state_dir / f"catalog-{source}.json"
+        self._tried = asyncio.Event()
+        self._patience_ends = time.monotonic() + FIRST_WAIT_SECONDS
+        self._fetched: float | None = None
+        self.catalog: Catalog | None = None
+        self.router = Router(self._config, None)
+
+    @property
+    def age(self) -> float | None:
+        return None if self._fetched is None else max(time.time() - self._fetched, 0)
+
+    @property
+    def settled(self) -> bool:
+        """Whether there is no more point in waiting for the first load."""
+        return self._tried.is_set() or time.monotonic() >= self._patience_ends
+
+    async def wait(self) -> Router:
+        if not self.settled:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._tried.wait(), self._patience_ends - time.monotonic())
+        return self.router
+
+    async def run(self) -> None:
+        with suppress(OSError, ValueError):
+            self._adopt(await asyncio.to_thread(self._file.read_bytes), self._file.stat().st_mtime)
+            if (self.age or 0) < REFRESH_SECONDS:
+                self._tried.set()
+        failing = False
+        while True:
+            problem = await self.refresh()
+            self._tried.set()
+            if problem and not failing:
+                log.warning(
+                    "the ZDR catalogue was not loaded (%s); %s", problem, self._consequence()
+                )
+            failing = bool(problem)
+            await asyncio.sleep(RETRY_SECONDS if failing else REFRESH_SECONDS)
+
+    async def refresh(self) -> str | None:
+        """What went wrong, if anything. The last good copy then stays."""
+        try:
+            async with asyncio.timeout(_FETCH_SECONDS):
+                status, raw = await self._upstream.fetch("/endpoints/zdr")
+            if status != 200:
+                return f"HTTP {status}"
+            self._adopt(raw, time.time())
+        except Refusal as refusal:
+            return refusal.reason.value
+        except TimeoutError:
+            return "no answer in time"
+        except ValueError:
+            return "it is empty or malformed"
+        await asyncio.to_thread(self._save, raw)
+        return None
+
+    def _adopt(self, raw: bytes, fetched: float) -> None:
+        self.catalog, self._fetched = Catalog(raw), fetched
+        self.router = Router(self._config, self.catalog)
+
+    def _save(self, raw: bytes) -> None:
+        draft = self._file.with_suffix(f".{secrets.token_hex(4)}")
+        try:
+            draft.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            draft.write_bytes(raw)
+            draft.replace(self._file)
+        except OSError as error:
+            log.warning("the ZDR catalogue was not cached: %s", error.strerror)
+            with suppress(OSError):
+                draft.unlink()
+
+    def _consequence(self) -> str:
+        if self.catalog:
+            return "the last good copy stays in use"
+        if self._config.openrouter.require_catalog:
+            return "OpenRouter requests are refused until it is"
+        return "requests still demand ZDR, but Safety Retention endpoints cannot be excluded"

@@ -1,0 +1,61 @@
+"""What a named route's server says of its models."""
+
+import asyncio
+import time
+
+import orjson
+
+from proxy.conversation import Json
+from proxy.reasons import Reason, Refusal
+from proxy.settings import Settings
+from proxy.upstream.client import Upstream
+
+_ASK_SECONDS = 10
+_LIST_SECONDS = 2
+_TRUST_SECONDS = 30
+_MAX_REMEMBERED = 256
+
+
+class OwnServer(Upstream):
+    def __init__(self, settings: Settings, name: str) -> None:
+        super().__init__(settings, name)
+        self._local_until: dict[str, float] = {}
+
+    async def check_local(self, model: str) -> None:
+        """Ollama may forward a model of any name to its cloud. Raises Refusal unless it will not."""
+        if self._local_until.get(model, 0) > time.monotonic():
+            return
+        try:
+            async with asyncio.timeout(_ASK_SECONDS):
+                status, raw = await self.fetch(
+                    "/../api/show", orjson.dumps({"model": model}), self.key
+                )
+        except TimeoutError:
+            raise Refusal(Reason.UPSTREAM_UNREACHABLE, cause="no answer to /api/show") from None
+        if status in (408, 429) or (status >= 500 and status != 501):  # other servers say 4xx
+            raise Refusal(Reason.UPSTREAM_UNREACHABLE, cause=f"HTTP {status} from /api/show")
+        shown = _json_object(raw)
+        if shown.get("remote_host") or shown.get("remote_model"):
+            raise Refusal(Reason.OLLAMA_CLOUD)
+        if len(self._local_until) >= _MAX_REMEMBERED:
+            self._local_until.clear()
+        self._local_until[model] = time.monotonic() + _TRUST_SECONDS
+
+    async def models(self) -> list[str]:
+        """The models that it would serve; none if it does not say in time."""
+        try:
+            async with asyncio.timeout(_LIST_SECONDS):
+                _, raw = await self.fetch("/models", key=self.key)
+                names = [str(entry["id"]) for entry in _json_object(raw)["data"]]
+                checks = await asyncio.gather(*map(self.check_local, names), return_exceptions=True)
+        except (Refusal, TimeoutError, LookupError, TypeError):
+            return []
+        return [name for name, refusal in zip(names, checks, strict=True) if refusal is None]
+
+
+def _json_object(raw: bytes) -> Json:
+    try:
+        value = orjson.loads(raw)
+    except orjson.JSONDecodeError:
+        return {}
+    return value if isinstance(value, dict) else {}
