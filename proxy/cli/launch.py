@@ -82,6 +82,5 @@ def _print(diagnosis: Diagnosis, as_run: bool) -> None:
         print(f"\n{finding.level.upper():5}  {printable(finding.message, 1000)}{closed}")
         print(f"       Fix: {printable(finding.fix, 1000)}")
     leaks = sum(finding.level == "leak" for finding in diagnosis.findings)
-    print(
-        f"\n{leaks or 'No'} leak{'s' * (leaks != 1)} in {'`zdrgate run`' if as_run else 'a plain `opencode`'}."
-    )
+    judged = "`zdrgate run`" if as_run else "a plain `opencode`"
+    print(f"\n{leaks or 'No'} leak{'s' * (leaks != 1)} in {judged}.")

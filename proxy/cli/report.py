@@ -76,7 +76,8 @@ def _print_table(by: str, rows: list[Json]) -> None:
         sum(r[k] for r in rows) for k in ("zdr", "own_server", "refused", "cost_usd")
     )
     print(
-        f"\n{zdr:,} sent with ZDR, {own:,} to your own servers, {refused:,} refused; ${cost:,.4f} in all."
+        f"\n{zdr:,} sent with ZDR, {own:,} to your own servers, {refused:,} refused;"
+        f" ${cost:,.4f} in all."
     )
     if any(row["estimated_usd"] for row in rows):
         print("~ includes an estimate for replies that reported no cost.")

@@ -27,7 +27,9 @@ class Messages(Dialect):
     history = "messages"
     beta_header = "anthropic-beta"
     fields = SAMPLING_FIELDS | frozenset(
-        "messages system max_tokens stop_sequences thinking output_config context_management".split()
+        """
+        messages system max_tokens stop_sequences thinking output_config context_management
+        """.split()
     )
 
     def tool_name(self, tool: Json) -> str | None:

@@ -21,7 +21,7 @@ _KNOWN_PACKAGES = (
     "@ai-sdk/openai",
     "@ai-sdk/anthropic",
 )
-_ZEN = ("opencode", "opencode-go")
+_ZEN = {"opencode": "Zen", "opencode-go": "Go"}
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ def _zen(setup: Setup) -> Iterator[Finding]:
         yield Finding(
             "leak",
             "zen_enabled",
-            f"The provider {provider} (OpenCode {'Go' if provider.endswith('go') else 'Zen'}) is on.",
+            f"The provider {provider} (OpenCode {_ZEN[provider]}) is on.",
             'Set "enabled_providers": ["openrouter"]. A blacklist only hides models.',
             True,
         )

@@ -66,7 +66,7 @@ class Picker:
 
         current = provider_config(self.opencode, provider)
         aliases = self.config.models.aliases if provider == OPENROUTER else {}
-        # OpenCode may never have heard of these; `id` gives each its real model's limits and prices.
+        # OpenCode may not know these names; `id` brings the real model's limits and prices.
         models = {}
         for name in (*(current.get("models") or {}), *own(chosen), *aliases):
             if target := self.router.serves(self._sent_as(f"{provider}/{name}")):

@@ -26,7 +26,7 @@ def find(env: Mapping[str, str]) -> Path:
 
 
 def behind_shim(program: Path) -> Path:
-    """npm's opencode.cmd goes through cmd.exe, which cuts a prompt at `<` and runs what follows `&`."""
+    """npm's opencode.cmd goes through cmd.exe, which cuts a prompt at `<`."""
     if program.suffix.lower() == ".exe":
         return program
     for modules in (

@@ -1,4 +1,4 @@
-"""Running OpenCode as a child that keeps the terminal, gets the signals and leaves nothing behind."""
+"""OpenCode as a child that keeps the terminal, gets the signals and leaves nothing behind."""
 
 import asyncio
 import os
@@ -60,7 +60,7 @@ class Child:
         self._signal(number)
 
     def _note_descendants(self) -> None:
-        """OpenCode starts each shell command in a group of its own, and orphans cannot be traced."""
+        """Each of the agent's commands has a group of its own, and orphans cannot be traced."""
         if self._process.poll() is None:
             with suppress(psutil.Error):
                 self._doomed += psutil.Process(self._process.pid).children(recursive=True)

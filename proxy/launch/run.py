@@ -74,7 +74,8 @@ class Summary:
             return ", ".join(f"{name} ({n})" for name, n in counts.most_common(8)) or "none"
 
         return (
-            f"{self.requests} request{'s' * (self.requests != 1)}; providers: {listed(self.providers)};"
+            f"{self.requests} request{'s' * (self.requests != 1)};"
+            f" providers: {listed(self.providers)};"
             f" cost: {'about ' * self.estimated}${self.cost:.4f};"
             f" interventions: {listed(self.interventions)}"
         )
@@ -159,8 +160,6 @@ def _warn(service: Service, arguments: Arguments) -> None:
         say(f"{', and '.join(off)}; zdrgate's guards stay on")
     gateway = service.gateway
     if gateway.settings.key and gateway.catalog.catalog is None:
-        say(
-            "there is no ZDR catalogue: requests still demand ZDR, but Safety Retention cannot be excluded"
-        )
+        say("there is no ZDR catalogue, so Safety Retention endpoints cannot be excluded")
     if gateway.ledger.problem:
         say(f"the ledger {gateway.ledger.file} cannot be written: {gateway.ledger.problem}")

@@ -23,7 +23,8 @@ class Activity(Enum):
 
 
 _BY_NAME = {
-    Activity.EDIT: r"edit|multiedit|patch|(.*_)?(apply_patch|edit_file|str_replace.*|replace_in_file)",
+    Activity.EDIT: r"(multi)?edit|patch|"
+    r"(.*_)?(apply_patch|(edit|replace_in)_file|str_replace.*)",
     Activity.WRITE: r"write|(.*_)?(write_file|write_to_file|create_file)",
     Activity.WAIT: r"(.*[_-])?(a?wait|sleep)([_-].*)?",
     Activity.PAGE: r".*(scroll|wheel|press_key|keypress|key_press|press_sequentially|page_down).*",
@@ -35,12 +36,14 @@ _WAITS = re.compile(
 )
 _CHANGES_FILES = re.compile(
     r"\b(?:sed|perl) +(?:-\w+ +){0,4}-\w*i|\bgit apply\b|\bpatch +[-<]|\.write(?:_text|FileSync)?\("
-    r"|\b(?:cat|echo|printf)\b[^\n|;&>]{0,300}(?<![0-9&])>>? *(?!/dev/null)[\w./~'\"$]|\btee +[-\w./]"
+    r"|\b(?:cat|echo|printf)\b[^\n|;&>]{0,300}(?<![0-9&])>>? *(?!/dev/null)[\w./~'\"$]"
+    r"|\btee +[-\w./]"
 )
 # Results carry no error flag, so a failed edit is known by how it starts.
 _FAILURE = re.compile(
     r"\W{0,3}(?:could not|cannot|unable to|failed|error|\w+(?:error|exception)\b|found multiple"
-    r"|no changes to apply|no replacement|file (?:.* )?(?:not found|has been modified|changed after)"
+    r"|no changes to apply|no replacement"
+    r"|file (?:.* )?(?:not found|has been modified|changed after)"
     r"|path is a directory|(?:oldstring|filepath|patchtext) |refusing|you must read|patch rejected"
     r"|apply_patch verification failed|the \S+ tool was called with invalid|tool_use_error"
     r"|the user (?:has specified a rule|rejected)|tool execution (?:aborted|was interrupted)"

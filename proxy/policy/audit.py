@@ -1,4 +1,4 @@
-"""Whether a reply's account of itself fits the catalogue. It can show a breach, never disprove one."""
+"""Whether a reply's account of itself fits the catalogue. It can only show a breach."""
 
 from proxy.conversation import Service
 from proxy.policy.routes import Target

@@ -48,7 +48,7 @@ class LoopGuard:
 
     def _current_turn(self) -> Turn:
         typed, turn = self._caller.human, self._session.turn
-        # The same words with no reply after them were typed again, unless a compaction replayed them.
+        # Words with no reply after them were just typed, unless a compaction replayed them.
         again = self._caller.replies == 0 and not turn.just_compacted
         turn.just_compacted = False
         if typed is not None and (again or hash(typed) != turn.human):

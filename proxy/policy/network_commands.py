@@ -97,6 +97,7 @@ def _judge_command(
 def _options(name: str, args: list[str]) -> Iterator[tuple[str | None, str]]:
     """Each data option with its value, and with None each word that may be a destination."""
     letters, words = _DATA_OPTIONS.get(name, "o"), iter(args)
+    cluster = re.compile(rf"-[^{letters}x]*([{letters}x])(.*)", re.DOTALL)  # as in -sSo FILE
     for word in words:
         option, equals, value = word.partition("=")
         if not word.startswith("-"):
@@ -105,10 +106,9 @@ def _options(name: str, args: list[str]) -> Iterator[tuple[str | None, str]]:
             yield option, value if equals else next(words, "")
         elif word.startswith("--"):
             yield None, value
-        elif name in _DATA_OPTIONS or len(word) == 2:
-            if short := re.match(rf"-[^{letters}x]*([{letters}x])(.*)", word, re.DOTALL):
-                is_proxy = short[1] == "x"
-                yield None if is_proxy else short[1], short[2] or next(words, "")
+        elif (name in _DATA_OPTIONS or len(word) == 2) and (short := cluster.match(word)):
+            is_proxy = short[1] == "x"
+            yield None if is_proxy else short[1], short[2] or next(words, "")
 
 
 def _uploads_secret(option: str, value: str) -> bool:

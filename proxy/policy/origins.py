@@ -107,7 +107,7 @@ class OriginPolicy:
                 if refusal := self.judge_authority(reading, blocks_only=not whole):
                     return refusal
         for word in dict.fromkeys(_BARE_HOST.findall(text)):
-            if len(word) <= _LONGEST_HOST and (word.count(":") != 1):
-                if refusal := self.judge_authority(word):
-                    return refusal
+            may_be_host = len(word) <= _LONGEST_HOST and word.count(":") != 1
+            if may_be_host and (refusal := self.judge_authority(word)):
+                return refusal
         return None

@@ -91,7 +91,7 @@ class Privacy:
         return sealed
 
     def _pseudonym(self, identifier: str) -> str:
-        """Stable, so that sticky routing and prompt caching work; keyed, so that it says nothing."""
+        """Stable, for sticky routing and prompt caching; keyed, so that it says nothing."""
         return hmac.digest(self._secret, identifier.encode(), "sha256")[:16].hex()
 
     def _narrowed(self, wanted: Json, target: Target) -> Json:

@@ -1,1 +1,1 @@
-"""One record for each request, given to the metrics, the log and the ledger. It holds no content."""
+"""One record for each request, for the metrics, the log and the ledger. It holds no content."""

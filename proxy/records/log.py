@@ -8,7 +8,7 @@ import orjson
 
 from proxy.conversation import TOKEN_TYPES
 from proxy.reasons import printable
-from proxy.records.record import EGRESS, Outcome, Record
+from proxy.records.record import EGRESS, UNKNOWN, Outcome, Record
 
 log = logging.getLogger("zdrgate")
 _MAX_NAMED_FIELDS = 200
@@ -69,7 +69,8 @@ def _line(record: Record) -> str:
     notes = "".join(f"  {action}:{reason}" for reason, action in record.interventions[:8])
     if record.kind == EGRESS:
         return f"{record.status} egress{notes}"
-    line = f"{record.status or '---'} {record.kind} {record.asked if record.route == 'none' else record.model}"
+    model = record.asked if record.model == UNKNOWN else record.model
+    line = f"{record.status or '---'} {record.kind} {model}"
     if record.outcome is Outcome.REFUSED:
         return line + notes
     usage = record.usage

@@ -26,7 +26,8 @@ _SECRET_VARIABLE = re.compile(
 _READS_ENVIRONMENT = re.compile(r"\benviron\b|process\.env|getenv|\bENV\b|Deno\.env|Bun\.env")
 _GH_SETTINGS = re.compile(
     r"repo (edit|delete|rename|archive|unarchive|deploy-key|autolink)"
-    r"|(secret|variable) (set|delete|remove)|workflow (enable|disable)|auth token|alias (set|import)"
+    r"|(secret|variable) (set|delete|remove)|workflow (enable|disable)"
+    r"|auth token|alias (set|import)"
 )
 _GH_WRITES = re.compile(r" (-[fFX]|--(raw-field|field|input|method))")
 

@@ -114,7 +114,8 @@ def _privacy(gateway: Gateway, history: _History) -> Markup:
         Reason.UNLISTED_PROVIDER,
         Reason.UNEXPECTED_PLUGIN,
     }
-    counts = f"Today {today.get('zdr', 0):,} sent with ZDR, {today.get('own_server', 0):,} to your own servers."
+    zdr, own = today.get("zdr", 0), today.get("own_server", 0)
+    counts = f"Today {zdr:,} sent with ZDR, {own:,} to your own servers."
     catalogue = f"The ZDR catalogue is {_span(age or 0)} old."
     tone, answer = "good", "ZDR routes only"
     if age is None:
@@ -165,7 +166,8 @@ def _stopped(gateway: Gateway, history: _History) -> Markup:
 
 def _first_steps(host: str) -> Markup:
     return html(
-        "<h2>No requests in the last 24 hours</h2><p>Start OpenCode with <code>zdrgate run</code>, or"
+        "<h2>No requests in the last 24 hours</h2>"
+        "<p>Start OpenCode with <code>zdrgate run</code>, or"
         " set its provider's <code>baseURL</code> to <code>http://{}/v1</code>."
         " <code>zdrgate config opencode</code> prints the lines to paste.</p>",
         host,

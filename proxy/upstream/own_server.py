@@ -22,7 +22,7 @@ class OwnServer(Upstream):
         self._local_until: dict[str, float] = {}
 
     async def check_local(self, model: str) -> None:
-        """Ollama may forward a model of any name to its cloud. Raises Refusal unless it will not."""
+        """Ollama may forward a model of any name to its cloud. Raises Refusal if it would."""
         if self._local_until.get(model, 0) > time.monotonic():
             return
         try:

@@ -1,0 +1,233 @@
+import json
+
+import pytest
+
+from proxy.config import Config
+from proxy.conversation import ToolCall
+from proxy.policy.gate import Guards
+from proxy.policy.runaway import RunawayText
+from proxy.policy.sessions import MAX_AGE_SECONDS, MAX_SESSIONS, Sessions
+from proxy.reasons import Refusal
+from tests.policy.test_gate import open_gate
+from tests.support.proxy import SHARED
+
+EDITED, NOT_FOUND = "Edit applied successfully.", "Could not find oldString in the file."
+COMPACTING = {"system": "You are a context summarization agent", "tools": (), "history": ["..."]}
+COMPACTED = ["What did we do so far?", "Continue if you have next steps, or stop."]
+
+
+def edit(n=0, result=EDITED, file="a.py"):
+    return "edit", {"filePath": file, "oldString": f"{n}", "newString": "y"}, result
+
+
+def bash(command, result="same"):
+    return "bash", {"command": command}, result
+
+
+def read(file="a.py", result="text", **more):
+    return "read", {"filePath": file} | more, result
+
+
+class Run:
+    """Plays an agent's steps as OpenCode would, and notes what became of each."""
+
+    def __init__(self, **config):
+        self.guards = Guards(Config.model_validate(config))
+        self.history, self.notes = ["do it"], []
+
+    def request(self, **fields):
+        gate, self.body = open_gate(self.guards, **({"history": self.history} | fields))
+        return gate
+
+    def step(self, name, arguments, result):
+        try:
+            gate = self.request()
+        except Refusal as refusal:
+            return f"403 {refusal.reason}"
+        refusal = gate.judge(ToolCall(f"id{len(self.history)}", name, arguments))
+        self.notes += gate._notes
+        blocked = ("invalid", {"tool": name, "error": refusal and refusal.explanation}, "invalid")
+        self.history.append(blocked if refusal else (name, arguments, result))
+        return refusal and refusal.reason
+
+    def play(self, steps):
+        return [self.step(*step) for step in steps]
+
+    def compact(self):
+        self.request(**COMPACTING).loops.replied()
+        # The placeholders keep the IDs of new steps apart from those of old ones.
+        self.history = [COMPACTED[0]] * len(self.history) + COMPACTED[1:]
+
+
+def first_block(steps, **config):
+    run = Run(**config)
+    return next(((n, why) for n, step in enumerate(steps, 1) if (why := run.step(*step))), None)
+
+
+FAILED = edit(result=NOT_FOUND)
+PATCH = ("apply_patch", {"patchText": "*** Update File: a"}, "apply_patch verification failed: x")
+LOOPS = {
+    "same failed edit": ([FAILED, read(), FAILED, read(result="b"), FAILED], 5, "repeated_edit"),
+    "same failed patch": ([PATCH] * 3, 3, "repeated_edit"),
+    "missing file": ([edit(result="File /w/a.py not found")] * 3, 3, "repeated_edit"),
+    "failing file": ([s for n in range(4) for s in (edit(n, NOT_FOUND), read(offset=n))], 7, "failing_edits"),
+    "cycle of one": ([("mcp_find", {"a": 1, "b": 2}, "x"), ("mcp_find", {"b": 2, "a": 1}, "x")] * 2, 4, "cycle"),
+    "cycle of six": ([bash(f"c{n}") for n in range(6)] * 4, 19, "cycle"),
+    "edit and undo": ([edit(1), edit(2)] * 4, 7, "cycle"),
+    "scattered": ([s for n in range(7) for s in (bash("make"), read(f"{n}"))], 13, "repeated_result"),
+    "drifting": ([bash("date", f"{n}") for n in range(31)], 31, "repeated_call"),
+    "endless wait": ([bash("sleep 5 && gh run view")] * 21, 21, "cycle"),
+    "endless poll": ([bash("sleep 5"), bash("status")] * 21, 41, "cycle"),
+    "endless keys": ([("pw_browser_press_key", {"key": "End"}, "ok")] * 21, 21, "cycle"),
+}
+HEALTHY = {
+    "edit and test": [s for n in range(40) for s in (edit(n), bash("pytest", "1 failed"))],
+    "clean lint": [s for n in range(40) for s in (edit(n), bash("ruff check", "All passed"))],
+    "edits by shell": [s for n in range(40) for s in (bash(f"sed -i s/{n}/x/ a"), bash("lint"))],
+    "paging a file": [read(offset=n * 100, result=f"{n}") for n in range(60)],
+    "paging a site": [("pw_browser_click", {"ref": "next"}, f"page {n}") for n in range(60)],
+    "scroll and look": [
+        s for n in range(50) for s in (("pw_browser_mouse_wheel", {}, "ok"), ("pw_browser_snapshot", {}, f"{n}"))
+    ],
+    "one change, many files": [edit(file=f"{n}.py") for n in range(60)],
+    "re-reading": [s for n in range(40) for s in (edit(n), read(result=f"{n}"))],
+    "waiting": [("pw_browser_wait_for", {"time": 1}, "waited")] * 20,
+    "polling": [bash("sleep 5"), bash("gh run view", "running")] * 20,
+    "pauses between work": [s for n in range(40) for s in (bash("sleep 1"), bash(f"job {n}"))],
+    "failures between successes": [s for n in range(20) for s in (edit(n, NOT_FOUND), edit(-n - 1, NOT_FOUND), edit(n + 99))],
+    "rewriting a stubborn file": [*(edit(n, NOT_FOUND) for n in range(3)), ("write", {"filePath": "a.py"}, "Wrote")],
+    "cleared results": [bash("make", "[Old tool result content cleared]")] * 10,
+}
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_loop(name):
+    steps, position, rule = LOOPS[name]
+    assert first_block(steps) == (position, rule)
+
+
+@pytest.mark.parametrize("name", HEALTHY)
+def test_healthy(name):
+    assert first_block(HEALTHY[name]) is None
+
+
+def test_identical_calls_in_one_reply():
+    gate = Run().request()
+    verdicts = [gate.judge(ToolCall(f"{n}", "read", {"filePath": "a"})) for n in range(9)]
+    assert [v and v.reason for v in verdicts] == [None, None] + ["duplicate_calls"] * 7
+
+
+def test_a_new_attempt_follows_each_nudge_until_the_stop():
+    outcomes = Run().play([edit(n, NOT_FOUND) for n in range(9)])
+    assert outcomes[3:] == ["failing_edits", None, "failing_edits", None, "loop_stopped", "403 loop_stopped"]
+
+
+def test_progress_forgives_earlier_nudges():
+    steps = [s for n in range(5) for s in [bash(f"c{n}")] * 5]
+    assert Run().play(steps) == [None, None, None, "cycle", "cycle"] * 5
+
+
+def test_retrying_blocked_calls_is_stopped():
+    outcomes = Run().play([("webfetch", {"url": f"file:///{n}"}, "") for n in range(6)])
+    assert outcomes == ["blocked_scheme"] * 4 + ["loop_stopped", "403 loop_stopped"]
+
+
+@pytest.mark.parametrize(
+    ("message", "resumes"),
+    [("try again", True), ("do it", True), ("Attached media from tool result:", False), (COMPACTED[1], False)],
+)
+def test_only_a_human_resumes(message, resumes):
+    run = Run()
+    run.play([FAILED] * 5)
+    run.history.append(message)
+    assert run.step(*FAILED) == (None if resumes else "403 loop_stopped")
+
+
+def test_settings():
+    assert first_block([bash("a")] * 9, loops={"repeats": 8}) == (9, "cycle")
+    assert first_block([bash("a")] * 9, loops={"exempt": ["BA*"]}) is None
+    assert first_block(HEALTHY["paging a file"], loops={"max_steps": 7}) == (8, "403 max_steps")
+    for mode, notes in ("off", set()), ("observe", {("repeated_edit", "observe"), ("max_steps", "observe")}):
+        run = Run(loops={"mode": mode, "max_steps": 4})
+        assert run.play([FAILED] * 6) == [None] * 6
+        assert set(run.notes) == notes
+
+
+@pytest.mark.parametrize("before", range(2, 6))
+def test_a_loop_that_spans_a_compaction(before):
+    run = Run()
+    outcomes = run.play([FAILED] * before)
+    run.compact()
+    outcomes += run.play([FAILED] * 7)
+    assert outcomes.count("repeated_edit") == 2
+    assert outcomes.index("403 loop_stopped") <= 6
+
+
+def test_steps_are_counted_across_a_compaction():
+    run = Run(loops={"max_steps": 3})
+    run.play([read("a"), read("b")])
+    run.compact()
+    assert run.play([read("c"), read("d")]) == [None, "403 max_steps"]
+
+
+def test_the_third_idle_compaction_is_refused_once():
+    run = Run()
+    for _ in range(4):
+        run.step(*read(f"{len(run.history)}"))
+        run.compact()
+    run.request()
+    run.compact()
+    with pytest.raises(Refusal, match="compaction_loop"):
+        run.compact()
+    run.compact()
+
+
+@pytest.mark.parametrize("restate", [True, False])
+def test_restating(restate):
+    run = Run(compaction={"restate": restate})
+    run.history = ["answer in French"]
+    run.step(*read())
+    assert str(run.body).count("French") == 1
+    run.compact()
+    for file in "bc":
+        run.step(*read(file))
+        assert str(run.body).count("French") == restate
+    run.history.append("something new")
+    run.request()
+    assert "French" not in str(run.body)
+
+
+def test_sessions_are_bounded_in_number_and_age():
+    known = Sessions()
+    for n in range(MAX_SESSIONS + 9):
+        known.get(f"{n}", 0)
+    assert len(known) == MAX_SESSIONS
+    known.get("late", MAX_AGE_SECONDS + 1)
+    assert len(known) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "runaway"),
+    [
+        ("intro " + "a" * 9000, True),
+        ("".join(f"{n:04}" for n in range(102)) * 23, True),
+        ("".join(f"{n:04}" for n in range(103)) * 40, False),
+        ("again. " * 1100, False),
+        ("".join(f"| row {n} | same |\n" for n in range(2000)), False),
+    ],
+    ids=lambda value: str(value)[:8],
+)
+def test_runaway_text(text, runaway):
+    watcher = RunawayText()
+    assert any(watcher.repeats(text[i : i + 9]) for i in range(0, len(text), 9)) == runaway
+
+
+@pytest.mark.skipif(not SHARED.exists(), reason="the recorded runs are not here")
+def test_recorded_runs():
+    caught = {"healthy": [], "loop": []}
+    for run in map(json.loads, (SHARED / "agent-runs.jsonl").read_text().splitlines()):
+        steps = [(tool, {"n": arguments}, f"result {result}") for tool, arguments, result in run["steps"]]
+        caught[run["label"]].append(bool(first_block(steps, loops={"max_steps": 0})))
+    print({label: f"{sum(runs)} of {len(runs)}" for label, runs in caught.items()})
+    assert (sum(caught["healthy"]), len(caught["healthy"]), len(caught["loop"])) == (0, 30, 17)
+    assert sum(caught["loop"]) >= 16
