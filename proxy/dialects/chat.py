@@ -192,7 +192,9 @@ class ChatReply(Reply):
         self._send_done()
 
     def _upstream_error(self, event: Json) -> None:
-        self._send({k: v for k, v in event.items() if k not in ("choices", "type")})
+        if b"_call" in orjson.dumps(event.get("choices")):
+            del event["choices"]
+        self._send({key: value for key, value in event.items() if key != "type"})
         self._send_done()
         self.ended = self.failed = True
 

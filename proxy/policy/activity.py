@@ -52,6 +52,7 @@ _FAILURE = re.compile(
 )
 _CLEARED = "[Old tool result content cleared]"
 _PATCHED_FILE = re.compile(r"^\*\*\* (?:Update|Add|Delete) File: (.+)$", re.MULTILINE)
+_EDITOR_COMMANDS = ("create", "str_replace", "insert", "undo_edit")
 _PATH_KEYS = ("filePath", "file_path", "path")
 _EDITS = (Activity.EDIT, Activity.WRITE)
 
@@ -98,7 +99,8 @@ def _identify(name: str, arguments: Any) -> tuple[str, int, Activity, frozenset[
         elif _CHANGES_FILES.search(command):
             activity = Activity.SHELL_EDIT
     elif activity in _EDITS:
-        if fields.get("command") == "view":
+        # An all-in-one editor tool edits only when its command says so.
+        if re.search("editor|based_edit", tool) and fields.get("command") not in _EDITOR_COMMANDS:
             activity = Activity.OTHER
         else:
             files = frozenset(

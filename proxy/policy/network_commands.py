@@ -79,11 +79,9 @@ def _judge_command(
             {"-i", "-K"} & {*args} and "-" in args
         )
         if reads_targets or any(target.startswith(UNKNOWN) for target in targets):
-            for source in (command, *command.sources()):
-                if id(source) not in scanned:
-                    scanned.add(id(source))
-                    echoed = source.args if source.name in ("echo", "printf") else []
-                    yield origins.judge_mentions(" ".join(echoed + source.stdin))
+            for source in (command, *command.sources(scanned)):
+                echoed = source.args if source.name in ("echo", "printf") else []
+                yield origins.judge_mentions(" ".join(echoed + source.stdin))
     elif name in _COPIERS or name == "git":
         for arg in _git_remotes(args) if name == "git" else args:
             local = name in ("git", "pip", "pip3") and arg.lower().startswith("file:")
@@ -139,13 +137,16 @@ def _git_remotes(args: list[str]) -> list[str]:
 
 
 def _judge_target(word: str, origins: OriginPolicy) -> Refusal | None:
+    if re.match(r"[\w-]+:?=", word):  # HTTPie's data
+        return None
     # An unknown part reads as 0, which keeps a URL whole and a partly known address in its range.
-    for target in shell.expand_braces(word.replace(UNKNOWN, "0")):  # curl expands them too
+    up_to_path = re.match(r"(?:[^/]*//)?[^/?#]*/?", word.replace(UNKNOWN, "0"))
+    for target in shell.expand_braces(up_to_path[0] if up_to_path else ""):  # as curl does
         if _URL.match(target):
             is_file = target.lower().startswith("file:")
             rest = target.partition(":")[2]
             refusal = origins.judge_url(target if is_file else f"http:{rest}", browser=False)
-        elif re.match(r"[\w-]+=|\S*\s", target):  # HTTPie's data, or text
+        elif " " in target:
             continue
         else:
             refusal = origins.judge_authority(target, blocks_only=not _DOMAIN.match(target))

@@ -5,12 +5,13 @@ through. What only the running shell can know is `UNKNOWN`.
 """
 
 import codecs
+import math
 import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import islice, product
+from itertools import count, islice, product
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
@@ -19,9 +20,12 @@ from proxy.reasons import Reason, Refusal
 
 UNKNOWN = "\x00"
 MAX_SCRIPT_BYTES = 256 * 1024
+_ALWAYS_QUICK_BYTES = 4096
+_MAX_PARSER_STEPS = 400  # hundreds; a here-document of any length takes few
 _MAX_NESTING = 8
-_MAX_SPELLINGS = 64
-_MAX_WORK = 32 * MAX_SCRIPT_BYTES
+_MAX_SPELLINGS = 256
+_MAX_WORK = 16 * MAX_SCRIPT_BYTES  # in characters
+_WORD_WORK = 128
 
 SHELLS = frozenset({"sh", "bash", "zsh", "dash", "ksh", "ash", "fish", "pwsh", "powershell", "cmd"})
 _SCRIPT_FLAG = re.compile(r"-[a-z]*c[a-z]*|--?command|/c", re.IGNORECASE)
@@ -58,9 +62,9 @@ class Command:
     feeders: list["Command"] = field(default_factory=list)
     stdin: list[str] = field(default_factory=list)  # here-documents and here-strings
 
-    def sources(self) -> Iterator["Command"]:
-        """Its feeders, and theirs."""
-        seen, waiting = set(), list(self.feeders)
+    def sources(self, seen: set[int]) -> Iterator["Command"]:
+        """Its feeders and theirs, but for those whose IDs are in `seen`, to which it adds."""
+        waiting = list(self.feeders)
         while waiting:
             if id(source := waiting.pop()) not in seen:
                 seen.add(id(source))
@@ -112,10 +116,23 @@ class _Reader:
         if depth > _MAX_NESTING:
             raise _too_much("is nested too deeply")
         self._spend(len(source))
+        if len(source) > _ALWAYS_QUICK_BYTES:
+            self._try_parsing(source)
         root = _parser().parse(source).root_node
         if root.has_error:
             self.script.unparsed.append(text)
         return self._walk(root, depth, [])
+
+    def _try_parsing(self, source: bytes) -> None:
+        """Recovering from errors is quadratic in the grammar, and only this form can be stopped."""
+        parser, steps = Parser(_parser().language), count()
+        try:
+            parser.parse(
+                lambda start, _: source[start : start + 4096],
+                progress_callback=lambda *_: next(steps) > _MAX_PARSER_STEPS,
+            )
+        except ValueError:
+            raise _too_much("has too many parts") from None
 
     def _walk(self, root: Node, depth: int, feeders: list[Command]) -> list[Command]:
         """The commands directly under a node. A loop, since `a && b && ...` nests without end."""
@@ -176,7 +193,7 @@ class _Reader:
         self, node: Node | None, redirects: list[Node], depth: int, feeders: list[Command]
     ) -> list[Command]:
         command = Command("", [], feeders=list(feeders))
-        self._spend(len(feeders))
+        self._spend(len(feeders) * 8)
         sequels: list[Node] = []
         for child in (node.named_children if node else []) + redirects:
             if child.type == "variable_assignment":
@@ -269,7 +286,7 @@ class _Reader:
             inner += self._walk(node, depth, [])
             return [UNKNOWN]
         text = _text(node)
-        self._spend(len(text))
+        self._spend(len(text) + _WORD_WORK)
         if kind == "raw_string":
             return [text[1:-1]]
         if kind == "ansi_c_string":
@@ -316,16 +333,20 @@ class _Reader:
             self._spend(sum(map(len, spelling)) + len(spelling))
             words.append("".join(spelling))
         if len(words) > _MAX_SPELLINGS:
-            return [*words, UNKNOWN]
+            raise _too_much("expands too far")
         if node.type == "concatenation" and any(child.text == b"{" for child in node.children):
-            return [each for word in words for each in expand_braces(word)]
+            words = [each for word in words for each in expand_braces(word)]
+            self._spend(sum(map(len, words)) + len(words) * _WORD_WORK)
         return words
 
 
 def expand_braces(word: str) -> list[str]:
-    pieces = re.split(r"\{([^{}]+)\}", word, maxsplit=_MAX_NESTING)
+    """Raises Refusal past 256 spellings."""
+    pieces = re.split(r"\{([^{}]+)\}", word)
     choices = [piece.split(",") if i % 2 else [piece] for i, piece in enumerate(pieces)]
-    return ["".join(each) for each in islice(product(*choices), _MAX_SPELLINGS)]
+    if math.prod(map(len, choices)) > _MAX_SPELLINGS:
+        raise _too_much("expands too far")
+    return ["".join(each) for each in product(*choices)]
 
 
 def _program(word: str) -> str:

@@ -80,7 +80,7 @@ class Floor:
         if any(map(_is_secret, named + command.files)):
             yield "it reads credentials or a .env file"
         runs_text = name in _RUNS_TEXT or (INTERPRETERS.fullmatch(name) and _runs_its_input(args))
-        if runs_text and any(source.name in DOWNLOADERS for source in command.sources()):
+        if runs_text and any(source.name in DOWNLOADERS for source in command.sources(set())):
             yield "it runs a download"
         for path in _removed_by(command):
             if not all(self._is_disposable(_joined(folder, path)) for folder in folders):

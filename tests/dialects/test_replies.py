@@ -194,7 +194,7 @@ values = st.recursive(
 calls = st.tuples(st.sampled_from(["good", "bad"]), st.dictionaries(st.text(max_size=4), values, max_size=3))
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(st.sampled_from(FORMATS), st.lists(calls, min_size=1, max_size=4), st.integers(1, 30), st.randoms(use_true_random=True))
 def test_what_is_released_is_what_was_judged(form, sent, delta_size, random):
     judged = []

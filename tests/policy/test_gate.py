@@ -25,7 +25,7 @@ def open_gate(guards, headers=None, **fields):
     return gate, body
 
 
-def judge(name, arguments, **tools):
+def judge(name, arguments, /, **tools):
     gate, _ = open_gate(Guards(Config.model_validate({"tools": tools})))
     refusal = gate.judge(ToolCall("id", name, arguments))
     return refusal and refusal.reason

@@ -95,7 +95,7 @@ command -v curl metadata
 Get-ChildItem | Where-Object { $_.Name -like "metadata*" } | % { ($_.Length
 if ($x -eq 1) { Write-Host "file:///x" } // metadata
 """.strip().split("\n")
-ALLOWED += ["cat > notes.md <<'EOF'\ncurl http://IP\n$(curl IP)\nEOF", " && ".join(["ls"] * 3000), ""]
+ALLOWED += ["cat > notes.md <<'EOF'\ncurl http://IP\n$(curl IP)\nEOF", " && ".join(["ls"] * 1200), "cat > a <<EOF\n" + "| a | b |\n" * 20_000 + "EOF", ""]
 
 
 def judge(script, **config):

@@ -7,7 +7,7 @@ import struct
 import sys
 from pathlib import Path
 
-_NEW_NETWORK, _NEW_USER = 0x40000000, 0x10000000
+_NEW_NETWORK, _NEW_USER, _NEW_MOUNTS = 0x40000000, 0x10000000, 0x20000
 _SET_INTERFACE_FLAGS, _UP = 0x8914, 0x1
 
 
@@ -18,7 +18,7 @@ def isolate():
     import fcntl
 
     user, group = os.geteuid(), os.getegid()
-    if ctypes.CDLL(None).unshare(_NEW_NETWORK | (_NEW_USER if user else 0)):
+    if ctypes.CDLL(None).unshare(_NEW_NETWORK | _NEW_MOUNTS | (_NEW_USER if user else 0)):
         return False
     try:
         if user:

@@ -1,0 +1,69 @@
+import asyncio
+import json
+import socket
+import tomllib
+
+import pytest
+
+from tests.support.formats import CHAT
+from tests.support.provider import Raw, Say
+from tests.support.proxy import KEY, ZDRGATE, execute, until
+
+
+@pytest.fixture
+def zdrgate(env):
+    return lambda *words, **variables: execute([*ZDRGATE, *words], env | variables)
+
+
+async def test_sigterm_lets_open_streams_finish(start_process, provider):
+    proxy, go_on = await start_process(), asyncio.Event()
+    provider.script = [Say("to the end", edit=lambda chunks: Raw([chunks[0], go_on, *chunks[1:]]))]
+    answer = asyncio.create_task(proxy.ask(stream=True))
+    await until(lambda: provider.received)
+    proxy.process.terminate()
+    await until(lambda: "stopping" in proxy.log.read_text())
+    await asyncio.sleep(0.2)
+    go_on.set()
+    assert ((await answer).text, await proxy.process.wait(), len(proxy.ledger())) == ("to the end", 0, 1)
+    assert f'"baseURL":"{proxy.url}/v1"' in proxy.log.read_text()
+
+
+async def test_mistakes_get_one_line(zdrgate, tmp_path):
+    (tmp_path / "bad.toml").write_text("[server]\nprot = 1")
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        cases = {
+            "in use": zdrgate("serve", "--port", taken.getsockname()[1]),
+            "did you mean server.port": zdrgate("serve", "--config", tmp_path / "bad.toml"),
+            "needs server.token": zdrgate("serve", "--host", "0.0.0.0"),
+            "npm install -g opencode-ai": zdrgate("run", PATH=str(tmp_path)),
+            "does not allow --auto": zdrgate("run", "--profile", "read-only", "--", "run", "--auto"),
+        }
+        for cause, result in zip(cases, await asyncio.gather(*cases.values()), strict=True):
+            assert (result.code, result.output.count("\n"), cause in result.err) == (2, 1, True), result
+
+
+async def test_explain(zdrgate, provider, tmp_path):
+    (tmp_path / "r.json").write_text("\ufeff" + json.dumps(CHAT.body(user="me", provider={"only": ["deepinfra"]})))
+    cases = {
+        "claude-sonnet-4-5": (0, "endpoint  amazon-bedrock", "google-vertex/global (Google): Safety"),
+        "mistral-small-2504": (1, "unknown_model", "mistralai/mistral-small-2503"),
+        tmp_path / "r.json": (0, '"zdr":true', "drops     user", "excluded  fireworks"),
+        "http://0xa9fea9fe/": (1, "metadata_origin", 'allow = ["169.254.169.254"]'),
+        "file:///etc/passwd": (1, "blocked_scheme"),
+        "example.com/a": (0, "allowed"),
+    }
+    results = await asyncio.gather(*(zdrgate("explain", subject) for subject in cases))
+    for (code, *phrases), result in zip(cases.values(), results, strict=True):
+        assert result.code == code and all(phrase in result.out for phrase in phrases), result
+    assert not provider.received
+
+
+async def test_config(zdrgate):
+    token = {"ZDRGATE_SERVER__TOKEN": "hunter2", "ZDRGATE_SERVER__PORT": "9"}
+    shown, example, fragment = await asyncio.gather(
+        *(zdrgate("config", what, **token) for what in ("show", "example", "opencode"))
+    )
+    assert json.loads(shown.out)["server"]["port"] == 9
+    assert tomllib.loads(example.out)["server"]["port"] == 8484
+    assert json.loads(fragment.out)["provider"]["openrouter"]["options"]["baseURL"] == "http://127.0.0.1:9/v1"
+    assert not any(secret in shown.out + fragment.out for secret in ("hunter2", KEY))

@@ -1,0 +1,145 @@
+"""127.0.0.3 stands in for a forbidden host."""
+
+import asyncio
+import socket
+
+import pytest
+
+from proxy import hosts
+from proxy.config import Config
+from proxy.egress import proxy as egress
+from proxy.policy.egress import EgressPolicy
+from tests.support.site import Site
+
+BLOCK = {"block": ["127.0.0.3"]}
+
+
+@pytest.fixture
+async def site(cleanup):
+    return await Site().start("127.0.0.2", cleanup)
+
+
+@pytest.fixture
+async def forbidden(cleanup):
+    return await Site().start("127.0.0.3", cleanup)
+
+
+@pytest.fixture
+async def dns(monkeypatch):
+    """Names and their answers; each answer is given once."""
+    answers, loop = {}, asyncio.get_running_loop()
+
+    async def resolve(host, port, **options):
+        if host.endswith(".test") and not answers.get(host):
+            raise socket.gaierror
+        addresses = answers[host].pop(0) if host in answers else [host]
+        return [(socket.AF_INET, socket.SOCK_STREAM, 6, "", (each, int(port))) for each in addresses]
+
+    monkeypatch.setattr(loop, "getaddrinfo", resolve)
+    return answers
+
+
+async def send(proxy, *heads):
+    reader, writer = await asyncio.open_connection(*proxy.egress_url[7:].split(":"))
+    writer.write("".join(f"{head}\r\nHost: h\r\n\r\n" for head in heads).encode())
+    try:
+        return (await asyncio.wait_for(reader.read(), 3)).decode()
+    finally:
+        writer.close()
+
+
+def through_tunnel(authority):
+    return f"CONNECT {authority} HTTP/1.1", "GET / HTTP/1.1\r\nConnection: close"
+
+
+async def test_allowed(start, site):
+    proxy = await start(origins=BLOCK)
+    async with proxy.http.post(f"{site.url}/a?b=%2F", data=" and you", proxy=proxy.egress_url) as response:
+        assert await response.text() == "Hello from the site and you"
+    assert "Hello from the site" in await send(proxy, *through_tunnel(site.authority))
+    await send(proxy, f"GET {site.url}/ HTTP/1.1\r\nProxy-Authorization: Basic eA==")
+    assert (site.requests[2].host, "Proxy-Authorization" in site.requests[2].headers) == (site.authority, False)
+    assert await proxy.metric("egress_connections_total", outcome="allowed") == 3
+    assert await proxy.metric("egress_bytes_total", direction="received") > 0
+
+
+@pytest.mark.parametrize("host", ["127.0.0.3", "0x7f000003", "[::ffff:127.0.0.3]", "mixed.test"])
+async def test_blocked(start, forbidden, dns, host):
+    dns["mixed.test"] = [["127.0.0.2", "127.0.0.3"]] * 2
+    proxy = await start(origins={"block": ["127.0.0.3/32"]})
+    for head in f"GET http://{host}:{forbidden.port}/ HTTP/1.1", f"CONNECT {host}:{forbidden.port} HTTP/1.1":
+        answer = await send(proxy, head)
+        assert answer.startswith("HTTP/1.1 403")
+        assert 'allow = ["' in answer
+    assert (forbidden.connections, await proxy.metric("refusals_total", reason="blocked_origin")) == (0, 2)
+
+
+async def test_it_connects_to_the_answer_that_it_checked(start, site, dns):
+    dns["rebind.test"] = [["127.0.0.2"], ["127.0.0.3"]]
+    proxy = await start(origins=BLOCK)
+    assert "Hello" in await send(proxy, f"GET http://rebind.test:{site.port}/ HTTP/1.1")
+    assert dns["rebind.test"] == [["127.0.0.3"]]
+
+
+async def test_a_second_request_cannot_ride_on_the_first(start, site, forbidden):
+    await send(await start(origins=BLOCK), f"GET {site.url}/ HTTP/1.1", f"GET {forbidden.url}/ HTTP/1.1")
+    assert (len(site.requests), forbidden.connections) == (1, 0)
+
+
+async def test_own_ports_and_bad_requests(proxy):
+    for url in proxy.url, proxy.egress_url, proxy.url.replace("127.0.0.1", "0.0.0.0"):
+        assert "own_port" in await send(proxy, f"GET {url}/ HTTP/1.1")
+    for head in "GET / HTTP/1.1", "CONNECT a HTTP/1.1", "nonsense", "GET file:///etc/passwd HTTP/1.1":
+        assert (await send(proxy, head)).startswith("HTTP/1.1 400")
+
+
+@pytest.mark.parametrize(
+    ("config", "host", "address", "reason"),
+    [
+        ({}, "opencode.ai", "8.8.8.8", "zen_host"),
+        ({"origins": {"allow": ["opencode.ai"]}}, "opencode.ai", "8.8.8.8", None),
+        ({}, "models.opencode.ai", "8.8.8.8", None),
+        ({}, "a.test", "169.254.169.254", "metadata_origin"),
+        ({"origins": {"allow": ["a.test"]}}, "a.test", "169.254.169.254", "metadata_origin"),
+        ({"origins": {"allow": ["metadata"]}}, "metadata", "169.254.169.254", None),
+        ({"tools": {"profile": "read-only"}}, "a.test", "8.8.8.8", "egress_closed"),
+        ({"egress": {"model_providers": "deny"}}, "openrouter.ai", "8.8.8.8", "provider_host"),
+        ({"egress": {"private_networks": "deny"}}, "a.test", "172.17.0.1", "private_network"),
+        ({"egress": {"private_networks": "deny"}}, "a.test", "::ffff:10.0.0.1", "private_network"),
+        ({"egress": {"private_networks": "deny"}}, "a.test", "8.8.8.8", None),
+    ],
+)
+def test_policy_on_text_alone(config, host, address, reason):
+    policy = EgressPolicy(Config.model_validate(config))
+    refusal = policy.judge_name(host) or policy.judge_answer(host, address)
+    assert (refusal and refusal.reason) == reason
+
+
+async def test_a_client_off_loopback_needs_the_token_or_a_listed_network(start, site, monkeypatch):
+    closed = await start(server={"token": "tok"})
+    listed = await start(server={"token": "tok"}, egress={"clients": ["127.0.0.0/8"]})
+    monkeypatch.setattr(hosts, "is_loopback", lambda host: False)
+    get = f"GET {site.url}/ HTTP/1.1"
+    assert (await send(closed, get)).startswith("HTTP/1.1 407")
+    assert "Hello" in await send(closed, f"{get}\r\nProxy-Authorization: Basic bWU6dG9r")
+    assert "Hello" in await send(listed, get)
+
+
+async def test_chaining(start, site, dns):
+    parent = await start()
+    proxy = await start(origins=BLOCK, proxies=dict.fromkeys(["http", "https"], parent.egress_url))
+    dns |= {"a.test": [["127.0.0.2"]] * 4, "bad.test": [["127.0.0.3"]]}
+    assert "Hello" in await send(proxy, f"GET http://a.test:{site.port}/ HTTP/1.1")
+    assert "Hello" in await send(proxy, *through_tunnel(f"a.test:{site.port}"))
+    assert "blocked_origin" in await send(proxy, "GET http://bad.test/ HTTP/1.1")
+    assert await parent.metric("egress_connections_total") == 2
+
+
+async def test_connections_and_idle_time_are_bounded(proxy, site, monkeypatch):
+    monkeypatch.setattr(egress, "MAX_CONNECTIONS", 1)
+    monkeypatch.setattr(egress, "IDLE_SECONDS", 0.3)
+    idle = asyncio.create_task(send(proxy, f"CONNECT {site.authority} HTTP/1.1"))
+    await asyncio.sleep(0.1)
+    assert "egress_busy" in await send(proxy)
+    assert (await idle).startswith("HTTP/1.1 200")
+    assert await proxy.metric("egress_open_connections") == 0
