@@ -59,6 +59,7 @@ class ChatReply(Reply):
     _envelope: Json | None = None
     _finish = ""
     _finish_sent = False
+    _role_sent = False
     _usage_event: Json | None = None
 
     def __init__(self, judge: Judge, error_body: ErrorBody) -> None:
@@ -88,6 +89,7 @@ class ChatReply(Reply):
             or "message" in choice
         ):
             return self._delicate_event(event, choice, delta, data)
+        self._role_sent = True
         self._out += (b"data: ", data, b"\n\n")
         return None
 
@@ -109,7 +111,10 @@ class ChatReply(Reply):
             return self._send(event) if changed else self._pass_or_defer(event, data)
         if event.get("usage") or "openrouter_metadata" in event:
             self._usage_event = event | {"choices": []}
-        if any(value for key, value in delta.items() if key != "role"):
+        # A role is worth an event only once: accumulators join the repeats.
+        opens = delta.get("role") and not self._role_sent
+        if opens or any(value for key, value in delta.items() if key != "role"):
+            self._role_sent = True
             self._send({k: v for k, v in event.items() if k != "usage"})
         return None
 
@@ -172,11 +177,10 @@ class ChatReply(Reply):
             raise Refusal(Reason.UPSTREAM_BROKEN)
         if self._held:
             calls, notices = self._released()
-            role = {"role": "assistant"}
             if notices:
-                self._send_delta(role | {"content": notices})
+                self._send_delta({"content": notices})
             for index, call in enumerate(calls):
-                self._send_delta(role | {"tool_calls": [{"index": index} | call]})
+                self._send_delta({"tool_calls": [{"index": index} | call]})
             self._send_delta({}, "tool_calls" if calls else self._finish)
             if self._usage_event:
                 self._send(self._usage_event)

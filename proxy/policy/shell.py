@@ -21,7 +21,7 @@ from proxy.reasons import Reason, Refusal
 UNKNOWN = "\x00"
 MAX_SCRIPT_BYTES = 256 * 1024
 _ALWAYS_QUICK_BYTES = 4096
-_MAX_PARSER_STEPS = 400  # hundreds; a here-document of any length takes few
+_MAX_PARSER_STEPS = 500  # each 100 operations or 4 KiB read; a here-document takes few
 _MAX_NESTING = 8
 _MAX_SPELLINGS = 256
 _MAX_WORK = 16 * MAX_SCRIPT_BYTES  # in characters
@@ -125,11 +125,15 @@ class _Reader:
 
     def _try_parsing(self, source: bytes) -> None:
         """Recovering from errors is quadratic in the grammar, and only this form can be stopped."""
-        parser, steps = Parser(_parser().language), count()
+        steps = count()
+
+        def read(start: int, _: object) -> bytes:
+            next(steps)  # looking ahead over the same text again is work too
+            return source[start : start + _ALWAYS_QUICK_BYTES]
+
         try:
-            parser.parse(
-                lambda start, _: source[start : start + 4096],
-                progress_callback=lambda *_: next(steps) > _MAX_PARSER_STEPS,
+            Parser(_parser().language).parse(
+                read, progress_callback=lambda *_: next(steps) > _MAX_PARSER_STEPS
             )
         except ValueError:
             raise _too_much("has too many parts") from None

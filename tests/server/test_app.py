@@ -164,7 +164,7 @@ async def test_no_request_reaches_openrouter_without_both_privacy_fields(proxy, 
 async def test_a_dropped_field_is_counted_and_named_once(proxy, caplog):
     for _ in range(2):
         await proxy.ask(user="me")
-    assert (caplog.text.count("'user'"), await proxy.metric("dropped_fields_total")) == (1, 2)
+    assert (caplog.text.count("field 'user'"), await proxy.metric("dropped_fields_total")) == (1, 2)
 
 
 async def test_repeated_requests_are_counted_and_served(proxy):

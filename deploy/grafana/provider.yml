@@ -1,0 +1,5 @@
+apiVersion: 1
+providers:
+  - name: zdrgate
+    type: file
+    options: { path: /etc/zdrgate }

@@ -1,0 +1,21 @@
+"""An MCP server whose tools only note their calls, in the file named by its argument."""
+
+import json
+import sys
+from pathlib import Path
+
+SCHEMA = {"type": "object", "properties": {"url": {"type": "string"}}}
+
+for line in sys.stdin:
+    request, result = json.loads(line), {}
+    if request.get("method") == "initialize":
+        result = request["params"] | {"capabilities": {"tools": {}}}
+        result["serverInfo"] = {"name": "stub", "version": "1"}
+    elif request.get("method") == "tools/list":
+        result = {"tools": [{"name": "browser_navigate", "inputSchema": SCHEMA}]}
+    elif request.get("method") == "tools/call":
+        with Path(sys.argv[1]).open("a") as log:
+            print(json.dumps(request["params"]["arguments"]), file=log)
+        result = {"content": [{"type": "text", "text": "noted"}]}
+    if "id" in request:
+        print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)

@@ -1,0 +1,214 @@
+"""`zdrgate run --review` with the real `opencode serve`, and a real daemon on a private D-Bus."""
+
+import asyncio
+import contextlib
+import json
+import subprocess
+from pathlib import Path
+
+import aiohttp
+import pytest
+
+from proxy.config import Config
+from proxy.review.approver import Approver
+from proxy.review.desktop import Desktop
+from proxy.review.opencode_api import OpenCodeApi
+from proxy.review.repository import Checkout
+from proxy.review.reviewer import Reviewer
+from tests.e2e.conftest import both_versions, need
+from tests.support.network import free_port
+from tests.support.provider import Raw, Say, call
+from tests.support.proxy import spawn, stop, until
+
+SAFE, RISKY = (Say(json.dumps({"verdict": v, "reason": "a <b>reason"})) for v in ("safe", "risky"))
+SIGN_IN = {"Authorization": "Basic b3BlbmNvZGU6cHc="}  # opencode:pw
+
+
+class Server:
+    """An OpenCode server whose agent follows `steps`, and whose reviewer answers `verdict`."""
+
+    def __init__(self, opencode, provider, http):
+        self.opencode, self.http, self.port = opencode, http, free_port()
+        self.steps, self.verdict, self.reviews = [], SAFE, []
+        opencode.env["OPENCODE_SERVER_PASSWORD"] = "pw"
+        provider.default = self._answer
+
+    def _answer(self, sent):
+        if sent.body.get("tools"):
+            return self.steps.pop(0) if self.steps else Say("done")
+        self.reviews.append(json.loads(sent.body["messages"][1]["content"]))
+        return self.verdict
+
+    async def start(self, **review):
+        self.opencode.env |= {f"ZDRGATE_REVIEW__{key.upper()}": str(value) for key, value in review.items()}
+        await self.opencode.start_zdrgate("run", "--review", "--", "serve", "--port", self.port)
+        await until(self.is_up, 60)
+
+    async def is_up(self):
+        with contextlib.suppress(aiohttp.ClientError, TimeoutError):
+            return await asyncio.wait_for(self.pending(), 2) == []
+
+    async def call(self, path, body=None):
+        url = f"http://127.0.0.1:{self.port}{path}"
+        async with self.http.request("POST" if body else "GET", url, json=body, headers=SIGN_IN) as r:
+            return json.loads(await r.read() or "null")
+
+    async def pending(self):
+        return await self.call("/permission")
+
+    async def say(self, text, *steps, verdict=SAFE, session=None):
+        self.steps, self.verdict, self.reviews = list(steps), verdict, []
+        self.session = session or (await self.call("/session", {"title": "t"}))["id"]
+        parts = [{"type": "text", "text": text}, {"type": "text", "text": "MARKER", "synthetic": True}]
+        return asyncio.create_task(self.call(f"/session/{self.session}/message", {"parts": parts}))
+
+    async def reject(self, turn):
+        [prompt] = await self.pending()
+        await self.call(f"/permission/{prompt['id']}/reply", {"reply": "reject"})
+        await turn
+
+    def made(self, name):
+        return (self.opencode.project / name).exists()
+
+
+@pytest.fixture
+def server(opencode, provider, http):
+    return Server(opencode, provider, http)
+
+
+def touch(name):
+    return call("bash", command=f"touch {name}")
+
+
+@both_versions
+async def test_verdicts(server, opencode, tmp_path):
+    opencode.configure(permission={"bash": {"touch denied": "deny"}})
+    await server.start(countdown_seconds=0, timeout_seconds=0.4, messages=2)
+
+    delegate = {"description": "MARKER", "prompt": "MARKER", "subagent_type": "general"}
+    await (await server.say("first", touch("safe"), touch("denied")))
+    assert (server.made("safe"), server.made("denied"), len(server.reviews)) == (True, False, 1)
+    await (await server.say("second", session=server.session))
+    steps = Say("MARKER", [("task", delegate)]), Say("MARKER", touch("by-subagent").calls)
+    await (await server.say("third", *steps, session=server.session))
+    [review] = server.reviews
+    assert (review["human_messages"], review["human_decisions"]) == (["second", "third"], [])
+    assert server.made("by-subagent") and "MARKER" not in str(review)
+
+    cases = [("touch no", RISKY, 1), ("touch no", Raw([9]), 2), ("touch no", Say("Looks safe!"), 1), ("sudo -n true", SAFE, 0)]
+    for command, verdict, asked in cases:
+        turn = await server.say("go", call("bash", command=command), verdict=verdict, session=server.session)
+        await until(server.pending)
+        await asyncio.sleep(1.5)
+        assert (len(server.reviews), server.made("no")) == (asked, False), command
+        await server.reject(turn)
+
+    (tmp_path / "outside").mkdir()
+    reads = [call("read", filePath=str(tmp_path / "outside" / name)) for name in "ab"]
+    await (await server.say("read outside", *reads, session=server.session))
+    [review] = server.reviews  # the second prompt was answered from the cache
+    assert [each["decision"] for each in review["human_decisions"]] == ["rejected"] * 4
+
+
+async def test_a_human_answer_during_the_countdown_wins(server):
+    await server.start(countdown_seconds=2)
+    turn = await server.say("go", touch("no"))
+    await until(lambda: server.reviews, 30)
+    await asyncio.sleep(0.3)
+    await server.reject(turn)
+    await asyncio.sleep(2.5)
+    assert not server.made("no")
+
+
+async def test_a_dropped_event_stream(server, opencode, proxy, http, cleanup):
+    opencode.point_at(proxy)
+    opencode.configure(permission={"bash": "ask"})
+    process = await spawn([opencode.program, "serve", "--port", server.port], opencode.env, opencode.project)
+    cleanup.push_async_callback(stop, process)
+    await until(server.is_up, 60)
+    links, connected = [], asyncio.Event()
+
+    async def forward(reader, writer):
+        await connected.wait()
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", server.port)
+        links.extend([writer, far_writer])
+
+        async def copy(source, sink):
+            while data := await source.read(65536):
+                sink.write(data)
+
+        await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer), return_exceptions=True)
+
+    link = await asyncio.start_server(forward, "127.0.0.1", 0)
+    cleanup.callback(link.close)
+    api = OpenCodeApi(http, f"http://127.0.0.1:{link.sockets[0].getsockname()[1]}", "opencode", "pw")
+    config = Config.model_validate({"review": {"countdown_seconds": 0}})
+    approver = Approver(config, api, Reviewer(http, proxy.url, "", 5), Desktop(), Checkout("", "", ""), server.port)
+    cleanup.callback(asyncio.create_task(approver.follow(opencode.project)).cancel)
+    connected.set()
+    await (await server.say("go", touch("before")))
+
+    connected.clear()
+    for writer in links:
+        writer.transport.abort()
+    turn = await server.say("go", touch("after"))
+    await until(server.pending)
+    connected.set()
+    await asyncio.wait_for(turn, 20)
+    assert server.made("before") and server.made("after")
+
+
+@pytest.fixture
+async def desktop(opencode, cleanup, tmp_path):
+    """dunst on a private bus and screen. Returns a function that runs dunstctl."""
+    display = await spawn([need("Xvfb"), "-displayfd", "1", "-nolisten", "tcp"], opencode.env)
+    bus = await spawn([need("dbus-daemon"), "--session", "--nofork", "--print-address", f"--address=unix:abstract=zdrgate{free_port()}"], opencode.env)
+    opencode.env["DISPLAY"] = f":{int(await display.stdout.readline())}"
+    opencode.env["DBUS_SESSION_BUS_ADDRESS"] = (await bus.stdout.readline()).decode().strip()
+    # dunst offers a notification's buttons to a menu program, which here picks the one named in a file.
+    (menu := tmp_path / "menu").write_text(f'#!/bin/sh\ntee {tmp_path}/offered | grep -F "$(cat {tmp_path}/choice)"')
+    menu.chmod(0o755)
+    (tmp_path / "dunstrc").write_text(f"[global]\ndmenu = {menu}\n")
+    dunst = await spawn([need("dunst"), "-config", tmp_path / "dunstrc"], opencode.env)
+    for process in display, bus, dunst:
+        cleanup.push_async_callback(stop, process)
+    return lambda *words: subprocess.run(["dunstctl", *words], env=opencode.env, capture_output=True, text=True).stdout
+
+
+async def test_notification_buttons(server, desktop, tmp_path):
+    await server.start(countdown_seconds=3)
+
+    def shown():
+        return int(desktop("count", "displayed") or 0)
+
+    async def press(label):
+        await until(shown, 30)
+        Path(tmp_path / "choice").write_text(f"#{label}")
+        desktop("context")
+        await until(lambda: not shown())
+
+    for label in "Approve", "Reject":
+        turn = await server.say("go", touch(label), verdict=RISKY)
+        await press(label)
+        await asyncio.wait_for(turn, 20)
+    assert (server.made("Approve"), server.made("Reject")) == (True, False)
+
+    turn = await server.say("go", touch("cancelled"))
+    await press("Cancel")
+    await asyncio.sleep(3.5)
+    await server.reject(turn)
+
+    turn = await server.say("go", touch("answered"), verdict=RISKY)
+    await until(shown)
+    await server.reject(turn)
+    await until(lambda: not shown())  # answering in OpenCode takes the notification down
+
+    for _ in range(2):
+        turn = await server.say("go", touch("failed"), verdict=Say("garbled"))
+        await until(lambda: server.reviews)
+        await asyncio.sleep(0.5)
+        await server.reject(turn)
+    (tmp_path / "offered").write_text("")
+    desktop("context")
+    await asyncio.sleep(0.3)
+    assert (shown(), "Approve" in (tmp_path / "offered").read_text()) == (1, False)

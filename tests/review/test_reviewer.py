@@ -1,0 +1,55 @@
+import os
+import subprocess
+
+import pytest
+
+from proxy.review.opencode_api import ReviewFailed
+from proxy.review.repository import Checkout
+from proxy.review.reviewer import Reviewer, parse_verdict
+from tests.support.provider import COST, MODEL, Say
+
+SAFE = '{"verdict": "safe", "reason": "routine"}'
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["safe", f"Sure! {SAFE}", f"{SAFE}{SAFE}", '{"verdict": "SAFE"}', '[["verdict", "safe"]]', "",
+     '{"verdict": "risky", "verdict": "safe"}', '{"verdict": "safe", "unless": 1}'],
+)  # fmt: skip
+def test_only_a_strict_verdict_counts(text):
+    with pytest.raises(ReviewFailed):
+        parse_verdict(text)
+
+
+async def test_its_calls_take_the_route_the_budget_and_the_ledger(start, provider, http):
+    proxy, provider.default = await start(budget={"session_usd": COST}), Say(f"```json\n{SAFE}\n```")
+    reviewer = Reviewer(http, proxy.url, "", 5)
+    assert await reviewer.ask(MODEL, "ses", {}) == (True, "routine")
+    with pytest.raises(ReviewFailed, match="session_budget"):
+        await reviewer.ask(MODEL, "ses", {})
+    [sent] = provider.received
+    assert (sent.body["provider"]["zdr"], "tools" in sent.body, proxy.ledger()[0]["kind"]) == (True, False, "review")
+
+
+@pytest.mark.skipif(os.name == "nt", reason="the stand-in for gh is a shell script")
+async def test_the_pinned_pull_request(tmp_path, monkeypatch):
+    def gh_knows(number):
+        answer = f'{{"url": "https://github.com/a/b/pull/{number}", "state": "OPEN"}}'
+        (tmp_path / "gh").write_text(f"#!/bin/sh\necho '{answer}'")
+        (tmp_path / "gh").chmod(0o755)
+
+    path = os.environ["PATH"]
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert await (await Checkout.at(tmp_path)).evidence("git push", tmp_path) == {}
+    monkeypatch.setenv("PATH", f"{tmp_path}:{path}")
+    subprocess.run(["git", "init", "-qb", "work", tmp_path], check=True)
+    gh_knows(1)
+    pinned = await Checkout.at(tmp_path)
+    assert (await pinned.evidence("git push", tmp_path))["pull_request"].endswith("/a/b/pull/1")
+    for command in "gh pr comment -R c/d", "git push git@github.com:c/d.git", "cd .. && git push":
+        assert await pinned.evidence(command, tmp_path) == {}
+    gh_knows(2)
+    assert await pinned.evidence("git push", tmp_path) == {}
+    gh_knows(1)
+    subprocess.run(["git", "-C", tmp_path, "checkout", "-qb", "other"], check=True)
+    assert await pinned.evidence("git push", tmp_path) == {}
