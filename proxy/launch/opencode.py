@@ -1,12 +1,15 @@
 """The `opencode` program: finding it, and asking it questions."""
 
 import asyncio
+import os
 import shutil
 import sys
+import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 import json5
 import orjson
@@ -62,12 +65,25 @@ def logins(env: Mapping[str, str]) -> dict[str, Json]:
     return {}
 
 
+def _scratch_file() -> IO[bytes]:
+    """OpenCode exits before a pipe has taken all of a long answer, so it gets a nameless file."""
+    if sys.platform == "linux":  # and here, one that is never on the disk
+        return os.fdopen(os.memfd_create("opencode"), "w+b")
+    return tempfile.TemporaryFile()
+
+
 @dataclass(frozen=True)
 class OpenCode:
     program: Path
     folder: Path
 
     async def _ask(self, env: Mapping[str, str], *args: str) -> bytes:
+        with _scratch_file() as output:
+            await self._run(env, args, output)
+            output.seek(0)
+            return output.read()
+
+    async def _run(self, env: Mapping[str, str], args: tuple[str, ...], output: IO[bytes]) -> None:
         command = f"`opencode {' '.join(args)}`"
         try:
             process = await asyncio.create_subprocess_exec(
@@ -76,26 +92,20 @@ class OpenCode:
                 cwd=self.folder,
                 env={**env, "PWD": str(self.folder)},
                 stdin=asyncio.subprocess.DEVNULL,
-                stdout=asyncio.subprocess.PIPE,
+                stdout=output,
                 stderr=asyncio.subprocess.DEVNULL,  # it can quote the config, keys included
             )
         except OSError as error:
-            raise UserError(
-                f"cannot start {self.program} in {self.folder}: {error.strerror}"
-            ) from None
+            raise UserError(f"cannot start {command} in {self.folder}: {error.strerror}") from None
         try:
-            output, _ = await asyncio.wait_for(process.communicate(), _ANSWER_SECONDS)
+            if await asyncio.wait_for(process.wait(), _ANSWER_SECONDS):
+                raise UserError(f"{command} failed; run it yourself to see why")
         except TimeoutError:
             raise UserError(f"{command} did not answer") from None
         finally:
             if process.returncode is None:
                 process.kill()
                 await process.wait()
-        if process.returncode:
-            raise UserError(
-                f"{command} failed; run it yourself to see what is wrong with its config"
-            )
-        return output
 
     async def config(self, env: Mapping[str, str]) -> Json:
         """The resolved config. It may hold keys: never print it."""

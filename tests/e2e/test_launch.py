@@ -71,7 +71,7 @@ async def test_a_stored_login_a_named_route_and_the_picker(opencode, provider, a
     local = await another_provider()
     del opencode.env["OPENROUTER_API_KEY"]
     opencode.env |= {"ZDRGATE_ROUTES__OLLAMA__BASE_URL": local.url, "ZDRGATE_MODELS__ALIASES__FAST": MODEL}
-    opencode.env["ZDRGATE_MODELS__ALLOW"] = '["z-ai/*-flash", "google/*", "ollama/*"]'
+    opencode.env["ZDRGATE_MODELS__ALLOW"] = '["z-ai/*-flash", "*/gemini-2.5-pro", "*/gpt-5", "ollama/*"]'
     (data := opencode.home / ".local/share/opencode").mkdir(parents=True)
     (data / "auth.json").write_text('{"openrouter": {"type": "api", "key": "sk-or-stored"}}')
     opencode.configure(small_model="openrouter/fast")
@@ -80,7 +80,7 @@ async def test_a_stored_login_a_named_route_and_the_picker(opencode, provider, a
     assert (result.code, [sent.body["model"] for sent in local.received]) == (0, ["qwen3"]), result
     assert [sent.headers["Authorization"] for sent in provider.received] == ["Bearer sk-or-stored"]
     listed = await opencode.zdrgate("run", "--", "models")
-    shown = {"ollama/qwen3", "openrouter/fast", f"openrouter/{MODEL}", "openrouter/google/gemini-2.5-flash"}
+    shown = {"ollama/qwen3", "openrouter/fast", f"openrouter/{MODEL}", "openrouter/openai/gpt-5"}
     assert set(listed.out.split()) == shown
 
 

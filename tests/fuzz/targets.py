@@ -1,0 +1,100 @@
+"""What must hold for any bytes. Each target has seeds to start from."""
+
+import contextlib
+import json
+
+from proxy.clients import identify
+from proxy.config import Config, Origins
+from proxy.dialects import sse
+from proxy.dialects.base import parse_body, serialise_body
+from proxy.policy.activity import mark_step
+from proxy.policy.network_commands import judge_script
+from proxy.policy.origins import OriginPolicy
+from proxy.policy.privacy import PRIVACY_FIELDS, Privacy
+from proxy.policy.routes import Target
+from proxy.reasons import Refusal
+from proxy.review.floor import Floor
+from tests.dialects.test_replies import DIALECTS, relay
+from tests.policy import test_network_commands, test_origins
+from tests.support.formats import FORMATS, events_in
+from tests.support.provider import Say
+
+ORIGINS, PRIVACY = OriginPolicy(Origins()), Privacy(Config(), b"secret")
+HEADERS = {"user-agent": "opencode/1"}
+
+
+def events(data):
+    """The events do not depend on how the bytes are split."""
+    parser, size = sse.Parser(), len(data) % 7 + 1
+    split = [each for i in range(0, len(data), size) for each in parser.feed(data[i : i + size])]
+    assert list(map(bytes.strip, split)) == list(map(bytes.strip, sse.Parser().feed(data)))
+
+
+def request(data):
+    """A request is refused, or leaves with both privacy fields."""
+    for dialect in DIALECTS.values():
+        with contextlib.suppress(Refusal):
+            body = parse_body(data)
+            prompt = dialect.read(body)
+            list(map(mark_step, identify(HEADERS).describe(HEADERS, prompt).steps))
+            sealed = PRIVACY.seal(body, prompt, dialect.fields, Target("openrouter", "a", "a"), "")
+            dialect.keep_tools(sealed.body, lambda name: name == "read")
+            dialect.complete(sealed.body, own_server=True)
+            assert json.loads(serialise_body(sealed.body))["provider"].items() >= PRIVACY_FIELDS.items()
+
+
+def _holds_a_call(event):
+    """Wherever a client would look for one."""
+
+    def below(value, *path):
+        values = value if isinstance(value, list) else [value]
+        if not path:
+            return values
+        return [v for each in values if isinstance(each, dict) for v in below(each.get(path[0]), *path[1:])]
+
+    kinds = below(event, "item", "type") + below(event, "content_block", "type")
+    kinds += below(event, "response", "output", "type") + below(event, "message", "content", "type")
+    calls = below(event, "choices", "delta", "tool_calls")
+    return any(calls) or "function_call" in kinds or "tool_use" in kinds
+
+
+def reply(data):
+    """A stream always ends, and with a gate that blocks everything no call gets through."""
+
+    def block(calls):
+        return ["blocked"] * len(calls)
+
+    for form, dialect in DIALECTS.items():
+        out, _ = relay(form, [data], block)
+        assert out.endswith(b"data: [DONE]\n\n") or events_in(out)[-1]["type"] in ("message_stop", "error")
+        assert not any(map(_holds_a_call, events_in(out)))
+        with contextlib.suppress(Refusal):
+            dialect.reply(block).whole(data)
+
+
+def url(data):
+    """Any text gets a verdict."""
+    text = data.decode(errors="replace")
+    ORIGINS.judge_url(text), ORIGINS.judge_url(text, browser=False), ORIGINS.judge_mentions(text)
+
+
+def shell(data):
+    """Any text gets a verdict, or a refusal that names a limit."""
+    text = data.decode(errors="replace")
+    with contextlib.suppress(Refusal):
+        judge_script(text, ORIGINS)
+    Floor("/work", 4096).judge_command(text)
+
+
+_SAY = Say("Hi", [("bash", {"command": "ls"})], "Hm", piece=20)
+_REPLIES = [b"".join(_SAY.render(form.path, stream).chunks) for form in FORMATS for stream in (0, 1)]
+_HISTORY = ["hi", ("edit", {"filePath": "a"}, "ok"), [{"type": "text", "text": "a"}]]
+_FIELDS = {"provider": {"only": ["a"]}, "tool_choice": {"type": "function", "name": "bash"}}
+_SCRIPTS = test_network_commands.BLOCKED + test_network_commands.ALLOWED
+TARGETS = {
+    "sse": (events, [b"data: 1\r\n\r\n: c\n\nevent: a\ndata:2\ndata: 3\r\r"]),
+    "request": (request, [json.dumps(f.body(_HISTORY, ["read"], **_FIELDS)).encode() for f in FORMATS]),
+    "reply": (reply, _REPLIES),
+    "url": (url, [each.encode() for each in test_origins.METADATA + test_origins.LOCAL]),
+    "shell": (shell, [each.encode() for each in _SCRIPTS if len(each) < 200]),
+}

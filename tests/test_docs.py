@@ -1,0 +1,33 @@
+import re
+
+from proxy import settings
+from proxy.reasons import Reason
+from tests.support.proxy import ROOT
+
+
+def missing_from(page, names):
+    text = (ROOT / page).read_text()
+    assert names
+    return [name for name in names if f"`{name}`" not in text]
+
+
+def test_every_setting():
+    names = {re.sub(r"^(openrouter\.provider)\..*", r"\1", key) for key in settings.keys()}
+    assert not missing_from("docs/configuration.md", names)
+    example = (ROOT / "config/zdrgate.example.toml").read_text()
+    assert not [name for name in names if f"{name.rpartition('.')[2]} = " not in example]
+
+
+def test_every_reason():
+    assert not missing_from("docs/reasons.md", list(Reason))
+
+
+async def test_every_metric(proxy):
+    names = re.findall(r"# TYPE (zdrgate_\w+)", (await proxy.get("/metrics"))[1])
+    assert not missing_from("docs/metrics.md", names)
+
+
+def test_every_link():
+    for page in ROOT / "README.md", *ROOT.glob("docs/*.md"):
+        for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
