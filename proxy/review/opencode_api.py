@@ -1,5 +1,6 @@
 """OpenCode's server, as far as permission prompts need it."""
 
+import asyncio
 from base64 import b64encode
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -13,8 +14,9 @@ from proxy.conversation import Json
 from proxy.dialects import sse
 
 _MAX_DEPTH = 16
+_CONNECT_SECONDS = 3
 _ANSWER = aiohttp.ClientTimeout(total=30)
-_HEARTBEAT = aiohttp.ClientTimeout(sock_connect=5, sock_read=45)
+_HEARTBEAT = aiohttp.ClientTimeout(sock_read=45)
 
 
 class ReviewFailed(Exception):
@@ -80,12 +82,15 @@ class OpenCodeApi:
     async def events(self) -> AsyncIterator[tuple[str, Json]]:
         """Each event with its project's folder, until the stream breaks."""
         parser = sse.Parser()
-        async with self._http.get(
-            f"{self._url}/global/event",
-            headers=self._headers,
-            timeout=_HEARTBEAT,
-            raise_for_status=True,
-        ) as response:
+        # While it starts, the server accepts connections that it will never answer.
+        async with asyncio.timeout(_CONNECT_SECONDS):
+            response = await self._http.get(
+                f"{self._url}/global/event",
+                headers=self._headers,
+                timeout=_HEARTBEAT,
+                raise_for_status=True,
+            )
+        async with response:
             async for chunk in response.content.iter_any():
                 for data in parser.feed(chunk):
                     if b'"permission.' in data or b'"server.connected"' in data:

@@ -58,7 +58,7 @@ class Relay:
         if refusal.reason is Reason.UPSTREAM_ERROR:
             body["error"]["type"] = "upstream_error"  # "server_error" would make any status a retry
             with suppress(orjson.JSONDecodeError):
-                if isinstance(theirs := orjson.loads(raw), dict) and status == upstream.status:
+                if isinstance(theirs := orjson.loads(raw), dict) and theirs.get("error"):
                     body = theirs
         self._record.status = status
         self._failed(refusal.reason)

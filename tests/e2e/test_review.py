@@ -185,7 +185,9 @@ async def test_notification_buttons(server, desktop, tmp_path):
         await until(shown, 30)
         Path(tmp_path / "choice").write_text(f"#{label}")
         desktop("context")
-        await until(lambda: not shown())
+        await asyncio.sleep(0.5)
+        assert label in (tmp_path / "offered").read_text()
+        desktop("close-all")  # dunst leaves it up after a press
 
     for label in "Approve", "Reject":
         turn = await server.say("go", touch(label), verdict=RISKY)

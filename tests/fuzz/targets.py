@@ -16,7 +16,7 @@ from proxy.reasons import Refusal
 from proxy.review.floor import Floor
 from tests.dialects.test_replies import DIALECTS, relay
 from tests.policy import test_network_commands, test_origins
-from tests.support.formats import FORMATS, events_in
+from tests.support.formats import CHAT, FORMATS, RESPONSES, events_in
 from tests.support.provider import Say
 
 ORIGINS, PRIVACY = OriginPolicy(Origins()), Privacy(Config(), b"secret")
@@ -43,19 +43,23 @@ def request(data):
             assert json.loads(serialise_body(sealed.body))["provider"].items() >= PRIVACY_FIELDS.items()
 
 
-def _holds_a_call(event):
-    """Wherever a client would look for one."""
+def _below(value, *path):
+    values = value if isinstance(value, list) else [value]
+    if not path:
+        return values
+    holders = [each for each in values if isinstance(each, dict)]
+    return [found for each in holders for found in _below(each.get(path[0]), *path[1:])]
 
-    def below(value, *path):
-        values = value if isinstance(value, list) else [value]
-        if not path:
-            return values
-        return [v for each in values if isinstance(each, dict) for v in below(each.get(path[0]), *path[1:])]
 
-    kinds = below(event, "item", "type") + below(event, "content_block", "type")
-    kinds += below(event, "response", "output", "type") + below(event, "message", "content", "type")
-    calls = below(event, "choices", "delta", "tool_calls")
-    return any(calls) or "function_call" in kinds or "tool_use" in kinds
+def _has_a_call(form, events):
+    """Wherever a client of this format would look for one."""
+    if form is CHAT:
+        return any(_below(events, "choices", "delta", "tool_calls"))
+    if form is RESPONSES:
+        items = [e for e in events if e["type"].startswith("response.output_item")]
+        whole = [e for e in events if e["type"].count(".") == 1]
+        return "function_call" in _below(items, "item", "type") + _below(whole, "response", "output", "type")
+    return "tool_use" in _below(events, "content_block", "type") + _below(events, "message", "content", "type")
 
 
 def reply(data):
@@ -67,7 +71,7 @@ def reply(data):
     for form, dialect in DIALECTS.items():
         out, _ = relay(form, [data], block)
         assert out.endswith(b"data: [DONE]\n\n") or events_in(out)[-1]["type"] in ("message_stop", "error")
-        assert not any(map(_holds_a_call, events_in(out)))
+        assert not _has_a_call(form, events_in(out))
         with contextlib.suppress(Refusal):
             dialect.reply(block).whole(data)
 

@@ -1,0 +1,53 @@
+"""OpenCode's full-screen interface through `zdrgate run --review`, in tmux."""
+
+import asyncio
+import shlex
+import subprocess
+
+from tests.e2e.conftest import need
+from tests.e2e.test_review import RISKY, SAFE
+from tests.support.provider import Say, call
+from tests.support.proxy import ZDRGATE, until
+
+
+async def test_a_session(opencode, provider, tmp_path, cleanup):
+    def tmux(*words):
+        command = [need("tmux"), "-S", tmp_path / "tmux", *words]
+        return subprocess.run(command, env=opencode.env, cwd=opencode.project, capture_output=True, text=True).stdout
+
+    async def sees(text):
+        try:
+            await until(lambda: text in tmux("capture-pane", "-p"), 60)
+        finally:
+            print(screen := tmux("capture-pane", "-p"))
+        return screen
+
+    steps = [call("webfetch", url="file:///etc/passwd"), call("bash", command="touch safe")]
+    steps += [call("bash", command="touch risky"), Say("Finished the job.")]
+    verdicts = [SAFE, RISKY]
+    provider.default = lambda sent: (steps if sent.body.get("tools") else verdicts).pop(0)
+    opencode.env["ZDRGATE_REVIEW__COUNTDOWN_SECONDS"] = "1"
+    tmux("new-session", "-d", "-x", "110", "-y", "36", "bash --norc")
+    cleanup.callback(tmux, "kill-server")
+    launch = shlex.join([*ZDRGATE, "run", "--review"])
+    tmux("send-keys", f'stty -g >../before; {launch}; code=$?; stty -g >../after; echo "exit=$code"', "Enter")
+
+    await sees("Ask anything")
+    tmux("send-keys", "do the job")
+    await sees("do the job")
+    tmux("send-keys", "Enter")
+    await until(lambda: not verdicts, 60)
+    screen = await sees("Permission required")
+    assert "touch risky" in screen and "zdrgate:" not in screen
+    assert [(opencode.project / name).exists() for name in ("safe", "risky")] == [True, False]
+    await asyncio.sleep(0.5)
+    tmux("send-keys", "Enter")
+    await sees("Finished the job.")
+    assert (opencode.project / "risky").exists()
+
+    tmux("resize-window", "-x", "170", "-y", "40")
+    await until(lambda: max(map(len, tmux("capture-pane", "-p").splitlines())) > 120)
+    tmux("send-keys", "C-c")
+    assert "interventions: blocked_scheme (1)" in await sees("exit=0")
+    assert (tmp_path / "before").read_text() == (tmp_path / "after").read_text()
+    assert tmux("display", "-p", "#{alternate_on} #{cursor_flag} #{mouse_any_flag}").split() == ["0", "1", "0"]
