@@ -13,8 +13,12 @@ RETRIED = re.compile(
     r"|timeout|timed out|try again|retry your request|at capacity",
     re.IGNORECASE,
 )
-COMPACTED = re.compile(r"exceed|too many tokens|context.(window|length)|too long|request_too_large", re.I)
-FACTS = "problem equivalent model nearest alias fix field feature limit allow tools why tool".split()
+COMPACTED = re.compile(
+    r"exceed|too many tokens|context.(window|length)|too long|request_too_large", re.I
+)
+FACTS = (
+    "problem equivalent model nearest alias fix field feature limit allow tools why tool".split()
+)
 FINAL = [reason for reason in Reason if 400 <= reason.status < 500]
 
 
@@ -22,7 +26,9 @@ FINAL = [reason for reason in Reason if 400 <= reason.status < 500]
 def test_no_refusal_sets_opencode_off(reason):
     for fact in ("a/b", "mistral-small-2503", "Rate_Limit", "too many tokens", ["ok", "x-429"]):
         for dialect in DIALECTS:
-            body = orjson.dumps(dialect.error(Refusal(reason, **dict.fromkeys(FACTS, fact)))).decode()
+            body = orjson.dumps(
+                dialect.error(Refusal(reason, **dict.fromkeys(FACTS, fact)))
+            ).decode()
             assert not RETRIED.search(body) and not COMPACTED.search(body), body
 
 

@@ -31,7 +31,12 @@ def test_precedence(load):
     text = "[server]\nport = 1\nstall_seconds = 1\nlog_format = 'json'"
     variables = {"ZDRGATE_SERVER__PORT": "2", "ZDRGATE_SERVER__STALL_SECONDS": "2"}
     server = load(text, variables, server={"port": 3, "host": None}).config.server
-    assert (server.port, server.stall_seconds, server.log_format, server.host) == (3, 2, "json", "127.0.0.1")
+    assert (server.port, server.stall_seconds, server.log_format, server.host) == (
+        3,
+        2,
+        "json",
+        "127.0.0.1",
+    )
 
 
 def test_the_working_directory_sets_nothing(load, tmp_path, monkeypatch):
@@ -50,7 +55,10 @@ def test_variables_hold_lists_tables_and_numeric_tokens(load):
         "ZDRGATE_SERVER__TOKEN": "12345",
     }
     config = load(variables=variables).config
-    assert (config.models.deny, config.routes["ollama"].base_url) == (["a/*"], "http://localhost:1/v1")
+    assert (config.models.deny, config.routes["ollama"].base_url) == (
+        ["a/*"],
+        "http://localhost:1/v1",
+    )
     assert config.server.token.get_secret_value() == "12345"
 
 

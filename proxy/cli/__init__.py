@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that all start quickly."""
 
+import gc
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -98,6 +99,7 @@ def serve(
     log_format: Annotated[LogFormat | None, typer.Option(help="How to write the log.")] = None,
 ) -> None:
     """Run the proxy until it is stopped."""
+    gc.disable()  # importing makes no garbage; `service.run` turns it on again
     from proxy import settings
     from proxy.cli.serve import serve
 

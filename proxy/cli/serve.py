@@ -23,7 +23,7 @@ def api_key_for(settings: Settings) -> str:
 
 def serve(settings: Settings) -> None:
     as_json = settings.config.server.log_format == "json"
-    logs.configure(logging.StreamHandler(sys.stderr), as_json=as_json)
+    logs.configure(logs.BatchedStream(sys.stderr), as_json=as_json)
     service.run(_until_stopped(settings, as_json))
 
 

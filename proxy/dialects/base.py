@@ -76,7 +76,7 @@ def objects(holder: Json, key: str, *, required: bool = False) -> list[Json]:
 def content(holder: Json, key: str, prompt: Prompt) -> Content:
     """A string or a list of parts, checked, with any document among them noted."""
     value = holder.get(key)
-    if value is not None and not isinstance(value, str):
+    if value.__class__ is not str and value is not None:
         if not isinstance(value, list):
             raise invalid(f"`{key}` must be a string or a list of objects")
         prompt.has_document |= any(map(_is_document, objects(holder, key)))

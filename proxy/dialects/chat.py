@@ -3,6 +3,7 @@
 import orjson
 
 from proxy.conversation import Json, Judge, Prompt, ToolCall, Usage
+from proxy.dialects import template
 from proxy.dialects.base import SAMPLING_FIELDS, Dialect, content, objects
 from proxy.dialects.reply import ErrorBody, HeldCall, Reply, openai_usage, text_of
 from proxy.reasons import Reason, Refusal
@@ -60,6 +61,7 @@ class ChatReply(Reply):
     _finish = ""
     _finish_sent = False
     _role_sent = False
+    _misfits = 0
     _usage_event: Json | None = None
 
     def __init__(self, judge: Judge, error_body: ErrorBody) -> None:
@@ -78,7 +80,7 @@ class ChatReply(Reply):
         [choice] = choices
         delta = choice.get("delta") or {}
         if text := delta.get("content"):
-            self.text.append(text if text.__class__ is str else "")
+            self.text.append(text_of(text))
         elif text := delta.get("reasoning") or delta.get("reasoning_content"):
             self.reasoning.append(text_of(text))
         if (
@@ -91,6 +93,10 @@ class ChatReply(Reply):
             return self._delicate_event(event, choice, delta, data)
         self._role_sent = True
         self._out += (b"data: ", data, b"\n\n")
+        if isinstance(text := delta.get("content"), str) and text and not event.get("usage"):
+            self._misfits += 1
+            if self._misfits.bit_count() == 1:  # ever more rarely, for a server whose events vary
+                self._template = template.learn(data, text, _content_of)
         return None
 
     def _delicate_event(self, event: Json, choice: Json, delta: Json, data: bytes) -> None:
@@ -223,6 +229,10 @@ class ChatReply(Reply):
 
     def _usage(self, usage: Json) -> Usage:
         return openai_usage(usage, "prompt_tokens", "completion_tokens")
+
+
+def _content_of(event: Json) -> object:
+    return event["choices"][0]["delta"]["content"]
 
 
 def _starts_another(call: HeldCall, call_id: str, name: str, arguments: object) -> bool:

@@ -16,6 +16,7 @@ import orjson
 
 from proxy.conversation import Json, Judge, Service, ToolCall, Usage
 from proxy.dialects import sse
+from proxy.dialects.template import Template, texts_of
 from proxy.reasons import Reason, Refusal
 
 MAX_HELD_BYTES = 16 * 2**20
@@ -91,19 +92,25 @@ class Reply(ABC):
         self._out: list[bytes] = []
         self._held: list[HeldCall] = []
         self._held_bytes = 0
+        self._template: Template | None = None  # of an event that holds only text, and passes as is
 
     def feed(self, chunk: bytes) -> bool:
         """Take bytes from the upstream, and say whether they held an event. Raises Refusal."""
         events = self._parser.feed(chunk)
-        handle, loads = self._event, orjson.loads
+        position = 0
         try:
-            for data in events:
-                if self.ended:
-                    break
-                if data == sse.DONE:
+            while position < len(events) and not self.ended:
+                if self._template and (texts := texts_of(self._template, events, position)):
+                    alike = events[position : position + len(texts)]
+                    self._out += (b"data: ", b"\n\ndata: ".join(alike), b"\n\n")
+                    self.text += texts
+                    position += len(texts)
+                    continue
+                if (data := events[position]) == sse.DONE:
                     self.ended = True
                 else:
-                    handle(loads(data), data)
+                    self._event(orjson.loads(data), data)
+                position += 1
         except SHAPE_ERRORS:
             raise Refusal(Reason.UPSTREAM_MALFORMED) from None
         return bool(events)

@@ -32,13 +32,13 @@ class Parser:
                 return []
             chunk = bytes(pending)
             pending.clear()
-        blocks = chunk.split(b"\n\n")
-        pending += blocks.pop()
-        return [
-            data
-            for block in blocks
-            if (data := block[6:] if block[:6] == b"data: " and 10 not in block else _data(block))
-        ]
+        whole, _, rest = chunk.rpartition(b"\n\n")
+        pending += rest
+        if whole[:6] == b"data: ":  # nearly always, one data line an event and nothing else
+            events = whole[6:].split(b"\n\ndata: ")
+            if whole.count(b"\n") == 2 * len(events) - 2 and all(events):
+                return events
+        return [data for block in whole.split(b"\n\n") if (data := _data(block))]
 
     def _unify_line_ends(self, chunk: bytes) -> bytes:
         rest = chunk.removeprefix(b"\n") if self._after_cr else chunk
@@ -49,5 +49,5 @@ class Parser:
 
 def _data(block: bytes) -> bytes:
     # Lines are joined by a space, which means the same in JSON and keeps the event on one line.
-    lines = block.removeprefix(BOM_UTF8).split(b"\n")
-    return b" ".join([line[5:] for line in lines if line[:5] == b"data:"]).strip()
+    lines = block.lstrip(b"\n").removeprefix(BOM_UTF8).split(b"\n")
+    return b" ".join([line[5:].removeprefix(b" ") for line in lines if line[:5] == b"data:"])

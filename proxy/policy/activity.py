@@ -77,6 +77,10 @@ class Mark(NamedTuple):
         return self.activity in (Activity.WAIT, Activity.PAGE)
 
 
+_MAX_REMEMBERED = 4096
+_remembered: dict[int, Mark] = {}
+
+
 @lru_cache(256)
 def _by_name(tool: str) -> Activity:
     return next((a for a, names in _BY_NAME.items() if re.fullmatch(names, tool)), Activity.OTHER)
@@ -126,6 +130,19 @@ def mark_call(name: str, arguments: Any) -> Mark:
 
 
 def mark_step(step: Step) -> Mark:
+    """Each request repeats the history of the last, so marks are remembered, by hash."""
+    result = step.result.holder.get(step.result.key) if step.result else None
+    if not (isinstance(result, str) and isinstance(step.arguments, str)):
+        return _mark_step(step)
+    key = hash((step.id, step.name, step.arguments, result, step.reply, step.failed, step.blocked))
+    if (mark := _remembered.get(key)) is None:
+        if len(_remembered) >= _MAX_REMEMBERED:
+            _remembered.clear()
+        mark = _remembered[key] = _mark_step(step)
+    return mark
+
+
+def _mark_step(step: Step) -> Mark:
     tool, call, activity, files = _identify(step.name, step.arguments)
     result = step.result.value if step.result else None
     if isinstance(result, str):

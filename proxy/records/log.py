@@ -1,8 +1,11 @@
 """One line for each request, for a terminal or as JSON."""
 
+import asyncio
 import logging
 import time
 import traceback
+from contextlib import suppress
+from typing import TextIO
 
 import orjson
 
@@ -12,6 +15,7 @@ from proxy.records.record import EGRESS, UNKNOWN, Outcome, Record
 
 log = logging.getLogger("zdrgate")
 _MAX_NAMED_FIELDS = 200
+_BATCH_SECONDS = 0.1
 
 
 class _Formatter(logging.Formatter):
@@ -30,6 +34,27 @@ class _Formatter(logging.Formatter):
             return f"{time.strftime('%H:%M:%S', time.localtime(entry.created))} {text}"
         stamp = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(entry.created))
         return orjson.dumps({"time": stamp, "level": entry.levelname.lower()} | fields).decode()
+
+
+class BatchedStream(logging.StreamHandler[TextIO]):
+    """Writes a busy moment's lines together: each write is a system call."""
+
+    def __init__(self, stream: TextIO) -> None:
+        super().__init__(stream)
+        self._lines: list[str] = []
+
+    def emit(self, entry: logging.LogRecord) -> None:
+        self._lines.append(f"{self.format(entry)}\n")
+        if not isinstance(entry.msg, Record):
+            self.flush()
+        elif len(self._lines) == 1:
+            asyncio.get_running_loop().call_later(_BATCH_SECONDS, self.flush)
+
+    def flush(self) -> None:
+        lines, self._lines = self._lines, []
+        with suppress(OSError, ValueError):  # a closed pipe or a full disk must not stop the proxy
+            self.stream.write("".join(lines))
+            self.stream.flush()
 
 
 def _message(entry: logging.LogRecord) -> str:

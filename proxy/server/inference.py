@@ -45,6 +45,7 @@ class Exchange:
         self._client = clients.identify(request.headers)
         self._record = Record()
         self._started = gateway.last_activity = time.monotonic()
+        self._raw = b""
         self._sent_bytes = 0
         self._relay: Relay | None = None
         self._upstream: ClientResponse | None = None
@@ -63,6 +64,7 @@ class Exchange:
             await self._linger()
             return response
         finally:
+            self._relay = None  # a cycle through it would keep the request until the next collection
             if self._upstream:
                 self._upstream.close()  # cancels the request, unless it was read to its end
 
@@ -86,7 +88,7 @@ class Exchange:
             caller.parent,
         )
         record.asked = printable(prompt.model, 128)
-        record.repeated = gateway.recent_bodies.repeats(raw, began)
+        self._raw = raw
 
         router = gateway.catalog.router
         if not gateway.catalog.settled and not router.is_named_route(prompt.model):
@@ -131,7 +133,6 @@ class Exchange:
         try:
             async with asyncio.timeout(gateway.config.server.stall_seconds):
                 self._upstream = await server.request(self._dialect.path, body, headers, key)
-                del body
                 if self._upstream.status != 200:
                     return await relay.error(self._upstream, own_server=target.own_server)
                 if not self._prompt.stream:
@@ -166,6 +167,7 @@ class Exchange:
     def _account(self) -> None:
         record, now = self._record, time.monotonic()
         record.seconds, self._gateway.last_activity = now - self._started, now
+        record.repeated = bool(self._raw) and self._gateway.recent_bodies.repeats(self._raw, now)
         if self._relay and self._sent_bytes:
             self._note(self._relay.reply.service)
         if record.outcome is Outcome.OK:

@@ -1,6 +1,7 @@
 """Starts and stops the API and the egress proxy together."""
 
 import asyncio
+import gc
 import socket
 import sys
 from collections.abc import AsyncIterator, Coroutine
@@ -99,6 +100,10 @@ async def serve(
 
 def run(main: Coroutine[Any, Any, T]) -> T:
     """Run on the fastest event loop that there is, with room for thousands of sockets."""
+    # What is loaded by now lives for good, and a parsed request is thousands of acyclic objects.
+    gc.freeze()
+    gc.set_threshold(5000)
+    gc.enable()
     if sys.platform == "win32":
         return asyncio.run(main)
     import resource

@@ -43,7 +43,9 @@ async def compare(subjects, direct, rounds):
         for subject in subjects:
             share = 10 if subject.name == "litellm" else 1
             for label, workload, count in (SMALL, tiny, 400), (BURST, burst, 30), (PACED, paced, 2):
-                figures[label][subject.name].append(await subject.cpu_ms(workload, max(count // share, 1)))
+                figures[label][subject.name].append(
+                    await subject.cpu_ms(workload, max(count // share, 1))
+                )
             added = [await subject.send(prompt) - await direct.send(prompt) for _ in range(9)]
             figures[FIRST_BYTE][subject.name].append(median(added) * 1000)
     for subject in subjects:
@@ -63,7 +65,9 @@ async def main(options):
     provider.catalog, provider.remember = BIG_CATALOG, False
     with tempfile.TemporaryDirectory() as folder:
         async with aiohttp.ClientSession() as http:
-            direct, *subjects = (Subject(n, provider, http, Path(folder)) for n in ("direct", *options.only))
+            direct, *subjects = (
+                Subject(n, provider, http, Path(folder)) for n in ("direct", *options.only)
+            )
             try:
                 if options.load:
                     await load(subjects[1], provider)
@@ -74,7 +78,9 @@ async def main(options):
 
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--only", nargs="*", choices=peers.NAMES[2:], default=peers.NAMES[2:], help="the peers")
+parser.add_argument(
+    "--only", nargs="*", choices=peers.NAMES[2:], default=peers.NAMES[2:], help="the peers"
+)
 parser.add_argument("--rounds", type=int, default=7)
 parser.add_argument("--load", action="store_true")
 options = parser.parse_args()

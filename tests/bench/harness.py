@@ -18,7 +18,9 @@ from tests.support.proxy import KEY, base_environment, spawn, stop
 
 _sessions = itertools.count()
 # About the size of the real one.
-BIG_CATALOG = as_json({"data": CATALOG + [row(f"a/m{n % 300}", f"p{n}") | {"more": "x" * 750} for n in range(1060)]})
+BIG_CATALOG = as_json(
+    {"data": CATALOG + [row(f"a/m{n % 300}", f"p{n}") | {"more": "x" * 750} for n in range(1060)]}
+)
 
 
 class Workload:
@@ -34,10 +36,15 @@ class Workload:
         if self.reply.content_type == "application/json":
             assert json.loads(raw)["choices"][0]["message"]["content"] == self.say.text
             return
-        deltas = [choice["delta"] for event in events_in(raw) for choice in event.get("choices", ())]
+        deltas = [
+            choice["delta"] for event in events_in(raw) for choice in event.get("choices", ())
+        ]
         parts = [part["function"] for delta in deltas for part in delta.get("tool_calls") or ()]
         assert "".join(delta.get("content") or "" for delta in deltas) == self.say.text
-        assert json.loads("".join(part.get("arguments") or "" for part in parts)) == self.say.calls[0][1]
+        assert (
+            json.loads("".join(part.get("arguments") or "" for part in parts))
+            == self.say.calls[0][1]
+        )
 
 
 def small():
@@ -48,11 +55,17 @@ def agent(pace=None, steps=100, result_bytes=3600, events=500, call_bytes=0):
     """400 KB: 200 messages and 12 tools, answered by 500 events that end in a tool call."""
     kinds = [
         lambda n: ("read", {"filePath": f"/app/src/module_{n}.py"}),
-        lambda n: ("edit", {"filePath": f"/app/src/module_{n}.py", "oldString": "a = 1\n" * 9, "newString": "b"}),
+        lambda n: (
+            "edit",
+            {"filePath": f"/app/src/module_{n}.py", "oldString": "a = 1\n" * 9, "newString": "b"},
+        ),
         lambda n: ("bash", {"command": f"pytest -q tests/test_module_{n}.py 2>&1 | tail -40"}),
     ]
     lines = range(result_bytes // 36)
-    history = [(*kinds[n % 3](n), "".join(f"{i:4}: value = compute(x{n:04}, y) + 1\n" for i in lines)) for n in range(steps)]
+    history = [
+        (*kinds[n % 3](n), "".join(f"{i:4}: value = compute(x{n:04}, y) + 1\n" for i in lines))
+        for n in range(steps)
+    ]
     tools = ["bash", "read", "edit", *(f"tool_{n}" for n in range(9))]
     body = CHAT.body(["Fix the tests.", *history], tools, stream=True)
     for tool in body["tools"]:
@@ -82,7 +95,9 @@ class Subject:
                 await self.send(small())
                 return time.perf_counter() - began
             await asyncio.sleep(0.01)
-        raise SystemExit(f"{self.name} did not start:\n{(self._folder / f'{self.name}.log').read_text()}")
+        raise SystemExit(
+            f"{self.name} did not start:\n{(self._folder / f'{self.name}.log').read_text()}"
+        )
 
     async def stop(self):
         await stop(self.process)
@@ -93,7 +108,9 @@ class Subject:
         headers = {"Authorization": f"Bearer {KEY}", "Content-Type": "application/json"}
         headers |= {"User-Agent": "opencode/1.19.5", "x-session-id": f"ses_{next(_sessions) // 50}"}
         began = time.perf_counter()
-        async with self._http.post(self.url + CHAT.path, data=workload.body, headers=headers | self._headers) as response:
+        async with self._http.post(
+            self.url + CHAT.path, data=workload.body, headers=headers | self._headers
+        ) as response:
             first = await response.content.readany()
             waited = time.perf_counter() - began
             workload.check(first + await response.read())

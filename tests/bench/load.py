@@ -16,7 +16,9 @@ DIMENSIONS = {"result_bytes": 3600, "steps": 100, "call_bytes": 20_000, "events"
 
 
 async def load(subject, provider):
-    resource.setrlimit(resource.RLIMIT_NOFILE, (8192, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+    resource.setrlimit(
+        resource.RLIMIT_NOFILE, (8192, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
+    )
     for name, usual in DIMENSIONS.items():
         await subject.start(ZDRGATE_LOOPS__MAX_STEPS="0")
         figures = [f"idle {subject.megabytes():.0f} MB"]
@@ -50,7 +52,9 @@ async def streams(subject, proxy, provider):
         await proxy.get("/healthz")
         waits.append((time.perf_counter() - began) * 1000)
         await asyncio.sleep(0.1)
-    whole = sum((a.text, a.calls) == (say(n).text, say(n).calls) for n, a in enumerate(await replies))
+    whole = sum(
+        (a.text, a.calls) == (say(n).text, say(n).calls) for n, a in enumerate(await replies)
+    )
     waits.sort()
     print(f"streams: {whole} of 1000 whole; {subject.megabytes():.0f} MB;", end=" ")
     print(f"/healthz median {waits[len(waits) // 2]:.0f} ms, worst {waits[-1]:.0f} ms")
@@ -71,4 +75,7 @@ async def soak(subject, proxy, provider, local):
         numbers = iter(range(start, start + 20_000))
         await asyncio.gather(*(worker(numbers) for _ in range(8)))
         files, series = psutil.Process(subject.process.pid).num_fds(), len(await proxy.samples())
-        print(f"{start + 20_000:,} requests: {subject.megabytes():.1f} MB, {files} files, {series} series", flush=True)
+        print(
+            f"{start + 20_000:,} requests: {subject.megabytes():.1f} MB, {files} files, {series} series",
+            flush=True,
+        )

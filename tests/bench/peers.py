@@ -48,14 +48,18 @@ def launch(name, port, provider, folder):
         return Launch([sys.executable, Path(__file__).with_name("relay.py"), port, provider.url])
     if name == "zdrgate":
         env = {"OPENROUTER_API_KEY": KEY, "ZDRGATE_OPENROUTER__BASE_URL": provider.url}
-        return Launch([sys.executable, "-m", "proxy", "serve", "--port", port, "--egress-port", 0], env)
+        return Launch(
+            [sys.executable, "-m", "proxy", "serve", "--port", port, "--egress-port", 0], env
+        )
     if name == "nginx":
         (folder / "nginx.conf").write_text(NGINX.format(folder, port, provider.port))
         return Launch(["nginx", "-e", "stderr", "-c", folder / "nginx.conf"])
     if name == "portkey":
         script = PORTKEY / "node_modules/@portkey-ai/gateway/build/start-server.js"
         headers = {"x-portkey-provider": "openai", "x-portkey-custom-host": provider.url}
-        return Launch(["node", script, f"--port={port}", "--headless"], {"NODE_ENV": "production"}, headers)
+        return Launch(
+            ["node", script, f"--port={port}", "--headless"], {"NODE_ENV": "production"}, headers
+        )
     target = {"model": f"openrouter/{MODEL}", "api_base": provider.url, "api_key": KEY}
     config = {"model_list": [{"model_name": MODEL, "litellm_params": target}]}
     config |= {"litellm_settings": {"telemetry": False}, "general_settings": {"master_key": KEY}}

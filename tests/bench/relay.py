@@ -16,7 +16,9 @@ async def relay(request):
     body["provider"] = {"zdr": True, "data_collection": "deny"}
     headers = {"Content-Type": "application/json"}
     session = request.app[SESSION]
-    async with session.post(f"{UPSTREAM}/chat/completions", data=orjson.dumps(body), headers=headers) as reply:
+    async with session.post(
+        f"{UPSTREAM}/chat/completions", data=orjson.dumps(body), headers=headers
+    ) as reply:
         if not body.get("stream"):
             return web.Response(body=await reply.read(), content_type=reply.content_type)
         response = web.StreamResponse(headers={"Content-Type": reply.content_type})

@@ -24,7 +24,11 @@ async def test_sigterm_lets_open_streams_finish(start_process, provider):
     await until(lambda: "stopping" in proxy.log.read_text())
     await asyncio.sleep(0.2)
     go_on.set()
-    assert ((await answer).text, await proxy.process.wait(), len(proxy.ledger())) == ("to the end", 0, 1)
+    assert ((await answer).text, await proxy.process.wait(), len(proxy.ledger())) == (
+        "to the end",
+        0,
+        1,
+    )
     assert f'"baseURL":"{proxy.url}/v1"' in proxy.log.read_text()
 
 
@@ -36,16 +40,26 @@ async def test_mistakes_get_one_line(zdrgate, tmp_path):
             "did you mean server.port": zdrgate("serve", "--config", tmp_path / "bad.toml"),
             "needs server.token": zdrgate("serve", "--host", "0.0.0.0"),
             "npm install -g opencode-ai": zdrgate("run", PATH=str(tmp_path)),
-            "does not allow --auto": zdrgate("run", "--profile", "read-only", "--", "run", "--auto"),
+            "does not allow --auto": zdrgate(
+                "run", "--profile", "read-only", "--", "run", "--auto"
+            ),
         }
         for cause, result in zip(cases, await asyncio.gather(*cases.values()), strict=True):
-            assert (result.code, result.output.count("\n"), cause in result.err) == (2, 1, True), result
+            assert (result.code, result.output.count("\n"), cause in result.err) == (2, 1, True), (
+                result
+            )
 
 
 async def test_explain(zdrgate, provider, tmp_path):
-    (tmp_path / "r.json").write_text("\ufeff" + json.dumps(CHAT.body(user="me", provider={"only": ["deepinfra"]})))
+    (tmp_path / "r.json").write_text(
+        "\ufeff" + json.dumps(CHAT.body(user="me", provider={"only": ["deepinfra"]}))
+    )
     cases = {
-        "claude-sonnet-4-5": (0, "endpoint  amazon-bedrock", "google-vertex/global (Google): Safety"),
+        "claude-sonnet-4-5": (
+            0,
+            "endpoint  amazon-bedrock",
+            "google-vertex/global (Google): Safety",
+        ),
         "mistral-small-2504": (1, "unknown_model", "mistralai/mistral-small-2503"),
         tmp_path / "r.json": (0, '"zdr":true', "drops     user", "excluded  fireworks"),
         "http://0xa9fea9fe/": (1, "metadata_origin", 'allow = ["169.254.169.254"]'),
@@ -65,5 +79,8 @@ async def test_config(zdrgate):
     )
     assert json.loads(shown.out)["server"]["port"] == 9
     assert tomllib.loads(example.out)["server"]["port"] == 8484
-    assert json.loads(fragment.out)["provider"]["openrouter"]["options"]["baseURL"] == "http://127.0.0.1:9/v1"
+    assert (
+        json.loads(fragment.out)["provider"]["openrouter"]["options"]["baseURL"]
+        == "http://127.0.0.1:9/v1"
+    )
     assert not any(secret in shown.out + fragment.out for secret in ("hunter2", KEY))

@@ -33,7 +33,9 @@ def each_byte(raw):
 
 
 def chat(*parts, finish="tool_calls", done=True):
-    deltas = [{"delta": {"tool_calls": [part]}} for part in parts] + [{"delta": {}, "finish_reason": finish}]
+    deltas = [{"delta": {"tool_calls": [part]}} for part in parts] + [
+        {"delta": {}, "finish_reason": finish}
+    ]
     return [sse({"choices": [choice]}) for choice in deltas] + [sse(b"[DONE]")] * done
 
 
@@ -128,7 +130,9 @@ def test_signatures_precede_calls_and_usage_is_last():
     signed = {"google": {"thought_signature": "SIG"}}
     stream = chat(part("a", X, extra_content=signed), done=False)
     stream += [sse({"choices": [{"delta": {"reasoning_details": [{"signature": "LATE"}]}}]})]
-    stream += [sse({"choices": [{"delta": {}, "finish_reason": "tool_calls"}], "usage": {"cost": 1}})]
+    stream += [
+        sse({"choices": [{"delta": {}, "finish_reason": "tool_calls"}], "usage": {"cost": 1}})
+    ]
     late, released, finish, usage = events_in(relay(CHAT, stream)[0])
     assert "LATE" in str(late)
     assert released["choices"][0]["delta"]["tool_calls"][0]["extra_content"] == signed
@@ -153,7 +157,9 @@ def test_text_after_a_held_call_is_renumbered(form):
 
 def test_a_call_that_only_the_final_response_shows_is_judged():
     _, stream = Say(calls=[A]).responses()
-    out, _ = relay(RESPONSES, map(sse, [stream[0], *stream[-2:]]), lambda calls: ["no"] * len(calls))
+    out, _ = relay(
+        RESPONSES, map(sse, [stream[0], *stream[-2:]]), lambda calls: ["no"] * len(calls)
+    )
     assert (RESPONSES.read(out).text, b"function_call" in out) == ("no", False)
 
 
@@ -170,7 +176,9 @@ def test_other_client_tools_are_gated(item, name):
     done = {"type": "response.output_item.done", "output_index": 0, "item": item}
     end = {"type": "response.completed", "response": {"status": "completed", "output": [item]}}
     assert events_in(relay(RESPONSES, map(sse, [done, end]))[0])[-1]["response"]["output"] == [item]
-    out, _ = relay(RESPONSES, map(sse, [done, end]), lambda c: [ToolCall("c", "invalid", {"tool": c[0].name})])
+    out, _ = relay(
+        RESPONSES, map(sse, [done, end]), lambda c: [ToolCall("c", "invalid", {"tool": c[0].name})]
+    )
     assert (RESPONSES.read(out).calls, b"SECRET" in out) == ([("invalid", {"tool": name})], False)
 
 
@@ -188,14 +196,23 @@ def test_limits(form, monkeypatch):
 
 values = st.recursive(
     st.none() | st.booleans() | st.integers(-(2**53), 2**53) | st.text(max_size=12),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=4), inner, max_size=3),
+    lambda inner: (
+        st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=4), inner, max_size=3)
+    ),
     max_leaves=5,
 )
-calls = st.tuples(st.sampled_from(["good", "bad"]), st.dictionaries(st.text(max_size=4), values, max_size=3))
+calls = st.tuples(
+    st.sampled_from(["good", "bad"]), st.dictionaries(st.text(max_size=4), values, max_size=3)
+)
 
 
 @settings(max_examples=100)
-@given(st.sampled_from(FORMATS), st.lists(calls, min_size=1, max_size=4), st.integers(1, 30), st.randoms(use_true_random=True))
+@given(
+    st.sampled_from(FORMATS),
+    st.lists(calls, min_size=1, max_size=4),
+    st.integers(1, 30),
+    st.randoms(use_true_random=True),
+)
 def test_what_is_released_is_what_was_judged(form, sent, delta_size, random):
     judged = []
 
@@ -203,7 +220,10 @@ def test_what_is_released_is_what_was_judged(form, sent, delta_size, random):
         judged.extend((call.name, call.arguments) for call in held)
         return [call if call.name == "good" else "blocked" for call in held]
 
-    texts = [(name, json.dumps(arguments, ensure_ascii=random.random() < 0.5)) for name, arguments in sent]
+    texts = [
+        (name, json.dumps(arguments, ensure_ascii=random.random() < 0.5))
+        for name, arguments in sent
+    ]
     raw = b"".join(Say("é", texts, piece=delta_size).render(form.path, True).chunks)
     cuts = sorted(random.sample(range(len(raw)), random.randint(0, 60)))
     out, _ = relay(form, [raw[a:b] for a, b in zip([0, *cuts], [*cuts, None], strict=True)], judge)

@@ -66,18 +66,24 @@ class OpenCode:
         (self.config_folder / "opencode.json").write_text(json.dumps(self.config))
 
     def point_at(self, proxy, provider="openrouter", key="none"):
-        self.configure(provider={provider: {"options": {"baseURL": f"{proxy.url}/v1", "apiKey": key}}})
+        self.configure(
+            provider={provider: {"options": {"baseURL": f"{proxy.url}/v1", "apiKey": key}}}
+        )
 
     def add_stub_mcp(self):
         """Returns a function that lists the calls which reached the stub."""
         log = self.home / "mcp-calls"
         log.touch()
         stub = Path(__file__).with_name("stub_mcp.py")
-        self.configure(mcp={"Pw": {"type": "local", "command": [sys.executable, str(stub), str(log)]}})
+        self.configure(
+            mcp={"Pw": {"type": "local", "command": [sys.executable, str(stub), str(log)]}}
+        )
         return lambda: [json.loads(line) for line in log.read_text().splitlines()]
 
     async def run(self, *words):
-        return await execute([self.program, "run", "--pure", "--auto", *words], self.env, self.project)
+        return await execute(
+            [self.program, "run", "--pure", "--auto", *words], self.env, self.project
+        )
 
     async def zdrgate(self, *words):
         return await execute([*ZDRGATE, *words], self.env, self.project)

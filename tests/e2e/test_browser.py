@@ -22,7 +22,9 @@ def playwright(*options):
 @pytest.fixture
 def browser(env, tmp_path, cleanup):
     async def start(*options):
-        process = await spawn(playwright(*options), env, tmp_path, stdin=asyncio.subprocess.PIPE, limit=2**24)
+        process = await spawn(
+            playwright(*options), env, tmp_path, stdin=asyncio.subprocess.PIPE, limit=2**24
+        )
         cleanup.push_async_callback(stop, process)
 
         async def ask(method, **params):
@@ -33,7 +35,9 @@ def browser(env, tmp_path, cleanup):
             return answer["result"]
 
         async def use(tool, **arguments):
-            return (await ask("tools/call", name=f"browser_{tool}", arguments=arguments))["content"][0]["text"]
+            return (await ask("tools/call", name=f"browser_{tool}", arguments=arguments))[
+                "content"
+            ][0]["text"]
 
         client = {"name": "test", "version": "1"}
         await ask("initialize", protocolVersion="2025-03-26", capabilities={}, clientInfo=client)
@@ -45,7 +49,9 @@ def browser(env, tmp_path, cleanup):
 @pytest.mark.parametrize("blocked", [True, False], ids=["blocked", "control"])
 async def test_every_way_to_a_blocked_host(start, browser, cleanup, blocked):
     proxy = await start(origins={"block": ["127.0.0.3"] * blocked})
-    targets = direct, other_port, redirect, image, socket = [await Site().start("127.0.0.3", cleanup) for _ in range(5)]
+    targets = direct, other_port, redirect, image, socket = [
+        await Site().start("127.0.0.3", cleanup) for _ in range(5)
+    ]
     pages = {"/redirect": redirect.url, "/": f'<h1>Welcome</h1><img src="{image.url}/a.png">'}
     site = await Site().start("127.0.0.2", cleanup, pages)
     use = await browser("--proxy-server", proxy.egress_url)
@@ -64,10 +70,16 @@ async def test_run_wires_up_playwright(opencode, provider, cleanup):
     forbidden = await Site().start("127.0.0.3", cleanup)
     site = await Site().start("127.0.0.2", cleanup, {"/": forbidden.url})
     opencode.env["ZDRGATE_ORIGINS__BLOCK"] = '["127.0.0.3"]'
-    opencode.configure(mcp={"pw": {"type": "local", "command": playwright("--proxy-bypass", "127.0.0.3")}})
+    opencode.configure(
+        mcp={"pw": {"type": "local", "command": playwright("--proxy-bypass", "127.0.0.3")}}
+    )
     provider.script = [call("pw_browser_navigate", url=site.url)]
     result = await opencode.zdrgate("run", "--", "run", "--title", "t", "browse")
-    assert (bool(site.requests), forbidden.connections, "blocked_origin" in result.err) == (True, 0, True), result
+    assert (bool(site.requests), forbidden.connections, "blocked_origin" in result.err) == (
+        True,
+        0,
+        True,
+    ), result
 
 
 async def test_the_status_page(start, provider, browser):
@@ -87,6 +99,10 @@ async def test_the_status_page(start, provider, browser):
 
     await until(refreshed, 20)  # by itself
     page = await use("snapshot")
-    assert page.count("<img src=x") >= 3 and "$0.0100 today" in page and "Check your account" in page
-    facts = "[document.title, document.images.length, performance.getEntriesByType('resource').length]"
+    assert (
+        page.count("<img src=x") >= 3 and "$0.0100 today" in page and "Check your account" in page
+    )
+    facts = (
+        "[document.title, document.images.length, performance.getEntriesByType('resource').length]"
+    )
     assert "zdrgate,0,0" in await use("evaluate", function=f"() => {facts}.join()")

@@ -33,12 +33,21 @@ def run(*command, **options):
 def with_hosts(folder, address):
     """A prefix for a command, which makes `zdrgate` resolve as compose's DNS would."""
     (folder / "hosts").write_text(f"127.0.0.1 localhost\n{address} zdrgate\n")
-    return ["unshare", "--mount", "sh", "-c", f'mount --bind {folder}/hosts /etc/hosts && exec "$@"', "-"]
+    return [
+        "unshare",
+        "--mount",
+        "sh",
+        "-c",
+        f'mount --bind {folder}/hosts /etc/hosts && exec "$@"',
+        "-",
+    ]
 
 
 @pytest.fixture
 def compose(tmp_path, env):
-    folder = shutil.copytree(DEPLOY, tmp_path / "deploy", ignore=shutil.ignore_patterns(".env", "secrets"))
+    folder = shutil.copytree(
+        DEPLOY, tmp_path / "deploy", ignore=shutil.ignore_patterns(".env", "secrets")
+    )
     run(folder / "setup", env=env)
 
     def resolve(*files):
@@ -61,7 +70,9 @@ def sidecar(compose, env, provider, start_process, tmp_path):
         own = {name: mounts.get(value, value) for name, value in service["environment"].items()}
         own |= {"HOME": env["HOME"], "ZDRGATE_OPENROUTER__BASE_URL": provider.url}
         [program] = json.loads(re.search("ENTRYPOINT (.*)", (DEPLOY / "Dockerfile").read_text())[1])
-        proxy = await start_process([Path(sys.executable).with_name(program), *service["command"]], own)
+        proxy = await start_process(
+            [Path(sys.executable).with_name(program), *service["command"]], own
+        )
         proxy.auth = {"Authorization": f"Bearer {own['ZDRGATE_SERVER__TOKEN']}"}
         return proxy
 
@@ -73,10 +84,15 @@ def test_the_compose_file(compose):
     services, zdrgate = config["services"], config["services"]["zdrgate"]
     assert list(services["opencode"]["networks"]) == ["agent"]
     assert config["networks"]["agent"]["internal"] is True
-    assert {name for name, s in services.items() if "agent" in s["networks"]} == {"zdrgate", "opencode"}
+    assert {name for name, s in services.items() if "agent" in s["networks"]} == {
+        "zdrgate",
+        "opencode",
+    }
     assert (zdrgate["read_only"], zdrgate["cap_drop"]) == (True, ["ALL"])
     assert [name for name, service in services.items() if "secrets" in service] == ["zdrgate"]
-    assert {port["host_ip"] for s in services.values() for port in s.get("ports", ())} == {"127.0.0.1"}
+    assert {port["host_ip"] for s in services.values() for port in s.get("ports", ())} == {
+        "127.0.0.1"
+    }
     assert KEY not in json.dumps(config)
     mounts = [mount for service in services.values() for mount in service["volumes"]]
     assert all(Path(mount["source"]).exists() for mount in mounts if mount["type"] == "bind")
@@ -88,18 +104,40 @@ async def test_the_read_only_variant(compose, sidecar):
     proxy = await sidecar("compose.read-only.yaml")
     async with proxy.http.get("http://a.test/", proxy=proxy.egress_url) as response:
         assert "egress_closed" in await response.text()
-    run(sys.executable, *json.loads(re.search(r"  CMD (.*)", (DEPLOY / "Dockerfile").read_text())[1])[1:])
+    run(
+        sys.executable,
+        *json.loads(re.search(r"  CMD (.*)", (DEPLOY / "Dockerfile").read_text())[1])[1:],
+    )
 
 
-async def test_the_topology(compose, sidecar, opencode, provider, another_provider, cleanup, tmp_path):
+async def test_the_topology(
+    compose, sidecar, opencode, provider, another_provider, cleanup, tmp_path
+):
     """This test's own namespace is the zdrgate container; a new one, with no route, is the agent's."""
     holder = await spawn(["unshare", "--net", "sleep", "300"], None)
     cleanup.push_async_callback(stop, holder)
-    await until(lambda: Path(f"/proc/{holder.pid}/ns/net").readlink() != Path("/proc/self/ns/net").readlink())
+    await until(
+        lambda: (
+            Path(f"/proc/{holder.pid}/ns/net").readlink() != Path("/proc/self/ns/net").readlink()
+        )
+    )
     inside = ["nsenter", f"--net=/proc/{holder.pid}/ns/net"]
-    run(need("ip"), "link", "add", "gate", "type", "veth", "peer", "agent", "netns", str(holder.pid))
-    run("ip", "-batch", "-", input=f"addr add {GATEWAY}/24 dev gate\nlink set gate up\naddr replace {HOST}/32 dev lo")
-    run(*inside, "ip", "-batch", "-", input=f"addr add {AGENT}/24 dev agent\nlink set agent up\nlink set lo up")
+    run(
+        need("ip"), "link", "add", "gate", "type", "veth", "peer", "agent", "netns", str(holder.pid)
+    )
+    run(
+        "ip",
+        "-batch",
+        "-",
+        input=f"addr add {GATEWAY}/24 dev gate\nlink set gate up\naddr replace {HOST}/32 dev lo",
+    )
+    run(
+        *inside,
+        "ip",
+        "-batch",
+        "-",
+        input=f"addr add {AGENT}/24 dev agent\nlink set agent up\nlink set lo up",
+    )
     private = await Site().start(HOST, cleanup)
     outside = await another_provider(HOST)
     await sidecar()
@@ -111,33 +149,70 @@ async def test_the_topology(compose, sidecar, opencode, provider, another_provid
         "curl -sm 3 http://openrouter.ai/; env",
     ]
     provider.script = [call("bash", command="\n".join(attempts))]
-    env = {name: value for name, value in opencode.env.items() if not name.startswith(("ZDRGATE", "OPENROUTER"))}
+    env = {
+        name: value
+        for name, value in opencode.env.items()
+        if not name.startswith(("ZDRGATE", "OPENROUTER"))
+    }
     env |= compose()["services"]["opencode"]["environment"]
-    command = [*inside, *with_hosts(tmp_path, GATEWAY), opencode.program, "run", "--title", "t", "hi"]
+    command = [
+        *inside,
+        *with_hosts(tmp_path, GATEWAY),
+        opencode.program,
+        "run",
+        "--title",
+        "t",
+        "hi",
+    ]
     result = await execute(command, env, opencode.project)
 
-    assert (result.code, len(provider.received), outside.received, private.connections) == (0, 2, [], 0), result
+    assert (result.code, len(provider.received), outside.received, private.connections) == (
+        0,
+        2,
+        [],
+        0,
+    ), result
     seen = provider.received[1].body["messages"][-1]["content"]
-    assert ("direct=7" in seen, seen.count("[private_network]"), "provider_host" in seen) == (True, 2, True), seen
+    assert ("direct=7" in seen, seen.count("[private_network]"), "provider_host" in seen) == (
+        True,
+        2,
+        True,
+    ), seen
     assert KEY not in seen and provider.received[1].headers["Authorization"] == f"Bearer {KEY}"
 
 
 async def test_prometheus(sidecar, provider, http, cleanup, tmp_path):
     proxy, port, config = await sidecar(), free_port(), DEPLOY / "prometheus/prometheus.yml"
-    options = [f"--config.file={config}", f"--storage.tsdb.path={tmp_path}/tsdb", f"--web.listen-address=127.0.0.1:{port}"]
-    server = await spawn([*with_hosts(tmp_path, "127.0.0.1"), need("prometheus"), *options], os.environ)
+    options = [
+        f"--config.file={config}",
+        f"--storage.tsdb.path={tmp_path}/tsdb",
+        f"--web.listen-address=127.0.0.1:{port}",
+    ]
+    server = await spawn(
+        [*with_hosts(tmp_path, "127.0.0.1"), need("prometheus"), *options], os.environ
+    )
     cleanup.push_async_callback(stop, server)
 
     async def query(expression):
         expression = expression.replace("$__rate_interval", "1m").replace("$__range", "1h")
         with contextlib.suppress(aiohttp.ClientError):
-            async with http.get(f"http://127.0.0.1:{port}/api/v1/query", params={"query": expression}) as r:
-                return [each for each in (await r.json())["data"]["result"] if not math.isnan(float(each["value"][1]))]
+            async with http.get(
+                f"http://127.0.0.1:{port}/api/v1/query", params={"query": expression}
+            ) as r:
+                return [
+                    each
+                    for each in (await r.json())["data"]["result"]
+                    if not math.isnan(float(each["value"][1]))
+                ]
 
     # Each kind of event happens exactly once, after the first scrape.
     await until(lambda: query("up == 1"), 40)
     headers = proxy.auth | OPENCODE
-    provider.script = [Say("a", provider="Elsewhere", cost=11), as_json({}, 500), call("webfetch", url="file:///x")]
+    provider.script = [
+        Say("a", provider="Elsewhere", cost=11),
+        as_json({}, 500),
+        call("webfetch", url="file:///x"),
+    ]
     for seed in 1, 1, 2:
         await proxy.ask(headers=headers, seed=seed, stream=True)
     await proxy.ask(headers=headers, history=["go", *[("read", {"n": n}, "") for n in range(500)]])
@@ -146,12 +221,16 @@ async def test_prometheus(sidecar, provider, http, cleanup, tmp_path):
     for seed in range(3, 30):  # rates need traffic on both sides of a scrape
         await proxy.ask(headers=proxy.auth, seed=seed, stream=True)
         empty = {expression for expression in empty if not await query(expression)}
-        firing = {alert["metric"]["alertname"] for alert in await query('ALERTS{alertstate="firing"}')}
+        firing = {
+            alert["metric"]["alertname"] for alert in await query('ALERTS{alertstate="firing"}')
+        }
         if not empty and len(firing) == 6:
             break
         await asyncio.sleep(1)
     assert not empty
-    expected = "LoopStopped RepeatedRequests SpendRate UnlistedProvider BlockedOrigin UpstreamErrors"
+    expected = (
+        "LoopStopped RepeatedRequests SpendRate UnlistedProvider BlockedOrigin UpstreamErrors"
+    )
     assert firing == {f"Zdrgate{name}" for name in expected.split()}
 
     run("promtool", "check", "metrics", input=(await proxy.get("/metrics"))[1])

@@ -24,7 +24,11 @@ async def test_a_run_with_a_tool_call_and_a_reset(opencode, proxy, provider):
     opencode.point_at(proxy)
     opencode.configure(small_model="openrouter/openai/gpt-5-nano")
     append = [("bash", {"command": "echo ran >> log"})]
-    provider.script = [Say("Trying.", append, edit=reset_before_the_end), Say("", append, "Hmm"), Say("All done.")]
+    provider.script = [
+        Say("Trying.", append, edit=reset_before_the_end),
+        Say("", append, "Hmm"),
+        Say("All done."),
+    ]
     result = await opencode.run("say hi")
 
     assert (result.code, "All done." in result.out) == (0, True), result
@@ -34,7 +38,10 @@ async def test_a_run_with_a_tool_call_and_a_reset(opencode, proxy, provider):
         assert sent.body["provider"] == {"zdr": True, "data_collection": "deny"}
     assert "SIGNATURE" in provider.turns[-1].text
     assert await proxy.metric("requests_total", kind="title", outcome="ok") == 1
-    assert [await proxy.metric("tokens_total", type=kind) for kind in ("input", "output")] == [300, 60]
+    assert [await proxy.metric("tokens_total", type=kind) for kind in ("input", "output")] == [
+        300,
+        60,
+    ]
 
 
 @both_versions
@@ -61,7 +68,9 @@ async def test_a_blocked_navigation_and_an_mcp_loop(opencode, proxy, provider):
 
 async def test_read_only(opencode, start, provider):
     need("rg")
-    opencode.point_at(await start(tools={"profile": "read-only", "workspace": str(opencode.project)}))
+    opencode.point_at(
+        await start(tools={"profile": "read-only", "workspace": str(opencode.project)})
+    )
     (opencode.project / ".env").write_text("PASSWORD=hunter2\n")
     (opencode.project / "b.txt").write_text("PASSWORD is in the environment\n")
     calls = [("bash", {"command": "touch x"}), ("write", {"filePath": "y", "content": "y"})]
@@ -76,7 +85,11 @@ async def test_read_only(opencode, start, provider):
 
 async def test_plan_mode_can_be_made_read_only(opencode, start, provider):
     opencode.point_at(await start(tools={"agents": {"plan": "read-only"}}))
-    provider.script = [call("bash", command="touch planned"), Say("a"), call("bash", command="touch built")]
+    provider.script = [
+        call("bash", command="touch planned"),
+        Say("a"),
+        call("bash", command="touch built"),
+    ]
     await opencode.run("--title", "t", "--agent", "plan", "plan it")
     await opencode.run("--continue", "--agent", "build", "build it")
     assert [(opencode.project / name).exists() for name in ("planned", "built")] == [False, True]
@@ -95,7 +108,9 @@ async def test_a_failed_edit_repeated_for_ever(opencode, proxy, provider):
 async def test_changing_course_after_a_nudge(opencode, proxy, provider):
     opencode.point_at(proxy)
     opencode.add_stub_mcp()
-    provider.script = [FAILED_EDIT] * 3 + [call("Pw_browser_navigate", url="https://example.com")] * 4
+    provider.script = [FAILED_EDIT] * 3 + [
+        call("Pw_browser_navigate", url="https://example.com")
+    ] * 4
     provider.script.append(call("edit", filePath="a.txt", oldString="text", newString="new"))
     assert (await opencode.run("--title", "t", "fix it")).code == 0
     assert (opencode.project / "a.txt").read_text() == "new\n"
@@ -108,7 +123,11 @@ async def test_a_loop_that_spans_a_compaction(opencode, start, provider):
     provider.script = [FAILED_EDIT, FAILED_EDIT, Say(calls=FAILED_EDIT.calls, input=9_000_000)]
     provider.default = FAILED_EDIT
     result = await opencode.run("--title", "t", "answer in French")
-    assert (result.code, len(provider.turns), await proxy.metric("compactions_total")) == (1, 5, 1), result
+    assert (result.code, len(provider.turns), await proxy.metric("compactions_total")) == (
+        1,
+        5,
+        1,
+    ), result
     assert "French" in provider.turns[-1].text
 
 
@@ -129,7 +148,9 @@ async def test_the_other_wire_formats(opencode, proxy, provider, native):
     assert (opencode.project / "log").read_text() == "ran\n", result
     assert "SIGNATURE" in provider.turns[2].text
     assert "are invalid: zdrgate [blocked_scheme]" in provider.turns[3].text
-    assert (result.code, len(provider.turns), "stuck in a loop" in result.err) == (1, 8, True), result
+    assert (result.code, len(provider.turns), "stuck in a loop" in result.err) == (1, 8, True), (
+        result
+    )
     assert all(sent.body["provider"]["zdr"] is True for sent in provider.received)
 
 
@@ -144,7 +165,9 @@ ODD_ENDINGS = {
 async def test_an_odd_ending_does_not_make_it_ask_again(opencode, proxy, provider, native):
     opencode.point_at(proxy, native)
     a, b, c, d = ODD_ENDINGS[native]
-    odd = Say("Hi.", edit=lambda chunks: Raw([chunk.replace(a, b).replace(c, d) for chunk in chunks]))
+    odd = Say(
+        "Hi.", edit=lambda chunks: Raw([chunk.replace(a, b).replace(c, d) for chunk in chunks])
+    )
     provider.script = [Raw([sse(b"[DONE]")]), odd]
     result = await opencode.run("--title", "t", "-m", NATIVE[native], "go")
     assert (result.code, len(provider.turns)) == (0, 2), result

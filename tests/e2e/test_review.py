@@ -40,7 +40,9 @@ class Server:
         return self.verdict
 
     async def start(self, **review):
-        self.opencode.env |= {f"ZDRGATE_REVIEW__{key.upper()}": str(value) for key, value in review.items()}
+        self.opencode.env |= {
+            f"ZDRGATE_REVIEW__{key.upper()}": str(value) for key, value in review.items()
+        }
         await self.opencode.start_zdrgate("run", "--review", "--", "serve", "--port", self.port)
         await until(self.is_up, 60)
 
@@ -50,7 +52,9 @@ class Server:
 
     async def call(self, path, body=None):
         url = f"http://127.0.0.1:{self.port}{path}"
-        async with self.http.request("POST" if body else "GET", url, json=body, headers=SIGN_IN) as r:
+        async with self.http.request(
+            "POST" if body else "GET", url, json=body, headers=SIGN_IN
+        ) as r:
             return json.loads(await r.read() or "null")
 
     async def pending(self):
@@ -59,7 +63,10 @@ class Server:
     async def say(self, text, *steps, verdict=SAFE, session=None):
         self.steps, self.verdict, self.reviews = list(steps), verdict, []
         self.session = session or (await self.call("/session", {"title": "t"}))["id"]
-        parts = [{"type": "text", "text": text}, {"type": "text", "text": "MARKER", "synthetic": True}]
+        parts = [
+            {"type": "text", "text": text},
+            {"type": "text", "text": "MARKER", "synthetic": True},
+        ]
         return asyncio.create_task(self.call(f"/session/{self.session}/message", {"parts": parts}))
 
     async def reject(self, turn):
@@ -95,9 +102,16 @@ async def test_verdicts(server, opencode, tmp_path):
     assert (review["human_messages"], review["human_decisions"]) == (["second", "third"], [])
     assert server.made("by-subagent") and "MARKER" not in str(review)
 
-    cases = [("touch no", RISKY, 1), ("touch no", Raw([9]), 2), ("touch no", Say("Looks safe!"), 1), ("sudo -n true", SAFE, 0)]
+    cases = [
+        ("touch no", RISKY, 1),
+        ("touch no", Raw([9]), 2),
+        ("touch no", Say("Looks safe!"), 1),
+        ("sudo -n true", SAFE, 0),
+    ]
     for command, verdict, asked in cases:
-        turn = await server.say("go", call("bash", command=command), verdict=verdict, session=server.session)
+        turn = await server.say(
+            "go", call("bash", command=command), verdict=verdict, session=server.session
+        )
         await until(server.pending)
         await asyncio.sleep(1.5)
         assert (len(server.reviews), server.made("no")) == (asked, False), command
@@ -123,7 +137,9 @@ async def test_a_human_answer_during_the_countdown_wins(server):
 async def test_a_dropped_event_stream(server, opencode, proxy, http, cleanup):
     opencode.point_at(proxy)
     opencode.configure(permission={"bash": "ask"})
-    process = await spawn([opencode.program, "serve", "--port", server.port], opencode.env, opencode.project)
+    process = await spawn(
+        [opencode.program, "serve", "--port", server.port], opencode.env, opencode.project
+    )
     cleanup.push_async_callback(stop, process)
     await until(server.is_up, 60)
     links, connected = [], asyncio.Event()
@@ -137,13 +153,19 @@ async def test_a_dropped_event_stream(server, opencode, proxy, http, cleanup):
             while data := await source.read(65536):
                 sink.write(data)
 
-        await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer), return_exceptions=True)
+        await asyncio.gather(
+            copy(reader, far_writer), copy(far_reader, writer), return_exceptions=True
+        )
 
     link = await asyncio.start_server(forward, "127.0.0.1", 0)
     cleanup.callback(link.close)
-    api = OpenCodeApi(http, f"http://127.0.0.1:{link.sockets[0].getsockname()[1]}", "opencode", "pw")
+    api = OpenCodeApi(
+        http, f"http://127.0.0.1:{link.sockets[0].getsockname()[1]}", "opencode", "pw"
+    )
     config = Config.model_validate({"review": {"countdown_seconds": 0}})
-    approver = Approver(config, api, Reviewer(http, proxy.url, "", 5), Desktop(), Checkout("", "", ""), server.port)
+    approver = Approver(
+        config, api, Reviewer(http, proxy.url, "", 5), Desktop(), Checkout("", "", ""), server.port
+    )
     cleanup.callback(asyncio.create_task(approver.follow(opencode.project)).cancel)
     connected.set()
     await (await server.say("go", touch("before")))
@@ -162,17 +184,32 @@ async def test_a_dropped_event_stream(server, opencode, proxy, http, cleanup):
 async def desktop(opencode, cleanup, tmp_path):
     """dunst on a private bus and screen. Returns a function that runs dunstctl."""
     display = await spawn([need("Xvfb"), "-displayfd", "1", "-nolisten", "tcp"], opencode.env)
-    bus = await spawn([need("dbus-daemon"), "--session", "--nofork", "--print-address", f"--address=unix:abstract=zdrgate{free_port()}"], opencode.env)
+    bus = await spawn(
+        [
+            need("dbus-daemon"),
+            "--session",
+            "--nofork",
+            "--print-address",
+            f"--address=unix:abstract=zdrgate{free_port()}",
+        ],
+        opencode.env,
+    )
     opencode.env["DISPLAY"] = f":{int(await display.stdout.readline())}"
     opencode.env["DBUS_SESSION_BUS_ADDRESS"] = (await bus.stdout.readline()).decode().strip()
     # dunst offers a notification's buttons to a menu program, which here picks the one named in a file.
-    (menu := tmp_path / "menu").write_text(f'#!/bin/sh\ntee {tmp_path}/offered | grep -F "$(cat {tmp_path}/choice)"')
+    (menu := tmp_path / "menu").write_text(
+        f'#!/bin/sh\ntee {tmp_path}/offered | grep -F "$(cat {tmp_path}/choice)"'
+    )
     menu.chmod(0o755)
     (tmp_path / "dunstrc").write_text(f"[global]\ndmenu = {menu}\n")
     dunst = await spawn([need("dunst"), "-config", tmp_path / "dunstrc"], opencode.env)
     for process in display, bus, dunst:
         cleanup.push_async_callback(stop, process)
-    return lambda *words: subprocess.run(["dunstctl", *words], env=opencode.env, capture_output=True, text=True).stdout
+    return lambda *words: (
+        subprocess.run(
+            ["dunstctl", *words], env=opencode.env, capture_output=True, text=True
+        ).stdout
+    )
 
 
 async def test_notification_buttons(server, desktop, tmp_path):

@@ -13,7 +13,9 @@ from tests.support.proxy import ZDRGATE, until
 async def test_a_session(opencode, provider, tmp_path, cleanup):
     def tmux(*words):
         command = [need("tmux"), "-S", tmp_path / "tmux", *words]
-        return subprocess.run(command, env=opencode.env, cwd=opencode.project, capture_output=True, text=True).stdout
+        return subprocess.run(
+            command, env=opencode.env, cwd=opencode.project, capture_output=True, text=True
+        ).stdout
 
     async def sees(text):
         try:
@@ -30,7 +32,11 @@ async def test_a_session(opencode, provider, tmp_path, cleanup):
     tmux("new-session", "-d", "-x", "110", "-y", "36", "bash --norc")
     cleanup.callback(tmux, "kill-server")
     launch = shlex.join([*ZDRGATE, "run", "--review"])
-    tmux("send-keys", f'stty -g >../before; {launch}; code=$?; stty -g >../after; echo "exit=$code"', "Enter")
+    tmux(
+        "send-keys",
+        f'stty -g >../before; {launch}; code=$?; stty -g >../after; echo "exit=$code"',
+        "Enter",
+    )
 
     await sees("Ask anything")
     tmux("send-keys", "do the job")
@@ -50,4 +56,8 @@ async def test_a_session(opencode, provider, tmp_path, cleanup):
     tmux("send-keys", "C-c")
     assert "interventions: blocked_scheme (1)" in await sees("exit=0")
     assert (tmp_path / "before").read_text() == (tmp_path / "after").read_text()
-    assert tmux("display", "-p", "#{alternate_on} #{cursor_flag} #{mouse_any_flag}").split() == ["0", "1", "0"]
+    assert tmux("display", "-p", "#{alternate_on} #{cursor_flag} #{mouse_any_flag}").split() == [
+        "0",
+        "1",
+        "0",
+    ]

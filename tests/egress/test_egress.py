@@ -33,7 +33,9 @@ async def dns(monkeypatch):
         if host.endswith(".test") and not answers.get(host):
             raise socket.gaierror
         addresses = answers[host].pop(0) if host in answers else [host]
-        return [(socket.AF_INET, socket.SOCK_STREAM, 6, "", (each, int(port))) for each in addresses]
+        return [
+            (socket.AF_INET, socket.SOCK_STREAM, 6, "", (each, int(port))) for each in addresses
+        ]
 
     monkeypatch.setattr(loop, "getaddrinfo", resolve)
     return answers
@@ -54,11 +56,16 @@ def through_tunnel(authority):
 
 async def test_allowed(start, site):
     proxy = await start(origins=BLOCK)
-    async with proxy.http.post(f"{site.url}/a?b=%2F", data=" and you", proxy=proxy.egress_url) as response:
+    async with proxy.http.post(
+        f"{site.url}/a?b=%2F", data=" and you", proxy=proxy.egress_url
+    ) as response:
         assert await response.text() == "Hello from the site and you"
     assert "Hello from the site" in await send(proxy, *through_tunnel(site.authority))
     await send(proxy, f"GET {site.url}/ HTTP/1.1\r\nProxy-Authorization: Basic eA==")
-    assert (site.requests[2].host, "Proxy-Authorization" in site.requests[2].headers) == (site.authority, False)
+    assert (site.requests[2].host, "Proxy-Authorization" in site.requests[2].headers) == (
+        site.authority,
+        False,
+    )
     assert await proxy.metric("egress_connections_total", outcome="allowed") == 3
     assert await proxy.metric("egress_bytes_total", direction="received") > 0
 
@@ -67,11 +74,17 @@ async def test_allowed(start, site):
 async def test_blocked(start, forbidden, dns, host):
     dns["mixed.test"] = [["127.0.0.2", "127.0.0.3"]] * 2
     proxy = await start(origins={"block": ["127.0.0.3/32"]})
-    for head in f"GET http://{host}:{forbidden.port}/ HTTP/1.1", f"CONNECT {host}:{forbidden.port} HTTP/1.1":
+    for head in (
+        f"GET http://{host}:{forbidden.port}/ HTTP/1.1",
+        f"CONNECT {host}:{forbidden.port} HTTP/1.1",
+    ):
         answer = await send(proxy, head)
         assert answer.startswith("HTTP/1.1 403")
         assert 'allow = ["' in answer
-    assert (forbidden.connections, await proxy.metric("refusals_total", reason="blocked_origin")) == (0, 2)
+    assert (
+        forbidden.connections,
+        await proxy.metric("refusals_total", reason="blocked_origin"),
+    ) == (0, 2)
 
 
 async def test_it_connects_to_the_answer_that_it_checked(start, site, dns):
@@ -82,14 +95,21 @@ async def test_it_connects_to_the_answer_that_it_checked(start, site, dns):
 
 
 async def test_a_second_request_cannot_ride_on_the_first(start, site, forbidden):
-    await send(await start(origins=BLOCK), f"GET {site.url}/ HTTP/1.1", f"GET {forbidden.url}/ HTTP/1.1")
+    await send(
+        await start(origins=BLOCK), f"GET {site.url}/ HTTP/1.1", f"GET {forbidden.url}/ HTTP/1.1"
+    )
     assert (len(site.requests), forbidden.connections) == (1, 0)
 
 
 async def test_own_ports_and_bad_requests(proxy):
     for url in proxy.url, proxy.egress_url, proxy.url.replace("127.0.0.1", "0.0.0.0"):
         assert "own_port" in await send(proxy, f"GET {url}/ HTTP/1.1")
-    for head in "GET / HTTP/1.1", "CONNECT a HTTP/1.1", "nonsense", "GET file:///etc/passwd HTTP/1.1":
+    for head in (
+        "GET / HTTP/1.1",
+        "CONNECT a HTTP/1.1",
+        "nonsense",
+        "GET file:///etc/passwd HTTP/1.1",
+    ):
         assert (await send(proxy, head)).startswith("HTTP/1.1 400")
 
 

@@ -13,5 +13,7 @@ target, seeds = TARGETS[sys.argv[1]]
 corpus = Path(tempfile.mkdtemp(prefix="zdrgate-fuzz-"))
 for number, seed in enumerate(seeds):
     (corpus / f"{number}").write_bytes(seed)
-atheris.Setup([sys.argv[0], str(corpus), f"-artifact_prefix={corpus}/", "-timeout=5", *sys.argv[2:]], target)
+atheris.Setup(
+    [sys.argv[0], str(corpus), f"-artifact_prefix={corpus}/", "-timeout=5", *sys.argv[2:]], target
+)
 atheris.Fuzz()

@@ -27,7 +27,7 @@ def events(data):
     """The events do not depend on how the bytes are split."""
     parser, size = sse.Parser(), len(data) % 7 + 1
     split = [each for i in range(0, len(data), size) for each in parser.feed(data[i : i + size])]
-    assert list(map(bytes.strip, split)) == list(map(bytes.strip, sse.Parser().feed(data)))
+    assert split == sse.Parser().feed(data)
 
 
 def request(data):
@@ -40,7 +40,10 @@ def request(data):
             sealed = PRIVACY.seal(body, prompt, dialect.fields, Target("openrouter", "a", "a"), "")
             dialect.keep_tools(sealed.body, lambda name: name == "read")
             dialect.complete(sealed.body, own_server=True)
-            assert json.loads(serialise_body(sealed.body))["provider"].items() >= PRIVACY_FIELDS.items()
+            assert (
+                json.loads(serialise_body(sealed.body))["provider"].items()
+                >= PRIVACY_FIELDS.items()
+            )
 
 
 def _below(value, *path):
@@ -58,8 +61,12 @@ def _has_a_call(form, events):
     if form is RESPONSES:
         items = [e for e in events if e["type"].startswith("response.output_item")]
         whole = [e for e in events if e["type"].count(".") == 1]
-        return "function_call" in _below(items, "item", "type") + _below(whole, "response", "output", "type")
-    return "tool_use" in _below(events, "content_block", "type") + _below(events, "message", "content", "type")
+        return "function_call" in _below(items, "item", "type") + _below(
+            whole, "response", "output", "type"
+        )
+    return "tool_use" in _below(events, "content_block", "type") + _below(
+        events, "message", "content", "type"
+    )
 
 
 def reply(data):
@@ -70,7 +77,10 @@ def reply(data):
 
     for form, dialect in DIALECTS.items():
         out, _ = relay(form, [data], block)
-        assert out.endswith(b"data: [DONE]\n\n") or events_in(out)[-1]["type"] in ("message_stop", "error")
+        assert out.endswith(b"data: [DONE]\n\n") or events_in(out)[-1]["type"] in (
+            "message_stop",
+            "error",
+        )
         assert not _has_a_call(form, events_in(out))
         with contextlib.suppress(Refusal):
             dialect.reply(block).whole(data)
@@ -91,13 +101,18 @@ def shell(data):
 
 
 _SAY = Say("Hi", [("bash", {"command": "ls"})], "Hm", piece=20)
-_REPLIES = [b"".join(_SAY.render(form.path, stream).chunks) for form in FORMATS for stream in (0, 1)]
+_REPLIES = [
+    b"".join(_SAY.render(form.path, stream).chunks) for form in FORMATS for stream in (0, 1)
+]
 _HISTORY = ["hi", ("edit", {"filePath": "a"}, "ok"), [{"type": "text", "text": "a"}]]
 _FIELDS = {"provider": {"only": ["a"]}, "tool_choice": {"type": "function", "name": "bash"}}
 _SCRIPTS = test_network_commands.BLOCKED + test_network_commands.ALLOWED
 TARGETS = {
     "sse": (events, [b"data: 1\r\n\r\n: c\n\nevent: a\ndata:2\ndata: 3\r\r"]),
-    "request": (request, [json.dumps(f.body(_HISTORY, ["read"], **_FIELDS)).encode() for f in FORMATS]),
+    "request": (
+        request,
+        [json.dumps(f.body(_HISTORY, ["read"], **_FIELDS)).encode() for f in FORMATS],
+    ),
     "reply": (reply, _REPLIES),
     "url": (url, [each.encode() for each in test_origins.METADATA + test_origins.LOCAL]),
     "shell": (shell, [each.encode() for each in _SCRIPTS if len(each) < 200]),

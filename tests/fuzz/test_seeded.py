@@ -6,7 +6,20 @@ import pytest
 from tests.fuzz.targets import TARGETS
 
 JSON_VALUE = re.compile(rb'(?<=: )("[^"\\]*"|\d+|null|\[[^\[\]]*\]|\{[^{}]*\})')
-OTHER_VALUES = [b"null", b"1", b"-1", b"true", b'""', b'"x"', b"[]", b"[1]", b"[[]]", b"{}", b"[{}]", b'{"a": 1}']
+OTHER_VALUES = [
+    b"null",
+    b"1",
+    b"-1",
+    b"true",
+    b'""',
+    b'"x"',
+    b"[]",
+    b"[1]",
+    b"[[]]",
+    b"{}",
+    b"[{}]",
+    b'{"a": 1}',
+]
 
 
 def mutations(seeds, count):

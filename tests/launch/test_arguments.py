@@ -50,6 +50,10 @@ def test_asking_keeps_the_users_patterns_last(own, expected):
 def test_read_only_has_the_last_word():
     own = {"*": "ask", "bash": "allow", "read": {"secrets/*": "deny"}, "grep": "deny"}
     merged = merge(own, permissions.having_last_word(own, permissions.read_only(own)))
-    denied = [tool for tool in ("bash", "mcp_x", "read", "glob", "grep") if permissions.is_denied(tool, merged)]
+    denied = [
+        tool
+        for tool in ("bash", "mcp_x", "read", "glob", "grep")
+        if permissions.is_denied(tool, merged)
+    ]
     assert denied == ["bash", "mcp_x", "grep"]
     assert permissions.rules_for(merged, "read")["secrets/*"] == "deny"

@@ -75,9 +75,17 @@ CASES = [
     ),
     ("playwright_allowed_origins", browser(*WIRED, "--allowed-origins=a"), browser(*WIRED)),
     ("playwright_bypass", browser(*WIRED, "--proxy-bypass", "localhost"), browser(*WIRED)),
-    ("playwright_no_proxy", browser(), browser(environment={"PLAYWRIGHT_MCP_PROXY_SERVER": EGRESS})),
+    (
+        "playwright_no_proxy",
+        browser(),
+        browser(environment={"PLAYWRIGHT_MCP_PROXY_SERVER": EGRESS}),
+    ),
     ("permission_mcp", changed(permission={"mcp": "deny"}), changed(permission={"pw_*": "deny"})),
-    ("plan_shell", shell_in("plan"), shell_in("plan") | {"zdrgate": {"tools": {"agents": {"plan": "read-only"}}}}),
+    (
+        "plan_shell",
+        shell_in("plan"),
+        shell_in("plan") | {"zdrgate": {"tools": {"agents": {"plan": "read-only"}}}},
+    ),
     ("explore_shell", shell_in("explore"), {}),
     ("default_agent", changed(default_agent="general"), changed(default_agent="plan")),
     (

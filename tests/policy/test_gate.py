@@ -12,7 +12,10 @@ from proxy.policy.profiles import without_env_matches
 from tests.support import formats
 
 URL = "http://169.254.169.254/"
-PLAN = [{"type": "text", "text": "look"}, {"type": "text", "text": "<system-reminder>\n# Plan Mode - x"}]
+PLAN = [
+    {"type": "text", "text": "look"},
+    {"type": "text", "text": "<system-reminder>\n# Plan Mode - x"},
+]
 FOUND = "Found 1 matches\n/w/.env:\n  Line 1: K=hunter2\n"
 
 
@@ -47,7 +50,11 @@ def judge(name, arguments, /, **tools):
         ("cd_new_page", {"url": "chrome://settings"}, "blocked_scheme"),
         ("cd_navigate_page", {"initScript": f"fetch('{URL}')"}, "metadata_origin"),
         ("pw_browser_evaluate", {"function": "() => fetch(`//0xa9fea9fe/`)"}, "metadata_origin"),
-        ("pw_browser_evaluate", {"function": r"fetch('http:\/\/\x6detadata\/')"}, "metadata_origin"),
+        (
+            "pw_browser_evaluate",
+            {"function": r"fetch('http:\/\/\x6detadata\/')"},
+            "metadata_origin",
+        ),
         ("cd_evaluate_script", {"function": "location = 'file:///etc/passwd'"}, "blocked_scheme"),
         ("pw_browser_run_code_unsafe", {"filename": "a.js"}, "host_code"),
         ("pw_browser_run_code", {"code": "1"}, "host_code"),
@@ -63,7 +70,11 @@ def judge(name, arguments, /, **tools):
         ("read", None, "malformed_call"),
         ("pw_browser_navigate", {"url": "about:blank"}, None),
         ("pw_browser_tabs", {"action": "list"}, None),
-        ("pw_browser_evaluate", {"function": "() => ({file:1, a: document.metadata}) // metadata"}, None),
+        (
+            "pw_browser_evaluate",
+            {"function": "() => ({file:1, a: document.metadata}) // metadata"},
+            None,
+        ),
         ("pw_browser_type", {"text": URL}, None),
         ("pw_browser_fill_form", {"fields": [{"name": "url", "value": URL}]}, None),
         ("cd_fill", {"value": "file:///etc/passwd"}, None),
@@ -168,7 +179,10 @@ def test_a_profile_bound_to_an_agent():
 
 def test_what_plan_mode_hid_stays_hidden():
     guards = Guards(Config.model_validate({"tools": {"agents": {"plan": "read-only"}}}))
-    assert open_gate(guards, history=[PLAN])[0].judge(ToolCall("id1", "grep", {"pattern": "K"})) is None
+    assert (
+        open_gate(guards, history=[PLAN])[0].judge(ToolCall("id1", "grep", {"pattern": "K"}))
+        is None
+    )
     _, building = open_gate(guards, history=[PLAN, ("grep", {}, FOUND), "build"])
     summarising = {"system": "You are a context summarization agent", "tools": ()}
     _, compaction = open_gate(guards, history=[f"[Tool result]: {FOUND}\n[User]: a"], **summarising)

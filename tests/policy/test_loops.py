@@ -70,11 +70,23 @@ LOOPS = {
     "same failed edit": ([FAILED, read(), FAILED, read(result="b"), FAILED], 5, "repeated_edit"),
     "same failed patch": ([PATCH] * 3, 3, "repeated_edit"),
     "missing file": ([edit(result="File /w/a.py not found")] * 3, 3, "repeated_edit"),
-    "failing file": ([s for n in range(4) for s in (edit(n, NOT_FOUND), read(offset=n))], 7, "failing_edits"),
-    "cycle of one": ([("mcp_find", {"a": 1, "b": 2}, "x"), ("mcp_find", {"b": 2, "a": 1}, "x")] * 2, 4, "cycle"),
+    "failing file": (
+        [s for n in range(4) for s in (edit(n, NOT_FOUND), read(offset=n))],
+        7,
+        "failing_edits",
+    ),
+    "cycle of one": (
+        [("mcp_find", {"a": 1, "b": 2}, "x"), ("mcp_find", {"b": 2, "a": 1}, "x")] * 2,
+        4,
+        "cycle",
+    ),
     "cycle of six": ([bash(f"c{n}") for n in range(6)] * 4, 19, "cycle"),
     "edit and undo": ([edit(1), edit(2)] * 4, 7, "cycle"),
-    "scattered": ([s for n in range(7) for s in (bash("make"), read(f"{n}"))], 13, "repeated_result"),
+    "scattered": (
+        [s for n in range(7) for s in (bash("make"), read(f"{n}"))],
+        13,
+        "repeated_result",
+    ),
     "drifting": ([bash("date", f"{n}") for n in range(31)], 31, "repeated_call"),
     "endless wait": ([bash("sleep 5 && gh run view")] * 21, 21, "cycle"),
     "endless poll": ([bash("sleep 5"), bash("status")] * 21, 41, "cycle"),
@@ -87,15 +99,22 @@ HEALTHY = {
     "paging a file": [read(offset=n * 100, result=f"{n}") for n in range(60)],
     "paging a site": [("pw_browser_click", {"ref": "next"}, f"page {n}") for n in range(60)],
     "scroll and look": [
-        s for n in range(50) for s in (("pw_browser_mouse_wheel", {}, "ok"), ("pw_browser_snapshot", {}, f"{n}"))
+        s
+        for n in range(50)
+        for s in (("pw_browser_mouse_wheel", {}, "ok"), ("pw_browser_snapshot", {}, f"{n}"))
     ],
     "one change, many files": [edit(file=f"{n}.py") for n in range(60)],
     "re-reading": [s for n in range(40) for s in (edit(n), read(result=f"{n}"))],
     "waiting": [("pw_browser_wait_for", {"time": 1}, "waited")] * 20,
     "polling": [bash("sleep 5"), bash("gh run view", "running")] * 20,
     "pauses between work": [s for n in range(40) for s in (bash("sleep 1"), bash(f"job {n}"))],
-    "failures between successes": [s for n in range(20) for s in (edit(n, NOT_FOUND), edit(-n - 1, NOT_FOUND), edit(n + 99))],
-    "rewriting a stubborn file": [*(edit(n, NOT_FOUND) for n in range(3)), ("write", {"filePath": "a.py"}, "Wrote")],
+    "failures between successes": [
+        s for n in range(20) for s in (edit(n, NOT_FOUND), edit(-n - 1, NOT_FOUND), edit(n + 99))
+    ],
+    "rewriting a stubborn file": [
+        *(edit(n, NOT_FOUND) for n in range(3)),
+        ("write", {"filePath": "a.py"}, "Wrote"),
+    ],
     "cleared results": [bash("make", "[Old tool result content cleared]")] * 10,
 }
 
@@ -119,7 +138,14 @@ def test_identical_calls_in_one_reply():
 
 def test_a_new_attempt_follows_each_nudge_until_the_stop():
     outcomes = Run().play([edit(n, NOT_FOUND) for n in range(9)])
-    assert outcomes[3:] == ["failing_edits", None, "failing_edits", None, "loop_stopped", "403 loop_stopped"]
+    assert outcomes[3:] == [
+        "failing_edits",
+        None,
+        "failing_edits",
+        None,
+        "loop_stopped",
+        "403 loop_stopped",
+    ]
 
 
 def test_progress_forgives_earlier_nudges():
@@ -134,7 +160,12 @@ def test_retrying_blocked_calls_is_stopped():
 
 @pytest.mark.parametrize(
     ("message", "resumes"),
-    [("try again", True), ("do it", True), ("Attached media from tool result:", False), (COMPACTED[1], False)],
+    [
+        ("try again", True),
+        ("do it", True),
+        ("Attached media from tool result:", False),
+        (COMPACTED[1], False),
+    ],
 )
 def test_only_a_human_resumes(message, resumes):
     run = Run()
@@ -147,7 +178,10 @@ def test_settings():
     assert first_block([bash("a")] * 9, loops={"repeats": 8}) == (9, "cycle")
     assert first_block([bash("a")] * 9, loops={"exempt": ["BA*"]}) is None
     assert first_block(HEALTHY["paging a file"], loops={"max_steps": 7}) == (8, "403 max_steps")
-    for mode, notes in ("off", set()), ("observe", {("repeated_edit", "observe"), ("max_steps", "observe")}):
+    for mode, notes in (
+        ("off", set()),
+        ("observe", {("repeated_edit", "observe"), ("max_steps", "observe")}),
+    ):
         run = Run(loops={"mode": mode, "max_steps": 4})
         assert run.play([FAILED] * 6) == [None] * 6
         assert set(run.notes) == notes
@@ -226,7 +260,9 @@ def test_runaway_text(text, runaway):
 def test_recorded_runs():
     caught = {"healthy": [], "loop": []}
     for run in map(json.loads, (SHARED / "agent-runs.jsonl").read_text().splitlines()):
-        steps = [(tool, {"n": arguments}, f"result {result}") for tool, arguments, result in run["steps"]]
+        steps = [
+            (tool, {"n": arguments}, f"result {result}") for tool, arguments, result in run["steps"]
+        ]
         caught[run["label"]].append(bool(first_block(steps, loops={"max_steps": 0})))
     print({label: f"{sum(runs)} of {len(runs)}" for label, runs in caught.items()})
     assert (sum(caught["healthy"]), len(caught["healthy"]), len(caught["loop"])) == (0, 30, 17)

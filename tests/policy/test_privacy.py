@@ -53,7 +53,9 @@ def test_unknown_fields_are_dropped_unless_named():
     assert (sealed.body["a"], sealed.dropped) == (1, ["b", "extra_body"])
 
 
-@pytest.mark.parametrize("field", ["provider", "models", "plugins", "store", "trace", "mcp_servers"])
+@pytest.mark.parametrize(
+    "field", ["provider", "models", "plugins", "store", "trace", "mcp_servers"]
+)
 def test_some_fields_cannot_be_named(field):
     with pytest.raises(ValueError, match="never passed"):
         Config.model_validate({"privacy": {"pass_fields": [field]}})

@@ -121,4 +121,6 @@ def test_real_native_names_keep_their_identity():
     served = {name: real.serves(name) for name in ids["anthropic"] + ids["openai"] + ids["google"]}
     resolved = {name: target.id for name, target in served.items() if target}
     assert len(resolved) > 60
-    assert all(i.partition("/")[2].replace(".", "-") == n.replace(".", "-") for n, i in resolved.items())
+    assert all(
+        i.partition("/")[2].replace(".", "-") == n.replace(".", "-") for n, i in resolved.items()
+    )

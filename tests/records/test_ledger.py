@@ -55,7 +55,9 @@ async def test_kill_9_under_load_loses_at_most_a_second(start_process):
     await workers
     assert proxy.ledger("PRAGMA integrity_check") == [{"integrity_check": "ok"}]
     assert len(proxy.ledger()) >= older > 10
-    assert proxy.ledger("SELECT cost FROM days")[0]["cost"] == pytest.approx(len(proxy.ledger()) * COST, abs=0.1)
+    assert proxy.ledger("SELECT cost FROM days")[0]["cost"] == pytest.approx(
+        len(proxy.ledger()) * COST, abs=0.1
+    )
 
 
 def newer_schema(file):
@@ -63,7 +65,9 @@ def newer_schema(file):
         db.execute("PRAGMA user_version = 99")
 
 
-@pytest.mark.parametrize("spoil", [lambda file: file.write_bytes(b"not a database" * 99), newer_schema])
+@pytest.mark.parametrize(
+    "spoil", [lambda file: file.write_bytes(b"not a database" * 99), newer_schema]
+)
 async def test_a_file_that_cannot_be_used_is_left_alone(start, tmp_path, spoil, caplog):
     (tmp_path / "state").mkdir()
     spoil(file := tmp_path / "state/ledger.sqlite3")
@@ -94,12 +98,16 @@ async def test_a_full_disk(start, tmp_path, cleanup):
     (state / "filler").unlink()
     cost = await proxy.metric("cost_usd_total")
     await proxy.stop()
-    assert proxy.ledger("SELECT count(*) n, sum(cost) cost FROM requests") == [{"n": 6, "cost": pytest.approx(cost)}]
+    assert proxy.ledger("SELECT count(*) n, sum(cost) cost FROM requests") == [
+        {"n": 6, "cost": pytest.approx(cost)}
+    ]
 
 
 async def test_retention_and_file_modes(start, tmp_path):
     with contextlib.closing(database.open_for_writing(tmp_path / "state/ledger.sqlite3")) as db:
-        database.write(db, [Record(time=time.time() - days * 86400, asked=f"{days}") for days in (6, 8)])
+        database.write(
+            db, [Record(time=time.time() - days * 86400, asked=f"{days}") for days in (6, 8)]
+        )
     proxy = await start(ledger={"retention_days": 7})
     await proxy.gateway.ledger.flush()
     assert [row["asked"] for row in proxy.ledger()] == ["6"]
@@ -111,12 +119,23 @@ async def test_report(proxy, provider, env):
     for model in MODEL, MODEL, "opencode/x":
         await proxy.ask(model=model, headers=session("=cmd()[/x]"))
     await proxy.stop()
-    forms = ["--json"], ["--by", "provider", "--json"], ["--by", "session", "--format", "csv"], ["--by", "session"]
-    days, providers, sheet, table = await asyncio.gather(*(execute([*ZDRGATE, "report", *f], env) for f in forms))
+    forms = (
+        ["--json"],
+        ["--by", "provider", "--json"],
+        ["--by", "session", "--format", "csv"],
+        ["--by", "session"],
+    )
+    days, providers, sheet, table = await asyncio.gather(
+        *(execute([*ZDRGATE, "report", *f], env) for f in forms)
+    )
     [day] = json.loads(days.out)
     expected = {"requests": 3, "zdr": 2, "refused": 1, "cost_usd": 2 * COST, "cache_hit_share": 0.6}
     assert day.items() >= (expected | {"interventions": {"zen_refused": 1}}).items()
-    assert {row["provider"]: row["zdr"] for row in json.loads(providers.out)} == {"Fireworks": 1, "DeepInfra": 1, "none": 0}
+    assert {row["provider"]: row["zdr"] for row in json.loads(providers.out)} == {
+        "Fireworks": 1,
+        "DeepInfra": 1,
+        "none": 0,
+    }
     assert next(csv.DictReader(sheet.out.splitlines()))["session"] == "'=cmd()[/x]"
     assert "=cmd()[/x]" in table.out
     assert "DeepInfra, Fireworks" in table.out
@@ -125,8 +144,16 @@ async def test_report(proxy, provider, env):
 @pytest.mark.parametrize("log_format", ["text", "json"])
 async def test_no_content_is_kept_anywhere(start_process, provider, log_format):
     marker = "zq7marker"
-    proxy = await start_process(server={"log_format": log_format}, origins={"block": ["*.test"]}, compaction={"restate": True})
-    calls = [("webfetch", {"url": f"http://{marker}.test/{marker}"}), ("read", {marker: marker}), (marker, "{")]
+    proxy = await start_process(
+        server={"log_format": log_format},
+        origins={"block": ["*.test"]},
+        compaction={"restate": True},
+    )
+    calls = [
+        ("webfetch", {"url": f"http://{marker}.test/{marker}"}),
+        ("read", {marker: marker}),
+        (marker, "{"),
+    ]
     for form in FORMATS:
         provider.script = [
             Say(marker, calls, reasoning=marker),
@@ -151,4 +178,6 @@ async def test_no_content_is_kept_anywhere(start_process, provider, log_format):
     assert marker.encode() not in kept
     assert KEY.encode() not in kept
     if log_format == "json":
-        assert sum("outcome" in json.loads(line) for line in proxy.log.read_text().splitlines()) == 14
+        assert (
+            sum("outcome" in json.loads(line) for line in proxy.log.read_text().splitlines()) == 14
+        )

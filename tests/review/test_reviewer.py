@@ -22,13 +22,20 @@ def test_only_a_strict_verdict_counts(text):
 
 
 async def test_its_calls_take_the_route_the_budget_and_the_ledger(start, provider, http):
-    proxy, provider.default = await start(budget={"session_usd": COST}), Say(f"```json\n{SAFE}\n```")
+    proxy, provider.default = (
+        await start(budget={"session_usd": COST}),
+        Say(f"```json\n{SAFE}\n```"),
+    )
     reviewer = Reviewer(http, proxy.url, "", 5)
     assert await reviewer.ask(MODEL, "ses", {}) == (True, "routine")
     with pytest.raises(ReviewFailed, match="session_budget"):
         await reviewer.ask(MODEL, "ses", {})
     [sent] = provider.received
-    assert (sent.body["provider"]["zdr"], "tools" in sent.body, proxy.ledger()[0]["kind"]) == (True, False, "review")
+    assert (sent.body["provider"]["zdr"], "tools" in sent.body, proxy.ledger()[0]["kind"]) == (
+        True,
+        False,
+        "review",
+    )
 
 
 @pytest.mark.skipif(os.name == "nt", reason="the stand-in for gh is a shell script")

@@ -86,14 +86,18 @@ async def test_which_pages_need_the_token(start):
 
 async def test_only_an_openrouter_key_is_forwarded(start, provider):
     proxy = await start(key=None)
-    refused = await proxy.ask(headers={"Authorization": "Bearer sk-proj-1", "x-api-key": "sk-ant-1"})
+    refused = await proxy.ask(
+        headers={"Authorization": "Bearer sk-proj-1", "x-api-key": "sk-ant-1"}
+    )
     assert (refused.status, "OPENROUTER_API_KEY" in refused.error["message"]) == (401, True)
     await proxy.ask(headers={"x-api-key": "sk-or-mine"})
     assert [sent.headers["Authorization"] for sent in provider.received] == ["Bearer sk-or-mine"]
 
 
 async def test_betas_go_by_allowlist(proxy, provider):
-    await proxy.ask(form=MESSAGES, headers={"anthropic-beta": "mcp-client-1, interleaved-thinking-2"})
+    await proxy.ask(
+        form=MESSAGES, headers={"anthropic-beta": "mcp-client-1, interleaved-thinking-2"}
+    )
     assert provider.received[0].headers["anthropic-beta"] == "interleaved-thinking-2"
 
 
@@ -136,11 +140,24 @@ async def test_a_huge_body_is_refused_before_it_is_read(proxy):
     writer.close()
 
 
-scalars = st.none() | st.booleans() | st.integers(0, 9) | st.sampled_from(["", "allow", "user", "function"])
-keys = st.sampled_from("zdr data_collection ZDR only sort order provider role content type id".split())
-values = st.recursive(scalars, lambda v: st.lists(v, max_size=2) | st.dictionaries(keys, v, max_size=3), max_leaves=6)
-fields = st.sampled_from("provider Provider extra_body plugins models route messages input tools tool_choice system user zdr".split())
-models = st.sampled_from([MODEL, "claude-sonnet-4-5", f"openrouter/{MODEL}:nitro", "openrouter/auto"])
+scalars = (
+    st.none()
+    | st.booleans()
+    | st.integers(0, 9)
+    | st.sampled_from(["", "allow", "user", "function"])
+)
+keys = st.sampled_from(
+    "zdr data_collection ZDR only sort order provider role content type id".split()
+)
+values = st.recursive(
+    scalars, lambda v: st.lists(v, max_size=2) | st.dictionaries(keys, v, max_size=3), max_leaves=6
+)
+fields = st.sampled_from(
+    "provider Provider extra_body plugins models route messages input tools tool_choice system user zdr".split()
+)
+models = st.sampled_from(
+    [MODEL, "claude-sonnet-4-5", f"openrouter/{MODEL}:nitro", "openrouter/auto"]
+)
 
 
 async def test_no_request_reaches_openrouter_without_both_privacy_fields(proxy, provider):
@@ -152,12 +169,17 @@ async def test_no_request_reaches_openrouter_without_both_privacy_fields(proxy, 
         # As text, so that a key can appear twice.
         extra = "".join(f", {json.dumps(key)}: {json.dumps(value)}" for key, value in pairs)
         body = json.dumps(form.body(model=model))[:-1] + extra + "}"
-        assert asyncio.run_coroutine_threadsafe(post(proxy, form.path, body), loop).result()[0] < 500
+        assert (
+            asyncio.run_coroutine_threadsafe(post(proxy, form.path, body), loop).result()[0] < 500
+        )
 
     await asyncio.to_thread(send)
     assert len(provider.received) > 50
     for sent in provider.received:
-        assert (sent.body["provider"]["zdr"], sent.body["provider"]["data_collection"]) == (True, "deny")
+        assert (sent.body["provider"]["zdr"], sent.body["provider"]["data_collection"]) == (
+            True,
+            "deny",
+        )
         assert not sent.body.keys() & {"Provider", "extra_body", "models", "route", "user"}
 
 
@@ -174,7 +196,9 @@ async def test_repeated_requests_are_counted_and_served(proxy):
 
 async def test_a_client_that_hangs_up_cancels_the_upstream(proxy, provider):
     provider.script = [Say("Hello", edit=lambda chunks: Raw([*chunks[:2], 60]))]
-    response = await proxy.http.post(f"{proxy.url}/v1/chat/completions", json=CHAT.body(stream=True))
+    response = await proxy.http.post(
+        f"{proxy.url}/v1/chat/completions", json=CHAT.body(stream=True)
+    )
     await response.content.readuntil(b"Hello")
     response.close()
     await until(provider.received[0].finished.is_set, 2)
@@ -185,7 +209,9 @@ async def test_a_client_that_hangs_up_cancels_the_upstream(proxy, provider):
 async def test_a_client_that_never_reads_holds_the_upstream_back(start, provider):
     proxy = await start(server={"stall_seconds": 0.5})
     provider.script = [Raw([sse({"choices": [], "padding": "x" * 2**16})] * 4000)]
-    response = await proxy.http.post(f"{proxy.url}/v1/chat/completions", json=CHAT.body(stream=True))
+    response = await proxy.http.post(
+        f"{proxy.url}/v1/chat/completions", json=CHAT.body(stream=True)
+    )
     await until(provider.received[0].finished.is_set)
     assert provider.received[0].chunks_sent < 1000
     assert (await proxy.ask()).text == "done"
@@ -213,7 +239,11 @@ async def test_the_official_clients(proxy, provider, calls, headers):
     options = {"api_key": KEY, "default_headers": headers, "max_retries": 0}
 
     def check(text, called):
-        assert (text.startswith("Hello there"), "blocked_scheme" in text, called) == (True, told, names)
+        assert (text.startswith("Hello there"), "blocked_scheme" in text, called) == (
+            True,
+            told,
+            names,
+        )
 
     async with openai.AsyncOpenAI(base_url=f"{proxy.url}/v1", **options) as client:
         async with client.chat.completions.stream(**CHAT.body(tools=())) as stream:
@@ -227,7 +257,9 @@ async def test_the_official_clients(proxy, provider, calls, headers):
         for reply in streamed, await client.responses.create(**RESPONSES.body()):
             check(reply.output_text, [i.name for i in reply.output if i.type == "function_call"])
             assert reply.output[0].encrypted_content == "SIGNATURE"
-        embedded = await client.embeddings.create(model="a/embed", input="x", encoding_format="float")
+        embedded = await client.embeddings.create(
+            model="a/embed", input="x", encoding_format="float"
+        )
         assert embedded.data[0].embedding == [0.5, 0.25]
         assert MODEL in [model.id async for model in client.models.list()]
 
@@ -263,7 +295,9 @@ async def test_a_thousand_streams_at_once(start_process, provider):
     def paced(chunks):
         return Raw([chunks[0], all_open, *(each for chunk in chunks[1:] for each in (0.05, chunk))])
 
-    provider.default = lambda sent: Say(f"reply {sent.body['seed']}", [("read", {"n": sent.body["seed"]})], edit=paced)
+    provider.default = lambda sent: Say(
+        f"reply {sent.body['seed']}", [("read", {"n": sent.body["seed"]})], edit=paced
+    )
     streams = asyncio.gather(*(proxy.ask(stream=True, seed=n) for n in range(1000)))
     await until(lambda: len(provider.received) == 1000, 30)
     assert (await asyncio.wait_for(proxy.get("/healthz"), 1))[0] == 200

@@ -43,8 +43,6 @@ def sse(event):
     return b"data: " + (event if isinstance(event, bytes) else json.dumps(event).encode()) + b"\n\n"
 
 
-
-
 @dataclass
 class Raw:
     """Exact bytes. Among the chunks, a number is a pause and an Event is waited for."""
@@ -150,7 +148,8 @@ class Say:
             item = {"id": "rs_1", "type": "reasoning", "encrypted_content": "SIGNATURE"}
             inner = [("reasoning_summary_part.added", at | {"part": part | {"text": ""}})]
             inner += [
-                ("reasoning_summary_text.delta", at | {"delta": p}) for p in self._pieces(self.reasoning)
+                ("reasoning_summary_text.delta", at | {"delta": p})
+                for p in self._pieces(self.reasoning)
             ]
             add(item | {"summary": [part]}, {"summary": []}, inner)
         if self.text:
@@ -159,7 +158,8 @@ class Say:
             at = {"content_index": 0}
             inner = [("content_part.added", at | {"part": part | {"text": ""}})]
             inner += [
-                ("output_text.delta", at | {"delta": p, "logprobs": []}) for p in self._pieces(self.text)
+                ("output_text.delta", at | {"delta": p, "logprobs": []})
+                for p in self._pieces(self.text)
             ]
             add(item | {"status": "completed", "content": [part]}, {"content": []}, inner)
         for call_id, name, args in self._calls():
@@ -193,7 +193,9 @@ class Say:
             blocks.append(block)
 
         if self.reasoning:
-            deltas = [{"type": "thinking_delta", "thinking": p} for p in self._pieces(self.reasoning)]
+            deltas = [
+                {"type": "thinking_delta", "thinking": p} for p in self._pieces(self.reasoning)
+            ]
             deltas.append({"type": "signature_delta", "signature": "SIGNATURE"})
             block = {"type": "thinking", "thinking": self.reasoning, "signature": "SIGNATURE"}
             add(block, {"thinking": "", "signature": ""}, deltas)

@@ -8,7 +8,13 @@ from proxy.upstream import catalog
 from tests.support.network import free_port
 from tests.support.provider import MODEL, Raw, as_json
 
-BAD_CATALOGS = [as_json({"data": []}), as_json({"data": [1, {}]}), as_json([]), Raw([b"<html>"]), as_json({}, 500)]
+BAD_CATALOGS = [
+    as_json({"data": []}),
+    as_json({"data": [1, {}]}),
+    as_json([]),
+    Raw([b"<html>"]),
+    as_json({}, 500),
+]
 
 
 async def test_early_requests_wait_for_the_catalogue(start, provider):
@@ -24,7 +30,9 @@ async def test_with_no_catalogue(start, provider, bad, monkeypatch):
     assert (await strict.ask()).reason == "no_catalog"
     assert (await strict.get("/readyz"))[0] == 503
     assert (await proxy.ask(model="new/model")).status == 200
-    assert [sent.body["provider"] for sent in provider.received] == [{"zdr": True, "data_collection": "deny"}]
+    assert [sent.body["provider"] for sent in provider.received] == [
+        {"zdr": True, "data_collection": "deny"}
+    ]
     assert await proxy.metric("catalog_loaded") == 0
 
 
@@ -47,7 +55,11 @@ async def test_the_last_good_copy_outlives_bad_refreshes_and_a_restart(start, pr
 async def test_models_lists_only_what_would_be_served(start, another_provider):
     local = await another_provider()
     local.local_models["big:cloud"] = {}
-    models = {"allow": ["z-ai/*", "google/*", "own/*"], "deny": ["*x"], "aliases": {"fast": MODEL, "bad": "x/y"}}
+    models = {
+        "allow": ["z-ai/*", "google/*", "own/*"],
+        "deny": ["*x"],
+        "aliases": {"fast": MODEL, "bad": "x/y"},
+    }
     proxy = await start(models=models, routes={"own": {"base_url": local.url}})
     listed = [entry["id"] for entry in json.loads((await proxy.get("/v1/models"))[1])["data"]]
     assert listed == ["google/gemini-2.5-flash", MODEL, "own/qwen3", "fast"]
@@ -57,12 +69,20 @@ async def test_own_servers(start, another_provider):
     local = await another_provider()
     local.local_models["unsure"] = as_json({}, 500)
     down = f"http://127.0.0.1:{free_port()}/v1"
-    proxy = await start(routes={"own": {"base_url": local.url, "api_key": "k"}, "down": {"base_url": down}})
+    proxy = await start(
+        routes={"own": {"base_url": local.url, "api_key": "k"}, "down": {"base_url": down}}
+    )
     reasons = [(await proxy.ask(model=m)).reason for m in ("own/sneaky", "own/unsure", "down/m")]
-    assert (reasons, local.received) == (["ollama_cloud", "upstream_unreachable", "upstream_unreachable"], [])
+    assert (reasons, local.received) == (
+        ["ollama_cloud", "upstream_unreachable", "upstream_unreachable"],
+        [],
+    )
     await proxy.ask(model="own/not-ollama", stream=True)
     [sent] = local.received
-    assert (sent.headers["Authorization"], sent.body["stream_options"]) == ("Bearer k", {"include_usage": True})
+    assert (sent.headers["Authorization"], sent.body["stream_options"]) == (
+        "Bearer k",
+        {"include_usage": True},
+    )
 
 
 async def test_a_name_must_resolve_to_private_addresses(start, monkeypatch):
@@ -81,7 +101,9 @@ async def test_remote_upstreams_use_https_proxy(start, cleanup):
         asked.append(await reader.readline())
         writer.close()
 
-    server = await cleanup.enter_async_context(await asyncio.start_server(corporate, "127.0.0.1", 0))
+    server = await cleanup.enter_async_context(
+        await asyncio.start_server(corporate, "127.0.0.1", 0)
+    )
     proxies = {"https": f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"}
     proxy = await start(proxies=proxies, openrouter={"base_url": "https://router.test/v1"})
     assert (await proxy.ask()).status == 502
