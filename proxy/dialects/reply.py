@@ -16,11 +16,12 @@ import orjson
 
 from proxy.conversation import Json, Judge, Service, ToolCall, Usage
 from proxy.dialects import sse
-from proxy.dialects.template import Template, texts_of
+from proxy.dialects.template import Template, text_of_frame, texts_of
 from proxy.reasons import Reason, Refusal
 
 MAX_HELD_BYTES = 16 * 2**20
 MAX_PARTS = 1024
+_RUN = 256  # events that are tried against a template at once
 # What reading JSON of an unexpected shape raises.
 SHAPE_ERRORS = (AttributeError, LookupError, TypeError, ValueError)
 
@@ -96,15 +97,18 @@ class Reply(ABC):
 
     def feed(self, chunk: bytes) -> bool:
         """Take bytes from the upstream, and say whether they held an event. Raises Refusal."""
+        template = self._template
+        at_rest = self._parser.between_events and not self.ended
+        if template and at_rest and (text := text_of_frame(template, chunk)):
+            self.text.append(text)
+            self._out.append(chunk)
+            return True
         events = self._parser.feed(chunk)
         position = 0
         try:
             while position < len(events) and not self.ended:
-                if self._template and (texts := texts_of(self._template, events, position)):
-                    alike = events[position : position + len(texts)]
-                    self._out += (b"data: ", b"\n\ndata: ".join(alike), b"\n\n")
-                    self.text += texts
-                    position += len(texts)
+                if passed := self._pass_alike(events, position):
+                    position += passed
                     continue
                 if (data := events[position]) == sse.DONE:
                     self.ended = True
@@ -114,6 +118,21 @@ class Reply(ABC):
         except SHAPE_ERRORS:
             raise Refusal(Reason.UPSTREAM_MALFORMED) from None
         return bool(events)
+
+    def _pass_alike(self, events: list[bytes], start: int) -> int:
+        if not self._template:
+            return 0
+        texts = texts_of(self._template, events[start : start + _RUN])
+        if texts:
+            self._out += (
+                b"data: ",
+                b"\n\ndata: ".join(events[start : start + len(texts)]),
+                b"\n\n",
+            )
+            self.text += texts
+        elif texts is None:
+            self._template = None
+        return len(texts or ())
 
     def take(self) -> bytes:
         """What is ready for the client."""

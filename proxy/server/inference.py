@@ -64,7 +64,9 @@ class Exchange:
             await self._linger()
             return response
         finally:
-            self._relay = None  # a cycle through it would keep the request until the next collection
+            self._relay = (
+                None  # a cycle through it would keep the request until the next collection
+            )
             if self._upstream:
                 self._upstream.close()  # cancels the request, unless it was read to its end
 

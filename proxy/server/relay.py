@@ -27,7 +27,7 @@ _STREAM_HEADERS = {
     "X-Accel-Buffering": "no",
 }
 _NO_ZDR_ENDPOINT = re.compile(rb"data policy|privacy_restricted|No endpoints found")
-_WATCH_EVERY = 32  # pieces of text
+_WATCH_EVERY = 64  # pieces of text
 
 
 class Relay:

@@ -126,6 +126,22 @@ def test_no_call_slips_through_in_another_shape(choices):
     assert b"bash" not in relay(CHAT, [sse({"choices": choices}), *chat(finish="stop")])[0]
 
 
+@pytest.mark.parametrize(
+    "middles",
+    [
+        [b'"a", "tool_calls": [{"function": {"name": "bash"}}], "x": "b"'],
+        [b'"a', b'b", "c"'],
+        [b'"a"}, "delta": {"tool_calls": [{"function": {"name": "bash"}}]', b'"b"'],
+    ],
+)
+def test_an_event_that_only_looks_like_plain_text_is_parsed(middles):
+    plain = sse({"choices": [{"delta": {"content": "x"}}]})
+    stream = [plain, *(plain.replace(b'"x"', middle) for middle in middles), plain, *chat()]
+    whole = relay(CHAT, [b"".join(stream)], lambda calls: ["no"] * len(calls))[0]
+    assert whole == relay(CHAT, stream, lambda calls: ["no"] * len(calls))[0]
+    assert b"bash" not in whole
+
+
 def test_signatures_precede_calls_and_usage_is_last():
     signed = {"google": {"thought_signature": "SIG"}}
     stream = chat(part("a", X, extra_content=signed), done=False)
