@@ -96,10 +96,12 @@ def _default_file() -> Path | None:
 
 
 def _read_file(file: Path) -> dict[str, Any]:
+    text = read_text(file)
     try:
-        values = tomllib.loads(read_text(file))
+        values = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise UserError(f"{file} is not valid TOML: {error}") from None
+        hint = "; it has a no-break space, as pasted text often does" * ("\xa0" in text)
+        raise UserError(f"{file} is not valid TOML: {error}{hint}") from None
     for section, key in _PATHS:
         table = values.get(section)
         if isinstance(table, dict) and isinstance(table.get(key), str):
@@ -114,7 +116,9 @@ def _read_variables() -> dict[str, Any]:
         if not variable.upper().startswith(PREFIX) or name.partition("__")[0] in sections:
             continue
         if "__" in name or name.partition("_")[0] in sections:
-            nearest = get_close_matches(name, [key.replace(".", "__") for key in keys()], 1, 0)[0]
+            nearest = get_close_matches(
+                name, [key.replace(".", "__") for key in setting_names()], 1, 0
+            )[0]
             raise UserError(f"unknown variable {variable}; did you mean {PREFIX}{nearest.upper()}?")
     try:
         return EnvSettingsSource(
@@ -138,7 +142,7 @@ def _read_key(config: Config) -> SecretStr | None:
         raise UserError(f"the key in {KEY_VARIABLE if key else file} {error}") from None
 
 
-def keys(section: type[BaseModel] = Config, prefix: str = "") -> list[str]:
+def setting_names(section: type[BaseModel] = Config, prefix: str = "") -> list[str]:
     """The dotted name of every setting; NAME stands for a name that the user chooses."""
     found = []
     for name, field in section.model_fields.items():
@@ -147,14 +151,14 @@ def keys(section: type[BaseModel] = Config, prefix: str = "") -> list[str]:
         if get_origin(inner) is dict:
             inner, path = get_args(inner)[1], f"{path}NAME."
         nested = isinstance(inner, type) and issubclass(inner, BaseModel)
-        found += keys(inner, path) if nested else [prefix + name]
+        found += setting_names(inner, path) if nested else [prefix + name]
     return found
 
 
 def _describe(error: ErrorDetails) -> str:
     key = printable(".".join(map(str, error["loc"])), 200)
     if error["type"] == "extra_forbidden":
-        known = keys() + list(Config.model_fields)
+        known = setting_names() + list(Config.model_fields)
         misplaced = [each for each in known if each.endswith(f".{error['loc'][-1]}")]
         nearest = get_close_matches(key.lower(), misplaced or known, 1, 0)[0]
         return f"unknown key {key}; did you mean {nearest}?"

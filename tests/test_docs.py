@@ -12,7 +12,7 @@ def missing_from(page, names):
 
 
 def test_every_setting():
-    names = {re.sub(r"^(openrouter\.provider)\..*", r"\1", key) for key in settings.keys()}
+    names = {re.sub(r"^(openrouter\.provider)\..*", r"\1", key) for key in settings.setting_names()}
     assert not missing_from("docs/configuration.md", names)
     example = (ROOT / "config/zdrgate.example.toml").read_text()
     assert not [name for name in names if f"{name.rpartition('.')[2]} = " not in example]

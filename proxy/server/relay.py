@@ -30,6 +30,10 @@ _NO_ZDR_ENDPOINT = re.compile(rb"data policy|privacy_restricted|No endpoints fou
 _WATCH_EVERY = 64  # pieces of text
 
 
+class _EventStream(web.StreamResponse):
+    _send_headers_immediately = False  # they go with the first event, which saves a write
+
+
 class Relay:
     def __init__(
         self, gateway: Gateway, dialect: Dialect, reply: Reply, loops: LoopGuard, record: Record
@@ -83,7 +87,7 @@ class Relay:
         self, upstream: ClientResponse, request: web.BaseRequest, started: float
     ) -> web.StreamResponse:
         """Never raises once it has begun: whatever happens, the stream gets a proper end."""
-        response = web.StreamResponse(headers=_STREAM_HEADERS)
+        response = _EventStream(headers=_STREAM_HEADERS)
         self._record.status, self._last_event = 200, time.monotonic()
         try:
             await response.prepare(request)

@@ -115,7 +115,7 @@ def _privacy(gateway: Gateway, history: _History) -> Markup:
         Reason.UNEXPECTED_PLUGIN,
     }
     zdr, own = today.get("zdr", 0), today.get("own_server", 0)
-    counts = f"Today {zdr:,} sent with ZDR, {own:,} to your own servers."
+    counts = f"Today: {zdr:,} with ZDR, {own:,} to your servers."
     catalogue = f"The ZDR catalogue is {_span(age or 0)} old."
     tone, answer = "good", "ZDR routes only"
     if age is None:
@@ -154,7 +154,7 @@ def _stopped(gateway: Gateway, history: _History) -> Markup:
         for code, count in history.today.get("interventions", {}).items()
         if not code.startswith(("upstream_", "unlisted_provider", "unexpected_", "loop_stopped"))
     }
-    most = ", ".join(f"{code.replace('_', ' ')} ({n})" for code, n in list(counts.items())[:3])
+    most = ", ".join(code.replace("_", " ") for code in list(counts)[:3])
     return _card(
         "What was stopped?",
         "",

@@ -1,4 +1,4 @@
-"""python -m tests.bench: zdrgate against other gateways, or with --load, under long and large loads."""
+"""python -m tests.bench: zdrgate against other gateways or, with --load, under heavy load."""
 
 import argparse
 import asyncio

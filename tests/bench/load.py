@@ -76,6 +76,7 @@ async def soak(subject, proxy, provider, local):
         await asyncio.gather(*(worker(numbers) for _ in range(8)))
         files, series = psutil.Process(subject.process.pid).num_fds(), len(await proxy.samples())
         print(
-            f"{start + 20_000:,} requests: {subject.megabytes():.1f} MB, {files} files, {series} series",
+            f"{start + 20_000:,} requests: {subject.megabytes():.1f} MB,",
+            f"{files} files, {series} series",
             flush=True,
         )

@@ -46,7 +46,8 @@ def part(name=None, arguments=None, **fields):
 @pytest.mark.parametrize("split", [lambda raw: [raw], each_byte], ids=["whole", "bytes"])
 @pytest.mark.parametrize("end", [b"\n", b"\r\n", b"\r"])
 def test_sse_framing(split, end):
-    raw = b"\xef\xbb\xbfdata: 1\n\n: note\n\nevent: x\nid: 2\ndata:[2,\ndata: 3]\n\n\n\ndata: 4\n\ndata: cut"
+    raw = b"\xef\xbb\xbfdata: 1\n\n: note\n\nevent: x\nid: 2\ndata:[2,\ndata: 3]"
+    raw += b"\n\n\n\ndata: 4\n\ndata: cut"
     parser = events.Parser()
     found = [data for chunk in split(raw.replace(b"\n", end)) for data in parser.feed(chunk)]
     assert list(map(json.loads, found)) == [1, [2, 3], 4]

@@ -113,7 +113,7 @@ async def test_the_read_only_variant(compose, sidecar):
 async def test_the_topology(
     compose, sidecar, opencode, provider, another_provider, cleanup, tmp_path
 ):
-    """This test's own namespace is the zdrgate container; a new one, with no route, is the agent's."""
+    """This namespace stands for zdrgate's container, and a new one for the agent's."""
     holder = await spawn(["unshare", "--net", "sleep", "300"], None)
     cleanup.push_async_callback(stop, holder)
     await until(

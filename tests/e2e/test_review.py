@@ -196,7 +196,7 @@ async def desktop(opencode, cleanup, tmp_path):
     )
     opencode.env["DISPLAY"] = f":{int(await display.stdout.readline())}"
     opencode.env["DBUS_SESSION_BUS_ADDRESS"] = (await bus.stdout.readline()).decode().strip()
-    # dunst offers a notification's buttons to a menu program, which here picks the one named in a file.
+    # dunst offers a notification's buttons to a menu program, which picks the one in a file.
     (menu := tmp_path / "menu").write_text(
         f'#!/bin/sh\ntee {tmp_path}/offered | grep -F "$(cat {tmp_path}/choice)"'
     )

@@ -19,7 +19,7 @@ METADATA = r"""
     http://[fd00:a9fe:a9fe::1] http://[fd00:100::100:200] http://metadata metadata:80/x
     http://METADATA.google.internal./ http://metadata.goog http://instance-data
     http://instance-data.ec2.internal http://metadata.tencentyun.com http://metadata.exoscale.com
-    https://api.metadata.cloud.ibm.com http://ｍetadata.google.internal
+    https://api.metadata.cloud.ibm.com
     view-source:http://169.254.169.254 blob:http://169.254.169.254/id
 """.split()
 LOCAL = r"""
@@ -44,7 +44,9 @@ def judge(url, **config):
     return refusal and refusal.reason
 
 
-@pytest.mark.parametrize("url", [*METADATA, " \x00http://169.254.\n169.254\t"])
+@pytest.mark.parametrize(
+    "url", [*METADATA, "http://\uff4detadata.google.internal", " \x00http://169.254.\n169.254\t"]
+)
 def test_metadata(url):
     assert judge(url) == "metadata_origin"
 

@@ -153,7 +153,8 @@ values = st.recursive(
     scalars, lambda v: st.lists(v, max_size=2) | st.dictionaries(keys, v, max_size=3), max_leaves=6
 )
 fields = st.sampled_from(
-    "provider Provider extra_body plugins models route messages input tools tool_choice system user zdr".split()
+    "provider Provider extra_body plugins models route messages input tools "
+    "tool_choice system user zdr".split()
 )
 models = st.sampled_from(
     [MODEL, "claude-sonnet-4-5", f"openrouter/{MODEL}:nitro", "openrouter/auto"]

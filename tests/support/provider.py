@@ -252,7 +252,7 @@ class Received:
 
 
 class Provider:
-    """Answers with `script` in order, then with `default`. Either may hold functions of a request."""
+    """Answers with `script` in order, then with `default`. A function is given the request."""
 
     def __init__(self):
         self.script = []
