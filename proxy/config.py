@@ -1,6 +1,7 @@
 """The shape of the settings and what makes them valid. `settings` reads them."""
 
 import re
+from contextlib import suppress
 from ipaddress import ip_network
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Annotated, Any, Literal, Self
@@ -60,7 +61,8 @@ def _passable(field: str) -> str:
 
 
 def _absolute(path: str) -> str:
-    path = str(Path(path).expanduser()) if path.startswith("~") else path
+    with suppress(RuntimeError):  # no such home folder, so it stays relative
+        path = str(Path(path).expanduser()) if path.startswith("~") else path
     if not (PurePosixPath(path).is_absolute() or PureWindowsPath(path).is_absolute()):
         raise ValueError("must be an absolute path, as the agent sees it")
     return path

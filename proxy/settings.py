@@ -73,19 +73,24 @@ def load(file: Path | None = None, **flags: Mapping[str, Any]) -> Settings:
         where = f"{file} or a {PREFIX} variable" if file else "the settings"
         raise UserError(f"in {where}: {_describe(error.errors()[0])}") from None
     state_dir = config.server.state_dir or platformdirs.user_state_path("zdrgate", appauthor=False)
-    return Settings(
-        config, file, state_dir.expanduser(), _read_key(config), getproxies_environment()
-    )
+    return Settings(config, file, _expanded(state_dir), _read_key(config), getproxies_environment())
 
 
 def read_text(file: Path) -> str:
     """A file that a user wrote."""
     try:
-        return file.expanduser().read_text(encoding="utf-8-sig")
+        return _expanded(file).read_text(encoding="utf-8-sig")
     except OSError as error:
         raise UserError(f"cannot read {file}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise UserError(f"{file} is not UTF-8 text; save it as UTF-8") from None
+
+
+def _expanded(path: Path) -> Path:
+    try:
+        return path.expanduser()
+    except RuntimeError:
+        raise UserError(f"the path {path} starts with ~ and names no home folder") from None
 
 
 def _default_file() -> Path | None:
@@ -105,7 +110,7 @@ def _read_file(file: Path) -> dict[str, Any]:
     for section, key in _PATHS:
         table = values.get(section)
         if isinstance(table, dict) and isinstance(table.get(key), str):
-            table[key] = file.expanduser().absolute().parent / Path(table[key]).expanduser()
+            table[key] = _expanded(file).absolute().parent / _expanded(Path(table[key]))
     return values
 
 

@@ -75,6 +75,8 @@ def test_files_as_windows_saves_them(load, tmp_path):
         ("[budgets]\ndaily_usd = 1", "did you mean budget"),
         ("daily_usd = 1", "did you mean budget.daily_usd?"),
         ("[server\n", "not valid TOML"),
+        ("[server]\nstate_dir = '~.local/state'", "names no home folder"),
+        ("[tools]\nworkspace = '~nobody-here/x'", "absolute path"),
         ("[server]\nport =\xa01", "no-break space"),
         ("[server]".encode("utf-16"), "save it as UTF-8"),
         ("[server]\nport = 99999", "server.port"),

@@ -3,15 +3,16 @@
 from collections.abc import Mapping
 
 from proxy.conversation import Caller, Content, Kind, Prompt, Step, ToolCall
-from proxy.reasons import marked_reason, printable
+from proxy.reasons import MARK, marked_reason, printable
 
 REVIEWER = "zdrgate-review"
 _LONGEST_SESSION_ID = 128
 
 
 class Client:
-    # How user-role text that nobody typed begins.
-    synthetic: tuple[str, ...] = ("<system-reminder>",)
+    def is_synthetic(self, text: str) -> bool:
+        """Whether this user-role text was written by the client, and typed by nobody."""
+        return text.startswith("<system-reminder>")
 
     def describe(self, headers: Mapping[str, str], prompt: Prompt) -> Caller:
         session = headers.get("x-session-id") or headers.get("x-session-affinity", "")
@@ -20,7 +21,7 @@ class Client:
         # A subagent's first message was written by its parent.
         for message in reversed(prompt.user_messages[1 if parent else 0 :]):
             texts = message.content.texts
-            typed = [text for text in texts if not text.startswith(self.synthetic)]
+            typed = [text for text in texts if not self.is_synthetic(text)]
             if typed or not texts:
                 human = "\n".join(typed)
                 first_step, first_reply = message.steps_before, message.replies_before
@@ -53,6 +54,6 @@ class Client:
     def mark_blocked(self, steps: list[Step]) -> list[Step]:
         """Recognise what `in_place_of` left in the history."""
         for step in steps:
-            if not step.name:
+            if not step.name and f" was blocked. {MARK}" in step.arguments:
                 step.blocked = marked_reason(str(step.arguments))
         return [step for step in steps if step.name or step.blocked]

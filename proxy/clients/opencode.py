@@ -8,23 +8,21 @@ from proxy.reasons import marked_reason
 
 _INVALID = "invalid"  # a hidden tool that only reports its `error` to the model and the user
 _MEDIA = "Attached media from tool result:"
+_SUMMARY = "What did we do so far?"
 _AFTER_COMPACTION = (
-    "What did we do so far?",
     "Continue if you have next steps, ",
     "The previous request exceeded the provider's size limit",
 )
+_SYNTHETIC = (*_AFTER_COMPACTION, "Summarize the task tool output above", '<task id="')
 _ENTERS_PLAN = ("<system-reminder>\n# Plan Mode", "<system-reminder>\nPlan mode is active")
 _LEAVES_PLAN = "<system-reminder>\nYour operational mode has changed from plan to build"
 
 
 class OpenCode(Client):
-    synthetic = (
-        *Client.synthetic,
-        *_AFTER_COMPACTION,
-        _MEDIA,
-        "Summarize the task tool output above",
-        '<task id="',
-    )
+    def is_synthetic(self, text: str) -> bool:
+        return (
+            text in (_MEDIA, _SUMMARY) or text.startswith(_SYNTHETIC) or super().is_synthetic(text)
+        )
 
     def kind(self, headers: Mapping[str, str], prompt: Prompt) -> Kind | None:
         if prompt.tools:
@@ -48,7 +46,7 @@ class OpenCode(Client):
 
     def continuation(self, prompt: Prompt) -> Content | None:
         for message in reversed(prompt.user_messages):
-            if any(text.startswith(_AFTER_COMPACTION) for text in message.content.texts):
+            if any(t == _SUMMARY or t.startswith(_AFTER_COMPACTION) for t in message.content.texts):
                 return message.content
         return None
 

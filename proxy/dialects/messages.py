@@ -122,6 +122,7 @@ class MessagesReply(Reply):
         elif kind == "error" or event.get("error"):
             self._upstream_error(event)
         elif kind == "ping":
+            self._pings += 1
             self._send(event, data)
 
     def _pass(self, event: Json, data: bytes, index: int) -> None:

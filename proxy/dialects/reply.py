@@ -93,10 +93,11 @@ class Reply(ABC):
         self._out: list[bytes] = []
         self._held: list[HeldCall] = []
         self._held_bytes = 0
+        self._pings = 0  # events that, like comments, show no progress
         self._template: Template | None = None  # of an event that holds only text, and passes as is
 
     def feed(self, chunk: bytes) -> bool:
-        """Take bytes from the upstream, and say whether they held an event. Raises Refusal."""
+        """Take bytes from the upstream, and say whether they held news. Raises Refusal."""
         template = self._template
         at_rest = self._parser.between_events and not self.ended
         if template and at_rest and (text := text_of_frame(template, chunk)):
@@ -117,7 +118,8 @@ class Reply(ABC):
                 position += 1
         except SHAPE_ERRORS:
             raise Refusal(Reason.UPSTREAM_MALFORMED) from None
-        return bool(events)
+        pings, self._pings = self._pings, 0
+        return len(events) > pings
 
     def _pass_alike(self, events: list[bytes], start: int) -> int:
         if not self._template:

@@ -79,10 +79,13 @@ class EgressProxy:
             try:
                 async with asyncio.timeout(SETUP_SECONDS) as deadline:
                     await self._carry(client, deadline, cleanup)
-            except Refusal as refusal:
-                self._refuse(client, refusal)
+            except Refusal as refused:
+                self._refuse(client, refused)
             except h11.ProtocolError:
-                self._refuse(client, Refusal(Reason.BAD_REQUEST, problem="This is not valid HTTP"))
+                refusal = Refusal(Reason.UPSTREAM_UNREACHABLE, cause="no valid HTTP came back")
+                if client.http.their_state is h11.ERROR:
+                    refusal = Refusal(Reason.BAD_REQUEST, problem="This is not valid HTTP")
+                self._refuse(client, refusal)
             except OSError:  # a hang-up or a timeout: what is still unsent will never be read
                 client.writer.transport.abort()
 
@@ -107,8 +110,8 @@ class EgressProxy:
             # The Host header must name what was judged.
             headers = [pair for pair in end_to_end(request) if pair[0].lower() != b"host"]
             headers = [(b"Host", url.host.encode()), *headers, *credentials]
-            path = b"/" + request.target.partition(b"//")[2].partition(b"/")[2]
-            path = path if path != b"/" else (url.pathname + url.search).encode()
+            # As sent: a parser's idea of the same path can break a signed URL.
+            path = b"/" + re.sub(rb"^[^/]*//[^/\\?]*/?", b"", request.target)
             target = url.origin.encode() + path if parent else path
             await _exchange(client, server, request, target, headers)
             return

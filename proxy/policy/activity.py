@@ -14,7 +14,7 @@ from proxy.reasons import Reason
 class Activity(Enum):
     EDIT = auto()  # changes part of a file
     WRITE = auto()  # replaces a file
-    SHELL_EDIT = auto()  # a command that looks as if it changes a file
+    MAY_EDIT = auto()  # a command, subagent or other tool that looks as if it changes files
     WAIT = auto()
     PAGE = auto()  # scrolls or presses a key
     CLICK = auto()
@@ -26,18 +26,18 @@ _BY_NAME = {
     Activity.EDIT: r"(multi)?edit|patch|"
     r"(.*_)?(apply_patch|(edit|replace_in)_file|str_replace.*)",
     Activity.WRITE: r"write|(.*_)?(write_file|write_to_file|create_file)",
+    Activity.MAY_EDIT: r"task|agent|notebookedit|(.*_)?(replace|insert|rename|move)(_.*)?",
     Activity.WAIT: r"(.*[_-])?(a?wait|sleep)([_-].*)?",
     Activity.PAGE: r".*(scroll|wheel|press_key|keypress|key_press|press_sequentially|page_down).*",
     Activity.CLICK: r".*(click|navigate_back|next_page).*",
     Activity.SHELL: r"(.*_)?(bash|shell|shell_command|exec_command|powershell)",
 }
-_WAITS = re.compile(
-    r"(?:^|[;&|(\n'\"]|\bdo )\s*(?:sleep|start-sleep|wait|timeout /t)(?:\s|$)", re.I
-)
+_WAITS = re.compile(r"\bsleep[ (]+[-\d$.'\"]|(?:^|[;&\n]) *(?:wait|timeout /t)\b", re.IGNORECASE)
 _CHANGES_FILES = re.compile(
-    r"\b(?:sed|perl) +(?:-\w+ +){0,4}-\w*i|\bgit apply\b|\bpatch +[-<]|\.write(?:_text|FileSync)?\("
+    r"\b(?:sed|perl)\b[^\n|&]{0,300} -\w*i|--(?:in-place|fix|write)\b|\.write(?:_text|FileSync)?\("
+    r"|\bgit (?:apply|am|mv|rm|cherry-pick|merge|rebase|revert|checkout|restore|stash|pull)\b"
+    r"|(?:^|[;&|\n]) *(?:mv|cp|rm|touch|tee|patch) "
     r"|\b(?:cat|echo|printf)\b[^\n|;&>]{0,300}(?<![0-9&])>>? *(?!/dev/null)[\w./~'\"$]"
-    r"|\btee +[-\w./]"
 )
 # Results carry no error flag, so a failed edit is known by how it starts.
 _FAILURE = re.compile(
@@ -70,7 +70,7 @@ class Mark(NamedTuple):
 
     @property
     def changed_files(self) -> bool:
-        return self.activity in (*_EDITS, Activity.SHELL_EDIT) and not self.failed
+        return self.activity in (*_EDITS, Activity.MAY_EDIT) and not self.failed
 
     @property
     def patient(self) -> bool:
@@ -101,7 +101,7 @@ def _identify(name: str, arguments: Any) -> tuple[str, int, Activity, frozenset[
         if _WAITS.search(command := str(command)[:4096]):
             activity = Activity.WAIT
         elif _CHANGES_FILES.search(command):
-            activity = Activity.SHELL_EDIT
+            activity = Activity.MAY_EDIT
     elif activity in _EDITS:
         # An all-in-one editor tool edits only when its command says so.
         if re.search("editor|based_edit", tool) and fields.get("command") not in _EDITOR_COMMANDS:

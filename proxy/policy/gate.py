@@ -51,7 +51,8 @@ class Gate:
 
     def admit(self, prompt: Prompt) -> None:
         """Ready the request to leave. Raises Refusal."""
-        self.loops.admit()
+        if prompt.user_messages or prompt.steps:  # embeddings are no step of a run
+            self.loops.admit()
         # What grep found under read-only stays hidden after Plan mode ends, and in a compaction.
         read_only, guarded = READ_ONLY in self.profiles.active, self._session.guarded_greps
         if not (read_only or guarded):

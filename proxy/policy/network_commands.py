@@ -23,7 +23,8 @@ _COPIERS = frozenset("scp rsync openssl chromium chrome google-chrome firefox pi
 _GIT_REMOTE_COMMANDS = ("clone", "fetch", "pull", "push", "ls-remote", "submodule", "archive")
 INTERPRETERS = re.compile(r"(python|node|deno|bun|ruby|perl|php)[\d.]*")
 _INLINE_REQUEST = re.compile(
-    r"""\b(?:urlopen|urlretrieve|request|fetch|get|post|put|open|file_get_contents|URI)"""
+    r"\b(?:urlopen|urlretrieve|fetch|file_get_contents|URI(?:\.open)?"
+    r"|(?:requests?|httpx|https?|axios)['\")]{0,2}\.(?:get|post|put|request))"
     r"""\(\s*f?['"`](https?://[^'"`]+)""",
     re.IGNORECASE,
 )
@@ -31,29 +32,34 @@ _INLINE_REQUEST = re.compile(
 # Options whose value is no destination: short letters, then long names.
 _DATA_OPTIONS = {
     "curl": "AbcCdDeEFHKmoPQrTuUwXyYz",
-    "wget": "aAiloOPQRtTUw",
+    "wget": "aADiIloOPQRtTUwX",
     "ssh": "bcEFilmop",
     "nc": "ipqsw",
 }
 _LONG_DATA_OPTION = re.compile(
     r"--?(data(-\w+)?|json|form(-string)?|headers?|user(-agent)?|referer|cookie(-jar)?|request"
     r"|output(-\w+)?|outfile|upload-file|write-out|dump-header|(ca)?cert|key|config|method|body"
-    r"|(post|body)-(data|file)|directory-prefix|max-\w+|[\w-]*timeout|retry(-delay)?|noproxy|raw)",
+    r"|(post|body)-(data|file)|directory-prefix|max-\w+|[\w-]*timeout|retry(-delay)?|noproxy)",
     re.IGNORECASE,
 )
+_HTTPIE = ("http", "https", "httpie", "xh", "xhs")  # whose --json and --body take no value
 _UPLOAD_OPTIONS = ("T", "--upload-file", "--post-file", "--body-file")
 _URL = re.compile(r"[a-z][\w+.-]*://|file:", re.IGNORECASE)
 _DOMAIN = re.compile(
     r"([^/@]*@)?([\w-]+(\.[\w-]+)*\.[a-z]{2,}|localhost|\d+(\.\d+){3})([:/?]|$)", re.I
 )
 _REMOTE = re.compile(r"([^/@:]*@)?(\[[^\]]+\]|[^/:]{2,}):")
+# A quoted here-document that no shell reads. The grammar fails on some valid lines that open one.
+_WRITTEN_TEXT = re.compile(
+    r"""^(?![^\n]*\b(?:\w*sh|curl|wget)\b)[^\n<]*+<<-?['"](\w+)['"].*?(?:^\t*\1$|\Z)""", re.M | re.S
+)
 _SOCKET_FILE = re.compile(r"/dev/(?:tcp|udp)/([^/]+)")
 
 
 def judge_script(text: str, origins: OriginPolicy) -> Refusal | None:
     script = shell.parse(text)
     # Not bash, perhaps PowerShell: all that can be said is whether it names a blocked host.
-    refusals = [origins.judge_mentions(part) for part in script.unparsed]
+    refusals = [origins.judge_mentions(_WRITTEN_TEXT.sub("", part)) for part in script.unparsed]
     scanned: set[int] = set()
     for command in script.commands:
         refusals += _judge_command(command, origins, scanned)
@@ -74,6 +80,8 @@ def _judge_command(
                 targets.append(value)
             elif _uploads_secret(option, value):
                 yield Refusal(Reason.SECRET_FILE)
+        if name == "ssh":  # the rest is a command for the other machine
+            targets = [target for target in targets if target][:1]
         yield from (_judge_target(target, origins) for target in targets)
         reads_targets = {"xargs", "parallel"} & {*command.wrappers} or (
             {"-i", "-K"} & {*args} and "-" in args
@@ -100,7 +108,7 @@ def _options(name: str, args: list[str]) -> Iterator[tuple[str | None, str]]:
         option, equals, value = word.partition("=")
         if not word.startswith("-"):
             yield None, word
-        elif _LONG_DATA_OPTION.fullmatch(option):
+        elif _LONG_DATA_OPTION.fullmatch(option) and (equals or name not in _HTTPIE):
             yield option, value if equals else next(words, "")
         elif word.startswith("--"):
             yield None, value
@@ -130,6 +138,7 @@ def git_command(args: list[str]) -> tuple[str, list[str]]:
 def _git_remotes(args: list[str]) -> list[str]:
     action, rest = git_command(args)
     operands = [each for word in rest if (each := word.removeprefix("--remote="))[:1] != "-"]
+    operands = [each for each in operands if not each.isdecimal()]  # as in --depth 1
     if action not in _GIT_REMOTE_COMMANDS:
         return []
     # After the remote come refspecs, which have colons too.

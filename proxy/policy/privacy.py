@@ -50,7 +50,7 @@ class Sealed:
 class Privacy:
     def __init__(self, config: Config, secret: bytes) -> None:
         self._passed = frozenset(config.privacy.pass_fields)
-        self._preferences = config.openrouter.provider.model_dump(exclude_none=True)
+        self._preferences = _wishes(config.openrouter.provider)
         self._secret = secret
 
     def seal(
@@ -114,6 +114,10 @@ def _harmless_plugins(plugins: Any) -> list[Json]:
     ]
 
 
+def _wishes(preferences: Preferences) -> Json:
+    return preferences.model_dump(exclude_none=True, exclude=set(PRIVACY_FIELDS))
+
+
 def _read_preferences(provider: Any, dropped: list[str]) -> Json:
     if provider is None:
         return {}
@@ -126,7 +130,7 @@ def _read_preferences(provider: Any, dropped: list[str]) -> Json:
         elif value != PRIVACY_FIELDS.get(key):
             dropped.append(f"provider.{key}")
     try:
-        return Preferences.model_validate(known).model_dump(exclude_none=True)
+        return _wishes(Preferences.model_validate(known))
     except ValidationError as error:
         key = error.errors()[0]["loc"][0]
         raise Refusal(Reason.BAD_REQUEST, problem=f"`provider.{key}` has the wrong type") from None

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
+from functools import cached_property
 
 import orjson
 
@@ -64,6 +65,7 @@ class Router:
         except Refusal:
             return None
 
+    @cached_property
     def usable(self) -> list[str]:
         """The catalogue's models that would be served as themselves."""
         listed = self._catalog.endpoints if self._catalog else ()
@@ -135,7 +137,7 @@ class Router:
 
     def _advice(self, model: str) -> Mapping[str, str | list[str]]:
         by_name: dict[str, list[str]] = {}
-        for usable in self.usable():
+        for usable in self.usable:
             by_name.setdefault(usable.partition("/")[2], []).append(usable)
         names = get_close_matches(model.rpartition("/")[2].lower()[:64], by_name, n=3, cutoff=0.4)
         nearest = [usable for name in names for usable in by_name[name]]

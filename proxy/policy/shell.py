@@ -8,10 +8,10 @@ import codecs
 import math
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import count, islice, product
+from itertools import count, product
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
@@ -49,6 +49,7 @@ _WRAPPERS = {
 } | dict.fromkeys(
     "command builtin nohup setsid busybox proxychains torsocks parallel unbuffer".split(), ("", 0)
 )
+_SUBSTITUTED = re.compile(r"(?<!\\)(?:`([^`]++)`|\$\((?!\()((?:[^()]++|\([^()]*+\))++)\))")
 _SUBSTITUTIONS = ("command_substitution", "process_substitution")
 
 
@@ -216,12 +217,18 @@ class _Reader:
 
     def _redirect(self, node: Node, command: Command, depth: int) -> list[Node]:
         """Note a redirect. Returns what the grammar files under it: `<<EOF | sh`."""
-        sequels, target_seen = [], False
+        sequels, target_seen, expands = [], False, False
         for child in node.named_children:
             if child.type in ("heredoc_start", "heredoc_end", "file_descriptor"):
                 target_seen |= child.type == "heredoc_start"
+                expands |= child.type == "heredoc_start" and not re.search(
+                    "['\"\\\\]", _text(child)
+                )
             elif child.type == "heredoc_body":
                 command.stdin.append(_text(child))
+                # The grammar misses backticks here, and a substitution that starts a line.
+                for found in _SUBSTITUTED.finditer(_text(child)) if expands else ():
+                    self.read(found[1] or found[2], depth + 1)
                 self._walk(child, depth, [])
             elif child.type.endswith("_redirect"):
                 sequels += self._redirect(child, command, depth)
@@ -241,7 +248,7 @@ class _Reader:
                 raise _too_much("is nested too deeply")
             command.wrappers.append(name)
             words = _after_options(name, words[1:])
-            if name in ("env", "watch", "parallel") and words and " " in words[0]:
+            if name in ("env", "watch", "parallel", "flock") and words and " " in words[0]:
                 words = ["eval", *words]
         command.name, command.args = (_program(words[0]), words[1:]) if words else ("", [])
         self.script.commands.append(command)
@@ -332,12 +339,13 @@ class _Reader:
                 parts.append([_text(child)[:-1]])
             else:
                 parts.append(self._words(child, depth, inner))
+        spellings: Iterable[Sequence[str]] = product(*parts)
+        if math.prod(map(len, parts)) > _MAX_SPELLINGS:  # nested loops: each value once will do
+            spellings = ([p[i % len(p)] for p in parts] for i in range(max(map(len, parts))))
         words = []
-        for spelling in islice(product(*parts), _MAX_SPELLINGS + 1):
+        for spelling in spellings:
             self._spend(sum(map(len, spelling)) + len(spelling))
             words.append("".join(spelling))
-        if len(words) > _MAX_SPELLINGS:
-            raise _too_much("expands too far")
         if node.type == "concatenation" and any(child.text == b"{" for child in node.children):
             words = [each for word in words for each in expand_braces(word)]
             self._spend(sum(map(len, words)) + len(words) * _WORD_WORK)
@@ -357,6 +365,11 @@ def _program(word: str) -> str:
     return re.split(r"[/\\]", word)[-1].lower().removesuffix(".exe")
 
 
+def _has_value(word: str, options: str) -> bool:
+    """As in `-uroot`."""
+    return word[1:2] != "-" and any(f"-{letter}" in options.split() for letter in word[1:-1])
+
+
 def _after_options(wrapper: str, words: list[str]) -> list[str]:
     options, operands = _WRAPPERS[wrapper]
     if wrapper == "command" and words[:1] in (["-v"], ["-V"]):
@@ -365,7 +378,8 @@ def _after_options(wrapper: str, words: list[str]) -> list[str]:
     while position < len(words):
         word = words[position]
         if word.startswith("-"):
-            position += 2 if word in options.split() else 1
+            last = word if word.startswith("--") else f"-{word[-1]}"  # as in -iu root
+            position += 2 if last in options.split() and not _has_value(word, options) else 1
         elif re.match(r"\w+=", word):
             position += 1
         elif operands:

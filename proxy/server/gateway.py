@@ -68,7 +68,7 @@ class Gateway:
         own = [
             f"{r}/{m}" for r, models in zip(self.own_servers, lists, strict=True) for m in models
         ]
-        names = [*router.usable(), *own, *self.config.models.aliases]
+        names = [*router.usable, *own, *self.config.models.aliases]
         return {name: target.id for name in names if (target := router.serves(name))}
 
 

@@ -7,8 +7,9 @@ from contextlib import suppress
 from aiohttp import ClientResponse, web
 
 from proxy import clients
-from proxy.conversation import Action, Caller, Intervention, Prompt, Service, ToolCall
-from proxy.dialects.base import Dialect, parse_body, serialise_body
+from proxy.conversation import Action, Caller, Intervention, Prompt, ToolCall
+from proxy.dialects.base import Dialect, invalid, parse_body, serialise_body
+from proxy.dialects.reply import Reply
 from proxy.policy import budget
 from proxy.policy.audit import audit
 from proxy.policy.gate import Gate
@@ -56,6 +57,8 @@ class Exchange:
                 response = await self._forward(*await self._admit())
             except Refusal as refusal:
                 response = self._refuse(refusal)
+            except RecursionError:
+                response = self._refuse(invalid("The body is nested too deeply"))
             except Exception:
                 log.exception("a request failed inside zdrgate")
                 response = self._refuse(Refusal(Reason.PROXY_FAULT))
@@ -171,17 +174,19 @@ class Exchange:
         record.seconds, self._gateway.last_activity = now - self._started, now
         record.repeated = bool(self._raw) and self._gateway.recent_bodies.repeats(self._raw, now)
         if self._relay and self._sent_bytes:
-            self._note(self._relay.reply.service)
+            self._note(self._relay.reply)
         if record.outcome is Outcome.OK:
             self._gate.loops.replied()
         self._gateway.record(record)
 
-    def _note(self, service: Service) -> None:
-        record, target = self._record, self._target
+    def _note(self, reply: Reply) -> None:
+        record, target, service = self._record, self._target, reply.service
         record.usage = service.usage or record.usage
         record.provider = printable(service.provider, 64)
         # A request that was accepted, or abandoned while it waited, may be billed with no usage.
         billable = self._upstream.status == 200 if self._upstream else record.status in (0, 504)
+        if reply.failed and not (service.characters or service.usage):
+            billable = False  # an error status in all but name
         if record.usage.cost is not None:
             record.cost = record.usage.cost
         elif billable and not target.own_server:

@@ -8,6 +8,7 @@ from aiohttp import web
 from proxy.conversation import Action, Intervention
 from proxy.dialects import CHAT, MESSAGES
 from proxy.dialects.base import parse_body
+from proxy.dialects.reply import text_of
 from proxy.policy.routes import is_zen
 from proxy.reasons import Reason, Refusal
 from proxy.records.record import Outcome, Record
@@ -25,7 +26,7 @@ async def zen_refusal(gateway: Gateway, request: web.BaseRequest) -> Refusal:
         model = in_path[1]
     else:
         with suppress(Refusal):
-            model = str(parse_body(await read_body(request)).get("model"))[:256]
+            model = text_of(parse_body(await read_body(request)).get("model"))[:256]
     return Refusal(Reason.ZEN, equivalent=(await gateway.catalog.wait()).equivalent(model))
 
 

@@ -26,7 +26,7 @@ _STREAM_HEADERS = {
     "Cache-Control": "no-cache",
     "X-Accel-Buffering": "no",
 }
-_NO_ZDR_ENDPOINT = re.compile(rb"data policy|privacy_restricted|No endpoints found")
+_NO_ZDR_ENDPOINT = re.compile(rb"data policy|privacy_restricted")
 _WATCH_EVERY = 64  # pieces of text
 
 

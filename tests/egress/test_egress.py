@@ -101,6 +101,19 @@ async def test_a_second_request_cannot_ride_on_the_first(start, site, forbidden)
     assert (len(site.requests), forbidden.connections) == (1, 0)
 
 
+async def test_a_bare_query_and_a_site_that_hangs_up(proxy, site, cleanup):
+    await send(proxy, f"GET {site.url}?next=/a/b HTTP/1.1")
+    assert site.requests[0].raw_path == "/?next=/a/b"
+
+    async def rude(reader, writer):
+        await reader.read(999)
+        writer.close()
+
+    server = await cleanup.enter_async_context(await asyncio.start_server(rude, "127.0.0.2", 0))
+    url = f"http://127.0.0.2:{server.sockets[0].getsockname()[1]}/"
+    assert (await send(proxy, f"GET {url} HTTP/1.1")).startswith("HTTP/1.1 502")
+
+
 async def test_own_ports_and_bad_requests(proxy):
     for url in proxy.url, proxy.egress_url, proxy.url.replace("127.0.0.1", "0.0.0.0"):
         assert "own_port" in await send(proxy, f"GET {url}/ HTTP/1.1")

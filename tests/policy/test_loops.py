@@ -96,6 +96,13 @@ HEALTHY = {
     "edit and test": [s for n in range(40) for s in (edit(n), bash("pytest", "1 failed"))],
     "clean lint": [s for n in range(40) for s in (edit(n), bash("ruff check", "All passed"))],
     "edits by shell": [s for n in range(40) for s in (bash(f"sed -i s/{n}/x/ a"), bash("lint"))],
+    "edits by other means": [
+        s
+        for tool, form in [("task", "{}"), ("ide_replace_symbol", "{}"), ("bash", "git mv {} b")]
+        for n in range(9)
+        for s in ((tool, {"command": form.format(n)}, "ok"), bash("lint"))
+    ],
+    "a guarded sleep": [bash("if ! test -f done; then /bin/sleep 30; fi")] * 20,
     "paging a file": [read(offset=n * 100, result=f"{n}") for n in range(60)],
     "paging a site": [("pw_browser_click", {"ref": "next"}, f"page {n}") for n in range(60)],
     "scroll and look": [
@@ -163,6 +170,7 @@ def test_retrying_blocked_calls_is_stopped():
     [
         ("try again", True),
         ("do it", True),
+        (f"{COMPACTED[0]} Then go on.", True),
         ("Attached media from tool result:", False),
         (COMPACTED[1], False),
     ],

@@ -50,6 +50,13 @@ echo http://IP | xargs curl
 curl $(echo http://IP)
 find . -exec curl IP \;
 nc IP 80
+curl --raw http://IP/
+http --json http://IP/
+sudo -iu root curl IP
+sudo -uroot curl IP
+flock /tmp/l -c 'curl IP'
+git fetch --depth 1 git@IP:x
+node -e "require('http').get('http://IP/')"
 socat - TCP:IP:80
 ssh me@IP
 http GET IP/latest
@@ -70,6 +77,11 @@ BLOCKED += [
     "cat <<EOF\n$(curl IP)\nEOF",
 ]
 BLOCKED += ['sh -c "true\ncurl IP"', "curl \\\n  http://IP"]
+BLOCKED += ["cat <<EOF\nid:\n  $(curl IP)\nEOF", "cat <<EOF\n`curl IP`\nEOF"]
+BLOCKED += [
+    "bash <<'EOF' 2>&1 | tail\ncurl IP\nEOF",
+    'for h in a b c d e f IP; do curl "$h/$h/$h"; done',
+]
 
 ALLOWED = r"""
 curl https://example.com/IP
@@ -96,6 +108,11 @@ rsync -a metadata/ backup/
 pip install file:///tmp/a.whl
 python3 -c "assert blocked('http://IP/')"
 command -v curl metadata
+ssh build ls metadata
+wget -r -X metadata https://example.com
+python3 -c "save('client.get(\"http://IP/\")')"
+for m in a b c d e f g; do echo "export { $m } from './$m/$m'"; done
+for a in 1 2 3; do for b in 4 5 6; do c="$a-$b/$a-$b"; echo "$a/$b $c"; done; done
 Get-ChildItem | Where-Object { $_.Name -like "metadata*" } | % { ($_.Length
 if ($x -eq 1) { Write-Host "file:///x" } // metadata
 """.strip().split("\n")
@@ -104,6 +121,10 @@ ALLOWED += [
     " && ".join(["ls"] * 1200),
     "cat > a <<EOF\n" + "| a | b |\n" * 20_000 + "EOF",
     "",
+]
+ALLOWED += [
+    "git commit -F - <<'EOF' 2>&1 | tail\nBlock IP\nEOF",
+    "cat > a <<'EOF'; git add a\nIP\nEOF",
 ]
 
 

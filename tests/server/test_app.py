@@ -116,6 +116,7 @@ def with_field(text):
         (with_field('"messages": [{"role": "user", "content": 1}]'), "`content`"),
         (with_field('"messages": [{"role": "assistant", "tool_calls": [1]}]'), "`messages`"),
         (with_field('"tools": [{"type": "function"}]'), "`tools`"),
+        (with_field('"session_id": ' + "[" * 1010 + "]" * 1010), "nested too deeply"),
         (with_field('"stream": "yes"'), "`stream`"),
         (with_field('"provider": {"only": "a"}'), "`provider.only`"),
         (with_field('"stop": ' + "[" * 300 + "]" * 300), "nested too deeply"),
@@ -182,6 +183,29 @@ async def test_no_request_reaches_openrouter_without_both_privacy_fields(proxy, 
             "deny",
         )
         assert not sent.body.keys() & {"Provider", "extra_body", "models", "route", "user"}
+
+
+async def test_embeddings_are_no_steps(start):
+    proxy, body = await start(loops={"max_steps": 1}), '{"model": "a/embed", "input": "x"}'
+    assert [(await post(proxy, "/embeddings", body, **OPENCODE))[0] for _ in range(3)] == [200] * 3
+
+
+async def test_quoting_a_refusal_stops_nothing(proxy):
+    body = CHAT.body()
+    body["messages"].append({"role": "assistant", "content": "You saw zdrgate [loop_stopped]: x"})
+    assert (await proxy.ask(body)).status == 200
+
+
+async def test_an_error_before_any_output_costs_nothing(proxy, provider):
+    provider.script = [Raw([sse({"error": {"code": 429, "message": "busy"}})])]
+    assert (await proxy.ask(stream=True)).error["message"] == "busy"
+    assert proxy.records[0].cost == 0
+
+
+async def test_pings_do_not_hide_a_stall(start, provider):
+    proxy = await start(server={"stall_seconds": 0.2})
+    provider.script = [Raw([sse({"type": "ping"}), 0.02] * 100)]
+    assert (await proxy.ask(form=MESSAGES, stream=True)).reason == "upstream_stalled"
 
 
 async def test_a_dropped_field_is_counted_and_named_once(proxy, caplog):
