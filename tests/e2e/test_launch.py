@@ -6,9 +6,11 @@ import signal
 import psutil
 import pytest
 
+from proxy.launch.lock import Lock
+from proxy.launch.opencode import OpenCode
 from tests.e2e.conftest import both_versions
 from tests.support.provider import MODEL, Raw, Say, call
-from tests.support.proxy import KEY, finish, until
+from tests.support.proxy import KEY, execute, finish, until
 
 READ_ONLY = ("run", "--profile", "read-only")
 
@@ -161,3 +163,16 @@ async def test_a_cancel_leaves_no_process(opencode, provider, read_only):
     process.send_signal(signal.SIGTERM)
     assert (await finish(process)).code == 128 + signal.SIGTERM
     assert family and not [p for p in family if p.is_running() and p.status() != "zombie"]
+
+
+@both_versions
+async def test_read_only_is_also_denied_inside_opencode(opencode, start):
+    own = {"build": {"permission": {"edit": "allow"}}}
+    opencode.configure(permission={"*": "ask", "bash": "allow"}, agent=own, tools={"task": True})
+    proxy = await start(tools={"profile": "read-only"}, server={"token": "tok"})
+    lock = Lock(proxy.gateway, proxy.url, None)
+    env = await lock.environment(OpenCode(opencode.program, opencode.project), opencode.env)
+    assert "HTTPS_PROXY" not in env  # as with --no-egress
+    shown = await execute([opencode.program, "debug", "agent", "build"], env, opencode.project)
+    enabled = {tool for tool, is_on in json.loads(shown.out)["tools"].items() if is_on}
+    assert enabled == {"read", "glob", "grep", "invalid"}
