@@ -186,7 +186,10 @@ class MessagesReply(Reply):
         delta = self._ending["delta"]
         blocks, delta["stop_reason"] = self._released(delta["stop_reason"])
         self._send_blocks(blocks)
-        self._send(self._ending)
+        usage = self._ending.get("usage") or {}  # clients reject an ending with no count
+        self._send(
+            self._ending | {"usage": usage | {"output_tokens": tokens(usage, "output_tokens")}}
+        )
         self._send(self._stop or {"type": "message_stop"})
 
     def cut(self, notice: str) -> None:

@@ -6,7 +6,7 @@ import orjson
 
 from proxy.conversation import Content, Json, Judge, Prompt, ToolCall, Usage
 from proxy.dialects.base import SAMPLING_FIELDS, Dialect, content, objects
-from proxy.dialects.reply import ErrorBody, HeldCall, Reply, fresh_id, openai_usage, text_of
+from proxy.dialects.reply import ErrorBody, HeldCall, Reply, fresh_id, openai_usage, text_of, tokens
 from proxy.reasons import Reason, Refusal
 
 _INERT_ITEMS = ("message", "reasoning", "compaction")
@@ -272,7 +272,10 @@ class ResponsesReply(Reply):
 
 def _settle(response: Json) -> Json:
     """OpenCode asks again without limit after an ending that lacks usage or has an odd reason."""
-    response["usage"] = {"input_tokens": 0, "output_tokens": 0} | (response.get("usage") or {})
+    usage = response.get("usage") or {}
+    response["usage"] = usage | {
+        key: tokens(usage, key) for key in ("input_tokens", "output_tokens")
+    }
     if (details := response.get("incomplete_details")) and details.get(
         "reason"
     ) != "content_filter":

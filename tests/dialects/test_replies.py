@@ -172,6 +172,19 @@ def test_text_after_a_held_call_is_renumbered(form):
     assert (answer.text, answer.calls) == ("after", [A])
 
 
+@pytest.mark.parametrize("usage", [None, {"output_tokens": None}])
+def test_endings_that_would_make_opencode_ask_again(usage):
+    response = {"usage": usage, "incomplete_details": {"reason": "odd"}}
+    out, _ = relay(RESPONSES, [sse({"type": "response.incomplete", "response": response})])
+    response = events_in(out)[-1]["response"]
+    assert response["usage"] == {"input_tokens": 0, "output_tokens": 0}
+    assert response["incomplete_details"] == {"reason": "max_output_tokens"}
+
+    ending = {"type": "message_delta", "delta": {"stop_reason": "tool_use"}, "usage": usage}
+    ending = events_in(relay(MESSAGES, [sse(ending)])[0])[0]
+    assert (ending["delta"]["stop_reason"], ending["usage"]) == ("end_turn", {"output_tokens": 0})
+
+
 def test_a_call_that_only_the_final_response_shows_is_judged():
     _, stream = Say(calls=[A]).responses()
     out, _ = relay(

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -38,7 +39,9 @@ async def test_its_calls_take_the_route_the_budget_and_the_ledger(start, provide
     )
 
 
-@pytest.mark.skipif(os.name == "nt", reason="the stand-in for gh is a shell script")
+@pytest.mark.skipif(
+    os.name == "nt" or not shutil.which("git"), reason="needs git and a POSIX shell"
+)
 async def test_the_pinned_pull_request(tmp_path, monkeypatch):
     def gh_knows(number):
         answer = f'{{"url": "https://github.com/a/b/pull/{number}", "state": "OPEN"}}'
