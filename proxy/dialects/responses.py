@@ -276,9 +276,8 @@ def _settle(response: Json) -> Json:
     response["usage"] = usage | {
         key: tokens(usage, key) for key in ("input_tokens", "output_tokens")
     }
-    if (details := response.get("incomplete_details")) and details.get(
-        "reason"
-    ) != "content_filter":
+    details = response.get("incomplete_details")
+    if details and details.get("reason") != "content_filter":
         details["reason"] = "max_output_tokens"
     return response
 

@@ -13,6 +13,7 @@ from proxy.policy.sessions import Sessions
 from proxy.reasons import Reason, Refusal
 
 Rule = Callable[[ToolCall], Refusal | None]
+_MAX_GUARDED_GREPS = 4096
 
 
 @dataclass(slots=True)
@@ -58,11 +59,8 @@ class Gate:
         if not (read_only or guarded):
             return
         for step in prompt.steps:
-            if (
-                step.result
-                and step.name.lower() == "grep"
-                and (read_only or hash(step.id) in guarded)
-            ):
+            hidden = step.name.lower() == "grep" and (read_only or hash(step.id) in guarded)
+            if hidden and step.result:
                 step.result.rewrite(without_env_matches)
         if self._caller.kind is Kind.COMPACTION:
             for message in prompt.user_messages:
@@ -77,7 +75,7 @@ class Gate:
             self._notes.append(Intervention(Reason.UNDECIDED, Action.BLOCK))
         if not last_word and call.name.lower() == "grep" and READ_ONLY in self.profiles.active:
             guarded = self._session.guarded_greps
-            if len(guarded) >= 4096:
+            if len(guarded) >= _MAX_GUARDED_GREPS:
                 guarded.pop()
             guarded.add(hash(call.id))
         return last_word

@@ -73,9 +73,8 @@ class OriginPolicy:
                 return Refusal(Reason.BLOCKED_SCHEME)
             if not _HOST_AND_PORT.match(text):
                 rest = text[scheme.end() :]
-                as_host = self.judge_authority(
-                    rest if rest[:2] == "//" else text, blocks_only=rest[:2] != "//"
-                )
+                has_host = rest.startswith("//")  # if not, it may be user:password@host
+                as_host = self.judge_authority(rest if has_host else text, blocks_only=not has_host)
                 return as_host or (Refusal(Reason.BLOCKED_SCHEME) if browser else None)
             scheme = None
         try:
@@ -92,9 +91,8 @@ class OriginPolicy:
         authority = re.split(r"[/?#]", text.lstrip("/\\"), maxsplit=1)[0].rpartition("@")[2]
         bracketed = re.match(r"\[([^\]]*)\]", authority)
         judge = self.judge_blocks if blocks_only else self.judge_host
-        for spelling in (
-            [bracketed[1]] if bracketed else [authority, re.split(r"[:\\]", authority)[0]]
-        ):
+        without_port = re.split(r"[:\\]", authority)[0]
+        for spelling in [bracketed[1]] if bracketed else [authority, without_port]:
             with suppress(ValueError):
                 return judge(hosts.canonical(spelling if ":" in spelling else unquote(spelling)))
         return None

@@ -67,9 +67,7 @@ class Exchange:
             await self._linger()
             return response
         finally:
-            self._relay = (
-                None  # a cycle through it would keep the request until the next collection
-            )
+            self._relay = None  # or a reference cycle would keep the request in memory
             if self._upstream:
                 self._upstream.close()  # cancels the request, unless it was read to its end
 
@@ -87,12 +85,8 @@ class Exchange:
         body = parse_body(raw)
         prompt = self._prompt = dialect.read(body)
         caller = self._caller = self._client.describe(headers, prompt)
-        record.kind, record.session, record.parent = (
-            caller.kind.value,
-            caller.session,
-            caller.parent,
-        )
-        record.asked = printable(prompt.model, 128)
+        record.session, record.parent = caller.session, caller.parent
+        record.kind, record.asked = caller.kind.value, printable(prompt.model, 128)
         self._raw = raw
 
         router = gateway.catalog.router
@@ -150,9 +144,8 @@ class Exchange:
         began, verdicts = time.monotonic(), []
         for call in calls:
             refusal = self._gate.judge(call)
-            verdicts.append(
-                self._client.in_place_of(call, refusal.explanation) if refusal else call
-            )
+            verdict = self._client.in_place_of(call, refusal.explanation) if refusal else call
+            verdicts.append(verdict)
             # A name that was not on offer is the model's own text.
             offered = call.name in self._prompt.tools
             self._record.tool_calls.append((call.name if offered else UNKNOWN, not refusal))
