@@ -16,7 +16,6 @@ from urllib.request import getproxies_environment, proxy_bypass_environment  # t
 import platformdirs
 from pydantic import BaseModel, SecretStr, ValidationError
 from pydantic_core import ErrorDetails
-from pydantic_settings import EnvSettingsSource, SettingsError
 
 from proxy import hosts
 from proxy.config import Config, header_safe
@@ -116,15 +115,20 @@ def _read_file(file: Path) -> dict[str, Any]:
 
 def _read_variables() -> dict[str, Any]:
     sections = list(Config.model_fields)
-    for variable in os.environ:
+    ours = [variable for variable in os.environ if variable.upper().startswith(PREFIX)]
+    for variable in ours:
         name = variable.lower().removeprefix(PREFIX.lower())
-        if not variable.upper().startswith(PREFIX) or name.partition("__")[0] in sections:
+        if name.partition("__")[0] in sections:
             continue
         if "__" in name or name.partition("_")[0] in sections:
             nearest = get_close_matches(
                 name, [key.replace(".", "__") for key in setting_names()], 1, 0
             )[0]
             raise UserError(f"unknown variable {variable}; did you mean {PREFIX}{nearest.upper()}?")
+    if not ours:
+        return {}
+    from pydantic_settings import EnvSettingsSource, SettingsError  # slow to import
+
     try:
         return EnvSettingsSource(
             Config,  # type: ignore[arg-type]  # only its fields are read

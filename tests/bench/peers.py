@@ -47,9 +47,10 @@ def launch(name, port, provider, folder):
     if name == "relay":
         return Launch([sys.executable, Path(__file__).with_name("relay.py"), port, provider.url])
     if name == "zdrgate":
-        env = {"OPENROUTER_API_KEY": KEY, "ZDRGATE_OPENROUTER__BASE_URL": provider.url}
+        (folder / "zdrgate.toml").write_text(f'openrouter.base_url = "{provider.url}"')
+        options = ["--config", folder / "zdrgate.toml", "--port", port, "--egress-port", 0]
         return Launch(
-            [sys.executable, "-m", "proxy", "serve", "--port", port, "--egress-port", 0], env
+            [sys.executable, "-m", "proxy", "serve", *options], {"OPENROUTER_API_KEY": KEY}
         )
     if name == "nginx":
         (folder / "nginx.conf").write_text(NGINX.format(folder, port, provider.port))
