@@ -45,6 +45,7 @@ def with_hosts(folder, address):
 
 @pytest.fixture
 def compose(tmp_path, env):
+    program = installed("compose/bin/docker-compose")
     folder = shutil.copytree(
         DEPLOY, tmp_path / "deploy", ignore=shutil.ignore_patterns(".env", "secrets")
     )
@@ -52,7 +53,7 @@ def compose(tmp_path, env):
 
     def resolve(*files):
         options = [word for file in ("compose.yaml", *files) for word in ("-f", file)]
-        command = [installed("compose/bin/docker-compose"), *options, "--profile", "*", "config"]
+        command = [program, *options, "--profile", "*", "config"]
         return json.loads(run(*command, "--format", "json", cwd=folder))
 
     return resolve
