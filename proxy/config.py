@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from enum import StrEnum
 from ipaddress import ip_network
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Annotated, Any, Literal, Self
@@ -183,11 +184,18 @@ class ToolArguments(Section):
     uploads: list[str] = []
 
 
+class Agent(StrEnum):
+    """The parts that an agent may be playing. Each client has its own signs for them."""
+
+    PLAN = "plan"
+    EXPLORE = "explore"
+
+
 class Tools(Section):
     profile: str = STANDARD
     workspace: Annotated[str, AfterValidator(_absolute)] | None = None
     allow_host_code: bool = False
-    agents: dict[Literal["plan", "explore"], str] = {}
+    agents: dict[Agent, str] = {}
     profiles: dict[str, Profile] = {}
     arguments: dict[str, ToolArguments] = {}
 

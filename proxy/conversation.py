@@ -1,10 +1,13 @@
 """What policies see of a request and its reply, in no wire format."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from enum import StrEnum
-from typing import Any, NamedTuple
+from enum import Enum, StrEnum, auto
+from typing import Any, NamedTuple, Protocol
 
+import orjson
+
+from proxy.config import Agent, ToolArguments
 from proxy.reasons import MARK, Reason
 
 Json = dict[str, Any]
@@ -75,6 +78,68 @@ class ToolCall:
     arguments: Json | None
 
 
+class Role(Enum):
+    """What a tool is for."""
+
+    READ = auto()  # one file
+    LIST = auto()  # file names
+    SEARCH = auto()  # inside files
+    EDIT = auto()  # changes part of a file
+    WRITE = auto()  # replaces a file
+    CHANGE = auto()  # looks as if it changes files
+    SHELL = auto()
+    DELEGATE = auto()  # starts a subagent
+    FETCH = auto()
+    BROWSE = auto()
+    CLICK = auto()
+    PAGE = auto()  # scrolls or presses a key
+    WAIT = auto()
+    HOST_CODE = auto()  # runs a browser tool's code outside the page
+    SCRIPT = auto()  # runs code that calls other tools
+    NOTE = auto()  # reaches nothing: a to-do list, a question
+    OTHER = auto()
+
+
+@dataclass(slots=True)
+class Use:
+    """What a call would do, as its client will run it."""
+
+    tool: str  # in lower case
+    role: Role
+    names: tuple[str, ...]  # all that a setting may call it
+    commands: list[str] = field(default_factory=list)
+    urls: list[str] = field(default_factory=list)  # that a browser or a fetcher opens
+    likely_urls: list[str] = field(default_factory=list)  # the same, or else no URL at all
+    links: list[str] = field(default_factory=list)  # which may have a program's own scheme
+    scripts: list[str] = field(default_factory=list)
+    uploads: list[str] = field(default_factory=list)
+    paths: list[str | None] = field(default_factory=list)  # None for one that is no string
+    globs: list[str | None] = field(default_factory=list)
+    inner: list["Use"] = field(default_factory=list)  # the calls that a script makes
+    unreadable: str = ""  # why there may be more of those
+
+
+class Result(Enum):
+    GIVEN = auto()
+    FAILED = auto()
+    CLEARED = auto()  # the client has dropped it from the history
+
+
+class Conventions(Protocol):
+    """What a policy may ask of a client."""
+
+    def use(self, name: str, given: Json, declared: Mapping[str, ToolArguments]) -> Use:
+        """Read a call. `declared` is what the user has said of tools' arguments."""
+
+    def result(self, text: str) -> Result: ...
+
+    def without_matches(self, text: str, in_file: Callable[[str], bool]) -> str:
+        """Take some files' matches out of the search results in a text."""
+
+    def holds_results(self, path: str) -> bool:
+        """Whether this is where it keeps the whole of a result that it shortened."""
+
+
 # What the client gets for each call: a call to run, or text to show in its place.
 Judge = Callable[[list[ToolCall]], list[ToolCall | str]]
 
@@ -90,6 +155,15 @@ class Step:
     result: Content | None = None
     failed: bool = False
     blocked: Reason | None = None
+
+    def parsed(self) -> Json | None:
+        """The arguments, if they are one JSON object."""
+        arguments = self.arguments or {}
+        try:
+            arguments = orjson.loads(arguments) if isinstance(arguments, str) else arguments
+        except orjson.JSONDecodeError:
+            return None
+        return arguments if isinstance(arguments, dict) else None
 
 
 class UserMessage(NamedTuple):
@@ -141,10 +215,11 @@ class Prompt:
 class Caller:
     """Who is asking, and what has happened since a human last typed."""
 
+    conventions: Conventions
     kind: Kind
     session: str
     parent: str
-    agent: str
+    agent: Agent | None
     human: str | None  # None if no typed message is left in the history
     steps: list[Step]
     replies: int

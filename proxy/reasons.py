@@ -116,7 +116,7 @@ class Reason(StrEnum):
         "Remove {feature}.", "Send the whole conversation with each request.",
     )
 
-    # Upstream. The passing faults are worded so that OpenCode does retry them.
+    # Upstream. The passing faults are worded so that clients do retry them.
     NO_ZDR_ENDPOINT = (
         "no_zdr_endpoint", 404, "OpenRouter found no ZDR endpoint for this request.",
         "The model may have none, or none that supports tools or your provider preferences.",
@@ -269,17 +269,6 @@ class Reason(StrEnum):
     # fmt: on
 
 
-# OpenCode looks for these anywhere in an error, whatever its status, and retries or compacts.
-SETS_OFF_OPENCODE = re.compile(
-    r"429|50[0234]|524|rate.(limit|increased)|too.many.(requests|tokens)|overloaded|unavailable"
-    r"|exhausted|(internal|server|network|returned|connection).error|terminated|fetch failed"
-    r"|failed to fetch|upstream connect|connection (refused|lost)|socket (connection|hang)"
-    r"|reset before|getaddrinfo|enotfound|eai_again|econn|etimedout|(try|retry) your request"
-    r"|(request|response|connection|network|stream|read) time|try again|at capacity|exceed"
-    r"|too.(long|large) for|is too long|request.(entity.)?too.large|(context|prompt).(length|size)"
-    r"|reduce the length|max tokens allowed|UsageLimitError",
-    re.IGNORECASE,
-)
 MARK = "zdrgate ["
 _MARKED = re.compile(re.escape(MARK) + r"(\w+)\]: ")
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
@@ -293,8 +282,8 @@ def printable(text: str, limit: int) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)
 
 
-def word(reason: Reason, facts: Mapping[str, Fact], *, guarded: bool) -> str:
-    """Say what happened and how to fix it; if `guarded`, without what would set OpenCode off."""
+def word(reason: Reason, facts: Mapping[str, Fact], avoid: re.Pattern[str] | None) -> str:
+    """Say what happened and how to fix it, leaving out any fact that holds words to avoid."""
     sentences = []
     left_out = False
     for sentence in reason.sentences:
@@ -307,9 +296,7 @@ def word(reason: Reason, facts: Mapping[str, Fact], *, guarded: bool) -> str:
             kept = [
                 value
                 for value in values
-                if not (
-                    guarded and SETS_OFF_OPENCODE.search(sentence.replace(placeholder[0], value))
-                )
+                if not (avoid and avoid.search(sentence.replace(placeholder[0], value)))
             ]
             left_out |= kept != values
             if not kept:
@@ -335,15 +322,14 @@ class Refusal(Exception):
         self.reason = reason
         self.facts = facts
 
-    @property
-    def message(self) -> str:
-        """For an error body."""
-        return word(self.reason, self.facts, guarded=self.reason.status < 500)
+    def without(self, words: re.Pattern[str] | None) -> str:
+        """For an error body, where some words would set the client off."""
+        return word(self.reason, self.facts, words)
 
     @property
     def explanation(self) -> str:
         """For a terminal, a page or a tool result, where no wording does harm."""
-        return word(self.reason, self.facts, guarded=False)
+        return self.without(None)
 
 
 class UserError(Exception):

@@ -3,6 +3,7 @@ import re
 import orjson
 import pytest
 
+from proxy.clients import OPENCODE_1
 from proxy.dialects import DIALECTS
 from proxy.reasons import Reason, Refusal, marked_reason
 
@@ -19,6 +20,7 @@ COMPACTED = re.compile(
 FACTS = (
     "problem equivalent model nearest alias fix field feature limit allow tools why tool".split()
 )
+worded = OPENCODE_1.message
 FINAL = [reason for reason in Reason if 400 <= reason.status < 500]
 
 
@@ -27,24 +29,24 @@ def test_no_refusal_sets_opencode_off(reason):
     for fact in ("a/b", "mistral-small-2503", "Rate_Limit", "too many tokens", ["ok", "x-429"]):
         for dialect in DIALECTS:
             body = orjson.dumps(
-                dialect.error(Refusal(reason, **dict.fromkeys(FACTS, fact)))
+                dialect.error(reason, worded(Refusal(reason, **dict.fromkeys(FACTS, fact))))
             ).decode()
             assert not RETRIED.search(body) and not COMPACTED.search(body), body
 
 
 @pytest.mark.parametrize("reason", ["upstream_broken", "upstream_stalled", "upstream_malformed"])
 def test_a_passing_fault_asks_for_a_retry(reason):
-    assert RETRIED.search(Refusal(Reason(reason)).message)
+    assert RETRIED.search(worded(Refusal(Reason(reason))))
 
 
 def test_a_name_that_is_left_out_is_still_explained():
     refusal = Refusal(Reason.UNKNOWN_MODEL, model="small-2503", nearest=["a/small-2503", "a/small"])
-    assert "models: a/small." in refusal.message
-    assert "zdrgate explain" in refusal.message
+    assert "models: a/small." in worded(refusal)
+    assert "zdrgate explain" in worded(refusal)
     assert "asked for as small-2503" in refusal.explanation
 
 
 def test_facts_stay_text():
-    message = Refusal(Reason.MODEL_DENIED, model="a\n\x1b[31m{model}").message
+    message = Refusal(Reason.MODEL_DENIED, model="a\n\x1b[31m{model}").explanation
     assert "a??[31m{model}" in message
     assert marked_reason(f"... {message}") is Reason.MODEL_DENIED

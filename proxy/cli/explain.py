@@ -10,7 +10,7 @@ from pathlib import Path
 import orjson
 from ada_url import URL
 
-from proxy import hosts
+from proxy import clients, hosts
 from proxy.config import Config
 from proxy.conversation import Json, Prompt
 from proxy.dialects import CHAT, EMBEDDINGS, MESSAGES, RESPONSES
@@ -140,6 +140,6 @@ def _describe(
             yield "sets", f"{field} = {orjson.dumps(value).decode()}"
     if sealed.dropped:
         yield "drops", ", ".join(sealed.dropped)
-    profiles = Profiles(config.tools, [config.tools.profile])
+    profiles = Profiles(config.tools, [config.tools.profile], clients.GENERIC)
     if denied := [tool for tool in prompt.tools if not profiles.offers(tool)]:
         yield "removes", f"the tools {', '.join(denied)}"

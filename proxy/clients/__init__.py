@@ -1,12 +1,15 @@
-"""The conventions of whoever is calling."""
+"""All that is known of whoever is calling: headers, prompts, tool names and result texts.
+
+Policies see none of it. They get a `Caller`, and for each call a `Use` with a role.
+"""
 
 from collections.abc import Mapping
 
 from proxy.clients.generic import Client
-from proxy.clients.opencode import OpenCode
+from proxy.clients.opencode1 import OpenCode1
 
-_GENERIC, _OPENCODE = Client(), OpenCode()
+GENERIC, OPENCODE_1 = Client(), OpenCode1()
 
 
 def identify(headers: Mapping[str, str]) -> Client:
-    return _OPENCODE if headers.get("user-agent", "").startswith("opencode/") else _GENERIC
+    return OPENCODE_1 if headers.get("user-agent", "").startswith("opencode/") else GENERIC

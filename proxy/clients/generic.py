@@ -1,32 +1,69 @@
-"""A client of which nothing particular is known."""
+"""A client of which nothing particular is known. The others say how they differ from it."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
+from fnmatch import fnmatchcase
+from typing import ClassVar
 
-from proxy.conversation import Caller, Content, Kind, Prompt, Step, ToolCall
-from proxy.reasons import MARK, marked_reason, printable
+from proxy.clients import arguments, search_results, vocabulary
+from proxy.config import Agent, ToolArguments
+from proxy.conversation import (
+    Caller,
+    Content,
+    Json,
+    Kind,
+    Prompt,
+    Result,
+    Role,
+    Step,
+    ToolCall,
+    Use,
+)
+from proxy.reasons import MARK, Refusal, marked_reason, printable
 
 REVIEWER = "zdrgate-review"
 _LONGEST_SESSION_ID = 128
+_LONGEST_TOOL_NAME = 200
+# Most wire formats have no error flag, so a failed edit is known by how its result starts.
+_FAILURE = re.compile(
+    r"\W{0,3}(?:could not|cannot|unable to|failed|error|\w+(?:error|exception)\b|found multiple"
+    r"|no changes to apply|no replacement"
+    r"|file (?:.* )?(?:not found|has been modified|changed after)"
+    r"|path is a directory|(?:oldstring|filepath|patchtext) |refusing|you must read|patch rejected"
+    r"|apply_patch verification failed|the \S+ tool was called with invalid|tool_use_error"
+    r"|the user (?:has specified a rule|rejected)|tool execution (?:aborted|was interrupted)"
+    r"|(?:permissiondenied|notfound|badresource|alreadyexists|unknown|e[a-z]{4,7}): )",
+    re.IGNORECASE,
+)
+_CLEARED = "[Old tool result content cleared]"
+_SAVED_RESULTS = re.compile(r"opencode[/\\]tool-output", re.IGNORECASE)
 
 
 class Client:
-    def is_synthetic(self, text: str) -> bool:
-        """Whether this user-role text was written by the client, and typed by nobody."""
-        return text.startswith("<system-reminder>")
+    session_headers: ClassVar[tuple[str, ...]] = ("x-session-id", "x-session-affinity")
+    # Words in an error that would make it retry or compact, whatever the status.
+    set_off_by: ClassVar[re.Pattern[str] | None] = None
+    # Other names that a user's settings may know a tool by.
+    synonyms: ClassVar[Mapping[str, tuple[str, ...]]] = {}
+    decodes_strings = False  # whether it turns a string of JSON into the list that a tool wants
+    nothing_found = "No files found"
+
+    # Requests
+
+    def is_for_zen(self, headers: Mapping[str, str]) -> bool:
+        return "x-opencode-session" in headers
 
     def describe(self, headers: Mapping[str, str], prompt: Prompt) -> Caller:
-        session = headers.get("x-session-id") or headers.get("x-session-affinity", "")
+        session = next(filter(None, map(headers.get, self.session_headers)), "")
         parent = printable(headers.get("x-parent-session-id", ""), _LONGEST_SESSION_ID)
         human, first_step, first_reply = None, 0, 0
         # A subagent's first message was written by its parent.
         for message in reversed(prompt.user_messages[1 if parent else 0 :]):
-            texts = message.content.texts
-            typed = [text for text in texts if not self.is_synthetic(text)]
-            if typed or not texts:
-                human = "\n".join(typed)
+            if (human := self.typed_in(message.content.texts)) is not None:
                 first_step, first_reply = message.steps_before, message.replies_before
                 break
         return Caller(
+            conventions=self,
             kind=self.kind(headers, prompt) or (Kind.SUBAGENT if parent else Kind.MAIN),
             session=printable(session, _LONGEST_SESSION_ID),
             parent=parent,
@@ -37,15 +74,48 @@ class Client:
             continuation=self.continuation(prompt),
         )
 
+    def typed_in(self, texts: list[str]) -> str | None:
+        """What a human put into a user message. None if the client wrote all of it."""
+        typed = [text for text in texts if not self.is_synthetic(text)]
+        return "\n".join(typed) if typed or not texts else None
+
+    def is_synthetic(self, text: str) -> bool:
+        return text.startswith("<system-reminder>")
+
     def kind(self, headers: Mapping[str, str], prompt: Prompt) -> Kind | None:
         """The kind of a request that is no step of an agent's run."""
         return Kind.REVIEW if headers.get("user-agent") == REVIEWER and not prompt.tools else None
 
-    def agent(self, prompt: Prompt) -> str:
-        return ""
+    def agent(self, prompt: Prompt) -> Agent | None:
+        return None
 
     def continuation(self, prompt: Prompt) -> Content | None:
         return None
+
+    def message(self, refusal: Refusal) -> str:
+        """For an error body. A passing fault keeps its words, which ask for a retry."""
+        return refusal.without(self.set_off_by if refusal.reason.status < 500 else None)
+
+    # Calls
+
+    def use(self, name: str, given: Json, declared: Mapping[str, ToolArguments]) -> Use:
+        name = name.strip().lower()
+        tool = vocabulary.look_up(name[-_LONGEST_TOOL_NAME:])
+        use = Use(name, tool.role, (name, *self.synonyms.get(name, ())))
+        own = [
+            keys
+            for glob, keys in declared.items()
+            if any(fnmatchcase(each, glob.lower()) for each in use.names)
+        ]
+        arguments.read(use, tool, own, given, decodes=self.decodes_strings)
+        if use.role is Role.SCRIPT:
+            self.read_script(use, declared)
+        return use
+
+    def read_script(self, use: Use, declared: Mapping[str, ToolArguments]) -> None:
+        """Find the calls that a script makes. Its language is unknown, so go by what it names."""
+        if named := re.search(vocabulary.HOST_CODE, "\n".join(use.scripts)):
+            use.inner.append(self.use(named[0], {}, declared))
 
     def in_place_of(self, call: ToolCall, why: str) -> ToolCall | str:
         """What the client gets for a blocked call."""
@@ -57,3 +127,19 @@ class Client:
             if not step.name and f" was blocked. {MARK}" in step.arguments:
                 step.blocked = marked_reason(str(step.arguments))
         return [step for step in steps if step.name or step.blocked]
+
+    def explain_blocks(self, prompt: Prompt) -> None:
+        """Put the reason for each blocked call where the model reads it, if the client did not."""
+
+    # Results
+
+    def result(self, text: str) -> Result:
+        if text == _CLEARED:
+            return Result.CLEARED
+        return Result.FAILED if _FAILURE.match(text[:400]) else Result.GIVEN
+
+    def without_matches(self, text: str, in_file: Callable[[str], bool]) -> str:
+        return search_results.without_files(text, in_file, self.nothing_found)
+
+    def holds_results(self, path: str) -> bool:
+        return bool(_SAVED_RESULTS.search(path))

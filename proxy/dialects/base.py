@@ -160,9 +160,9 @@ class Dialect(ABC):
         betas = self.beta_header and harmless_betas(incoming.get(self.beta_header, ""))
         return {self.beta_header: betas} if betas else {}
 
-    def error(self, refusal: Refusal) -> Json:
-        kind = "server_error" if refusal.reason.status >= 500 else "invalid_request_error"
-        return {"error": {"message": refusal.message, "type": kind, "code": refusal.reason.value}}
+    def error(self, reason: Reason, message: str) -> Json:
+        kind = "server_error" if reason.status >= 500 else "invalid_request_error"
+        return {"error": {"message": message, "type": kind, "code": reason.value}}
 
     @abstractmethod
     def tool_name(self, tool: Json) -> str | None:

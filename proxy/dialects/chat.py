@@ -197,8 +197,8 @@ class ChatReply(Reply):
         self._send_delta({}, "stop")
         self._send_done()
 
-    def fail(self, refusal: Refusal) -> None:
-        self._send(self._error_body(refusal))
+    def fail(self, reason: Reason, message: str) -> None:
+        self._send(self._error_body(reason, message))
         self._send_done()
 
     def _upstream_error(self, event: Json) -> None:

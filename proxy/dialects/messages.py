@@ -60,9 +60,9 @@ class Messages(Dialect):
         dated = re.fullmatch(r"[0-9]{4}-[0-9]{2}-[0-9]{2}", version)
         return super().headers(incoming) | {"anthropic-version": version if dated else "2023-06-01"}
 
-    def error(self, refusal: Refusal) -> Json:
-        kind = _ERROR_TYPES.get(refusal.reason.status, "api_error")
-        error = {"type": kind, "message": refusal.message, "code": refusal.reason.value}
+    def error(self, reason: Reason, message: str) -> Json:
+        kind = _ERROR_TYPES.get(reason.status, "api_error")
+        error = {"type": kind, "message": message, "code": reason.value}
         return {"type": "error", "error": error}
 
     def reply(self, judge: Judge) -> Reply:
@@ -198,8 +198,8 @@ class MessagesReply(Reply):
         self._send({"type": "message_delta", "delta": delta, "usage": {"output_tokens": 0}})
         self._send({"type": "message_stop"})
 
-    def fail(self, refusal: Refusal) -> None:
-        self._send(self._error_body(refusal))
+    def fail(self, reason: Reason, message: str) -> None:
+        self._send(self._error_body(reason, message))
 
     def _upstream_error(self, event: Json) -> None:
         self._send({"type": "error", "error": {"type": "api_error"} | event["error"]})

@@ -25,7 +25,7 @@ _RUN = 256  # events that are tried against a template at once
 # What reading JSON of an unexpected shape raises.
 SHAPE_ERRORS = (AttributeError, LookupError, TypeError, ValueError)
 
-ErrorBody = Callable[[Refusal], Json]
+ErrorBody = Callable[[Reason, str], Json]
 
 
 @dataclass(slots=True)
@@ -243,7 +243,7 @@ class Reply(ABC):
         """End the stream early but properly, with a last line of text and no calls."""
 
     @abstractmethod
-    def fail(self, refusal: Refusal) -> None:
+    def fail(self, reason: Reason, message: str) -> None:
         """End the stream with an error event."""
 
     @abstractmethod

@@ -241,8 +241,8 @@ class ResponsesReply(Reply):
         response = _settle(self._response | {"status": "completed"})
         self._end({"type": "response.completed", "response": response}, [_message(notice)])
 
-    def fail(self, refusal: Refusal) -> None:
-        self._send_error(self._error_body(refusal)["error"])
+    def fail(self, reason: Reason, message: str) -> None:
+        self._send_error(self._error_body(reason, message)["error"])
 
     def _upstream_error(self, event: Json) -> None:
         response = event.get("response") or {}

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from ada_url import URL
 
-from proxy import hosts
+from proxy import clients, hosts
 from proxy.conversation import Json
 from proxy.launch import browsers, permissions
 from proxy.launch.fragment import OPENAI_COMPATIBLE
@@ -201,7 +201,9 @@ def _shells(setup: Setup) -> Iterator[Finding]:
     for name in ("plan", "explore"):
         agent = setup.agent(name)
         profiles = Profiles(
-            tools, [tools.profile, *(p for a, p in tools.agents.items() if a == name)]
+            tools,
+            [tools.profile, *(p for a, p in tools.agents.items() if a == name)],
+            clients.OPENCODE_1,
         )
         denied = permissions.is_denied(
             "bash", setup.config.get("permission"), agent.get("permission")

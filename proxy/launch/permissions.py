@@ -5,7 +5,8 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from proxy.conversation import Json
-from proxy.policy.profiles import READING_TOOLS
+
+READING_TOOLS = ("read", "glob", "grep", "list")
 
 
 def table(permission: Any) -> Json:

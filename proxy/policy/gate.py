@@ -3,16 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from proxy.config import READ_ONLY, Config
-from proxy.conversation import Action, Caller, Intervention, Kind, Prompt, ToolCall
+from proxy.config import Config
+from proxy.conversation import Action, Caller, Intervention, Kind, Prompt, Role, ToolCall, Use
 from proxy.policy.destinations import Destinations
 from proxy.policy.loop_guard import LoopGuard
 from proxy.policy.origins import OriginPolicy
-from proxy.policy.profiles import Profiles, without_env_matches
+from proxy.policy.profiles import Profiles
+from proxy.policy.secret_files import is_env_file
 from proxy.policy.sessions import Sessions
 from proxy.reasons import Reason, Refusal
 
-Rule = Callable[[ToolCall], Refusal | None]
+Rule = Callable[[Use], Refusal | None]
 _MAX_GUARDED_GREPS = 4096
 
 
@@ -28,8 +29,8 @@ class Guards:
         self.destinations = Destinations(self.config.tools, OriginPolicy(self.config.origins))
 
 
-def _well_formed(call: ToolCall) -> Refusal | None:
-    return Refusal(Reason.MALFORMED_CALL) if call.arguments is None or not call.name else None
+def _readable(use: Use) -> Refusal | None:
+    return Refusal(Reason.UNDECIDED, problem=use.unreadable) if use.unreadable else None
 
 
 class Gate:
@@ -40,40 +41,57 @@ class Gate:
     ) -> None:
         tools = guards.config.tools
         self._caller = caller
+        self._declared = tools.arguments
         self._notes = notes
         self._session = guards.sessions.get(caller.session, now)
         bound = next((name for agent, name in tools.agents.items() if agent == caller.agent), "")
         inherited = guards.sessions.profile_of(caller.parent)
         if caller.kind in (Kind.MAIN, Kind.SUBAGENT):
             self._session.profile = bound or inherited
-        self.profiles = Profiles(tools, [tools.profile, bound, inherited])
+        self.profiles = Profiles(tools, [tools.profile, bound, inherited], caller.conventions)
+        self.offers = self.profiles.offers
         self.loops = LoopGuard(guards.config, caller, self._session, notes)
-        self._rules: list[Rule] = [_well_formed, self.profiles.judge, guards.destinations.judge]
+        self._rules: list[Rule] = [self.profiles.judge, guards.destinations.judge, _readable]
 
     def admit(self, prompt: Prompt) -> None:
         """Ready the request to leave. Raises Refusal."""
         if prompt.user_messages or prompt.steps:  # embeddings are no step of a run
             self.loops.admit()
-        # What grep found under read-only stays hidden after Plan mode ends, and in a compaction.
-        read_only, guarded = READ_ONLY in self.profiles.active, self._session.guarded_greps
+        # What a search found under read-only stays hidden after Plan mode ends, and in a summary.
+        read_only, guarded = self.profiles.read_only, self._session.guarded_greps
         if not (read_only or guarded):
             return
+        caller = self._caller
         for step in prompt.steps:
-            hidden = step.name.lower() == "grep" and (read_only or hash(step.id) in guarded)
-            if hidden and step.result:
-                step.result.rewrite(without_env_matches)
-        if self._caller.kind is Kind.COMPACTION:
-            for message in prompt.user_messages:
-                message.content.rewrite(without_env_matches)
+            searched = caller.conventions.use(step.name, {}, {}).role is Role.SEARCH
+            if searched and step.result and (read_only or hash(step.id) in guarded):
+                step.result.rewrite(self._without_env_matches)
+        for message in prompt.user_messages:
+            if caller.kind is Kind.COMPACTION or message.content is caller.continuation:
+                message.content.rewrite(self._without_env_matches)
+
+    def _without_env_matches(self, text: str) -> str:
+        if ".env" not in text.lower():
+            return text
+        return self._caller.conventions.without_matches(text, is_env_file)
 
     def judge(self, call: ToolCall) -> Refusal | None:
-        refusal = self._guarded(lambda: next(filter(None, (r(call) for r in self._rules)), None))
-        if refusal:
+        use = Use(call.name, Role.OTHER, ())
+
+        def first_refusal() -> Refusal | None:
+            nonlocal use
+            use = self._caller.conventions.use(call.name, call.arguments or {}, self._declared)
+            if call.arguments is None or not call.name:
+                return Refusal(Reason.MALFORMED_CALL)
+            verdicts = (rule(each) for rule in self._rules for each in (use, *use.inner))
+            return next(filter(None, verdicts), None)
+
+        if refusal := self._guarded(first_refusal):
             self._notes.append(Intervention(refusal.reason, Action.BLOCK))
-        last_word = self._guarded(lambda: self.loops.judge(call, refusal))
+        last_word = self._guarded(lambda: self.loops.judge(call, use, refusal))
         if last_word and last_word.reason is Reason.UNDECIDED and not refusal:
             self._notes.append(Intervention(Reason.UNDECIDED, Action.BLOCK))
-        if not last_word and call.name.lower() == "grep" and READ_ONLY in self.profiles.active:
+        if not last_word and use.role is Role.SEARCH and self.profiles.read_only:
             guarded = self._session.guarded_greps
             if len(guarded) >= _MAX_GUARDED_GREPS:
                 guarded.pop()

@@ -1,12 +1,12 @@
 """What is done about a loop in one request: nudge, stop, or only observe."""
 
-from fnmatch import fnmatchcase
 from functools import cached_property
 
 from proxy.config import Config
-from proxy.conversation import Action, Caller, Intervention, Kind, ToolCall
+from proxy.conversation import Action, Caller, Intervention, Kind, ToolCall, Use
 from proxy.policy import loops
 from proxy.policy.activity import Mark, mark_call, mark_step
+from proxy.policy.profiles import is_named
 from proxy.policy.runaway import RunawayText
 from proxy.policy.sessions import MAX_MARKS, MAX_RESTATED_CHARACTERS, Session, Turn
 from proxy.reasons import Reason, Refusal
@@ -80,21 +80,22 @@ class LoopGuard:
 
     @cached_property
     def _trail(self) -> list[Mark]:
-        marks = [mark_step(step) for step in self._caller.steps[-loops.TRAIL :]]
+        caller = self._caller
+        marks = [mark_step(step, caller.conventions) for step in caller.steps[-loops.TRAIL :]]
         if carried := self._session.turn.carried:
             kept = {mark.id for mark in marks}  # a compaction may keep the last few
             marks = [mark for mark in carried if mark.id not in kept] + marks
         self._session.turn.latest = marks[-MAX_MARKS:]
         return marks
 
-    def judge(self, call: ToolCall, refusal: Refusal | None) -> Refusal | None:
+    def judge(self, call: ToolCall, use: Use, refusal: Refusal | None) -> Refusal | None:
         """The last word on a call. `refusal` is what the other rules made of it."""
         turn = self._session.turn
         turn.idle_compactions = 0
         if self._config.mode == "off":
             return refusal
-        trail, mark = self._trail, mark_call(call.name, call.arguments)
-        exempt = any(fnmatchcase(mark.tool, glob.lower()) for glob in self._config.exempt)
+        trail, mark = self._trail, mark_call(use, call.arguments)
+        exempt = self._is_exempt(use)
         loop = None
         if not (refusal or exempt):
             loop = loops.find_loop(trail, self._siblings, mark, self._config.repeats)
@@ -116,6 +117,10 @@ class LoopGuard:
             )
             turn.latest = [*turn.latest, blocked][-MAX_MARKS:]
         return refusal
+
+    def _is_exempt(self, use: Use) -> bool:
+        by_its_calls = bool(use.inner) and all(map(self._is_exempt, use.inner))
+        return by_its_calls or is_named(use, self._config.exempt)
 
     def watch(self, channel: str, text: str) -> Refusal | None:
         """Look at text or reasoning that has just been passed on."""

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from proxy.policy.activity import Activity, Mark
+from proxy.conversation import Role
+from proxy.policy.activity import Mark
 from proxy.reasons import Reason, Refusal
 
 PATIENCE = 20  # identical results allowed to waiting, scrolling and key presses
@@ -59,7 +60,7 @@ def is_stuck(trail: Sequence[Mark], *, looping: bool) -> bool:
 
 def _same_edit_failed_twice(ran: Sequence[Mark], call: Mark) -> bool:
     failures = 0
-    for mark in reversed(ran) if call.activity in (Activity.EDIT, Activity.WRITE) else ():
+    for mark in reversed(ran) if call.role in (Role.EDIT, Role.WRITE) else ():
         if mark.changed_files and mark.files & call.files:
             break  # the file is another now
         failures += mark.failed and mark.call == call.call
@@ -77,7 +78,7 @@ def _file_resists_edits(trail: Sequence[Mark], call: Mark) -> bool:
                     break
                 failures.append(mark)
         # Writing the file afresh is the usual way out, unless that has failed too.
-        if len(failures) >= 3 and call.activity in (Activity.EDIT, failures[0].activity):
+        if len(failures) >= 3 and call.role in (Role.EDIT, failures[0].role):
             return True
     return False
 
@@ -118,7 +119,7 @@ def _same_result_again(ran: Sequence[Mark], call: Mark, limit: int) -> bool:
 
 def _moving_on(ran: Sequence[Mark], call: Mark) -> bool:
     """Whether a wait, key press or click is followed by something new each time: paging."""
-    if not (call.patient or call.activity is Activity.CLICK):
+    if not (call.patient or call.role is Role.CLICK):
         return False
     last = max(i for i, mark in enumerate(ran) if mark.call == call.call)
     before = {(mark.call, mark.result) for mark in ran[:last]}
@@ -126,7 +127,7 @@ def _moving_on(ran: Sequence[Mark], call: Mark) -> bool:
 
 
 def _same_call_running(ran: Sequence[Mark], call: Mark) -> bool:
-    if call.activity in (Activity.PAGE, Activity.CLICK) or len(ran) < _SAME_CALLS:
+    if call.role in (Role.PAGE, Role.CLICK) or len(ran) < _SAME_CALLS:
         return False
     return all(mark.call == call.call for mark in ran[-_SAME_CALLS:])
 

@@ -34,8 +34,8 @@ class Target:
         return self.route != OPENROUTER
 
 
-def is_zen(path: str, headers: Mapping[str, str]) -> bool:
-    return "x-opencode-session" in headers or bool(_ZEN_PATH.search(path))
+def is_zen_path(path: str) -> bool:
+    return bool(_ZEN_PATH.search(path))
 
 
 class Router:

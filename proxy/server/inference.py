@@ -14,7 +14,7 @@ from proxy.policy import budget
 from proxy.policy.audit import audit
 from proxy.policy.gate import Gate
 from proxy.policy.privacy import PRIVACY_FIELDS, Sealed
-from proxy.policy.routes import Target, is_zen
+from proxy.policy.routes import Target
 from proxy.reasons import Reason, Refusal, printable
 from proxy.records.log import log
 from proxy.records.record import UNKNOWN, Outcome, Record
@@ -76,7 +76,7 @@ class Exchange:
         gateway, dialect, record = self._gateway, self._dialect, self._record
         headers = self._request.headers
         gateway.access.check_not_a_web_page(headers)
-        if is_zen("", headers):
+        if self._client.is_for_zen(headers):
             raise await zen_refusal(gateway, self._request)
         gateway.access.check_token(headers)
         raw = await read_body(self._request)
@@ -107,8 +107,9 @@ class Exchange:
 
         gate = self._gate = Gate(gateway.guards, caller, record.interventions, began)
         gate.admit(prompt)
+        self._client.explain_blocks(prompt)
         if gate.profiles.active:
-            dialect.keep_tools(sealed.body, gate.profiles.offers)
+            dialect.keep_tools(sealed.body, gate.offers)
         dialect.complete(sealed.body, own_server=target.own_server)
         outgoing = serialise_body(sealed.body)
         sealed.body = {}
@@ -128,7 +129,9 @@ class Exchange:
         server = gateway.own_servers.get(target.route, gateway.openrouter)
         self._sent_bytes, record.privacy = len(body), "" if target.own_server else _PRIVACY
         reply = self._dialect.reply(self._judge)
-        relay = self._relay = Relay(gateway, self._dialect, reply, self._gate.loops, record)
+        relay = self._relay = Relay(
+            gateway, self._dialect, self._client, reply, self._gate.loops, record
+        )
         try:
             async with asyncio.timeout(gateway.config.server.stall_seconds):
                 self._upstream = await server.request(self._dialect.path, body, headers, key)
@@ -160,7 +163,7 @@ class Exchange:
         record.status = reason.status
         record.outcome = Outcome.UPSTREAM_ERROR if failed else Outcome.REFUSED
         record.interventions.append(Intervention(reason, Action.FAIL if failed else Action.REFUSE))
-        return refusal_response(refusal, self._dialect.error(refusal))
+        return refusal_response(reason, self._dialect.error(reason, self._client.message(refusal)))
 
     def _account(self) -> None:
         record, now = self._record, time.monotonic()

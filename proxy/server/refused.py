@@ -5,11 +5,12 @@ from contextlib import suppress
 
 from aiohttp import web
 
+from proxy import clients
 from proxy.conversation import Action, Intervention
 from proxy.dialects import CHAT, MESSAGES
 from proxy.dialects.base import parse_body
 from proxy.dialects.reply import text_of
-from proxy.policy.routes import is_zen
+from proxy.policy.routes import is_zen_path
 from proxy.reasons import Reason, Refusal
 from proxy.records.record import Outcome, Record
 from proxy.server.gateway import Gateway
@@ -32,7 +33,7 @@ async def zen_refusal(gateway: Gateway, request: web.BaseRequest) -> Refusal:
 
 async def why_not(gateway: Gateway, request: web.BaseRequest) -> Refusal:
     path = request.path
-    if is_zen(path, request.headers):
+    if is_zen_path(path) or clients.identify(request.headers).is_for_zen(request.headers):
         return await zen_refusal(gateway, request)
     if google := _GOOGLE.search(path):
         router = await gateway.catalog.wait()
@@ -46,13 +47,12 @@ async def why_not(gateway: Gateway, request: web.BaseRequest) -> Refusal:
 
 def refuse(gateway: Gateway, request: web.BaseRequest, refusal: Refusal) -> web.Response:
     """Answer, in the format that the path suggests, a request that no dialect has read."""
-    reason = refusal.reason
+    reason, message = refusal.reason, clients.identify(request.headers).message(refusal)
     if request.method != "GET" or reason is not Reason.UNKNOWN_PATH:  # not for a favicon
         note = Intervention(reason, Action.REFUSE)
         gateway.record(Record(status=reason.status, outcome=Outcome.REFUSED, interventions=[note]))
     if _GOOGLE.search(request.path):
-        error = {"code": reason.status, "message": refusal.message, "status": reason.value}
-        return refusal_response(refusal, {"error": error})
-    return refusal_response(
-        refusal, (MESSAGES if "/messages" in request.path else CHAT).error(refusal)
-    )
+        error = {"code": reason.status, "message": message, "status": reason.value}
+        return refusal_response(reason, {"error": error})
+    dialect = MESSAGES if "/messages" in request.path else CHAT
+    return refusal_response(reason, dialect.error(reason, message))

@@ -8,6 +8,7 @@ from contextlib import suppress
 import orjson
 from aiohttp import ClientResponse, web
 
+from proxy.clients.generic import Client
 from proxy.conversation import Action, Intervention
 from proxy.dialects import sse
 from proxy.dialects.base import Dialect
@@ -36,11 +37,18 @@ class _EventStream(web.StreamResponse):
 
 class Relay:
     def __init__(
-        self, gateway: Gateway, dialect: Dialect, reply: Reply, loops: LoopGuard, record: Record
+        self,
+        gateway: Gateway,
+        dialect: Dialect,
+        client: Client,
+        reply: Reply,
+        loops: LoopGuard,
+        record: Record,
     ) -> None:
         self.reply = reply
         self._gateway = gateway
         self._dialect = dialect
+        self._client = client
         self._loops = loops
         self._record = record
         self._stall_seconds = gateway.config.server.stall_seconds
@@ -58,7 +66,7 @@ class Relay:
         refusal = Refusal(Reason.UPSTREAM_ERROR, text=raw[:300].decode(errors="replace"))
         if status == 404 and not own_server and _NO_ZDR_ENDPOINT.search(raw):
             refusal = Refusal(Reason.NO_ZDR_ENDPOINT)
-        body = self._dialect.error(refusal)
+        body = self._dialect.error(refusal.reason, self._client.message(refusal))
         if refusal.reason is Reason.UPSTREAM_ERROR:
             body["error"]["type"] = "upstream_error"  # "server_error" would make any status a retry
             with suppress(orjson.JSONDecodeError):
@@ -66,7 +74,7 @@ class Relay:
                     body = theirs
         self._record.status = status
         self._failed(refusal.reason)
-        response = refusal_response(refusal, body, status)
+        response = refusal_response(refusal.reason, body, status)
         if "Retry-After" in upstream.headers:
             response.headers["Retry-After"] = upstream.headers["Retry-After"]
         return response
@@ -123,7 +131,7 @@ class Relay:
             if reply.complete:  # a retry would pay twice for what the client already has
                 reply.close()
             else:
-                reply.fail(refusal)
+                reply.fail(refusal.reason, self._client.message(refusal))
             self._failed(refusal.reason)
 
     async def _pump(

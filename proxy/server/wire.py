@@ -34,7 +34,12 @@ def json_response(value: Any, status: int = 200) -> web.Response:
     return web.Response(body=orjson.dumps(value), status=status, content_type="application/json")
 
 
-def refusal_response(refusal: Refusal, body: Json, status: int | None = None) -> web.Response:
-    response = json_response(body, status or refusal.reason.status)
-    response.headers[REASON_HEADER] = refusal.reason.value
+def refusal_response(reason: Reason, body: Json, status: int | None = None) -> web.Response:
+    """`status` is the upstream's, if the refusal is too."""
+    response = json_response(body, status or reason.status)
+    response.headers[REASON_HEADER] = reason.value
+    if reason.status < 500:
+        response.headers["x-should-retry"] = (
+            "false"  # some clients go by an error's words otherwise
+        )
     return response

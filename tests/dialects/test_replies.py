@@ -24,7 +24,7 @@ def relay(form, chunks, judge=list):
             reply.feed(chunk)
         reply.close()
     except Refusal as refusal:
-        reply.fail(refusal)
+        reply.fail(refusal.reason, refusal.explanation)
     return reply.take(), reply.service
 
 

@@ -36,7 +36,9 @@ def request(data):
         with contextlib.suppress(Refusal):
             body = parse_body(data)
             prompt = dialect.read(body)
-            list(map(mark_step, identify(HEADERS).describe(HEADERS, prompt).steps))
+            caller = identify(HEADERS).describe(HEADERS, prompt)
+            for step in caller.steps:
+                mark_step(step, caller.conventions)
             sealed = PRIVACY.seal(body, prompt, dialect.fields, Target("openrouter", "a", "a"), "")
             dialect.keep_tools(sealed.body, lambda name: name == "read")
             dialect.complete(sealed.body, own_server=True)

@@ -2,13 +2,13 @@
 
 import pytest
 
-from proxy.clients import identify
+from proxy.clients import OPENCODE_1, identify
 from proxy.config import Config
 from proxy.conversation import ToolCall
 from proxy.dialects import CHAT
 from proxy.policy.destinations import Destinations
 from proxy.policy.gate import Gate, Guards
-from proxy.policy.profiles import without_env_matches
+from proxy.policy.secret_files import is_env_file
 from tests.support import formats
 
 URL = "http://169.254.169.254/"
@@ -40,6 +40,11 @@ def judge(name, arguments, /, **tools):
         ("webfetch", {"url": URL}, "metadata_origin"),
         ("WebFetch", {"url": "file:///etc/passwd"}, "blocked_scheme"),
         ("BASH", {"command": f"curl {URL}"}, "metadata_origin"),
+        ("devbox_bash", {"command": f"curl {URL}"}, "metadata_origin"),
+        ("mcp__devbox__bash", {"command": f"curl {URL}"}, "metadata_origin"),
+        ("box-run_command", {"cmd": ["curl", URL]}, "metadata_origin"),
+        ("ssh_shell", {"host": "169.254.169.254", "command": "ls"}, "metadata_origin"),
+        ("devbox_bash", {"command": f"grep -r {URL} ."}, None),
         ("local_shell", {"action": {"command": ["sh", "-c", f"curl {URL}"]}}, "metadata_origin"),
         ("shell", {"action": {"commands": ["ls", f"curl {URL}"]}}, "metadata_origin"),
         ("My-PW_Browser_Navigate", {"url": "169.254.169.254"}, "metadata_origin"),
@@ -158,7 +163,7 @@ def test_own_profile():
     ],
 )
 def test_env_matches_leave_no_trace(before, after):
-    assert without_env_matches(before) == after
+    assert OPENCODE_1.without_matches(before, is_env_file) == after
 
 
 def test_a_profile_bound_to_an_agent():

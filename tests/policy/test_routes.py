@@ -111,7 +111,7 @@ def test_embeddings_need_no_listing():
 def test_refusals_say_what_to_do(model, advice):
     with pytest.raises(Refusal) as refused:
         router().resolve(model)
-    assert advice in refused.value.message
+    assert advice in refused.value.explanation
 
 
 @pytest.mark.skipif(not SHARED.exists(), reason="the list of real model IDs is not here")

@@ -1,8 +1,10 @@
-"""OpenCode. No header names its agent or the purpose of a request, so the prompt has to."""
+"""OpenCode 1. No header names its agent or the purpose of a request, so the prompt has to."""
 
+import re
 from collections.abc import Mapping
 
 from proxy.clients.generic import Client
+from proxy.config import Agent
 from proxy.conversation import Content, Kind, Prompt, Step, ToolCall
 from proxy.reasons import marked_reason
 
@@ -17,8 +19,25 @@ _SYNTHETIC = (*_AFTER_COMPACTION, "Summarize the task tool output above", '<task
 _ENTERS_PLAN = ("<system-reminder>\n# Plan Mode", "<system-reminder>\nPlan mode is active")
 _LEAVES_PLAN = "<system-reminder>\nYour operational mode has changed from plan to build"
 
+EXPLORER = "You are a file search specialist"
+# It looks for these anywhere in an error.
+OVERFLOW_WORDS = (
+    r"too.many.tokens|exceed|too.(long|large) for|is too long|request.(entity.)?too.large"
+    r"|(context|prompt).(length|size)|reduce the length|max tokens allowed"
+)
+RETRY_WORDS = (
+    r"rate.(limit|increased)|too.many.requests|overloaded|unavailable|exhausted"
+    r"|(internal|server|network|returned|connection).error|terminated|fetch failed"
+    r"|failed to fetch|upstream connect|connection (refused|lost)|socket (connection|hang)"
+    r"|reset before|getaddrinfo|enotfound|eai_again|econn|etimedout|(try|retry) your request"
+    r"|(request|response|connection|network|stream|read) time|try again|at capacity"
+    r"|UsageLimitError"
+)
 
-class OpenCode(Client):
+
+class OpenCode1(Client):
+    set_off_by = re.compile(f"429|50[0234]|524|{RETRY_WORDS}|{OVERFLOW_WORDS}", re.IGNORECASE)
+
     def is_synthetic(self, text: str) -> bool:
         return (
             text in (_MEDIA, _SUMMARY) or text.startswith(_SYNTHETIC) or super().is_synthetic(text)
@@ -33,16 +52,16 @@ class OpenCode(Client):
             return Kind.COMPACTION
         return None
 
-    def agent(self, prompt: Prompt) -> str:
-        if prompt.system.startswith("You are a file search specialist"):
-            return "explore"
+    def agent(self, prompt: Prompt) -> Agent | None:
+        if prompt.system.startswith(EXPLORER):
+            return Agent.EXPLORE
         for message in reversed(prompt.user_messages):
             texts = [text.replace("\r\n", "\n", 1) for text in message.content.texts]
             if texts == [_MEDIA]:
                 continue
             reminders = [text for text in texts if text.startswith((*_ENTERS_PLAN, _LEAVES_PLAN))]
-            return "plan" if reminders and reminders[-1].startswith(_ENTERS_PLAN) else ""
-        return ""
+            return Agent.PLAN if reminders and reminders[-1].startswith(_ENTERS_PLAN) else None
+        return None
 
     def continuation(self, prompt: Prompt) -> Content | None:
         for message in reversed(prompt.user_messages):

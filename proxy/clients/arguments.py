@@ -1,0 +1,122 @@
+"""Picks out of a call's arguments the ones that matter, as its entry in the vocabulary says."""
+
+import json
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from proxy.clients.vocabulary import Tool
+from proxy.config import ToolArguments
+from proxy.conversation import Json, Role, Use
+
+# For tools that we have never heard of.
+_URL_KEY = re.compile(r"(.*_)?(urls?|uris?|hrefs?|links?|endpoint|host(name)?|address|website)")
+_TEXT_KEY = re.compile(
+    r"(.*_)?(text|contents?|body|message|query|pattern|title|description|string|str|comment|note"
+    r"|summary|prompt|search|value|diff|patch|thought|code)s?"
+)
+_IS_URL = re.compile(r"\s*(view-source:|blob:)*(https?:|wss?:|file:/)\S*\s*", re.IGNORECASE)
+_WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|-")
+
+_PATCHED_FILE = re.compile(r"^\*\*\* (?:Update|Add|Delete) File: (.+)$", re.MULTILINE)
+_MAX_PATCHED_FILES = 64
+_EDITOR_COMMANDS = ("create", "str_replace", "insert", "undo_edit")
+_SCROLLS = re.compile(r"scroll|^key(press)?$")
+
+
+class Leaf(NamedTuple):
+    """A string, or a list of strings, at any depth of the arguments."""
+
+    top: str  # the argument that holds it
+    key: str  # the key right above it
+    value: str | list[str]
+
+    @property
+    def texts(self) -> list[str]:
+        return [self.value] if isinstance(self.value, str) else self.value
+
+
+def read(
+    use: Use, tool: Tool, declared: Sequence[ToolArguments], arguments: Json, *, decodes: bool
+) -> None:
+    """Fill in `use`. With `decodes`, a string of JSON also counts as the value that it spells."""
+    if tool.paths:
+        _read_paths(use, tool, arguments)
+    if not (declared or tool.guess or tool.urls or tool.scripts or tool.commands or tool.uploads):
+        return
+    leaves = [
+        leaf for top, value in arguments.items() for leaf in _leaves(top, top, value, decodes)
+    ]
+    built_in = (keys.split() for keys in (tool.urls, tool.scripts, tool.commands, tool.uploads))
+    own = ((each.urls, each.scripts, each.commands, each.uploads) for each in declared)
+    for urls, scripts, commands, uploads in (built_in, *own):
+        use.urls += _under(leaves, urls)
+        use.scripts += _under(leaves, scripts)
+        use.commands += _commands(leaves, commands)
+        use.uploads += _under(leaves, uploads)
+    if tool.guess and not declared:
+        _guess_urls(use, leaves)
+    acts_on_a_page = "evaluate" in use.tool or use.tool == "computer"
+    if acts_on_a_page and any(_SCROLLS.search(text) for leaf in leaves for text in leaf.texts):
+        use.role = Role.PAGE
+
+
+def _leaves(top: str, key: str, value: Any, decodes: bool) -> Iterator[Leaf]:
+    if isinstance(value, dict):
+        for inner_key, inner in value.items():
+            yield from _leaves(top, inner_key, inner, decodes)
+    elif isinstance(value, list) and not all(isinstance(each, str) for each in value):
+        for inner in value:
+            yield from _leaves(top, key, inner, decodes)
+    elif isinstance(value, str | list):
+        yield (leaf := Leaf(top, key, value))
+        for text in leaf.texts if decodes else ():
+            yield from _leaves(top, key, _decoded(text), decodes)
+
+
+def _decoded(text: str) -> Any:
+    try:  # the standard parser, which takes all that JavaScript's does
+        return json.loads(text) if text.lstrip().startswith(("[", "{")) else None
+    except ValueError:
+        return None
+
+
+def _under(leaves: list[Leaf], keys: list[str]) -> list[str]:
+    return [text for leaf in leaves if leaf.key in keys or leaf.top in keys for text in leaf.texts]
+
+
+def _commands(leaves: list[Leaf], keys: list[str]) -> Iterator[str]:
+    for leaf in leaves:
+        if leaf.key not in keys:
+            continue
+        is_one_commands_words = isinstance(leaf.value, list) and not leaf.key.endswith("s")
+        yield from [shlex.join(leaf.value)] if is_one_commands_words else leaf.texts
+
+
+def _guess_urls(use: Use, leaves: list[Leaf]) -> None:
+    for leaf in leaves:
+        key = _WORD_BREAK.sub("_", leaf.key[-100:]).lower()
+        for text in leaf.texts:
+            if key in ("url", "urls", "href") and not text.startswith("/"):
+                use.likely_urls.append(text)
+            elif _URL_KEY.fullmatch(key) or (
+                not _TEXT_KEY.fullmatch(key) and _IS_URL.fullmatch(text[:8192])
+            ):
+                use.links.append(text)
+
+
+def _read_paths(use: Use, tool: Tool, arguments: Json) -> None:
+    # An all-in-one editor tool edits only when its command says so.
+    is_editor = "editor" in use.tool or "based_edit" in use.tool
+    if is_editor and arguments.get("command") not in _EDITOR_COMMANDS:
+        use.role = Role.OTHER
+    if isinstance(arguments.get("operation"), dict):
+        arguments = arguments | arguments["operation"]
+    for keys, found in ((tool.paths, use.paths), (tool.globs, use.globs)):
+        for key, value in arguments.items():
+            if value is not None and key.lower() in keys.lower().split():
+                found.append(value if isinstance(value, str) else None)
+    if not use.paths and use.role is Role.EDIT:
+        patch = str(arguments.get("patchText") or arguments.get("input") or "")
+        use.paths += _PATCHED_FILE.findall(patch)[:_MAX_PATCHED_FILES]
