@@ -64,6 +64,13 @@ class Content:
         for holder, key in self._slots():
             holder[key] = change(holder[key])
 
+    def replace(self, text: str) -> None:
+        """Of several parts, the last stays: it may carry a cache marker."""
+        if isinstance(self.value, list) and self.texts:
+            self.holder[self.key] = [self._slots()[-1][0] | {"text": text}]
+        else:
+            self.holder[self.key] = text
+
     def append(self, text: str) -> None:
         for holder, key in self._slots()[-1:]:
             holder[key] += text

@@ -18,6 +18,7 @@ _MODEL_PROVIDERS = hosts.HostList(
     api.moonshot.ai api.moonshot.cn api.kimi.com api.z.ai open.bigmodel.cn api.minimax.io
     dashscope*.aliyuncs.com integrate.api.nvidia.com router.huggingface.co ai-gateway.vercel.sh
     gateway.ai.cloudflare.com ollama.com opncd.ai mcp.exa.ai search.parallel.ai
+    *.firecrawl.dev *.tavily.com *.tinyfish.ai
     """.split()
 )
 

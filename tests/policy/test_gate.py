@@ -20,7 +20,9 @@ FOUND = "Found 1 matches\n/w/.env:\n  Line 1: K=hunter2\n"
 
 
 def open_gate(guards, headers=None, **fields):
-    headers = {"user-agent": "opencode/1", "x-session-id": "s"} | (headers or {})
+    headers = {"user-agent": "opencode/1", "x-session-id": "s"} | {
+        name.lower(): value for name, value in (headers or {}).items()
+    }
     body = formats.CHAT.body(**fields)
     prompt = CHAT.read(body)
     gate = Gate(guards, identify(headers).describe(headers, prompt), [], 0)
@@ -28,8 +30,8 @@ def open_gate(guards, headers=None, **fields):
     return gate, body
 
 
-def judge(name, arguments, /, **tools):
-    gate, _ = open_gate(Guards(Config.model_validate({"tools": tools})))
+def judge(name, arguments, headers=None, /, **tools):
+    gate, _ = open_gate(Guards(Config.model_validate({"tools": tools})), headers)
     refusal = gate.judge(ToolCall("id", name, arguments))
     return refusal and refusal.reason
 

@@ -31,12 +31,15 @@ def read(file="a.py", result="text", **more):
 class Run:
     """Plays an agent's steps as OpenCode would, and notes what became of each."""
 
-    def __init__(self, **config):
+    def __init__(self, headers=None, **config):
+        self.headers = headers
         self.guards = Guards(Config.model_validate(config))
         self.history, self.notes = ["do it"], []
 
     def request(self, **fields):
-        gate, self.body = open_gate(self.guards, **({"history": self.history} | fields))
+        gate, self.body = open_gate(
+            self.guards, self.headers, **({"history": self.history} | fields)
+        )
         return gate
 
     def step(self, name, arguments, result):
@@ -59,8 +62,8 @@ class Run:
         self.history = [COMPACTED[0]] * len(self.history) + COMPACTED[1:]
 
 
-def first_block(steps, **config):
-    run = Run(**config)
+def first_block(steps, headers=None, **config):
+    run = Run(headers, **config)
     return next(((n, why) for n, step in enumerate(steps, 1) if (why := run.step(*step))), None)
 
 

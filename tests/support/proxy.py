@@ -17,6 +17,9 @@ SHARED = ROOT.parent / "shared/data"
 KEY = "sk-or-v1-proxy-key"
 ZDRGATE = [sys.executable, "-m", "proxy"]
 OPENCODE = {"User-Agent": "opencode/1.19.5", "x-session-id": "ses_1"}
+OPENCODE_2 = {"User-Agent": "opencode/latest/2.2.5/cli"} | dict.fromkeys(
+    ["x-session-id", "x-opencode-session", "x-opencode-session-id"], "ses_1"
+)
 
 
 def variables(config):

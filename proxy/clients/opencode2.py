@@ -1,0 +1,139 @@
+"""OpenCode 2. As in 1, only the prompt tells its agent and the purpose of a request."""
+
+import re
+from collections.abc import Mapping
+from typing import ClassVar
+
+from proxy.clients import vocabulary
+from proxy.clients.generic import Client
+from proxy.clients.opencode1 import EXPLORER, OVERFLOW_WORDS, RETRY_WORDS
+from proxy.config import Agent, ToolArguments
+from proxy.conversation import Content, Json, Kind, Prompt, Result, Step, ToolCall, Use
+from proxy.reasons import marked_reason
+
+# No such tool exists, so nothing runs, and the user is shown its name and arguments.
+_BLOCKED = "zdrgate_blocked"
+_CHECKPOINT = "<conversation-checkpoint>"
+_COMPACTS = (
+    "You MUST summarize the conversation above",
+    "Update the existing checkpoint in the conversation above",
+    "The previous response did not fill in the required summary template.",
+)
+_SYNTHETIC = (
+    *_COMPACTS,
+    _CHECKPOINT,
+    "<system-update>",
+    "<shell id=",
+    "<image id=",
+    "<subagent sessionID=",
+    "Instructions from:",
+    "The previous response was interrupted.",
+    "Your last response hit the output token limit",
+    "The working directory has been changed to ",
+    "Continue working toward the active goal.",
+    "Decide whether the goal below has been met",
+    "This is a keep-alive request.",
+)
+_ENTERS_PLAN = "<system-reminder>\nYou are in Plan mode."
+_LEAVES_PLAN = "<system-reminder>\nYou are NO LONGER in Plan mode."
+_QUOTED_SPEAKER = re.compile(r"\n\[(User|Assistant[\w ]*|Tool \w+|Synthetic context|Shell)\]: ")
+
+
+class OpenCode2(Client):
+    session_headers = ("x-opencode-session-id",)  # in a subagent, the others hold its parent's
+    set_off_by = re.compile(f"{RETRY_WORDS}|{OVERFLOW_WORDS}", re.IGNORECASE)
+    synonyms: ClassVar[Mapping[str, tuple[str, ...]]] = {  # version 1's names
+        "shell": ("bash",),
+        "subagent": ("task",),
+        "patch": ("apply_patch",),
+    }
+    decodes_strings = True
+    nothing_found = "No matches found"
+
+    def is_for_zen(self, headers: Mapping[str, str]) -> bool:
+        return False  # it sends Zen's headers to every provider
+
+    def typed_in(self, texts: list[str]) -> str | None:
+        if not texts:  # a tool's images come as a message with no text
+            return None
+        if texts[0].startswith(_CHECKPOINT):
+            return _unanswered_in(texts[0])
+        return super().typed_in(texts)
+
+    def is_synthetic(self, text: str) -> bool:
+        return text.startswith(_SYNTHETIC) or super().is_synthetic(text)
+
+    def kind(self, headers: Mapping[str, str], prompt: Prompt) -> Kind | None:
+        if not prompt.tools and prompt.system.startswith("You name conversations"):
+            return Kind.TITLE
+        # A compaction is an ordinary request, tools and all, but for its last message.
+        for last in prompt.user_messages[-1:]:
+            asks = any(text.startswith(_COMPACTS) for text in last.content.texts)
+            if asks and last.replies_before == prompt.replies:
+                return Kind.COMPACTION
+        return None
+
+    def agent(self, prompt: Prompt) -> Agent | None:
+        if prompt.system.startswith(EXPLORER):
+            return Agent.EXPLORE
+        for message in reversed(prompt.user_messages):
+            for text in reversed(message.content.texts):
+                if text.startswith((_ENTERS_PLAN, _LEAVES_PLAN)):
+                    return Agent.PLAN if text.startswith(_ENTERS_PLAN) else None
+        return None
+
+    def continuation(self, prompt: Prompt) -> Content | None:
+        for message in prompt.user_messages:
+            if any(text.startswith(_CHECKPOINT) for text in message.content.texts):
+                return message.content
+        return None
+
+    def use(self, name: str, given: Json, declared: Mapping[str, ToolArguments]) -> Use:
+        return super().use("shell" if name == "bash" else name, given, declared)  # as it does
+
+    def read_script(self, use: Use, declared: Mapping[str, ToolArguments]) -> None:
+        from proxy.clients import code_mode  # its grammar is not needed at the start
+
+        for position, text in enumerate(use.scripts):
+            try:
+                script = code_mode.read(text)
+            except code_mode.Unreadable as why:
+                use.unreadable = str(why)
+                return super().read_script(use, declared)
+            use.scripts[position] = script.rest
+            for call in script.calls:
+                use.inner.append(inner := self.use(call.tool, call.arguments, declared))
+                # The file to upload may have come by way of other code.
+                if not call.is_literal and vocabulary.look_up(inner.tool).uploads:
+                    inner.uploads += script.loose_strings
+        return None
+
+    def in_place_of(self, call: ToolCall, why: str) -> ToolCall | str:
+        return ToolCall(call.id, _BLOCKED, {"tool": call.name or "unknown", "reason": why})
+
+    def mark_blocked(self, steps: list[Step]) -> list[Step]:
+        for step in steps:
+            if step.name == _BLOCKED:
+                step.blocked = marked_reason(str(step.arguments))
+        return [step for step in steps if step.name]
+
+    def explain_blocks(self, prompt: Prompt) -> None:
+        """Its result says only that there is no such tool."""
+        for step in prompt.steps:
+            if step.name == _BLOCKED and step.result:
+                reason = str((step.parsed() or {}).get("reason"))
+                if marked_reason(reason):
+                    step.result.replace(reason)
+
+    def result(self, text: str) -> Result:
+        return Result.FAILED if text.startswith('{"error":{"type":') else super().result(text)
+
+
+def _unanswered_in(checkpoint: str) -> str | None:
+    """What was typed just before a compaction, which is never seen but quoted here, last."""
+    recent = checkpoint.partition("\n<recent-context>")[2].rpartition("\n</recent-context>")[0]
+    _, *pieces = _QUOTED_SPEAKER.split(recent)
+    for speaker, words in reversed(list(zip(pieces[::2], pieces[1::2], strict=True))):
+        if speaker != "Synthetic context":
+            return words.rstrip("\n") if speaker == "User" else None
+    return None
