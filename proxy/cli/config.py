@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from contextlib import AsyncExitStack
 from importlib.resources import files
 from pathlib import Path
 
@@ -9,7 +10,11 @@ import orjson
 
 from proxy import settings as reader
 from proxy.cli.serve import api_key_for
-from proxy.launch.fragment import fragment
+from proxy.conversation import Json
+from proxy.launch.lock import identify
+from proxy.launch.opencode import OpenCode, find
+from proxy.launch.v1 import Version1
+from proxy.reasons import UserError
 from proxy.records import log as logs
 from proxy.server.gateway import open_gateway
 from proxy.server.service import local_url
@@ -28,9 +33,7 @@ def print_config(what: str, file: Path | None) -> None:
     settings = reader.load(file)
     config = settings.config
     if what == "opencode":
-        url = local_url(config.server.host, config.server.port)
-        served = asyncio.run(_served(settings)) if config.routes else {}
-        value = fragment(url, api_key_for(settings), config.routes, served)
+        value = asyncio.run(_for_opencode(settings))
     else:
         value = config.model_dump(mode="json")  # secrets come out masked
         value["server"]["state_dir"] = str(settings.state_dir)
@@ -41,7 +44,18 @@ def print_config(what: str, file: Path | None) -> None:
     print(orjson.dumps(value, option=orjson.OPT_INDENT_2).decode())
 
 
-async def _served(settings: Settings) -> dict[str, str]:
+async def _for_opencode(settings: Settings) -> Json:
     logs.configure(logging.NullHandler(), as_json=False)
-    async with open_gateway(settings) as gateway:
-        return await gateway.served_models()
+    env, config = reader.environment(), settings.config
+    try:
+        opencode = OpenCode(find(env), Path.cwd())
+    except UserError:
+        fragment = Version1.fragment  # none is installed, and 2 reads this form too
+    else:
+        fragment = (await identify(opencode, env, AsyncExitStack())).fragment
+    served = {}
+    if config.routes:
+        async with open_gateway(settings) as gateway:
+            served = await gateway.served_models()
+    url = local_url(config.server.host, config.server.port)
+    return fragment(url, api_key_for(settings), config.routes, served)

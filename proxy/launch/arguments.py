@@ -10,7 +10,7 @@ TUI = "tui"
 _COMMANDS = frozenset(
     """
     run serve web acp attach models mcp debug providers auth agent upgrade uninstall stats export
-    import github pr session plugin plug db completion
+    import github pr session plugin plug db completion api mini service reload pair update
     """.split()
 )
 _SHORT = {
@@ -24,13 +24,13 @@ _SHORT = {
 _TAKE_A_VALUE = frozenset(
     """
     model session agent format file title attach password username dir port variant command
-    hostname prompt log-level mdns-domain cors replay-limit
+    hostname prompt log-level mdns-domain cors replay-limit server data header param completions
     """.split()
 )
 _READ_ONLY_FLAGS = frozenset(
     """
     model session continue fork agent format file title variant thinking prompt pure print-logs
-    log-level help h version v
+    log-level help h version v standalone
     """.split()
 )
 
@@ -66,6 +66,20 @@ class Arguments:
 
     def with_flags(self, *words: str) -> "Arguments":
         return Arguments([*self.words[: self._end()], *words, *self.words[self._end() :]])
+
+    def without(self, flag: str) -> "Arguments":
+        kept, words = [], iter(self.words[: self._end()])
+        for word in words:
+            name, equals, _ = word.lstrip("-").partition("=")
+            if not (word.startswith("-") and _SHORT.get(name, name) == flag):
+                kept.append(word)
+            elif flag in _TAKE_A_VALUE and not equals:
+                next(words, None)
+        return Arguments([*kept, *self.words[self._end() :]])
+
+    @property
+    def is_full_screen(self) -> bool:
+        return self.command in (TUI, "mini") or bool({"interactive", "i"} & self.flags.keys())
 
     def folder(self, start: Path) -> Path:
         """The project whose config OpenCode will read."""

@@ -9,10 +9,11 @@ _PLAYWRIGHT = re.compile(r"@playwright[/\\]mcp|playwright-mcp|mcp-server-playwri
 _PROXY_FLAGS = ("--proxy-server", "--proxy-bypass")
 
 
-def playwright_servers(config: Json) -> Iterator[tuple[str, Json]]:
-    for name, server in (config.get("mcp") or {}).items():
+def playwright_servers(servers: Json) -> Iterator[tuple[str, Json]]:
+    for name, server in servers.items():
         command = " ".join(server.get("command") or ())
-        if server.get("enabled") is not False and _PLAYWRIGHT.search(command):
+        is_on = server.get("enabled") is not False and not server.get("disabled")
+        if is_on and _PLAYWRIGHT.search(command):
             yield name, server
 
 
@@ -23,7 +24,12 @@ def option(server: Json, name: str) -> str:
     return flag[1] if flag else str((server.get("environment") or {}).get(variable, ""))
 
 
-def through_proxy(server: Json, egress_url: str) -> Json:
+def through_proxy(servers: Json, egress_url: str) -> Json:
+    """What to merge over the browsers among these servers."""
+    return {name: _wired(server, egress_url) for name, server in playwright_servers(servers)}
+
+
+def _wired(server: Json, egress_url: str) -> Json:
     """Set by variable, which reaches the server through any wrapper. Flags would override it."""
     command, words = [], iter(server["command"])
     for word in words:

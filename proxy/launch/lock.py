@@ -1,24 +1,42 @@
 """The environment in which OpenCode can reach models only through the proxy."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
 
-import orjson
-
-from proxy.config import READ_ONLY
-from proxy.conversation import Json
-from proxy.launch import browsers, permissions
-from proxy.launch.fragment import fragment
-from proxy.launch.models import Picker
-from proxy.launch.opencode import CONFIG_CONTENT, OpenCode, parse_jsonc
+from proxy.launch.edition import Edition
+from proxy.launch.findings import Terms
+from proxy.launch.opencode import CONFIG_CONTENT, OpenCode
+from proxy.launch.v1 import Version1
+from proxy.launch.v2 import Version2
+from proxy.reasons import UserError
 from proxy.server.gateway import Gateway
-from proxy.settings import KEY_VARIABLE, PREFIX, merge
+from proxy.settings import KEY_VARIABLE, PREFIX
 
 LOOPBACK = "127.0.0.1,localhost,::1"
+_EDITIONS = {edition.major: edition for edition in (Version1, Version2)}
 _READ_ONLY_SWITCHES = """
     PURE DISABLE_PROJECT_CONFIG DISABLE_LSP_DOWNLOAD DISABLE_MODELS_FETCH DISABLE_AUTOUPDATE
     DISABLE_EXTERNAL_SKILLS DISABLE_CLAUDE_CODE
 """.split()
+
+
+async def identify(opencode: OpenCode, env: Mapping[str, str], cleanup: AsyncExitStack) -> Edition:
+    """This comes first: what is a harmless question in one version starts a service in another."""
+    version = await opencode.version(env)
+    if not (edition := _EDITIONS.get(int(version.partition(".")[0]))):
+        raise UserError(
+            f"OpenCode {version} is not supported, only versions 1 and 2; look for a newer zdrgate"
+        )
+    return edition(opencode, cleanup)
+
+
+def untested(version: str) -> str | None:
+    """A warning, if this minor version is none that the tests run."""
+    tested = [minor for edition in _EDITIONS.values() for minor in edition.tested]
+    if ".".join(version.split(".")[:2]) in tested:
+        return None
+    return f"zdrgate was tested with OpenCode {', '.join(tested)}, not {version}."
 
 
 @dataclass
@@ -27,24 +45,21 @@ class Lock:
     url: str
     egress_url: str | None
     model: str | None = None  # from the command line
-    asked_permissions: tuple[str, ...] = ()
+    reviewed: bool = False
+    cleanup: AsyncExitStack = field(default_factory=AsyncExitStack)
+    _terms: Terms | None = None
 
-    @property
-    def _read_only(self) -> bool:
-        return self.gateway.config.tools.profile == READ_ONLY
+    async def terms(self) -> Terms:
+        if self._terms is None:
+            gateway, served = self.gateway, await self.gateway.served_models()
+            proxy = (gateway.config, gateway.catalog.router, self.url, self.egress_url)
+            self._terms = Terms(*proxy, gateway.access.token, served, self.model, self.reviewed)
+        return self._terms
 
     async def environment(self, opencode: OpenCode, inherited: Mapping[str, str]) -> dict[str, str]:
         """Raises UserError if the main model would not be served."""
-        env = self._without_secrets(inherited) | self._variables()
-        own = parse_jsonc(env.get(CONFIG_CONTENT) or "{}", CONFIG_CONTENT)
-        current = await opencode.config(env)
-        env.pop("OPENCODE_PERMISSION", None)  # it would beat ours; `current` has its rules
-        if inherited.get("OPENCODE_PERMISSION"):
-            own["permission"] = current.get("permission", {})
-        overlay = self._overlay(current, await self.gateway.served_models())
-        if "permission" in own:
-            own["permission"] = permissions.table(own["permission"])
-        return env | {CONFIG_CONTENT: orjson.dumps(merge(own, overlay)).decode()}
+        edition, terms = await identify(opencode, inherited, self.cleanup), await self.terms()
+        return await edition.lock(terms, self._without_secrets(inherited) | self._variables(terms))
 
     def _without_secrets(self, inherited: Mapping[str, str]) -> dict[str, str]:
         key = self.gateway.openrouter.key
@@ -56,8 +71,8 @@ class Lock:
             env[name] = env[name].replace(key, self.gateway.access.token)
         return {name: value for name, value in env.items() if key not in value}
 
-    def _variables(self) -> dict[str, str]:
-        variables = {f"OPENCODE_{name}": "1" for name in _READ_ONLY_SWITCHES if self._read_only}
+    def _variables(self, terms: Terms) -> dict[str, str]:
+        variables = {f"OPENCODE_{name}": "1" for name in _READ_ONLY_SWITCHES if terms.read_only}
         # The user's own exemptions would go round the egress proxy, which honours them itself.
         proxies = {"NO_PROXY": LOOPBACK}
         if self.egress_url:
@@ -65,31 +80,3 @@ class Lock:
         elif own := self.gateway.settings.proxies.get("no"):
             proxies["NO_PROXY"] = own if own == "*" else f"{own},{LOOPBACK}"
         return variables | proxies | {name.lower(): value for name, value in proxies.items()}
-
-    def _overlay(self, current: Json, served: dict[str, str]) -> Json:
-        config = self.gateway.config
-        overlay = fragment(self.url, self.gateway.access.token, config.routes, served)
-        picker = Picker(config, self.gateway.catalog.router, current)
-        has_catalog = self.gateway.catalog.catalog is not None
-        overlay = merge(overlay, picker.overlay(self.model, served, has_catalog=has_catalog))
-        overlay |= self._permissions(current)
-        if self._read_only:
-            servers = {name: {"enabled": False} for name in current.get("mcp") or {}}
-            return overlay | {"mcp": servers, "lsp": False, "formatter": False}
-        if self.egress_url:
-            found = browsers.playwright_servers(current)
-            overlay["mcp"] = {n: browsers.through_proxy(s, self.egress_url) for n, s in found}
-        return overlay
-
-    def _permissions(self, current: Json) -> Json:
-        # An agent's own rules come after the global ones, so each needs the last word too.
-        result = self._rules_over(current, self.asked_permissions)
-        for form in ("agent", "mode"):
-            agents = (current.get(form) or {}).items()
-            result[form] = {n: self._rules_over(a, ()) for n, a in agents if a.get("permission")}
-        return result
-
-    def _rules_over(self, holder: Json, asked: tuple[str, ...]) -> Json:
-        own = holder.get("permission")
-        rules = permissions.read_only(own) if self._read_only else permissions.asking(own, asked)
-        return {"permission": permissions.having_last_word(own, rules | {"websearch": "deny"})}

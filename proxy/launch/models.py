@@ -1,28 +1,34 @@
 """OpenCode's `provider/model` names against what the proxy serves."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from proxy.config import Config
-from proxy.conversation import Json
 from proxy.policy.routes import OPENROUTER, Router
 from proxy.reasons import Refusal, UserError
 
 
-def provider_config(opencode: Json, provider: str) -> Json:
-    return dict((opencode.get("provider") or {}).get(provider) or {})
+class Menu(NamedTuple):
+    """One provider's part of the model picker."""
+
+    shown: list[str]
+    # The names that OpenCode may not know. The real ID brings the real model's limits and prices.
+    ids: dict[str, str]
 
 
 @dataclass
 class Picker:
     config: Config
     router: Router
-    opencode: Json  # its resolved config
+    # From OpenCode's config:
+    main: str | None
+    small: str | None
+    declared: Mapping[str, str]  # each `provider/name`, with the ID that is sent for it
 
     def _sent_as(self, model: str) -> str:
         provider, _, name = model.partition("/")
-        declared = (provider_config(self.opencode, provider).get("models") or {}).get(name, {})
-        name = str(declared.get("id", name))
+        name = self.declared.get(model, name)
         if provider in self.config.routes:
             return f"{provider}/{name.removeprefix(f'{provider}/')}"
         return name
@@ -39,14 +45,20 @@ class Picker:
             return refusal.explanation
         return None
 
-    def overlay(self, asked: str | None, served: dict[str, str], *, has_catalog: bool) -> Json:
-        """The main and small models, and a picker that shows only what would be served."""
+    def choose(self, asked: str | None) -> None:
+        """Settle the main and small models. Raises UserError if the main one is not served."""
         providers = [OPENROUTER, *self.config.routes]
-        main, small = asked or self.opencode.get("model"), self.opencode.get("small_model")
-        if main and (why := self.why_unusable(main, providers)):
-            raise UserError(f"the model {main} is not served. {why}")
-        if not small or self.why_unusable(small, providers):
-            small = main
+        self.main = asked or self.main
+        if self.main and (why := self.why_unusable(self.main, providers)):
+            raise UserError(f"the model {self.main} is not served. {why}")
+        if not self.small or self.why_unusable(self.small, providers):
+            self.small = self.main
+
+    def chosen(self, provider: str) -> list[str]:
+        return _names_at(provider, [model for model in (self.main, self.small) if model])
+
+    def menu(self, provider: str, served: Mapping[str, str]) -> Menu:
+        """Only what would be served."""
         # An alias is OpenRouter's, even one for a named route.
         offered = [
             name
@@ -54,23 +66,18 @@ class Picker:
             else f"{OPENROUTER}/{name}"
             for name, resolved in served.items()
         ]
-        chosen = [model for model in (main, small) if model]
-        entries = {provider: self._entry(provider, offered, chosen) for provider in providers}
-        if not has_catalog:  # then any full ID is served
-            del entries[OPENROUTER]["whitelist"]
-        return {"provider": entries, "small_model": small or ""} | ({"model": main} if main else {})
-
-    def _entry(self, provider: str, offered: list[str], chosen: list[str]) -> Json:
-        def own(models: list[str]) -> list[str]:
-            return [m.partition("/")[2] for m in models if m.partition("/")[0] == provider]
-
-        current = provider_config(self.opencode, provider)
         aliases = self.config.models.aliases if provider == OPENROUTER else {}
-        # OpenCode may not know these names; `id` brings the real model's limits and prices.
-        models = {}
-        for name in (*(current.get("models") or {}), *own(chosen), *aliases):
+        ids = {}
+        for name in (*_names_at(provider, self.declared), *self.chosen(provider), *aliases):
             if target := self.router.serves(self._sent_as(f"{provider}/{name}")):
-                models[name] = {"id": target.id if target.own_server else target.wire_id}
-        shown = list(dict.fromkeys([*own(offered), *models]))
-        wanted = [*current.get("whitelist", shown), *own(chosen)]
-        return {"models": models, "whitelist": [name for name in shown if name in wanted]}
+                ids[name] = target.id if target.own_server else target.wire_id
+        return Menu(list(dict.fromkeys([*_names_at(provider, offered), *ids])), ids)
+
+
+def _names_at(provider: str, models: Collection[str]) -> list[str]:
+    return [model.partition("/")[2] for model in models if model.partition("/")[0] == provider]
+
+
+def route_models(route: str, served: Mapping[str, str]) -> dict[str, str]:
+    """OpenCode leaves the provider out of the name that it sends, so each needs its full ID."""
+    return {name: f"{route}/{name}" for name in _names_at(route, served)}

@@ -1,24 +1,34 @@
-"""The `opencode` program: finding it, and asking it questions."""
+"""The `opencode` program: finding it, starting it, and asking it questions."""
 
 import asyncio
 import os
+import re
 import shutil
+import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from base64 import b64encode
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import json5
 import orjson
 
 from proxy.conversation import Json
+from proxy.launch import process as processes
 from proxy.reasons import UserError
 
 CONFIG_CONTENT = "OPENCODE_CONFIG_CONTENT"
-_ANSWER_SECONDS = 120
+ANSWER_SECONDS = 120
+_WINDOWS_PACKAGES = (
+    "@opencode/cli",
+    "opencode-ai",
+    "opencode-ai/node_modules/opencode-windows-*",
+    "opencode-windows-*",
+)
 
 
 def find(env: Mapping[str, str]) -> Path:
@@ -32,15 +42,9 @@ def behind_shim(program: Path) -> Path:
     """npm's opencode.cmd goes through cmd.exe, which cuts a prompt at `<`."""
     if program.suffix.lower() == ".exe":
         return program
-    for modules in (
-        program.parent / "node_modules",
-        program.parent.parent,
-    ):  # global, or local .bin
-        for package in (
-            "opencode-ai",
-            "opencode-ai/node_modules/opencode-windows-*",
-            "opencode-windows-*",
-        ):
+    global_and_local = (program.parent / "node_modules", program.parent.parent)
+    for modules in global_and_local:
+        for package in _WINDOWS_PACKAGES:
             if real := sorted(modules.glob(f"{package}/bin/opencode.exe")):
                 return real[0]
     raise UserError(f"found only the shim {program}; put the folder of opencode.exe on the PATH")
@@ -56,11 +60,13 @@ def parse_jsonc(text: str, source: object) -> Json:
     return value
 
 
-def logins(env: Mapping[str, str]) -> dict[str, Json]:
-    """What `opencode auth login` has stored, by provider."""
-    data = Path(env.get("XDG_DATA_HOME") or Path.home() / ".local/share")
+def data_folder(env: Mapping[str, str]) -> Path:
+    return Path(env.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "opencode"
+
+
+def logins_in_file(env: Mapping[str, str]) -> dict[str, Json]:
     with suppress(OSError, ValueError, AttributeError):
-        stored = env.get("OPENCODE_AUTH_CONTENT") or (data / "opencode/auth.json").read_bytes()
+        stored = env.get("OPENCODE_AUTH_CONTENT") or (data_folder(env) / "auth.json").read_bytes()
         return {name: each for name, each in orjson.loads(stored).items() if isinstance(each, dict)}
     return {}
 
@@ -73,54 +79,70 @@ def _scratch_file() -> IO[bytes]:
 
 
 @dataclass(frozen=True)
+class Server:
+    """Where an OpenCode's API is."""
+
+    url: str
+    password: str
+    user: str = "opencode"
+
+    @property
+    def port(self) -> int:
+        return int(self.url.rpartition(":")[2])
+
+    @property
+    def headers(self) -> dict[str, str]:
+        pair = f"{self.user}:{self.password}".encode()
+        return {"Authorization": f"Basic {b64encode(pair).decode()}"}
+
+
+@dataclass
 class OpenCode:
     program: Path
-    folder: Path
+    folder: Path  # the project
+    _version: str = ""
 
-    async def _ask(self, env: Mapping[str, str], *args: str) -> bytes:
+    def start(
+        self,
+        words: Sequence[str],
+        env: Mapping[str, str],
+        *,
+        cwd: Path | None = None,
+        in_foreground: bool = False,
+        **streams: Any,
+    ) -> "subprocess.Popen[bytes]":
+        """The one place where it is started. Only in the foreground does it get our Ctrl-C."""
+        cwd = cwd or self.folder
+        try:
+            return subprocess.Popen(
+                [self.program, *words],
+                cwd=cwd,
+                env={**env, "PWD": str(cwd)},
+                start_new_session=not in_foreground,
+                **streams,
+            )
+        except OSError as error:
+            raise UserError(f"cannot start opencode in {cwd}: {error.strerror}") from None
+
+    async def ask(self, env: Mapping[str, str], *words: str) -> bytes:
+        command, nothing = f"`opencode {' '.join(words)}`", subprocess.DEVNULL
         with _scratch_file() as output:
-            await self._run(env, args, output)
+            # Its errors can quote the config, keys included.
+            process = self.start(words, env, stdin=nothing, stdout=output, stderr=nothing)
+            try:
+                if await asyncio.wait_for(asyncio.to_thread(process.wait), ANSWER_SECONDS):
+                    raise UserError(f"{command} failed; run it yourself to see why")
+            except TimeoutError:
+                raise UserError(f"{command} did not answer") from None
+            finally:
+                await processes.end(process, process.kill)
             output.seek(0)
             return output.read()
 
-    async def _run(self, env: Mapping[str, str], args: tuple[str, ...], output: IO[bytes]) -> None:
-        command = f"`opencode {' '.join(args)}`"
-        try:
-            process = await asyncio.create_subprocess_exec(
-                self.program,
-                *args,
-                cwd=self.folder,
-                env={**env, "PWD": str(self.folder)},
-                stdin=asyncio.subprocess.DEVNULL,
-                stdout=output,
-                stderr=asyncio.subprocess.DEVNULL,  # it can quote the config, keys included
-            )
-        except OSError as error:
-            raise UserError(f"cannot start {command} in {self.folder}: {error.strerror}") from None
-        try:
-            if await asyncio.wait_for(process.wait(), _ANSWER_SECONDS):
-                raise UserError(f"{command} failed; run it yourself to see why")
-        except TimeoutError:
-            raise UserError(f"{command} did not answer") from None
-        finally:
-            if process.returncode is None:
-                process.kill()
-                await process.wait()
-
-    async def config(self, env: Mapping[str, str]) -> Json:
-        """The resolved config. It may hold keys: never print it."""
-        output = await self._ask(env, "debug", "config")
-        try:
-            return dict(orjson.loads(output[output.find(b"{") :]))
-        except ValueError:
-            raise UserError(
-                "`opencode debug config` printed no JSON, so nothing can be checked"
-            ) from None
-
-    async def providers(self, env: Mapping[str, str]) -> set[str]:
-        """Those that are on, whether by config, by a login or by a key in the environment."""
-        lines = (await self._ask(env, "models")).decode(errors="replace").split()
-        return {line.partition("/")[0] for line in lines if "/" in line}
-
     async def version(self, env: Mapping[str, str]) -> str:
-        return (await self._ask(env, "--version")).decode(errors="replace").strip()
+        if not self._version:
+            answer = (await self.ask(env, "--version")).decode(errors="replace")
+            if not (found := re.search(r"\d+\.\d+\.\d+[\w.+-]*", answer)):
+                raise UserError("`opencode --version` printed no version, so it cannot be locked")
+            self._version = found[0]
+        return self._version

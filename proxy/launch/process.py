@@ -6,9 +6,8 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from pathlib import Path
 
 import psutil
 
@@ -20,13 +19,43 @@ _SIGNALS = [
 ]
 
 
+def _descendants(process: "subprocess.Popen[bytes]") -> list[psutil.Process]:
+    """Each of the agent's commands has a group of its own, and orphans cannot be traced."""
+    if process.poll() is None:
+        with suppress(psutil.Error):
+            return psutil.Process(process.pid).children(recursive=True)
+    return []
+
+
+def _kill_all(doomed: list[psutil.Process]) -> None:
+    for process in doomed:
+        with suppress(psutil.Error):
+            process.kill()
+
+
+def kill_orphans(is_ours: Callable[[Mapping[str, str]], bool]) -> None:
+    """What a command left in the background has no parent, and is known only by its variables."""
+    everyone = psutil.process_iter(["environ"])
+    _kill_all([each for each in everyone if is_ours(each.info["environ"] or {})])
+
+
+async def end(process: "subprocess.Popen[bytes]", ask_to: Callable[[], None]) -> None:
+    """Ask a process to end, then see that it and all that it started have."""
+    doomed, deadline = _descendants(process), time.monotonic() + _GRACE_SECONDS
+    try:
+        ask_to()
+        while process.poll() is None and time.monotonic() < deadline:
+            await asyncio.sleep(_POLL_SECONDS / 5)
+    finally:
+        _kill_all(doomed + _descendants(process))
+        process.kill()
+        process.wait()
+
+
 class Child:
-    def __init__(
-        self, command: Sequence[str | Path], env: Mapping[str, str], *, interactive: bool
-    ) -> None:
-        # A full-screen program must stay in the terminal's foreground group to be told of resizes.
-        self._own_group = not interactive and sys.platform != "win32"
-        self._process = subprocess.Popen(command, env=env, start_new_session=self._own_group)
+    def __init__(self, process: "subprocess.Popen[bytes]", *, in_foreground: bool) -> None:
+        self._process = process
+        self._own_group = not in_foreground and sys.platform != "win32"
         self._doomed: list[psutil.Process] = []
         self._kill_at: float | None = None
 
@@ -55,15 +84,9 @@ class Child:
             self._end(number)
 
     def _end(self, number: int) -> None:
-        self._note_descendants()
+        self._doomed += _descendants(self._process)
         self._kill_at = self._kill_at or time.monotonic() + _GRACE_SECONDS
         self._signal(number)
-
-    def _note_descendants(self) -> None:
-        """Each of the agent's commands has a group of its own, and orphans cannot be traced."""
-        if self._process.poll() is None:
-            with suppress(psutil.Error):
-                self._doomed += psutil.Process(self._process.pid).children(recursive=True)
 
     def _signal(self, number: int) -> None:
         with suppress(ProcessLookupError, PermissionError):
@@ -73,8 +96,6 @@ class Child:
                 self._process.send_signal(number)
 
     def _kill(self) -> None:
-        self._note_descendants()
+        self._doomed += _descendants(self._process)
         self._signal(getattr(signal, "SIGKILL", signal.SIGTERM))
-        for process in self._doomed:
-            with suppress(psutil.Error):
-                process.kill()
+        _kill_all(self._doomed)

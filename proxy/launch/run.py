@@ -5,6 +5,8 @@ import secrets
 import sys
 import time
 from collections import Counter
+from collections.abc import Callable
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
@@ -12,12 +14,11 @@ from typing import Protocol
 from pydantic import SecretStr
 
 from proxy.config import READ_ONLY
-from proxy.launch import opencode as program
-from proxy.launch.arguments import TUI, Arguments
-from proxy.launch.findings import Setup, examine
-from proxy.launch.lock import Lock
-from proxy.launch.models import Picker
-from proxy.launch.opencode import OpenCode
+from proxy.conversation import Json
+from proxy.launch.arguments import Arguments
+from proxy.launch.edition import Edition, Launch
+from proxy.launch.lock import Lock, identify, untested
+from proxy.launch.opencode import OpenCode, find
 from proxy.launch.process import IDLE_EXIT_CODE, Child
 from proxy.reasons import UserError, printable
 from proxy.records.record import EGRESS, Outcome, Record
@@ -33,22 +34,20 @@ _TURNED_OFF = {
 class Companion(Protocol):
     """Something that works beside OpenCode for as long as it runs."""
 
-    asked_permissions: tuple[str, ...]
+    def prepare(self, edition: Edition, arguments: Arguments, env: dict[str, str]) -> Arguments: ...
 
-    def prepare(self, arguments: Arguments, env: dict[str, str]) -> Arguments: ...
-
-    async def accompany(self, service: Service, folder: Path) -> None: ...
+    async def accompany(self, service: Service, launch: Launch, folder: Path) -> None: ...
 
 
 def say(text: str) -> None:
     print(f"zdrgate: {printable(text, 2000)}", file=sys.stderr, flush=True)
 
 
-def for_one_run(settings: Settings, env: dict[str, str]) -> Settings:
+def for_one_run(settings: Settings, logins: dict[str, Json]) -> Settings:
     """Loopback, a one-time token, and the key from OpenCode's login if there is no other."""
     once = {"host": "127.0.0.1", "token": SecretStr(secrets.token_urlsafe(24))}
     server = settings.config.server.model_copy(update=once)
-    stored = str(program.logins(env).get("openrouter", {}).get("key") or "").strip()
+    stored = str(logins.get("openrouter", {}).get("key") or "").strip()
     key = settings.key or (SecretStr(stored) if stored else None)
     return replace(settings, config=settings.config.model_copy(update={"server": server}), key=key)
 
@@ -94,65 +93,53 @@ async def run(
     arguments.check(here if read_only else None)
     if read_only and (companion or not use_egress):
         raise UserError("the read-only profile allows neither --review nor --no-egress")
-    opencode = OpenCode(program.find(env), arguments.folder(here))
-    settings = for_one_run(settings, env)
-    if not (settings.key or settings.config.routes):
-        raise UserError(
-            "there is no OpenRouter key; set OPENROUTER_API_KEY, or run: opencode auth login"
+    opencode, summary = OpenCode(find(env), arguments.folder(here)), Summary()
+    async with AsyncExitStack() as cleanup:
+        # OpenCode's processes end before the proxy that they use.
+        proxy = await cleanup.enter_async_context(AsyncExitStack())
+        edition = await identify(opencode, env, cleanup)
+        edition.check(arguments)
+        settings = for_one_run(settings, edition.logins(env))
+        if not (settings.key or settings.config.routes):
+            raise UserError(
+                "there is no OpenRouter key; set OPENROUTER_API_KEY, or run: opencode auth login"
+            )
+        if companion:
+            arguments = companion.prepare(edition, arguments, env)
+        service = await proxy.enter_async_context(
+            serve(settings, or_any_port=True, grace_seconds=1)
         )
-    if companion:
-        arguments = companion.prepare(arguments, env)
+        service.gateway.recorders.append(summary.add)
 
-    summary = Summary()
-    async with serve(settings, or_any_port=True, grace_seconds=1) as service:
-        gateway = service.gateway
-        gateway.recorders.append(summary.add)
-        lock = Lock(
-            gateway,
-            service.url,
-            service.egress_url if use_egress else None,
-            arguments.value("model"),
-            companion.asked_permissions if companion else (),
-        )
-        env = await lock.environment(opencode, env) | {"PWD": str(here)}
-        await _verify(service, opencode, env)
+        egress_url, model = service.egress_url if use_egress else None, arguments.value("model")
+        lock = Lock(service.gateway, service.url, egress_url, model, bool(companion), cleanup)
+        env = await lock.environment(opencode, env)
+        launch = await edition.verify(await lock.terms(), env, arguments)
+        if launch.server:  # the agent's browser must not reach it
+            service.egress.own_ports.add(launch.server.port)
+        for note in filter(None, (untested(await opencode.version(env)), *launch.notes)):
+            say(note)
         _warn(service, arguments)
 
-        def is_idle() -> bool:
-            return bool(idle_seconds and time.monotonic() - gateway.last_activity > idle_seconds)
-
-        gateway.last_activity = time.monotonic()
-        full_screen = arguments.command == TUI or bool(
-            {"interactive", "i"} & arguments.flags.keys()
-        )
-        child = Child(
-            [opencode.program, *arguments.words],
-            env,
-            interactive=full_screen and sys.stdin.isatty(),
-        )
-        beside = (
-            asyncio.create_task(companion.accompany(service, opencode.folder))
-            if companion
-            else None
-        )
-        code = await child.wait(is_idle)
-        if beside:
-            beside.cancel()
-            await asyncio.wait([beside])
+        # A full-screen program must stay in the terminal's foreground group to be told of resizes.
+        in_foreground = arguments.is_full_screen and sys.stdin.isatty()
+        process = opencode.start(launch.words, launch.env, cwd=here, in_foreground=in_foreground)
+        if companion:
+            beside = asyncio.create_task(companion.accompany(service, launch, opencode.folder))
+            cleanup.push_async_callback(asyncio.wait, [beside])
+            cleanup.callback(beside.cancel)
+        child = Child(process, in_foreground=in_foreground)
+        code = await child.wait(_idleness(service, idle_seconds))
     if code == IDLE_EXIT_CODE and idle_seconds:
         say(f"ended the run after {idle_seconds:g} s with no model traffic")
     say(str(summary))
     return code
 
 
-async def _verify(service: Service, opencode: OpenCode, env: dict[str, str]) -> None:
-    """An organisation's or an administrator's config outranks ours, so look at what came out."""
-    gateway, resolved = service.gateway, await opencode.config(env)
-    picker = Picker(gateway.config, gateway.catalog.router, resolved)
-    enabled = set(resolved.get("enabled_providers") or ["opencode"])
-    setup = Setup(picker, service.url, service.egress_url, enabled, env, program.logins(env))
-    if leaks := [finding.message for finding in examine(setup) if finding.level == "leak"]:
-        raise UserError(f"OpenCode was not started. {' '.join(leaks)} See: zdrgate doctor --run")
+def _idleness(service: Service, seconds: float | None) -> Callable[[], bool]:
+    gateway = service.gateway
+    gateway.last_activity = time.monotonic()
+    return lambda: bool(seconds and time.monotonic() - gateway.last_activity > seconds)
 
 
 def _warn(service: Service, arguments: Arguments) -> None:

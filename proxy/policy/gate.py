@@ -14,7 +14,7 @@ from proxy.policy.sessions import Sessions
 from proxy.reasons import Reason, Refusal
 
 Rule = Callable[[Use], Refusal | None]
-_MAX_GUARDED_GREPS = 4096
+_MAX_GUARDED_SEARCHES = 4096
 
 
 @dataclass(slots=True)
@@ -58,7 +58,7 @@ class Gate:
         if prompt.user_messages or prompt.steps:  # embeddings are no step of a run
             self.loops.admit()
         # What a search found under read-only stays hidden after Plan mode ends, and in a summary.
-        read_only, guarded = self.profiles.read_only, self._session.guarded_greps
+        read_only, guarded = self.profiles.read_only, self._session.guarded_searches
         if not (read_only or guarded):
             return
         caller = self._caller
@@ -92,8 +92,8 @@ class Gate:
         if last_word and last_word.reason is Reason.UNDECIDED and not refusal:
             self._notes.append(Intervention(Reason.UNDECIDED, Action.BLOCK))
         if not last_word and use.role is Role.SEARCH and self.profiles.read_only:
-            guarded = self._session.guarded_greps
-            if len(guarded) >= _MAX_GUARDED_GREPS:
+            guarded = self._session.guarded_searches
+            if len(guarded) >= _MAX_GUARDED_SEARCHES:
                 guarded.pop()
             guarded.add(hash(call.id))
         return last_word

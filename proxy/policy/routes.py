@@ -42,6 +42,7 @@ class Router:
     def __init__(self, config: Config, catalog: Catalog | None) -> None:
         self._config = config
         self._catalog = catalog
+        self.has_catalog = catalog is not None
 
     def is_named_route(self, model: str) -> bool:
         route, slash, _ = self._config.models.aliases.get(model, model).partition("/")

@@ -30,7 +30,7 @@ class Turn:
 class Session:
     turn: Turn = field(default_factory=Turn)
     profile: str = ""  # bound to its agent, and inherited by its subagents
-    guarded_greps: set[int] = field(default_factory=set)  # IDs of those made under read-only
+    guarded_searches: set[int] = field(default_factory=set)  # IDs of those made under read-only
     seen: float = 0
 
 

@@ -50,6 +50,15 @@ async def test_mistakes_get_one_line(zdrgate, tmp_path):
             )
 
 
+@pytest.mark.parametrize("command", [["run"], ["doctor"], ["config", "opencode"]])
+async def test_an_unknown_major_version(zdrgate, tmp_path, command):
+    (program := tmp_path / "opencode").write_text('#!/bin/sh\necho "$@" >>$0.log; echo v3.0.1')
+    program.chmod(0o755)
+    result = await zdrgate(*command, PATH=str(tmp_path))
+    assert (result.code, result.output.count("\n"), "3.0.1" in result.err) == (2, 1, True), result
+    assert (tmp_path / "opencode.log").read_text() == "--version\n"
+
+
 async def test_explain(zdrgate, provider, tmp_path):
     (tmp_path / "r.json").write_text(
         "\ufeff" + json.dumps(CHAT.body(user="me", provider={"only": ["deepinfra"]}))

@@ -4,8 +4,8 @@ import pytest
 
 from proxy.config import Config
 from proxy.launch.doctor import proxy_findings
-from proxy.launch.findings import Setup, examine
-from proxy.launch.models import Picker
+from proxy.launch.findings import Terms, git
+from proxy.launch.v1.checks import Setup, examine
 from proxy.settings import merge
 from tests.policy.test_routes import router
 from tests.support.provider import MODEL
@@ -24,8 +24,9 @@ SOUND = {
 
 
 def findings(config=None, zdrgate=None, **facts):
-    picker = Picker(Config.model_validate(zdrgate or {}), router(), merge(SOUND, config or {}))
-    return examine(Setup(picker, URL, EGRESS, **({"providers": {"openrouter"}} | facts)))
+    terms = Terms(Config.model_validate(zdrgate or {}), router(), URL, EGRESS)
+    facts = {"providers": {"openrouter"}} | facts
+    return examine(Setup(terms, merge(SOUND, config or {}), **facts))
 
 
 def changed(**config):
@@ -93,7 +94,6 @@ CASES = [
         changed(default_agent="a", agent={"a": {"hidden": True}}),
         changed(default_agent="a", agent={"a": {"mode": "primary"}}),
     ),
-    ("no_git", {"has_git": False}, {}),
 ]
 
 
@@ -112,9 +112,16 @@ def test_finding(code, raises, clears):
         ({"key": False}, ["no_key"]),
         ({"catalog_age_seconds": None}, ["no_catalog"]),
         ({"catalog_age_seconds": 10**5}, ["stale_catalog"]),
-        ({"opencode": "2.0.0"}, ["untested_version"]),
+        ({"opencode": "2.3.0"}, ["untested_version"]),
+        ({"opencode": "2.2.9"}, []),
     ],
 )
 def test_the_proxy_itself(change, codes):
     facts = {"key": True, "catalog_age_seconds": 1, "opencode": "1.19.5"} | change
     assert [finding.code for finding in proxy_findings(facts)] == codes
+
+
+def test_a_folder_with_no_git(tmp_path):
+    assert [finding.code for finding in git(tmp_path / "sub")] == ["no_git"]
+    (tmp_path / ".git").mkdir()
+    assert not list(git(tmp_path / "sub"))

@@ -1,0 +1,129 @@
+"""OpenCode 1. Our config, in OPENCODE_CONFIG_CONTENT, is merged over the project's, key by key."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import orjson
+
+from proxy.conversation import Json
+from proxy.launch import browsers
+from proxy.launch.arguments import Arguments
+from proxy.launch.edition import Edition, Launch
+from proxy.launch.findings import OPENAI_COMPATIBLE, Finding, Terms, project_folders, refuse_leaks
+from proxy.launch.models import route_models
+from proxy.launch.opencode import CONFIG_CONTENT, logins_in_file, parse_jsonc
+from proxy.launch.v1 import permissions
+from proxy.launch.v1.checks import Setup, examine, picker_for, provider_config
+from proxy.policy.routes import OPENROUTER
+from proxy.reasons import UserError
+from proxy.settings import merge, read_text
+
+_REVIEWED = ("bash", "external_directory")
+
+
+class Version1(Edition):
+    major = 1
+    tested = ("1.18", "1.19")
+
+    @staticmethod
+    def fragment(url: str, api_key: str, routes: Iterable[str], served: Mapping[str, str]) -> Json:
+        options = {"baseURL": f"{url}/v1", "apiKey": api_key}
+        providers: Json = {OPENROUTER: {"options": options}}
+        for route in routes:
+            models = {name: {"id": sent} for name, sent in route_models(route, served).items()}
+            providers[route] = {"npm": OPENAI_COMPATIBLE, "options": options, "models": models}
+        return {
+            "provider": providers,
+            "enabled_providers": list(providers),
+            "share": "disabled",
+            "permission": {"websearch": "deny"},
+        }
+
+    def logins(self, env: Mapping[str, str]) -> dict[str, Json]:
+        return logins_in_file(env)
+
+    async def lock(self, terms: Terms, env: dict[str, str]) -> dict[str, str]:
+        own = parse_jsonc(env.get(CONFIG_CONTENT) or "{}", CONFIG_CONTENT)
+        current = await self._config(env)
+        if env.pop("OPENCODE_PERMISSION", None):  # it would beat ours; `current` has its rules
+            own["permission"] = current.get("permission", {})
+        if "permission" in own:
+            own["permission"] = permissions.table(own["permission"])
+        ours = self.fragment(terms.url, terms.token, terms.config.routes, terms.served)
+        ours = merge(ours, _models(terms, current)) | _permissions(terms, current)
+        ours |= _servers(terms, current)
+        return env | {CONFIG_CONTENT: orjson.dumps(merge(own, ours)).decode()}
+
+    async def verify(self, terms: Terms, env: dict[str, str], arguments: Arguments) -> Launch:
+        resolved = await self._config(env)
+        enabled = set(resolved.get("enabled_providers") or ["opencode"])
+        refuse_leaks(examine(Setup(terms, resolved, enabled, env, self.logins(env))))
+        return Launch(arguments.words, env)
+
+    async def examine(self, terms: Terms, env: dict[str, str]) -> list[Finding]:
+        resolved = await self._config(env)
+        # A provider is on by config, by a login or by a key in the environment.
+        listed = (await self.opencode.ask(env, "models")).decode(errors="replace").split()
+        providers = {line.partition("/")[0] for line in listed if "/" in line}
+        files = {} if env.get("OPENCODE_DISABLE_PROJECT_CONFIG") else self._project_files()
+        return examine(Setup(terms, resolved, providers, env, self.logins(env), files))
+
+    async def _config(self, env: Mapping[str, str]) -> Json:
+        """The resolved config. It may hold keys: never print it."""
+        output = await self.opencode.ask(env, "debug", "config")
+        try:
+            return dict(orjson.loads(output[output.find(b"{") :]))
+        except ValueError:
+            raise UserError(
+                "`opencode debug config` printed no JSON, so nothing can be checked"
+            ) from None
+
+    def _project_files(self) -> dict[Path, Json]:
+        found = {}
+        for each in project_folders(self.opencode.folder):
+            for file in (*each.glob("opencode.json*"), *each.glob(".opencode/opencode.json*")):
+                if file.suffix in (".json", ".jsonc"):
+                    with suppress(UserError):  # OpenCode has read it, and its effects are judged
+                        found[file] = parse_jsonc(read_text(file), file)
+        return found
+
+
+def _models(terms: Terms, current: Json) -> Json:
+    """The main and small models, and a picker that shows only what would be served."""
+    picker = picker_for(terms, current)
+    picker.choose(terms.model)
+    entries: Json = {}
+    for provider in terms.providers:
+        shown, ids = picker.menu(provider, terms.served)
+        listed = provider_config(current, provider).get("whitelist", shown)
+        entries[provider] = {
+            "models": {name: {"id": sent} for name, sent in ids.items()},
+            "whitelist": [name for name in shown if name in (*listed, *picker.chosen(provider))],
+        }
+    if not terms.router.has_catalog:  # then any full ID is served
+        del entries[OPENROUTER]["whitelist"]
+    main = {"model": picker.main} if picker.main else {}
+    return {"provider": entries, "small_model": picker.small or ""} | main
+
+
+def _permissions(terms: Terms, current: Json) -> Json:
+    def over(holder: Json, asked: tuple[str, ...]) -> Json:
+        own = holder.get("permission")
+        rules = permissions.read_only(own) if terms.read_only else permissions.asking(own, asked)
+        return {"permission": permissions.having_last_word(own, rules | {"websearch": "deny"})}
+
+    result = over(current, _REVIEWED if terms.reviewed else ())
+    # An agent's own rules come after the global ones, so each needs the last word too.
+    for form in ("agent", "mode"):
+        agents = (current.get(form) or {}).items()
+        result[form] = {name: over(agent, ()) for name, agent in agents if agent.get("permission")}
+    return result
+
+
+def _servers(terms: Terms, current: Json) -> Json:
+    servers = current.get("mcp") or {}
+    if terms.read_only:
+        off = {name: {"enabled": False} for name in servers}
+        return {"mcp": off, "lsp": False, "formatter": False}
+    return {"mcp": browsers.through_proxy(servers, terms.egress_url)} if terms.egress_url else {}

@@ -1,0 +1,140 @@
+"""OpenCode 2. It has no command that prints its resolved config, so a private server is asked.
+
+A first server, with no plugins and no MCP servers, shows what the user and the project have set.
+A second one, locked to fit, is checked and then does the work: the client only attaches to it.
+"""
+
+import sqlite3
+from collections.abc import Mapping
+from contextlib import AsyncExitStack, closing, suppress
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import orjson
+
+from proxy.conversation import Json
+from proxy.launch.arguments import TUI, Arguments
+from proxy.launch.edition import Edition, Launch
+from proxy.launch.findings import Finding, Terms, project_folders, refuse_leaks
+from proxy.launch.opencode import CONFIG_CONTENT, Server, data_folder, logins_in_file
+from proxy.launch.process import kill_orphans
+from proxy.launch.v2 import checks, config
+from proxy.launch.v2.server import PASSWORD, ask, private_server
+from proxy.launch.v2.setup import Setup
+from proxy.reasons import UserError
+from proxy.settings import merge
+
+_NEED_THE_SERVICE = ("service", "pair", "reload")
+_ARE_SERVERS = ("serve", "acp")
+
+
+class Version2(Edition):
+    major = 2
+    tested = ("2.1", "2.2")
+    fragment = staticmethod(config.fragment)
+
+    def check(self, arguments: Arguments) -> None:
+        if "server" in arguments.flags:
+            raise UserError(
+                "--server names a running OpenCode, which cannot be locked to the proxy"
+            )
+        if arguments.command in _NEED_THE_SERVICE or "service" in arguments.flags:
+            raise UserError("OpenCode's shared service would outlive the proxy, so it is not used")
+
+    def logins(self, env: Mapping[str, str]) -> dict[str, Json]:
+        logins = logins_in_file(env)  # version 1's, until 2 has taken them over
+        file = data_folder(env) / env.get("OPENCODE_DB", "opencode.db")
+        query = "SELECT integration_id, value FROM credential ORDER BY active, time_updated"
+        with (
+            suppress(sqlite3.Error, ValueError),
+            closing(sqlite3.connect(f"{file.absolute().as_uri()}?mode=ro", uri=True)) as db,
+        ):
+            logins |= {provider: orjson.loads(value) for provider, value in db.execute(query)}
+        return logins
+
+    async def lock(self, terms: Terms, env: dict[str, str]) -> dict[str, str]:
+        own = config.users_own(env)
+        # Our form of a provider would hide the user's own, if that is in version 1's form.
+        base = merge(_in_the_new_form(own), config.base_settings(terms))
+        folder = self._cleanup.enter_context(TemporaryDirectory(prefix="zdrgate-"))
+        policies = Path(folder, "policies.json")
+
+        def with_settings(settings: Json) -> dict[str, str]:
+            content = orjson.dumps(config.joined(own, settings)).decode()
+            return env | {config.CONFIG_FILE: str(policies), CONFIG_CONTENT: content}
+
+        policies.write_bytes(orjson.dumps(config.policies(terms, [], with_mcp=False)))
+        surveyed = with_settings(base)
+        async with private_server(self.opencode, surveyed) as server:
+            setup = await _setup(terms, surveyed, server)
+        plugins = [] if terms.read_only else config.users_plugins(setup)
+        rules = config.policies(terms, plugins, with_mcp=not terms.read_only)
+        policies.write_bytes(orjson.dumps(rules))
+        return with_settings(merge(base, config.settings_for(setup)))
+
+    async def verify(self, terms: Terms, env: dict[str, str], arguments: Arguments) -> Launch:
+        if "print-logs" in arguments.flags:
+            env = env | {"OPENCODE_PRINT_LOGS": "1"}
+        self._cleanup.callback(kill_orphans, partial(_is_from_the_agents_shell, terms))
+        servers = await self._cleanup.enter_async_context(AsyncExitStack())
+        server = await servers.enter_async_context(private_server(self.opencode, env))
+        setup = await _setup(terms, env, server)
+        refuse_leaks(checks.examine(setup, self.logins(env)))
+        if arguments.command == TUI:
+            self._refuse_tui_plugins(setup)
+            arguments = arguments.without("model")  # it has no such flag; the config has the model
+        notes = [
+            f"the project's plugin {name} is not loaded"
+            for name in setup.project_plugins
+            if not setup.allows_plugin(name)
+        ]
+        if arguments.command in _ARE_SERVERS:
+            await servers.aclose()
+            return Launch(arguments.words, env, notes=notes)
+        attached = arguments.without("standalone").with_flags("--server", server.url)
+        return Launch(attached.words, env | {PASSWORD: server.password}, server, notes)
+
+    async def examine(self, terms: Terms, env: dict[str, str]) -> list[Finding]:
+        async with private_server(self.opencode, env) as server:
+            return checks.examine(await _setup(terms, env, server), self.logins(env))
+
+    def shared_state(self, env: Mapping[str, str]) -> list[Finding]:
+        return list(checks.running_service(env))
+
+    def _refuse_tui_plugins(self, setup: Setup) -> None:
+        """The TUI loads these itself, whatever the policies, and it holds the server's password."""
+        for folder in project_folders(self.opencode.folder):
+            for plugin in folder.glob(".opencode/plugins/*/"):
+                has_one = any(plugin.glob("tui*")) or (plugin / "package.json").exists()
+                is_projects = setup.is_projects({"path": str(plugin)})
+                if has_one and is_projects and not setup.allows_plugin(str(plugin)):
+                    raise UserError(
+                        f"OpenCode was not started. Its TUI would run the code in {plugin}."
+                        " If you trust that, allow it with a plugin.use policy in your own config."
+                    )
+
+
+def _is_from_the_agents_shell(terms: Terms, env: Mapping[str, str]) -> bool:
+    """Not so a browser that OpenCode opened for the user, which has our token too."""
+    has_our_token = bool(terms.token) and terms.token in env.get(CONFIG_CONTENT, "")
+    return has_our_token and "OPENCODE_SESSION_ID" in env
+
+
+async def _setup(terms: Terms, env: Mapping[str, str], server: Server) -> Setup:
+    return Setup(terms, env, *await ask(server, "config", "model", "agent"))
+
+
+def _in_the_new_form(own: Json) -> Json:
+    """The models that the user declares in version 1's form."""
+    return {
+        "providers": {
+            provider: {
+                "models": {
+                    name: {"modelID": model.get("id", name), "limit": model.get("limit", {})}
+                    for name, model in (entry.get("models") or {}).items()
+                }
+            }
+            for provider, entry in (own.get("provider") or {}).items()
+        }
+    }
