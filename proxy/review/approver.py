@@ -14,11 +14,10 @@ from proxy.reasons import printable
 from proxy.records.log import log
 from proxy.review.desktop import Desktop
 from proxy.review.floor import Floor
-from proxy.review.opencode_api import Ask, OpenCodeApi, ReviewFailed
+from proxy.review.opencode_api import OUTSIDE, SHELL, Ask, OpenCodeApi, Replied, ReviewFailed
 from proxy.review.repository import Checkout
 from proxy.review.reviewer import Reviewer, Verdict
 
-PERMISSIONS = ("bash", "external_directory")
 RECONNECT_SECONDS = 0.5
 CACHE_SECONDS = 60
 _COMPLAINT_SECONDS = 60
@@ -65,16 +64,14 @@ class Approver:
             while True:
                 # The server is not up yet, or the stream broke. Prompts wait either way.
                 with suppress(Exception):
-                    async for directory, event in self._api.events():
-                        if event["type"] == "server.connected":
+                    async for event in self._api.events():
+                        if isinstance(event, Ask):
+                            folders.add(event.directory)
+                            self._asked(event)
+                        elif isinstance(event, Replied):
+                            self._replied(*event)
+                        else:
                             await self._catch_up(folders)
-                        elif event["type"] == "permission.asked":
-                            folders.add(directory)
-                            self._asked(Ask.read(event["properties"], directory))
-                        elif event["type"] == "permission.replied":
-                            self._replied(
-                                event["properties"]["requestID"], event["properties"]["reply"]
-                            )
                 await asyncio.sleep(RECONNECT_SECONDS)
         finally:
             tasks = [prompt.task for prompt in self._open.values() if prompt.task]
@@ -90,7 +87,7 @@ class Approver:
             self._asked(ask)
 
     def _asked(self, ask: Ask) -> None:
-        if ask.permission in PERMISSIONS and ask.id not in self._open:
+        if ask.permission in (SHELL, OUTSIDE) and ask.id not in self._open:
             prompt = self._open[ask.id] = _Open(ask)
             prompt.task = asyncio.create_task(self._handle(prompt))
 
@@ -132,26 +129,26 @@ class Approver:
     async def _judge(self, prompt: _Open) -> Verdict:
         ask = prompt.ask
         root = prompt.root = await self._api.root_session(ask)
-        floor, workdir = Floor(ask.directory, self._port), "."
+        await self._api.complete(ask)
+        floor = Floor(ask.directory, self._port)
         request: Json = {"permission": ask.permission, "workspace": ask.directory}
         why = None
-        if ask.permission == "bash" or ask.command:
-            workdir = await self._api.workdir(ask)
-            request |= {"command": ask.command, "workdir": workdir}
+        if ask.permission == SHELL or ask.command:
+            request |= {"command": ask.command, "workdir": ask.workdir}
             too_long = len(ask.command) > _MAX_COMMAND_CHARACTERS
             why = (
                 "it is too long to review"
                 if too_long
-                else floor.judge_command(ask.command, workdir)
+                else floor.judge_command(ask.command, ask.workdir)
             )
-        if ask.permission != "bash":
-            request["paths"] = [*ask.patterns, *filter(None, [ask.metadata.get("filepath")])]
+        if ask.permission != SHELL:
+            request["paths"] = [*ask.patterns, *filter(None, [ask.file])]
             why = why or floor.judge_paths(request["paths"])
         if why:
             return Verdict(False, f"Always asked: {why}.")
 
         place, now = (root, *ask.patterns), time.monotonic()
-        if ask.permission != "bash" and self._safe_until.get(place, 0) > now:
+        if ask.permission != SHELL and self._safe_until.get(place, 0) > now:
             return Verdict(True, "This folder was just found safe.")
         typed, session_model = await self._api.history(ask, root)
         if not (model := self._config.model or session_model):
@@ -162,9 +159,9 @@ class Approver:
                 text[:_MESSAGE_CHARACTERS] for text in typed[-self._config.messages :]
             ],
             "human_decisions": list(self._decisions.get(root, ())),
-        } | await self._pinned.evidence(ask.command, Path(ask.directory, workdir))
+        } | await self._pinned.evidence(ask.command, Path(ask.directory, ask.workdir))
         verdict = await self._reviewer.ask(model, root, evidence)
-        if verdict.safe and ask.permission != "bash":
+        if verdict.safe and ask.permission != SHELL:
             self._safe_until = {each: end for each, end in self._safe_until.items() if end > now}
             self._safe_until[place] = time.monotonic() + CACHE_SECONDS
         return verdict

@@ -1,10 +1,9 @@
-"""OpenCode's server, as far as permission prompts need it."""
+"""OpenCode 1's server, as far as permission prompts need it."""
 
 import asyncio
-from base64 import b64encode
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import aiohttp
@@ -12,7 +11,9 @@ import orjson
 
 from proxy.conversation import Json
 from proxy.dialects import sse
+from proxy.launch.opencode import Server
 
+SHELL, OUTSIDE = "bash", "external_directory"  # the permissions that are reviewed
 _MAX_DEPTH = 16
 _CONNECT_SECONDS = 3
 _ANSWER = aiohttp.ClientTimeout(total=30)
@@ -23,7 +24,7 @@ class ReviewFailed(Exception):
     """No verdict could be had. The text names the cause and quotes nothing."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Ask:
     """A pending permission prompt."""
 
@@ -32,60 +33,62 @@ class Ask:
     directory: str
     permission: str
     patterns: list[str]
-    metadata: Json
-    tool: Json
-
-    @classmethod
-    def read(cls, fields: Json, directory: str) -> "Ask":
-        return cls(
-            fields["id"],
-            fields["sessionID"],
-            directory,
-            fields["permission"],
-            list(map(str, fields.get("patterns") or ())),
-            fields.get("metadata") or {},
-            fields.get("tool") or {},
-        )
-
-    @property
-    def command(self) -> str:
-        return str(self.metadata.get("command") or "")
+    call: tuple[str, str] | None  # the IDs of the message and the call that it is about
+    file: str = ""
+    command: str = ""
+    workdir: str = "."
 
     @property
     def subject(self) -> str:
-        return self.command if self.permission == "bash" else ", ".join(self.patterns)
+        return self.command if self.permission == SHELL else ", ".join(self.patterns)
+
+
+class Replied(NamedTuple):
+    ask_id: str
+    answer: str
+
+
+class Connected:
+    """The stream of events has begun, and some may have been missed."""
 
 
 class OpenCodeApi:
+    _events_path = "global/event"
+
     def __init__(self, http: aiohttp.ClientSession, url: str, user: str, password: str) -> None:
         self._http = http
         self._url = url
-        self._headers = {
-            "Authorization": f"Basic {b64encode(f'{user}:{password}'.encode()).decode()}"
-        }
+        self._headers = Server(url, password, user).headers
 
-    async def _call(self, directory: str, *path: str, body: Json | None = None) -> Any:
+    @staticmethod
+    def sign_in(env: Mapping[str, str]) -> tuple[str, str | None]:
+        """The user and the password that a server started in this environment takes."""
+        return env.get("OPENCODE_SERVER_USERNAME") or "opencode", env.get(
+            "OPENCODE_SERVER_PASSWORD"
+        )
+
+    async def _call(self, query: Mapping[str, str], *path: str, body: Json | None = None) -> Any:
         try:
             async with self._http.request(
                 "POST" if body else "GET",
                 "/".join([self._url, *(quote(part, safe="") for part in path)]),
-                params={"directory": directory},
+                params=query,
                 json=body,
                 headers=self._headers,
                 timeout=_ANSWER,
                 raise_for_status=True,
             ) as response:
-                return await response.json()
+                return await response.json(content_type=None)
         except (aiohttp.ClientError, TimeoutError, ValueError):
             raise ReviewFailed(f"OpenCode's server did not answer /{path[0]}") from None
 
-    async def events(self) -> AsyncIterator[tuple[str, Json]]:
-        """Each event with its project's folder, until the stream breaks."""
+    async def events(self) -> AsyncIterator[Ask | Replied | Connected]:
+        """Until the stream breaks."""
         parser = sse.Parser()
         # While it starts, the server accepts connections that it will never answer.
         async with asyncio.timeout(_CONNECT_SECONDS):
             response = await self._http.get(
-                f"{self._url}/global/event",
+                f"{self._url}/{self._events_path}",
                 headers=self._headers,
                 timeout=_HEARTBEAT,
                 raise_for_status=True,
@@ -93,20 +96,45 @@ class OpenCodeApi:
         async with response:
             async for chunk in response.content.iter_any():
                 for data in parser.feed(chunk):
-                    if b'"permission.' in data or b'"server.connected"' in data:
-                        event = orjson.loads(data)
-                        yield event.get("directory", ""), event["payload"]
+                    if b'"permission.' not in data and b'"server.connected"' not in data:
+                        continue
+                    kind, fields, directory = self._unwrap(orjson.loads(data))
+                    if kind == "server.connected":
+                        yield Connected()
+                    elif kind == "permission.asked":
+                        yield self._ask(fields, directory)
+                    elif kind == "permission.replied":
+                        yield Replied(fields["requestID"], fields["reply"])
+
+    def _unwrap(self, event: Json) -> tuple[str, Json, str]:
+        """An event's type, its fields, and its project's folder."""
+        payload = event["payload"]
+        return payload["type"], payload.get("properties", {}), event.get("directory", "")
+
+    def _ask(self, fields: Json, directory: str) -> Ask:
+        tool, metadata = fields.get("tool"), fields.get("metadata") or {}
+        return Ask(
+            fields["id"],
+            fields["sessionID"],
+            directory,
+            fields["permission"],
+            patterns=list(map(str, fields.get("patterns") or ())),
+            call=(tool["messageID"], tool["callID"]) if tool else None,
+            file=str(metadata.get("filepath") or ""),
+            command=str(metadata.get("command") or ""),
+        )
 
     async def pending(self, directory: str) -> list[Ask]:
-        return [Ask.read(each, directory) for each in await self._call(directory, "permission")]
+        listed = await self._call({"directory": directory}, "permission")
+        return [self._ask(fields, directory) for fields in listed]
 
     async def reply(self, ask: Ask, answer: str) -> None:
-        await self._call(ask.directory, "permission", ask.id, "reply", body={"reply": answer})
+        await self._call(_at(ask), "permission", ask.id, "reply", body={"reply": answer})
 
     async def root_session(self, ask: Ask) -> str:
         session = ask.session
         for _ in range(_MAX_DEPTH):
-            info = await self._call(ask.directory, "session", session)
+            info = await self._session(ask, session)
             if info.get("id") != session:
                 break
             if not info.get("parentID"):
@@ -114,20 +142,29 @@ class OpenCodeApi:
             session = info["parentID"]
         raise ReviewFailed("the session tree could not be verified")
 
-    async def workdir(self, ask: Ask) -> str:
-        """Where a command would run, which the prompt itself does not say."""
-        message = await self._call(
-            ask.directory, "session", ask.session, "message", ask.tool["messageID"]
-        )
-        [state] = [p["state"] for p in message["parts"] if p.get("callID") == ask.tool["callID"]]
-        if "command" not in state["input"]:
+    async def _session(self, ask: Ask, session: str) -> Json:
+        return dict(await self._call(_at(ask), "session", session))
+
+    async def complete(self, ask: Ask) -> None:
+        """Add what the prompt itself does not say: where its command would run."""
+        if ask.permission != SHELL and not ask.command:
+            return
+        arguments = await self._arguments(ask)
+        if "command" not in arguments:
             raise ReviewFailed("the call's arguments could not be read")
-        return str(state["input"].get("workdir") or ".")
+        ask.workdir = str(arguments.get("workdir") or ".")
+
+    async def _arguments(self, ask: Ask) -> Json:
+        if not ask.call:
+            return {}
+        message = await self._call(_at(ask), "session", ask.session, "message", ask.call[0])
+        [state] = [part["state"] for part in message["parts"] if part.get("callID") == ask.call[1]]
+        return dict(state["input"])
 
     async def history(self, ask: Ask, root: str) -> tuple[list[str], str | None]:
         """What the human typed in the root session, and the model that they last chose."""
         typed, model = [], None
-        for message in await self._call(ask.directory, "session", root, "message"):
+        for message in await self._call(_at(ask), "session", root, "message"):
             if message["info"]["role"] != "user":
                 continue
             parts = [part for part in message["parts"] if part["type"] == "text"]
@@ -136,3 +173,7 @@ class OpenCodeApi:
             if chosen := message["info"].get("model"):
                 model = f"{chosen['providerID']}/{chosen['modelID']}"
         return typed, model
+
+
+def _at(ask: Ask) -> dict[str, str]:
+    return {"directory": ask.directory}
