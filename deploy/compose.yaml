@@ -25,7 +25,10 @@ services:
     restart: unless-stopped
 
   opencode:
-    build: { context: ., dockerfile: opencode.Dockerfile }
+    build:
+      context: .
+      dockerfile: opencode.Dockerfile
+      args: { PACKAGE: "${OPENCODE_PACKAGE:-opencode-ai@1.19.5}" } # or @opencode/cli@2.2.5
     profiles: [agent] # started by `run`, not by `up`
     depends_on:
       zdrgate: { condition: service_healthy }
