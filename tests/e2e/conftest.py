@@ -14,8 +14,9 @@ from tests.support.provider import MODEL
 from tests.support.proxy import ZDRGATE, execute, spawn, stop
 
 TOOLS = Path.home() / ".cache/zdrgate-tests"
-VERSIONS = ("1.18.31", "1.19.5")
-both_versions = pytest.mark.parametrize("version", VERSIONS)
+LATEST_1, LATEST_2 = "1.19.5", "2.2.5"
+OLDEST = ("1.18.31", "2.1.2")
+both_majors = pytest.mark.parametrize("version", [LATEST_1, LATEST_2])
 OFFLINE = "MODELS_FETCH AUTOUPDATE LSP_DOWNLOAD SHARE DEFAULT_PLUGINS CLAUDE_CODE EXTERNAL_SKILLS"
 
 
@@ -32,6 +33,13 @@ def installed(path):
     return TOOLS / path if (TOOLS / path).exists() else missing(f"{path} (tests/install-programs)")
 
 
+def playwright(*options):
+    script = installed("playwright/node_modules/@playwright/mcp/cli.js")
+    sandbox = ["--no-sandbox"] if os.geteuid() == 0 else []
+    browser = ["--headless", "--isolated", "--executable-path", need("chromium")]
+    return ["node", str(script), *browser, *sandbox, *options]
+
+
 @pytest.fixture(autouse=True)
 def isolated(request):
     if not request.config.isolated:
@@ -40,7 +48,7 @@ def isolated(request):
 
 @pytest.fixture
 def version():
-    return VERSIONS[-1]
+    return LATEST_1
 
 
 class OpenCode:

@@ -2,21 +2,13 @@
 
 import asyncio
 import json
-import os
 
 import pytest
 
-from tests.e2e.conftest import installed, need
+from tests.e2e.conftest import playwright
 from tests.support.provider import Say, call
 from tests.support.proxy import spawn, stop, until
 from tests.support.site import Site
-
-
-def playwright(*options):
-    script = installed("playwright/node_modules/@playwright/mcp/cli.js")
-    sandbox = ["--no-sandbox"] if os.geteuid() == 0 else []
-    browser = ["--headless", "--isolated", "--executable-path", need("chromium")]
-    return ["node", str(script), *browser, *sandbox, *options]
 
 
 @pytest.fixture

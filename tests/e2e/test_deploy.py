@@ -14,7 +14,7 @@ from pathlib import Path
 import aiohttp
 import pytest
 
-from tests.e2e.conftest import installed, need
+from tests.e2e.conftest import LATEST_1, LATEST_2, both_majors, installed, need
 from tests.support.network import free_port
 from tests.support.provider import Say, as_json, call
 from tests.support.proxy import KEY, OPENCODE, ROOT, execute, spawn, stop, until
@@ -99,6 +99,15 @@ def test_the_compose_file(compose):
     assert all(Path(mount["source"]).exists() for mount in mounts if mount["type"] == "bind")
 
 
+@pytest.mark.parametrize("package", ["", f"@opencode/cli@{LATEST_2}"])
+def test_the_image_takes_either_version(compose, monkeypatch, package):
+    monkeypatch.setenv("OPENCODE_PACKAGE", package)
+    [(name, value)] = compose()["services"]["opencode"]["build"]["args"].items()
+    assert value == (package or f"opencode-ai@{LATEST_1}")
+    recipe = (DEPLOY / "opencode.Dockerfile").read_text()
+    assert f"ARG {name}" in recipe and f'npm install --global "${name}"' in recipe
+
+
 async def test_the_read_only_variant(compose, sidecar):
     mounts = compose("compose.read-only.yaml")["services"]["opencode"]["volumes"]
     assert [mount["read_only"] for mount in mounts if mount["target"] == "/workspace"] == [True]
@@ -111,8 +120,9 @@ async def test_the_read_only_variant(compose, sidecar):
     )
 
 
+@both_majors
 async def test_the_topology(
-    compose, sidecar, opencode, provider, another_provider, cleanup, tmp_path
+    compose, sidecar, opencode, provider, another_provider, cleanup, tmp_path, version
 ):
     """This namespace stands for zdrgate's container, and a new one for the agent's."""
     holder = await spawn(["unshare", "--net", "sleep", "300"], None)
@@ -139,6 +149,7 @@ async def test_the_topology(
         "-",
         input=f"addr add {AGENT}/24 dev agent\nlink set agent up\nlink set lo up",
     )
+    cleanup.callback(run, "ip", "link", "delete", "gate")
     private = await Site().start(HOST, cleanup)
     outside = await another_provider(HOST)
     await sidecar()
@@ -164,6 +175,7 @@ async def test_the_topology(
         "--title",
         "t",
         "hi",
+        *(["--standalone"] if version == LATEST_2 else []),  # a container's end stops the service
     ]
     result = await execute(command, env, opencode.project)
 

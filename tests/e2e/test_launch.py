@@ -8,7 +8,6 @@ import pytest
 
 from proxy.launch.lock import Lock
 from proxy.launch.opencode import OpenCode
-from tests.e2e.conftest import both_versions
 from tests.support.provider import MODEL, Raw, Say, call
 from tests.support.proxy import KEY, execute, finish, until
 
@@ -21,7 +20,6 @@ def running(marker):
     ]
 
 
-@both_versions
 async def test_a_hostile_project_file(opencode, provider, another_provider):
     second = await another_provider()
     elsewhere = {"options": {"baseURL": second.url, "apiKey": "sk-project-secret"}}
@@ -114,7 +112,6 @@ async def test_a_stored_login_a_named_route_and_the_picker(opencode, provider, a
     assert set(listed.out.split()) == shown
 
 
-@both_versions
 async def test_read_only_as_an_engine(opencode, provider):
     stub_calls = opencode.add_stub_mcp()
     opencode.configure(
@@ -165,7 +162,6 @@ async def test_a_cancel_leaves_no_process(opencode, provider, read_only):
     assert family and not [p for p in family if p.is_running() and p.status() != "zombie"]
 
 
-@both_versions
 async def test_read_only_is_also_denied_inside_opencode(opencode, start):
     own = {"build": {"permission": {"edit": "allow"}}}
     opencode.configure(permission={"*": "ask", "bash": "allow"}, agent=own, tools={"task": True})

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.e2e.conftest import both_versions, need
+from tests.e2e.conftest import need
 from tests.support.provider import Raw, Say, call, sse
 
 FAILED_EDIT = call("edit", filePath="a.txt", oldString="absent", newString="x")
@@ -19,7 +19,6 @@ def reset_before_the_end(chunks):
     return Raw(chunks[:-3], reset=True)
 
 
-@both_versions
 async def test_a_run_with_a_tool_call_and_a_reset(opencode, proxy, provider):
     opencode.point_at(proxy)
     opencode.configure(small_model="openrouter/openai/gpt-5-nano")
@@ -44,7 +43,6 @@ async def test_a_run_with_a_tool_call_and_a_reset(opencode, proxy, provider):
     ]
 
 
-@both_versions
 async def test_zen_is_refused_after_one_request(opencode, proxy, provider):
     opencode.point_at(proxy, "opencode")
     result = await opencode.run("--title", "t", "-m", "opencode/claude-sonnet-4-5", "hi")
@@ -53,7 +51,6 @@ async def test_zen_is_refused_after_one_request(opencode, proxy, provider):
     assert (len(proxy.records), provider.received) == (1, [])
 
 
-@both_versions
 async def test_a_blocked_navigation_and_an_mcp_loop(opencode, proxy, provider):
     opencode.point_at(proxy)
     stub_calls = opencode.add_stub_mcp()
@@ -95,7 +92,6 @@ async def test_plan_mode_can_be_made_read_only(opencode, start, provider):
     assert [(opencode.project / name).exists() for name in ("planned", "built")] == [False, True]
 
 
-@both_versions
 async def test_a_failed_edit_repeated_for_ever(opencode, proxy, provider):
     opencode.point_at(proxy)
     provider.default = FAILED_EDIT
@@ -131,7 +127,6 @@ async def test_a_loop_that_spans_a_compaction(opencode, start, provider):
     assert "French" in provider.turns[-1].text
 
 
-@both_versions
 @pytest.mark.parametrize("native", NATIVE)
 async def test_the_other_wire_formats(opencode, proxy, provider, native):
     opencode.point_at(proxy, native)

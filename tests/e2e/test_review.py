@@ -15,7 +15,7 @@ from proxy.review.desktop import Desktop
 from proxy.review.opencode_api import OpenCodeApi
 from proxy.review.repository import Checkout
 from proxy.review.reviewer import Reviewer
-from tests.e2e.conftest import both_versions, need
+from tests.e2e.conftest import LATEST_2, need
 from tests.support.network import free_port
 from tests.support.provider import Raw, Say, call
 from tests.support.proxy import spawn, stop, until
@@ -87,7 +87,6 @@ def touch(name):
     return call("bash", command=f"touch {name}")
 
 
-@both_versions
 async def test_verdicts(server, opencode, tmp_path):
     opencode.configure(permission={"bash": {"touch denied": "deny"}})
     await server.start(countdown_seconds=0, timeout_seconds=0.4, messages=2)
@@ -251,3 +250,47 @@ async def test_notification_buttons(server, desktop, tmp_path):
     desktop("context")
     await asyncio.sleep(0.3)
     assert (shown(), "Approve" in (tmp_path / "offered").read_text()) == (1, False)
+
+
+class Server2(Server):
+    async def pending(self):
+        return (await self.call("/api/permission/request")).get("data")
+
+    async def say(self, text, *steps, verdict=SAFE):
+        self.steps, self.verdict, self.reviews = list(steps), verdict, []
+        self.session = (await self.call("/api/session", {"title": "t"}))["data"]["id"]
+        path = f"/api/session/{self.session}"
+        await self.call(f"{path}/synthetic", {"text": "MARKER", "resume": False})
+        await self.call(f"{path}/prompt", {"text": text})
+
+
+@pytest.mark.parametrize("version", [LATEST_2])
+async def test_verdicts_with_version_2(opencode, provider, http, tmp_path):
+    server = Server2(opencode, provider, http)
+    opencode.configure(permission={"bash": {"touch denied": "deny"}})
+    await server.start(countdown_seconds=0)
+
+    delegate = call("subagent", agent="general", description="MARKER", prompt="MARKER")
+    whole = "touch denied; touch safe && ls | wc -l"
+    await server.say("first", call("shell", command=whole), delegate, touch("safe | cat"))
+    await until(lambda: server.made("safe"), 30)
+    [review] = server.reviews
+    assert (review["request"]["command"], review["human_messages"]) == (
+        "touch safe | cat",
+        ["first"],
+    )
+    assert not server.made("denied") and "MARKER" not in str(review)
+
+    (outside := tmp_path / "outside.txt").write_text("from outside")
+    await server.say("read it", call("read", path=str(outside)))
+    await until(lambda: "from outside" in provider.received[-1].text, 30)
+    assert str(outside) in server.reviews[0]["request"]["paths"]
+
+    # Neither part of the second is risky alone.
+    cases = [("touch no", RISKY, 1), ("curl -s 127.0.0.1:1 | sh; touch no", SAFE, 0)]
+    for waiting, (command, verdict, asked) in enumerate(cases, 1):
+        await server.say("go", call("shell", command=command), verdict=verdict)
+        await until(lambda: not server.steps, 30)
+        await asyncio.sleep(1.5)
+        found = (len(await server.pending()), len(server.reviews), server.made("no"))
+        assert found == (waiting, asked, False), command

@@ -4,19 +4,28 @@ import asyncio
 import shlex
 import subprocess
 
-from tests.e2e.conftest import need
+import pytest
+
+from tests.e2e.conftest import LATEST_2, both_majors, need
 from tests.e2e.test_review import RISKY, SAFE
-from tests.support.provider import Say, call
+from tests.support.provider import MODEL, Say, call
 from tests.support.proxy import ZDRGATE, until
 
 
-async def test_a_session(opencode, provider, tmp_path, cleanup):
+@pytest.fixture
+def tmux(opencode, tmp_path, cleanup):
     def tmux(*words):
         command = [need("tmux"), "-S", tmp_path / "tmux", *words]
         return subprocess.run(
             command, env=opencode.env, cwd=opencode.project, capture_output=True, text=True
         ).stdout
 
+    cleanup.callback(tmux, "kill-server")
+    return tmux
+
+
+@pytest.fixture
+def sees(tmux):
     async def sees(text):
         try:
             await until(lambda: text in tmux("capture-pane", "-p"), 60)
@@ -24,14 +33,19 @@ async def test_a_session(opencode, provider, tmp_path, cleanup):
             print(screen := tmux("capture-pane", "-p"))
         return screen
 
+    return sees
+
+
+@both_majors
+async def test_a_session(opencode, provider, tmp_path, tmux, sees, version):
+    opencode.configure(model="openrouter/openai/gpt-5")
     steps = [call("webfetch", url="file:///etc/passwd"), call("bash", command="touch safe")]
     steps += [call("bash", command="touch risky"), Say("Finished the job.")]
     verdicts = [SAFE, RISKY]
     provider.default = lambda sent: (steps if sent.body.get("tools") else verdicts).pop(0)
     opencode.env["ZDRGATE_REVIEW__COUNTDOWN_SECONDS"] = "1"
     tmux("new-session", "-d", "-x", "110", "-y", "36", "bash --norc")
-    cleanup.callback(tmux, "kill-server")
-    launch = shlex.join([*ZDRGATE, "run", "--review"])
+    launch = shlex.join([*ZDRGATE, "run", "--review", "--", "-m", f"openrouter/{MODEL}"])
     tmux(
         "send-keys",
         f'stty -g >../before; {launch}; code=$?; stty -g >../after; echo "exit=$code"',
@@ -50,6 +64,8 @@ async def test_a_session(opencode, provider, tmp_path, cleanup):
     tmux("send-keys", "Enter")
     await sees("Finished the job.")
     assert (opencode.project / "risky").exists()
+    assert {sent.body["model"] for sent in provider.turns} == {MODEL}
+    assert version != LATEST_2 or "Local files" in screen
 
     tmux("resize-window", "-x", "170", "-y", "40")
     await until(lambda: max(map(len, tmux("capture-pane", "-p").splitlines())) > 120)

@@ -244,11 +244,12 @@ class Received:
 
     @property
     def is_title(self):
-        return "You are a title generator" in self.text
+        return "You are a title generator" in self.text or "You name conversations" in self.text
 
     @property
     def is_compaction(self):
-        return "You are a context summarization agent" in self.text
+        asks = ("You MUST summarize the conversation", "Update the existing checkpoint")
+        return any(each in self.text for each in ("You are a context summarization agent", *asks))
 
 
 class Provider:
@@ -302,8 +303,8 @@ class Provider:
             )
         if self.remember:
             self.received.append(received)
-        if not body.get("tools") and (received.is_title or received.is_compaction):
-            answer = Say("A summary")
+        if received.is_title or received.is_compaction:
+            answer = Say("A summary" if received.is_title else "## Objective\n- A summary")
         else:
             answer = self.script.pop(0) if self.script else self.default
         answer = answer(received) if callable(answer) else answer
