@@ -249,7 +249,7 @@ TOKEN_TYPES = ("input", "output", "cache_read", "cache_write", "reasoning")
 
 
 @dataclass(slots=True)
-class Service:
+class Served:
     """What a reply says of how it was served."""
 
     usage: Usage | None = None

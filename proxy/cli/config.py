@@ -12,7 +12,7 @@ from proxy import settings as reader
 from proxy.cli.serve import api_key_for
 from proxy.conversation import Json
 from proxy.launch.lock import identify
-from proxy.launch.opencode import OpenCode, find
+from proxy.launch.opencode import Program, find
 from proxy.launch.v1 import Version1
 from proxy.reasons import UserError
 from proxy.records import log as logs
@@ -48,7 +48,7 @@ async def _for_opencode(settings: Settings) -> Json:
     logs.configure(logging.NullHandler(), as_json=False)
     env, config = reader.environment(), settings.config
     try:
-        opencode = OpenCode(find(env), Path.cwd())
+        opencode = Program(find(env), Path.cwd())
     except UserError:
         fragment = Version1.fragment  # none is installed, and 2 reads this form too
     else:

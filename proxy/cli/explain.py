@@ -15,11 +15,11 @@ from proxy.config import Config
 from proxy.conversation import Json, Prompt
 from proxy.dialects import CHAT, EMBEDDINGS, MESSAGES, RESPONSES
 from proxy.dialects.base import MAX_BODY_BYTES, Dialect, parse_body
-from proxy.policy.egress import EgressPolicy
-from proxy.policy.origins import OriginPolicy
-from proxy.policy.privacy import covers
-from proxy.policy.profiles import Profiles
-from proxy.policy.routes import Target
+from proxy.policy.origins.egress import EgressPolicy
+from proxy.policy.origins.urls import OriginPolicy
+from proxy.policy.profiles.tools import Profiles
+from proxy.policy.routing.privacy import covers
+from proxy.policy.routing.routes import Target
 from proxy.reasons import Reason, Refusal, printable
 from proxy.records import log as logs
 from proxy.server.gateway import Gateway, open_gateway

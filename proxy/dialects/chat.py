@@ -72,7 +72,7 @@ class ChatReply(Reply):
     def _event(self, event: Json, data: bytes) -> None:
         if self._envelope is None or "usage" in event or "openrouter_metadata" in event:
             self._envelope = self._envelope or {k: event[k] for k in _ENVELOPE if k in event}
-            self._note_service(event)
+            self._note_served(event)
         if event.get("error"):
             return self._upstream_error(event)
         if not (choices := event.get("choices")):

@@ -107,17 +107,17 @@ class MessagesReply(Reply):
                 self._pass(event, data, self._open.pop(event["index"]))
         elif kind == "message_start":
             message = event["message"]
-            self._note_service(message)
+            self._note_served(message)
             if message.get("content"):
                 message["content"], data = self._sift(message["content"]), b""
                 self._blocks_sent = len(message["content"])
             self._send(event, data)
         elif kind == "message_delta":
-            self._note_service(event)
+            self._note_served(event)
             if event["delta"].get("stop_reason"):
                 self._ending = event
         elif kind == "message_stop":
-            self._note_service(event)
+            self._note_served(event)
             self._stop, self.ended = event, True
         elif kind == "error" or event.get("error"):
             self._upstream_error(event)
@@ -149,7 +149,7 @@ class MessagesReply(Reply):
                 self._count_held(len(call.id) + len(call.name))
                 self._add_arguments(self._hold(call), block.get("input"))
             elif block["type"] not in _INERT_BLOCKS:
-                self.service.plugins.add("server tool")
+                self.served.plugins.add("server tool")
         return [block for block in blocks if block["type"] in _INERT_BLOCKS]
 
     def _released(self, stop: object) -> tuple[list[Json], str]:

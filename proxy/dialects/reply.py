@@ -14,7 +14,7 @@ from typing import Any
 
 import orjson
 
-from proxy.conversation import Json, Judge, Service, ToolCall, Usage
+from proxy.conversation import Json, Judge, Served, ToolCall, Usage
 from proxy.dialects import sse
 from proxy.dialects.template import Template, text_of_frame, texts_of
 from proxy.reasons import Reason, Refusal
@@ -82,7 +82,7 @@ def fresh_id(prefix: str) -> str:
 
 class Reply(ABC):
     def __init__(self, judge: Judge, error_body: ErrorBody) -> None:
-        self.service = Service()
+        self.served = Served()
         self.text: list[str] = []  # passed on, for the relay to look at and empty
         self.reasoning: list[str] = []
         self.ended = False  # the upstream has said its last word
@@ -157,7 +157,7 @@ class Reply(ABC):
         """Gate a reply that was not streamed. Raises Refusal."""
         try:
             body = orjson.loads(raw)
-            self._note_service(body)
+            self._note_served(body)
             if body.get("error"):
                 self.failed = True
                 return orjson.dumps({"error": body["error"]})
@@ -170,7 +170,7 @@ class Reply(ABC):
         """JSON came in place of a stream. Pass on its error, or else raise Refusal."""
         try:
             body = orjson.loads(raw)
-            self._note_service(body)  # it may have been billed
+            self._note_served(body)  # it may have been billed
             if not body.get("error"):
                 raise ValueError
             self._upstream_error({"type": "error", "error": body["error"]})
@@ -202,7 +202,7 @@ class Reply(ABC):
             return
         text = arguments if isinstance(arguments, str) else orjson.dumps(arguments).decode()
         call.fragments.append(text)
-        self.service.characters += len(text)
+        self.served.characters += len(text)
         self._count_held(len(text) + 8)
 
     def _verdicts(self, *, finished: bool) -> Iterable[tuple[HeldCall, ToolCall | str]]:
@@ -217,17 +217,17 @@ class Reply(ABC):
         calls = [ToolCall(c.id, c.name, c.parse(empty_is_whole=finished)) for c in self._held]
         return list(zip(self._held, self._judge(calls), strict=True))
 
-    def _note_service(self, holder: Json) -> None:
-        service = self.service
+    def _note_served(self, holder: Json) -> None:
+        served = self.served
         if usage := holder.get("usage"):
-            service.usage = self._usage(usage)
-        service.provider = text_of(holder.get("provider")) or service.provider
+            served.usage = self._usage(usage)
+        served.provider = text_of(holder.get("provider")) or served.provider
         if isinstance(metadata := holder.get("openrouter_metadata"), dict):
             for endpoint in _entries(metadata.get("endpoints"), "available"):
                 if endpoint.get("selected"):
-                    service.provider = service.provider or text_of(endpoint.get("provider"))
-            service.attempted = {text_of(a.get("provider")) for a in _entries(metadata, "attempts")}
-            service.plugins |= {
+                    served.provider = served.provider or text_of(endpoint.get("provider"))
+            served.attempted = {text_of(a.get("provider")) for a in _entries(metadata, "attempts")}
+            served.plugins |= {
                 text_of(stage.get("name"))
                 for stage in _entries(metadata, "pipeline")
                 if stage.get("type") in ("plugin", "server_tools")

@@ -133,8 +133,8 @@ class ResponsesReply(Reply):
         elif kind in ("response.output_item.added", "response.output_item.done"):
             self._item_event(event, data, done=kind.endswith("done"))
         elif kind in _ENDINGS:
-            self._note_service(event)
-            self._note_service(event["response"])
+            self._note_served(event)
+            self._note_served(event["response"])
             self._ending, self.ended = event, True
         elif kind in ("error", "response.error", "response.failed") or event.get("error"):
             self._upstream_error(event)
@@ -165,14 +165,14 @@ class ResponsesReply(Reply):
             (self._unfinished.discard if done else self._unfinished.add)(position)
             self._pass(event, data)
         else:
-            self.service.plugins.add("server tool")
+            self.served.plugins.add("server tool")
 
     def _update(self, call: HeldCall, item: Json) -> None:
         name, arguments = _name_and_arguments(item)
         call.source = item
         call.id, call.name = text_of(item.get("call_id")) or call.id, text_of(name) or call.name
         if arguments:  # an item holds them whole
-            self.service.characters -= sum(map(len, call.fragments))
+            self.served.characters -= sum(map(len, call.fragments))
             call.fragments.clear()
             self._add_arguments(call, arguments)
 
@@ -246,7 +246,7 @@ class ResponsesReply(Reply):
 
     def _upstream_error(self, event: Json) -> None:
         response = event.get("response") or {}
-        self._note_service(response)
+        self._note_served(response)
         error = response.get("error") or event.get("error") or event
         code, message = error.get("code"), text_of(error.get("message"))
         self._send_error({"type": "upstream_error", "code": str(code), "message": message})
@@ -262,7 +262,7 @@ class ResponsesReply(Reply):
         if body.get("status") in ("failed", "cancelled"):
             raise Refusal(Reason.UPSTREAM_BROKEN)
         if any(item["type"] not in _CALLS + _INERT_ITEMS for item in body["output"]):
-            self.service.plugins.add("server tool")
+            self.served.plugins.add("server tool")
         inert = [item for item in body["output"] if item["type"] in _INERT_ITEMS]
         body["output"] = inert + self._released(body)
 

@@ -19,7 +19,7 @@ from proxy import hosts
 from proxy.conversation import Action, Intervention
 from proxy.egress import dial
 from proxy.egress.peer import Headers, Peer, end_to_end, header, splice
-from proxy.policy.egress import EgressPolicy
+from proxy.policy.origins.egress import EgressPolicy
 from proxy.reasons import Reason, Refusal
 from proxy.records.metrics import Metrics
 from proxy.records.record import EGRESS, Outcome, Record

@@ -10,7 +10,7 @@ from proxy.conversation import Json
 from proxy.launch import findings
 from proxy.launch.findings import Finding
 from proxy.launch.lock import Lock, identify, untested
-from proxy.launch.opencode import OpenCode, find
+from proxy.launch.opencode import Program, find
 from proxy.launch.run import for_one_run
 from proxy.reasons import UserError
 from proxy.server.gateway import open_gateway
@@ -28,7 +28,7 @@ class Diagnosis:
 
 async def diagnose(settings: Settings, folder: Path, *, as_run: bool, url: str | None) -> Diagnosis:
     env, config = environment(), settings.config
-    opencode = OpenCode(find(env), folder)
+    opencode = Program(find(env), folder)
     url = (url or local_url(config.server.host, config.server.port)).rstrip("/").removesuffix("/v1")
     egress_url = f"{url.rpartition(':')[0]}:{config.egress.port}"
     async with AsyncExitStack() as cleanup:

@@ -9,7 +9,7 @@ from typing import ClassVar
 from proxy.conversation import Json
 from proxy.launch.arguments import Arguments
 from proxy.launch.findings import Finding, Terms
-from proxy.launch.opencode import OpenCode, Server
+from proxy.launch.opencode import Program, Server
 
 
 @dataclass
@@ -26,7 +26,7 @@ class Edition(ABC):
     major: ClassVar[int]
     tested: ClassVar[tuple[str, ...]]  # minor versions, oldest first
 
-    def __init__(self, opencode: OpenCode, cleanup: AsyncExitStack) -> None:
+    def __init__(self, opencode: Program, cleanup: AsyncExitStack) -> None:
         """What it starts or writes lasts until `cleanup` is closed."""
         self.opencode = opencode
         self._cleanup = cleanup

@@ -13,8 +13,8 @@ from proxy.config import READ_ONLY, Agent, Config
 from proxy.conversation import Json
 from proxy.launch import browsers
 from proxy.launch.models import Picker
-from proxy.policy.profiles import Profiles
-from proxy.policy.routes import OPENROUTER, Router
+from proxy.policy.profiles.tools import Profiles
+from proxy.policy.routing.routes import OPENROUTER, Router
 from proxy.reasons import UserError
 
 ZEN = {"opencode": "Zen", "opencode-go": "Go"}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from proxy.launch.edition import Edition
 from proxy.launch.findings import Terms
-from proxy.launch.opencode import CONFIG_CONTENT, OpenCode
+from proxy.launch.opencode import CONFIG_CONTENT, Program
 from proxy.launch.v1 import Version1
 from proxy.launch.v2 import Version2
 from proxy.reasons import UserError
@@ -21,7 +21,7 @@ _READ_ONLY_SWITCHES = """
 """.split()
 
 
-async def identify(opencode: OpenCode, env: Mapping[str, str], cleanup: AsyncExitStack) -> Edition:
+async def identify(opencode: Program, env: Mapping[str, str], cleanup: AsyncExitStack) -> Edition:
     """This comes first: what is a harmless question in one version starts a service in another."""
     version = await opencode.version(env)
     if not (edition := _EDITIONS.get(int(version.partition(".")[0]))):
@@ -56,7 +56,7 @@ class Lock:
             self._terms = Terms(*proxy, gateway.access.token, served, self.model, self.reviewed)
         return self._terms
 
-    async def environment(self, opencode: OpenCode, inherited: Mapping[str, str]) -> dict[str, str]:
+    async def environment(self, opencode: Program, inherited: Mapping[str, str]) -> dict[str, str]:
         """Raises UserError if the main model would not be served."""
         edition, terms = await identify(opencode, inherited, self.cleanup), await self.terms()
         return await edition.lock(terms, self._without_secrets(inherited) | self._variables(terms))

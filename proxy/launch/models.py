@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from proxy.config import Config
-from proxy.policy.routes import OPENROUTER, Router
+from proxy.policy.routing.routes import OPENROUTER, Router
 from proxy.reasons import Refusal, UserError
 
 

@@ -97,8 +97,8 @@ class Server:
 
 
 @dataclass
-class OpenCode:
-    program: Path
+class Program:
+    file: Path
     folder: Path  # the project
     _version: str = ""
 
@@ -115,7 +115,7 @@ class OpenCode:
         cwd = cwd or self.folder
         try:
             return subprocess.Popen(
-                [self.program, *words],
+                [self.file, *words],
                 cwd=cwd,
                 env={**env, "PWD": str(cwd)},
                 start_new_session=not in_foreground,

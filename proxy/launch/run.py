@@ -18,7 +18,7 @@ from proxy.conversation import Json
 from proxy.launch.arguments import Arguments
 from proxy.launch.edition import Edition, Launch
 from proxy.launch.lock import Lock, identify, untested
-from proxy.launch.opencode import OpenCode, find
+from proxy.launch.opencode import Program, find
 from proxy.launch.process import IDLE_EXIT_CODE, Child
 from proxy.reasons import UserError, printable
 from proxy.records.record import EGRESS, Outcome, Record
@@ -93,7 +93,7 @@ async def run(
     arguments.check(here if read_only else None)
     if read_only and (companion or not use_egress):
         raise UserError("the read-only profile allows neither --review nor --no-egress")
-    opencode, summary = OpenCode(find(env), arguments.folder(here)), Summary()
+    opencode, summary = Program(find(env), arguments.folder(here)), Summary()
     async with AsyncExitStack() as cleanup:
         # OpenCode's processes end before the proxy that they use.
         proxy = await cleanup.enter_async_context(AsyncExitStack())

@@ -1,1 +1,5 @@
-"""Pure decisions, one to a file. `gate` lists the ones that judge tool calls."""
+"""Decisions that know no wire format and no client, and do no I/O. Each guard has a folder.
+
+`rules` holds what the settings and the catalogue decide, `sessions` what must be remembered, and
+`gate` the order in which the guards act.
+"""

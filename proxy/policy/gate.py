@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 from proxy.config import Config
 from proxy.conversation import Action, Caller, Intervention, Kind, Prompt, Role, ToolCall, Use
-from proxy.policy.destinations import Destinations
-from proxy.policy.loop_guard import LoopGuard
-from proxy.policy.origins import OriginPolicy
-from proxy.policy.profiles import Profiles
+from proxy.policy.loops.guard import LoopGuard
+from proxy.policy.origins.destinations import Destinations
+from proxy.policy.origins.urls import OriginPolicy
+from proxy.policy.profiles.tools import Profiles
 from proxy.policy.secret_files import is_env_file
 from proxy.policy.sessions import Sessions
 from proxy.reasons import Reason, Refusal

@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from dataclasses import dataclass, field
 
-from proxy.policy.activity import Mark
+from proxy.policy.loops.activity import Mark
 from proxy.reasons import Refusal
 
 MAX_SESSIONS = 1024

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import orjson
 
-from proxy.policy.budget import Spend
+from proxy.policy.budget.limits import Spend
 from proxy.records.record import Record
 
 FILE_NAME = "ledger.sqlite3"

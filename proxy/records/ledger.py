@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
-from proxy.policy.budget import Spend
+from proxy.policy.budget.limits import Spend
 from proxy.reasons import Reason, Refusal
 from proxy.records import database
 from proxy.records.log import log

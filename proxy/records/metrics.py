@@ -16,7 +16,7 @@ from prometheus_client import (
 )
 
 from proxy.conversation import TOKEN_TYPES, Action, Kind
-from proxy.policy import loops
+from proxy.policy.loops import patterns
 from proxy.reasons import Reason
 from proxy.records.record import EGRESS, UNKNOWN, Outcome, Record
 
@@ -74,9 +74,9 @@ class Metrics:
 
         # A series that is born at 1 shows no increase, so those that alerts watch start at 0.
         for reason in Reason:
-            if 400 <= reason.status < 500 and reason not in loops.RULES:
+            if 400 <= reason.status < 500 and reason not in patterns.RULES:
                 self._refusals(reason.value)
-        for rule in loops.RULES + _STOPS:
+        for rule in patterns.RULES + _STOPS:
             for action in _LOOP_ACTIONS[rule in _STOPS :]:
                 self._loops(rule.value, action.value)
         for reason in _AUDITS:

@@ -9,8 +9,8 @@ from fnmatch import fnmatchcase
 from itertools import dropwhile, takewhile
 
 from proxy.policy import shell
-from proxy.policy.network_commands import DOWNLOADERS, INTERPRETERS, git_command
-from proxy.policy.profiles import is_inside
+from proxy.policy.origins.network_commands import DOWNLOADERS, INTERPRETERS, git_command
+from proxy.policy.profiles.tools import is_inside
 from proxy.policy.secret_files import is_secret_file
 from proxy.policy.shell import UNKNOWN, Command
 from proxy.reasons import Refusal

@@ -7,7 +7,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from proxy import __version__
 from proxy.dialects import DIALECTS
-from proxy.policy import budget
+from proxy.policy.budget import limits
 from proxy.reasons import Refusal
 from proxy.server import refused
 from proxy.server.gateway import Gateway
@@ -43,7 +43,7 @@ async def _readiness(gateway: Gateway, request: web.BaseRequest) -> web.Response
     ready = (
         keeper.settled
         and not (config.openrouter.require_catalog and keeper.catalog is None)
-        and not (budget.is_set(config.budget) and gateway.ledger.problem)
+        and not (limits.is_set(config.budget) and gateway.ledger.problem)
     )
     facts = {"ready": ready, "catalog_age_seconds": keeper.age, "key": bool(gateway.openrouter.key)}
     return json_response(facts, 200 if ready else 503)

@@ -8,10 +8,10 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-from proxy.policy import budget
+from proxy.policy.budget import limits
 from proxy.policy.gate import Guards
-from proxy.policy.privacy import Privacy
-from proxy.policy.routes import OPENROUTER
+from proxy.policy.routing.privacy import Privacy
+from proxy.policy.routing.routes import OPENROUTER
 from proxy.policy.sessions import RecentBodies
 from proxy.records.ledger import Ledger
 from proxy.records.log import RequestLog
@@ -39,7 +39,7 @@ class Gateway:
         self.catalog = CatalogKeeper(settings, self.openrouter)
         self.metrics = Metrics()
         self.ledger = Ledger(
-            settings.state_dir, config.ledger.retention_days, urgent=budget.is_set(config.budget)
+            settings.state_dir, config.ledger.retention_days, urgent=limits.is_set(config.budget)
         )
         self.recorders: list[Callable[[Record], None]] = [
             self.metrics.add,

@@ -10,11 +10,11 @@ from proxy import clients
 from proxy.conversation import Action, Caller, Intervention, Prompt, ToolCall
 from proxy.dialects.base import Dialect, invalid, parse_body, serialise_body
 from proxy.dialects.reply import Reply
-from proxy.policy import budget
-from proxy.policy.audit import audit
+from proxy.policy.budget import limits
 from proxy.policy.gate import Gate
-from proxy.policy.privacy import PRIVACY_FIELDS, Sealed
-from proxy.policy.routes import Target
+from proxy.policy.routing.audit import audit
+from proxy.policy.routing.privacy import PRIVACY_FIELDS, Sealed
+from proxy.policy.routing.routes import Target
 from proxy.reasons import Reason, Refusal, printable
 from proxy.records.log import log
 from proxy.records.record import UNKNOWN, Outcome, Record
@@ -114,9 +114,9 @@ class Exchange:
         outgoing = serialise_body(sealed.body)
         sealed.body = {}
 
-        if budget.is_set(gateway.config.budget):
+        if limits.is_set(gateway.config.budget):
             spend = await gateway.ledger.spend(caller.session, caller.parent)
-            budget.check(gateway.config.budget, spend)
+            limits.check(gateway.config.budget, spend)
         record.overhead_seconds = time.monotonic() - began
         if own_server:
             await own_server.check_local(target.wire_id)
@@ -176,7 +176,7 @@ class Exchange:
         self._gateway.record(record)
 
     def _note(self, reply: Reply) -> None:
-        record, target, service = self._record, self._target, reply.service
+        record, target, service = self._record, self._target, reply.served
         record.usage = service.usage or record.usage
         record.provider = printable(service.provider, 64)
         # A request that was accepted, or abandoned while it waited, may be billed with no usage.
@@ -186,7 +186,7 @@ class Exchange:
         if record.usage.cost is not None:
             record.cost = record.usage.cost
         elif billable and not target.own_server:
-            record.cost, record.estimated = budget.estimate(service, target, self._sent_bytes), True
+            record.cost, record.estimated = limits.estimate(service, target, self._sent_bytes), True
         for finding in audit(service, target, self._sealed.plugins):
             record.interventions.append(Intervention(finding, Action.WARN))
 

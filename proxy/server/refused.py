@@ -10,7 +10,7 @@ from proxy.conversation import Action, Intervention
 from proxy.dialects import CHAT, MESSAGES
 from proxy.dialects.base import parse_body
 from proxy.dialects.reply import text_of
-from proxy.policy.routes import is_zen_path
+from proxy.policy.routing.routes import is_zen_path
 from proxy.reasons import Reason, Refusal
 from proxy.records.record import Outcome, Record
 from proxy.server.gateway import Gateway

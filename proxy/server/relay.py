@@ -13,7 +13,7 @@ from proxy.conversation import Action, Intervention
 from proxy.dialects import sse
 from proxy.dialects.base import Dialect
 from proxy.dialects.reply import Reply
-from proxy.policy.loop_guard import LoopGuard
+from proxy.policy.loops.guard import LoopGuard
 from proxy.reasons import Reason, Refusal
 from proxy.records.log import log
 from proxy.records.record import Outcome, Record
@@ -106,7 +106,7 @@ class Relay:
             if request.transport:
                 request.transport.abort()
         finally:
-            self.reply.service.characters += sum(map(len, self.reply.text + self.reply.reasoning))
+            self.reply.served.characters += sum(map(len, self.reply.text + self.reply.reasoning))
         return response
 
     async def _pump_and_end(
@@ -179,7 +179,7 @@ class Relay:
         for channel, pieces in (("text", self.reply.text), ("reasoning", self.reply.reasoning)):
             text = "".join(pieces)
             pieces.clear()
-            self.reply.service.characters += len(text)
+            self.reply.served.characters += len(text)
             if not self.reply.failed and (runaway := self._loops.watch(channel, text)):
                 return runaway
         return None

@@ -6,8 +6,8 @@ import secrets
 import time
 from contextlib import suppress
 
-from proxy.policy.catalog import Catalog
-from proxy.policy.routes import Router
+from proxy.policy.routing.catalog import Catalog
+from proxy.policy.routing.routes import Router
 from proxy.reasons import Refusal
 from proxy.records.log import log
 from proxy.settings import Settings

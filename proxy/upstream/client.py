@@ -12,7 +12,7 @@ from aiohttp.abc import ResolveResult
 from yarl import URL as ParsedUrl
 
 from proxy import __version__, hosts
-from proxy.policy.routes import OPENROUTER
+from proxy.policy.routing.routes import OPENROUTER
 from proxy.reasons import Reason, Refusal
 from proxy.settings import Settings
 

@@ -25,7 +25,7 @@ def relay(form, chunks, judge=list):
         reply.close()
     except Refusal as refusal:
         reply.fail(refusal.reason, refusal.explanation)
-    return reply.take(), reply.service
+    return reply.take(), reply.served
 
 
 def each_byte(raw):
@@ -68,10 +68,10 @@ def test_sse_framing(split, end):
 )
 def test_recordings_pass_intact(name, tokens, cost, split):
     raw = (SHARED / f"openrouter/{name}.sse").read_bytes()
-    out, service = relay(RESPONSES if name.startswith("responses") else CHAT, split(raw))
+    out, served = relay(RESPONSES if name.startswith("responses") else CHAT, split(raw))
     assert events_in(out) == events_in(raw)
     assert out.endswith(b"data: [DONE]\n\n")
-    assert ((service.usage.input, service.usage.output), service.usage.cost) == (tokens, cost)
+    assert ((served.usage.input, served.usage.output), served.usage.cost) == (tokens, cost)
 
 
 @recorded

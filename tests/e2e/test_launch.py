@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from proxy.launch.lock import Lock
-from proxy.launch.opencode import OpenCode
+from proxy.launch.opencode import Program
 from tests.support.provider import MODEL, Raw, Say, call
 from tests.support.proxy import KEY, execute, finish, until
 
@@ -167,7 +167,7 @@ async def test_read_only_is_also_denied_inside_opencode(opencode, start):
     opencode.configure(permission={"*": "ask", "bash": "allow"}, agent=own, tools={"task": True})
     proxy = await start(tools={"profile": "read-only"}, server={"token": "tok"})
     lock = Lock(proxy.gateway, proxy.url, None)
-    env = await lock.environment(OpenCode(opencode.program, opencode.project), opencode.env)
+    env = await lock.environment(Program(opencode.program, opencode.project), opencode.env)
     assert "HTTPS_PROXY" not in env  # as with --no-egress
     shown = await execute([opencode.program, "debug", "agent", "build"], env, opencode.project)
     enabled = {tool for tool, is_on in json.loads(shown.out)["tools"].items() if is_on}

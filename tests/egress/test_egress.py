@@ -8,7 +8,7 @@ import pytest
 from proxy import hosts
 from proxy.config import Config
 from proxy.egress import proxy as egress
-from proxy.policy.egress import EgressPolicy
+from proxy.policy.origins.egress import EgressPolicy
 from tests.support.site import Site
 
 BLOCK = {"block": ["127.0.0.3"]}

@@ -7,11 +7,11 @@ from proxy.clients import identify
 from proxy.config import Config, Origins
 from proxy.dialects import sse
 from proxy.dialects.base import parse_body, serialise_body
-from proxy.policy.activity import mark_step
-from proxy.policy.network_commands import judge_script
-from proxy.policy.origins import OriginPolicy
-from proxy.policy.privacy import PRIVACY_FIELDS, Privacy
-from proxy.policy.routes import Target
+from proxy.policy.loops.activity import mark_step
+from proxy.policy.origins.network_commands import judge_script
+from proxy.policy.origins.urls import OriginPolicy
+from proxy.policy.routing.privacy import PRIVACY_FIELDS, Privacy
+from proxy.policy.routing.routes import Target
 from proxy.reasons import Refusal
 from proxy.review.floor import Floor
 from tests.dialects.test_replies import DIALECTS, relay

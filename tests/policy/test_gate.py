@@ -6,8 +6,8 @@ from proxy.clients import OPENCODE_1, identify
 from proxy.config import Config
 from proxy.conversation import ToolCall
 from proxy.dialects import CHAT
-from proxy.policy.destinations import Destinations
 from proxy.policy.gate import Gate, Guards
+from proxy.policy.origins.destinations import Destinations
 from proxy.policy.secret_files import is_env_file
 from tests.support import formats
 

@@ -5,7 +5,7 @@ import pytest
 from proxy.config import Config
 from proxy.conversation import ToolCall
 from proxy.policy.gate import Guards
-from proxy.policy.runaway import RunawayText
+from proxy.policy.loops.runaway import RunawayText
 from proxy.policy.sessions import MAX_AGE_SECONDS, MAX_SESSIONS, Sessions
 from proxy.reasons import Refusal
 from tests.policy.test_gate import open_gate

@@ -6,8 +6,8 @@ import time
 import pytest
 
 from proxy.config import Origins
-from proxy.policy.network_commands import judge_script
-from proxy.policy.origins import OriginPolicy
+from proxy.policy.origins.network_commands import judge_script
+from proxy.policy.origins.urls import OriginPolicy
 from proxy.policy.shell import MAX_SCRIPT_BYTES
 from proxy.reasons import Refusal
 

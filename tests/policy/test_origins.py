@@ -3,7 +3,7 @@
 import pytest
 
 from proxy.config import Origins
-from proxy.policy.origins import OriginPolicy
+from proxy.policy.origins.urls import OriginPolicy
 
 METADATA = r"""
     http://169.254.169.254/ 169.254.169.254 169.254.169.254:80/x //169.254.169.254

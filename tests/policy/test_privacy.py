@@ -2,7 +2,7 @@ import pytest
 
 from proxy.config import NEVER_PASSED, Config
 from proxy.dialects import CHAT, DIALECTS
-from proxy.policy.privacy import PRIVACY_FIELDS, Privacy
+from proxy.policy.routing.privacy import PRIVACY_FIELDS, Privacy
 from proxy.reasons import Refusal
 from tests.policy.test_routes import SONNET, router
 from tests.support.provider import MODEL

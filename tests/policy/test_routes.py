@@ -3,8 +3,8 @@ import json
 import pytest
 
 from proxy.config import Config
-from proxy.policy.catalog import Catalog
-from proxy.policy.routes import Router
+from proxy.policy.routing.catalog import Catalog
+from proxy.policy.routing.routes import Router
 from proxy.reasons import Refusal
 from tests.support.provider import CATALOG, MODEL, row
 from tests.support.proxy import SHARED

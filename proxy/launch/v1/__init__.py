@@ -15,7 +15,7 @@ from proxy.launch.models import route_models
 from proxy.launch.opencode import CONFIG_CONTENT, logins_in_file, parse_jsonc
 from proxy.launch.v1 import permissions
 from proxy.launch.v1.checks import Setup, examine, picker_for, provider_config
-from proxy.policy.routes import OPENROUTER
+from proxy.policy.routing.routes import OPENROUTER
 from proxy.reasons import UserError
 from proxy.settings import merge, read_text
 

@@ -14,7 +14,7 @@ from proxy.launch.findings import Terms
 from proxy.launch.models import route_models
 from proxy.launch.opencode import CONFIG_CONTENT, parse_jsonc
 from proxy.launch.v2.setup import Setup, is_denied, rule, rules_for, users_folder
-from proxy.policy.routes import OPENROUTER
+from proxy.policy.routing.routes import OPENROUTER
 from proxy.settings import merge, read_text
 
 CONFIG_FILE = "OPENCODE_CONFIG"

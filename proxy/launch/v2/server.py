@@ -16,7 +16,7 @@ import aiohttp
 import orjson
 
 from proxy.launch import process as processes
-from proxy.launch.opencode import ANSWER_SECONDS, OpenCode, Server
+from proxy.launch.opencode import ANSWER_SECONDS, Program, Server
 from proxy.reasons import UserError
 
 PASSWORD = "OPENCODE_PASSWORD"
@@ -24,7 +24,7 @@ _RETRY_SECONDS = 0.05
 
 
 @asynccontextmanager
-async def private_server(opencode: OpenCode, env: Mapping[str, str]) -> AsyncIterator[Server]:
+async def private_server(opencode: Program, env: Mapping[str, str]) -> AsyncIterator[Server]:
     password = secrets.token_urlsafe(24)  # started this way, it keeps that from its shell
     process = opencode.start(
         ["serve", "--stdio", "--port", "0"],

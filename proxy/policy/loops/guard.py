@@ -4,10 +4,10 @@ from functools import cached_property
 
 from proxy.config import Config
 from proxy.conversation import Action, Caller, Intervention, Kind, ToolCall, Use
-from proxy.policy import loops
-from proxy.policy.activity import Mark, mark_call, mark_step
-from proxy.policy.profiles import is_named
-from proxy.policy.runaway import RunawayText
+from proxy.policy.loops import patterns
+from proxy.policy.loops.activity import Mark, mark_call, mark_step
+from proxy.policy.loops.runaway import RunawayText
+from proxy.policy.profiles.tools import is_named
 from proxy.policy.sessions import MAX_MARKS, MAX_RESTATED_CHARACTERS, Session, Turn
 from proxy.reasons import Reason, Refusal
 
@@ -81,7 +81,7 @@ class LoopGuard:
     @cached_property
     def _trail(self) -> list[Mark]:
         caller = self._caller
-        marks = [mark_step(step, caller.conventions) for step in caller.steps[-loops.TRAIL :]]
+        marks = [mark_step(step, caller.conventions) for step in caller.steps[-patterns.TRAIL :]]
         if carried := self._session.turn.carried:
             kept = {mark.id for mark in marks}  # a compaction may keep the last few
             marks = [mark for mark in carried if mark.id not in kept] + marks
@@ -98,13 +98,13 @@ class LoopGuard:
         exempt = self._is_exempt(use)
         loop = None
         if not (refusal or exempt):
-            loop = loops.find_loop(trail, self._siblings, mark, self._config.repeats)
+            loop = patterns.find_loop(trail, self._siblings, mark, self._config.repeats)
         self._siblings.append(mark)
         if not (loop or refusal):
             return None
 
         rule = loop.reason if loop else Reason.BLOCKED_RETRIES
-        if loops.is_stuck(trail, looping=bool(loop)):
+        if patterns.is_stuck(trail, looping=bool(loop)):
             if self._acts_on(rule, Action.STOP):
                 refusal = Refusal(Reason.LOOP_STOPPED, why=rule.sentences[0], tool=mark.tool)
                 turn.stopped = refusal

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from proxy.config import Tools
 from proxy.conversation import Role, Use
-from proxy.policy.network_commands import judge_script
-from proxy.policy.origins import OriginPolicy
+from proxy.policy.origins.network_commands import judge_script
+from proxy.policy.origins.urls import OriginPolicy
 from proxy.policy.secret_files import is_secret_file
 from proxy.reasons import Reason, Refusal
 

@@ -10,7 +10,7 @@ from functools import cached_property
 import orjson
 
 from proxy.config import Config
-from proxy.policy.catalog import Catalog, Endpoint
+from proxy.policy.routing.catalog import Catalog, Endpoint
 from proxy.reasons import Reason, Refusal
 
 OPENROUTER = "openrouter"

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from proxy.config import Budget
-from proxy.conversation import Service, Usage
-from proxy.policy.routes import Target
+from proxy.conversation import Served, Usage
+from proxy.policy.routing.routes import Target
 from proxy.reasons import Reason, Refusal
 
 _BYTES_PER_TOKEN = 4
@@ -29,12 +29,12 @@ def check(budget: Budget, spend: Spend) -> None:
         raise Refusal(Reason.SESSION_BUDGET)
 
 
-def estimate(service: Service, target: Target, request_bytes: int) -> float:
+def estimate(served: Served, target: Target, request_bytes: int) -> float:
     """The cost of a reply that reported none, at the dearest endpoint that may have served it."""
-    endpoints, usage = target.endpoints, service.usage or Usage()
+    endpoints, usage = target.endpoints, served.usage or Usage()
     window = max((e.context_length for e in endpoints if e.context_length), default=request_bytes)
     tokens_in = usage.input or min(request_bytes / _BYTES_PER_TOKEN, window)
-    tokens_out = max(usage.output, service.characters / _BYTES_PER_TOKEN)
+    tokens_out = max(usage.output, served.characters / _BYTES_PER_TOKEN)
     usd_in = max((e.input_usd for e in endpoints if e.input_usd is not None), default=_INPUT_USD)
     usd_out = max(
         (e.output_usd for e in endpoints if e.output_usd is not None), default=_OUTPUT_USD

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from proxy.config import Config, Preferences
 from proxy.conversation import Json, Prompt
-from proxy.policy.routes import Target
+from proxy.policy.routing.routes import Target
 from proxy.reasons import Reason, Refusal
 
 PRIVACY_FIELDS = {"zdr": True, "data_collection": "deny"}

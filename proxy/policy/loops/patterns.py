@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from proxy.conversation import Role
-from proxy.policy.activity import Mark
+from proxy.policy.loops.activity import Mark
 from proxy.reasons import Reason, Refusal
 
 PATIENCE = 20  # identical results allowed to waiting, scrolling and key presses

@@ -2,7 +2,7 @@
 
 from proxy import hosts
 from proxy.config import READ_ONLY, Config
-from proxy.policy.origins import OriginPolicy, lifted_by
+from proxy.policy.origins.urls import OriginPolicy, lifted_by
 from proxy.reasons import Reason, Refusal
 
 _OPENCODE_CATALOGUE = "models.opencode.ai"  # a list of models, fetched with no prompt

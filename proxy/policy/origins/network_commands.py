@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from proxy.policy import shell
-from proxy.policy.origins import OriginPolicy
+from proxy.policy.origins.urls import OriginPolicy
 from proxy.policy.secret_files import is_secret_file
 from proxy.policy.shell import UNKNOWN, Command
 from proxy.reasons import Reason, Refusal

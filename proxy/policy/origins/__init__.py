@@ -1,0 +1,1 @@
+"""Where the agent may reach: judged in its tool calls, and again in the egress proxy."""

@@ -1,0 +1,1 @@
+"""Where a prompt may go, and what of a request may leave with it."""
