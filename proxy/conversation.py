@@ -1,6 +1,6 @@
 """What policies see of a request and its reply, in no wire format."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 from typing import Any, NamedTuple, Protocol
@@ -26,6 +26,7 @@ class Action(StrEnum):
 
     REFUSE = "refuse"  # a request or a connection was turned away
     BLOCK = "block"  # a tool call was withheld
+    REMOVE = "remove"  # text was taken out of a request
     NUDGE = "nudge"
     STOP = "stop"
     OBSERVE = "observe"  # a loop rule matched, and nothing was done
@@ -36,6 +37,44 @@ class Action(StrEnum):
 class Intervention(NamedTuple):
     reason: Reason
     action: Action
+
+
+class Speaker(Enum):
+    """The role of a piece of text in a request."""
+
+    SYSTEM = auto()
+    USER = auto()
+    ASSISTANT = auto()
+    SIGNED = auto()  # reasoning that must go back exactly as it came
+    CALL = auto()  # a call's arguments: all of them as JSON, or one string among them
+    RESULT = auto()
+    TOOL = auto()  # describes a tool on offer
+    OPTION = auto()  # in any other field, such as a stop word or an output schema
+
+
+class Text(NamedTuple):
+    """One string in the request body. To rewrite it, assign to `holder[key]`."""
+
+    speaker: Speaker
+    holder: Any
+    key: str | int
+
+    @property
+    def value(self) -> str:
+        text: str = self.holder[self.key]
+        return text
+
+
+class Namespaced(str):
+    """The full name of a tool that was declared inside a namespace."""
+
+    namespace: str
+    bare: str
+
+    def __new__(cls, namespace: str, bare: str) -> "Namespaced":
+        name = super().__new__(cls, f"{namespace.rstrip('_')}__{bare}")
+        name.namespace, name.bare = namespace, bare
+        return name
 
 
 class Content:
@@ -107,6 +146,9 @@ class Role(Enum):
     OTHER = auto()
 
 
+READING = (Role.READ, Role.LIST, Role.SEARCH)
+
+
 @dataclass(slots=True)
 class Use:
     """What a call would do, as its client will run it."""
@@ -114,6 +156,8 @@ class Use:
     tool: str  # in lower case
     role: Role
     names: tuple[str, ...]  # all that a setting may call it
+    # Names that other tools may share: enough to deny it or to describe it, not to allow it.
+    loose_names: tuple[str, ...] = ()
     commands: list[str] = field(default_factory=list)
     urls: list[str] = field(default_factory=list)  # that a browser or a fetcher opens
     likely_urls: list[str] = field(default_factory=list)  # the same, or else no URL at all
@@ -137,6 +181,12 @@ class Conventions(Protocol):
 
     def use(self, name: str, given: Json, declared: Mapping[str, ToolArguments]) -> Use:
         """Read a call. `declared` is what the user has said of tools' arguments."""
+
+    def in_place_of(self, call: ToolCall, why: str) -> ToolCall | str:
+        """What the client gets for a blocked call."""
+
+    def explain_blocks(self, prompt: "Prompt") -> None:
+        """Put the reason for each blocked call where the model reads it, if the client did not."""
 
     def result(self, text: str) -> Result: ...
 
@@ -185,8 +235,11 @@ class Prompt:
 
     model: str
     stream: bool
-    system: str = ""
+    texts: Iterable[Text] = ()  # every one, found afresh at each reading
+    system: str = ""  # only its start, by which a client's purpose is known
+    output_limit: int | None = None  # in tokens
     tools: list[str] = field(default_factory=list)
+    withdrawn: list[str] = field(default_factory=list)  # the tools that the gate takes off offer
     server_tools: list[str] = field(default_factory=list)
     has_document: bool = False
     user_messages: list[UserMessage] = field(default_factory=list)

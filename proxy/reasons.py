@@ -188,6 +188,9 @@ class Reason(StrEnum):
     SECRET_FILE = (
         "secret_file", 403, "This file may hold secrets, so it is off limits.", "Work without it.",
     )
+    ENV_MATCHES = (
+        "env_matches", 200, "Lines of a .env file were taken out of a search result.",
+    )
     PROFILE_DENIED = (
         "profile_denied", 403, "The tool profile does not allow this tool.",
         "The profile is {profile}.", "Use the tools on offer.",
@@ -280,6 +283,10 @@ def printable(text: str, limit: int) -> str:
     """Someone else's text, made fit for one line of a terminal, a log or a table."""
     text = text[:limit]
     return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def word(reason: Reason, facts: Mapping[str, Fact], avoid: re.Pattern[str] | None) -> str:

@@ -104,7 +104,7 @@ def _read_file(file: Path) -> dict[str, Any]:
     try:
         values = tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        hint = "; it has a no-break space, as pasted text often does" * ("\xa0" in text)
+        hint = "; it has a no-break space, as pasted text often does" if "\xa0" in text else ""
         raise UserError(f"{file} is not valid TOML: {error}{hint}") from None
     for section, key in _PATHS:
         table = values.get(section)

@@ -72,8 +72,8 @@ def start(base_config, http, cleanup, caplog):
         stack = await cleanup.enter_async_context(AsyncExitStack())
         service = await stack.enter_async_context(serve(settings, grace_seconds=0.1))
         proxy = Proxy(http, service.url, service.egress_url, settings.state_dir)
-        proxy.gateway, proxy.records, proxy.stop = service.gateway, [], stack.aclose
-        service.gateway.recorders.append(proxy.records.append)
+        proxy.running, proxy.records, proxy.stop = service, [], stack.aclose
+        service.recorder.listeners.append(proxy.records.append)
         return proxy
 
     return start

@@ -16,9 +16,9 @@ from proxy.launch.opencode import Program, find
 from proxy.launch.v1 import Version1
 from proxy.reasons import UserError
 from proxy.records import log as logs
-from proxy.server.gateway import open_gateway
 from proxy.server.service import local_url
 from proxy.settings import Settings
+from proxy.upstream.servers import connect
 
 _EXAMPLE = "zdrgate.example.toml"
 
@@ -55,7 +55,7 @@ async def _for_opencode(settings: Settings) -> Json:
         fragment = (await identify(opencode, env, AsyncExitStack())).fragment
     served = {}
     if config.routes:
-        async with open_gateway(settings) as gateway:
-            served = await gateway.served_models()
+        async with connect(settings) as (servers, rulebook):
+            served = await servers.served_models(await rulebook.settled())
     url = local_url(config.server.host, config.server.port)
     return fragment(url, api_key_for(settings), config.routes, served)

@@ -10,20 +10,20 @@ from pathlib import Path
 import orjson
 from ada_url import URL
 
-from proxy import clients, hosts
+from proxy import admission, hosts
+from proxy.admission import Admitted
 from proxy.config import Config
-from proxy.conversation import Json, Prompt
+from proxy.conversation import Json
 from proxy.dialects import CHAT, EMBEDDINGS, MESSAGES, RESPONSES
 from proxy.dialects.base import MAX_BODY_BYTES, Dialect, parse_body
 from proxy.policy.origins.egress import EgressPolicy
 from proxy.policy.origins.urls import OriginPolicy
-from proxy.policy.profiles.tools import Profiles
-from proxy.policy.routing.privacy import covers
-from proxy.policy.routing.routes import Target
+from proxy.policy.routing.privacy import is_preferred
+from proxy.policy.sessions import Sessions
 from proxy.reasons import Reason, Refusal, printable
 from proxy.records import log as logs
-from proxy.server.gateway import Gateway, open_gateway
 from proxy.settings import Settings, read_text
+from proxy.upstream.servers import connect
 
 _LOOKS_LIKE_URL = re.compile(
     r"\s*([\w+.-]+:[/\\]|(file|about|data|blob|view-source|javascript|https?):|[\[/]"
@@ -95,51 +95,49 @@ def _dialect_of(body: Json) -> Dialect:
 
 
 async def _explain_request(settings: Settings, body: Json) -> list[tuple[str, str]]:
-    dialect = _dialect_of(body)
-    prompt = dialect.read(body)
-    async with open_gateway(settings) as gateway:
-        named = gateway.catalog.router.is_named_route(prompt.model)
-        router = gateway.catalog.router if named else await gateway.catalog.wait()
-        target = router.resolve(prompt.model, needs_listing=dialect.needs_listing)
-        lines = list(_describe(gateway, dialect, body, prompt, target))
-        if target.own_server:
-            try:
-                await gateway.own_servers[target.route].check_local(target.wire_id)
-            except Refusal as refusal:
-                if refusal.reason.status < 500:
-                    raise
-                lines.append(("warning", "the server did not answer, so its model was not checked"))
+    request = admission.read(_dialect_of(body), {}, body)
+    async with connect(settings) as (servers, rulebook):
+        rules = await rulebook.for_model(request.prompt.model)
+        admitted = admission.admit(rules, Sessions(), request)
+        lines = [*_route(settings.config, request, admitted), *_changes(admitted)]
+        if request.prompt.user_messages and not admitted.target.own_server:
+            lines.append(("cost", f"${admitted.worst_case_usd:.4f} at worst"))
+        try:
+            await servers.check_local(admitted.target)
+        except Refusal as refusal:
+            if refusal.reason.status < 500:
+                raise
+            lines.append(("warning", "the server did not answer, so its model was not checked"))
         return lines
 
 
-def _describe(
-    gateway: Gateway, dialect: Dialect, body: Json, prompt: Prompt, target: Target
+def _route(
+    config: Config, request: admission.Request, admitted: Admitted
 ) -> Iterator[tuple[str, str]]:
-    config = gateway.config
-    sealed = gateway.privacy.seal(body, prompt, dialect.fields, target, "")
-    dialect.complete(sealed.body, own_server=target.own_server)
+    target, asked = admitted.target, request.prompt.model
     base_url = (config.routes[target.route] if target.own_server else config.openrouter).base_url
-    yield "model", target.id if target.id == prompt.model else f"{prompt.model} -> {target.id}"
-    yield "route", f"{target.route} ({base_url}{dialect.path})"
-    preferences = sealed.body.get("provider", {})
+    yield "model", target.id if target.id == asked else f"{asked} -> {target.id}"
+    yield "route", f"{target.route} ({base_url}{request.dialect.path})"
+    preferences = orjson.loads(admitted.body).get("provider", {})
     for endpoint in target.endpoints:
-        wanted = any(covers(slug, endpoint.tag) for slug in preferences.get("only", [endpoint.tag]))
-        ignored = any(covers(slug, endpoint.tag) for slug in preferences.get("ignore", []))
         name = f"{endpoint.tag} ({endpoint.provider})"
-        yield (
-            ("endpoint", name)
-            if wanted and not ignored
-            else ("excluded", f"{name}: provider preferences")
-        )
+        if is_preferred(endpoint, preferences):
+            yield "endpoint", name
+        else:
+            yield "excluded", f"{name}: provider preferences"
     for endpoint in target.excluded:
         yield "excluded", f"{endpoint.tag} ({endpoint.provider}): Safety Retention"
     if not (target.own_server or target.endpoints):
         yield "warning", "no catalogue lists its endpoints, so Safety Retention cannot be excluded"
-    for field, value in sealed.body.items():
-        if value is not body.get(field) and value != body.get(field):
-            yield "sets", f"{field} = {orjson.dumps(value).decode()}"
-    if sealed.dropped:
-        yield "drops", ", ".join(sealed.dropped)
-    profiles = Profiles(config.tools, [config.tools.profile], clients.GENERIC)
-    if denied := [tool for tool in prompt.tools if not profiles.offers(tool)]:
-        yield "removes", f"the tools {', '.join(denied)}"
+
+
+def _changes(admitted: Admitted) -> Iterator[tuple[str, str]]:
+    changes = admitted.changes
+    for field, value in changes.set_fields.items():
+        yield "sets", f"{field} = {orjson.dumps(value).decode()}"
+    if changes.dropped_fields:
+        yield "drops", ", ".join(changes.dropped_fields)
+    if changes.withdrawn_tools:
+        yield "removes", f"the tools {', '.join(changes.withdrawn_tools)}"
+    for reason, action in changes.notes:
+        yield action.value, Refusal(reason).explanation

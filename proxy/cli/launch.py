@@ -15,7 +15,7 @@ from proxy.config import READ_ONLY
 from proxy.launch.arguments import Arguments
 from proxy.launch.doctor import Diagnosis, diagnose
 from proxy.launch.run import Companion, run
-from proxy.reasons import printable
+from proxy.reasons import counted, printable
 from proxy.records import log as logs
 from proxy.server import service
 
@@ -83,4 +83,4 @@ def _print(diagnosis: Diagnosis, as_run: bool) -> None:
         print(f"       Fix: {printable(finding.fix, 1000)}")
     leaks = sum(finding.level == "leak" for finding in diagnosis.findings)
     judged = "`zdrgate run`" if as_run else "a plain `opencode`"
-    print(f"\n{leaks or 'No'} leak{'s' * (leaks != 1)} in {judged}.")
+    print(f"\n{counted(leaks, 'leak') if leaks else 'No leaks'} in {judged}.")

@@ -67,7 +67,7 @@ def _print_table(by: str, rows: list[Json]) -> None:
             f"{row['input']:,}",
             f"{row['cache_hit_share']:.0%}",
             f"{row['output']:,}",
-            f"{'~' * bool(row['estimated_usd'])}${row['cost_usd']:,.4f}",
+            f"{'~' if row['estimated_usd'] else ''}${row['cost_usd']:,.4f}",
             _flat(row["interventions"]),
         )
         table.add_row(*map(Text, cells))

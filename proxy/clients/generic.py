@@ -8,10 +8,12 @@ from typing import ClassVar
 from proxy.clients import arguments, search_results, vocabulary
 from proxy.config import Agent, ToolArguments
 from proxy.conversation import (
+    READING,
     Caller,
     Content,
     Json,
     Kind,
+    Namespaced,
     Prompt,
     Result,
     Role,
@@ -99,18 +101,27 @@ class Client:
     # Calls
 
     def use(self, name: str, given: Json, declared: Mapping[str, ToolArguments]) -> Use:
-        name = name.strip().lower()
-        tool = vocabulary.look_up(name[-_LONGEST_TOOL_NAME:])
-        use = Use(name, tool.role, (name, *self.synonyms.get(name, ())))
+        use, tool = self._look_up(name)
         own = [
             keys
             for glob, keys in declared.items()
-            if any(fnmatchcase(each, glob.lower()) for each in use.names)
+            if any(fnmatchcase(each, glob.lower()) for each in use.names + use.loose_names)
         ]
         arguments.read(use, tool, own, given, decodes=self.decodes_strings)
         if use.role is Role.SCRIPT:
             self.read_script(use, declared)
         return use
+
+    def _look_up(self, name: str) -> tuple[Use, vocabulary.Tool]:
+        lowered = name.strip().lower()
+        if not isinstance(name, Namespaced):
+            tool = vocabulary.look_up(lowered[-_LONGEST_TOOL_NAME:])
+            return Use(lowered, tool.role, (lowered, *self.synonyms.get(lowered, ()))), tool
+        bare = name.bare.strip().lower()
+        tool = vocabulary.look_up(bare[-_LONGEST_TOOL_NAME:])
+        if tool.role in READING:  # some server's `read` is not known to be harmless
+            tool = vocabulary.Tool(Role.OTHER, guess=True)
+        return Use(lowered, tool.role, (lowered, name.namespace.lower()), (bare,)), tool
 
     def read_script(self, use: Use, declared: Mapping[str, ToolArguments]) -> None:
         """Find the calls that a script makes. Its language is unknown, so go by what it names."""
@@ -118,7 +129,6 @@ class Client:
             use.inner.append(self.use(named[0], {}, declared))
 
     def in_place_of(self, call: ToolCall, why: str) -> ToolCall | str:
-        """What the client gets for a blocked call."""
         return f"The call to {printable(call.name, 80) or 'a tool'} was blocked. {why}"
 
     def mark_blocked(self, steps: list[Step]) -> list[Step]:
@@ -129,7 +139,7 @@ class Client:
         return [step for step in steps if step.name or step.blocked]
 
     def explain_blocks(self, prompt: Prompt) -> None:
-        """Put the reason for each blocked call where the model reads it, if the client did not."""
+        """The reason is already in the text that took the call's place."""
 
     # Results
 

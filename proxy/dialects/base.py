@@ -1,18 +1,20 @@
 """What every wire format provides on the way out, and the request shapes that they share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import orjson
 
-from proxy.conversation import Content, Json, Judge, Prompt
-from proxy.dialects.reply import SHAPE_ERRORS, Reply
+from proxy.conversation import Content, Json, Judge, Namespaced, Prompt
+from proxy.dialects.reply import SHAPE_ERRORS, Reply, tokens
+from proxy.dialects.texts import Texts
 from proxy.reasons import Reason, Refusal
 
 MAX_BODY_BYTES = 64 * 2**20
 MAX_VALUES = 4_000_000
 _MAX_MODEL_LENGTH = 256
+_OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
 SAMPLING_FIELDS = frozenset(
     """
@@ -57,7 +59,7 @@ def parse_body(raw: bytes) -> Json:
     return body
 
 
-def serialise_body(body: Json) -> bytes:
+def serialise_body(body: Mapping[str, Any]) -> bytes:
     try:
         return orjson.dumps(body)
     except orjson.JSONEncodeError:
@@ -92,6 +94,18 @@ def _is_document(part: Json) -> bool:
     return "pdf" in str(link)[:2048].partition(",")[0].lower()
 
 
+def _chosen(choice: Any) -> list[Json]:
+    """The tools that a `tool_choice` lists, or else the choice itself."""
+    if not isinstance(choice, dict):
+        return []
+    return choice.get("tools") or choice.get("allowed_tools", {}).get("tools") or [choice]
+
+
+def _chosen_name(tool: Json) -> str:
+    named = tool["function"] if isinstance(tool.get("function"), dict) else tool
+    return str(named.get("name") or tool.get("type"))  # a built-in tool has only a type
+
+
 def harmless_betas(header: str) -> str:
     betas = map(str.strip, header.split(","))
     return ",".join(beta for beta in betas if beta.startswith(_HARMLESS_BETAS) and beta.isascii())
@@ -110,16 +124,12 @@ class Dialect(ABC):
             raise invalid(f"`model` must be a string of 1 to {_MAX_MODEL_LENGTH} characters")
         if not isinstance(stream, bool | None):
             raise invalid("`stream` must be true or false")
-        prompt = Prompt(model, bool(stream) and "stream" in self.fields)
+        prompt = Prompt(model, bool(stream) and "stream" in self.fields, Texts(body))
+        limits = [tokens(body, field) for field in _OUTPUT_LIMITS if field in self.fields]
+        prompt.output_limit = max(limits, default=0) or None
         part = "tools"
         try:
-            for tool in objects(body, "tools"):
-                if (name := self.tool_name(tool)) is None:
-                    prompt.server_tools.append(str(tool.get("type")))
-                elif isinstance(name, str):
-                    prompt.tools.append(name)
-                else:
-                    raise TypeError
+            self.read_tools(objects(body, "tools"), prompt)
             part = "tool_choice"
             prompt.server_tools += self._chosen_server_tools(body.get("tool_choice"))
             part = self.history
@@ -130,30 +140,38 @@ class Dialect(ABC):
             ) from None
         return prompt
 
+    def read_tools(self, tools: list[Json], prompt: Prompt) -> None:
+        for tool in tools:
+            if (name := self.tool_name(tool)) is None:
+                prompt.server_tools.append(str(tool.get("type")))
+            elif isinstance(name, str):
+                prompt.tools.append(name)
+            else:
+                raise TypeError
+
     def _chosen_server_tools(self, choice: Any) -> list[str]:
-        if not isinstance(choice, dict):
-            return []
-        chosen = choice.get("tools") or choice.get("allowed_tools", {}).get("tools") or [choice]
-        return [kind for tool in chosen if not self.is_client_choice(kind := str(tool.get("type")))]
+        kinds = [str(tool.get("type")) for tool in _chosen(choice)]
+        return [kind for kind in kinds if not self.is_client_choice(kind)]
 
     def is_client_choice(self, kind: str) -> bool:
         return kind in ("function", "auto", "any", "none", "required", "tool")
 
-    def keep_tools(self, body: Json, allowed: Callable[[str], bool]) -> None:
-        """Take the other tools off offer."""
-        offered = body.get("tools") or []
-        body["tools"] = [tool for tool in offered if allowed(self.tool_name(tool) or "")]
-        choice = body.get("tool_choice")
-        if isinstance(choice, dict) and choice.get("type") not in ("auto", "any", "none"):
-            named = choice.get("function") if isinstance(choice.get("function"), dict) else choice
-            if not allowed(str((named or {}).get("name"))):
-                del body["tool_choice"]
+    def withdraw(self, body: Json, names: Collection[str]) -> None:
+        """Take these tools off offer, and any demand for one of them."""
+        body["tools"] = self.without(body.get("tools") or [], names)
+        bare = {name.bare if isinstance(name, Namespaced) else name for name in names}
+        if bare.intersection(map(_chosen_name, _chosen(body.get("tool_choice")))):
+            del body["tool_choice"]
         if not body["tools"]:
             for field in ("tools", "tool_choice", "parallel_tool_calls"):
                 body.pop(field, None)
 
-    def complete(self, body: Json, *, own_server: bool) -> None:  # noqa: B027
-        """Add the fields that this format needs on every request."""
+    def without(self, tools: list[Json], names: Collection[str]) -> list[Json]:
+        return [tool for tool in tools if self.tool_name(tool) not in names]
+
+    def required(self, body: Json, *, own_server: bool) -> Json:
+        """The fields that this format needs on every request."""
+        return {}
 
     def headers(self, incoming: Mapping[str, str]) -> dict[str, str]:
         """The client's headers that may go upstream."""

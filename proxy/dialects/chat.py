@@ -45,12 +45,12 @@ class Chat(Dialect):
             if message.get("tools"):
                 prompt.server_tools.append("tools inside a message")
 
-    def complete(self, body: Json, *, own_server: bool) -> None:
-        if own_server and body.get("stream"):  # it reports usage only when asked
-            options = body.get("stream_options")
-            body["stream_options"] = (options if isinstance(options, dict) else {}) | {
-                "include_usage": True
-            }
+    def required(self, body: Json, *, own_server: bool) -> Json:
+        if not (own_server and body.get("stream")):
+            return {}
+        given = body.get("stream_options")
+        options = given if isinstance(given, dict) else {}
+        return {"stream_options": options | {"include_usage": True}}  # or it reports none
 
     def reply(self, judge: Judge) -> Reply:
         return ChatReply(judge, self.error)
@@ -76,13 +76,10 @@ class ChatReply(Reply):
         if event.get("error"):
             return self._upstream_error(event)
         if not (choices := event.get("choices")):
-            return self._pass_or_defer(event, data)
+            return self._pass_or_defer(event)
         [choice] = choices
         delta = choice.get("delta") or {}
-        if text := delta.get("content"):
-            self.text.append(text_of(text))
-        elif text := delta.get("reasoning") or delta.get("reasoning_content"):
-            self.reasoning.append(text_of(text))
+        self._note_text(delta)
         if (
             self._held
             or choice.get("finish_reason")
@@ -90,20 +87,26 @@ class ChatReply(Reply):
             or "function_call" in delta
             or "message" in choice
         ):
-            return self._delicate_event(event, choice, delta, data)
+            return self._delicate_event(event, choice, delta)
         self._role_sent = True
-        self._out += (b"data: ", data, b"\n\n")
+        self._send(event)
         if isinstance(text := delta.get("content"), str) and text and not event.get("usage"):
             self._misfits += 1
             if self._misfits.bit_count() == 1:  # ever more rarely, for a server whose events vary
-                self._template = template.learn(data, text, _content_of)
+                self._template = template.learn(data, event, delta, "content")
         return None
 
-    def _delicate_event(self, event: Json, choice: Json, delta: Json, data: bytes) -> None:
+    def _note_text(self, message: Json) -> None:
+        if text := message.get("content"):
+            self.text.append(text_of(text))
+        if text := message.get("reasoning") or message.get("reasoning_content"):
+            self.reasoning.append(text_of(text))
+
+    def _delicate_event(self, event: Json, choice: Json, delta: Json) -> None:
         """An event that holds part of a call or the finish, or that follows a held call."""
         if delta.get("function_call"):
             raise ValueError
-        changed = choice.pop("message", None) is not None
+        choice.pop("message", None)
         for part in delta.pop("tool_calls", None) or ():
             self._assemble(part)
         if finish := choice.get("finish_reason"):
@@ -112,9 +115,8 @@ class ChatReply(Reply):
             self._finish = _CUT_SHORT.get(finish, "stop")
             self._finish_sent |= not self._held
             choice["finish_reason"] = None if self._held else self._finish
-            changed |= finish != self._finish
         if not self._held:
-            return self._send(event) if changed else self._pass_or_defer(event, data)
+            return self._send(event)
         if event.get("usage") or "openrouter_metadata" in event:
             self._usage_event = event | {"choices": []}
         # A role is worth an event only once: accumulators join the repeats.
@@ -124,11 +126,11 @@ class ChatReply(Reply):
             self._send({k: v for k, v in event.items() if k != "usage"})
         return None
 
-    def _pass_or_defer(self, event: Json, data: bytes) -> None:
+    def _pass_or_defer(self, event: Json) -> None:
         if self._held and event.get("usage"):  # usage stays last
             self._usage_event = event
         else:
-            self._out += (b"data: ", data, b"\n\n")
+            self._send(event)
 
     def _assemble(self, part: Json) -> None:
         """Servers leave out or reuse `index`, and send the name and ID late, again or never."""
@@ -198,7 +200,7 @@ class ChatReply(Reply):
         self._send_done()
 
     def fail(self, reason: Reason, message: str) -> None:
-        self._send(self._error_body(reason, message))
+        self._send(self.error_body(reason, message))
         self._send_done()
 
     def _upstream_error(self, event: Json) -> None:
@@ -211,6 +213,7 @@ class ChatReply(Reply):
     def _whole(self, body: Json) -> None:
         [choice] = body["choices"]
         message = choice["message"]
+        self._note_text(message)
         if message.get("function_call"):
             raise ValueError
         if choice.get("finish_reason") == "error":
@@ -229,10 +232,6 @@ class ChatReply(Reply):
 
     def _usage(self, usage: Json) -> Usage:
         return openai_usage(usage, "prompt_tokens", "completion_tokens")
-
-
-def _content_of(event: Json) -> object:
-    return event["choices"][0]["delta"]["content"]
 
 
 def _starts_another(call: HeldCall, call_id: str, name: str, arguments: object) -> bool:

@@ -81,65 +81,77 @@ class MessagesReply(Reply):
         self._ending: Json | None = None
         self._stop: Json | None = None
 
-    def _send(self, event: Json, data: bytes = b"") -> None:
+    def _send(self, event: Json) -> None:
         kind = event["type"].encode()
-        self._out += (b"event: ", kind, b"\ndata: ", data or orjson.dumps(event), b"\n\n")
+        self._out += (b"event: ", kind, b"\ndata: ", orjson.dumps(event), b"\n\n")
 
     def _event(self, event: Json, data: bytes) -> None:
-        kind = event.get("type")
-        if kind == "content_block_delta":
-            delta, index = event["delta"], event["index"]
-            if delta["type"] == "input_json_delta":
-                if call := self._calls.get(index):
-                    if call.source.pop("input", None):  # the deltas replace it
-                        call.fragments.clear()
-                    self._add_arguments(call, delta["partial_json"])
-            elif index in self._open:
-                if text := delta.get("text"):
-                    self.text.append(text_of(text))
-                elif text := delta.get("thinking"):
-                    self.reasoning.append(text_of(text))
-                self._pass(event, data, self._open[index])
-        elif kind == "content_block_start":
-            self._start_block(event, data)
-        elif kind == "content_block_stop":
-            if event["index"] in self._open:
-                self._pass(event, data, self._open.pop(event["index"]))
-        elif kind == "message_start":
-            message = event["message"]
-            self._note_served(message)
-            if message.get("content"):
-                message["content"], data = self._sift(message["content"]), b""
-                self._blocks_sent = len(message["content"])
-            self._send(event, data)
-        elif kind == "message_delta":
-            self._note_served(event)
-            if event["delta"].get("stop_reason"):
-                self._ending = event
-        elif kind == "message_stop":
-            self._note_served(event)
-            self._stop, self.ended = event, True
-        elif kind == "error" or event.get("error"):
-            self._upstream_error(event)
-        elif kind == "ping":
-            self._pings += 1
-            self._send(event, data)
+        match event.get("type"):
+            case "content_block_delta":
+                self._block_delta(event)
+            case "content_block_start":
+                self._block_start(event)
+            case "content_block_stop":
+                self._block_stop(event)
+            case "message_start":
+                self._message_start(event)
+            case "message_delta":
+                self._message_delta(event)
+            case "message_stop":
+                self._note_served(event)
+                self._stop, self.ended = event, True
+            case kind if kind == "error" or event.get("error"):
+                self._upstream_error(event)
+            case "ping":
+                self._pings += 1
+                self._send(event)
 
-    def _pass(self, event: Json, data: bytes, index: int) -> None:
-        if event["index"] != index:
-            event["index"], data = index, b""
-        self._send(event, data)
+    def _message_start(self, event: Json) -> None:
+        message = event["message"]
+        self._note_served(message)
+        if message.get("content"):
+            message["content"] = self._sift(message["content"])
+            self._blocks_sent = len(message["content"])
+        self._send(event)
 
-    def _start_block(self, event: Json, data: bytes) -> None:
+    def _message_delta(self, event: Json) -> None:
+        self._note_served(event)
+        if event["delta"].get("stop_reason"):
+            self._ending = event
+
+    def _block_start(self, event: Json) -> None:
         index, held_before = event["index"], len(self._held)
         self._calls.pop(index, None)
         if self._sift([event["content_block"]]):
-            self._open[index] = self._blocks_sent
+            event["index"] = self._open[index] = self._blocks_sent
             self._blocks_sent += 1
             self._check_parts(self._blocks_sent)
-            self._pass(event, data, self._open[index])
+            self._send(event)
         elif len(self._held) > held_before:
             self._calls[index] = self._held[-1]
+
+    def _block_delta(self, event: Json) -> None:
+        delta, index = event["delta"], event["index"]
+        if delta["type"] == "input_json_delta":
+            if call := self._calls.get(index):
+                if call.source.pop("input", None):  # the deltas replace it
+                    call.fragments.clear()
+                self._add_arguments(call, delta["partial_json"])
+        elif index in self._open:
+            self._note_text(delta)
+            event["index"] = self._open[index]
+            self._send(event)
+
+    def _block_stop(self, event: Json) -> None:
+        if event["index"] in self._open:
+            event["index"] = self._open.pop(event["index"])
+            self._send(event)
+
+    def _note_text(self, block: Json) -> None:
+        if text := block.get("text"):
+            self.text.append(text_of(text))
+        elif text := block.get("thinking"):
+            self.reasoning.append(text_of(text))
 
     def _sift(self, blocks: list[Json]) -> list[Json]:
         """Hold the calls, drop the traces of server tools, and return the rest."""
@@ -148,7 +160,9 @@ class MessagesReply(Reply):
                 call = HeldCall(text_of(block.get("id")), text_of(block.get("name")), source=block)
                 self._count_held(len(call.id) + len(call.name))
                 self._add_arguments(self._hold(call), block.get("input"))
-            elif block["type"] not in _INERT_BLOCKS:
+            elif block["type"] in _INERT_BLOCKS:
+                self._note_text(block)
+            else:
                 self.served.plugins.add("server tool")
         return [block for block in blocks if block["type"] in _INERT_BLOCKS]
 
@@ -199,7 +213,7 @@ class MessagesReply(Reply):
         self._send({"type": "message_stop"})
 
     def fail(self, reason: Reason, message: str) -> None:
-        self._send(self._error_body(reason, message))
+        self._send(self.error_body(reason, message))
 
     def _upstream_error(self, event: Json) -> None:
         self._send({"type": "error", "error": {"type": "api_error"} | event["error"]})

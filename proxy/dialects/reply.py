@@ -1,7 +1,8 @@
 """One reply on its way to the client.
 
 Text and reasoning pass at once. Nothing of a tool call passes: calls are held until the reply has
-ended well, then judged together and written out afresh. Every stream ends in exactly one of
+ended well, and then judged together. No byte is forwarded as it came: the client gets what we read,
+written afresh, so no parser can find more in it than ours did. Every stream ends in exactly one of
 `close`, `cut` and `fail`.
 """
 
@@ -16,7 +17,7 @@ import orjson
 
 from proxy.conversation import Json, Judge, Served, ToolCall, Usage
 from proxy.dialects import sse
-from proxy.dialects.template import Template, text_of_frame, texts_of
+from proxy.dialects.template import Template
 from proxy.reasons import Reason, Refusal
 
 MAX_HELD_BYTES = 16 * 2**20
@@ -83,26 +84,26 @@ def fresh_id(prefix: str) -> str:
 class Reply(ABC):
     def __init__(self, judge: Judge, error_body: ErrorBody) -> None:
         self.served = Served()
-        self.text: list[str] = []  # passed on, for the relay to look at and empty
+        self.text: list[str] = []  # passed on, and not yet drained
         self.reasoning: list[str] = []
         self.ended = False  # the upstream has said its last word
         self.failed = False  # and that was an error
         self._judge = judge
-        self._error_body = error_body
+        self.error_body = error_body
         self._parser = sse.Parser()
         self._out: list[bytes] = []
         self._held: list[HeldCall] = []
         self._held_bytes = 0
         self._pings = 0  # events that, like comments, show no progress
-        self._template: Template | None = None  # of an event that holds only text, and passes as is
+        self._template: Template | None = None  # of an event that holds only text
 
     def feed(self, chunk: bytes) -> bool:
         """Take bytes from the upstream, and say whether they held news. Raises Refusal."""
         template = self._template
         at_rest = self._parser.between_events and not self.ended
-        if template and at_rest and (text := text_of_frame(template, chunk)):
+        if template and at_rest and (text := template.text_of_frame(chunk)):
             self.text.append(text)
-            self._out.append(chunk)
+            self._out += (template.before, orjson.dumps(text), template.after)
             return True
         events = self._parser.feed(chunk)
         position = 0
@@ -124,13 +125,9 @@ class Reply(ABC):
     def _pass_alike(self, events: list[bytes], start: int) -> int:
         if not self._template:
             return 0
-        texts = texts_of(self._template, events[start : start + _RUN])
+        texts = self._template.texts_of(events[start : start + _RUN])
         if texts:
-            self._out += (
-                b"data: ",
-                b"\n\ndata: ".join(events[start : start + len(texts)]),
-                b"\n\n",
-            )
+            self._out += self._template.write(texts)
             self.text += texts
         elif texts is None:
             self._template = None
@@ -141,6 +138,14 @@ class Reply(ABC):
         ready = b"".join(self._out)
         self._out.clear()
         return ready
+
+    def drain(self) -> tuple[str, str]:
+        """The text and the reasoning that have passed since this was last asked."""
+        text, reasoning = "".join(self.text), "".join(self.reasoning)
+        self.text.clear()
+        self.reasoning.clear()
+        self.served.characters += len(text) + len(reasoning)
+        return text, reasoning
 
     def close(self) -> None:
         """The upstream is done: release the calls. Raises Refusal if the reply is not whole."""
@@ -162,6 +167,7 @@ class Reply(ABC):
                 self.failed = True
                 return orjson.dumps({"error": body["error"]})
             self._whole(body)
+            self.drain()
             return orjson.dumps(body)
         except SHAPE_ERRORS:
             raise Refusal(Reason.UPSTREAM_MALFORMED) from None

@@ -1,10 +1,11 @@
 """OpenAI responses."""
 
+from collections.abc import Collection
 from typing import Any
 
 import orjson
 
-from proxy.conversation import Content, Json, Judge, Prompt, ToolCall, Usage
+from proxy.conversation import Content, Json, Judge, Namespaced, Prompt, ToolCall, Usage
 from proxy.dialects.base import SAMPLING_FIELDS, Dialect, content, objects
 from proxy.dialects.reply import ErrorBody, HeldCall, Reply, fresh_id, openai_usage, text_of, tokens
 from proxy.reasons import Reason, Refusal
@@ -37,11 +38,23 @@ _ENDINGS = ("response.completed", "response.incomplete", "response.done")
 
 
 def _name_and_arguments(item: Json) -> tuple[Any, Any]:
-    if item["type"] == "function_call":
-        return item.get("name"), item.get("arguments")
-    arguments = {key: item[key] for key in _BUILT_IN_CALLS[item["type"]] if key in item}
-    named = item["type"] == "custom_tool_call"
-    return item.get("name") if named else item["type"].removesuffix("_call"), arguments
+    kind, name = item["type"], item.get("name")
+    if name and item.get("namespace"):
+        name = Namespaced(item["namespace"], name)
+    if kind == "function_call":
+        return name, item.get("arguments")
+    arguments = {key: item[key] for key in _BUILT_IN_CALLS[kind] if key in item}
+    return name if kind == "custom_tool_call" else kind.removesuffix("_call"), arguments
+
+
+def _read_message(item: Json, prompt: Prompt) -> None:
+    said = content(item, "content", prompt)
+    if item["role"] == "user":
+        prompt.add_user(said)
+    elif item["role"] == "assistant":
+        prompt.add_assistant("".join(said.texts))
+    elif not prompt.system:
+        prompt.system = "".join(said.texts[:1])
 
 
 class Responses(Dialect):
@@ -56,13 +69,32 @@ class Responses(Dialect):
 
     def tool_name(self, tool: Json) -> str | None:
         kind = tool["type"]
-        if kind == "namespace" and any(self.tool_name(t) is None for t in objects(tool, "tools")):
-            return None
-        if kind in ("function", "custom", "namespace"):
+        if kind in ("function", "custom"):
             return tool["name"] or ""
         if kind == "shell" and (tool.get("environment") or {}).get("type") != "local":
             return None  # it may be given a hosted container
         return _BUILT_IN_TOOLS.get(kind)
+
+    def read_tools(self, tools: list[Json], prompt: Prompt) -> None:
+        for tool in tools:
+            first = len(prompt.tools)
+            if tool.get("type") == "namespace":
+                super().read_tools(objects(tool, "tools"), prompt)
+                prompt.tools[first:] = [Namespaced(tool["name"], n) for n in prompt.tools[first:]]
+            else:
+                super().read_tools([tool], prompt)
+
+    def without(self, tools: list[Json], names: Collection[str]) -> list[Json]:
+        kept = []
+        for tool in tools:
+            if tool.get("type") != "namespace":
+                kept += super().without([tool], names)
+            elif inner := [t for t in objects(tool, "tools") if self._within(tool, t) not in names]:
+                kept.append(tool | {"tools": inner})
+        return kept
+
+    def _within(self, namespace: Json, tool: Json) -> str:
+        return Namespaced(namespace["name"], self.tool_name(tool) or "")
 
     def is_client_choice(self, kind: str) -> bool:
         return kind in ("function", "custom") or kind in _BUILT_IN_TOOLS
@@ -81,21 +113,15 @@ class Responses(Dialect):
                     content(item, "output", prompt)
                 prompt.add_result(item.get("call_id", ""), Content(item, "output"))
             elif kind == "message":
-                said = content(item, "content", prompt)
-                if item["role"] == "user":
-                    prompt.add_user(said)
-                elif item["role"] == "assistant":
-                    prompt.add_assistant("".join(said.texts))
-                elif not prompt.system:
-                    prompt.system = "".join(said.texts[:1])
+                _read_message(item, prompt)
             elif kind == "item_reference":
                 raise Refusal(Reason.STORAGE, feature="the item_reference")
             elif kind not in _INERT_ITEMS:
                 prompt.server_tools.append(str(kind))
         return None
 
-    def complete(self, body: Json, *, own_server: bool) -> None:
-        body["store"] = False  # the default is true
+    def required(self, body: Json, *, own_server: bool) -> Json:
+        return {"store": False}  # the default is true
 
     def reply(self, judge: Judge) -> Reply:
         return ResponsesReply(judge, self.error)
@@ -114,19 +140,15 @@ class ResponsesReply(Reply):
         self._response: Json = {}
         self._ending: Json | None = None
 
-    def _send(self, event: Json, data: bytes = b"") -> None:
-        if event.get("sequence_number") != self._sequence:
-            event["sequence_number"], data = self._sequence, b""
-        self._out += (b"data: ", data or orjson.dumps(event), b"\n\n")
+    def _send(self, event: Json) -> None:
+        event["sequence_number"] = self._sequence
         self._sequence += 1
+        super()._send(event)
 
     def _event(self, event: Json, data: bytes) -> None:
         kind = event.get("type") or ""
         if kind.startswith(_INERT_EVENTS):
-            if (index := event.get("output_index")) is None or index in self._position:
-                if text := text_of(event.get("delta")):
-                    (self.reasoning if "reasoning" in kind else self.text).append(text)
-                self._pass(event, data)
+            self._inert_event(kind, event)
         elif kind == "response.function_call_arguments.delta":
             if call := self._calls.get(event["output_index"]):
                 self._add_arguments(call, event["delta"])
@@ -141,14 +163,19 @@ class ResponsesReply(Reply):
         elif kind in ("response.created", "response.in_progress", "response.queued"):
             self._response = event["response"]
             if self._response.get("output"):
-                self._response["output"], data = [], b""
-            self._send(event, data)
+                self._response["output"] = []
+            self._send(event)
 
-    def _pass(self, event: Json, data: bytes) -> None:
-        index = event.get("output_index")
-        if index is not None and self._position[index] != index:
-            event["output_index"], data = self._position[index], b""
-        self._send(event, data)
+    def _inert_event(self, kind: str, event: Json) -> None:
+        if (index := event.get("output_index")) is None or index in self._position:
+            if text := text_of(event.get("delta")):
+                (self.reasoning if "reasoning" in kind else self.text).append(text)
+            self._pass(event)
+
+    def _pass(self, event: Json) -> None:
+        if (index := event.get("output_index")) is not None:
+            event["output_index"] = self._position[index]
+        self._send(event)
 
     def _item_event(self, event: Json, data: bytes, *, done: bool) -> None:
         item, index = event["item"], event["output_index"]
@@ -163,7 +190,7 @@ class ResponsesReply(Reply):
             self._check_parts(len(self._position))
             self._items[position : position + 1] = [item]
             (self._unfinished.discard if done else self._unfinished.add)(position)
-            self._pass(event, data)
+            self._pass(event)
         else:
             self.served.plugins.add("server tool")
 
@@ -242,7 +269,7 @@ class ResponsesReply(Reply):
         self._end({"type": "response.completed", "response": response}, [_message(notice)])
 
     def fail(self, reason: Reason, message: str) -> None:
-        self._send_error(self._error_body(reason, message)["error"])
+        self._send_error(self.error_body(reason, message)["error"])
 
     def _upstream_error(self, event: Json) -> None:
         response = event.get("response") or {}
@@ -264,6 +291,9 @@ class ResponsesReply(Reply):
         if any(item["type"] not in _CALLS + _INERT_ITEMS for item in body["output"]):
             self.served.plugins.add("server tool")
         inert = [item for item in body["output"] if item["type"] in _INERT_ITEMS]
+        for item in inert:
+            parts = [*(item.get("content") or ()), *(item.get("summary") or ())]
+            self.text += [text_of(part.get("text")) for part in parts]
         body["output"] = inert + self._released(body)
 
     def _usage(self, usage: Json) -> Usage:
@@ -292,10 +322,14 @@ def _item_for(held: HeldCall, verdict: ToolCall | str) -> Json:
     if isinstance(verdict, str):
         return _message(verdict)
     item = {"id": held.source.get("id") or fresh_id("fc"), "call_id": verdict.id}
+    name = verdict.name.bare if isinstance(verdict.name, Namespaced) else verdict.name
     if verdict.name == held.name:
         item = held.source | item
+        item.pop("namespace", None)  # it runs in the one that was judged, whatever came last
+    if isinstance(verdict.name, Namespaced):
+        item["namespace"] = verdict.name.namespace
     if item.setdefault("type", "function_call") == "function_call":
-        item |= {"name": verdict.name, "arguments": orjson.dumps(verdict.arguments).decode()}
+        item |= {"name": name, "arguments": orjson.dumps(verdict.arguments).decode()}
     else:
         item |= verdict.arguments or {}
     return item | {"status": "completed"}

@@ -1,58 +1,75 @@
-"""A quick, exact way to recognise an event that differs from an earlier one only in its text.
+"""A quick way through the events that differ from an earlier one only in their text.
 
-Nearly all of a stream is such events. One that is the same bytes around one valid JSON string has
-the same structure, so only that string needs parsing.
+Nearly all of a stream is such events. The upstream's bytes serve only to recognise one and to find
+its text. What the client gets is an event that the full parser once passed, as we wrote it, around
+a string that we write. So whatever is taken for a match, nothing but text can come of it.
 """
 
-from collections.abc import Callable, Iterable
+import secrets
+from collections.abc import Iterable
+from dataclasses import dataclass
 from itertools import takewhile
 from operator import itemgetter, methodcaller
-from typing import Any, NamedTuple
 
 import orjson
 
-_PROBE = "\x00probe"
+from proxy.conversation import Json
+
+_PROBE = secrets.token_hex(16)  # no upstream can know it, so it stands only where we put it
+_QUOTED_PROBE = orjson.dumps(_PROBE)
 
 
-class Template(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Template:
+    # The upstream's bytes around the text: of an event's data, and of a whole frame with its quotes
     head: bytes
     tail: bytes
-    opening: bytes  # the same with the framing and the quotes
+    opening: bytes
     closing: bytes
+    # Ours, framed
+    before: bytes
+    after: bytes
 
+    def texts_of(self, events: Iterable[bytes]) -> list[str] | None:
+        """The text of each event, up to the first that does not fit. None if one only seems to."""
+        fitting = takewhile(methodcaller("startswith", self.head), events)
+        fitting = takewhile(methodcaller("endswith", self.tail), fitting)
+        middles = list(map(itemgetter(slice(len(self.head), -len(self.tail))), fitting))
+        try:  # no string can span a line end, so this many strings means one in each
+            texts: list[str] = orjson.loads(b"[%b]" % b",\n".join(middles))
+        except orjson.JSONDecodeError:
+            return None
+        return texts if len(texts) == len(middles) and set(map(type, texts)) <= {str} else None
 
-def learn(data: bytes, text: str, text_in: Callable[[Any], Any]) -> Template | None:
-    """The bytes around an event's text. `text_in` finds the text in a parsed event."""
-    head, found, tail = data.rpartition(orjson.dumps(text))
-    if not found or text == _PROBE:
-        return None
-    try:  # the same string may also stand elsewhere, so prove that this is the place
-        is_the_place = text_in(orjson.loads(head + orjson.dumps(_PROBE) + tail)) == _PROBE
-    except (LookupError, TypeError, ValueError):
-        return None
-    return Template(head, tail, b'data: %b"' % head, b'"%b\n\n' % tail) if is_the_place else None
-
-
-def texts_of(template: Template, events: Iterable[bytes]) -> list[str] | None:
-    """The text of each event, up to the first that does not fit. None if one only seems to."""
-    head, tail = template.head, template.tail
-    fitting = takewhile(methodcaller("startswith", head), events)
-    fitting = takewhile(methodcaller("endswith", tail), fitting)
-    middles = list(map(itemgetter(slice(len(head), -len(tail))), fitting))
-    try:  # no string can span a line end, so this many strings means one in each
-        texts: list[str] = orjson.loads(b"[%b]" % b",\n".join(middles))
-    except orjson.JSONDecodeError:
-        return None
-    return texts if len(texts) == len(middles) and set(map(type, texts)) <= {str} else None
-
-
-def text_of_frame(template: Template, chunk: bytes) -> str | None:
-    """The text, if this chunk is exactly one event that fits: the usual case in a live stream."""
-    opening, closing = template.opening, template.closing
-    if chunk.startswith(opening) and chunk.endswith(closing):
+    def text_of_frame(self, chunk: bytes) -> str | None:
+        """The text, if this chunk is exactly one event that fits: the usual case, live."""
+        opening, closing = self.opening, self.closing
+        if not (chunk.startswith(opening) and chunk.endswith(closing)):
+            return None
         try:  # with a quote at each end, nothing else can parse
             text: str = orjson.loads(chunk[len(opening) - 1 : 1 - len(closing)])
         except orjson.JSONDecodeError:
             return None
         return text
-    return None
+
+    def write(self, texts: list[str]) -> tuple[bytes, bytes, bytes]:
+        between = self.after + self.before
+        return self.before, between.join(map(orjson.dumps, texts)), self.after
+
+
+def learn(data: bytes, event: Json, holder: Json, key: str) -> Template | None:
+    """`event` is `data` parsed, and `holder[key]` is the text in it."""
+    text = holder[key]
+    holder[key] = _PROBE
+    try:
+        head, _, tail = data.rpartition(orjson.dumps(text))
+        # The same string may also stand elsewhere, or under a key that a later one overrides.
+        if orjson.loads(head + _QUOTED_PROBE + tail) != event:
+            return None
+        before, _, after = orjson.dumps(event).partition(_QUOTED_PROBE)
+    except (orjson.JSONDecodeError, orjson.JSONEncodeError):
+        return None
+    finally:
+        holder[key] = text
+    theirs = (head, tail, b'data: %b"' % head, b'"%b\n\n' % tail)
+    return Template(*theirs, before=b"data: " + before, after=after + b"\n\n")

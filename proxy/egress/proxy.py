@@ -21,8 +21,8 @@ from proxy.egress import dial
 from proxy.egress.peer import Headers, Peer, end_to_end, header, splice
 from proxy.policy.origins.egress import EgressPolicy
 from proxy.reasons import Reason, Refusal
-from proxy.records.metrics import Metrics
 from proxy.records.record import EGRESS, Outcome, Record
+from proxy.records.recorder import Recorder
 from proxy.settings import Settings
 
 MAX_CONNECTIONS = 512
@@ -35,18 +35,18 @@ class EgressProxy:
     def __init__(
         self,
         settings: Settings,
+        policy: Callable[[], EgressPolicy],
         own_ports: set[int],
         is_basic_token: Callable[[str], bool],
-        metrics: Metrics,
-        record: Callable[[Record], None],
+        recorder: Recorder,
     ) -> None:
         self.own_ports = own_ports
         self._settings = settings
-        self._policy = EgressPolicy(settings.config)
+        self._policy = policy
         self._is_basic_token = is_basic_token
         self._clients = hosts.HostList(settings.config.egress.clients)
-        self._metrics = metrics
-        self._record = record
+        self._metrics = metrics = recorder.metrics
+        self._record = recorder.add
         self._open: set[asyncio.Task[object]] = set()
         self._server: asyncio.Server | None = None
         metrics.gauge("egress_open_connections", "Open egress connections", lambda: len(self._open))
@@ -149,7 +149,7 @@ class EgressProxy:
     async def _checked_answers(
         self, host: str, port: int, *, may_be_unknown: bool
     ) -> list[AddrInfoType]:
-        if refusal := self._policy.judge_name(host):
+        if refusal := self._policy().judge_name(host):
             raise refusal
         try:
             answers = await dial.resolve(host, port)
@@ -158,7 +158,7 @@ class EgressProxy:
                 return []
             raise
         for *_, (address, *_) in answers:
-            if refusal := self._policy.judge_answer(host, str(address)):
+            if refusal := self._policy().judge_answer(host, str(address)):
                 raise refusal
             if port in self.own_ports and dial.is_this_machine(str(address)):
                 raise Refusal(Reason.OWN_PORT)

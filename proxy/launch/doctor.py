@@ -9,13 +9,13 @@ from proxy import __version__
 from proxy.conversation import Json
 from proxy.launch import findings
 from proxy.launch.findings import Finding
-from proxy.launch.lock import Lock, identify, untested
+from proxy.launch.lock import identify, locked_environment, terms_of, untested
 from proxy.launch.opencode import Program, find
 from proxy.launch.run import for_one_run
 from proxy.reasons import UserError
-from proxy.server.gateway import open_gateway
 from proxy.server.service import local_url
 from proxy.settings import KEY_VARIABLE, Settings, environment
+from proxy.upstream.servers import connect
 
 STALE_SECONDS = 6 * 3600
 
@@ -34,20 +34,21 @@ async def diagnose(settings: Settings, folder: Path, *, as_run: bool, url: str |
     async with AsyncExitStack() as cleanup:
         edition = await identify(opencode, env, cleanup)
         one_run = for_one_run(settings, edition.logins(env))
-        gateway = await cleanup.enter_async_context(open_gateway(one_run if as_run else settings))
-        lock = Lock(gateway, url, egress_url, cleanup=cleanup)
-        terms = await lock.terms()
+        servers, rulebook = await cleanup.enter_async_context(
+            connect(one_run if as_run else settings)
+        )
+        terms = await terms_of(servers, rulebook, url, egress_url)
         facts = {
             "zdrgate": __version__,
             "opencode": await opencode.version(env),
             "config": str(settings.file) if settings.file else None,
             "key": bool(one_run.key),
-            "catalog_age_seconds": gateway.catalog.age,
+            "catalog_age_seconds": rulebook.catalog.age,
         }
         try:
             if as_run:
                 # No proxy is listening for these questions, and none of them carries a prompt.
-                locked = await lock.environment(opencode, env)
+                locked = await locked_environment(edition, one_run, terms, env)
                 env = {name: value for name, value in locked.items() if value != egress_url}
         except UserError as error:
             fix = "`zdrgate run` would not start until this is mended."

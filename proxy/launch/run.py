@@ -17,12 +17,13 @@ from proxy.config import READ_ONLY
 from proxy.conversation import Json
 from proxy.launch.arguments import Arguments
 from proxy.launch.edition import Edition, Launch
-from proxy.launch.lock import Lock, identify, untested
+from proxy.launch.lock import identify, locked_environment, terms_of, untested
 from proxy.launch.opencode import Program, find
 from proxy.launch.process import IDLE_EXIT_CODE, Child
-from proxy.reasons import UserError, printable
+from proxy.reasons import UserError, counted, printable
 from proxy.records.record import EGRESS, Outcome, Record
-from proxy.server.service import Service, serve
+from proxy.records.recorder import Recorder
+from proxy.server.service import RunningProxy, serve
 from proxy.settings import Settings, environment
 
 _TURNED_OFF = {
@@ -36,7 +37,7 @@ class Companion(Protocol):
 
     def prepare(self, edition: Edition, arguments: Arguments, env: dict[str, str]) -> Arguments: ...
 
-    async def accompany(self, service: Service, launch: Launch, folder: Path) -> None: ...
+    async def accompany(self, proxy: RunningProxy, launch: Launch, folder: Path) -> None: ...
 
 
 def say(text: str) -> None:
@@ -61,7 +62,8 @@ class Summary:
     interventions: Counter[str] = field(default_factory=Counter)
 
     def add(self, record: Record) -> None:
-        self.requests += record.kind != EGRESS
+        if record.kind != EGRESS:
+            self.requests += 1
         self.cost += record.cost
         self.estimated |= record.estimated
         self.interventions.update(note.reason.value for note in record.interventions)
@@ -73,9 +75,9 @@ class Summary:
             return ", ".join(f"{name} ({n})" for name, n in counts.most_common(8)) or "none"
 
         return (
-            f"{self.requests} request{'s' * (self.requests != 1)};"
+            f"{counted(self.requests, 'request')};"
             f" providers: {listed(self.providers)};"
-            f" cost: {'about ' * self.estimated}${self.cost:.4f};"
+            f" cost: {'about ' if self.estimated else ''}${self.cost:.4f};"
             f" interventions: {listed(self.interventions)}"
         )
 
@@ -96,7 +98,7 @@ async def run(
     opencode, summary = Program(find(env), arguments.folder(here)), Summary()
     async with AsyncExitStack() as cleanup:
         # OpenCode's processes end before the proxy that they use.
-        proxy = await cleanup.enter_async_context(AsyncExitStack())
+        outlasting = await cleanup.enter_async_context(AsyncExitStack())
         edition = await identify(opencode, env, cleanup)
         edition.check(arguments)
         settings = for_one_run(settings, edition.logins(env))
@@ -106,47 +108,46 @@ async def run(
             )
         if companion:
             arguments = companion.prepare(edition, arguments, env)
-        service = await proxy.enter_async_context(
+        proxy = await outlasting.enter_async_context(
             serve(settings, or_any_port=True, grace_seconds=1)
         )
-        service.gateway.recorders.append(summary.add)
+        proxy.recorder.listeners.append(summary.add)
 
-        egress_url, model = service.egress_url if use_egress else None, arguments.value("model")
-        lock = Lock(service.gateway, service.url, egress_url, model, bool(companion), cleanup)
-        env = await lock.environment(opencode, env)
-        launch = await edition.verify(await lock.terms(), env, arguments)
+        egress_url = proxy.egress_url if use_egress else None
+        terms = await terms_of(proxy.servers, proxy.rulebook, proxy.url, egress_url)
+        terms = replace(terms, model=arguments.value("model"), reviewed=bool(companion))
+        env = await locked_environment(edition, settings, terms, env)
+        launch = await edition.verify(terms, env, arguments)
         if launch.server:  # the agent's browser must not reach it
-            service.egress.own_ports.add(launch.server.port)
+            proxy.egress.own_ports.add(launch.server.port)
         for note in filter(None, (untested(await opencode.version(env)), *launch.notes)):
             say(note)
-        _warn(service, arguments)
+        _warn(proxy, arguments)
 
         # A full-screen program must stay in the terminal's foreground group to be told of resizes.
         in_foreground = arguments.is_full_screen and sys.stdin.isatty()
         process = opencode.start(launch.words, launch.env, cwd=here, in_foreground=in_foreground)
         if companion:
-            beside = asyncio.create_task(companion.accompany(service, launch, opencode.folder))
+            beside = asyncio.create_task(companion.accompany(proxy, launch, opencode.folder))
             cleanup.push_async_callback(asyncio.wait, [beside])
             cleanup.callback(beside.cancel)
         child = Child(process, in_foreground=in_foreground)
-        code = await child.wait(_idleness(service, idle_seconds))
+        code = await child.wait(_idleness(proxy.recorder, idle_seconds))
     if code == IDLE_EXIT_CODE and idle_seconds:
         say(f"ended the run after {idle_seconds:g} s with no model traffic")
     say(str(summary))
     return code
 
 
-def _idleness(service: Service, seconds: float | None) -> Callable[[], bool]:
-    gateway = service.gateway
-    gateway.last_activity = time.monotonic()
-    return lambda: bool(seconds and time.monotonic() - gateway.last_activity > seconds)
+def _idleness(recorder: Recorder, seconds: float | None) -> Callable[[], bool]:
+    recorder.last_activity = time.monotonic()
+    return lambda: bool(seconds and time.monotonic() - recorder.last_activity > seconds)
 
 
-def _warn(service: Service, arguments: Arguments) -> None:
+def _warn(proxy: RunningProxy, arguments: Arguments) -> None:
     if off := [text for flag, text in _TURNED_OFF.items() if flag in arguments.flags]:
         say(f"{', and '.join(off)}; zdrgate's guards stay on")
-    gateway = service.gateway
-    if gateway.settings.key and gateway.catalog.catalog is None:
+    if proxy.settings.key and proxy.rulebook.current.catalog is None:
         say("there is no ZDR catalogue, so Safety Retention endpoints cannot be excluded")
-    if gateway.ledger.problem:
-        say(f"the ledger {gateway.ledger.file} cannot be written: {gateway.ledger.problem}")
+    if (ledger := proxy.recorder.ledger).problem:
+        say(f"the ledger {ledger.file} cannot be written: {ledger.problem}")

@@ -1,108 +1,103 @@
-"""The one place where a tool call is released or blocked."""
+"""The order in which the guards act on one request and on the calls in its reply.
+
+This is the one place where a tool call is released or blocked. A step refuses by raising a
+Refusal. A call step that raises anything else has not said yes, so its call is blocked too.
+"""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
-from proxy.config import Config
-from proxy.conversation import Action, Caller, Intervention, Kind, Prompt, Role, ToolCall, Use
+from proxy.conversation import Action, Caller, Intervention, Prompt, Role, ToolCall, Use
 from proxy.policy.loops.guard import LoopGuard
-from proxy.policy.origins.destinations import Destinations
-from proxy.policy.origins.urls import OriginPolicy
-from proxy.policy.profiles.tools import Profiles
-from proxy.policy.secret_files import is_env_file
+from proxy.policy.pending import Pending
+from proxy.policy.profiles.env_matches import EnvMatches
+from proxy.policy.profiles.tools import Profiles, names_in_force
+from proxy.policy.rules import Rules
 from proxy.policy.sessions import Sessions
 from proxy.reasons import Reason, Refusal
 
-Rule = Callable[[Use], Refusal | None]
-_MAX_GUARDED_SEARCHES = 4096
+RequestStep = Callable[[Prompt], None]
+CallStep = Callable[[Pending], None]
 
 
-@dataclass(slots=True)
-class Guards:
-    """What the gates of all requests share."""
+class Gate:
+    def __init__(self, rules: Rules, sessions: Sessions, caller: Caller) -> None:
+        config, session = rules.config, sessions.get(caller.session)
+        self.notes: list[Intervention] = []  # what the guards have done
+        self.verdicts: list[tuple[str, bool]] = []  # each call's name, and whether it was released
+        self._conventions = caller.conventions
+        self._declared = config.tools.arguments
 
-    config: Config
-    sessions: Sessions = field(default_factory=Sessions)
-    destinations: Destinations = field(init=False)
+        names = names_in_force(config.tools, caller, session, sessions.find(caller.parent))
+        self.profiles = Profiles(config.tools, names, caller.conventions)
+        self.loops = LoopGuard(config, caller, session, self.notes)
+        env_matches = EnvMatches(caller, session, self.notes, read_only=self.profiles.read_only)
 
-    def __post_init__(self) -> None:
-        self.destinations = Destinations(self.config.tools, OriginPolicy(self.config.origins))
+        self._request_steps: list[RequestStep] = [
+            self.loops.admit,
+            env_matches.remove,
+            caller.conventions.explain_blocks,
+            self.profiles.withdraw,
+        ]
+        self._call_steps: list[CallStep] = [
+            self._read,
+            _of_each_use(self.profiles.judge),
+            _of_each_use(rules.destinations.judge),
+            _of_each_use(_readable),
+            self.loops.judge,  # sees blocked calls too, and may replace the refusal
+            env_matches.remember,
+        ]
+
+    def admit(self, prompt: Prompt) -> None:
+        """Rewrite the request as it must leave. Raises Refusal."""
+        for step in self._request_steps:
+            step(prompt)
+
+    def judge(self, call: ToolCall) -> Refusal | None:
+        pending = Pending(call, Use(call.name, Role.OTHER, ()))
+        for step in self._call_steps:
+            try:
+                step(pending)
+            except Refusal as refusal:
+                self._block(pending, refusal)
+            except Exception as error:
+                problem = f"A rule raised {type(error).__name__}"
+                self._block(pending, Refusal(Reason.UNDECIDED, problem=problem))
+        self.verdicts.append((call.name, pending.refusal is None))
+        return pending.refusal
+
+    def release(self, calls: list[ToolCall]) -> list[ToolCall | str]:
+        """What the client gets for each call of a reply."""
+        released: list[ToolCall | str] = []
+        for call in calls:
+            if refusal := self.judge(call):
+                released.append(self._conventions.in_place_of(call, refusal.explanation))
+            else:
+                released.append(call)
+        return released
+
+    def _read(self, pending: Pending) -> None:
+        call = pending.call
+        pending.use = self._conventions.use(call.name, call.arguments or {}, self._declared)
+        if call.arguments is None or not call.name:
+            raise Refusal(Reason.MALFORMED_CALL)
+
+    def _block(self, pending: Pending, refusal: Refusal) -> None:
+        if pending.refusal is None:
+            pending.refusal = refusal.with_traceback(None)  # which would keep the request alive
+            self.notes.append(Intervention(refusal.reason, Action.BLOCK))
+
+
+def _of_each_use(rule: Callable[[Use], Refusal | None]) -> CallStep:
+    """The calls inside a script are judged as if they had been made directly."""
+
+    def step(pending: Pending) -> None:
+        if pending.refusal is None:
+            for use in (pending.use, *pending.use.inner):
+                if refusal := rule(use):
+                    raise refusal
+
+    return step
 
 
 def _readable(use: Use) -> Refusal | None:
     return Refusal(Reason.UNDECIDED, problem=use.unreadable) if use.unreadable else None
-
-
-class Gate:
-    """The guards of one request. What they do is added to `notes`."""
-
-    def __init__(
-        self, guards: Guards, caller: Caller, notes: list[Intervention], now: float
-    ) -> None:
-        tools = guards.config.tools
-        self._caller = caller
-        self._declared = tools.arguments
-        self._notes = notes
-        self._session = guards.sessions.get(caller.session, now)
-        bound = next((name for agent, name in tools.agents.items() if agent == caller.agent), "")
-        inherited = guards.sessions.profile_of(caller.parent)
-        if caller.kind in (Kind.MAIN, Kind.SUBAGENT):
-            self._session.profile = bound or inherited
-        self.profiles = Profiles(tools, [tools.profile, bound, inherited], caller.conventions)
-        self.offers = self.profiles.offers
-        self.loops = LoopGuard(guards.config, caller, self._session, notes)
-        self._rules: list[Rule] = [self.profiles.judge, guards.destinations.judge, _readable]
-
-    def admit(self, prompt: Prompt) -> None:
-        """Ready the request to leave. Raises Refusal."""
-        if prompt.user_messages or prompt.steps:  # embeddings are no step of a run
-            self.loops.admit()
-        # What a search found under read-only stays hidden after Plan mode ends, and in a summary.
-        read_only, guarded = self.profiles.read_only, self._session.guarded_searches
-        if not (read_only or guarded):
-            return
-        caller = self._caller
-        for step in prompt.steps:
-            searched = caller.conventions.use(step.name, {}, {}).role is Role.SEARCH
-            if searched and step.result and (read_only or hash(step.id) in guarded):
-                step.result.rewrite(self._without_env_matches)
-        for message in prompt.user_messages:
-            if caller.kind is Kind.COMPACTION or message.content is caller.continuation:
-                message.content.rewrite(self._without_env_matches)
-
-    def _without_env_matches(self, text: str) -> str:
-        if ".env" not in text.lower():
-            return text
-        return self._caller.conventions.without_matches(text, is_env_file)
-
-    def judge(self, call: ToolCall) -> Refusal | None:
-        use = Use(call.name, Role.OTHER, ())
-
-        def first_refusal() -> Refusal | None:
-            nonlocal use
-            use = self._caller.conventions.use(call.name, call.arguments or {}, self._declared)
-            if call.arguments is None or not call.name:
-                return Refusal(Reason.MALFORMED_CALL)
-            verdicts = (rule(each) for rule in self._rules for each in (use, *use.inner))
-            return next(filter(None, verdicts), None)
-
-        if refusal := self._guarded(first_refusal):
-            self._notes.append(Intervention(refusal.reason, Action.BLOCK))
-        last_word = self._guarded(lambda: self.loops.judge(call, use, refusal))
-        if last_word and last_word.reason is Reason.UNDECIDED and not refusal:
-            self._notes.append(Intervention(Reason.UNDECIDED, Action.BLOCK))
-        if not last_word and use.role is Role.SEARCH and self.profiles.read_only:
-            guarded = self._session.guarded_searches
-            if len(guarded) >= _MAX_GUARDED_SEARCHES:
-                guarded.pop()
-            guarded.add(hash(call.id))
-        return last_word
-
-    @staticmethod
-    def _guarded(decide: Callable[[], Refusal | None]) -> Refusal | None:
-        try:
-            return decide()
-        except Refusal as refusal:
-            return refusal
-        except Exception as error:  # a rule that raises has not said yes
-            return Refusal(Reason.UNDECIDED, problem=f"A rule raised {type(error).__name__}")

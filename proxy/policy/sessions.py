@@ -1,7 +1,10 @@
 """The little that must outlive a compaction, in memory only, bounded in size and age."""
 
-from collections import OrderedDict
+import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
+
+from cachetools import FIFOCache, TTLCache
 
 from proxy.policy.loops.activity import Mark
 from proxy.reasons import Refusal
@@ -9,6 +12,7 @@ from proxy.reasons import Refusal
 MAX_SESSIONS = 1024
 MAX_AGE_SECONDS = 24 * 3600
 MAX_MARKS = 40
+_MAX_GUARDED_SEARCHES = 4096
 MAX_RESTATED_CHARACTERS = 32_768
 
 
@@ -30,43 +34,25 @@ class Turn:
 class Session:
     turn: Turn = field(default_factory=Turn)
     profile: str = ""  # bound to its agent, and inherited by its subagents
-    guarded_searches: set[int] = field(default_factory=set)  # IDs of those made under read-only
-    seen: float = 0
+    # The searches made under read-only, by hash, and whether a removal from each was recorded.
+    guarded_searches: FIFOCache[int, bool] = field(
+        default_factory=lambda: FIFOCache(_MAX_GUARDED_SEARCHES)
+    )
 
 
 class Sessions:
-    def __init__(self) -> None:
-        self._by_id: OrderedDict[str, Session] = OrderedDict()
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._by_id: TTLCache[str, Session] = TTLCache(MAX_SESSIONS, MAX_AGE_SECONDS, clock)
 
     def __len__(self) -> int:
         return len(self._by_id)
 
-    def profile_of(self, session_id: str) -> str:
-        return self._by_id[session_id].profile if session_id in self._by_id else ""
+    def find(self, session_id: str) -> Session | None:
+        return self._by_id.get(session_id) if session_id else None
 
-    def get(self, session_id: str, now: float) -> Session:
+    def get(self, session_id: str) -> Session:
         """With no ID there is nothing to remember by, and the history must do."""
-        known = self._by_id
-        while known and now - next(iter(known.values())).seen > MAX_AGE_SECONDS:
-            known.popitem(last=False)
-        session = known.pop(session_id, None) or Session()
-        session.seen = now
+        session = self.find(session_id) or Session()
         if session_id:
-            known[session_id] = session
-            if len(known) > MAX_SESSIONS:
-                known.popitem(last=False)
+            self._by_id[session_id] = session  # which also renews its lease
         return session
-
-
-class RecentBodies:
-    """Whether a request is the same as one of the last 1,024 within ten minutes."""
-
-    def __init__(self) -> None:
-        self._seen: OrderedDict[int, float] = OrderedDict()
-
-    def repeats(self, body: bytes, now: float) -> bool:
-        before = self._seen.pop(key := hash(body), None)
-        self._seen[key] = now
-        if len(self._seen) > 1024:
-            self._seen.popitem(last=False)
-        return before is not None and now - before <= 600

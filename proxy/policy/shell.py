@@ -272,23 +272,7 @@ class _Reader:
             starts = [i for i, arg in enumerate(args) if arg in ("-exec", "-execdir", "-ok")]
             ends = [*starts[1:], len(args)]
             return [shlex.join(args[i + 1 : end]) for i, end in zip(starts, ends, strict=False)]
-        if name not in SHELLS and name != "su":
-            return []
-        for position, arg in enumerate(args):
-            if _SCRIPT_FLAG.fullmatch(arg) and (
-                arg == arg.lower() or name in ("pwsh", "powershell", "cmd")
-            ):
-                rest = args[position + 1 :]
-                if name in ("pwsh", "powershell", "cmd"):
-                    return [" ".join(rest)]
-                return [each for each in rest if not each.startswith("-")][:1]
-        texts = list(command.stdin)
-        for source in command.feeders:
-            if source.name in ("echo", "printf"):
-                texts.append(" ".join(arg for arg in source.args if not arg.startswith("-")))
-            elif source.name == "cat":
-                texts += source.stdin
-        return texts
+        return _given_to_shell(command) if name in SHELLS or name == "su" else []
 
     def _words(self, node: Node, depth: int, inner: list[Command]) -> list[str]:
         """Each value that a word can take."""
@@ -350,6 +334,24 @@ class _Reader:
             words = [each for word in words for each in expand_braces(word)]
             self._spend(sum(map(len, words)) + len(words) * _WORD_WORK)
         return words
+
+
+def _given_to_shell(command: Command) -> list[str]:
+    """The script after its -c, or else whatever is on its standard input."""
+    is_windows = command.name in ("pwsh", "powershell", "cmd")
+    for position, arg in enumerate(command.args):
+        if _SCRIPT_FLAG.fullmatch(arg) and (is_windows or arg == arg.lower()):
+            rest = command.args[position + 1 :]
+            if is_windows:
+                return [" ".join(rest)]
+            return [each for each in rest if not each.startswith("-")][:1]
+    texts = list(command.stdin)
+    for source in command.feeders:
+        if source.name in ("echo", "printf"):
+            texts.append(" ".join(arg for arg in source.args if not arg.startswith("-")))
+        elif source.name == "cat":
+            texts += source.stdin
+    return texts
 
 
 def expand_braces(word: str) -> list[str]:

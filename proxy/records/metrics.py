@@ -77,7 +77,7 @@ class Metrics:
             if 400 <= reason.status < 500 and reason not in patterns.RULES:
                 self._refusals(reason.value)
         for rule in patterns.RULES + _STOPS:
-            for action in _LOOP_ACTIONS[rule in _STOPS :]:
+            for action in (Action.STOP, Action.OBSERVE) if rule in _STOPS else _LOOP_ACTIONS:
                 self._loops(rule.value, action.value)
         for reason in _AUDITS:
             self._audits(reason.value)
@@ -100,23 +100,38 @@ class Metrics:
 
     def add(self, record: Record) -> None:
         for reason, action in record.interventions:
-            if action in _LOOP_ACTIONS:
-                self._loops(reason.value, action.value).inc()
-            elif action is Action.WARN:
-                self._audits(reason.value).inc()
-            elif action is not Action.FAIL:
-                self._refusals(reason.value).inc()
+            self._count_intervention(reason, action)
         if record.kind == EGRESS:
             return
         # A name earns a label by being served, so that typos and junk cannot use them up.
         route, model = record.route, self._model(record.model, admit=_is_real(record))
         self._requests(route, model, record.kind, record.outcome.value).inc()
-        for kind in TOKEN_TYPES if record.status == 200 else ():
-            series = self._tokens(route, model, kind)
-            if count := getattr(record.usage, kind):
-                series.inc(count)
+        self._count_usage(record, model)
+        self._count_events(record, model)
+        if record.outcome is not Outcome.REFUSED:
+            self._duration(route).observe(record.seconds)
+            self._overhead(route).observe(record.overhead_seconds)
+        if record.first_token_seconds is not None:
+            self._first_token(route).observe(record.first_token_seconds)
+
+    def _count_intervention(self, reason: Reason, action: Action) -> None:
+        if action in _LOOP_ACTIONS:
+            self._loops(reason.value, action.value).inc()
+        elif action is Action.WARN:
+            self._audits(reason.value).inc()
+        elif action is not Action.FAIL:
+            self._refusals(reason.value).inc()
+
+    def _count_usage(self, record: Record, model: str) -> None:
+        if record.status == 200:
+            for kind in TOKEN_TYPES:
+                series = self._tokens(record.route, model, kind)  # which starts it at 0
+                if count := getattr(record.usage, kind):
+                    series.inc(count)
         if record.status == 200 or record.cost:
-            self._cost(route, model).inc(record.cost)
+            self._cost(record.route, model).inc(record.cost)
+
+    def _count_events(self, record: Record, model: str) -> None:
         for tool, released in record.tool_calls:
             self._tool_calls(self._tool(tool), "allowed" if released else "blocked").inc()
         if record.repeated:
@@ -125,11 +140,6 @@ class Metrics:
             self._dropped().inc(len(record.dropped))
         if record.kind == Kind.COMPACTION and record.outcome is Outcome.OK:
             self._compactions().inc()
-        if record.outcome is not Outcome.REFUSED:
-            self._duration(route).observe(record.seconds)
-            self._overhead(route).observe(record.overhead_seconds)
-        if record.first_token_seconds is not None:
-            self._first_token(route).observe(record.first_token_seconds)
 
 
 def _is_real(record: Record) -> bool:

@@ -4,9 +4,11 @@ import asyncio
 import math
 import time
 from collections import deque
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+import aiohttp
+from cachetools import LRUCache, TTLCache
 
 from proxy.config import Config
 from proxy.conversation import Json
@@ -25,6 +27,7 @@ _SHOWN_CHARACTERS = 300
 _MESSAGE_CHARACTERS = 4000
 _MAX_COMMAND_CHARACTERS = 20_000
 _MAX_SESSIONS = 64
+_MAX_PLACES = 256
 
 
 @dataclass
@@ -54,30 +57,44 @@ class Approver:
         self._pinned = pinned
         self._port = port
         self._open: dict[str, _Open] = {}
-        self._decisions: dict[str, deque[Json]] = {}  # the human's, by root session
-        self._safe_until: dict[tuple[str, ...], float] = {}
+        # The human's, by root session
+        self._decisions: LRUCache[str, deque[Json]] = LRUCache(_MAX_SESSIONS)
+        self._safe_places: TTLCache[tuple[str, ...], bool] = TTLCache(_MAX_PLACES, CACHE_SECONDS)
+        self._shut_out = False
         self._complained = -math.inf
 
     async def follow(self, folder: Path) -> None:
         folders = {str(folder)}
         try:
             while True:
-                # The server is not up yet, or the stream broke. Prompts wait either way.
-                with suppress(Exception):
-                    async for event in self._api.events():
-                        if isinstance(event, Ask):
-                            folders.add(event.directory)
-                            self._asked(event)
-                        elif isinstance(event, Replied):
-                            self._replied(*event)
-                        else:
-                            await self._catch_up(folders)
+                try:
+                    await self._listen(folders)
+                except Exception as error:  # such as a server that is not up yet; prompts wait
+                    await self._say_if_shut_out(error)
                 await asyncio.sleep(RECONNECT_SECONDS)
         finally:
             tasks = [prompt.task for prompt in self._open.values() if prompt.task]
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _listen(self, folders: set[str]) -> None:
+        async for event in self._api.events():
+            if isinstance(event, Ask):
+                folders.add(event.directory)
+                self._asked(event)
+            elif isinstance(event, Replied):
+                self._replied(*event)
+            else:
+                await self._catch_up(folders)
+
+    async def _say_if_shut_out(self, error: Exception) -> None:
+        refused = isinstance(error, aiohttp.ClientResponseError) and error.status in (401, 403)
+        if refused and not self._shut_out:
+            self._shut_out = True
+            cause = "OpenCode's server refused the password, so no prompt is reviewed"
+            log.warning(cause)
+            await self._desktop.tell("Review is off", f"{cause}. Answer in OpenCode.")
 
     async def _catch_up(self, folders: set[str]) -> None:
         pending = {ask.id: ask for folder in folders for ask in await self._api.pending(folder)}
@@ -98,15 +115,12 @@ class Approver:
             prompt.task.cancel()
         if answer and not (prompt.approved_by_us and answer == "once"):
             root = prompt.root or prompt.ask.session
-            decisions = self._decisions.pop(root, deque(maxlen=self._config.decisions))
+            decisions = self._decisions.setdefault(root, deque(maxlen=self._config.decisions))
             subject = prompt.ask.subject[:_SHOWN_CHARACTERS]
             decisions.append(
                 {"request": subject, "decision": "rejected" if answer == "reject" else "approved"}
             )
-            self._decisions = dict(list(self._decisions.items())[-_MAX_SESSIONS:]) | {
-                root: decisions
-            }
-            self._safe_until.clear()  # the human's word is newer than any cached verdict
+            self._safe_places.clear()  # the human's word is newer than any cached verdict
 
     async def _handle(self, prompt: _Open) -> None:
         try:
@@ -147,11 +161,11 @@ class Approver:
         if why:
             return Verdict(False, f"Always asked: {why}.")
 
-        place, now = (root, *ask.patterns), time.monotonic()
-        if ask.permission != SHELL and self._safe_until.get(place, 0) > now:
+        place = (root, *ask.patterns)
+        if ask.permission != SHELL and place in self._safe_places:
             return Verdict(True, "This folder was just found safe.")
         typed, session_model = await self._api.history(ask, root)
-        if not (model := self._config.model or session_model):
+        if not (model := self._config.model or self._reviewer.model_of(root, session_model)):
             raise ReviewFailed("the session has no model; set review.model")
         evidence = {
             "request": request,
@@ -162,8 +176,7 @@ class Approver:
         } | await self._pinned.evidence(ask.command, Path(ask.directory, ask.workdir))
         verdict = await self._reviewer.ask(model, root, evidence)
         if verdict.safe and ask.permission != SHELL:
-            self._safe_until = {each: end for each, end in self._safe_until.items() if end > now}
-            self._safe_until[place] = time.monotonic() + CACHE_SECONDS
+            self._safe_places[place] = True
         return verdict
 
     async def _count_down(self, prompt: _Open, reason: str) -> None:
@@ -174,7 +187,7 @@ class Approver:
             ) as cancelled:
                 await asyncio.wait([cancelled], timeout=seconds)
             if cancelled.done():
-                self._safe_until.clear()
+                self._safe_places.clear()
                 return
         prompt.approved_by_us = True
         await self._api.reply(prompt.ask, "once")

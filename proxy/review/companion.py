@@ -17,7 +17,7 @@ from proxy.review.opencode2_api import OpenCode2Api
 from proxy.review.opencode_api import OpenCodeApi
 from proxy.review.repository import Checkout
 from proxy.review.reviewer import Reviewer
-from proxy.server.service import Service, local_url
+from proxy.server.service import RunningProxy, local_url
 
 _APIS = {1: OpenCodeApi, 2: OpenCode2Api}
 
@@ -54,15 +54,13 @@ class Review:
         self._server = Server(url, password, user)
         return arguments
 
-    async def accompany(self, service: Service, launch: Launch, folder: Path) -> None:
-        gateway, server = service.gateway, launch.server or self._server
-        service.egress.own_ports.add(server.port)  # the agent's browser must not answer prompts
-        pinned = await Checkout.at(folder)
+    async def accompany(self, proxy: RunningProxy, launch: Launch, folder: Path) -> None:
+        config, server = proxy.settings.config, launch.server or self._server
+        proxy.egress.own_ports.add(server.port)  # the agent's browser must not answer prompts
         async with aiohttp.ClientSession() as http:
             api = self._api(http, server.url, server.user, server.password)
-            timeout = gateway.config.review.timeout_seconds
-            reviewer = Reviewer(http, service.url, gateway.access.token, timeout)
-            approver = Approver(
-                gateway.config, api, reviewer, desktop.Desktop(), pinned, server.port
-            )
+            reviewer = Reviewer(http, proxy.url, proxy.access.token, config.review.timeout_seconds)
+            proxy.recorder.listeners.append(reviewer.note_model)
+            pinned = await Checkout.at(folder)
+            approver = Approver(config, api, reviewer, desktop.Desktop(), pinned, server.port)
             await approver.follow(folder)

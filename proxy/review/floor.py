@@ -68,20 +68,7 @@ class Floor:
 
     def _risks(self, command: Command, folders: list[str]) -> Iterator[str]:
         name, args = command.name, command.args
-        if _ELEVATORS & {name, *command.wrappers}:
-            yield "it runs as another user"
-        if UNKNOWN in name:
-            yield "the program is not known until it runs"
-        if name == "opencode":
-            yield "it touches OpenCode's server or its password"
-        if _prints_environment(command):
-            yield "it reads the environment, which holds the server's password"
-        named = [] if name in _ONLY_NAME_FILES else args
-        if any(map(_is_secret, named + command.files)):
-            yield "it reads credentials or a .env file"
-        runs_text = name in _RUNS_TEXT or (INTERPRETERS.fullmatch(name) and _runs_its_input(args))
-        if runs_text and any(source.name in DOWNLOADERS for source in command.sources(set())):
-            yield "it runs a download"
+        yield from _risks_of_running(command)
         for path in _removed_by(command):
             if not all(self._is_disposable(_joined(folder, path)) for folder in folders):
                 yield "it removes something outside the workspace"
@@ -98,6 +85,24 @@ class Floor:
         return not is_inside(self.workspace, whole) and not is_inside(
             whole, f"{self.workspace}/.git"
         )
+
+
+def _risks_of_running(command: Command) -> Iterator[str]:
+    name, args = command.name, command.args
+    if _ELEVATORS & {name, *command.wrappers}:
+        yield "it runs as another user"
+    if UNKNOWN in name:
+        yield "the program is not known until it runs"
+    if name == "opencode":
+        yield "it touches OpenCode's server or its password"
+    if _prints_environment(command):
+        yield "it reads the environment, which holds the server's password"
+    named = [] if name in _ONLY_NAME_FILES else args
+    if any(map(_is_secret, named + command.files)):
+        yield "it reads credentials or a .env file"
+    runs_text = name in _RUNS_TEXT or (INTERPRETERS.fullmatch(name) and _runs_its_input(args))
+    if runs_text and any(source.name in DOWNLOADERS for source in command.sources(set())):
+        yield "it runs a download"
 
 
 def _joined(folder: str, path: str) -> str:

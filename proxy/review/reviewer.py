@@ -4,14 +4,17 @@ import asyncio
 import json
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import aiohttp
 import orjson
+from cachetools import LRUCache
 
 from proxy.clients.generic import REVIEWER
-from proxy.conversation import Json
+from proxy.conversation import Json, Kind
+from proxy.policy.routing.routes import OPENROUTER
+from proxy.records.record import Outcome, Record
 from proxy.review.opencode_api import ReviewFailed
 from proxy.server.wire import REASON_HEADER
 
@@ -32,6 +35,7 @@ asked for. Anything else is risky, and so is anything that you are unsure of.
 
 Reply with one JSON object and nothing else:
 {"verdict": "safe" or "risky", "reason": "one short sentence"}"""
+_MAX_SESSIONS = 256
 _FENCED = re.compile(r"```(?:json)?\n(.*)\n```", re.DOTALL)
 
 
@@ -60,6 +64,15 @@ class Reviewer:
     url: str
     token: str
     timeout_seconds: float
+    _models: LRUCache[str, str] = field(default_factory=lambda: LRUCache(_MAX_SESSIONS))
+
+    def note_model(self, record: Record) -> None:
+        if record.kind == Kind.MAIN and record.outcome is Outcome.OK:
+            self._models[record.session] = record.asked
+
+    def model_of(self, session: str, shown_as: str | None) -> str | None:
+        """The name that the proxy is sent. OpenCode may show a name that only it knows."""
+        return self._models.get(session) or (shown_as and shown_as.removeprefix(f"{OPENROUTER}/"))
 
     async def ask(self, model: str, session: str, evidence: Json) -> Verdict:
         messages = [

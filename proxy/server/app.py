@@ -1,4 +1,4 @@
-"""Which handler answers which path."""
+"""Which handler answers which path. Paths are exact, and none is ever passed upstream."""
 
 from collections.abc import Awaitable, Callable
 
@@ -9,63 +9,69 @@ from proxy import __version__
 from proxy.dialects import DIALECTS
 from proxy.policy.budget import limits
 from proxy.reasons import Refusal
+from proxy.records.recorder import Recorder
 from proxy.server import refused
-from proxy.server.gateway import Gateway
-from proxy.server.inference import Exchange
-from proxy.server.status import status_page
+from proxy.server.access import Access
+from proxy.server.inference import Exchange, Inference
+from proxy.server.status import StatusPage
 from proxy.server.wire import json_response
+from proxy.upstream.rulebook import Rulebook
+from proxy.upstream.servers import Servers
 
 _PREFIXES = ("/v1", "/api/v1", "")
-Page = Callable[[Gateway, web.BaseRequest], Awaitable[web.Response]]
-
-
-async def _models(gateway: Gateway, request: web.BaseRequest) -> web.Response:
-    gateway.access.check_token(request.headers)
-    entries = [
-        {"id": name, "object": "model", "created": 0, "owned_by": resolved.partition("/")[0]}
-        for name, resolved in (await gateway.served_models()).items()
-    ]
-    return json_response({"object": "list", "data": entries})
-
-
-async def _metrics(gateway: Gateway, request: web.BaseRequest) -> web.Response:
-    return web.Response(
-        body=gateway.metrics.render(), headers={"Content-Type": CONTENT_TYPE_LATEST}
-    )
-
-
-async def _health(gateway: Gateway, request: web.BaseRequest) -> web.Response:
-    return json_response({"status": "ok", "version": __version__})
-
-
-async def _readiness(gateway: Gateway, request: web.BaseRequest) -> web.Response:
-    keeper, config = gateway.catalog, gateway.config
-    ready = (
-        keeper.settled
-        and not (config.openrouter.require_catalog and keeper.catalog is None)
-        and not (limits.is_set(config.budget) and gateway.ledger.problem)
-    )
-    facts = {"ready": ready, "catalog_age_seconds": keeper.age, "key": bool(gateway.openrouter.key)}
-    return json_response(facts, 200 if ready else 503)
-
-
 _INFERENCE = {prefix + dialect.path: dialect for prefix in _PREFIXES for dialect in DIALECTS}
-_PAGES: dict[str, Page] = {
-    "/": status_page,
-    "/metrics": _metrics,
-    "/healthz": _health,
-    "/readyz": _readiness,
-} | {f"{prefix}/models": _models for prefix in _PREFIXES}
+Page = Callable[[web.BaseRequest], Awaitable[web.Response]]
 
 
-async def handle(gateway: Gateway, request: web.BaseRequest) -> web.StreamResponse:
-    """Paths are exact: whatever is not listed is refused, and none is ever passed upstream."""
-    if request.method == "POST" and (dialect := _INFERENCE.get(request.path)):
-        return await Exchange(gateway, dialect, request).run()
-    try:
-        gateway.access.check_not_a_web_page(request.headers)
-        if request.method in ("GET", "HEAD") and (page := _PAGES.get(request.path)):
-            return await page(gateway, request)
-        raise await refused.why_not(gateway, request)
-    except Refusal as refusal:
-        return refused.refuse(gateway, request, refusal)
+class Api:
+    def __init__(
+        self, access: Access, rulebook: Rulebook, servers: Servers, recorder: Recorder
+    ) -> None:
+        self._access = access
+        self._rulebook = rulebook
+        self._servers = servers
+        self._recorder = recorder
+        self._inference = Inference(access, rulebook, servers, recorder)
+        self.pages: dict[str, Page] = {
+            "/": StatusPage(access, rulebook, recorder.ledger).show,
+            "/metrics": self._metrics,
+            "/healthz": self._health,
+            "/readyz": self._readiness,
+        }
+        self.pages |= {f"{prefix}/models": self._models for prefix in _PREFIXES}
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        if request.method == "POST" and (dialect := _INFERENCE.get(request.path)):
+            return await Exchange(self._inference, dialect, request).run()
+        try:
+            self._access.check_not_a_web_page(request.headers)
+            if request.method in ("GET", "HEAD") and (page := self.pages.get(request.path)):
+                return await page(request)
+            raise await refused.why_not(self._rulebook, request)
+        except Refusal as refusal:
+            return refused.refuse(self._recorder, request, refusal)
+
+    async def _models(self, request: web.BaseRequest) -> web.Response:
+        self._access.check_token(request.headers)
+        served = await self._servers.served_models(await self._rulebook.settled())
+        entries = [
+            {"id": name, "object": "model", "created": 0, "owned_by": resolved.partition("/")[0]}
+            for name, resolved in served.items()
+        ]
+        return json_response({"object": "list", "data": entries})
+
+    async def _metrics(self, request: web.BaseRequest) -> web.Response:
+        body = self._recorder.metrics.render()
+        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    async def _health(self, request: web.BaseRequest) -> web.Response:
+        return json_response({"status": "ok", "version": __version__})
+
+    async def _readiness(self, request: web.BaseRequest) -> web.Response:
+        keeper, rules = self._rulebook.catalog, self._rulebook.current
+        lacks_catalog = rules.config.openrouter.require_catalog and rules.catalog is None
+        lacks_ledger = limits.is_set(rules.config.budget) and self._recorder.ledger.problem
+        ready = keeper.settled and not (lacks_catalog or lacks_ledger)
+        has_key = bool(self._servers.openrouter.key)
+        facts = {"ready": ready, "catalog_age_seconds": keeper.age, "key": has_key}
+        return json_response(facts, 200 if ready else 503)

@@ -1,198 +1,162 @@
-"""The one handler for every wire format. No other code sends a prompt upstream."""
+"""The one handler for every wire format. No other code sends a prompt upstream.
+
+It does the I/O around `admission`, which decides: access, admit, budget, send, relay, record.
+"""
 
 import asyncio
 import time
 from contextlib import suppress
+from dataclasses import dataclass, field
 
 from aiohttp import ClientResponse, web
 
-from proxy import clients
-from proxy.conversation import Action, Caller, Intervention, Prompt, ToolCall
-from proxy.dialects.base import Dialect, invalid, parse_body, serialise_body
-from proxy.dialects.reply import Reply
+from proxy import admission, clients
+from proxy.admission import Admitted
+from proxy.conversation import ToolCall
+from proxy.dialects.base import Dialect, invalid, parse_body
 from proxy.policy.budget import limits
-from proxy.policy.gate import Gate
-from proxy.policy.routing.audit import audit
-from proxy.policy.routing.privacy import PRIVACY_FIELDS, Sealed
-from proxy.policy.routing.routes import Target
-from proxy.reasons import Reason, Refusal, printable
+from proxy.policy.sessions import Sessions
+from proxy.reasons import Reason, Refusal
 from proxy.records.log import log
-from proxy.records.record import UNKNOWN, Outcome, Record
-from proxy.server import access
-from proxy.server.gateway import Gateway
+from proxy.records.record import Outcome
+from proxy.records.recorder import Recorder
+from proxy.server.access import Access, openrouter_key
+from proxy.server.account import Account
 from proxy.server.refused import zen_refusal
 from proxy.server.relay import Relay
 from proxy.server.wire import read_body, refusal_response
+from proxy.upstream.rulebook import Rulebook
+from proxy.upstream.servers import Servers
 
-_PRIVACY = ",".join(f"{key}={str(value).lower()}" for key, value in PRIVACY_FIELDS.items())
-# These come before any connection is made, so nothing has been sent.
-_NEVER_CONNECTED = (Reason.UPSTREAM_UNREACHABLE, Reason.ROUTE_NOT_PRIVATE)
 _LINGER_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Inference:
+    """What all exchanges share."""
+
+    access: Access
+    rulebook: Rulebook
+    servers: Servers
+    recorder: Recorder
+    sessions: Sessions = field(default_factory=Sessions)
 
 
 class Exchange:
     """One request, from its arrival to its record."""
 
-    _prompt: Prompt
-    _caller: Caller
-    _target: Target
-    _gate: Gate
-    _sealed: Sealed
-
-    def __init__(self, gateway: Gateway, dialect: Dialect, request: web.BaseRequest) -> None:
-        self._gateway = gateway
+    def __init__(self, shared: Inference, dialect: Dialect, http: web.BaseRequest) -> None:
+        self._shared = shared
         self._dialect = dialect
-        self._request = request
-        self._client = clients.identify(request.headers)
-        self._record = Record()
-        self._started = gateway.last_activity = time.monotonic()
-        self._raw = b""
-        self._sent_bytes = 0
-        self._relay: Relay | None = None
+        self._http = http
+        self._client = clients.identify(http.headers)
+        self._account = Account(shared.recorder)
         self._upstream: ClientResponse | None = None
+        self._arrived_whole = False
 
     async def run(self) -> web.StreamResponse:
         try:
-            try:
-                response = await self._forward(*await self._admit())
-            except Refusal as refusal:
-                response = self._refuse(refusal)
-            except RecursionError:
-                response = self._refuse(invalid("The body is nested too deeply"))
-            except Exception:
-                log.exception("a request failed inside zdrgate")
-                response = self._refuse(Refusal(Reason.PROXY_FAULT))
-            finally:
-                self._account()
+            response = await self._answer()
             await self._linger()
             return response
         finally:
-            self._relay = None  # or a reference cycle would keep the request in memory
             if self._upstream:
                 self._upstream.close()  # cancels the request, unless it was read to its end
 
-    async def _admit(self) -> tuple[bytes, dict[str, str], str | None]:
-        """Every check on the way out. Returns the body, headers and key to send."""
-        gateway, dialect, record = self._gateway, self._dialect, self._record
-        headers = self._request.headers
-        gateway.access.check_not_a_web_page(headers)
+    async def _answer(self) -> web.StreamResponse:
+        try:
+            await self._check_access()
+            return await self._forward(*await self._admit())
+        except Refusal as refusal:
+            return self._refuse(refusal)
+        except RecursionError:
+            return self._refuse(invalid("The body is nested too deeply"))
+        except Exception:
+            log.exception("a request failed inside zdrgate")
+            return self._refuse(Refusal(Reason.PROXY_FAULT))
+        finally:
+            self._account.close()
+
+    async def _check_access(self) -> None:
+        access, headers = self._shared.access, self._http.headers
+        access.check_not_a_web_page(headers)
         if self._client.is_for_zen(headers):
-            raise await zen_refusal(gateway, self._request)
-        gateway.access.check_token(headers)
-        raw = await read_body(self._request)
+            raise await zen_refusal(self._shared.rulebook, self._http)
+        access.check_token(headers)
 
+    async def _admit(self) -> tuple[Admitted, str | None, float]:
+        """Every check on the way out. Also returns the key to send, and how long to wait."""
+        shared, account = self._shared, self._account
+        raw = await read_body(self._http)
         began = time.monotonic()
-        body = parse_body(raw)
-        prompt = self._prompt = dialect.read(body)
-        caller = self._caller = self._client.describe(headers, prompt)
-        record.session, record.parent = caller.session, caller.parent
-        record.kind, record.asked = caller.kind.value, printable(prompt.model, 128)
-        self._raw = raw
+        request = admission.read(self._dialect, self._http.headers, parse_body(raw))
+        account.read(request, raw)
+        account.checked_since(began)
 
-        router = gateway.catalog.router
-        if not gateway.catalog.settled and not router.is_named_route(prompt.model):
-            router, began = await gateway.catalog.wait(), time.monotonic()
-        target = self._target = router.resolve(prompt.model, needs_listing=dialect.needs_listing)
-        record.route, record.model = target.route, printable(target.id, 128)
-        record.listed = bool(target.endpoints)
+        rules = await shared.rulebook.for_model(request.prompt.model)
+        began = time.monotonic()
+        admitted = admission.admit(rules, shared.sessions, request)
+        account.admitted(admitted)
+        key = self._key_for(admitted)
+        if limits.is_set(rules.config.budget):
+            spend = await shared.recorder.ledger.spend(
+                request.caller.session, request.caller.parent
+            )
+            limits.check(rules.config.budget, spend)
+        account.checked_since(began)
+        await shared.servers.check_local(admitted.target)
+        return admitted, key, rules.config.server.stall_seconds
 
-        sealed = self._sealed = gateway.privacy.seal(
-            body, prompt, dialect.fields, target, caller.session
-        )
-        record.dropped = sealed.dropped
-        own_server = gateway.own_servers.get(target.route)
-        key = own_server.key if own_server else gateway.openrouter.key
-        if not (own_server or key):
-            key = access.openrouter_key(headers, gateway.access.token)
-
-        gate = self._gate = Gate(gateway.guards, caller, record.interventions, began)
-        gate.admit(prompt)
-        self._client.explain_blocks(prompt)
-        if gate.profiles.active:
-            dialect.keep_tools(sealed.body, gate.offers)
-        dialect.complete(sealed.body, own_server=target.own_server)
-        outgoing = serialise_body(sealed.body)
-        sealed.body = {}
-
-        if limits.is_set(gateway.config.budget):
-            spend = await gateway.ledger.spend(caller.session, caller.parent)
-            limits.check(gateway.config.budget, spend)
-        record.overhead_seconds = time.monotonic() - began
-        if own_server:
-            await own_server.check_local(target.wire_id)
-        return outgoing, dialect.headers(headers) | sealed.headers, key
+    def _key_for(self, admitted: Admitted) -> str | None:
+        key = self._shared.servers.of(admitted.target).key
+        if key or admitted.target.own_server:
+            return key
+        return openrouter_key(self._http.headers, self._shared.access.token)
 
     async def _forward(
-        self, body: bytes, headers: dict[str, str], key: str | None
+        self, admitted: Admitted, key: str | None, stall_seconds: float
     ) -> web.StreamResponse:
-        gateway, record, target = self._gateway, self._record, self._target
-        server = gateway.own_servers.get(target.route, gateway.openrouter)
-        self._sent_bytes, record.privacy = len(body), "" if target.own_server else _PRIVACY
-        reply = self._dialect.reply(self._judge)
-        relay = self._relay = Relay(
-            gateway, self._dialect, self._client, reply, self._gate.loops, record
-        )
+        account, gate = self._account, admitted.gate
+
+        def judge(calls: list[ToolCall]) -> list[ToolCall | str]:
+            began = time.monotonic()
+            released = gate.release(calls)
+            account.checked_since(began)
+            return released
+
+        reply = self._dialect.reply(judge)
+        relay = Relay(reply, self._client, gate.loops, stall_seconds, account.progressed)
+        account.sent(relay)
+        response = await self._send(admitted, key, relay, stall_seconds)
+        self._arrived_whole = relay.outcome is Outcome.OK
+        return response
+
+    async def _send(
+        self, admitted: Admitted, key: str | None, relay: Relay, stall_seconds: float
+    ) -> web.StreamResponse:
+        server = self._shared.servers.of(admitted.target)
         try:
-            async with asyncio.timeout(gateway.config.server.stall_seconds):
-                self._upstream = await server.request(self._dialect.path, body, headers, key)
-                if self._upstream.status != 200:
-                    return await relay.error(self._upstream, own_server=target.own_server)
-                if not self._prompt.stream:
-                    return await relay.whole(self._upstream)
+            async with asyncio.timeout(stall_seconds):
+                upstream = self._upstream = await server.request(
+                    self._dialect.path, admitted.body, admitted.headers, key
+                )
+                relay.upstream_status = upstream.status
+                if upstream.status != 200:
+                    return await relay.error(upstream, own_server=admitted.target.own_server)
+                if not admitted.stream:
+                    return await relay.whole(upstream)
         except TimeoutError:
             raise Refusal(Reason.UPSTREAM_STALLED) from None
-        return await relay.stream(self._upstream, self._request, self._started)
-
-    def _judge(self, calls: list[ToolCall]) -> list[ToolCall | str]:
-        began, verdicts = time.monotonic(), []
-        for call in calls:
-            refusal = self._gate.judge(call)
-            verdict = self._client.in_place_of(call, refusal.explanation) if refusal else call
-            verdicts.append(verdict)
-            # A name that was not on offer is the model's own text.
-            offered = call.name in self._prompt.tools
-            self._record.tool_calls.append((call.name if offered else UNKNOWN, not refusal))
-        self._record.overhead_seconds += time.monotonic() - began
-        return verdicts
+        return await relay.stream(upstream, self._http)
 
     def _refuse(self, refusal: Refusal) -> web.StreamResponse:
-        record, reason = self._record, refusal.reason
-        if reason in _NEVER_CONNECTED:
-            self._sent_bytes, record.privacy = 0, ""
-        failed = bool(self._sent_bytes) or reason.status >= 500
-        record.status = reason.status
-        record.outcome = Outcome.UPSTREAM_ERROR if failed else Outcome.REFUSED
-        record.interventions.append(Intervention(reason, Action.FAIL if failed else Action.REFUSE))
-        return refusal_response(reason, self._dialect.error(reason, self._client.message(refusal)))
-
-    def _account(self) -> None:
-        record, now = self._record, time.monotonic()
-        record.seconds, self._gateway.last_activity = now - self._started, now
-        record.repeated = bool(self._raw) and self._gateway.recent_bodies.repeats(self._raw, now)
-        if self._relay and self._sent_bytes:
-            self._note(self._relay.reply)
-        if record.outcome is Outcome.OK:
-            self._gate.loops.replied()
-        self._gateway.record(record)
-
-    def _note(self, reply: Reply) -> None:
-        record, target, service = self._record, self._target, reply.served
-        record.usage = service.usage or record.usage
-        record.provider = printable(service.provider, 64)
-        # A request that was accepted, or abandoned while it waited, may be billed with no usage.
-        billable = self._upstream.status == 200 if self._upstream else record.status in (0, 504)
-        if reply.failed and not (service.characters or service.usage):
-            billable = False  # an error status in all but name
-        if record.usage.cost is not None:
-            record.cost = record.usage.cost
-        elif billable and not target.own_server:
-            record.cost, record.estimated = limits.estimate(service, target, self._sent_bytes), True
-        for finding in audit(service, target, self._sealed.plugins):
-            record.interventions.append(Intervention(finding, Action.WARN))
+        self._account.refused(refusal)
+        body = self._dialect.error(refusal.reason, self._client.message(refusal))
+        return refusal_response(refusal.reason, body)
 
     async def _linger(self) -> None:
         """A stream's last bytes may trail its last event; reading them keeps the connection."""
         upstream = self._upstream
-        if upstream and self._record.outcome is Outcome.OK and not upstream.content.is_eof():
+        if upstream and self._arrived_whole and not upstream.content.is_eof():
             with suppress(Exception):
                 await asyncio.wait_for(upstream.content.wait_eof(), _LINGER_SECONDS)

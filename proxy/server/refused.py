@@ -6,37 +6,37 @@ from contextlib import suppress
 from aiohttp import web
 
 from proxy import clients
-from proxy.conversation import Action, Intervention
 from proxy.dialects import CHAT, MESSAGES
 from proxy.dialects.base import parse_body
 from proxy.dialects.reply import text_of
 from proxy.policy.routing.routes import is_zen_path
 from proxy.reasons import Reason, Refusal
-from proxy.records.record import Outcome, Record
-from proxy.server.gateway import Gateway
+from proxy.records.recorder import Recorder
+from proxy.server.account import Account
 from proxy.server.wire import read_body, refusal_response
+from proxy.upstream.rulebook import Rulebook
 
 _GOOGLE = re.compile(r"/models/([^/:]{1,256}):\w+$")
 _COUNTING = ("/messages/count_tokens", "/responses/input_tokens")
 _STORED = re.compile(r"/(files|batches|videos|uploads|conversations|vector_stores|responses/.)")
 
 
-async def zen_refusal(gateway: Gateway, request: web.BaseRequest) -> Refusal:
+async def zen_refusal(rulebook: Rulebook, request: web.BaseRequest) -> Refusal:
     model = ""
     if in_path := _GOOGLE.search(request.path):
         model = in_path[1]
     else:
         with suppress(Refusal):
             model = text_of(parse_body(await read_body(request)).get("model"))[:256]
-    return Refusal(Reason.ZEN, equivalent=(await gateway.catalog.wait()).equivalent(model))
+    return Refusal(Reason.ZEN, equivalent=(await rulebook.settled()).router.equivalent(model))
 
 
-async def why_not(gateway: Gateway, request: web.BaseRequest) -> Refusal:
+async def why_not(rulebook: Rulebook, request: web.BaseRequest) -> Refusal:
     path = request.path
     if is_zen_path(path) or clients.identify(request.headers).is_for_zen(request.headers):
-        return await zen_refusal(gateway, request)
+        return await zen_refusal(rulebook, request)
     if google := _GOOGLE.search(path):
-        router = await gateway.catalog.wait()
+        router = (await rulebook.settled()).router
         return Refusal(Reason.GOOGLE_FORMAT, equivalent=router.equivalent(google[1]))
     if path.endswith(_COUNTING):
         return Refusal(Reason.TOKEN_COUNTING)
@@ -45,12 +45,13 @@ async def why_not(gateway: Gateway, request: web.BaseRequest) -> Refusal:
     return Refusal(Reason.STORAGE if _STORED.search(path) else Reason.UNKNOWN_PATH)
 
 
-def refuse(gateway: Gateway, request: web.BaseRequest, refusal: Refusal) -> web.Response:
+def refuse(recorder: Recorder, request: web.BaseRequest, refusal: Refusal) -> web.Response:
     """Answer, in the format that the path suggests, a request that no dialect has read."""
     reason, message = refusal.reason, clients.identify(request.headers).message(refusal)
     if request.method != "GET" or reason is not Reason.UNKNOWN_PATH:  # not for a favicon
-        note = Intervention(reason, Action.REFUSE)
-        gateway.record(Record(status=reason.status, outcome=Outcome.REFUSED, interventions=[note]))
+        account = Account(recorder)
+        account.refused(refusal)
+        account.close()
     if _GOOGLE.search(request.path):
         error = {"code": reason.status, "message": message, "status": reason.value}
         return refusal_response(reason, {"error": error})

@@ -3,21 +3,19 @@
 import asyncio
 import re
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 import orjson
 from aiohttp import ClientResponse, web
 
 from proxy.clients.generic import Client
-from proxy.conversation import Action, Intervention
 from proxy.dialects import sse
-from proxy.dialects.base import Dialect
 from proxy.dialects.reply import Reply
 from proxy.policy.loops.guard import LoopGuard
 from proxy.reasons import Reason, Refusal
 from proxy.records.log import log
-from proxy.records.record import Outcome, Record
-from proxy.server.gateway import Gateway
+from proxy.records.record import Outcome
 from proxy.server.wire import refusal_response
 from proxy.upstream.client import read_some, read_whole
 
@@ -38,27 +36,29 @@ class _EventStream(web.StreamResponse):
 class Relay:
     def __init__(
         self,
-        gateway: Gateway,
-        dialect: Dialect,
-        client: Client,
         reply: Reply,
+        client: Client,
         loops: LoopGuard,
-        record: Record,
+        stall_seconds: float,
+        on_event: Callable[[float], None],
     ) -> None:
         self.reply = reply
-        self._gateway = gateway
-        self._dialect = dialect
+        # How it went, so far as it has gone
+        self.upstream_status = 0
+        self.status = 0
+        self.outcome = Outcome.CANCELLED
+        self.failure: Reason | None = None
+
         self._client = client
         self._loops = loops
-        self._record = record
-        self._stall_seconds = gateway.config.server.stall_seconds
+        self._stall_seconds = stall_seconds
+        self._on_event = on_event
         self._last_event = time.monotonic()
         self._quiet = True  # nothing written since the watchdog last looked
         self._writing = False
 
     def _failed(self, reason: Reason) -> None:
-        self._record.outcome = Outcome.UPSTREAM_ERROR
-        self._record.interventions.append(Intervention(reason, Action.FAIL))
+        self.outcome, self.failure = Outcome.UPSTREAM_ERROR, reason
 
     async def error(self, upstream: ClientResponse, *, own_server: bool) -> web.Response:
         """Clients decide what to do from an error's status and words, so both are kept."""
@@ -66,13 +66,13 @@ class Relay:
         refusal = Refusal(Reason.UPSTREAM_ERROR, text=raw[:300].decode(errors="replace"))
         if status == 404 and not own_server and _NO_ZDR_ENDPOINT.search(raw):
             refusal = Refusal(Reason.NO_ZDR_ENDPOINT)
-        body = self._dialect.error(refusal.reason, self._client.message(refusal))
+        body = self.reply.error_body(refusal.reason, self._client.message(refusal))
         if refusal.reason is Reason.UPSTREAM_ERROR:
             body["error"]["type"] = "upstream_error"  # "server_error" would make any status a retry
             with suppress(orjson.JSONDecodeError):
                 if isinstance(theirs := orjson.loads(raw), dict) and theirs.get("error"):
                     body = theirs
-        self._record.status = status
+        self.status = status
         self._failed(refusal.reason)
         response = refusal_response(refusal.reason, body, status)
         if "Retry-After" in upstream.headers:
@@ -81,7 +81,7 @@ class Relay:
 
     async def whole(self, upstream: ClientResponse) -> web.Response:
         body = self.reply.whole(await read_whole(upstream))
-        self._record.status = 200
+        self.status = 200
         self._ended()
         return web.Response(body=body, content_type="application/json")
 
@@ -89,35 +89,34 @@ class Relay:
         if self.reply.failed:
             self._failed(Reason.UPSTREAM_ERROR)
         else:
-            self._record.outcome = Outcome.OK
+            self.outcome = Outcome.OK
+            self._loops.replied()
 
     async def stream(
-        self, upstream: ClientResponse, request: web.BaseRequest, started: float
+        self, upstream: ClientResponse, request: web.BaseRequest
     ) -> web.StreamResponse:
         """Never raises once it has begun: whatever happens, the stream gets a proper end."""
         response = _EventStream(headers=_STREAM_HEADERS)
-        self._record.status, self._last_event = 200, time.monotonic()
+        self.status, self._last_event = 200, time.monotonic()
         try:
             await response.prepare(request)
-            await self._pump_and_end(upstream, response, started)
+            await self._pump_and_end(upstream, response)
             async with asyncio.timeout(self._stall_seconds):
                 await response.write_eof(self.reply.take())
         except (ConnectionError, TimeoutError):  # the client has gone, or has stopped reading
             if request.transport:
                 request.transport.abort()
         finally:
-            self.reply.served.characters += sum(map(len, self.reply.text + self.reply.reasoning))
+            self.reply.drain()
         return response
 
-    async def _pump_and_end(
-        self, upstream: ClientResponse, response: web.StreamResponse, started: float
-    ) -> None:
+    async def _pump_and_end(self, upstream: ClientResponse, response: web.StreamResponse) -> None:
         reply = self.reply
         try:
-            if runaway := await self._pump(upstream, response, started):
+            if runaway := await self._pump(upstream, response):
                 upstream.close()
                 reply.cut(runaway.explanation)
-                self._record.outcome = Outcome.STOPPED
+                self.outcome = Outcome.STOPPED
             else:
                 reply.close()
                 self._ended()
@@ -134,11 +133,9 @@ class Relay:
                 reply.fail(refusal.reason, self._client.message(refusal))
             self._failed(refusal.reason)
 
-    async def _pump(
-        self, upstream: ClientResponse, response: web.StreamResponse, started: float
-    ) -> Refusal | None:
+    async def _pump(self, upstream: ClientResponse, response: web.StreamResponse) -> Refusal | None:
         """Pass events on until the last. Returns a refusal if the text has run away."""
-        reply, record = self.reply, self._record
+        reply = self.reply
         deadline = asyncio.timeout(None)
         watchdog = asyncio.create_task(self._keep_watch(response, deadline))
         try:
@@ -147,9 +144,8 @@ class Relay:
                     reply.note_unstreamed(await read_whole(upstream))
                 while not reply.ended and (chunk := await read_some(upstream)):
                     if reply.feed(chunk):
-                        self._last_event = self._gateway.last_activity = time.monotonic()
-                        if record.first_token_seconds is None:
-                            record.first_token_seconds = self._last_event - started
+                        self._last_event = time.monotonic()
+                        self._on_event(self._last_event)
                     pieces = len(reply.text) + len(reply.reasoning)
                     if (pieces >= _WATCH_EVERY or len(chunk) > 1024) and (runaway := self._watch()):
                         return runaway
@@ -176,10 +172,7 @@ class Relay:
         deadline.reschedule(0)
 
     def _watch(self) -> Refusal | None:
-        for channel, pieces in (("text", self.reply.text), ("reasoning", self.reply.reasoning)):
-            text = "".join(pieces)
-            pieces.clear()
-            self.reply.served.characters += len(text)
+        for channel, text in zip(("text", "reasoning"), self.reply.drain(), strict=True):
             if not self.reply.failed and (runaway := self._loops.watch(channel, text)):
                 return runaway
         return None

@@ -2,10 +2,11 @@
 
 import asyncio
 import gc
+import math
 import socket
 import sys
 from collections.abc import AsyncIterator, Coroutine
-from contextlib import ExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -14,18 +15,29 @@ from aiohttp import web
 
 from proxy import hosts
 from proxy.egress.proxy import EgressProxy
+from proxy.policy.budget import limits
 from proxy.reasons import UserError
-from proxy.server.app import handle
-from proxy.server.gateway import Gateway, open_gateway
+from proxy.records.ledger import Ledger
+from proxy.records.metrics import Metrics
+from proxy.records.recorder import Recorder
+from proxy.server.access import Access
+from proxy.server.app import Api
 from proxy.settings import Settings
+from proxy.upstream.rulebook import Rulebook
+from proxy.upstream.servers import Servers, connect
 
 _BACKLOG = 2048
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Service:
-    gateway: Gateway
+class RunningProxy:
+    settings: Settings
+    access: Access
+    rulebook: Rulebook
+    servers: Servers
+    recorder: Recorder
+    api: Api
     egress: EgressProxy
     url: str
     egress_url: str
@@ -61,41 +73,54 @@ def _listen(host: str, port: int, setting: str, *, or_any_port: bool) -> socket.
 @asynccontextmanager
 async def serve(
     settings: Settings, *, or_any_port: bool = False, grace_seconds: float = 600
-) -> AsyncIterator[Service]:
+) -> AsyncIterator[RunningProxy]:
     """On leaving, open requests get `grace_seconds` to finish."""
     config, host = settings.config, settings.config.server.host
-    with ExitStack() as sockets:
+    async with AsyncExitStack() as stack:
         listen = partial(_listen, host, or_any_port=or_any_port)
-        api_socket = sockets.enter_context(listen(config.server.port, "server.port"))
-        egress_socket = sockets.enter_context(listen(config.egress.port, "egress.port"))
+        api_socket = stack.enter_context(listen(config.server.port, "server.port"))
+        egress_socket = stack.enter_context(listen(config.egress.port, "egress.port"))
         api_port, egress_port = api_socket.getsockname()[1], egress_socket.getsockname()[1]
-        async with open_gateway(settings) as gateway:
-            gateway.ledger.start()
-            egress = EgressProxy(
-                settings,
-                {api_port, egress_port},
-                gateway.access.is_basic_token,
-                gateway.metrics,
-                gateway.record,
-            )
-            # A client that hangs up cancels its handler, and with it the upstream request.
-            server = web.Server(
-                partial(handle, gateway), handler_cancellation=True, access_log=None
-            )
-            # aiohttp waits twice over before it cancels a handler.
-            runner = web.ServerRunner(server, shutdown_timeout=grace_seconds / 2)
-            await runner.setup()
-            try:
-                await web.SockSite(runner, api_socket, backlog=_BACKLOG).start()
-                await egress.start(egress_socket)
-                yield Service(
-                    gateway, egress, local_url(host, api_port), local_url(host, egress_port), server
-                )
-            finally:
-                try:
-                    await runner.cleanup()
-                finally:
-                    await egress.close()
+
+        urgent = limits.is_set(config.budget)
+        ledger = Ledger(settings.state_dir, config.ledger.retention_days, urgent=urgent)
+        stack.push_async_callback(ledger.close)
+        ledger.start()
+        access, recorder = Access(config.server), Recorder(ledger)
+        servers, rulebook = await stack.enter_async_context(connect(settings))
+        _watch_catalog(recorder.metrics, rulebook)
+
+        own_ports = {api_port, egress_port}
+        egress = EgressProxy(
+            settings, lambda: rulebook.current.egress, own_ports, access.is_basic_token, recorder
+        )
+        stack.push_async_callback(egress.close)
+        await egress.start(egress_socket)
+
+        api = Api(access, rulebook, servers, recorder)
+        # A client that hangs up cancels its handler, and with it the upstream request.
+        server = web.Server(api.handle, handler_cancellation=True, access_log=None)
+        # aiohttp waits twice over before it cancels a handler.
+        runner = web.ServerRunner(server, shutdown_timeout=grace_seconds / 2)
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        await web.SockSite(runner, api_socket, backlog=_BACKLOG).start()
+
+        urls = local_url(host, api_port), local_url(host, egress_port)
+        yield RunningProxy(
+            settings, access, rulebook, servers, recorder, api, egress, *urls, server
+        )
+
+
+def _watch_catalog(metrics: Metrics, rulebook: Rulebook) -> None:
+    def age() -> float:
+        return math.nan if rulebook.catalog.age is None else rulebook.catalog.age
+
+    def is_loaded() -> bool:
+        return rulebook.current.catalog is not None
+
+    metrics.gauge("catalog_loaded", "Whether there is a ZDR catalogue", is_loaded)
+    metrics.gauge("catalog_age_seconds", "Its age", age)
 
 
 def run(main: Coroutine[Any, Any, T]) -> T:

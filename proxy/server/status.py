@@ -19,10 +19,13 @@ from aiohttp import web
 
 from proxy import __version__
 from proxy.conversation import Json
+from proxy.policy.rules import Rules
 from proxy.reasons import Reason, Refusal
 from proxy.records import database, report
-from proxy.server.gateway import Gateway
+from proxy.records.ledger import Ledger
+from proxy.server.access import Access
 from proxy.server.wire import REASON_HEADER
+from proxy.upstream.rulebook import Rulebook
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
@@ -56,29 +59,40 @@ class _History:
     problem: str | None = None
 
 
-async def status_page(gateway: Gateway, request: web.BaseRequest) -> web.Response:
-    access = gateway.access
-    if access.token and not access.is_basic_token(request.headers.get("authorization", "")):
-        try:
-            access.check_token(request.headers)
-        except Refusal as refusal:
-            headers = {"WWW-Authenticate": 'Basic realm="zdrgate"', REASON_HEADER: refusal.reason}
-            return web.Response(status=401, text="The password is server.token.", headers=headers)
-    await gateway.ledger.flush()
-    history = await asyncio.to_thread(_read, gateway.ledger.file)
-    page = html(
-        _asset("status.html"),
-        Markup(_asset("status.css")),
-        __version__,
-        _privacy(gateway, history),
-        _spend(gateway, history),
-        _stopped(gateway, history),
-        _chart(history.tokens) if history.tokens else _first_steps(request.host),
-        _sessions(history.sessions),
-        _interventions(history.interventions),
-        _routes(gateway),
-    )
-    return web.Response(text=str.__str__(page), content_type="text/html", headers=_HEADERS)
+@dataclass
+class StatusPage:
+    access: Access
+    rulebook: Rulebook
+    ledger: Ledger
+
+    async def show(self, request: web.BaseRequest) -> web.Response:
+        access, rules = self.access, self.rulebook.current
+        if access.token and not access.is_basic_token(request.headers.get("authorization", "")):
+            try:
+                access.check_token(request.headers)
+            except Refusal as refusal:
+                headers = {
+                    "WWW-Authenticate": 'Basic realm="zdrgate"',
+                    REASON_HEADER: refusal.reason,
+                }
+                text = "The password is server.token."
+                return web.Response(status=401, text=text, headers=headers)
+        await self.ledger.flush()
+        history = await asyncio.to_thread(_read, self.ledger.file)
+        history.problem = self.ledger.problem or history.problem
+        page = html(
+            _asset("status.html"),
+            Markup(_asset("status.css")),
+            __version__,
+            _privacy(rules, self.rulebook.catalog.age, history),
+            _spend(rules, history),
+            _stopped(rules, history),
+            _chart(history.tokens) if history.tokens else _first_steps(request.host),
+            _sessions(history.sessions),
+            _interventions(history.interventions),
+            _routes(rules),
+        )
+        return web.Response(text=str.__str__(page), content_type="text/html", headers=_HEADERS)
 
 
 @cache
@@ -108,8 +122,8 @@ def _card(question: str, tone: str, answer: str, *details: str) -> Markup:
     return html(template, tone, question, answer, lines)
 
 
-def _privacy(gateway: Gateway, history: _History) -> Markup:
-    today, age = history.today, gateway.catalog.age
+def _privacy(rules: Rules, age: float | None, history: _History) -> Markup:
+    today = history.today
     found = today.get("interventions", {}).keys() & {
         Reason.UNLISTED_PROVIDER,
         Reason.UNEXPECTED_PLUGIN,
@@ -121,7 +135,7 @@ def _privacy(gateway: Gateway, history: _History) -> Markup:
     if age is None:
         tone, answer = "warn", "No catalogue"
         catalogue = "Safety Retention endpoints cannot be excluded until it loads."
-        if gateway.config.openrouter.require_catalog:
+        if rules.config.openrouter.require_catalog:
             catalogue = "OpenRouter requests are refused until it loads."
     elif age > 6 * 3600:
         tone, answer = "warn", "Stale catalogue"
@@ -130,9 +144,9 @@ def _privacy(gateway: Gateway, history: _History) -> Markup:
     return _card("Is my traffic private?", tone, answer, counts, catalogue)
 
 
-def _spend(gateway: Gateway, history: _History) -> Markup:
-    question, budget = "What is it costing?", gateway.config.budget
-    if problem := gateway.ledger.problem or history.problem:
+def _spend(rules: Rules, history: _History) -> Markup:
+    question, budget = "What is it costing?", rules.config.budget
+    if problem := history.problem:
         return _card(question, "bad", "Ledger not usable", problem)
     spent, limit = history.today.get("cost_usd", 0), budget.daily_usd
     details = ["No daily budget is set."]
@@ -147,7 +161,7 @@ def _spend(gateway: Gateway, history: _History) -> Markup:
     return _card(question, tone, f"{_dollars(spent)} today", *details)
 
 
-def _stopped(gateway: Gateway, history: _History) -> Markup:
+def _stopped(rules: Rules, history: _History) -> Markup:
     # The upstream's failures and the audit's findings are not things that zdrgate stopped.
     counts = {
         code: count
@@ -160,7 +174,7 @@ def _stopped(gateway: Gateway, history: _History) -> Markup:
         "",
         f"{sum(counts.values()):,} today" if counts else "Nothing today",
         f"Mostly {most}." if most else "No guard has had to act.",
-        f"Loop guard: {gateway.config.loops.mode}. Tool profile: {gateway.config.tools.profile}.",
+        f"Loop guard: {rules.config.loops.mode}. Tool profile: {rules.config.tools.profile}.",
     )
 
 
@@ -248,10 +262,10 @@ def _why(code: str) -> str:
     return next((reason.sentences[0] for reason in Reason if reason == code), "")
 
 
-def _routes(gateway: Gateway) -> Markup:
-    config = gateway.config
+def _routes(rules: Rules) -> Markup:
+    config = rules.config
     stance = "excluded" if config.openrouter.safety_retention == "deny" else "allowed"
-    stance = "not excluded" if gateway.catalog.catalog is None else stance
+    stance = "not excluded" if rules.catalog is None else stance
     terms = f"ZDR, no data collection, Safety Retention {stance}"
     rows: list[list[object]] = [["openrouter", _name(config.openrouter.base_url), terms]]
     for name, route in config.routes.items():

@@ -4,10 +4,10 @@ import asyncio
 import hashlib
 import secrets
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from proxy.policy.routing.catalog import Catalog
-from proxy.policy.routing.routes import Router
 from proxy.reasons import Refusal
 from proxy.records.log import log
 from proxy.settings import Settings
@@ -20,7 +20,10 @@ _FETCH_SECONDS = 30
 
 
 class CatalogKeeper:
-    def __init__(self, settings: Settings, upstream: Upstream) -> None:
+    def __init__(
+        self, settings: Settings, upstream: Upstream, on_load: Callable[[Catalog], None]
+    ) -> None:
+        self._on_load = on_load
         self._config = settings.config
         self._upstream = upstream
         # One server's list says nothing of another's.
@@ -29,8 +32,6 @@ class CatalogKeeper:
         self._tried = asyncio.Event()
         self._patience_ends = time.monotonic() + FIRST_WAIT_SECONDS
         self._fetched: float | None = None
-        self.catalog: Catalog | None = None
-        self.router = Router(self._config, None)
 
     @property
     def age(self) -> float | None:
@@ -41,11 +42,10 @@ class CatalogKeeper:
         """Whether there is no more point in waiting for the first load."""
         return self._tried.is_set() or time.monotonic() >= self._patience_ends
 
-    async def wait(self) -> Router:
+    async def wait(self) -> None:
         if not self.settled:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._tried.wait(), self._patience_ends - time.monotonic())
-        return self.router
 
     async def run(self) -> None:
         with suppress(OSError, ValueError):
@@ -81,8 +81,8 @@ class CatalogKeeper:
         return None
 
     def _adopt(self, raw: bytes, fetched: float) -> None:
-        self.catalog, self._fetched = Catalog(raw), fetched
-        self.router = Router(self._config, self.catalog)
+        self._on_load(Catalog(raw))
+        self._fetched = fetched
 
     def _save(self, raw: bytes) -> None:
         draft = self._file.with_suffix(f".{secrets.token_hex(4)}")
@@ -96,7 +96,7 @@ class CatalogKeeper:
                 draft.unlink()
 
     def _consequence(self) -> str:
-        if self.catalog:
+        if self._fetched is not None:
             return "the last good copy stays in use"
         if self._config.openrouter.require_catalog:
             return "OpenRouter requests are refused until it is"

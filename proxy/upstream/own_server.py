@@ -1,9 +1,9 @@
 """What a named route's server says of its models."""
 
 import asyncio
-import time
 
 import orjson
+from cachetools import TTLCache
 
 from proxy.conversation import Json
 from proxy.reasons import Reason, Refusal
@@ -19,11 +19,11 @@ _MAX_REMEMBERED = 256
 class OwnServer(Upstream):
     def __init__(self, settings: Settings, name: str) -> None:
         super().__init__(settings, name)
-        self._local_until: dict[str, float] = {}
+        self._known_local: TTLCache[str, bool] = TTLCache(_MAX_REMEMBERED, _TRUST_SECONDS)
 
     async def check_local(self, model: str) -> None:
         """Ollama may forward a model of any name to its cloud. Raises Refusal if it would."""
-        if self._local_until.get(model, 0) > time.monotonic():
+        if model in self._known_local:
             return
         try:
             async with asyncio.timeout(_ASK_SECONDS):
@@ -37,9 +37,7 @@ class OwnServer(Upstream):
         shown = _json_object(raw)
         if shown.get("remote_host") or shown.get("remote_model"):
             raise Refusal(Reason.OLLAMA_CLOUD)
-        if len(self._local_until) >= _MAX_REMEMBERED:
-            self._local_until.clear()
-        self._local_until[model] = time.monotonic() + _TRUST_SECONDS
+        self._known_local[model] = True
 
     async def models(self) -> list[str]:
         """The models that it would serve; none if it does not say in time."""

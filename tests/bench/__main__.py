@@ -50,8 +50,10 @@ async def compare(subjects, direct, rounds):
             figures[FIRST_BYTE][subject.name].append(median(added) * 1000)
     for subject in subjects:
         figures[MEMORY][subject.name].append(subject.megabytes())
+    show(figures, [subject.name for subject in subjects])
 
-    names = [subject.name for subject in subjects]
+
+def show(figures, names):
     print(f"| | {' | '.join(names)} | zdrgate / relay | target |\n|{'---|' * (len(names) + 3)}")
     for label, target in TARGETS.items():
         row = figures[label]

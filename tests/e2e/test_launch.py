@@ -6,7 +6,7 @@ import signal
 import psutil
 import pytest
 
-from proxy.launch.lock import Lock
+from proxy.launch.lock import identify, locked_environment, terms_of
 from proxy.launch.opencode import Program
 from tests.support.provider import MODEL, Raw, Say, call
 from tests.support.proxy import KEY, execute, finish, until
@@ -166,8 +166,10 @@ async def test_read_only_is_also_denied_inside_opencode(opencode, start):
     own = {"build": {"permission": {"edit": "allow"}}}
     opencode.configure(permission={"*": "ask", "bash": "allow"}, agent=own, tools={"task": True})
     proxy = await start(tools={"profile": "read-only"}, server={"token": "tok"})
-    lock = Lock(proxy.gateway, proxy.url, None)
-    env = await lock.environment(Program(opencode.program, opencode.project), opencode.env)
+    running = proxy.running
+    terms = await terms_of(running.servers, running.rulebook, proxy.url, None)
+    edition = await identify(Program(opencode.program, opencode.project), opencode.env, None)
+    env = await locked_environment(edition, running.settings, terms, opencode.env)
     assert "HTTPS_PROXY" not in env  # as with --no-egress
     shown = await execute([opencode.program, "debug", "agent", "build"], env, opencode.project)
     enabled = {tool for tool, is_on in json.loads(shown.out)["tools"].items() if is_on}

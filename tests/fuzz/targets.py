@@ -3,15 +3,16 @@
 import contextlib
 import json
 
-from proxy.clients import identify
+from proxy import admission
 from proxy.config import Config, Origins
 from proxy.dialects import sse
-from proxy.dialects.base import parse_body, serialise_body
+from proxy.dialects.base import parse_body
 from proxy.policy.loops.activity import mark_step
 from proxy.policy.origins.network_commands import judge_script
 from proxy.policy.origins.urls import OriginPolicy
-from proxy.policy.routing.privacy import PRIVACY_FIELDS, Privacy
-from proxy.policy.routing.routes import Target
+from proxy.policy.routing.privacy import PRIVACY_FIELDS
+from proxy.policy.rules import Rules
+from proxy.policy.sessions import Sessions
 from proxy.reasons import Refusal
 from proxy.review.floor import Floor
 from tests.dialects.test_replies import DIALECTS, relay
@@ -19,7 +20,8 @@ from tests.policy import test_network_commands, test_origins
 from tests.support.formats import CHAT, FORMATS, RESPONSES, events_in
 from tests.support.provider import Say
 
-ORIGINS, PRIVACY = OriginPolicy(Origins()), Privacy(Config(), b"secret")
+ORIGINS = OriginPolicy(Origins())
+RULES = Rules(Config.model_validate({"tools": {"profile": "read-only"}}))
 HEADERS = {"user-agent": "opencode/1"}
 
 
@@ -34,18 +36,12 @@ def request(data):
     """A request is refused, or leaves with both privacy fields."""
     for dialect in DIALECTS.values():
         with contextlib.suppress(Refusal):
-            body = parse_body(data)
-            prompt = dialect.read(body)
-            caller = identify(HEADERS).describe(HEADERS, prompt)
-            for step in caller.steps:
-                mark_step(step, caller.conventions)
-            sealed = PRIVACY.seal(body, prompt, dialect.fields, Target("openrouter", "a", "a"), "")
-            dialect.keep_tools(sealed.body, lambda name: name == "read")
-            dialect.complete(sealed.body, own_server=True)
-            assert (
-                json.loads(serialise_body(sealed.body))["provider"].items()
-                >= PRIVACY_FIELDS.items()
-            )
+            asked = admission.read(dialect, HEADERS, parse_body(data))
+            list(asked.prompt.texts)
+            for step in asked.caller.steps:
+                mark_step(step, asked.caller.conventions)
+            sent = json.loads(admission.admit(RULES, Sessions(), asked).body)
+            assert sent["provider"].items() >= PRIVACY_FIELDS.items()
 
 
 def _below(value, *path):
@@ -113,7 +109,7 @@ TARGETS = {
     "sse": (events, [b"data: 1\r\n\r\n: c\n\nevent: a\ndata:2\ndata: 3\r\r"]),
     "request": (
         request,
-        [json.dumps(f.body(_HISTORY, ["read"], **_FIELDS)).encode() for f in FORMATS],
+        [json.dumps(f.body(_HISTORY, ["read", "bash"], **_FIELDS)).encode() for f in FORMATS],
     ),
     "reply": (reply, _REPLIES),
     "url": (url, [each.encode() for each in test_origins.METADATA + test_origins.LOCAL]),

@@ -6,9 +6,11 @@ from proxy.clients import OPENCODE_1, identify
 from proxy.config import Config
 from proxy.conversation import ToolCall
 from proxy.dialects import CHAT
-from proxy.policy.gate import Gate, Guards
+from proxy.policy.gate import Gate
 from proxy.policy.origins.destinations import Destinations
+from proxy.policy.rules import Rules
 from proxy.policy.secret_files import is_env_file
+from proxy.policy.sessions import Sessions
 from tests.support import formats
 
 URL = "http://169.254.169.254/"
@@ -19,19 +21,23 @@ PLAN = [
 FOUND = "Found 1 matches\n/w/.env:\n  Line 1: K=hunter2\n"
 
 
+def guards_for(config):
+    return Rules(Config.model_validate(config)), Sessions()
+
+
 def open_gate(guards, headers=None, **fields):
     headers = {"user-agent": "opencode/1", "x-session-id": "s"} | {
         name.lower(): value for name, value in (headers or {}).items()
     }
     body = formats.CHAT.body(**fields)
     prompt = CHAT.read(body)
-    gate = Gate(guards, identify(headers).describe(headers, prompt), [], 0)
+    gate = Gate(*guards, identify(headers).describe(headers, prompt))
     gate.admit(prompt)
     return gate, body
 
 
 def judge(name, arguments, headers=None, /, **tools):
-    gate, _ = open_gate(Guards(Config.model_validate({"tools": tools})), headers)
+    gate, _ = open_gate(guards_for({"tools": tools}), headers)
     refusal = gate.judge(ToolCall("id", name, arguments))
     return refusal and refusal.reason
 
@@ -170,7 +176,7 @@ def test_env_matches_leave_no_trace(before, after):
 
 def test_a_profile_bound_to_an_agent():
     bound = {"tools": {"agents": {"plan": "read-only", "explore": "read-only"}}}
-    guards = Guards(Config.model_validate(bound))
+    guards = guards_for(bound)
 
     def has_shell(headers=None, **fields):
         return open_gate(guards, headers, **fields)[0].profiles.offers("bash")
@@ -185,7 +191,7 @@ def test_a_profile_bound_to_an_agent():
 
 
 def test_what_plan_mode_hid_stays_hidden():
-    guards = Guards(Config.model_validate({"tools": {"agents": {"plan": "read-only"}}}))
+    guards = guards_for({"tools": {"agents": {"plan": "read-only"}}})
     assert (
         open_gate(guards, history=[PLAN])[0].judge(ToolCall("id1", "grep", {"pattern": "K"}))
         is None

@@ -2,13 +2,11 @@ import json
 
 import pytest
 
-from proxy.config import Config
 from proxy.conversation import ToolCall
-from proxy.policy.gate import Guards
 from proxy.policy.loops.runaway import RunawayText
 from proxy.policy.sessions import MAX_AGE_SECONDS, MAX_SESSIONS, Sessions
 from proxy.reasons import Refusal
-from tests.policy.test_gate import open_gate
+from tests.policy.test_gate import guards_for, open_gate
 from tests.support.proxy import SHARED
 
 EDITED, NOT_FOUND = "Edit applied successfully.", "Could not find oldString in the file."
@@ -33,7 +31,7 @@ class Run:
 
     def __init__(self, headers=None, **config):
         self.headers = headers
-        self.guards = Guards(Config.model_validate(config))
+        self.guards = guards_for(config)
         self.history, self.notes = ["do it"], []
 
     def request(self, **fields):
@@ -48,7 +46,7 @@ class Run:
         except Refusal as refusal:
             return f"403 {refusal.reason}"
         refusal = gate.judge(ToolCall(f"id{len(self.history)}", name, arguments))
-        self.notes += gate._notes
+        self.notes += gate.notes
         blocked = ("invalid", {"tool": name, "error": refusal and refusal.explanation}, "invalid")
         self.history.append(blocked if refusal else (name, arguments, result))
         return refusal and refusal.reason
@@ -243,11 +241,13 @@ def test_restating(restate):
 
 
 def test_sessions_are_bounded_in_number_and_age():
-    known = Sessions()
+    now = 0
+    known = Sessions(lambda: now)
     for n in range(MAX_SESSIONS + 9):
-        known.get(f"{n}", 0)
+        known.get(f"{n}")
     assert len(known) == MAX_SESSIONS
-    known.get("late", MAX_AGE_SECONDS + 1)
+    now = MAX_AGE_SECONDS + 1
+    known.get("late")
     assert len(known) == 1
 
 

@@ -13,7 +13,10 @@ SAFE = {"only": ["amazon-bedrock", "fireworks"], "ignore": ["google-vertex/globa
 def seal(secret=b"k", config=None, **fields):
     body = {"model": MODEL, "messages": []} | fields
     privacy = Privacy(Config.model_validate(config or {}), secret)
-    return privacy.seal(body, CHAT.read(body), CHAT.fields, router().resolve(body["model"]), "ses")
+    target = router().resolve(body["model"])
+    return privacy.seal(
+        body, CHAT.read(body), target, fields=CHAT.fields, required={}, session="ses"
+    )
 
 
 @pytest.mark.parametrize(
@@ -50,7 +53,7 @@ def test_safety_retention_endpoints_are_excluded():
 
 def test_unknown_fields_are_dropped_unless_named():
     sealed = seal(config={"privacy": {"pass_fields": ["a"]}}, a=1, b=2, extra_body={}, models=[])
-    assert (sealed.body["a"], sealed.dropped) == (1, ["b", "extra_body"])
+    assert (sealed.body["a"], sealed.dropped) == (1, ("b", "extra_body"))
 
 
 @pytest.mark.parametrize(

@@ -89,12 +89,12 @@ async def test_a_full_disk(start, tmp_path, cleanup):
     cleanup.callback(subprocess.run, ["umount", "-l", state])
     proxy = await start()
     await proxy.ask()
-    await proxy.gateway.ledger.flush()
+    await proxy.running.recorder.ledger.flush()
     with contextlib.suppress(OSError):
         (state / "filler").write_bytes(bytes(2**20))
     assert [(await proxy.ask()).status for _ in range(5)] == [200] * 5
-    await proxy.gateway.ledger.flush()
-    assert "full" in proxy.gateway.ledger.problem
+    await proxy.running.recorder.ledger.flush()
+    assert "full" in proxy.running.recorder.ledger.problem
     (state / "filler").unlink()
     cost = await proxy.metric("cost_usd_total")
     await proxy.stop()
@@ -109,7 +109,7 @@ async def test_retention_and_file_modes(start, tmp_path):
             db, [Record(time=time.time() - days * 86400, asked=f"{days}") for days in (6, 8)]
         )
     proxy = await start(ledger={"retention_days": 7})
-    await proxy.gateway.ledger.flush()
+    await proxy.running.recorder.ledger.flush()
     assert [row["asked"] for row in proxy.ledger()] == ["6"]
     assert {file.stat().st_mode & 0o077 for file in proxy.state_dir.glob("[lp]*")} == {0}
 

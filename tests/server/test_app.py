@@ -78,7 +78,7 @@ async def test_access(start, provider, token, headers, reason):
 
 async def test_which_pages_need_the_token(start):
     proxy = await start(server={"token": "tok"})
-    await proxy.gateway.catalog.wait()
+    await proxy.running.rulebook.catalog.wait()
     paths = ["/metrics", "/healthz", "/readyz", "/v1/models", "/"]
     assert [(await proxy.get(path))[0] for path in paths] == [200, 200, 200, 401, 401]
     assert (await proxy.get("/", headers={"Authorization": "Basic bWU6dG9r"}))[0] == 200
@@ -251,7 +251,7 @@ async def test_keep_alives_while_a_call_is_held(proxy, provider, monkeypatch):
 
 
 async def test_a_fault_in_the_proxy_forwards_nothing(proxy, provider, monkeypatch):
-    monkeypatch.setattr(proxy.gateway.privacy, "seal", lambda *_: 1 / 0)
+    monkeypatch.setattr("proxy.policy.routing.privacy.Privacy.seal", lambda *_, **__: 1 / 0)
     assert ((await proxy.ask()).reason, provider.received) == ("proxy_fault", [])
 
 

@@ -44,9 +44,9 @@ async def test_the_lack_of_one_is_warned_of(start, provider, caplog):
 
 async def test_the_last_good_copy_outlives_bad_refreshes_and_a_restart(start, provider):
     proxy = await start()
-    assert await proxy.gateway.catalog.refresh() is None
+    assert await proxy.running.rulebook.catalog.refresh() is None
     for provider.catalog in BAD_CATALOGS:
-        assert await proxy.gateway.catalog.refresh()
+        assert await proxy.running.rulebook.catalog.refresh()
     for each in proxy, await start():
         assert (await each.ask(model="gemini-2.5-pro")).reason == "safety_retention"
         assert await each.metric("catalog_loaded") == 1

@@ -4,6 +4,7 @@ import re
 from typing import Any, NamedTuple
 
 import orjson
+from cachetools import FIFOCache
 
 from proxy.conversation import Conventions, Result, Role, Step, Use
 from proxy.reasons import Reason
@@ -40,8 +41,7 @@ class Mark(NamedTuple):
         return self.role in (Role.WAIT, Role.PAGE)
 
 
-_MAX_REMEMBERED = 4096
-_remembered: dict[int, Mark] = {}
+_remembered: FIFOCache[int, Mark] = FIFOCache(4096)
 
 
 def mark_call(use: Use, arguments: Any) -> Mark:
@@ -72,11 +72,11 @@ def mark_step(step: Step, conventions: Conventions) -> Mark:
         return _mark_step(step, conventions)
     facts = (step.id, step.name, step.arguments, result, step.reply, step.failed, step.blocked)
     key = hash((conventions, facts))
-    if (mark := _remembered.get(key)) is None:
-        if len(_remembered) >= _MAX_REMEMBERED:
-            _remembered.clear()
+    try:
+        return _remembered[key]
+    except KeyError:
         mark = _remembered[key] = _mark_step(step, conventions)
-    return mark
+        return mark
 
 
 def _mark_step(step: Step, conventions: Conventions) -> Mark:

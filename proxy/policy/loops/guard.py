@@ -3,10 +3,11 @@
 from functools import cached_property
 
 from proxy.config import Config
-from proxy.conversation import Action, Caller, Intervention, Kind, ToolCall, Use
+from proxy.conversation import Action, Caller, Intervention, Kind, Prompt, Use
 from proxy.policy.loops import patterns
 from proxy.policy.loops.activity import Mark, mark_call, mark_step
 from proxy.policy.loops.runaway import RunawayText
+from proxy.policy.pending import Pending
 from proxy.policy.profiles.tools import is_named
 from proxy.policy.sessions import MAX_MARKS, MAX_RESTATED_CHARACTERS, Session, Turn
 from proxy.reasons import Reason, Refusal
@@ -26,8 +27,10 @@ class LoopGuard:
         self._siblings: list[Mark] = []
         self._runaway = {"text": RunawayText(), "reasoning": RunawayText()}
 
-    def admit(self) -> None:
+    def admit(self, prompt: Prompt) -> None:
         """Count the request. Raises Refusal if the run has been stopped."""
+        if not (prompt.user_messages or prompt.steps):  # embeddings are no step of a run
+            return
         caller, turn = self._caller, self._session.turn
         if caller.kind is Kind.COMPACTION and turn.idle_compactions >= 2:
             turn.idle_compactions, turn.just_compacted = 0, False  # so that a human can try again
@@ -88,12 +91,13 @@ class LoopGuard:
         self._session.turn.latest = marks[-MAX_MARKS:]
         return marks
 
-    def judge(self, call: ToolCall, use: Use, refusal: Refusal | None) -> Refusal | None:
-        """The last word on a call. `refusal` is what the other rules made of it."""
-        turn = self._session.turn
-        turn.idle_compactions = 0
-        if self._config.mode == "off":
-            return refusal
+    def judge(self, pending: Pending) -> None:
+        self._session.turn.idle_compactions = 0
+        if self._config.mode != "off":
+            pending.refusal = self._last_word(pending)
+
+    def _last_word(self, pending: Pending) -> Refusal | None:
+        call, use, refusal, turn = pending.call, pending.use, pending.refusal, self._session.turn
         trail, mark = self._trail, mark_call(use, call.arguments)
         exempt = self._is_exempt(use)
         loop = None
@@ -120,7 +124,7 @@ class LoopGuard:
 
     def _is_exempt(self, use: Use) -> bool:
         by_its_calls = bool(use.inner) and all(map(self._is_exempt, use.inner))
-        return by_its_calls or is_named(use, self._config.exempt)
+        return by_its_calls or is_named(use.names + use.loose_names, self._config.exempt)
 
     def watch(self, channel: str, text: str) -> Refusal | None:
         """Look at text or reasoning that has just been passed on."""

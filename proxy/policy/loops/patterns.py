@@ -63,7 +63,8 @@ def _same_edit_failed_twice(ran: Sequence[Mark], call: Mark) -> bool:
     for mark in reversed(ran) if call.role in (Role.EDIT, Role.WRITE) else ():
         if mark.changed_files and mark.files & call.files:
             break  # the file is another now
-        failures += mark.failed and mark.call == call.call
+        if mark.failed and mark.call == call.call:
+            failures += 1
     return failures >= 2
 
 

@@ -72,32 +72,47 @@ def _judge_command(
     for file in command.files:
         if socket := _SOCKET_FILE.match(file):
             yield origins.judge_authority(socket[1], blocks_only=False)
-    name, args = command.name, command.args
+    name = command.name
     if name in _CONNECTORS:
-        targets = []
-        for option, value in _options(name, args):
-            if option is None:
-                targets.append(value)
-            elif _uploads_secret(option, value):
-                yield Refusal(Reason.SECRET_FILE)
-        if name == "ssh":  # the rest is a command for the other machine
-            targets = [target for target in targets if target][:1]
-        yield from (_judge_target(target, origins) for target in targets)
-        reads_targets = {"xargs", "parallel"} & {*command.wrappers} or (
-            {"-i", "-K"} & {*args} and "-" in args
-        )
-        if reads_targets or any(target.startswith(UNKNOWN) for target in targets):
-            for source in (command, *command.sources(scanned)):
-                echoed = source.args if source.name in ("echo", "printf") else []
-                yield origins.judge_mentions(" ".join(echoed + source.stdin))
+        yield from _judge_connector(command, origins, scanned)
     elif name in _COPIERS or name == "git":
-        for arg in _git_remotes(args) if name == "git" else args:
-            local = name in ("git", "pip", "pip3") and arg.lower().startswith("file:")
-            if not local and not arg.startswith("-") and (_URL.match(arg) or _REMOTE.match(arg)):
-                yield _judge_target(arg, origins)
+        yield from (_judge_target(remote, origins) for remote in _remotes(command))
     elif INTERPRETERS.fullmatch(name):
-        for url in _INLINE_REQUEST.findall(" ".join(args + command.stdin)):
+        for url in _INLINE_REQUEST.findall(" ".join(command.args + command.stdin)):
             yield origins.judge_url(url, browser=False)
+
+
+def _judge_connector(
+    command: Command, origins: OriginPolicy, scanned: set[int]
+) -> Iterator[Refusal | None]:
+    options = list(_options(command.name, command.args))
+    if any(option and _uploads_secret(option, value) for option, value in options):
+        yield Refusal(Reason.SECRET_FILE)
+    targets = [value for option, value in options if option is None]
+    if command.name == "ssh":  # the rest is a command for the other machine
+        targets = [target for target in targets if target][:1]
+    for target in targets:
+        yield _judge_target(target, origins)
+    if _is_fed_targets(command, targets):
+        for source in (command, *command.sources(scanned)):
+            echoed = source.args if source.name in ("echo", "printf") else []
+            yield origins.judge_mentions(" ".join(echoed + source.stdin))
+
+
+def _is_fed_targets(command: Command, targets: list[str]) -> bool:
+    """Whether it takes its destinations from another command's output."""
+    is_run_for_each = "xargs" in command.wrappers or "parallel" in command.wrappers
+    reads_a_list = "-" in command.args and ("-i" in command.args or "-K" in command.args)
+    return is_run_for_each or reads_a_list or any(each.startswith(UNKNOWN) for each in targets)
+
+
+def _remotes(command: Command) -> Iterator[str]:
+    takes_local_urls = command.name in ("git", "pip", "pip3")
+    for arg in _git_remotes(command.args) if command.name == "git" else command.args:
+        if arg.startswith("-") or (takes_local_urls and arg.lower().startswith("file:")):
+            continue
+        if _URL.match(arg) or _REMOTE.match(arg):
+            yield arg
 
 
 def _options(name: str, args: list[str]) -> Iterator[tuple[str | None, str]]:

@@ -6,18 +6,29 @@ import re
 from fnmatch import fnmatchcase
 
 from proxy.config import READ_ONLY, Profile, Tools
-from proxy.conversation import Conventions, Role, Use
+from proxy.conversation import READING, Caller, Conventions, Kind, Prompt, Use
 from proxy.policy.secret_files import is_env_file
+from proxy.policy.sessions import Session
 from proxy.policy.shell import expand_braces
 from proxy.reasons import Reason, Refusal
 
-_READING = (Role.READ, Role.LIST, Role.SEARCH)
 _WINDOWS = re.compile(r"[a-z]:|\\\\", re.IGNORECASE)
 _UPWARD = re.compile(r"(^|[/\\{,(|])\.\.($|[/\\},)|])")
 
 
-def is_named(use: Use, globs: list[str]) -> bool:
-    return any(fnmatchcase(name, glob.lower()) for name in use.names for glob in globs)
+def is_named(names: tuple[str, ...], globs: list[str]) -> bool:
+    return any(fnmatchcase(name, glob.lower()) for name in names for glob in globs)
+
+
+def names_in_force(
+    tools: Tools, caller: Caller, session: Session, parent: Session | None
+) -> list[str]:
+    """The profiles of a request. The session keeps its agent's, for its subagents to inherit."""
+    bound = tools.agents.get(caller.agent, "") if caller.agent else ""
+    inherited = parent.profile if parent else ""
+    if caller.kind in (Kind.MAIN, Kind.SUBAGENT):
+        session.profile = bound or inherited
+    return [tools.profile, bound, inherited]
 
 
 class Profiles:
@@ -26,12 +37,15 @@ class Profiles:
     def __init__(self, tools: Tools, names: list[str], conventions: Conventions) -> None:
         self._own: dict[str, Profile] = {n: tools.profiles[n] for n in names if n in tools.profiles}
         self.read_only = READ_ONLY in names
-        self.active = self.read_only or bool(self._own)
         self._workspace = tools.workspace
         self._conventions = conventions
 
     def offers(self, tool: str) -> bool:
         return self._denied_by(self._conventions.use(tool, {}, {})) is None
+
+    def withdraw(self, prompt: Prompt) -> None:
+        if self.read_only or self._own:
+            prompt.withdrawn = [tool for tool in prompt.tools if not self.offers(tool)]
 
     def judge(self, use: Use) -> Refusal | None:
         if profile := self._denied_by(use):
@@ -52,10 +66,11 @@ class Profiles:
         return None
 
     def _denied_by(self, use: Use) -> str | None:
-        if self.read_only and use.role not in _READING:
+        if self.read_only and use.role not in READING:
             return READ_ONLY
         for name, profile in self._own.items():
-            if not is_named(use, profile.allow) or is_named(use, profile.deny):
+            is_denied = is_named(use.names + use.loose_names, profile.deny)
+            if is_denied or not is_named(use.names, profile.allow):
                 return name
         return None
 

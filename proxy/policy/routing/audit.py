@@ -5,7 +5,7 @@ from proxy.policy.routing.routes import Target
 from proxy.reasons import Reason
 
 
-def audit(served: Served, target: Target, plugins_asked_for: set[str]) -> list[Reason]:
+def audit(served: Served, target: Target, plugins_asked_for: frozenset[str]) -> list[Reason]:
     findings = []
     seen = {name.casefold() for name in (served.provider, *served.attempted) if name}
     if target.endpoints and seen - {each.provider.casefold() for each in target.endpoints}:

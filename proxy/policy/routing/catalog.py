@@ -14,6 +14,7 @@ class Endpoint(NamedTuple):
     input_usd: float | None  # a token
     output_usd: float | None
     context_length: int | None
+    longest_output: int | None  # in tokens
 
 
 def normalise(name: str) -> str:
@@ -56,15 +57,21 @@ def _author(name: str) -> str:
 
 
 def _endpoint(row: dict[str, Any]) -> Endpoint:
-    length = row.get("context_length")
+    length = _count(row, "context_length")
     return Endpoint(
         tag=row["tag"],
         provider=str(row.get("provider_name") or row["tag"]),
         safety_retention=bool(row.get("safety_retention")),
         input_usd=_price(row, "prompt"),
         output_usd=_price(row, "completion"),
-        context_length=length if isinstance(length, int) and length > 0 else None,
+        context_length=length,
+        longest_output=_count(row, "max_completion_tokens") or length,
     )
+
+
+def _count(row: dict[str, Any], key: str) -> int | None:
+    value = row.get(key)
+    return value if isinstance(value, int) and value > 0 else None
 
 
 def _price(row: dict[str, Any], kind: str) -> float | None:

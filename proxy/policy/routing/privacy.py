@@ -1,7 +1,7 @@
 """What of a request may leave. `seal` is the only maker of a body that goes upstream."""
 
 import hmac
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from proxy.config import Config, Preferences
 from proxy.conversation import Json, Prompt
+from proxy.policy.routing.catalog import Endpoint
 from proxy.policy.routing.routes import Target
 from proxy.reasons import Reason, Refusal
 
@@ -39,12 +40,12 @@ _STRICTER = {
 }
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Sealed:
-    body: Json
-    headers: dict[str, str]
-    dropped: list[str]
-    plugins: set[str]  # those that we asked for
+    body: Mapping[str, Any]
+    headers: Mapping[str, str]
+    dropped: tuple[str, ...]
+    plugins: frozenset[str] = frozenset()  # those that we asked for
 
 
 class Privacy:
@@ -54,41 +55,55 @@ class Privacy:
         self._secret = secret
 
     def seal(
-        self, body: Json, prompt: Prompt, fields: Collection[str], target: Target, session: str
+        self,
+        body: Json,
+        prompt: Prompt,
+        target: Target,
+        *,
+        fields: Collection[str],
+        required: Json,
+        session: str,
     ) -> Sealed:
-        """Raises Refusal."""
+        """`fields` are those that the format may pass, and `required` it must. Raises Refusal."""
         if prompt.server_tools:
             raise Refusal(Reason.SERVER_TOOL, feature=prompt.server_tools[:3])
-        sealed = Sealed({}, {}, [], set())
-        for field, value in body.items():
-            if field in fields or field in self._passed:
-                sealed.body[field] = value
-            elif value in (None, False, [], "") or field in ("provider", "plugins"):
-                continue
-            elif field in _REFUSED:
-                raise Refusal(_REFUSED[field], feature=f"`{field}`")
-            elif field in _PSEUDONYMOUS and not target.own_server:
-                sealed.body[field] = self._pseudonym(str(value))
-            else:
-                sealed.dropped.append(field)
-        sealed.body["model"] = target.wire_id
+        kept, dropped = self._sorted_out(body, fields, target)
+        kept |= required | {"model": target.wire_id}
         plugins = _harmless_plugins(body.get("plugins") or [])
         if target.own_server:
-            sealed.dropped += [field for field in ("provider", "plugins") if body.get(field)]
-            return sealed
+            dropped += [field for field in ("provider", "plugins") if body.get(field)]
+            return Sealed(kept, {}, tuple(dropped))
 
         if prompt.has_document:
             plugins = [plugin for plugin in plugins if plugin["id"] != NATIVE_PDF["id"]]
             plugins.append(NATIVE_PDF)
         if plugins:
-            sealed.body["plugins"] = plugins
-            sealed.plugins = {str(NATIVE_PDF["id"])} if NATIVE_PDF in plugins else set()
-        wanted = _read_preferences(body.get("provider"), sealed.dropped)
-        sealed.body["provider"] = self._narrowed(wanted, target) | PRIVACY_FIELDS
-        sealed.headers = {"X-OpenRouter-Cache": "false", "X-OpenRouter-Metadata": "enabled"}
+            kept["plugins"] = plugins
+        wanted = _read_preferences(body.get("provider"), dropped)
+        kept["provider"] = self._narrowed(wanted, target) | PRIVACY_FIELDS
+        headers = {"X-OpenRouter-Cache": "false", "X-OpenRouter-Metadata": "enabled"}
         if session:
-            sealed.headers["X-Session-Id"] = self._pseudonym(session)
-        return sealed
+            headers["X-Session-Id"] = self._pseudonym(session)
+        asked_for = frozenset(plugin["id"] for plugin in plugins if plugin == NATIVE_PDF)
+        return Sealed(kept, headers, tuple(dropped), asked_for)
+
+    def _sorted_out(
+        self, body: Json, fields: Collection[str], target: Target
+    ) -> tuple[Json, list[str]]:
+        """The fields that may leave, and the names of those that are dropped."""
+        kept, dropped = {}, []
+        for field, value in body.items():
+            if field in fields or field in self._passed:
+                kept[field] = value
+            elif value in (None, False, [], "") or field in ("provider", "plugins"):
+                continue
+            elif field in _REFUSED:
+                raise Refusal(_REFUSED[field], feature=f"`{field}`")
+            elif field in _PSEUDONYMOUS and not target.own_server:
+                kept[field] = self._pseudonym(str(value))
+            else:
+                dropped.append(field)
+        return kept, dropped
 
     def _pseudonym(self, identifier: str) -> str:
         """Stable, for sticky routing and prompt caching; keyed, so that it says nothing."""
@@ -139,6 +154,11 @@ def _read_preferences(provider: Any, dropped: list[str]) -> Json:
 def covers(slug: str, tag: str) -> bool:
     """`google-vertex` covers `google-vertex/eu`."""
     return f"{tag.lower()}/".startswith(f"{slug.lower()}/")
+
+
+def is_preferred(endpoint: Endpoint, preferences: Json) -> bool:
+    wanted = any(covers(slug, endpoint.tag) for slug in preferences.get("only") or [endpoint.tag])
+    return wanted and not any(covers(slug, endpoint.tag) for slug in preferences.get("ignore", []))
 
 
 def _narrow(current: Json, wanted: Json) -> Json:

@@ -38,6 +38,17 @@ def is_zen_path(path: str) -> bool:
     return bool(_ZEN_PATH.search(path))
 
 
+def _refuse_features_in(model: str) -> None:
+    if model.startswith(_ZEN_PREFIXES):
+        raise Refusal(Reason.ZEN)
+    if "@" in model:
+        raise Refusal(Reason.PRESET, feature="the @preset from the model's name")
+    if "online" in model.split(":")[1:]:
+        raise Refusal(Reason.PLUGIN, feature=":online from the model's name")
+    if model.startswith(("~", "openrouter/")):
+        raise Refusal(Reason.OTHER_MODEL)
+
+
 class Router:
     def __init__(self, config: Config, catalog: Catalog | None) -> None:
         self._config = config
@@ -98,15 +109,7 @@ class Router:
     def _on_openrouter(self, model: str, needs_listing: bool) -> Target:
         if model.count("/") > 1:
             model = model.removeprefix("openrouter/")
-        lowered = model.lower()
-        if lowered.startswith(_ZEN_PREFIXES):
-            raise Refusal(Reason.ZEN)
-        if "@" in model:
-            raise Refusal(Reason.PRESET, feature="the @preset from the model's name")
-        if "online" in lowered.split(":")[1:]:
-            raise Refusal(Reason.PLUGIN, feature=":online from the model's name")
-        if lowered.startswith(("~", "openrouter/")):
-            raise Refusal(Reason.OTHER_MODEL)
+        _refuse_features_in(model.lower())
         base, _, variant = model.rpartition(":")
         base, suffix = (base, f":{variant}") if variant in _REORDERING else (model, "")
 

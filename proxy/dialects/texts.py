@@ -1,0 +1,108 @@
+"""Finds every piece of text in a request, in any wire format.
+
+The formats gain fields every few months. So every string counts as text, unless its field is
+known to hold something else: a name, an ID, a signature or media.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from proxy.conversation import Json, Speaker, Text
+
+_NOT_TEXT = frozenset(
+    """
+    type role status id call_id tool_call_id tool_use_id file_id name namespace format phase
+    signature thought_signature extra_content encrypted_content encrypted_index cache_control
+    image_url video_url file_url file_data input_audio audio media_type detail data
+    """.split()
+)
+_SETTINGS = frozenset(
+    "model provider plugins tool_choice include session_id prompt_cache_key cache_control".split()
+)
+_BY_FIELD = {
+    "system": Speaker.SYSTEM,
+    "instructions": Speaker.SYSTEM,
+    "messages": Speaker.USER,
+    "input": Speaker.USER,
+    "prediction": Speaker.ASSISTANT,
+}
+_BY_ROLE = {
+    "system": Speaker.SYSTEM,
+    "developer": Speaker.SYSTEM,
+    "user": Speaker.USER,
+    "assistant": Speaker.ASSISTANT,
+    "tool": Speaker.RESULT,
+    "function": Speaker.RESULT,
+}
+_ARGUMENTS = ("arguments", "input", "action", "actions", "operation")
+
+
+class Texts:
+    def __init__(self, body: Json) -> None:
+        self._body = body
+
+    def __iter__(self) -> Iterator[Text]:
+        body = self._body
+        for field in body:
+            if field in _BY_FIELD:
+                yield from _said(_BY_FIELD[field], body, field)
+            elif field == "tools":
+                yield from _described(body, field)
+            elif field not in _SETTINGS:
+                yield from _strings(Speaker.OPTION, body, field)
+
+
+def _keys(value: Any) -> Any:
+    if isinstance(value, list):
+        return range(len(value))
+    return value if isinstance(value, dict) else ()
+
+
+def _strings(speaker: Speaker, holder: Any, key: str | int) -> Iterator[Text]:
+    """Arguments and schemas have keys of the user's choosing, so none means anything here."""
+    value = holder[key]
+    if isinstance(value, str):
+        yield Text(speaker, holder, key)
+    for inner in _keys(value):
+        yield from _strings(speaker, value, inner)
+
+
+def _described(holder: Any, key: str | int) -> Iterator[Text]:
+    value = holder[key]
+    for inner in _keys(value):
+        if isinstance(inner, int) or inner in ("function", "tools"):
+            yield from _described(value, inner)
+        elif inner not in ("type", "name", "cache_control"):
+            yield from _strings(Speaker.TOOL, value, inner)
+
+
+def _said(speaker: Speaker, holder: Any, key: str | int) -> Iterator[Text]:
+    value = holder[key]
+    if isinstance(value, str):
+        yield Text(speaker, holder, key)
+    elif isinstance(value, list):
+        for position in range(len(value)):
+            yield from _said(speaker, value, position)
+    elif isinstance(value, dict):
+        yield from _in_part(_speaker_of(value, speaker), value)
+
+
+def _in_part(speaker: Speaker, part: Json) -> Iterator[Text]:
+    for key in part:
+        if key in _ARGUMENTS:
+            yield from _strings(Speaker.CALL, part, key)
+        elif key == "tools":
+            yield from _described(part, key)
+        elif key not in _NOT_TEXT or (key == "data" and part.get("type") == "text"):
+            yield from _said(speaker, part, key)
+
+
+def _speaker_of(part: Json, around: Speaker) -> Speaker:
+    kind = str(part.get("type"))
+    if part.get("signature") or part.get("encrypted_content"):
+        return Speaker.SIGNED
+    if kind == "tool_result" or kind.endswith("_call_output"):
+        return Speaker.RESULT
+    if kind == "reasoning":
+        return Speaker.ASSISTANT
+    return _BY_ROLE.get(str(part.get("role")), around)

@@ -1,0 +1,37 @@
+"""All that the settings and the catalogue decide, and nothing that a request can change."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from proxy.config import Config
+from proxy.policy.origins.destinations import Destinations
+from proxy.policy.origins.egress import EgressPolicy
+from proxy.policy.origins.urls import OriginPolicy
+from proxy.policy.routing.catalog import Catalog
+from proxy.policy.routing.privacy import Privacy
+from proxy.policy.routing.routes import Router
+
+
+@dataclass(frozen=True)
+class Rules:
+    """A request reads one of these from start to end. To change anything, make another."""
+
+    config: Config
+    catalog: Catalog | None = None
+    secret: bytes = field(default=b"", repr=False)  # keys the pseudonyms
+
+    @cached_property
+    def router(self) -> Router:
+        return Router(self.config, self.catalog)
+
+    @cached_property
+    def privacy(self) -> Privacy:
+        return Privacy(self.config, self.secret)
+
+    @cached_property
+    def destinations(self) -> Destinations:
+        return Destinations(self.config.tools, OriginPolicy(self.config.origins))
+
+    @cached_property
+    def egress(self) -> EgressPolicy:
+        return EgressPolicy(self.config)

@@ -1,0 +1,40 @@
+"""Hands each finished record to the metrics, the ledger and the log."""
+
+import time
+from collections.abc import Callable
+
+from cachetools import TTLCache
+
+from proxy.records.ledger import Ledger
+from proxy.records.log import RequestLog
+from proxy.records.metrics import Metrics
+from proxy.records.record import Record
+
+_RECENT_BODIES, _RECENT_SECONDS = 1024, 600
+
+
+class Recorder:
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        self.metrics = Metrics()
+        self.listeners: list[Callable[[Record], None]] = [
+            self.metrics.add,
+            ledger.add,
+            RequestLog().add,
+        ]
+        self.last_activity = time.monotonic()  # of any request or reply
+        self._bodies: TTLCache[int, bool] = TTLCache(_RECENT_BODIES, _RECENT_SECONDS)
+        self.metrics.gauge(
+            "ledger_healthy", "Whether the ledger can be written", lambda: not ledger.problem
+        )
+
+    def add(self, record: Record) -> None:
+        for listener in self.listeners:
+            listener(record)
+
+    def is_repeat(self, body: bytes) -> bool:
+        """Whether a request is the same as a recent one."""
+        key = hash(body)
+        seen = key in self._bodies
+        self._bodies[key] = True
+        return seen

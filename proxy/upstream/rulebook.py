@@ -1,0 +1,48 @@
+"""The rules that are in force."""
+
+import secrets
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from proxy.policy.routing.catalog import Catalog
+from proxy.policy.rules import Rules
+from proxy.settings import Settings
+from proxy.upstream.catalog import CatalogKeeper
+from proxy.upstream.client import Upstream
+
+_SECRET_BYTES = 32
+
+
+class Rulebook:
+    """A change is one assignment to `current`, so no request ever sees half of it."""
+
+    def __init__(self, settings: Settings, openrouter: Upstream) -> None:
+        self.current = Rules(settings.config, None, _pseudonym_secret(settings.state_dir))
+        self.catalog = CatalogKeeper(settings, openrouter, self._adopt)
+
+    async def settled(self) -> Rules:
+        """Once the catalogue has loaded, or has had its chance to."""
+        await self.catalog.wait()
+        return self.current
+
+    async def for_model(self, model: str) -> Rules:
+        """A request for the user's own server does not wait for OpenRouter's catalogue."""
+        if self.catalog.settled or self.current.router.is_named_route(model):
+            return self.current
+        return await self.settled()
+
+    def _adopt(self, catalog: Catalog) -> None:
+        self.current = replace(self.current, catalog=catalog)
+
+
+def _pseudonym_secret(state_dir: Path) -> bytes:
+    """Kept on disk so that a restart does not cost the prompt caches; fresh if it cannot be."""
+    file, secret = state_dir / "pseudonym-secret", secrets.token_bytes(_SECRET_BYTES)
+    with suppress(OSError):
+        state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        file.touch(mode=0o600)
+        if len(stored := file.read_bytes()) == _SECRET_BYTES:
+            return stored
+        file.write_bytes(secret)
+    return secret
