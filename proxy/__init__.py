@@ -1,13 +1,14 @@
 """zdrgate: a local proxy between a coding agent and its model providers.
 
-    request  access check -> a dialect reads it -> route -> privacy -> gate -> budget -> upstream
+    request  access -> admit: read, route, rewrite, judge, seal -> budget -> upstream
     reply    upstream -> SSE events -> dialect -- text, reasoning ---------------> client, at once
                                                \\- tool calls, held -> gate ------> client
     finally  one record -> metrics, log line, ledger
     browser  egress proxy -> resolve -> origins -> connect to the address that was checked
 
-`server.inference` is that flow in code. It decides nothing itself: `policy` decides, `dialects`
-know the wire formats and `clients` know each caller's conventions, and none of the three does I/O.
+`server.inference` is that flow in code, and decides nothing itself. `admission` does, by way of
+`policy` (the decisions), `dialects` (the wire formats) and `clients` (each caller's conventions).
+None of those four does I/O.
 
 What must hold on every path:
 

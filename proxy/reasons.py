@@ -92,6 +92,10 @@ class Reason(StrEnum):
         "ollama_cloud", 403, "Ollama would forward this model to its cloud.",
         "Pick a model that runs on your own server.",
     )
+    UNLOCKED_FOLDER = (
+        "unlocked_folder", 403, "This folder's OpenCode config gets round the lock of this run.",
+        "{problem}", "Nothing was sent. Start another `zdrgate run` in that folder.",
+    )
 
     # Features that cannot be had privately
     OTHER_MODEL = (

@@ -49,18 +49,64 @@ _AGENT_TOOLS = {
     "execute": Tool(Role.SCRIPT, scripts="code"),
     "lsp|todowrite|todoread|skill|question|invalid": Tool(Role.NOTE),
 }
+
+
+def _any_of(names: str) -> str:
+    return f"({'|'.join(names.split())})"
+
+
+# Every tool of the two browser servers is named, so that a new one shows up in the tests.
+_PLAYWRIGHT = {
+    "navigate tabs tab_new": Tool(Role.BROWSE, urls="url"),
+    "evaluate": Tool(Role.BROWSE, scripts="function code args"),
+    "route": Tool(Role.BROWSE, scripts="body headers"),  # what the page is told that it fetched
+    "set_storage_state": Tool(Role.BROWSE, uploads="filename"),
+    "wait_for": Tool(Role.WAIT),
+    "press_key mouse_wheel": Tool(Role.PAGE),
+    "click mouse_click_xy navigate_back": Tool(Role.CLICK),
+    """
+    type fill_form select_option handle_dialog drag hover find snapshot take_screenshot pdf_save
+    close resize resume get_config annotate highlight hide_highlight generate_locator emulate_media
+    console_messages network_requests? network_state_set route_list unroute storage_state
+    mouse_(move_xy|drag_xy|down|up) (cookie|localstorage|sessionstorage)_(list|get|set|delete|clear)
+    (start|stop)_(recording|tracing|video) video_(chapter|show_actions|hide_actions)
+    verify_(element_visible|text_visible|list_visible|value)
+    """: Tool(Role.BROWSE),
+}
+# These names have no prefix, and other servers' tools share some: hence the guessing.
+_DEVTOOLS = {
+    "new_page launch_pwa": Tool(Role.BROWSE, urls="url"),
+    "navigate_page": Tool(Role.BROWSE, urls="url", scripts="initScript"),
+    "navigate": Tool(Role.BROWSE, guess=True),
+    "install_pwa": Tool(Role.BROWSE, urls="installUrlOrBundleUrl"),
+    "mock_network": Tool(Role.BROWSE, urls="upstream", scripts="body"),
+    "evaluate_script": Tool(Role.BROWSE, scripts="function code args", uploads="sourcePath"),
+    "evaluate": Tool(Role.BROWSE, scripts="script", guess=True),
+    "set_logpoints": Tool(Role.BROWSE, scripts="logpoints"),
+    "execute_(3p_developer|webmcp)_tool": Tool(Role.BROWSE, scripts="params input"),
+    "install_extension": Tool(Role.BROWSE, uploads="path"),
+    "wait_for": Tool(Role.WAIT),
+    "press_key": Tool(Role.PAGE, guess=True),
+    "click click_at": Tool(Role.CLICK, guess=True),
+    "drag hover emulate screenshot": Tool(Role.BROWSE, guess=True),
+    """
+    fill fill_form type_text handle_dialog (close|resize|select)_page take_(screenshot|snapshot)
+    get_(console_message|css_styles|network_request|os_app_state) lighthouse_audit
+    list_(3p_developer_tools|console_messages|extensions|network_requests|pages|webmcp_tools)
+    performance_(analyze_insight|start_trace|stop_trace) screencast_(start|stop) configure_webauthn
+    (reload|uninstall)_extension trigger_extension_action uninstall_pwa remove_network_mock
+    (take|close)_heapsnapshot compare_heapsnapshots analyze_heapsnapshot_contexts
+    get_heapsnapshot_(class_nodes|details|dominators|duplicate_strings|edges|object_details)
+    get_heapsnapshot_(retainers|retaining_paths|summary) query_heapsnapshot_objects
+    """: Tool(Role.BROWSE),
+}
 _BROWSER_TOOLS = {
     f".*({HOST_CODE}).*": Tool(Role.HOST_CODE, scripts="code"),
-    ".*(browser_(navigate|tabs|tab_new)|new_page)": Tool(Role.BROWSE, urls="url"),
-    ".*navigate_page": Tool(Role.BROWSE, urls="url", scripts="initScript"),
-    ".*(browser_evaluate|evaluate_script)": Tool(Role.BROWSE, scripts="function code args"),
     ".*(file_upload|upload_file|browser_drop)": Tool(
         Role.BROWSE, uploads="paths path filePath filePaths", scripts="data"
     ),
-    ".*_wait_for": Tool(Role.WAIT),
-    ".*browser_press_key": Tool(Role.PAGE),
-    ".*browser_(type|fill_form|select_option|handle_dialog|verify_.*)": Tool(Role.BROWSE),
-    ".*_(fill|fill_form|type_text)": Tool(Role.BROWSE),
+    **{f".*browser_{_any_of(names)}": tool for names, tool in _PLAYWRIGHT.items()},
+    **{ANY + _any_of(names): tool for names, tool in _DEVTOOLS.items()},
 }
 # Of these, only the name is known.
 _LOOK_ALIKES = {
@@ -77,7 +123,11 @@ _LOOK_ALIKES = {
 @lru_cache(1024)
 def look_up(name: str) -> Tool:
     """The first entry that fits a name in lower case."""
-    return _first(_AGENT_TOOLS | _BROWSER_TOOLS, name) or _guessed(name)
+    return known(name) or _guessed(name)
+
+
+def known(name: str) -> Tool | None:
+    return _first(_AGENT_TOOLS, name) or _first(_BROWSER_TOOLS, name)
 
 
 def _first(table: dict[str, Tool], name: str) -> Tool | None:

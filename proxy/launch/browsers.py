@@ -1,42 +1,68 @@
-"""The Playwright MCP servers in an OpenCode config."""
+"""The browser MCP servers in an OpenCode config, and how each is sent through the egress proxy."""
 
 import re
 from collections.abc import Iterator
 
 from proxy.conversation import Json
 
-_PLAYWRIGHT = re.compile(r"@playwright[/\\]mcp|playwright-mcp|mcp-server-playwright")
-_PROXY_FLAGS = ("--proxy-server", "--proxy-bypass")
+PLAYWRIGHT = re.compile(r"@playwright[/\\]mcp|playwright-mcp|mcp-server-playwright")
+DEVTOOLS = re.compile(r"chrome-devtools-mcp")
+# Without this, Chromium goes straight to loopback and link-local addresses.
+NO_BYPASS = "--chromeArg=--proxy-bypass-list=<-loopback>"
+_PLAYWRIGHT_PROXY = re.compile(r"--proxy-(server|bypass)")
+_DEVTOOLS_PROXY = re.compile(r"--proxy-?server|--chrome-?arg=--(no-)?proxy-[\w-]+=?", re.IGNORECASE)
+_ATTACHES = re.compile(r"(-u|-w|--browser-?url|--ws-?endpoint|--auto-?connect)(=|$)", re.IGNORECASE)
 
 
-def playwright_servers(servers: Json) -> Iterator[tuple[str, Json]]:
+def running(kind: re.Pattern[str], servers: Json) -> Iterator[tuple[str, Json]]:
     for name, server in servers.items():
         command = " ".join(server.get("command") or ())
         is_on = server.get("enabled") is not False and not server.get("disabled")
-        if is_on and _PLAYWRIGHT.search(command):
+        if is_on and kind.search(command):
             yield name, server
 
 
-def option(server: Json, name: str) -> str:
-    """The value of an option, given as a flag or as a variable."""
-    flag = re.search(rf"--{name}[= ]+(\S+)", " ".join(server["command"]))
+def flag(server: Json, name: str) -> str:
+    """The value of a flag, which may also be spelled in camel case."""
+    spelling = name.replace("-", "-?")
+    found = re.search(rf"--{spelling}[= ]+(\S+)", " ".join(server["command"]), re.IGNORECASE)
+    return found[1] if found else ""
+
+
+def playwright_option(server: Json, name: str) -> str:
     variable = f"PLAYWRIGHT_MCP_{name.upper().replace('-', '_')}"
-    return flag[1] if flag else str((server.get("environment") or {}).get(variable, ""))
+    return flag(server, name) or str((server.get("environment") or {}).get(variable, ""))
+
+
+def can_be_wired(devtools: Json) -> bool:
+    """Not if it attaches to a browser that is running, or if a shell's script hides its flags."""
+    words = devtools["command"]
+    is_in_a_script = any(DEVTOOLS.search(word) and re.search(r"\s-|npx\s", word) for word in words)
+    return not (is_in_a_script or any(map(_ATTACHES.match, words)))
 
 
 def through_proxy(servers: Json, egress_url: str) -> Json:
     """What to merge over the browsers among these servers."""
-    return {name: _wired(server, egress_url) for name, server in playwright_servers(servers)}
-
-
-def _wired(server: Json, egress_url: str) -> Json:
-    """Set by variable, which reaches the server through any wrapper. Flags would override it."""
-    command, words = [], iter(server["command"])
-    for word in words:
-        if word in _PROXY_FLAGS:
-            next(words, None)
-        elif not word.startswith(_PROXY_FLAGS):
-            command.append(word)
+    wired: Json = {}
+    # By variable, which reaches the server through any wrapper. Flags would override it.
     # A bypass for localhost would exempt link-local addresses too.
     variables = {"PLAYWRIGHT_MCP_PROXY_SERVER": egress_url, "PLAYWRIGHT_MCP_PROXY_BYPASS": ""}
-    return {"type": "local", "command": command, "environment": variables}
+    for name, server in running(PLAYWRIGHT, servers):
+        command = _without(_PLAYWRIGHT_PROXY, server["command"])
+        wired[name] = {"type": "local", "command": command, "environment": variables}
+    for name, server in running(DEVTOOLS, servers):
+        if can_be_wired(server):
+            command = _without(_DEVTOOLS_PROXY, server["command"])
+            command += [f"--proxyServer={egress_url}", NO_BYPASS]
+            wired[name] = {"type": "local", "command": command}
+    return wired
+
+
+def _without(flags: re.Pattern[str], command: list[str]) -> list[str]:
+    kept, words = [], iter(command)
+    for word in words:
+        if not flags.match(word):
+            kept.append(word)
+        elif "=" not in word:
+            next(words, None)  # its value
+    return kept

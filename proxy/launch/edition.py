@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from proxy.conversation import Json
 from proxy.launch.arguments import Arguments
@@ -30,6 +30,9 @@ class Edition(ABC):
         """What it starts or writes lasts until `cleanup` is closed."""
         self.opencode = opencode
         self._cleanup = cleanup
+
+    def with_program(self, opencode: Program) -> Self:
+        return type(self)(opencode, self._cleanup)
 
     @staticmethod
     @abstractmethod

@@ -49,6 +49,10 @@ class Terms:
     def providers(self) -> list[str]:
         return [OPENROUTER, *self.config.routes]
 
+    @property
+    def plugin_options(self) -> Json:
+        return {"url": self.url, "token": self.token}
+
     def is_proxy(self, url: Any) -> bool:
         paths = ("", "/v1", "/api/v1")
         return same_server(url, self.url) and URL(url).pathname.rstrip("/") in paths
@@ -66,6 +70,12 @@ class Finding:
 def refuse_leaks(findings: Iterable[Finding]) -> None:
     if leaks := [finding.message for finding in findings if finding.level == "leak"]:
         raise UserError(f"OpenCode was not started. {' '.join(leaks)} See: zdrgate doctor --run")
+
+
+def unguarded_browsers(terms: Terms, findings: Iterable[Finding]) -> list[str]:
+    """What to say of each browser that should use the egress proxy, and does not."""
+    codes = ("playwright_bypass", "playwright_no_proxy", "devtools_no_proxy")
+    return [each.message for each in findings if terms.egress_url and each.code in codes]
 
 
 def same_server(url: Any, other: str | None) -> bool:
@@ -127,16 +137,28 @@ def proxy_variables(terms: Terms, env: Mapping[str, str]) -> Iterator[Finding]:
         yield Finding("leak", "proxy_variables", message, f"Add {host} to NO_PROXY.", True)
 
 
-def playwright(terms: Terms, servers: Json) -> Iterator[Finding]:
-    for name, server in browsers.playwright_servers(servers):
-        if browsers.option(server, "allowed-origins"):
+def browser_servers(terms: Terms, servers: Json) -> Iterator[Finding]:
+    yield from _playwright(terms, servers)
+    for name, server in browsers.running(browsers.DEVTOOLS, servers):
+        is_proxied = same_server(browsers.flag(server, "proxy-server"), terms.egress_url)
+        can_be_wired = browsers.can_be_wired(server)
+        if not (can_be_wired and is_proxied and browsers.NO_BYPASS in server["command"]):
+            message = f"The browser of mcp.{name} does not use the egress proxy."
+            flags = f"--proxyServer={terms.egress_url} {browsers.NO_BYPASS}"
+            fix = f"Let it start its own browser, with: {flags}"
+            yield Finding("trap", "devtools_no_proxy", message, fix, can_be_wired)
+
+
+def _playwright(terms: Terms, servers: Json) -> Iterator[Finding]:
+    for name, server in browsers.running(browsers.PLAYWRIGHT, servers):
+        if browsers.playwright_option(server, "allowed-origins"):
             message = f"mcp.{name} has --allowed-origins, which shuts out the web."
             fix = "Remove it, and use [origins]."
             yield Finding("trap", "playwright_allowed_origins", message, fix)
-        if browsers.option(server, "proxy-bypass"):
+        if browsers.playwright_option(server, "proxy-bypass"):
             message = f"mcp.{name} has a proxy bypass list, which can exempt metadata addresses."
             yield Finding("trap", "playwright_bypass", message, "Remove --proxy-bypass.", True)
-        if not same_server(browsers.option(server, "proxy-server"), terms.egress_url):
+        if not same_server(browsers.playwright_option(server, "proxy-server"), terms.egress_url):
             message = f"The browser of mcp.{name} does not use the egress proxy."
             fix = f"Add --proxy-server {terms.egress_url} to its command."
             yield Finding("trap", "playwright_no_proxy", message, fix, True)

@@ -23,6 +23,7 @@ from proxy.reasons import UserError
 
 CONFIG_CONTENT = "OPENCODE_CONFIG_CONTENT"
 ANSWER_SECONDS = 120
+PLUGINS = Path(__file__).with_name("plugins")
 _WINDOWS_PACKAGES = (
     "@opencode/cli",
     "opencode-ai",

@@ -15,6 +15,7 @@ from pydantic import SecretStr
 
 from proxy.config import READ_ONLY
 from proxy.conversation import Json
+from proxy.launch import folders
 from proxy.launch.arguments import Arguments
 from proxy.launch.edition import Edition, Launch
 from proxy.launch.lock import identify, locked_environment, terms_of, untested
@@ -118,6 +119,7 @@ async def run(
         terms = replace(terms, model=arguments.value("model"), reviewed=bool(companion))
         env = await locked_environment(edition, settings, terms, env)
         launch = await edition.verify(terms, env, arguments)
+        proxy.api.pages[folders.PATH] = folders.Folders(edition, terms, env, proxy.access).check
         if launch.server:  # the agent's browser must not reach it
             proxy.egress.own_ports.add(launch.server.port)
         for note in filter(None, (untested(await opencode.version(env)), *launch.notes)):

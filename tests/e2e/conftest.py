@@ -40,6 +40,13 @@ def playwright(*options):
     return ["node", str(script), *browser, *sandbox, *options]
 
 
+def devtools(*options):
+    script = installed("chrome-devtools/node_modules/.bin/chrome-devtools-mcp")
+    sandbox = ["--chromeArg=--no-sandbox"] if os.geteuid() == 0 else []
+    browser = ["--headless", "--isolated", "--executablePath", need("chromium")]
+    return ["node", str(script), "--no-usage-statistics", *browser, *sandbox, *options]
+
+
 @pytest.fixture(autouse=True)
 def isolated(request):
     if not request.config.isolated:

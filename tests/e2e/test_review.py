@@ -17,7 +17,7 @@ from proxy.review.repository import Checkout
 from proxy.review.reviewer import Reviewer
 from tests.e2e.conftest import LATEST_2, need
 from tests.support.network import free_port
-from tests.support.provider import Raw, Say, call
+from tests.support.provider import MODEL, Raw, Say, call
 from tests.support.proxy import spawn, stop, until
 
 SAFE, RISKY = (Say(json.dumps({"verdict": v, "reason": "a <b>reason"})) for v in ("safe", "risky"))
@@ -39,11 +39,12 @@ class Server:
         self.reviews.append(json.loads(sent.body["messages"][1]["content"]))
         return self.verdict
 
-    async def start(self, **review):
+    async def start(self, *, reviewed=True, **review):
         self.opencode.env |= {
             f"ZDRGATE_REVIEW__{key.upper()}": str(value) for key, value in review.items()
         }
-        await self.opencode.start_zdrgate("run", "--review", "--", "serve", "--port", self.port)
+        options = ["--review"] if reviewed else []
+        await self.opencode.start_zdrgate("run", *options, "--", "serve", "--port", self.port)
         await until(self.is_up, 60)
 
     async def is_up(self):
@@ -89,6 +90,8 @@ def touch(name):
 
 async def test_verdicts(server, opencode, tmp_path):
     opencode.configure(permission={"bash": {"touch denied": "deny"}})
+    alias = {"openrouter": {"models": {"mine": {"id": MODEL}}}}  # a name that only OpenCode knows
+    opencode.configure(provider=alias, model="openrouter/mine")
     await server.start(countdown_seconds=0, timeout_seconds=0.4, messages=2)
 
     delegate = {"description": "MARKER", "prompt": "MARKER", "subagent_type": "general"}

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from proxy.config import Config
+from proxy.launch.browsers import NO_BYPASS
 from proxy.launch.doctor import proxy_findings
 from proxy.launch.findings import Terms, git
 from proxy.launch.v1.checks import Setup, examine
@@ -35,6 +36,10 @@ def changed(**config):
 
 def browser(*options, **server):
     return changed(mcp={"pw": {"command": ["npx", "@playwright/mcp@latest", *options]} | server})
+
+
+def devtools(*options):
+    return changed(mcp={"cd": {"command": ["npx", "chrome-devtools-mcp@latest", *options]}})
 
 
 def shell_in(agent):
@@ -81,6 +86,8 @@ CASES = [
         browser(),
         browser(environment={"PLAYWRIGHT_MCP_PROXY_SERVER": EGRESS}),
     ),
+    ("devtools_no_proxy", devtools(f"--proxyServer={EGRESS}"), devtools(*WIRED, NO_BYPASS)),
+    ("devtools_no_proxy", devtools(*WIRED, NO_BYPASS, "--autoConnect"), {}),
     ("permission_mcp", changed(permission={"mcp": "deny"}), changed(permission={"pw_*": "deny"})),
     (
         "plan_shell",

@@ -1,13 +1,18 @@
+import asyncio
 import os
 import shutil
 import subprocess
+from unittest.mock import AsyncMock
 
 import pytest
 
-from proxy.review.opencode_api import ReviewFailed
+from proxy.config import Config
+from proxy.review import approver
+from proxy.review.opencode_api import OpenCodeApi, ReviewFailed
 from proxy.review.repository import Checkout
 from proxy.review.reviewer import Reviewer, parse_verdict
-from tests.support.provider import COST, MODEL, Say
+from tests.support.provider import COST, MODEL, Raw, Say
+from tests.support.proxy import until
 
 SAFE = '{"verdict": "safe", "reason": "routine"}'
 
@@ -63,3 +68,15 @@ async def test_the_pinned_pull_request(tmp_path, monkeypatch):
     gh_knows(1)
     subprocess.run(["git", "-C", tmp_path, "checkout", "-qb", "other"], check=True)
     assert await pinned.evidence("git push", tmp_path) == {}
+
+
+async def test_a_refused_password_is_said_once(provider, http, caplog, monkeypatch, tmp_path):
+    monkeypatch.setattr(approver, "RECONNECT_SECONDS", 0.01)
+    provider.default, desktop = Raw([], 401), AsyncMock()
+    api = OpenCodeApi(http, provider.url, "opencode", "wrong")
+    following = asyncio.create_task(
+        approver.Approver(Config(), api, None, desktop, None, 0).follow(tmp_path)
+    )
+    await until(lambda: len(provider.received) > 3)
+    following.cancel()
+    assert (caplog.text.count("refused the password"), desktop.tell.await_count) == (1, 1)

@@ -119,7 +119,7 @@ async def test_blocked_origin_for_opencode(proxy, provider, ask):
         "calls",
     )
     assert "metadata_origin" in blocked["error"]
-    assert b"/latest" not in answer.raw
+    assert "/latest" not in answer.assembled
     assert await proxy.metric("tool_calls_total", tool="webfetch", verdict="blocked") == 1
     assert await proxy.metric("tool_calls_total", tool="read", verdict="allowed") == 1
 
@@ -130,7 +130,7 @@ async def test_blocked_origin_for_other_clients(proxy, provider, ask, siblings):
     answer = await ask(proxy, {})
     assert "metadata_origin" in answer.text
     assert (answer.calls, answer.finish) == (siblings, "calls" if siblings else "stop")
-    assert b"/latest" not in answer.raw
+    assert "/latest" not in answer.assembled
 
 
 async def test_malformed_and_empty_arguments(proxy, provider, ask):
@@ -138,7 +138,7 @@ async def test_malformed_and_empty_arguments(proxy, provider, ask):
     answer = await ask(proxy)
     assert "malformed_call" in answer.calls[0][1]["error"]
     assert answer.calls[1] == ("list", {})
-    assert b"rm -rf" not in answer.raw
+    assert "rm -rf" not in answer.assembled
 
 
 async def test_read_only(start, provider, ask, form):
@@ -156,6 +156,51 @@ async def test_read_only(start, provider, ask, form):
     assert sent.body["tools"] == [form.tool("read"), form.tool("grep")]
     assert json.dumps("Found 1 matches\n/work/a:\n  Line 3: K\n") in sent.text
     assert "hunter2" not in sent.text
+
+
+@pytest.mark.parametrize(
+    "line", ["./.env-2-KEY=hunter2", ".env-KEY=hunter2", "a-1-b/.env.local:2:KEY=hunter2"]
+)
+async def test_env_lines_in_a_search_result(start, provider, form, line):
+    proxy = await start(tools={"profile": "read-only"})
+    history = ["hi", ("grep", {"pattern": "K"}, f"./a.py-1-kept\n{line}\n")]
+    for _ in range(2):
+        await proxy.ask(form=form, headers=OPENCODE, history=history)
+    assert all("kept" in sent.text and "hunter2" not in sent.text for sent in provider.received)
+    assert [record.interventions for record in proxy.records] == [[("env_matches", "remove")], []]
+
+
+async def test_a_rewrite_of_an_input_that_is_one_string(start, provider):
+    proxy = await start(tools={"profile": "read-only"})
+    summarising = {"model": MODEL, "instructions": "You are a context summarization agent"}
+    await proxy.ask(summarising | {"input": "kept\n.env:1:K=hunter2\n"}, RESPONSES, OPENCODE)
+    assert provider.received[0].body["input"] == "kept\n"
+
+
+@pytest.mark.parametrize("denied", ["mcp__pw__*", "*browser_click", "browser_click"])
+async def test_a_tool_in_a_namespace(start, provider, denied):
+    proxy = await start(tools={"profile": "mine", "profiles": {"mine": {"deny": [denied]}}})
+    spaces = [
+        {"type": "namespace", "name": space, "tools": [RESPONSES.tool(tool)]}
+        for space, tool in (("mcp__pw__", "browser_click"), ("mcp__db__", "query"))
+    ]
+    whole, _ = Say(calls=[("browser_click", {}), ("query", {})]).responses()
+    for item, space in zip(whole["output"], spaces, strict=True):
+        item["namespace"] = space["name"]
+    provider.script = [as_json(whole)]
+    answer = await proxy.ask(RESPONSES.body() | {"tools": spaces}, RESPONSES)
+    assert provider.received[0].body["tools"] == spaces[1:]
+    assert (answer.calls, "profile_denied" in answer.text) == ([("query", {})], True)
+    assert json.loads(answer.raw)["output"][-1]["namespace"] == "mcp__db__"
+
+
+async def test_a_reply_with_no_usage_is_estimated(proxy, provider, ask):
+    text = "".join(f"{number:>9}\n" for number in range(40_000))
+    provider.script = [Say(text, piece=4000, reports_usage=False)]
+    assert (await ask(proxy)).text == text
+    # 100,000 tokens at $2 a million, and a request of under 300 tokens
+    [record] = proxy.records
+    assert (record.cost, record.estimated) == (pytest.approx(0.2, abs=0.0004), True)
 
 
 @pytest.mark.parametrize(
@@ -235,7 +280,7 @@ async def test_a_fault_at_each_point_of_a_stream(start, provider, form, fault):
     answers = await asyncio.gather(*(proxy.ask(form=form, stream=True, seed=n) for n in points))
     for answer in answers:
         assert (answer.reason, answer.calls) == (reason, [])
-        assert b"released\\" not in answer.raw
+        assert "touch" not in answer.assembled
     assert answers[-1].text == "Some text."
 
     provider.default = Say("fine")

@@ -1,6 +1,8 @@
 """A client's side of each wire format: writing a conversation, and reading a reply strictly."""
 
 import json
+import re
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from tests.support.provider import MODEL
@@ -22,6 +24,19 @@ class Answer:
     @property
     def reason(self):
         return self.headers.get("x-zdrgate-reason") or (self.error or {}).get("code")
+
+    @property
+    def assembled(self):
+        """All that a client could put together: the strings under each key, joined in order."""
+        joined = defaultdict(str)
+
+        def join(pairs):
+            for key, value in pairs:
+                joined[key] += value if isinstance(value, str) else ""
+
+        for document in re.findall(rb"^(?:data: )?(\{.*)", self.raw, re.MULTILINE):
+            json.loads(document, object_pairs_hook=join)
+        return "\n".join(joined.values())
 
     def add_call(self, call_id, name, arguments):
         assert call_id and call_id not in self.ids

@@ -70,6 +70,7 @@ class Say:
     cost: float = COST
     extra: dict = field(default_factory=dict)  # added where OpenRouter puts its metadata
     piece: int = 7  # characters in a delta
+    reports_usage: bool = True
     edit: object = None  # turns the stream's chunks into a Raw
 
     def _pieces(self, text):
@@ -93,6 +94,9 @@ class Say:
 
     def render(self, path, stream):
         whole, events = getattr(self, path.rpartition("/")[2])()
+        for holder in () if self.reports_usage else (whole, *events):
+            if isinstance(holder, dict):
+                holder.get("message", holder).pop("usage", None)
         if not stream:
             return as_json(whole)
         chunks = [sse(event) for event in events]

@@ -10,15 +10,23 @@ from proxy.conversation import Json
 from proxy.launch import browsers
 from proxy.launch.arguments import Arguments
 from proxy.launch.edition import Edition, Launch
-from proxy.launch.findings import OPENAI_COMPATIBLE, Finding, Terms, project_folders, refuse_leaks
+from proxy.launch.findings import (
+    OPENAI_COMPATIBLE,
+    Finding,
+    Terms,
+    project_folders,
+    refuse_leaks,
+    unguarded_browsers,
+)
 from proxy.launch.models import route_models
-from proxy.launch.opencode import CONFIG_CONTENT, logins_in_file, parse_jsonc
+from proxy.launch.opencode import CONFIG_CONTENT, PLUGINS, logins_in_file, parse_jsonc
 from proxy.launch.v1 import permissions
 from proxy.launch.v1.checks import Setup, examine, picker_for, provider_config
 from proxy.policy.routing.routes import OPENROUTER
 from proxy.reasons import UserError
 from proxy.settings import merge, read_text
 
+_ARE_SERVERS = ("serve", "web", "acp")
 _REVIEWED = ("bash", "external_directory")
 
 
@@ -58,8 +66,12 @@ class Version1(Edition):
     async def verify(self, terms: Terms, env: dict[str, str], arguments: Arguments) -> Launch:
         resolved = await self._config(env)
         enabled = set(resolved.get("enabled_providers") or ["opencode"])
-        refuse_leaks(examine(Setup(terms, resolved, enabled, env, self.logins(env))))
-        return Launch(arguments.words, env)
+        found = examine(Setup(terms, resolved, enabled, env, self.logins(env)))
+        refuse_leaks(found)
+        launch = Launch(arguments.words, dict(env), notes=unguarded_browsers(terms, found))
+        if arguments.command in _ARE_SERVERS or arguments.flags.keys() & {"port", "hostname"}:
+            _guard_other_folders(launch, terms, is_pure="pure" in arguments.flags)
+        return launch
 
     async def examine(self, terms: Terms, env: dict[str, str]) -> list[Finding]:
         resolved = await self._config(env)
@@ -87,6 +99,18 @@ class Version1(Edition):
                     with suppress(UserError):  # OpenCode has read it, and its effects are judged
                         found[file] = parse_jsonc(read_text(file), file)
         return found
+
+
+def _guard_other_folders(launch: Launch, terms: Terms, *, is_pure: bool) -> None:
+    if is_pure or launch.env.get("OPENCODE_PURE"):
+        launch.env["OPENCODE_DISABLE_PROJECT_CONFIG"] = "1"
+        launch.notes.append(
+            "with plugins off, no other folder can be checked: so no project's config is read"
+        )
+        return
+    config = orjson.loads(launch.env[CONFIG_CONTENT])
+    config.setdefault("plugin", []).append([(PLUGINS / "v1.js").as_uri(), terms.plugin_options])
+    launch.env[CONFIG_CONTENT] = orjson.dumps(config).decode()
 
 
 def _models(terms: Terms, current: Json) -> Json:

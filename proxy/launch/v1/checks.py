@@ -130,6 +130,6 @@ def examine(setup: Setup) -> list[Finding]:
         *findings.unusable_models(picker_for(setup.terms, setup.config), proxied),
         *_third_parties(setup),
         *findings.proxy_variables(setup.terms, setup.env),
-        *findings.playwright(setup.terms, setup.config.get("mcp") or {}),
+        *findings.browser_servers(setup.terms, setup.config.get("mcp") or {}),
         *_agents(setup),
     ]

@@ -16,7 +16,7 @@ import orjson
 from proxy.conversation import Json
 from proxy.launch.arguments import TUI, Arguments
 from proxy.launch.edition import Edition, Launch
-from proxy.launch.findings import Finding, Terms, project_folders, refuse_leaks
+from proxy.launch.findings import Finding, Terms, project_folders, refuse_leaks, unguarded_browsers
 from proxy.launch.opencode import CONFIG_CONTENT, Server, data_folder, logins_in_file
 from proxy.launch.process import kill_orphans
 from proxy.launch.v2 import checks, config
@@ -80,11 +80,12 @@ class Version2(Edition):
         servers = await self._cleanup.enter_async_context(AsyncExitStack())
         server = await servers.enter_async_context(private_server(self.opencode, env))
         setup = await _setup(terms, env, server)
-        refuse_leaks(checks.examine(setup, self.logins(env)))
+        found = checks.examine(setup, self.logins(env))
+        refuse_leaks(found)
         if arguments.command == TUI:
             self._refuse_tui_plugins(setup)
             arguments = arguments.without("model")  # it has no such flag; the config has the model
-        notes = [
+        notes = unguarded_browsers(terms, found) + [
             f"the project's plugin {name} is not loaded"
             for name in setup.project_plugins
             if not setup.allows_plugin(name)

@@ -123,7 +123,7 @@ def examine(setup: Setup, logins: Mapping[str, Json]) -> list[Finding]:
         *findings.proxy_variables(setup.terms, setup.env),
         *_stored_key(setup, logins),
         *_project_plugins(setup),
-        *findings.playwright(setup.terms, setup.servers),
+        *findings.browser_servers(setup.terms, setup.servers),
         *_agents(setup),
     ]
     if setup.env.get(CONFIG_CONTENT) and all("path" in each for each in setup.documents):

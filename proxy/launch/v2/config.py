@@ -12,13 +12,13 @@ from proxy.conversation import Json
 from proxy.launch import browsers
 from proxy.launch.findings import Terms
 from proxy.launch.models import route_models
-from proxy.launch.opencode import CONFIG_CONTENT, parse_jsonc
+from proxy.launch.opencode import CONFIG_CONTENT, PLUGINS, parse_jsonc
 from proxy.launch.v2.setup import Setup, is_denied, rule, rules_for, users_folder
 from proxy.policy.routing.routes import OPENROUTER
 from proxy.settings import merge, read_text
 
 CONFIG_FILE = "OPENCODE_CONFIG"
-PLUGIN = Path(__file__).with_name("plugin")
+PLUGIN = PLUGINS / "v2"
 _OPENAI_COMPATIBLE = "@opencode/ai/providers/openai-compatible"
 # These would ask a route's baseURL, which is now the proxy, for its models.
 _DISCOVERY = [f"-opencode.provider.{name}" for name in ("ollama", "lmstudio", "vllm")]
@@ -67,7 +67,7 @@ def joined(base: Json, over: Json) -> Json:
 
 
 def base_settings(terms: Terms) -> Json:
-    pin = {"package": str(PLUGIN), "options": {"baseURL": f"{terms.url}/v1"}}
+    pin = {"package": str(PLUGIN), "options": terms.plugin_options}
     # Naming a plugin turns it on again, if a project has turned it off.
     plugins = ["opencode.config.*", *_DISCOVERY, pin, "zdrgate"]
     return fragment(terms.url, terms.token, terms.config.routes, terms.served) | {
