@@ -4,9 +4,20 @@ This is the one place where a tool call is released or blocked. A step refuses b
 Refusal. A call step that raises anything else has not said yes, so its call is blocked too.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 
-from proxy.conversation import Action, Caller, Intervention, Prompt, Role, ToolCall, Use
+from proxy.config import ToolArguments
+from proxy.conversation import (
+    Action,
+    Caller,
+    Conventions,
+    Intervention,
+    Prompt,
+    Role,
+    ToolCall,
+    Use,
+)
 from proxy.policy.loops.guard import LoopGuard
 from proxy.policy.pending import Pending
 from proxy.policy.profiles.env_matches import EnvMatches
@@ -25,13 +36,13 @@ class Gate:
         self.notes: list[Intervention] = []  # what the guards have done
         self.verdicts: list[tuple[str, bool]] = []  # each call's name, and whether it was released
         self._conventions = caller.conventions
-        self._declared = config.tools.arguments
 
         names = names_in_force(config.tools, caller, session, sessions.find(caller.parent))
         self.profiles = Profiles(config.tools, names, caller.conventions)
         self.loops = LoopGuard(config, caller, session, self.notes)
         env_matches = EnvMatches(caller, session, self.notes, read_only=self.profiles.read_only)
 
+        # No step is a method of this class: the cycle would keep each request in memory.
         self._request_steps: list[RequestStep] = [
             self.loops.admit,
             env_matches.remove,
@@ -39,7 +50,7 @@ class Gate:
             self.profiles.withdraw,
         ]
         self._call_steps: list[CallStep] = [
-            self._read,
+            partial(_read, caller.conventions, config.tools.arguments),
             _of_each_use(self.profiles.judge),
             _of_each_use(rules.destinations.judge),
             _of_each_use(_readable),
@@ -75,16 +86,19 @@ class Gate:
                 released.append(call)
         return released
 
-    def _read(self, pending: Pending) -> None:
-        call = pending.call
-        pending.use = self._conventions.use(call.name, call.arguments or {}, self._declared)
-        if call.arguments is None or not call.name:
-            raise Refusal(Reason.MALFORMED_CALL)
-
     def _block(self, pending: Pending, refusal: Refusal) -> None:
         if pending.refusal is None:
             pending.refusal = refusal.with_traceback(None)  # which would keep the request alive
             self.notes.append(Intervention(refusal.reason, Action.BLOCK))
+
+
+def _read(
+    conventions: Conventions, declared: Mapping[str, ToolArguments], pending: Pending
+) -> None:
+    call = pending.call
+    pending.use = conventions.use(call.name, call.arguments or {}, declared)
+    if call.arguments is None or not call.name:
+        raise Refusal(Reason.MALFORMED_CALL)
 
 
 def _of_each_use(rule: Callable[[Use], Refusal | None]) -> CallStep:
