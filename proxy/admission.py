@@ -97,11 +97,12 @@ def _seal(rules: Rules, request: Request, target: Target, gate: Gate) -> Admitte
         for field, value in sealed.body.items()
         if value is not body.get(field) and value != body.get(field)
     }
+    dropped = (*sealed.dropped, *prompt.dropped)
     return Admitted(
         body=outgoing,
         headers={**dialect.headers(request.headers), **sealed.headers},
         target=target,
-        changes=Changes(set_fields, sealed.dropped, tuple(prompt.withdrawn), tuple(gate.notes)),
+        changes=Changes(set_fields, dropped, tuple(prompt.withdrawn), tuple(gate.notes)),
         worst_case_usd=billing.worst_case(target, len(outgoing), prompt.output_limit),
         stream=prompt.stream,
         plugins=sealed.plugins,

@@ -25,6 +25,7 @@ NEVER_PASSED = frozenset(
     n functions function_call
     """.split()
 )
+_OWN_HEADERS = ("content-length", "content-type", "content-encoding", "transfer-encoding")
 
 
 def _base_url(text: str) -> str:
@@ -55,6 +56,15 @@ def header_safe(secret: SecretStr) -> SecretStr:
     return SecretStr(value)
 
 
+def _headers(headers: dict[str, SecretStr]) -> dict[str, SecretStr]:
+    for name, value in headers.items():
+        if not re.fullmatch(r"[\w.-]+", name, re.ASCII) or name.lower() in _OWN_HEADERS:
+            raise ValueError(f"{name!r} is not a header that can be set")
+        if not re.fullmatch(r"[ -~]*", value.get_secret_value()):
+            raise ValueError(f"the value of {name} must be one line of printable ASCII")
+    return headers
+
+
 def _passable(field: str) -> str:
     if field.lower() in NEVER_PASSED:
         raise ValueError(f"{field!r} is never passed: it would weaken the route or the gate")
@@ -72,6 +82,7 @@ def _absolute(path: str) -> str:
 BaseUrl = Annotated[str, AfterValidator(_base_url)]
 Hosts = Annotated[list[str], AfterValidator(_host_list)]
 Secret = Annotated[SecretStr, AfterValidator(header_safe)]
+PassedFields = list[Annotated[str, AfterValidator(_passable)]]
 Port = Annotated[int, Field(ge=0, le=65535)]
 Dollars = Annotated[float, Field(ge=0)]
 Stance = Literal["allow", "deny"]
@@ -134,12 +145,21 @@ class Route(Section):
     base_url: BaseUrl
     api_key: Secret | None = None
     trusted: bool = False
+    headers: Annotated[dict[str, SecretStr], AfterValidator(_headers)] = {}
+    pass_fields: PassedFields = []
+
+    @property
+    def on_own_network(self) -> bool:
+        """An untrusted route is checked to be, whenever its name is resolved."""
+        host = hosts.host_of(URL(self.base_url))
+        return not self.trusted or hosts.is_private(host) or hosts.is_loopback(host)
 
     @model_validator(mode="after")
     def _own_server(self) -> Self:
         host = hosts.host_of(URL(self.base_url))
-        key = self.api_key.get_secret_value() if self.api_key else ""
-        if host in hosts.OPENROUTER or key.startswith(OPENROUTER_KEY_PREFIX):
+        sent = [each.get_secret_value() for each in (self.api_key, *self.headers.values()) if each]
+        has_its_key = any(w.startswith(OPENROUTER_KEY_PREFIX) for w in " ".join(sent).split())
+        if host in hosts.OPENROUTER or has_its_key:
             raise ValueError("a named route cannot point at OpenRouter or carry its key")
         # A name is checked each time that it is resolved.
         if hosts.addresses_in(host) and not (self.trusted or hosts.is_private(host)):
@@ -154,7 +174,7 @@ class Models(Section):
 
 
 class Privacy(Section):
-    pass_fields: list[Annotated[str, AfterValidator(_passable)]] = []
+    pass_fields: PassedFields = []
 
 
 class Origins(Section):

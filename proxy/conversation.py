@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 from typing import Any, NamedTuple, Protocol
 
-import orjson
-
+from proxy import lenient_json
 from proxy.config import Agent, ToolArguments
 from proxy.reasons import MARK, Reason
 
@@ -217,8 +216,8 @@ class Step:
         """The arguments, if they are one JSON object."""
         arguments = self.arguments or {}
         try:
-            arguments = orjson.loads(arguments) if isinstance(arguments, str) else arguments
-        except orjson.JSONDecodeError:
+            arguments = lenient_json.loads(arguments) if isinstance(arguments, str) else arguments
+        except ValueError:
             return None
         return arguments if isinstance(arguments, dict) else None
 
@@ -240,6 +239,7 @@ class Prompt:
     output_limit: int | None = None  # in tokens
     tools: list[str] = field(default_factory=list)
     withdrawn: list[str] = field(default_factory=list)  # the tools that the gate takes off offer
+    dropped: list[str] = field(default_factory=list)  # fields that were taken out of tools
     server_tools: list[str] = field(default_factory=list)
     has_document: bool = False
     user_messages: list[UserMessage] = field(default_factory=list)

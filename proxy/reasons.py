@@ -65,6 +65,7 @@ class Reason(StrEnum):
     UNKNOWN_MODEL = (
         "unknown_model", 403, "No route, alias or single ZDR model has this name.",
         "It was asked for as {model}.", "The nearest usable models: {nearest}.",
+        "None of its generation is usable. Other generations and models: {others}.",
         "To map it, add this under [models.aliases]: {alias}",
     )
     MODEL_DENIED = (
@@ -73,7 +74,7 @@ class Reason(StrEnum):
     )
     SAFETY_RETENTION = (
         "safety_retention", 403,
-        "Every ZDR endpoint of this model may keep prompts that its classifiers flag.",
+        "Every ZDR endpoint of this model may keep any prompt, to look for abuse.",
         "The model is {model}.", 'Pick another, or set openrouter.safety_retention = "allow".',
     )
     NO_CATALOG = (
@@ -83,6 +84,10 @@ class Reason(StrEnum):
     NO_ENDPOINT = (
         "no_endpoint", 403, "The provider preferences leave no endpoint that is allowed.",
         "Widen provider.{field} in the request or in openrouter.provider.",
+    )
+    NO_TOOLS = (
+        "no_tools", 403, "The request offers tools, and no allowed endpoint takes them.",
+        "The model is {model}.", "Pick another; `zdrgate explain MODEL` shows which take tools.",
     )
     ROUTE_NOT_PRIVATE = (
         "route_not_private", 403, "This route's host resolves to an address that is not private.",
@@ -137,7 +142,7 @@ class Reason(StrEnum):
     UPSTREAM_ERROR = "upstream_error", 502, "The upstream declined the request.", "It said: {text}"
     UPSTREAM_UNREACHABLE = (
         "upstream_unreachable", 502, "Connection error: the upstream cannot be reached.",
-        "The cause is {cause}.", "Check the route's base_url and HTTPS_PROXY.",
+        "The cause is {cause}.", "Check the route's base_url and HTTPS_PROXY.", "{fix}.",
     )
     UPSTREAM_BROKEN = (
         "upstream_broken", 502, "Connection lost before the reply was complete.",

@@ -23,6 +23,7 @@ from proxy.reasons import UserError, printable
 
 PREFIX = "ZDRGATE_"
 KEY_VARIABLE = "OPENROUTER_API_KEY"
+CA_VARIABLE = "NODE_EXTRA_CA_CERTS"  # which OpenCode honours too
 _PATHS = (("server", "state_dir"), ("openrouter", "key_file"))
 
 
@@ -33,6 +34,7 @@ class Settings:
     state_dir: Path
     key: SecretStr | None
     proxies: Mapping[str, str]
+    extra_certificates: str = ""  # a file of CAs to trust beside the system's
 
     def proxy_for(self, scheme: str, host: str) -> str | None:
         """The corporate proxy to use for a host, if any."""
@@ -72,7 +74,8 @@ def load(file: Path | None = None, **flags: Mapping[str, Any]) -> Settings:
         where = f"{file} or a {PREFIX} variable" if file else "the settings"
         raise UserError(f"in {where}: {_describe(error.errors()[0])}") from None
     state_dir = config.server.state_dir or platformdirs.user_state_path("zdrgate", appauthor=False)
-    return Settings(config, file, _expanded(state_dir), _read_key(config), getproxies_environment())
+    proxies, certificates = getproxies_environment(), os.environ.get(CA_VARIABLE, "")
+    return Settings(config, file, _expanded(state_dir), _read_key(config), proxies, certificates)
 
 
 def read_text(file: Path) -> str:

@@ -18,7 +18,7 @@ from proxy.reasons import UserError
 from proxy.records import log as logs
 from proxy.server.service import local_url
 from proxy.settings import Settings
-from proxy.upstream.servers import connect
+from proxy.upstream.servers import OwnModels, connect
 
 _EXAMPLE = "zdrgate.example.toml"
 
@@ -53,9 +53,9 @@ async def _for_opencode(settings: Settings) -> Json:
         fragment = Version1.fragment  # none is installed, and 2 reads this form too
     else:
         fragment = (await identify(opencode, env, AsyncExitStack())).fragment
-    served = {}
+    own: OwnModels = {}
     if config.routes:
         async with connect(settings) as (servers, rulebook):
-            served = await servers.served_models(await rulebook.settled())
+            own = servers.own_models(await servers.served_models(await rulebook.settled()))
     url = local_url(config.server.host, config.server.port)
-    return fragment(url, api_key_for(settings), config.routes, served)
+    return fragment(url, api_key_for(settings), own)

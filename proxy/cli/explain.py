@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-import orjson
 from ada_url import URL
 
 from proxy import admission, hosts
@@ -16,6 +15,7 @@ from proxy.config import Config
 from proxy.conversation import Json
 from proxy.dialects import CHAT, EMBEDDINGS, MESSAGES, RESPONSES
 from proxy.dialects.base import MAX_BODY_BYTES, Dialect, parse_body
+from proxy.lenient_json import dumps, loads
 from proxy.policy.origins.egress import EgressPolicy
 from proxy.policy.origins.urls import OriginPolicy
 from proxy.policy.routing.privacy import is_preferred
@@ -25,6 +25,7 @@ from proxy.records import log as logs
 from proxy.settings import Settings, read_text
 from proxy.upstream.servers import connect
 
+_TOOL_SUPPORT = {True: ", takes tools", False: ", takes no tools", None: ""}
 _LOOKS_LIKE_URL = re.compile(
     r"\s*([\w+.-]+:[/\\]|(file|about|data|blob|view-source|javascript|https?):|[\[/]"
     r"|([\w-]+(\.[\w-]+)*\.[a-z]{2,}\.?|localhost|metadata|instance-data|(0x[\da-f]+|[\d.])+)([:/]|$))",
@@ -118,23 +119,25 @@ def _route(
     base_url = (config.routes[target.route] if target.own_server else config.openrouter).base_url
     yield "model", target.id if target.id == asked else f"{asked} -> {target.id}"
     yield "route", f"{target.route} ({base_url}{request.dialect.path})"
-    preferences = orjson.loads(admitted.body).get("provider", {})
+    preferences = loads(admitted.body).get("provider", {})
     for endpoint in target.endpoints:
         name = f"{endpoint.tag} ({endpoint.provider})"
         if is_preferred(endpoint, preferences):
-            yield "endpoint", name
+            yield "endpoint", name + _TOOL_SUPPORT[endpoint.takes_tools]
+        elif endpoint.tier:
+            yield "excluded", f"{name}: the {endpoint.tier} tier, which was not asked for"
         else:
             yield "excluded", f"{name}: provider preferences"
     for endpoint in target.excluded:
         yield "excluded", f"{endpoint.tag} ({endpoint.provider}): Safety Retention"
     if not (target.own_server or target.endpoints):
-        yield "warning", "no catalogue lists its endpoints, so Safety Retention cannot be excluded"
+        yield "warning", "no catalogue lists its endpoints, so Safety Retention may not be excluded"
 
 
 def _changes(admitted: Admitted) -> Iterator[tuple[str, str]]:
     changes = admitted.changes
     for field, value in changes.set_fields.items():
-        yield "sets", f"{field} = {orjson.dumps(value).decode()}"
+        yield "sets", f"{field} = {dumps(value).decode()}"
     if changes.dropped_fields:
         yield "drops", ", ".join(changes.dropped_fields)
     if changes.withdrawn_tools:

@@ -2,10 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
+from json import JSONDecodeError
 from typing import Any
 
-import orjson
-
+from proxy import lenient_json
 from proxy.conversation import Content, Json, Judge, Namespaced, Prompt
 from proxy.dialects.reply import SHAPE_ERRORS, Reply, tokens
 from proxy.dialects.texts import Texts
@@ -13,6 +13,7 @@ from proxy.reasons import Reason, Refusal
 
 MAX_BODY_BYTES = 64 * 2**20
 MAX_VALUES = 4_000_000
+_SLICE = 2**18
 _MAX_MODEL_LENGTH = 256
 _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
@@ -39,15 +40,26 @@ def invalid(problem: str) -> Refusal:
 
 def too_many_values(raw: bytes) -> bool:
     """Tiny values cost many times their size once parsed, so size alone bounds no memory."""
-    return len(raw) > MAX_VALUES and sum(map(raw.count, b",[{")) > MAX_VALUES
+    if len(raw) <= MAX_VALUES or sum(map(raw.count, b",[{")) <= MAX_VALUES:
+        return False
+    # Count again, without what stands inside strings.
+    plain = raw.replace(b"\\\\", b"").replace(b'\\"', b"")
+    count = quotes = 0
+    for start in range(0, len(plain), _SLICE):
+        pieces = plain[start : start + _SLICE].split(b'"')
+        count += sum(map(b"".join(pieces[quotes % 2 :: 2]).count, b",[{"))
+        quotes += len(pieces) - 1
+        if count > MAX_VALUES:
+            return True
+    return False
 
 
 def parse_body(raw: bytes) -> Json:
     if too_many_values(raw):
         raise Refusal(Reason.BODY_TOO_LARGE)
     try:
-        body = orjson.loads(raw)
-    except orjson.JSONDecodeError as error:
+        body = lenient_json.loads(raw)
+    except JSONDecodeError as error:
         # Apart, because the position's digits may get its sentence left out.
         place = f"line {error.lineno} column {error.colno}"
         cause = "nested too deeply" if "depth" in error.msg else error.msg
@@ -61,8 +73,8 @@ def parse_body(raw: bytes) -> Json:
 
 def serialise_body(body: Mapping[str, Any]) -> bytes:
     try:
-        return orjson.dumps(body)
-    except orjson.JSONEncodeError:
+        return lenient_json.dumps(body)
+    except TypeError:
         raise invalid("The body is nested too deeply") from None
 
 
@@ -106,6 +118,13 @@ def _chosen_name(tool: Json) -> str:
     return str(named.get("name") or tool.get("type"))  # a built-in tool has only a type
 
 
+def _undefer(tool: Json, prompt: Prompt) -> None:
+    """To serve `defer_loading`, OpenRouter may add a search tool that runs on its server."""
+    for holder in (tool, tool.get("function")):
+        if isinstance(holder, dict) and holder.pop("defer_loading", None):
+            prompt.dropped = ["defer_loading"]
+
+
 def harmless_betas(header: str) -> str:
     betas = map(str.strip, header.split(","))
     return ",".join(beta for beta in betas if beta.startswith(_HARMLESS_BETAS) and beta.isascii())
@@ -142,6 +161,9 @@ class Dialect(ABC):
 
     def read_tools(self, tools: list[Json], prompt: Prompt) -> None:
         for tool in tools:
+            _undefer(tool, prompt)
+            if self.is_untyped_function(tool):
+                tool["type"] = "function"
             if (name := self.tool_name(tool)) is None:
                 prompt.server_tools.append(str(tool.get("type")))
             elif isinstance(name, str):
@@ -149,7 +171,13 @@ class Dialect(ABC):
             else:
                 raise TypeError
 
+    def is_untyped_function(self, tool: Json) -> bool:
+        """Whether it lacks the `type` that this format asks for, and is plainly a function."""
+        return False
+
     def _chosen_server_tools(self, choice: Any) -> list[str]:
+        for tool in filter(self.is_untyped_function, _chosen(choice)):
+            tool["type"] = "function"
         kinds = [str(tool.get("type")) for tool in _chosen(choice)]
         return [kind for kind in kinds if not self.is_client_choice(kind)]
 

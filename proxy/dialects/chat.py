@@ -1,13 +1,14 @@
 """OpenAI chat completions."""
 
-import orjson
-
 from proxy.conversation import Json, Judge, Prompt, ToolCall, Usage
 from proxy.dialects import template
 from proxy.dialects.base import SAMPLING_FIELDS, Dialect, content, objects
-from proxy.dialects.reply import ErrorBody, HeldCall, Reply, openai_usage, text_of
+from proxy.dialects.held import HeldCall, harmless_fields
+from proxy.dialects.reply import ErrorBody, Reply, error_in, openai_usage, text_of
+from proxy.lenient_json import dumps
 from proxy.reasons import Reason, Refusal
 
+_USUAL_FIELDS = {"index", "id", "type", "function", "name", "arguments"}
 _ENVELOPE = ("id", "object", "created", "model", "provider")
 # Any other finish reason makes OpenCode ask again without limit, so it becomes "stop".
 _CUT_SHORT = {"length": "length", "max_tokens": "length", "content_filter": "content_filter"}
@@ -21,11 +22,15 @@ class Chat(Dialect):
         """
         messages stream_options max_tokens max_completion_tokens stop logit_bias logprobs
         response_format reasoning_effort prediction include_reasoning verbosity structured_outputs
+        modalities image_config
         """.split()
     )
 
     def tool_name(self, tool: Json) -> str | None:
         return (tool["function"]["name"] or "") if tool.get("type") == "function" else None
+
+    def is_untyped_function(self, tool: Json) -> bool:
+        return not tool.get("type") and "function" in tool
 
     def read_history(self, body: Json, prompt: Prompt) -> None:
         for message in objects(body, "messages", required=True):
@@ -78,6 +83,8 @@ class ChatReply(Reply):
         if not (choices := event.get("choices")):
             return self._pass_or_defer(event)
         [choice] = choices
+        if choice.get("error"):
+            return self._upstream_error(event)
         delta = choice.get("delta") or {}
         self._note_text(delta)
         if (
@@ -110,12 +117,13 @@ class ChatReply(Reply):
         for part in delta.pop("tool_calls", None) or ():
             self._assemble(part)
         if finish := choice.get("finish_reason"):
-            if finish == "error" or choice.get("error"):
+            if finish == "error":
                 raise Refusal(Reason.UPSTREAM_BROKEN)
             self._finish = _CUT_SHORT.get(finish, "stop")
             self._finish_sent |= not self._held
             choice["finish_reason"] = None if self._held else self._finish
         if not self._held:
+            self._role_sent = True
             return self._send(event)
         if event.get("usage") or "openrouter_metadata" in event:
             self._usage_event = event | {"choices": []}
@@ -132,6 +140,11 @@ class ChatReply(Reply):
         else:
             self._send(event)
 
+    def _trailing_event(self, event: Json) -> None:
+        super()._trailing_event(event)
+        if event.get("usage"):
+            self._usage_event = (self._envelope or {}) | {"choices": [], "usage": event["usage"]}
+
     def _assemble(self, part: Json) -> None:
         """Servers leave out or reuse `index`, and send the name and ID late, again or never."""
         function = part.get("function") or {}
@@ -143,7 +156,7 @@ class ChatReply(Reply):
             if call is None and index is None and self._held:
                 call = self._held[-1]
             if call is None or _starts_another(call, call_id, name, arguments):
-                call = self._hold(HeldCall())
+                call = self._hold(HeldCall(follows=call))
         self._latest_at[index] = call
         if call_id and not call.id:
             call.id, self._by_id[index, call_id] = call_id, call
@@ -151,23 +164,25 @@ class ChatReply(Reply):
         if name and not call.name:
             call.name = name
             self._count_held(len(name))
-        if extra := part.get("extra_content"):  # Gemini's signature
-            call.source["extra_content"] = extra
-            self._count_held(len(orjson.dumps(extra)))
+        self._keep_other_fields(call, part, function)
         self._add_arguments(call, arguments)
+
+    def _keep_other_fields(self, call: HeldCall, part: Json, function: Json) -> None:
+        """Such as Gemini's signature, without which the next request is refused."""
+        for place, holder in (("call", part), ("function", function)):
+            if not holder.keys() <= _USUAL_FIELDS and (fields := harmless_fields(holder)):
+                call.source[place] = call.source.get(place, {}) | fields
+                self._count_held(len(dumps(fields)))
 
     def _released(self) -> tuple[list[Json], str]:
         """The calls to run, and the text that stands for the others."""
         calls, notices = [], ""
-        for held, verdict in self._verdicts(finished=self._finish == "stop"):
+        for held, verdict in self._verdicts(finished=self._finish == "stop").items():
             if isinstance(verdict, ToolCall):
-                function = {
-                    "name": verdict.name,
-                    "arguments": orjson.dumps(verdict.arguments).decode(),
-                }
-                calls.append(
-                    {"id": verdict.id, "type": "function", "function": function} | held.source
-                )
+                function = {"name": verdict.name, "arguments": dumps(verdict.arguments).decode()}
+                function |= held.source.get("function", {})
+                call = {"id": verdict.id, "type": "function", "function": function}
+                calls.append(call | held.source.get("call", {}))
             else:
                 notices += f"\n\n{verdict}"
         return calls, notices
@@ -181,17 +196,18 @@ class ChatReply(Reply):
         return self._finish_sent and not self._held
 
     def _close(self) -> None:
-        if not self._finish:
+        if not (self._finish or self._ended_without_a_reason):
             raise Refusal(Reason.UPSTREAM_BROKEN)
-        if self._held:
+        self._finish = self._finish or "stop"
+        if not self.complete:
             calls, notices = self._released()
             if notices:
                 self._send_delta({"content": notices})
             for index, call in enumerate(calls):
                 self._send_delta({"tool_calls": [{"index": index} | call]})
             self._send_delta({}, "tool_calls" if calls else self._finish)
-            if self._usage_event:
-                self._send(self._usage_event)
+        if self._usage_event:
+            self._send(self._usage_event)
         self._send_done()
 
     def cut(self, notice: str) -> None:
@@ -204,7 +220,8 @@ class ChatReply(Reply):
         self._send_done()
 
     def _upstream_error(self, event: Json) -> None:
-        if b"_call" in orjson.dumps(event.get("choices")):
+        event |= error_in(event) or {}
+        if b"_call" in dumps(event.get("choices")):
             del event["choices"]
         self._send({key: value for key, value in event.items() if key != "type"})
         self._send_done()
@@ -238,11 +255,6 @@ def _starts_another(call: HeldCall, call_id: str, name: str, arguments: object) 
     new_id = bool(call_id and call.id and call_id != call.id)
     if new_id and name:
         return True
-    if name and call.name and name != call.name:
-        return call.parse(empty_is_whole=False) is not None
+    is_renamed = bool(name and call.name and name != call.name)
     opens = isinstance(arguments, dict) or text_of(arguments).startswith("{")
-    closed = bool(call.fragments) and call.fragments[-1].rstrip().endswith("}")
-    announced = new_id or bool(name and call.name)
-    return (
-        announced and (opens or new_id) and closed and call.parse(empty_is_whole=False) is not None
-    )
+    return (is_renamed or new_id or bool(opens and name and call.name)) and call.is_closed

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Mapping
 
-import orjson
-
 from proxy.conversation import Json, Judge, Prompt, ToolCall, Usage
 from proxy.dialects.base import SAMPLING_FIELDS, Dialect, content, objects
-from proxy.dialects.reply import ErrorBody, HeldCall, Reply, cost_of, text_of, tokens
+from proxy.dialects.held import HeldCall
+from proxy.dialects.reply import ErrorBody, Reply, cost_of, error_in, in_order, text_of, tokens
+from proxy.lenient_json import dumps, loads
 from proxy.reasons import Reason, Refusal
 
 _CLIENT_TOOL = re.compile(r"custom|(bash|text_editor|computer|memory)_\d{8}")
@@ -54,6 +54,15 @@ class Messages(Dialect):
                     prompt.add_result(block["tool_use_id"], result, bool(block.get("is_error")))
                 if not results or said.texts:
                     prompt.add_user(said)
+            self._read_additions(blocks, prompt)
+
+    def _read_additions(self, blocks: list[Json], prompt: Prompt) -> None:
+        """A tool may also be put on offer in the middle of a conversation."""
+        for tool in [block["tool"] for block in blocks if block.get("type") == "tool_addition"]:
+            if tool["type"] == "tool_definition":
+                self.read_tools([tool["definition"]], prompt)
+            elif tool["type"] != "tool_reference":
+                prompt.server_tools.append(str(tool["type"]))
 
     def headers(self, incoming: Mapping[str, str]) -> dict[str, str]:
         version = incoming.get("anthropic-version", "")
@@ -78,21 +87,21 @@ class MessagesReply(Reply):
         self._calls: dict[int, HeldCall] = {}
         self._blocks_sent = 0
         self._counts: Json = {}
-        self._ending: Json | None = None
+        self._ending: Json = {"type": "message_delta", "delta": {}}
         self._stop: Json | None = None
 
     def _send(self, event: Json) -> None:
         kind = event["type"].encode()
-        self._out += (b"event: ", kind, b"\ndata: ", orjson.dumps(event), b"\n\n")
+        self._out += (b"event: ", kind, b"\ndata: ", dumps(event), b"\n\n")
 
     def _event(self, event: Json, data: bytes) -> None:
         match event.get("type"):
             case "content_block_delta":
-                self._block_delta(event)
+                self._block_delta(event, data)
             case "content_block_start":
-                self._block_start(event)
+                self._block_start(event, data)
             case "content_block_stop":
-                self._block_stop(event)
+                self._pass_or_keep(event, data)
             case "message_start":
                 self._message_start(event)
             case "message_delta":
@@ -116,36 +125,48 @@ class MessagesReply(Reply):
 
     def _message_delta(self, event: Json) -> None:
         self._note_served(event)
-        if event["delta"].get("stop_reason"):
+        if event["delta"].get("stop_reason") or not self._ending["delta"].get("stop_reason"):
             self._ending = event
 
-    def _block_start(self, event: Json) -> None:
+    def _block_start(self, event: Json, data: bytes) -> None:
         index, held_before = event["index"], len(self._held)
         self._calls.pop(index, None)
+        self._late.pop(index, None)
         if self._sift([event["content_block"]]):
-            event["index"] = self._open[index] = self._blocks_sent
-            self._blocks_sent += 1
-            self._check_parts(self._blocks_sent)
-            self._send(event)
+            self._check_parts(self._blocks_sent + 1)
+            if self._held:
+                self._hold_part(index)
+            self._pass_or_keep(event, data)
         elif len(self._held) > held_before:
             self._calls[index] = self._held[-1]
 
-    def _block_delta(self, event: Json) -> None:
+    def _block_delta(self, event: Json, data: bytes) -> None:
         delta, index = event["delta"], event["index"]
-        if delta["type"] == "input_json_delta":
-            if call := self._calls.get(index):
-                if call.source.pop("input", None):  # the deltas replace it
-                    call.fragments.clear()
-                self._add_arguments(call, delta["partial_json"])
-        elif index in self._open:
+        if delta["type"] != "input_json_delta":
             self._note_text(delta)
-            event["index"] = self._open[index]
-            self._send(event)
+            self._pass_or_keep(event, data)
+        elif call := self._calls.get(index):
+            if delta["partial_json"] and call.source.pop("input", None):  # the deltas replace it
+                call.fragments.clear()
+            self._add_arguments(call, delta["partial_json"])
 
-    def _block_stop(self, event: Json) -> None:
-        if event["index"] in self._open:
-            event["index"] = self._open.pop(event["index"])
-            self._send(event)
+    def _pass_or_keep(self, event: Json, data: bytes) -> None:
+        if not self._waits(event["index"], data):
+            self._pass(event)
+
+    def _pass(self, event: Json) -> None:
+        """An event of a block that is no call."""
+        index = event["index"]
+        if event["type"] == "content_block_start":
+            self._open[index] = self._next_index()
+        if index in self._open:
+            self._send(event | {"index": self._open[index]})
+            if event["type"] == "content_block_stop":
+                del self._open[index]
+
+    def _next_index(self) -> int:
+        self._blocks_sent += 1
+        return self._blocks_sent - 1
 
     def _note_text(self, block: Json) -> None:
         if text := block.get("text"):
@@ -166,40 +187,49 @@ class MessagesReply(Reply):
                 self.served.plugins.add("server tool")
         return [block for block in blocks if block["type"] in _INERT_BLOCKS]
 
-    def _released(self, stop: object) -> tuple[list[Json], str]:
+    def _released(self, stop: object) -> tuple[dict[HeldCall, Json], str]:
         """The blocks that stand for the held calls, and the stop reason that fits them."""
-        blocks: list[Json] = []
-        for held, verdict in self._verdicts(finished=stop not in _CUT_SHORT):
+        blocks: dict[HeldCall, Json] = {}
+        for held, verdict in self._verdicts(finished=stop not in _CUT_SHORT).items():
             if isinstance(verdict, ToolCall):
                 call = {"id": verdict.id, "name": verdict.name, "input": verdict.arguments}
-                blocks.append(held.source | call)
+                blocks[held] = held.source | call
             else:
-                blocks.append({"type": "text", "text": verdict})
-        if any(block["type"] == "tool_use" for block in blocks):
+                blocks[held] = {"type": "text", "text": verdict}
+        if any(block["type"] == "tool_use" for block in blocks.values()):
             return blocks, "tool_use"
         known = stop in _CUT_SHORT or stop in ("stop_sequence", "compaction")
         return blocks, str(stop) if known else "end_turn"
 
-    def _send_blocks(self, blocks: list[Json]) -> None:
+    def _stop_open_blocks(self) -> None:
         for index in self._open.values():
             self._send({"type": "content_block_stop", "index": index})
-        for index, block in enumerate(blocks, self._blocks_sent):
-            if block["type"] == "text":
-                start, delta = block | {"text": ""}, {"type": "text_delta", "text": block["text"]}
-            else:
-                arguments = orjson.dumps(block["input"]).decode()
-                start = block | {"input": {}}
-                delta = {"type": "input_json_delta", "partial_json": arguments}
-            self._send({"type": "content_block_start", "index": index, "content_block": start})
-            self._send({"type": "content_block_delta", "index": index, "delta": delta})
-            self._send({"type": "content_block_stop", "index": index})
+        self._open.clear()
+
+    def _send_block(self, block: Json) -> None:
+        if block["type"] == "text":
+            start, delta = block | {"text": ""}, {"type": "text_delta", "text": block["text"]}
+        else:
+            start = block | {"input": {}}
+            delta = {"type": "input_json_delta", "partial_json": dumps(block["input"]).decode()}
+        at = {"index": self._next_index()}
+        self._send({"type": "content_block_start", **at, "content_block": start})
+        self._send({"type": "content_block_delta", **at, "delta": delta})
+        self._send({"type": "content_block_stop", **at})
 
     def _close(self) -> None:
-        if self._ending is None:
-            raise Refusal(Reason.UPSTREAM_BROKEN)
         delta = self._ending["delta"]
-        blocks, delta["stop_reason"] = self._released(delta["stop_reason"])
-        self._send_blocks(blocks)
+        if not (delta.get("stop_reason") or self._ended_without_a_reason):
+            raise Refusal(Reason.UPSTREAM_BROKEN)
+        blocks, delta["stop_reason"] = self._released(delta.get("stop_reason"))
+        self._stop_open_blocks()
+        for part in self._waiting:
+            if isinstance(part, list):
+                for data in part:
+                    self._pass(loads(data, keep_halves=True))
+                self._stop_open_blocks()
+            elif part in blocks:
+                self._send_block(blocks[part])
         usage = self._ending.get("usage") or {}  # clients reject an ending with no count
         self._send(
             self._ending | {"usage": usage | {"output_tokens": tokens(usage, "output_tokens")}}
@@ -207,7 +237,8 @@ class MessagesReply(Reply):
         self._send(self._stop or {"type": "message_stop"})
 
     def cut(self, notice: str) -> None:
-        self._send_blocks([{"type": "text", "text": notice}])
+        self._stop_open_blocks()
+        self._send_block({"type": "text", "text": notice})
         delta = {"stop_reason": "end_turn", "stop_sequence": None}
         self._send({"type": "message_delta", "delta": delta, "usage": {"output_tokens": 0}})
         self._send({"type": "message_stop"})
@@ -216,13 +247,14 @@ class MessagesReply(Reply):
         self._send(self.error_body(reason, message))
 
     def _upstream_error(self, event: Json) -> None:
-        self._send({"type": "error", "error": {"type": "api_error"} | event["error"]})
+        found = error_in(event) or {"error": {"message": text_of(event.get("message"))}}
+        self._send({"type": "error"} | found | {"error": {"type": "api_error"} | found["error"]})
         self.ended = self.failed = True
 
     def _whole(self, body: Json) -> None:
-        inert = self._sift(body["content"])
+        self._sift(body["content"])
         blocks, body["stop_reason"] = self._released(body.get("stop_reason"))
-        body["content"] = inert + blocks
+        body["content"] = in_order(body["content"], _INERT_BLOCKS, blocks)
 
     def _usage(self, usage: Json) -> Usage:
         # Usage comes in instalments, and its input count leaves out the cached tokens.

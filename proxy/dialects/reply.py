@@ -1,23 +1,25 @@
 """One reply on its way to the client.
 
 Text and reasoning pass at once. Nothing of a tool call passes: calls are held until the reply has
-ended well, and then judged together. No byte is forwarded as it came: the client gets what we read,
-written afresh, so no parser can find more in it than ours did. Every stream ends in exactly one of
-`close`, `cut` and `fail`.
+ended well, and then judged together. In a format where order counts, what follows a call waits with
+it. No byte is forwarded as it came: the client gets what we read, written afresh, so no parser can
+find more in it than ours did. Every stream ends in exactly one of `close`, `cut` and `fail`.
 """
 
 import math
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import orjson
 
 from proxy.conversation import Json, Judge, Served, ToolCall, Usage
 from proxy.dialects import sse
+from proxy.dialects.held import HeldCall, without_echoes
 from proxy.dialects.template import Template
+from proxy.lenient_json import dumps, loads
 from proxy.reasons import Reason, Refusal
 
 MAX_HELD_BYTES = 16 * 2**20
@@ -27,25 +29,6 @@ _RUN = 256  # events that are tried against a template at once
 SHAPE_ERRORS = (AttributeError, LookupError, TypeError, ValueError)
 
 ErrorBody = Callable[[Reason, str], Json]
-
-
-@dataclass(slots=True)
-class HeldCall:
-    id: str = ""
-    name: str = ""
-    fragments: list[str] = field(default_factory=list)
-    source: Json = field(default_factory=dict)  # whatever the dialect needs to write it out again
-
-    def parse(self, *, empty_is_whole: bool) -> Json | None:
-        text = "".join(self.fragments)
-        if not text.strip():
-            return {} if empty_is_whole else None
-        try:
-            arguments = orjson.loads(text)
-            orjson.dumps([[[[[[arguments]]]]]])  # it must still fit inside an event
-        except (orjson.JSONDecodeError, orjson.JSONEncodeError):
-            return None
-        return arguments if isinstance(arguments, dict) else None
 
 
 def text_of(value: Any) -> str:
@@ -77,6 +60,24 @@ def openai_usage(usage: Json, input_key: str, output_key: str) -> Usage:
     )
 
 
+def error_in(holder: Json) -> Json | None:
+    """The upstream's own error, wherever it has put it, in the place where clients look."""
+    choices = holder.get("choices") or ()
+    for place in (holder, holder.get("response") or {}, *choices[:1]):
+        if error := place.get("error"):
+            kind = place.get("error_type") or holder.get("error_type")
+            found = {"error": error if isinstance(error, dict) else {"message": str(error)}}
+            return found | ({"error_type": kind} if kind else {})
+    return None
+
+
+def in_order(parts: list[Json], inert: tuple[str, ...], judged: dict[HeldCall, Json]) -> list[Json]:
+    """A whole reply's parts, with what stands for each call in that call's place."""
+    by_source = {id(call.source): part for call, part in judged.items()}
+    kept = (part if part["type"] in inert else by_source.get(id(part)) for part in parts)
+    return list(filter(None, kept))
+
+
 def fresh_id(prefix: str) -> str:
     return f"{prefix}_{secrets.token_hex(12)}"
 
@@ -94,6 +95,8 @@ class Reply(ABC):
         self._out: list[bytes] = []
         self._held: list[HeldCall] = []
         self._held_bytes = 0
+        self._waiting: list[HeldCall | list[bytes]] = []  # in order: calls, and other parts' events
+        self._late: dict[int, list[bytes]] = {}  # those parts, by the upstream's index
         self._pings = 0  # events that, like comments, show no progress
         self._template: Template | None = None  # of an event that holds only text
 
@@ -115,12 +118,30 @@ class Reply(ABC):
                 if (data := events[position]) == sse.DONE:
                     self.ended = True
                 else:
-                    self._event(orjson.loads(data), data)
+                    self._event(loads(data, keep_halves=True), data)
                 position += 1
         except SHAPE_ERRORS:
             raise Refusal(Reason.UPSTREAM_MALFORMED) from None
+        for data in events[position:] if self.awaits_usage else ():
+            with suppress(*SHAPE_ERRORS):
+                self._trailing_event(loads(data))
         pings, self._pings = self._pings, 0
         return len(events) > pings
+
+    @property
+    def awaits_usage(self) -> bool:
+        """Some servers send it after their last word."""
+        return self.ended and not self.failed and self.served.usage is None
+
+    def _trailing_event(self, event: Json) -> None:
+        self._note_served(event)
+
+    @property
+    def _ended_without_a_reason(self) -> bool:
+        """It said that it was done, and not why. With nothing before that, it has failed."""
+        return self.ended and bool(
+            self._held or self.served.characters or self.text or self.reasoning
+        )
 
     def _pass_alike(self, events: list[bytes], start: int) -> int:
         if not self._template:
@@ -161,38 +182,53 @@ class Reply(ABC):
     def whole(self, raw: bytes) -> bytes:
         """Gate a reply that was not streamed. Raises Refusal."""
         try:
-            body = orjson.loads(raw)
+            body = loads(raw)
             self._note_served(body)
-            if body.get("error"):
+            if error := error_in(body):
                 self.failed = True
-                return orjson.dumps({"error": body["error"]})
+                return dumps(error)
             self._whole(body)
             self.drain()
-            return orjson.dumps(body)
+            return dumps(body)
         except SHAPE_ERRORS:
             raise Refusal(Reason.UPSTREAM_MALFORMED) from None
 
     def note_unstreamed(self, raw: bytes) -> None:
         """JSON came in place of a stream. Pass on its error, or else raise Refusal."""
         try:
-            body = orjson.loads(raw)
+            body = loads(raw)
             self._note_served(body)  # it may have been billed
-            if not body.get("error"):
+            if not (error := error_in(body)):
                 raise ValueError
-            self._upstream_error({"type": "error", "error": body["error"]})
+            self._upstream_error({"type": "error"} | error)
         except SHAPE_ERRORS:
             raise Refusal(Reason.UPSTREAM_MALFORMED) from None
 
     def _send(self, event: Json) -> None:
-        self._out += (b"data: ", orjson.dumps(event), b"\n\n")
+        self._out += (b"data: ", dumps(event), b"\n\n")
 
     def _send_done(self) -> None:
         self._out.append(b"data: [DONE]\n\n")
 
     def _hold(self, call: HeldCall) -> HeldCall:
         self._held.append(call)
-        self._check_parts(len(self._held))
+        self._waiting.append(call)
+        self._check_parts(len(self._waiting))
         return call
+
+    def _hold_part(self, index: int) -> None:
+        """Signed reasoning must go back in its place, so it may not overtake a call."""
+        self._late[index] = []
+        self._waiting.append(self._late[index])
+        self._check_parts(len(self._waiting))
+
+    def _waits(self, index: int | None, data: bytes) -> bool:
+        """Keep an event for later, if it belongs to a part that is held."""
+        if index is None or index not in self._late:
+            return False
+        self._late[index].append(data)
+        self._count_held(len(data))
+        return True
 
     def _check_parts(self, count: int) -> None:
         if count > MAX_PARTS:
@@ -201,27 +237,30 @@ class Reply(ABC):
     def _count_held(self, size: int) -> None:
         self._held_bytes += size
         if self._held_bytes > MAX_HELD_BYTES:
-            raise Refusal(Reason.REPLY_TOO_LARGE, limit="16 MiB of tool calls")
+            raise Refusal(
+                Reason.REPLY_TOO_LARGE, limit="16 MiB of tool calls and what follows them"
+            )
 
     def _add_arguments(self, call: HeldCall, arguments: Any) -> None:
         if arguments in (None, "", {}):
             return
-        text = arguments if isinstance(arguments, str) else orjson.dumps(arguments).decode()
+        text = arguments if isinstance(arguments, str) else dumps(arguments).decode()
         call.fragments.append(text)
         self.served.characters += len(text)
         self._count_held(len(text) + 8)
 
-    def _verdicts(self, *, finished: bool) -> Iterable[tuple[HeldCall, ToolCall | str]]:
+    def _verdicts(self, *, finished: bool) -> dict[HeldCall, ToolCall | str]:
         """Judge the held calls. In a reply that was cut short, no arguments is not `{}`."""
         if not self._held:
-            return []
+            return {}
+        parsed = without_echoes({c: c.parse(empty_is_whole=finished) for c in self._held})
         ids: set[str] = set()
-        for call in self._held:
+        for call in parsed:
             if not call.id or call.id in ids:
                 call.id = fresh_id("call")
             ids.add(call.id)
-        calls = [ToolCall(c.id, c.name, c.parse(empty_is_whole=finished)) for c in self._held]
-        return list(zip(self._held, self._judge(calls), strict=True))
+        calls = [ToolCall(call.id, call.name, arguments) for call, arguments in parsed.items()]
+        return dict(zip(parsed, self._judge(calls), strict=True))
 
     def _note_served(self, holder: Json) -> None:
         served = self.served

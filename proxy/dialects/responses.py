@@ -1,16 +1,27 @@
 """OpenAI responses."""
 
 from collections.abc import Collection
+from itertools import islice
 from typing import Any
-
-import orjson
 
 from proxy.conversation import Content, Json, Judge, Namespaced, Prompt, ToolCall, Usage
 from proxy.dialects.base import SAMPLING_FIELDS, Dialect, content, objects
-from proxy.dialects.reply import ErrorBody, HeldCall, Reply, fresh_id, openai_usage, text_of, tokens
+from proxy.dialects.held import HeldCall
+from proxy.dialects.reply import (
+    ErrorBody,
+    Reply,
+    error_in,
+    fresh_id,
+    in_order,
+    openai_usage,
+    text_of,
+    tokens,
+)
+from proxy.lenient_json import dumps, loads
 from proxy.reasons import Reason, Refusal
 
-_INERT_ITEMS = ("message", "reasoning", "compaction")
+_INERT_ITEMS = ("message", "reasoning", "compaction", "context_compaction", "agent_message")
+_INERT_INPUT = (*_INERT_ITEMS, "configuration_update", "compaction_trigger")
 # The calls that a client runs, other than functions: the fields that hold their arguments.
 _BUILT_IN_CALLS = {
     "custom_tool_call": ("input",),
@@ -63,7 +74,7 @@ class Responses(Dialect):
     fields = SAMPLING_FIELDS | frozenset(
         """
         input instructions max_output_tokens text include truncation context_management
-        stream_options
+        stream_options stop
         """.split()
     )
 
@@ -75,6 +86,9 @@ class Responses(Dialect):
             return None  # it may be given a hosted container
         return _BUILT_IN_TOOLS.get(kind)
 
+    def is_untyped_function(self, tool: Json) -> bool:
+        return not tool.get("type") and "name" in tool
+
     def read_tools(self, tools: list[Json], prompt: Prompt) -> None:
         for tool in tools:
             first = len(prompt.tools)
@@ -83,6 +97,14 @@ class Responses(Dialect):
                 prompt.tools[first:] = [Namespaced(tool["name"], n) for n in prompt.tools[first:]]
             else:
                 super().read_tools([tool], prompt)
+
+    def withdraw(self, body: Json, names: Collection[str]) -> None:
+        super().withdraw(body, names)
+        if isinstance(body["input"], list):
+            for item in body["input"]:
+                if item.get("type") == "additional_tools":
+                    item["tools"] = self.without(item["tools"], names)
+            body["input"] = [item for item in body["input"] if item.get("tools") != []]
 
     def without(self, tools: list[Json], names: Collection[str]) -> list[Json]:
         kept = []
@@ -114,11 +136,17 @@ class Responses(Dialect):
                 prompt.add_result(item.get("call_id", ""), Content(item, "output"))
             elif kind == "message":
                 _read_message(item, prompt)
-            elif kind == "item_reference":
-                raise Refusal(Reason.STORAGE, feature="the item_reference")
-            elif kind not in _INERT_ITEMS:
-                prompt.server_tools.append(str(kind))
+            else:
+                self._read_other(kind, item, prompt)
         return None
+
+    def _read_other(self, kind: str, item: Json, prompt: Prompt) -> None:
+        if kind == "additional_tools":
+            self.read_tools(objects(item, "tools", required=True), prompt)
+        elif kind == "item_reference":
+            raise Refusal(Reason.STORAGE, feature="the item_reference")
+        elif kind not in _INERT_INPUT:
+            prompt.server_tools.append(str(kind))
 
     def required(self, body: Json, *, own_server: bool) -> Json:
         return {"store": False}  # the default is true
@@ -148,49 +176,61 @@ class ResponsesReply(Reply):
     def _event(self, event: Json, data: bytes) -> None:
         kind = event.get("type") or ""
         if kind.startswith(_INERT_EVENTS):
-            self._inert_event(kind, event)
-        elif kind == "response.function_call_arguments.delta":
-            if call := self._calls.get(event["output_index"]):
-                self._add_arguments(call, event["delta"])
+            if text := text_of(event.get("delta")):
+                (self.reasoning if "reasoning" in kind else self.text).append(text)
+            self._pass_or_keep(event, data)
+        elif kind.startswith("response.function_call_arguments."):
+            self._arguments_event(event)
         elif kind in ("response.output_item.added", "response.output_item.done"):
             self._item_event(event, data, done=kind.endswith("done"))
+        elif kind in ("error", "response.error", "response.failed") or error_in(event):
+            self._upstream_error(event)
         elif kind in _ENDINGS:
             self._note_served(event)
             self._note_served(event["response"])
             self._ending, self.ended = event, True
-        elif kind in ("error", "response.error", "response.failed") or event.get("error"):
-            self._upstream_error(event)
         elif kind in ("response.created", "response.in_progress", "response.queued"):
             self._response = event["response"]
             if self._response.get("output"):
                 self._response["output"] = []
             self._send(event)
 
-    def _inert_event(self, kind: str, event: Json) -> None:
-        if (index := event.get("output_index")) is None or index in self._position:
-            if text := text_of(event.get("delta")):
-                (self.reasoning if "reasoning" in kind else self.text).append(text)
+    def _arguments_event(self, event: Json) -> None:
+        if call := self._calls.get(event["output_index"]):
+            # The event that ends them repeats them whole, and counts if no delta came.
+            whole = None if call.fragments else event.get("arguments")
+            self._add_arguments(call, event.get("delta") or whole)
+
+    def _pass_or_keep(self, event: Json, data: bytes) -> None:
+        if not self._waits(event.get("output_index"), data):
             self._pass(event)
 
     def _pass(self, event: Json) -> None:
-        if (index := event.get("output_index")) is not None:
-            event["output_index"] = self._position[index]
-        self._send(event)
+        """An event of an item that is no call."""
+        index = event.get("output_index")
+        if event["type"].startswith("response.output_item."):
+            position = self._position.setdefault(event["output_index"], len(self._items))
+            self._items[position : position + 1] = [event["item"]]
+            is_done = event["type"].endswith("done")
+            (self._unfinished.discard if is_done else self._unfinished.add)(position)
+        if index is None:
+            self._send(event)
+        elif index in self._position:
+            self._send(event | {"output_index": self._position[index]})
 
     def _item_event(self, event: Json, data: bytes, *, done: bool) -> None:
         item, index = event["item"], event["output_index"]
         if item["type"] in _CALLS:
             call = self._calls.get(index)
             if call is None or not done:
-                call = self._calls[index] = self._hold(HeldCall())
+                call = self._calls[index] = self._hold(HeldCall(follows=call))
             self._count_held(len(data))
             self._update(call, item)
         elif item["type"] in _INERT_ITEMS:
-            position = self._position.setdefault(index, len(self._items))
-            self._check_parts(len(self._position))
-            self._items[position : position + 1] = [item]
-            (self._unfinished.discard if done else self._unfinished.add)(position)
-            self._pass(event)
+            self._check_parts(len(self._position) + 1)
+            if self._held and index not in self._position and index not in self._late:
+                self._hold_part(index)
+            self._pass_or_keep(event, data)
         else:
             self.served.plugins.add("server tool")
 
@@ -203,7 +243,7 @@ class ResponsesReply(Reply):
             call.fragments.clear()
             self._add_arguments(call, arguments)
 
-    def _released(self, response: Json) -> list[Json]:
+    def _released(self, response: Json) -> dict[HeldCall, Json]:
         """The items that stand for the held calls, and for any that only the response shows."""
         streamed = len(self._held)
         known = {call.id for call in self._held} | {call.source.get("id") for call in self._held}
@@ -213,7 +253,7 @@ class ResponsesReply(Reply):
             if not known & {item.get("call_id"), item.get("id")}:
                 self._update(self._hold(HeldCall()), item)
         verdicts = self._verdicts(finished=response.get("status") != "incomplete")
-        return [_item_for(held, verdict) for held, verdict in verdicts]
+        return {held: _item_for(held, verdict) for held, verdict in verdicts.items()}
 
     def _send_item(self, item: Json) -> None:
         place = {"output_index": len(self._items)}
@@ -240,33 +280,57 @@ class ResponsesReply(Reply):
             self._send({"type": f"response.{kind}"} | fields)
         self._items.append(item)
 
-    def _end(self, ending: Json, last_items: list[Json]) -> None:
+    def _finish_open_items(self) -> None:
         for position in sorted(self._unfinished):
             done = {"output_index": position, "item": self._items[position]}
             self._send({"type": "response.output_item.done"} | done)
-        for item in last_items:
-            self._send_item(item)
-        ending["response"]["output"] = self._items
+        self._unfinished.clear()
+
+    def _end(self, ending: Json, output: list[Json]) -> None:
+        ending["response"]["output"] = output
         self._send(ending)
         self._send_done()
 
     def _close(self) -> None:
-        if self._ending is None:
+        if not (self._ending or self._ended_without_a_reason):
             raise Refusal(Reason.UPSTREAM_BROKEN)
-        response = self._ending["response"]
+        ending = self._ending or self._plain_ending()
+        response = _settle(ending["response"])
         if response.get("status") in ("failed", "cancelled"):
             raise Refusal(Reason.UPSTREAM_BROKEN)
-        if self._ending["type"] == "response.done":
-            self._ending["type"] = "response.completed"
-        _settle(response)
-        inert = [item for item in response.get("output") or () if item["type"] in _INERT_ITEMS]
-        if len(inert) >= len(self._items):  # the final form may add encrypted reasoning
-            self._items = inert
-        self._end(self._ending, self._released(response))
+        if ending["type"] == "response.done":
+            ending["type"] = "response.completed"
+        released = self._released(response)
+        self._finish_open_items()
+        for part in self._waiting:
+            if isinstance(part, list):
+                for data in part:
+                    self._pass(loads(data, keep_halves=True))
+                self._finish_open_items()
+            elif part in released:
+                self._send_item(released[part])
+        self._end(ending, self._output(response.get("output") or [], list(released.values())))
+
+    def _output(self, listed: list[Json], released: list[Json]) -> list[Json]:
+        """The items as the ending lists them, if it lists all: it may add encrypted reasoning."""
+        if sum(item["type"] in _INERT_ITEMS for item in listed) < len(self._position):
+            return self._items
+        calls, output = iter(released), []
+        for item in listed:
+            if item["type"] in _INERT_ITEMS:
+                output.append(item)
+            elif item["type"] in _CALLS:
+                output += islice(calls, 1)
+        return [*output, *calls]
+
+    def _plain_ending(self) -> Json:
+        response = _settle(self._response | {"status": "completed"})
+        return {"type": "response.completed", "response": response}
 
     def cut(self, notice: str) -> None:
-        response = _settle(self._response | {"status": "completed"})
-        self._end({"type": "response.completed", "response": response}, [_message(notice)])
+        self._finish_open_items()
+        self._send_item(_message(notice))
+        self._end(self._plain_ending(), self._items)
 
     def fail(self, reason: Reason, message: str) -> None:
         self._send_error(self.error_body(reason, message)["error"])
@@ -274,15 +338,17 @@ class ResponsesReply(Reply):
     def _upstream_error(self, event: Json) -> None:
         response = event.get("response") or {}
         self._note_served(response)
-        error = response.get("error") or event.get("error") or event
-        code, message = error.get("code"), text_of(error.get("message"))
-        self._send_error({"type": "upstream_error", "code": str(code), "message": message})
+        found = error_in(event) or {"error": event}
+        error, kind = found["error"], found.get("error_type") or event.get("error_type")
+        # OpenRouter's `code` is coarse, and only `error_type` tells an overflow from a fault.
+        code = str(kind or error.get("code"))
+        ours = {"type": "upstream_error", "code": code, "message": text_of(error.get("message"))}
+        self._send_error(ours | ({"error_type": kind} if kind else {}))
         self.ended = self.failed = True
 
     def _send_error(self, error: Json) -> None:
         # Some clients read the flat fields that the API documents, and some the nested object.
-        flat = {"code": error["code"], "message": error["message"], "param": None}
-        self._send({"type": "error", "error": error} | flat)
+        self._send(error | {"type": "error", "error": error, "param": None})
         self._send_done()
 
     def _whole(self, body: Json) -> None:
@@ -294,7 +360,7 @@ class ResponsesReply(Reply):
         for item in inert:
             parts = [*(item.get("content") or ()), *(item.get("summary") or ())]
             self.text += [text_of(part.get("text")) for part in parts]
-        body["output"] = inert + self._released(body)
+        body["output"] = in_order(body["output"], _INERT_ITEMS, self._released(body))
 
     def _usage(self, usage: Json) -> Usage:
         return openai_usage(usage, "input_tokens", "output_tokens")
@@ -329,7 +395,7 @@ def _item_for(held: HeldCall, verdict: ToolCall | str) -> Json:
     if isinstance(verdict.name, Namespaced):
         item["namespace"] = verdict.name.namespace
     if item.setdefault("type", "function_call") == "function_call":
-        item |= {"name": name, "arguments": orjson.dumps(verdict.arguments).decode()}
+        item |= {"name": name, "arguments": dumps(verdict.arguments).decode()}
     else:
         item |= verdict.arguments or {}
     return item | {"status": "completed"}

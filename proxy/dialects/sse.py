@@ -1,11 +1,12 @@
 """Server-sent events. However the bytes are split, the events are the same and work is linear.
 
-Only `data` is kept. Whatever goes to the client is framed afresh, so it cannot find an event in
-the stream that we did not.
+Only `data` is kept, and llama.cpp's `error`. Whatever goes to the client is framed afresh, so it
+cannot find an event in the stream that we did not.
 """
 
 from codecs import BOM_UTF8
 
+from proxy.lenient_json import dumps
 from proxy.reasons import Reason, Refusal
 
 MAX_EVENT_BYTES = 32 * 2**20
@@ -54,4 +55,9 @@ class Parser:
 def _data(block: bytes) -> bytes:
     # Lines are joined by a space, which means the same in JSON and keeps the event on one line.
     lines = block.lstrip(b"\n").removeprefix(BOM_UTF8).split(b"\n")
+    for line in lines:
+        if line[:6] == b"error:":
+            error = line[6:].strip()
+            is_json = error.startswith(b"{")
+            return b'{"error":%b}' % (error if is_json else dumps(error.decode(errors="replace")))
     return b" ".join([line[5:].removeprefix(b" ") for line in lines if line[:5] == b"data:"])

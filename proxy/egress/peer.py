@@ -2,9 +2,11 @@
 
 import asyncio
 from collections.abc import Callable
+from urllib.parse import quote
 
 import h11
 
+_ASCII = bytes(range(128))
 _CHUNK = 64 * 1024
 MAX_HEAD_BYTES = 64 * 1024
 _HOP_BY_HOP = (b"connection", b"proxy-connection", b"proxy-authorization", b"keep-alive", b"te")
@@ -41,6 +43,15 @@ class Peer:
         if not isinstance(event, h11.Event) or isinstance(event, h11.ConnectionClosed):
             raise ConnectionResetError
         return event
+
+    async def receive_request(self) -> h11.Event:
+        """curl sends a URL's other characters as they were typed, which h11 would refuse."""
+        head = b""
+        while b"\n" not in head and len(head) <= MAX_HEAD_BYTES and (data := await self.read()):
+            head += data
+        line, end, rest = head.partition(b"\n")
+        self.http.receive_data(quote(line, safe=_ASCII).encode() + end + rest)
+        return await self.receive()
 
     async def send(self, event: h11.Event) -> None:
         await self.write(self.http.send(event) or b"")

@@ -90,7 +90,7 @@ class EgressProxy:
                 client.writer.transport.abort()
 
     async def _carry(self, client: Peer, deadline: asyncio.Timeout, cleanup: ExitStack) -> None:
-        request = await client.receive()
+        request = await client.receive_request()
         assert isinstance(request, h11.Request)
         self._check_client(client, request)
         tunnel = request.method == b"CONNECT"

@@ -66,7 +66,7 @@ def proxy_findings(facts: Json) -> Iterator[Finding]:
         yield Finding("proxy", "no_key", "There is no OpenRouter key.", fix)
     fix = "Check that openrouter.base_url can be reached."
     if facts["catalog_age_seconds"] is None:
-        message = "There is no ZDR catalogue, so Safety Retention cannot be excluded."
+        message = "There is no ZDR catalogue, so only Vertex's Safety Retention can be avoided."
         yield Finding("proxy", "no_catalog", message, fix)
     elif facts["catalog_age_seconds"] > STALE_SECONDS:
         yield Finding("proxy", "stale_catalog", "The ZDR catalogue is over six hours old.", fix)

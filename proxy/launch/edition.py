@@ -1,7 +1,7 @@
 """What a major version of OpenCode must provide, and what it is given."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from typing import ClassVar, Self
@@ -10,6 +10,7 @@ from proxy.conversation import Json
 from proxy.launch.arguments import Arguments
 from proxy.launch.findings import Finding, Terms
 from proxy.launch.opencode import Program, Server
+from proxy.upstream.servers import OwnModels
 
 
 @dataclass
@@ -36,7 +37,7 @@ class Edition(ABC):
 
     @staticmethod
     @abstractmethod
-    def fragment(url: str, api_key: str, routes: Iterable[str], served: Mapping[str, str]) -> Json:
+    def fragment(url: str, api_key: str, own: OwnModels) -> Json:
         """The part of a config that points it at the proxy."""
 
     def check(self, arguments: Arguments) -> None:  # noqa: B027

@@ -16,6 +16,7 @@ from proxy.launch.models import Picker
 from proxy.policy.profiles.tools import Profiles
 from proxy.policy.routing.routes import OPENROUTER, Router
 from proxy.reasons import UserError
+from proxy.upstream.servers import OwnModels
 
 ZEN = {"opencode": "Zen", "opencode-go": "Go"}
 # Any other package might ignore baseURL.
@@ -38,6 +39,7 @@ class Terms:
     egress_url: str | None
     token: str = ""
     served: Mapping[str, str] = field(default_factory=dict)  # each name, with the ID it resolves to
+    own_models: OwnModels = field(default_factory=dict)
     model: str | None = None  # from the command line
     reviewed: bool = False  # whether commands must be asked about
 

@@ -50,6 +50,7 @@ async def terms_of(servers: Servers, rulebook: Rulebook, url: str, egress_url: s
         egress_url,
         token.get_secret_value() if token else "",
         served,
+        servers.own_models(served),
     )
 
 

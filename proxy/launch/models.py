@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from proxy.config import Config
+from proxy.conversation import Json
 from proxy.policy.routing.routes import OPENROUTER, Router
 from proxy.reasons import Refusal, UserError
 
@@ -78,6 +79,11 @@ def _names_at(provider: str, models: Collection[str]) -> list[str]:
     return [model.partition("/")[2] for model in models if model.partition("/")[0] == provider]
 
 
-def route_models(route: str, served: Mapping[str, str]) -> dict[str, str]:
+def route_models(route: str, models: Mapping[str, int | None], id_key: str) -> Json:
     """OpenCode leaves the provider out of the name that it sends, so each needs its full ID."""
-    return {name: f"{route}/{name}" for name in _names_at(route, served)}
+    entries: Json = {}
+    for name, context in models.items():
+        entries[name] = {id_key: f"{route}/{name}"}
+        if context:  # without this it never compacts in time
+            entries[name]["limit"] = {"context": context, "output": min(context // 4, 32_000)}
+    return entries

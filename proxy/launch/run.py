@@ -150,6 +150,6 @@ def _warn(proxy: RunningProxy, arguments: Arguments) -> None:
     if off := [text for flag, text in _TURNED_OFF.items() if flag in arguments.flags]:
         say(f"{', and '.join(off)}; zdrgate's guards stay on")
     if proxy.settings.key and proxy.rulebook.current.catalog is None:
-        say("there is no ZDR catalogue, so Safety Retention endpoints cannot be excluded")
+        say("there is no ZDR catalogue, so only Vertex's Safety Retention can be avoided")
     if (ledger := proxy.recorder.ledger).problem:
         say(f"the ledger {ledger.file} cannot be written: {ledger.problem}")

@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-import orjson
 from aiohttp import ClientResponse, web
 
+from proxy import lenient_json
 from proxy.clients.generic import Client
 from proxy.dialects import sse
 from proxy.dialects.reply import Reply
@@ -26,6 +26,7 @@ _STREAM_HEADERS = {
     "X-Accel-Buffering": "no",
 }
 _NO_ZDR_ENDPOINT = re.compile(rb"data policy|privacy_restricted")
+_LATE_USAGE_SECONDS = 0.5
 _WATCH_EVERY = 64  # pieces of text
 
 
@@ -69,8 +70,8 @@ class Relay:
         body = self.reply.error_body(refusal.reason, self._client.message(refusal))
         if refusal.reason is Reason.UPSTREAM_ERROR:
             body["error"]["type"] = "upstream_error"  # "server_error" would make any status a retry
-            with suppress(orjson.JSONDecodeError):
-                if isinstance(theirs := orjson.loads(raw), dict) and theirs.get("error"):
+            with suppress(ValueError):
+                if isinstance(theirs := lenient_json.loads(raw), dict) and theirs.get("error"):
                     body = theirs
         self.status = status
         self._failed(refusal.reason)
@@ -118,6 +119,8 @@ class Relay:
                 reply.cut(runaway.explanation)
                 self.outcome = Outcome.STOPPED
             else:
+                if reply.awaits_usage:
+                    await self._read_late_usage(upstream)
                 reply.close()
                 self._ended()
         except (ConnectionError, TimeoutError):
@@ -140,9 +143,8 @@ class Relay:
         watchdog = asyncio.create_task(self._keep_watch(response, deadline))
         try:
             async with deadline:
-                if upstream.content_type == "application/json":
-                    reply.note_unstreamed(await read_whole(upstream))
-                while not reply.ended and (chunk := await read_some(upstream)):
+                chunk = await self._first_bytes(upstream)
+                while chunk:
                     if reply.feed(chunk):
                         self._last_event = time.monotonic()
                         self._on_event(self._last_event)
@@ -153,6 +155,7 @@ class Relay:
                         self._writing, self._quiet = True, False
                         await response.write(ready)  # waits for a slow client
                         self._writing = False
+                    chunk = b"" if reply.ended else await read_some(upstream)
         except TimeoutError:
             if self._writing:
                 raise
@@ -160,6 +163,21 @@ class Relay:
         finally:
             watchdog.cancel()
         return None
+
+    async def _first_bytes(self, upstream: ClientResponse) -> bytes:
+        """Servers mislabel a stream as JSON and an error as a stream, so the bytes must tell."""
+        while (chunk := await read_some(upstream)).isspace():
+            pass
+        if not chunk.lstrip().startswith(b"{"):
+            return chunk
+        self.reply.note_unstreamed(chunk + await read_whole(upstream))
+        return b""
+
+    async def _read_late_usage(self, upstream: ClientResponse) -> None:
+        with suppress(TimeoutError, Refusal):
+            async with asyncio.timeout(_LATE_USAGE_SECONDS):
+                while self.reply.awaits_usage and (chunk := await read_some(upstream)):
+                    self.reply.feed(chunk)
 
     async def _keep_watch(self, response: web.StreamResponse, deadline: asyncio.Timeout) -> None:
         """Keep a quiet stream alive and end a stalled one, with no timer for each event."""

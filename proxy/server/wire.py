@@ -2,12 +2,12 @@
 
 from typing import Any
 
-import orjson
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from proxy.conversation import Json
 from proxy.dialects.base import MAX_BODY_BYTES, invalid
+from proxy.lenient_json import dumps
 from proxy.reasons import Reason, Refusal
 
 REASON_HEADER = "x-zdrgate-reason"
@@ -31,7 +31,7 @@ async def read_body(request: web.BaseRequest) -> bytes:
 
 
 def json_response(value: Any, status: int = 200) -> web.Response:
-    return web.Response(body=orjson.dumps(value), status=status, content_type="application/json")
+    return web.Response(body=dumps(value), status=status, content_type="application/json")
 
 
 def refusal_response(reason: Reason, body: Json, status: int | None = None) -> web.Response:

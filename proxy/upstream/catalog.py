@@ -72,7 +72,7 @@ class CatalogKeeper:
                 return f"HTTP {status}"
             self._adopt(raw, time.time())
         except Refusal as refusal:
-            return refusal.reason.value
+            return refusal.explanation if "fix" in refusal.facts else refusal.reason.value
         except TimeoutError:
             return "no answer in time"
         except ValueError:
@@ -100,4 +100,4 @@ class CatalogKeeper:
             return "the last good copy stays in use"
         if self._config.openrouter.require_catalog:
             return "OpenRouter requests are refused until it is"
-        return "requests still demand ZDR, but Safety Retention endpoints cannot be excluded"
+        return "requests still demand ZDR, and avoid Vertex, where Safety Retention is known"

@@ -14,7 +14,8 @@ from yarl import URL as ParsedUrl
 from proxy import __version__, hosts
 from proxy.policy.routing.routes import OPENROUTER
 from proxy.reasons import Reason, Refusal
-from proxy.settings import Settings
+from proxy.records.log import log
+from proxy.settings import CA_VARIABLE, Settings
 
 MAX_REPLY_BYTES = 64 * 2**20
 _CONNECT_SECONDS = 30
@@ -37,8 +38,14 @@ class _PrivateResolver(aiohttp.ThreadedResolver):
 
 
 @cache
-def _os_trust() -> ssl.SSLContext:
-    return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+def _trust(extra_certificates: str) -> ssl.SSLContext:
+    context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        if extra_certificates:
+            context.load_verify_locations(extra_certificates)
+    except OSError as error:  # OpenCode goes on without it, too
+        log.warning("%s is ignored: %s", CA_VARIABLE, error.strerror)
+    return context
 
 
 class Upstream:
@@ -58,13 +65,15 @@ class Upstream:
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(
                 limit=0,
-                ssl=_os_trust() if url.protocol == "https:" else True,
+                ssl=_trust(settings.extra_certificates) if url.protocol == "https:" else True,
                 resolver=_PrivateResolver() if must_be_private else None,
             ),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
             headers={"User-Agent": f"zdrgate/{__version__}"},
         )
+        for header, value in route.headers.items() if route else ():
+            self._session.headers[header] = value.get_secret_value()
 
     async def request(
         self,
@@ -88,6 +97,10 @@ class Upstream:
                 allow_redirects=False,
                 proxy=self._proxy,
             )
+        except aiohttp.ClientConnectorCertificateError:
+            cause = "a certificate that is not trusted"
+            fix = f"To add a CA, name its PEM file in {CA_VARIABLE}"
+            raise Refusal(Reason.UPSTREAM_UNREACHABLE, cause=cause, fix=fix) from None
         except aiohttp.ClientConnectorError as error:
             if isinstance(error.__cause__, _NotPrivate):
                 raise Refusal(Reason.ROUTE_NOT_PRIVATE) from None

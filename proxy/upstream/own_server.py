@@ -14,12 +14,18 @@ _ASK_SECONDS = 10
 _LIST_SECONDS = 2
 _TRUST_SECONDS = 30
 _MAX_REMEMBERED = 256
+# As vLLM, llama.cpp, LM Studio and LiteLLM say it: what is served, before what could be.
+_CONTEXT_FIELDS = """
+    max_model_len n_ctx loaded_context_length context_length context_window max_input_tokens
+    max_context_length n_ctx_train
+""".split()
 
 
 class OwnServer(Upstream):
     def __init__(self, settings: Settings, name: str) -> None:
         super().__init__(settings, name)
         self._known_local: TTLCache[str, bool] = TTLCache(_MAX_REMEMBERED, _TRUST_SECONDS)
+        self.context_limits: dict[str, int] = {}  # as of the last listing
 
     async def check_local(self, model: str) -> None:
         """Ollama may forward a model of any name to its cloud. Raises Refusal if it would."""
@@ -44,11 +50,20 @@ class OwnServer(Upstream):
         try:
             async with asyncio.timeout(_LIST_SECONDS):
                 _, raw = await self.fetch("/models", key=self.key)
-                names = [str(entry["id"]) for entry in _json_object(raw)["data"]]
+                entries = {str(entry["id"]): entry for entry in _json_object(raw)["data"]}
+                names = list(entries)
                 checks = await asyncio.gather(*map(self.check_local, names), return_exceptions=True)
         except (Refusal, TimeoutError, LookupError, TypeError):
             return []
+        self.context_limits = {n: limit for n in names if (limit := _context_limit(entries[n]))}
         return [name for name, refusal in zip(names, checks, strict=True) if refusal is None]
+
+
+def _context_limit(entry: Json) -> int | None:
+    meta = entry.get("meta")
+    fields = entry | (meta if isinstance(meta, dict) else {})
+    limits = (fields.get(name) for name in _CONTEXT_FIELDS)
+    return next((limit for limit in limits if isinstance(limit, int) and limit > 0), None)
 
 
 def _json_object(raw: bytes) -> Json:

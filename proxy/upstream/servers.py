@@ -1,7 +1,7 @@
 """The server behind each route."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager
 
 from proxy.policy.routing.routes import OPENROUTER, Target
@@ -10,6 +10,8 @@ from proxy.settings import Settings
 from proxy.upstream.client import Upstream
 from proxy.upstream.own_server import OwnServer
 from proxy.upstream.rulebook import Rulebook
+
+OwnModels = Mapping[str, Mapping[str, int | None]]
 
 
 class Servers:
@@ -31,6 +33,17 @@ class Servers:
         own = [f"{r}/{m}" for r, models in zip(self.own, lists, strict=True) for m in models]
         names = [*rules.router.usable, *own, *rules.config.models.aliases]
         return {name: target.id for name in names if (target := rules.router.serves(name))}
+
+    def own_models(self, served: Collection[str]) -> OwnModels:
+        """The models among these that are on each named route, with their context limits."""
+        return {
+            route: {
+                name: server.context_limits.get(name)
+                for name in (model.partition("/")[2] for model in served)
+                if f"{route}/{name}" in served
+            }
+            for route, server in self.own.items()
+        }
 
     async def close(self) -> None:
         for server in (self.openrouter, *self.own.values()):

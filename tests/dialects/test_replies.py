@@ -75,6 +75,13 @@ def test_recordings_pass_intact(name, tokens, cost, split):
 
 
 @recorded
+def test_the_messages_recording():
+    raw = (SHARED / "openrouter/messages-stream-anthropic-thinking.sse").read_bytes()
+    out, served = relay(MESSAGES, each_byte(raw))
+    assert (events_in(out), served.usage.output) == (events_in(raw), 282)
+
+
+@recorded
 def test_the_unstreamed_recording():
     raw = (SHARED / "openrouter/chat-nonstream-tool-call.json").read_bytes()
     out = dialects.CHAT.reply(list).whole(raw)
@@ -91,7 +98,14 @@ X, Y = '{"x":1}', '{"y":2}'
     [
         (chat(part("a", '{"x"', id="1"), part(None, ":1}"), part("b", Y, id="2")), [A, B]),
         (chat(part("a", X, id="1", index=0), part("b", Y, id="2", index=0)), [A, B]),
-        (chat(part("a", X, index=0), part("a", X, index=0), part("b", Y, index=0)), [A, A, B]),
+        (chat(part("a", X, index=0), part("a", X, index=0), part("b", Y, index=0)), [A, B]),
+        (chat(part("a", X, index=0), part("a", X, index=1)), [A, A]),
+        (chat(part("a", X, id="1", index=0), part("a", X, id="2", index=0)), [A, A]),
+        (chat(part("a", X, index=0), part("a", Y, index=0)), [A, ("a", {"y": 2})]),
+        (chat(part("a", X, index=0), part(None, Y, index=0)), [("a", None)]),
+        (chat(part("a", X, index=0), part(None, X[:3], index=0)), [("a", None)]),
+        (chat(part("a", '{"x":NaN}')), [("a", None)]),
+        (chat(part("a", f'{{"x":{2**70}}}')), [("a", {"x": 2**70})]),
         (chat(part("a", X, id="1", index=3), part("b", Y, id="1", index=7)), [A, B]),
         (chat(part("a", "{", index=0), part("b", Y, index=1), part("", '"x":1}', index=0)), [A, B]),
         (chat(part(None, '{"x"', index=0), part("a", ":1}", index=0), part("a", "", index=0)), [A]),
@@ -101,7 +115,7 @@ X, Y = '{"x":1}', '{"y":2}'
         (chat(part("a", "")), [("a", {})]),
         (chat(part("a", ""), finish="length"), [("a", None)]),
         (chat(part("a", X, index=0), part(None, "junk", index=0)), [("a", None)]),
-        (chat(part("a", '{"x":"\\ud800"}')), [("a", None)]),
+        (chat(part("a", '{"x":"\\ud800"}')), [("a", {"x": "\ufffd"})]),
         (chat(part("a", "[1]")), [("a", None)]),
         (chat(part("a", '{"x":' * 300 + "1" + "}" * 300)), [("a", None)]),
     ],

@@ -103,10 +103,12 @@ async def test_a_stored_login_a_named_route_and_the_picker(opencode, provider, a
     (data := opencode.home / ".local/share/opencode").mkdir(parents=True)
     (data / "auth.json").write_text('{"openrouter": {"type": "api", "key": "sk-or-stored"}}')
     opencode.configure(small_model="openrouter/fast")
+    local.listed = {"qwen3": {"max_model_len": 40_000}}
 
     result = await opencode.zdrgate("run", "--", "run", "-m", "ollama/qwen3", "hi")
     assert (result.code, [sent.body["model"] for sent in local.received]) == (0, ["qwen3"]), result
     assert [sent.headers["Authorization"] for sent in provider.received] == ["Bearer sk-or-stored"]
+    assert '_tokens": 10000' in local.received[0].text  # a quarter of the listed context
     listed = await opencode.zdrgate("run", "--", "models")
     shown = {"ollama/qwen3", "openrouter/fast", f"openrouter/{MODEL}", "openrouter/openai/gpt-5"}
     assert set(listed.out.split()) == shown

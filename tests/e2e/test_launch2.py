@@ -176,10 +176,12 @@ async def test_a_stored_login_a_named_route_and_the_picker(opencode, provider, e
         "ZDRGATE_MODELS__ALLOW": '["z-ai/*-flash", "*/gemini-2.5-pro", "*/gpt-5", "ollama/*"]',
     }
     opencode.configure(small_model="openrouter/fast")
+    elsewhere.listed = {"qwen3": {"max_model_len": 40_000}}
 
     result = await opencode.zdrgate("run", "--", "run", "-m", "ollama/qwen3", "hi")
     assert (result.code, [s.body["model"] for s in elsewhere.received]) == (0, ["qwen3"]), result
     assert [sent.headers["Authorization"] for sent in provider.received] == ["Bearer sk-or-stored"]
+    assert '_tokens": 10000' in elsewhere.received[0].text  # a quarter of the listed context
     listed = await opencode.zdrgate("run", "--", "models")
     shown = {"ollama/qwen3", "openrouter/fast", f"openrouter/{MODEL}", "openrouter/openai/gpt-5"}
     assert set(listed.out.split()) == shown

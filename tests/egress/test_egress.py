@@ -54,6 +54,11 @@ def through_tunnel(authority):
     return f"CONNECT {authority} HTTP/1.1", "GET / HTTP/1.1\r\nConnection: close"
 
 
+async def test_a_url_as_it_was_typed(proxy, site):
+    assert "Hello from the site" in await send(proxy, f"GET {site.url}/thé?q=café HTTP/1.1")
+    assert (site.requests[0].path, site.requests[0].query["q"]) == ("/thé", "café")
+
+
 async def test_allowed(start, site):
     proxy = await start(origins=BLOCK)
     async with proxy.http.post(

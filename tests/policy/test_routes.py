@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -41,6 +42,9 @@ def outcome(router, model, **options):
         ("zai/GLM-5.3-Flash", f"openrouter: {MODEL}"),
         ("claude-sonnet-4-5", f"openrouter: {SONNET}"),
         ("anthropic/claude-sonnet-4-5", f"openrouter: {SONNET}"),
+        ("claude-sonnet-4-5-20250929", f"openrouter: {SONNET}"),
+        ("openai/gpt-5-2025-08-07", "openrouter: openai/gpt-5"),
+        ("mistral-small-2503-1", "unknown_model"),
         (f"{MODEL}:nitro", f"openrouter: {MODEL}:nitro"),
         ("qwen/qwen3-32b:free", "openrouter: qwen/qwen3-32b:free"),
         ("fast", f"openrouter: {MODEL}"),
@@ -79,6 +83,7 @@ def test_resolution(model, expected):
         ("new/model", "openrouter: new/model"),
         ("ollama/qwen3", "ollama: qwen3"),
         ("glm-5.3-flash", "no_catalog"),
+        ("google/gemini-2.5-flash", "no_catalog"),
         ("new/model:unheard-of", "no_catalog"),
         ("new/model:online", "plugin"),
         ("openrouter/auto", "other_model"),
@@ -103,15 +108,23 @@ def test_embeddings_need_no_listing():
     ("model", "advice"),
     [
         ("opencode/claude-sonnet-4-5", f"openrouter/{SONNET}"),
-        ("claude-sonnet-4-5-20250929", f'"claude-sonnet-4-5-20250929" = "{SONNET}"'),
+        ("claude-4-5-sonnet", f'"claude-4-5-sonnet" = "{SONNET}"'),
+        ("claude-sonnet-3-7-20250219", '"claude-sonnet-3-7-20250219" = "author/model"'),
         ("twin", "one/twin, two/twin"),
         ("gemini-2.5-pro", "openrouter.safety_retention"),
     ],
 )
 def test_refusals_say_what_to_do(model, advice):
     with pytest.raises(Refusal) as refused:
-        router().resolve(model)
+        router([row("anthropic/claude-sonnet-5.5"), *CATALOG]).resolve(model)
     assert advice in refused.value.explanation
+
+
+def test_a_reranker_is_never_suggested():
+    with pytest.raises(Refusal) as refused:
+        router([row("qwen/qwen3-rank") | {"supported_parameters": []}, *CATALOG]).resolve("qwen3-r")
+    assert refused.value.facts["nearest"][0] == "qwen/qwen3-32b"
+    assert "rank" not in refused.value.explanation
 
 
 @pytest.mark.skipif(not SHARED.exists(), reason="the list of real model IDs is not here")
@@ -121,6 +134,5 @@ def test_real_native_names_keep_their_identity():
     served = {name: real.serves(name) for name in ids["anthropic"] + ids["openai"] + ids["google"]}
     resolved = {name: target.id for name, target in served.items() if target}
     assert len(resolved) > 60
-    assert all(
-        i.partition("/")[2].replace(".", "-") == n.replace(".", "-") for n, i in resolved.items()
-    )
+    for name, model in resolved.items():
+        assert re.fullmatch(rf"{model.partition('/')[2]}(-[\d-]{{8,10}})?", name), model

@@ -117,7 +117,8 @@ class Chat(Format):
             assert call["type"] == "function"
             answer.add_call(call["id"], call["function"]["name"], call["function"]["arguments"])
         if finish := choice.get("finish_reason"):
-            answer.finish = {"tool_calls": "calls", "stop": "stop", "length": "length"}[finish]
+            endings = {"tool_calls": "calls", "stop": "stop", "length": "length", "error": None}
+            answer.finish = endings[finish]
 
 
 class Responses(Format):

@@ -264,6 +264,7 @@ class Provider:
         self.default = Say("done")
         self.catalog = as_json({"data": CATALOG})
         self.local_models = {"qwen3": {}, "sneaky": {"remote_host": "https://ollama.com:443"}}
+        self.listed = {}  # more fields for a model in /models
         self.received = []
         self.remember = True
 
@@ -297,7 +298,9 @@ class Provider:
         if path.endswith("/endpoints/zdr"):
             return self.catalog
         if path.endswith("/models"):
-            return as_json({"data": [{"id": name} for name in self.local_models]})
+            return as_json(
+                {"data": [{"id": n} | self.listed.get(n, {}) for n in self.local_models]}
+            )
         if path == "/api/show":
             shown = self.local_models.get(body["model"])
             return (

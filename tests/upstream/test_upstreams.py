@@ -1,12 +1,15 @@
 import asyncio
 import json
 import socket
+import ssl
 
 import pytest
+import trustme
 
 from proxy.upstream import catalog
 from tests.support.network import free_port
-from tests.support.provider import MODEL, Raw, as_json
+from tests.support.provider import MODEL, Raw, as_json, row
+from tests.support.proxy import ZDRGATE, execute
 
 BAD_CATALOGS = [
     as_json({"data": []}),
@@ -31,7 +34,7 @@ async def test_with_no_catalogue(start, provider, bad, monkeypatch):
     assert (await strict.get("/readyz"))[0] == 503
     assert (await proxy.ask(model="new/model")).status == 200
     assert [sent.body["provider"] for sent in provider.received] == [
-        {"zdr": True, "data_collection": "deny"}
+        {"zdr": True, "data_collection": "deny", "ignore": ["google-vertex"]}
     ]
     assert await proxy.metric("catalog_loaded") == 0
 
@@ -39,7 +42,7 @@ async def test_with_no_catalogue(start, provider, bad, monkeypatch):
 async def test_the_lack_of_one_is_warned_of(start, provider, caplog):
     provider.catalog = BAD_CATALOGS[0]
     await (await start()).ask()
-    assert "Safety Retention endpoints cannot be excluded" in caplog.text
+    assert "Safety Retention" in caplog.text
 
 
 async def test_the_last_good_copy_outlives_bad_refreshes_and_a_restart(start, provider):
@@ -108,3 +111,76 @@ async def test_remote_upstreams_use_https_proxy(start, cleanup):
     proxy = await start(proxies=proxies, openrouter={"base_url": "https://router.test/v1"})
     assert (await proxy.ask()).status == 502
     assert set(asked) == {b"CONNECT router.test:443 HTTP/1.1\r\n"}
+
+
+TIERED = [
+    row("a/m", "google-vertex", marked=True),
+    row("a/m", "parasail"),
+    row("a/m", "parasail/fast") | {"service_tier": "priority", "supported_parameters": ["tools"]},
+    row("a/m", "bare") | {"supported_parameters": ["temperature"]},
+]
+
+
+@pytest.mark.parametrize(
+    ("wanted", "only"),
+    [
+        ({}, ["parasail", "bare"]),
+        ({"only": ["parasail"]}, ["parasail"]),
+        ({"only": ["parasail/fast"]}, ["parasail/fast"]),
+        ({"order": ["parasail/fast"]}, ["parasail", "parasail/fast", "bare"]),
+    ],
+)
+async def test_a_tier_is_used_only_if_asked_for(start, provider, wanted, only):
+    provider.catalog = as_json({"data": TIERED})
+    await (await start()).ask(model="a/m", provider=wanted)
+    assert provider.received[0].body["provider"]["only"] == only
+
+
+async def test_tools_need_an_endpoint_that_takes_them(start, provider, env):
+    provider.catalog = as_json({"data": TIERED})
+    proxy, bare = await start(), {"model": "a/m", "provider": {"ignore": ["parasail"]}}
+    assert ((await proxy.ask(**bare)).reason, provider.received) == ("no_tools", [])
+    assert (await proxy.ask(tools=(), **bare)).status == 200
+    explained = (await execute([*ZDRGATE, "explain", "a/m"], env)).out
+    assert "bare (Fireworks), takes no tools" in explained and "the priority tier" in explained
+
+
+async def test_what_a_named_route_is_sent(start, provider, another_provider):
+    local = await another_provider()
+    route = {"base_url": local.url, "headers": {"X-Team": "a b"}, "pass_fields": ["api_version"]}
+    proxy = await start(routes={"own": route})
+    options = {"chat_template_kwargs": {"think": False}, "repeat_penalty": 1.1, "api_version": "1"}
+    round_the_gate = {"n": 2, "functions": [{}], "api_base": "https://elsewhere.test"}
+    for model in "own/qwen3", MODEL:
+        await proxy.ask(model=model, **options, **round_the_gate)
+    [own], [openrouter] = local.received, provider.received
+    assert own.body.items() >= options.items() and not own.body.keys() & round_the_gate.keys()
+    assert not openrouter.body.keys() & (options | round_the_gate).keys()
+    assert (own.headers["X-Team"], openrouter.headers.get("X-Team")) == ("a b", None)
+
+
+async def test_listed_context_limits_reach_opencode(another_provider, env, tmp_path):
+    local = await another_provider()
+    local.local_models = {"vllm": {}, "llama": {}, "silent": {}}
+    local.listed = {"vllm": {"max_model_len": 32768}, "llama": {"meta": {"n_ctx": 8192}}}
+    env |= {"ZDRGATE_ROUTES__OWN__BASE_URL": local.url, "PATH": str(tmp_path)}
+    printed = json.loads((await execute([*ZDRGATE, "config", "opencode"], env)).out)
+    assert {name: m.get("limit") for name, m in printed["provider"]["own"]["models"].items()} == {
+        "vllm": {"context": 32768, "output": 8192},
+        "llama": {"context": 8192, "output": 2048},
+        "silent": None,
+    }
+
+
+@pytest.mark.parametrize("trusted", [True, False])
+async def test_an_extra_certificate_authority(
+    start_process, another_provider, env, tmp_path, trusted
+):
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    secure = await another_provider(ssl_context=context)
+    env["NODE_EXTRA_CA_CERTS"] = str(tmp_path / ("ca.pem" if trusted else "missing.pem"))
+    proxy = await start_process(openrouter={"base_url": secure.url.replace("http", "https")})
+    answer = await proxy.ask()
+    assert answer.text == "done" if trusted else "NODE_EXTRA_CA_CERTS" in answer.error["message"]

@@ -1,6 +1,6 @@
 """OpenCode 1. Our config, in OPENCODE_CONFIG_CONTENT, is merged over the project's, key by key."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,6 +25,7 @@ from proxy.launch.v1.checks import Setup, examine, picker_for, provider_config
 from proxy.policy.routing.routes import OPENROUTER
 from proxy.reasons import UserError
 from proxy.settings import merge, read_text
+from proxy.upstream.servers import OwnModels
 
 _ARE_SERVERS = ("serve", "web", "acp")
 _REVIEWED = ("bash", "external_directory")
@@ -35,11 +36,11 @@ class Version1(Edition):
     tested = ("1.18", "1.19")
 
     @staticmethod
-    def fragment(url: str, api_key: str, routes: Iterable[str], served: Mapping[str, str]) -> Json:
+    def fragment(url: str, api_key: str, own: OwnModels) -> Json:
         options = {"baseURL": f"{url}/v1", "apiKey": api_key}
         providers: Json = {OPENROUTER: {"options": options}}
-        for route in routes:
-            models = {name: {"id": sent} for name, sent in route_models(route, served).items()}
+        for route in own:
+            models = route_models(route, own[route], "id")
             providers[route] = {"npm": OPENAI_COMPATIBLE, "options": options, "models": models}
         return {
             "provider": providers,
@@ -58,7 +59,11 @@ class Version1(Edition):
             own["permission"] = current.get("permission", {})
         if "permission" in own:
             own["permission"] = permissions.table(own["permission"])
-        ours = self.fragment(terms.url, terms.token, terms.config.routes, terms.served)
+        ours = self.fragment(terms.url, terms.token, terms.own_models)
+        for route in terms.own_models:
+            for name, model in (provider_config(current, route).get("models") or {}).items():
+                if model.get("limit"):  # the user's own stands
+                    ours["provider"][route]["models"].get(name, {}).pop("limit", None)
         ours = merge(ours, _models(terms, current)) | _permissions(terms, current)
         ours |= _servers(terms, current)
         return env | {CONFIG_CONTENT: orjson.dumps(merge(own, ours)).decode()}

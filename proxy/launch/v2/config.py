@@ -16,6 +16,7 @@ from proxy.launch.opencode import CONFIG_CONTENT, PLUGINS, parse_jsonc
 from proxy.launch.v2.setup import Setup, is_denied, rule, rules_for, users_folder
 from proxy.policy.routing.routes import OPENROUTER
 from proxy.settings import merge, read_text
+from proxy.upstream.servers import OwnModels
 
 CONFIG_FILE = "OPENCODE_CONFIG"
 PLUGIN = PLUGINS / "v2"
@@ -26,15 +27,15 @@ _ENV_FILES = {"*.env": "deny", "*.env.*": "deny", "*.env.example": "allow"}
 _RELATIVE_FILE = re.compile(r"(?<=\{file:)(?![/~\\]|\w:)")
 
 
-def fragment(url: str, api_key: str, routes: Iterable[str], served: Mapping[str, str]) -> Json:
+def fragment(url: str, api_key: str, own: OwnModels) -> Json:
     # A stored login replaces apiKey, and cannot replace a header.
     pointed = {
         "settings": {"baseURL": f"{url}/v1", "apiKey": api_key},
         "headers": {"x-api-key": api_key},
     }
     providers: Json = {OPENROUTER: pointed}
-    for route in routes:
-        models = {name: {"modelID": sent} for name, sent in route_models(route, served).items()}
+    for route in own:
+        models = route_models(route, own[route], "modelID")
         providers[route] = pointed | {"package": _OPENAI_COMPATIBLE, "models": models}
     return {
         "providers": providers,
@@ -70,9 +71,9 @@ def base_settings(terms: Terms) -> Json:
     pin = {"package": str(PLUGIN), "options": terms.plugin_options}
     # Naming a plugin turns it on again, if a project has turned it off.
     plugins = ["opencode.config.*", *_DISCOVERY, pin, "zdrgate"]
-    return fragment(terms.url, terms.token, terms.config.routes, terms.served) | {
-        "plugins": plugins
-    }
+    # Limits come later, once it is known which the user has set.
+    own = {route: dict.fromkeys(models) for route, models in terms.own_models.items()}
+    return fragment(terms.url, terms.token, own) | {"plugins": plugins}
 
 
 def policies(terms: Terms, plugins: Iterable[str], *, with_mcp: bool) -> Json:
@@ -136,12 +137,25 @@ def _models(setup: Setup) -> Json:
         hidden = known.difference(shown) if terms.router.has_catalog else ()
         models: Json = {name: {"disabled": True} for name in sorted(hidden)}
         providers[provider] = {"models": models | {n: {"modelID": i} for n, i in ids.items()}}
-    settings: Json = {"providers": providers}
+    settings: Json = {"providers": merge(providers, _limits(setup))}
     if terms.model:
         settings["model"] = terms.model
     if picker.small:
         settings["agents"] = {"title": {"model": picker.small}}
     return settings
+
+
+def _limits(setup: Setup) -> Json:
+    """Those that the user's servers list, unless the user has set their own."""
+    providers = {}
+    for route, listed in setup.terms.own_models.items():
+        unset = {
+            name: limit
+            for name, limit in listed.items()
+            if not setup.value("providers", route, "models", name, "limit", "context")
+        }
+        providers[route] = {"models": route_models(route, unset, "modelID")}
+    return providers
 
 
 def _read_only(own: list[Json]) -> list[Json]:

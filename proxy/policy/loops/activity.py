@@ -48,7 +48,7 @@ def mark_call(use: Use, arguments: Any) -> Mark:
     try:
         call = hash((use.names, orjson.dumps(arguments, option=orjson.OPT_SORT_KEYS)))
     except orjson.JSONEncodeError:
-        call = id(arguments)
+        call = hash((use.names, repr(arguments)))  # such as an integer beyond 64 bits
     paths = filter(None, use.paths) if use.role in EDITS else ()
     files = frozenset(hash(path.replace("\\", "/").removeprefix("./")) for path in paths)
     return Mark(use.tool[:100], call, _role(use), files)

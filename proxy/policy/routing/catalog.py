@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import orjson
@@ -15,10 +16,20 @@ class Endpoint(NamedTuple):
     output_usd: float | None
     context_length: int | None
     longest_output: int | None  # in tokens
+    tier: str = ""  # a service tier, which serves only those who name its tag
+    parameters: frozenset[str] | None = None  # None if the row does not say
+
+    @property
+    def takes_tools(self) -> bool | None:
+        return None if self.parameters is None else "tools" in self.parameters
 
 
 def normalise(name: str) -> str:
     return re.sub(r"[._]", "-", name.lower())
+
+
+def undated(name: str) -> str:
+    return re.sub(r"-20\d\d-?[01]\d-?[0-3]\d$", "", normalise(name))
 
 
 class Catalog:
@@ -45,11 +56,12 @@ class Catalog:
         An author, if given, must agree: `ollama/qwen3-32b` with no such route is not Qwen's.
         """
         author, _, bare = name.rpartition("/")
-        return [
-            model
-            for model in self._by_name.get(normalise(bare), ())
-            if not author or _author(author) == _author(model.partition("/")[0])
-        ]
+        models = self._by_name.get(normalise(bare)) or self._by_name.get(undated(bare), [])
+        return [m for m in models if not author or _author(author) == _author(m.partition("/")[0])]
+
+    def can_chat(self, model: str) -> bool:
+        """A reranker is listed too, and takes no parameters."""
+        return any(endpoint.parameters != frozenset() for endpoint in self.endpoints[model])
 
 
 def _author(name: str) -> str:
@@ -57,7 +69,7 @@ def _author(name: str) -> str:
 
 
 def _endpoint(row: dict[str, Any]) -> Endpoint:
-    length = _count(row, "context_length")
+    length, parameters = _count(row, "context_length"), row.get("supported_parameters")
     return Endpoint(
         tag=row["tag"],
         provider=str(row.get("provider_name") or row["tag"]),
@@ -66,7 +78,12 @@ def _endpoint(row: dict[str, Any]) -> Endpoint:
         output_usd=_price(row, "completion"),
         context_length=length,
         longest_output=_count(row, "max_completion_tokens") or length,
+        tier=str(row.get("service_tier") or ""),
+        parameters=_shared(tuple(map(str, parameters))) if isinstance(parameters, list) else None,
     )
+
+
+_shared = lru_cache(256)(frozenset[str])  # a thousand rows have a few dozen sets between them
 
 
 def _count(row: dict[str, Any], key: str) -> int | None:

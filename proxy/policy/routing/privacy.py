@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from proxy.config import Config, Preferences
+from proxy.config import NEVER_PASSED, Config, Preferences
 from proxy.conversation import Json, Prompt
 from proxy.policy.routing.catalog import Endpoint
 from proxy.policy.routing.routes import Target
@@ -31,6 +31,15 @@ _REFUSED = {
     "container": Reason.STORAGE,
     "prompt": Reason.STORAGE,
 }
+# With these, a gateway such as LiteLLM sends the prompt somewhere else, or keeps it.
+_REDIRECTING = frozenset(
+    """
+    api_base base_url api_key api_version custom_llm_provider model_list user_config extra_headers
+    headers context_window_fallbacks context_window_fallback_dict content_policy_fallbacks
+    callbacks success_callback failure_callback router_settings_override
+    """.split()
+)
+_VERTEX = "google-vertex"  # where every known Safety Retention endpoint is
 _PSEUDONYMOUS = ("session_id", "prompt_cache_key")
 _STRICTER = {
     "allow_fallbacks": False,
@@ -52,6 +61,8 @@ class Privacy:
     def __init__(self, config: Config, secret: bytes) -> None:
         self._passed = frozenset(config.privacy.pass_fields)
         self._preferences = _wishes(config.openrouter.provider)
+        self._routes = config.routes
+        self._shuns_retention = config.openrouter.safety_retention == "deny"
         self._secret = secret
 
     def seal(
@@ -81,6 +92,8 @@ class Privacy:
             kept["plugins"] = plugins
         wanted = _read_preferences(body.get("provider"), dropped)
         kept["provider"] = self._narrowed(wanted, target) | PRIVACY_FIELDS
+        if len(prompt.tools) > len(prompt.withdrawn):
+            _check_tool_support(target, kept["provider"])
         headers = {"X-OpenRouter-Cache": "false", "X-OpenRouter-Metadata": "enabled"}
         if session:
             headers["X-Session-Id"] = self._pseudonym(session)
@@ -93,7 +106,7 @@ class Privacy:
         """The fields that may leave, and the names of those that are dropped."""
         kept, dropped = {}, []
         for field, value in body.items():
-            if field in fields or field in self._passed:
+            if field in fields or self._also_passes(field, target):
                 kept[field] = value
             elif value in (None, False, [], "") or field in ("provider", "plugins"):
                 continue
@@ -105,16 +118,40 @@ class Privacy:
                 dropped.append(field)
         return kept, dropped
 
+    def _also_passes(self, field: str, target: Target) -> bool:
+        route = self._routes.get(target.route)
+        if field in self._passed or (route and field in route.pass_fields):
+            return True
+        is_harmless = field.lower() not in NEVER_PASSED and field.lower() not in _REDIRECTING
+        return bool(route and route.on_own_network and is_harmless)
+
     def _pseudonym(self, identifier: str) -> str:
         """Stable, for sticky routing and prompt caching; keyed, so that it says nothing."""
         return hmac.digest(self._secret, identifier.encode(), "sha256")[:16].hex()
 
     def _narrowed(self, wanted: Json, target: Target) -> Json:
         preferences = _narrow(self._preferences, wanted)
+        named = _named_in(preferences)
         if target.excluded:
-            safe = {"only": [endpoint.tag for endpoint in target.endpoints]}
-            preferences = _narrow(preferences, safe | {"ignore": [e.tag for e in target.excluded]})
+            # To name a tier's tag is to ask for that tier, and for its price.
+            safe = [e.tag for e in target.endpoints if not e.tier or e.tag.lower() in named]
+            if not safe:
+                raise Refusal(Reason.NO_ENDPOINT, field="only")
+            return _narrow(preferences, {"only": safe, "ignore": [e.tag for e in target.excluded]})
+        if self._shuns_retention and target.blind:
+            tiers = [slug for slug in named if covers(_VERTEX, slug)]  # no base slug covers these
+            return _narrow(preferences, {"ignore": list(dict.fromkeys([_VERTEX, *tiers]))})
         return preferences
+
+
+def _check_tool_support(target: Target, preferences: Json) -> None:
+    allowed = [each for each in target.endpoints if is_preferred(each, preferences)]
+    if allowed and all(each.takes_tools is False for each in allowed):
+        raise Refusal(Reason.NO_TOOLS, model=target.id)
+
+
+def _named_in(preferences: Json) -> list[str]:
+    return [slug.lower() for key in ("only", "order") for slug in preferences.get(key, ())]
 
 
 def _harmless_plugins(plugins: Any) -> list[Json]:
@@ -157,6 +194,8 @@ def covers(slug: str, tag: str) -> bool:
 
 
 def is_preferred(endpoint: Endpoint, preferences: Json) -> bool:
+    if endpoint.tier and endpoint.tag.lower() not in _named_in(preferences):
+        return False
     wanted = any(covers(slug, endpoint.tag) for slug in preferences.get("only") or [endpoint.tag])
     return wanted and not any(covers(slug, endpoint.tag) for slug in preferences.get("ignore", []))
 

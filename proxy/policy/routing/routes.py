@@ -1,15 +1,13 @@
 """From the model that a client names to the one place where its prompt may go. Never a guess."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from functools import cached_property
 
-import orjson
-
 from proxy.config import Config
+from proxy.policy.routing.advice import advice
 from proxy.policy.routing.catalog import Catalog, Endpoint
 from proxy.reasons import Reason, Refusal
 
@@ -28,6 +26,7 @@ class Target:
     wire_id: str  # what the upstream is asked for
     endpoints: Sequence[Endpoint] = ()  # those that may serve it, where the catalogue says
     excluded: Sequence[Endpoint] = ()
+    blind: bool = False  # there is no catalogue to say
 
     @property
     def own_server(self) -> bool:
@@ -65,7 +64,7 @@ class Router:
             return self._resolve(model, needs_listing)
         except Refusal as refusal:
             if refusal.reason is Reason.UNKNOWN_MODEL:
-                refusal.facts = dict(self._advice(model))
+                refusal.facts = dict(advice(model, self.chat_models))
             elif refusal.reason is Reason.ZEN:
                 name = self._config.models.aliases.get(model, model)
                 refusal.facts = {"equivalent": self.equivalent(name)}
@@ -83,6 +82,10 @@ class Router:
         listed = self._catalog.endpoints if self._catalog else ()
         targets = {model: self.serves(model) for model in listed}
         return sorted(m for m, t in targets.items() if t and t.id == m and not t.own_server)
+
+    @cached_property
+    def chat_models(self) -> list[str]:
+        return list(filter(self._catalog.can_chat, self.usable)) if self._catalog else []
 
     def equivalent(self, model: str) -> str | None:
         """The usable OpenRouter ID for a model of Zen's or of its maker's own API."""
@@ -114,17 +117,25 @@ class Router:
         base, suffix = (base, f":{variant}") if variant in _REORDERING else (model, "")
 
         if self._catalog is None:
-            if self._config.openrouter.require_catalog:
-                raise Refusal(Reason.NO_CATALOG, fix="openrouter.require_catalog insists on it")
-            if not _FULL_ID.fullmatch(base):
-                raise Refusal(Reason.NO_CATALOG, fix="Until then, use a full author/model ID")
-            return Target(OPENROUTER, base, model)
+            self._check_blind(base)
+            return Target(OPENROUTER, base, model, blind=True)
         matches = [base] if base in self._catalog.endpoints else self._catalog.named(base)
         if len(matches) == 1:
             return self._listed(matches[0], suffix, self._catalog.endpoints[matches[0]])
         if not needs_listing and _FULL_ID.fullmatch(base):
             return Target(OPENROUTER, base, model)
         raise Refusal(Reason.UNKNOWN_MODEL)
+
+    def _check_blind(self, model: str) -> None:
+        """Whether a model may be used while there is no catalogue."""
+        openrouter = self._config.openrouter
+        if openrouter.require_catalog:
+            raise Refusal(Reason.NO_CATALOG, fix="openrouter.require_catalog insists on it")
+        if not _FULL_ID.fullmatch(model):
+            raise Refusal(Reason.NO_CATALOG, fix="Until then, use a full author/model ID")
+        if openrouter.safety_retention == "deny" and model.lower().startswith("google/"):
+            fix = "Until then Google's models are refused, as they may be under Safety Retention"
+            raise Refusal(Reason.NO_CATALOG, fix=fix)
 
     def _listed(self, model: str, suffix: str, endpoints: list[Endpoint]) -> Target:
         if model.startswith(("~", "openrouter/")):
@@ -138,12 +149,3 @@ class Router:
             if not endpoints:
                 raise Refusal(Reason.SAFETY_RETENTION, model=model)
         return Target(OPENROUTER, model, model + suffix, endpoints, excluded)
-
-    def _advice(self, model: str) -> Mapping[str, str | list[str]]:
-        by_name: dict[str, list[str]] = {}
-        for usable in self.usable:
-            by_name.setdefault(usable.partition("/")[2], []).append(usable)
-        names = get_close_matches(model.rpartition("/")[2].lower()[:64], by_name, n=3, cutoff=0.4)
-        nearest = [usable for name in names for usable in by_name[name]]
-        alias = f'{orjson.dumps(model).decode()} = "{nearest[0] if nearest else "author/model"}"'
-        return {"model": model, "nearest": nearest, "alias": alias}
