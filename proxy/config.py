@@ -14,6 +14,7 @@ from proxy import hosts
 
 READ_ONLY = "read-only"
 STANDARD = "standard"
+PLAN = "plan"  # unless the user has a profile of that name
 OPENROUTER_KEY_PREFIX = "sk-or-"
 
 # Fields that change the route, store content, bring in a third party or go round the gate.
@@ -223,7 +224,7 @@ class Tools(Section):
     def _profiles_exist(self) -> Self:
         if self.profiles.keys() & {STANDARD, READ_ONLY}:
             raise ValueError("a built-in profile cannot be redefined; choose another name")
-        known = [STANDARD, READ_ONLY, *self.profiles]
+        known = list(dict.fromkeys([STANDARD, READ_ONLY, PLAN, *self.profiles]))
         for name in (self.profile, *self.agents.values()):
             if name not in known:
                 raise ValueError(f"there is no profile {name!r}; choose from {', '.join(known)}")

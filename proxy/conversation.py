@@ -51,6 +51,14 @@ class Speaker(Enum):
     OPTION = auto()  # in any other field, such as a stop word or an output schema
 
 
+class Channel(Enum):
+    """The part of a reply that some text is in."""
+
+    TEXT = auto()
+    REASONING = auto()
+    ARGUMENTS = auto()
+
+
 class Text(NamedTuple):
     """One string in the request body. To rewrite it, assign to `holder[key]`."""
 
@@ -161,6 +169,7 @@ class Use:
     urls: list[str] = field(default_factory=list)  # that a browser or a fetcher opens
     likely_urls: list[str] = field(default_factory=list)  # the same, or else no URL at all
     links: list[str] = field(default_factory=list)  # which may have a program's own scheme
+    files: list[str] = field(default_factory=list)  # `file:` URLs, for a tool that opens no page
     scripts: list[str] = field(default_factory=list)
     uploads: list[str] = field(default_factory=list)
     paths: list[str | None] = field(default_factory=list)  # None for one that is no string

@@ -202,7 +202,7 @@ class Reason(StrEnum):
     )
     PROFILE_DENIED = (
         "profile_denied", 403, "The tool profile does not allow this tool.",
-        "The profile is {profile}.", "Use the tools on offer.",
+        "The profile is {profile}.", "{limit}.", "Use the tools on offer.",
     )
     OUTSIDE_WORKSPACE = (
         "outside_workspace", 403, "This path or pattern leads out of the workspace.",
@@ -238,8 +238,8 @@ class Reason(StrEnum):
         "They are: {tools}.", "Use what they returned, or try something else.",
     )
     REPEATED_RESULT = (
-        "repeated_result", 403, "This call keeps returning the same result, with no edit between.",
-        "Use what it returned, or try something else.",
+        "repeated_result", 403, "These calls keep returning results that were seen before.",
+        "Use what they returned, or try something else.",
     )
     REPEATED_CALL = (
         "repeated_call", 403, "This call has been made 30 times running.", "Try something else.",
@@ -252,6 +252,10 @@ class Reason(StrEnum):
     MAX_STEPS = (
         "max_steps", 403, "The run was stopped: it has used up loops.max_steps.",
         "Send a message to resume, or raise that setting.",
+    )
+    TOO_MANY_SUBAGENTS = (
+        "too_many_subagents", 403, "Subagents are nested ten deep, or are too many for one task.",
+        "Do this work without starting another.",
     )
     COMPACTION_LOOP = (
         "compaction_loop", 403,

@@ -1,7 +1,7 @@
 import re
 
 from proxy import settings
-from proxy.reasons import Reason
+from proxy.reasons import Reason, Refusal
 from tests.support.proxy import ROOT
 
 
@@ -31,3 +31,10 @@ def test_every_link():
     for page in ROOT / "README.md", *ROOT.glob("docs/*.md"):
         for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def test_the_manual_shows_a_real_nudge_and_stop():
+    nudge = Refusal(Reason.CYCLE, tools=["bash"])
+    stop = Refusal(Reason.LOOP_STOPPED, why=Reason.REPEATED_EDIT.sentences[0], tool="edit")
+    page = (ROOT / "docs/guards.md").read_text()
+    assert nudge.explanation in page and stop.explanation in page

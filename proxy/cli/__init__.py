@@ -21,7 +21,7 @@ app = typer.Typer(
 ConfigFile = Annotated[
     Path | None, typer.Option("--config", metavar="FILE", help="The config file.")
 ]
-Profile = Annotated[str | None, typer.Option(help="The tool profile, such as read-only.")]
+Profile = Annotated[str | None, typer.Option(help="The tool profile, such as read-only or plan.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 

@@ -17,9 +17,13 @@ _TEXT_KEY = re.compile(
     r"|summary|prompt|search|value|diff|patch|thought|code)s?"
 )
 _IS_URL = re.compile(r"\s*(view-source:|blob:)*(https?:|wss?:|file:/)\S*\s*", re.IGNORECASE)
+_OPENS_PAGES = re.compile(
+    "brows|navigat|fetch|crawl|scrap|http|curl|download|url|goto|visit|page|web|screenshot|click"
+    "|evaluate|puppeteer|playwright|selenium|chrom|firefox|request|computer"
+)
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|-")
 
-_PATCHED_FILE = re.compile(r"^\*\*\* (?:Update|Add|Delete) File: (.+)$", re.MULTILINE)
+_PATCHED_FILE = re.compile(r"\*\*\* (?:(?:Update|Add|Delete) File|Move to):(.+)")
 _MAX_PATCHED_FILES = 64
 _EDITOR_COMMANDS = ("create", "str_replace", "insert", "undo_edit")
 _SCROLLS = re.compile(r"scroll|^key(press)?$")
@@ -98,11 +102,14 @@ def _guess_urls(use: Use, leaves: list[Leaf]) -> None:
     for leaf in leaves:
         key = _WORD_BREAK.sub("_", leaf.key[-100:]).lower()
         for text in leaf.texts:
-            if key in ("url", "urls", "href") and not text.startswith("/"):
+            is_url = not _TEXT_KEY.fullmatch(key) and _IS_URL.fullmatch(text[:8192])
+            if not (is_url or _URL_KEY.fullmatch(key)):
+                continue
+            if text.startswith("file:///") and not _OPENS_PAGES.search(use.tool[-200:]):
+                use.files.append(text)
+            elif key in ("url", "urls", "href") and not text.startswith("/"):
                 use.likely_urls.append(text)
-            elif _URL_KEY.fullmatch(key) or (
-                not _TEXT_KEY.fullmatch(key) and _IS_URL.fullmatch(text[:8192])
-            ):
+            else:
                 use.links.append(text)
 
 
@@ -117,6 +124,7 @@ def _read_paths(use: Use, tool: Tool, arguments: Json) -> None:
         for key, value in arguments.items():
             if value is not None and key.lower() in keys.lower().split():
                 found.append(value if isinstance(value, str) else None)
-    if not use.paths and use.role is Role.EDIT:
+    if use.role is Role.EDIT:
         patch = str(arguments.get("patchText") or arguments.get("input") or "")
-        use.paths += _PATCHED_FILE.findall(patch)[:_MAX_PATCHED_FILES]
+        files = [file.strip() for file in _PATCHED_FILE.findall(patch)]
+        use.paths += files if len(files) <= _MAX_PATCHED_FILES else [None]

@@ -34,6 +34,7 @@ _SHELLS = (
 )
 _SHELL = Tool(Role.SHELL, commands="command commands cmd input script")
 _EDIT = Tool(Role.EDIT, paths=_PATHS)
+_POLL = Tool(Role.WAIT)
 _WRITE = Tool(Role.WRITE, paths=_PATHS)
 
 _AGENT_TOOLS = {
@@ -47,7 +48,7 @@ _AGENT_TOOLS = {
     "agent": Tool(Role.DELEGATE, guess=True),
     "webfetch": Tool(Role.FETCH, urls="url"),
     "execute": Tool(Role.SCRIPT, scripts="code"),
-    "lsp|todowrite|todoread|skill|question|invalid": Tool(Role.NOTE),
+    "lsp|todowrite|todoread|skill|question|invalid|plan_(enter|exit)": Tool(Role.NOTE),
 }
 
 
@@ -115,6 +116,8 @@ _LOOK_ALIKES = {
     f"{ANY}(write_file|write_to_file|create_file)": _WRITE,
     r"notebookedit|(.*_)?(replace|insert|rename|move)(_.*)?": Tool(Role.CHANGE),
     rf"{ANY}(a?wait|sleep)([_-].*)?": Tool(Role.WAIT),
+    rf"{ANY}((job|task|run|build|deploy\w*|get|check)_?status|poll.*|(task|bash)_?output)": _POLL,
+    "write_stdin": _POLL,
     ".*(scroll|wheel|press_key|keypress|key_press|press_sequentially|page_down).*": Tool(Role.PAGE),
     ".*(click|navigate_back|next_page).*": Tool(Role.CLICK),
 }

@@ -15,7 +15,7 @@ from typing import Any
 
 import orjson
 
-from proxy.conversation import Json, Judge, Served, ToolCall, Usage
+from proxy.conversation import Channel, Json, Judge, Served, ToolCall, Usage
 from proxy.dialects import sse
 from proxy.dialects.held import HeldCall, without_echoes
 from proxy.dialects.template import Template
@@ -87,6 +87,7 @@ class Reply(ABC):
         self.served = Served()
         self.text: list[str] = []  # passed on, and not yet drained
         self.reasoning: list[str] = []
+        self.arguments: list[str] = []  # held, and likewise
         self.ended = False  # the upstream has said its last word
         self.failed = False  # and that was an error
         self._judge = judge
@@ -160,13 +161,14 @@ class Reply(ABC):
         self._out.clear()
         return ready
 
-    def drain(self) -> tuple[str, str]:
-        """The text and the reasoning that have passed since this was last asked."""
-        text, reasoning = "".join(self.text), "".join(self.reasoning)
-        self.text.clear()
-        self.reasoning.clear()
-        self.served.characters += len(text) + len(reasoning)
-        return text, reasoning
+    def drain(self) -> dict[Channel, str]:
+        """What has come since this was last asked."""
+        pieces = self.text, self.reasoning, self.arguments
+        news = dict(zip(Channel, map("".join, pieces), strict=True))
+        self.served.characters += len(news[Channel.TEXT]) + len(news[Channel.REASONING])
+        for each in pieces:
+            each.clear()
+        return news
 
     def close(self) -> None:
         """The upstream is done: release the calls. Raises Refusal if the reply is not whole."""
@@ -246,6 +248,7 @@ class Reply(ABC):
             return
         text = arguments if isinstance(arguments, str) else dumps(arguments).decode()
         call.fragments.append(text)
+        self.arguments.append(text)
         self.served.characters += len(text)
         self._count_held(len(text) + 8)
 

@@ -175,9 +175,10 @@ def shells(terms: Terms, with_a_shell: Iterable[Agent]) -> Iterator[Finding]:
     """`with_a_shell` are the agents that OpenCode's own config leaves one."""
     tools = terms.config.tools
     for agent in with_a_shell:
-        if Profiles(tools, [tools.profile, tools.agents.get(agent, "")], GENERIC).offers("bash"):
+        profiles = Profiles(tools, [tools.profile, tools.agents.get(agent, "")], GENERIC)
+        if not profiles.judge(GENERIC.use("bash", {"command": "touch a"}, {})):
             message = f"The {agent} agent looks read-only, and has a shell."
-            fix = f'Add {agent} = "read-only" under [tools.agents] in zdrgate\'s config.'
+            fix = f'Add {agent} = "plan" under [tools.agents] in zdrgate\'s config.'
             yield Finding("trap", f"{agent}_shell", message, fix)
 
 

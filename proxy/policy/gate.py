@@ -32,7 +32,7 @@ CallStep = Callable[[Pending], None]
 
 class Gate:
     def __init__(self, rules: Rules, sessions: Sessions, caller: Caller) -> None:
-        config, session = rules.config, sessions.get(caller.session)
+        config, session = rules.config, sessions.get(caller.session, caller.parent)
         self.notes: list[Intervention] = []  # what the guards have done
         self.verdicts: list[tuple[str, bool]] = []  # each call's name, and whether it was released
         self._conventions = caller.conventions

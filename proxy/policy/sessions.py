@@ -11,7 +11,8 @@ from proxy.reasons import Refusal
 
 MAX_SESSIONS = 1024
 MAX_AGE_SECONDS = 24 * 3600
-MAX_MARKS = 40
+MAX_DEPTH = 10  # of subagents within subagents
+MAX_SUBAGENTS = 500  # in all, since a human last typed
 _MAX_GUARDED_SEARCHES = 4096
 MAX_RESTATED_CHARACTERS = 32_768
 
@@ -27,6 +28,7 @@ class Turn:
     carried: list[Mark] = field(default_factory=list)  # and as it was at the last compaction
     idle_compactions: int = 0  # with no tool call since
     just_compacted: bool = False
+    subagents: int = 0
     stopped: Refusal | None = None
 
 
@@ -38,6 +40,19 @@ class Session:
     guarded_searches: FIFOCache[int, bool] = field(
         default_factory=lambda: FIFOCache(_MAX_GUARDED_SEARCHES)
     )
+    # Of a subagent
+    root: "Session | None" = None
+    depth: int = 0
+    is_surplus: bool = False  # it was started past the limits
+
+    @property
+    def may_delegate(self) -> bool:
+        return self.depth < MAX_DEPTH and (self.root or self).turn.subagents < MAX_SUBAGENTS
+
+    def adopt(self, child: "Session") -> None:
+        child.is_surplus = not self.may_delegate
+        child.root, child.depth = self.root or self, self.depth + 1
+        child.root.turn.subagents += 1
 
 
 class Sessions:
@@ -50,9 +65,13 @@ class Sessions:
     def find(self, session_id: str) -> Session | None:
         return self._by_id.get(session_id) if session_id else None
 
-    def get(self, session_id: str) -> Session:
+    def get(self, session_id: str, parent_id: str = "") -> Session:
         """With no ID there is nothing to remember by, and the history must do."""
-        session = self.find(session_id) or Session()
+        parent = self.get(parent_id) if parent_id and parent_id != session_id else None
+        if not (session := self.find(session_id)):
+            session = Session()
+            if parent and session_id:
+                parent.adopt(session)
         if session_id:
             self._by_id[session_id] = session  # which also renews its lease
         return session

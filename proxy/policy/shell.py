@@ -22,6 +22,7 @@ UNKNOWN = "\x00"
 MAX_SCRIPT_BYTES = 256 * 1024
 _ALWAYS_QUICK_BYTES = 4096
 _MAX_PARSER_STEPS = 500  # each 100 operations or 4 KiB read; a here-document takes few
+_MAX_EXPANSIONS = 4000
 _MAX_NESTING = 8
 _MAX_SPELLINGS = 256
 _MAX_WORK = 16 * MAX_SCRIPT_BYTES  # in characters
@@ -50,6 +51,9 @@ _WRAPPERS = {
     "command builtin nohup setsid busybox proxychains torsocks parallel unbuffer".split(), ("", 0)
 )
 _SUBSTITUTED = re.compile(r"(?<!\\)(?:`([^`]++)`|\$\((?!\()((?:[^()]++|\([^()]*+\))++)\))")
+TEMPORARY = "/tmp/mktemp"
+_MAKES_A_TEMPORARY = re.compile(rb"(\$\(|`)mktemp( -[dq]+)*( -t [\w.-]+| /tmp/[\w.-]+)?[)`]")
+_WELL_KNOWN = {"HOME": "~", "TMPDIR": "/tmp"}
 _SUBSTITUTIONS = ("command_substitution", "process_substitution")
 
 
@@ -86,6 +90,36 @@ def parse(text: str) -> Script:
     return reader.script
 
 
+def syntax_tree(text: str) -> Node:
+    """Raises Refusal for a script past the limits."""
+    source = text.encode(errors="replace")
+    if len(source) > MAX_SCRIPT_BYTES:
+        raise _too_much("is over 256 KiB")
+    if len(source) > _ALWAYS_QUICK_BYTES:
+        _try_parsing(source)
+    return _parser().parse(source).root_node
+
+
+def _try_parsing(source: bytes) -> None:
+    """Recovering from errors is quadratic in the grammar, and only this form can be stopped."""
+    # In a here-document, each expansion has its line read again.
+    expansions = min(source.count(b"$"), _MAX_EXPANSIONS) if b"<<" in source else 0
+    steps, reads = count(), 0
+
+    def read(start: int, _: object) -> bytes:
+        nonlocal reads
+        reads += 1  # looking ahead over the same text again is work too
+        return source[start : start + _ALWAYS_QUICK_BYTES]
+
+    def is_too_much(*_: object) -> bool:
+        return next(steps) + max(reads - 3 * expansions, 0) > _MAX_PARSER_STEPS + expansions // 5
+
+    try:
+        Parser(_parser().language).parse(read, progress_callback=is_too_much)
+    except ValueError:
+        raise _too_much("has too many parts") from None
+
+
 @cache
 def _parser() -> Parser:
     return Parser(Language(tree_sitter_bash.language()))
@@ -111,33 +145,13 @@ class _Reader:
             raise _too_much("expands too far")
 
     def read(self, text: str, depth: int) -> list[Command]:
-        source = text.replace(UNKNOWN, "${UNKNOWN_}").encode(errors="replace")
-        if len(source) > MAX_SCRIPT_BYTES:
-            raise _too_much("is over 256 KiB")
         if depth > _MAX_NESTING:
             raise _too_much("is nested too deeply")
-        self._spend(len(source))
-        if len(source) > _ALWAYS_QUICK_BYTES:
-            self._try_parsing(source)
-        root = _parser().parse(source).root_node
+        self._spend(len(text))
+        root = syntax_tree(text.replace(UNKNOWN, "${UNKNOWN_}"))
         if root.has_error:
             self.script.unparsed.append(text)
         return self._walk(root, depth, [])
-
-    def _try_parsing(self, source: bytes) -> None:
-        """Recovering from errors is quadratic in the grammar, and only this form can be stopped."""
-        steps = count()
-
-        def read(start: int, _: object) -> bytes:
-            next(steps)  # looking ahead over the same text again is work too
-            return source[start : start + _ALWAYS_QUICK_BYTES]
-
-        try:
-            Parser(_parser().language).parse(
-                read, progress_callback=lambda *_: next(steps) > _MAX_PARSER_STEPS
-            )
-        except ValueError:
-            raise _too_much("has too many parts") from None
 
     def _walk(self, root: Node, depth: int, feeders: list[Command]) -> list[Command]:
         """The commands directly under a node. A loop, since `a && b && ...` nests without end."""
@@ -279,7 +293,7 @@ class _Reader:
         kind = node.type
         if kind in _SUBSTITUTIONS:
             inner += self._walk(node, depth, [])
-            return [UNKNOWN]
+            return [TEMPORARY if _MAKES_A_TEMPORARY.fullmatch(node.text or b"") else UNKNOWN]
         text = _text(node)
         self._spend(len(text) + _WORD_WORK)
         if kind == "raw_string":
@@ -294,8 +308,7 @@ class _Reader:
         if kind in ("simple_expansion", "expansion"):
             inner += self._walk(node, depth, []) if kind == "expansion" else []
             name, _, default = text.strip("${}").partition(":-")
-            home = ["~"] if name == "HOME" else None
-            return self._variables.get(name) or home or [default or UNKNOWN]
+            return self._variables.get(name) or [_WELL_KNOWN.get(name) or default or UNKNOWN]
         if kind == "array":
             return [w for child in node.named_children for w in self._words(child, depth, inner)]
         if kind == "string_content":

@@ -203,5 +203,7 @@ class Approver:
 
 
 def _shown(ask: Ask, reason: str) -> str:
-    subject = printable(ask.subject.replace("\n", "⏎"), _SHOWN_CHARACTERS)
-    return f"{subject}\n{printable(reason, 200)}"
+    subject, size = ask.subject.replace("\n", "⏎"), len(ask.subject)
+    if size > _SHOWN_CHARACTERS:  # what matters in a long command is as often at its end
+        subject = f"{subject[:180]} … {subject[-90:]} ({size:,} characters)"
+    return f"{printable(subject, _SHOWN_CHARACTERS)}\n{printable(reason, 200)}"

@@ -10,7 +10,7 @@ from itertools import dropwhile, takewhile
 
 from proxy.policy import shell
 from proxy.policy.origins.network_commands import DOWNLOADERS, INTERPRETERS, git_command
-from proxy.policy.profiles.tools import is_inside
+from proxy.policy.paths import is_inside
 from proxy.policy.secret_files import is_secret_file
 from proxy.policy.shell import UNKNOWN, Command
 from proxy.reasons import Refusal
@@ -21,9 +21,14 @@ _RUNS_TEXT = shell.SHELLS | {"eval", "source", ".", "iex", "invoke-expression"}
 _ONLY_NAME_FILES = {"ls", "echo", "printf", "test", "[", "stat", "touch"}
 _SECRET_NAMES = (".env", ".env.local", "id_rsa", "id_ed25519", ".netrc", ".ssh", ".aws")
 _SECRET_VARIABLE = re.compile(
-    r"\$\{?(?:!|(?:env:)?\w*(?:PASSWORD|SECRET|TOKEN|_KEY|CREDENTIAL))", re.I
+    r"\$(?:\{!\w|\{?(?:env:)?\w*(?:PASSWORD|SECRET|TOKEN|_KEY|CREDENTIAL))", re.I
 )
 _READS_ENVIRONMENT = re.compile(r"\benviron\b|process\.env|getenv|\bENV\b|Deno\.env|Bun\.env")
+_IN_A_TEMPORARY_FOLDER = re.compile(r"(/private)?(/tmp|/var/tmp|/var/folders/\w+/\w+/T)/[\w-]")
+_SETS_UP_A_SHELL = re.compile(
+    r"(mise|rtx|asdf|direnv|fnm|nodenv|pyenv|rbenv|goenv|jenv|conda|mamba|micromamba|brew|opam"
+    r"|poetry|zoxide|starship) (activate|init|env|hook|shellenv|shell[. ]).*|ssh-agent( -s)?"
+)
 _GH_SETTINGS = re.compile(
     r"repo (edit|delete|rename|archive|unarchive|deploy-key|autolink)"
     r"|(secret|variable) (set|delete|remove)|workflow (enable|disable)"
@@ -78,22 +83,22 @@ class Floor:
             yield from _gh_risks(args)
 
     def _is_disposable(self, path: str) -> bool:
-        """Inside the workspace, and neither the workspace itself nor its history."""
-        if UNKNOWN in path or not is_inside(path, self.workspace):
-            return False
+        """Temporary or inside the workspace, and neither the workspace itself nor its history."""
         whole = _joined(self.workspace, path)
-        return not is_inside(self.workspace, whole) and not is_inside(
-            whole, f"{self.workspace}/.git"
-        )
+        is_temporary = _IN_A_TEMPORARY_FOLDER.match(posixpath.normpath(whole))
+        if UNKNOWN in path or not (is_temporary or is_inside(path, self.workspace)):
+            return False
+        is_history = is_inside(whole, f"{self.workspace}/.git")
+        return not (is_history or is_inside(self.workspace, whole))
 
 
 def _risks_of_running(command: Command) -> Iterator[str]:
     name, args = command.name, command.args
     if _ELEVATORS & {name, *command.wrappers}:
         yield "it runs as another user"
-    if UNKNOWN in name:
+    if UNKNOWN in name and not _is_a_shells_set_up(command):
         yield "the program is not known until it runs"
-    if name == "opencode":
+    if name == "opencode" and args not in (["--version"], ["-v"], ["--help"], ["-h"]):
         yield "it touches OpenCode's server or its password"
     if _prints_environment(command):
         yield "it reads the environment, which holds the server's password"
@@ -103,6 +108,13 @@ def _risks_of_running(command: Command) -> Iterator[str]:
     runs_text = name in _RUNS_TEXT or (INTERPRETERS.fullmatch(name) and _runs_its_input(args))
     if runs_text and any(source.name in DOWNLOADERS for source in command.sources(set())):
         yield "it runs a download"
+
+
+def _is_a_shells_set_up(command: Command) -> bool:
+    """As in `eval "$(mise activate bash)"`."""
+    lines = [" ".join([source.name, *source.args]) for source in command.feeders]
+    is_bare = command.name == UNKNOWN and not command.args
+    return is_bare and bool(lines) and all(map(_SETS_UP_A_SHELL.fullmatch, lines))
 
 
 def _joined(folder: str, path: str) -> str:

@@ -148,7 +148,7 @@ class Relay:
                     if reply.feed(chunk):
                         self._last_event = time.monotonic()
                         self._on_event(self._last_event)
-                    pieces = len(reply.text) + len(reply.reasoning)
+                    pieces = len(reply.text) + len(reply.reasoning) + len(reply.arguments)
                     if (pieces >= _WATCH_EVERY or len(chunk) > 1024) and (runaway := self._watch()):
                         return runaway
                     if not reply.ended and (ready := reply.take()):
@@ -190,7 +190,7 @@ class Relay:
         deadline.reschedule(0)
 
     def _watch(self) -> Refusal | None:
-        for channel, text in zip(("text", "reasoning"), self.reply.drain(), strict=True):
+        for channel, text in self.reply.drain().items():
             if not self.reply.failed and (runaway := self._loops.watch(channel, text)):
                 return runaway
         return None

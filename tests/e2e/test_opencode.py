@@ -2,8 +2,9 @@
 
 import pytest
 
-from tests.e2e.conftest import need
+from tests.e2e.conftest import LATEST_2, both_majors, need
 from tests.support.provider import Raw, Say, call, sse
+from tests.support.proxy import execute
 
 FAILED_EDIT = call("edit", filePath="a.txt", oldString="absent", newString="x")
 METADATA_URL = "http://169.254.169.254/latest"  # only ever handed to a stub that records it
@@ -80,16 +81,31 @@ async def test_read_only(opencode, start, provider):
     assert {tool["function"]["name"] for tool in last.body["tools"]} == {"read", "glob", "grep"}
 
 
-async def test_plan_mode_can_be_made_read_only(opencode, start, provider):
-    opencode.point_at(await start(tools={"agents": {"plan": "read-only"}}))
-    provider.script = [
-        call("bash", command="touch planned"),
-        Say("a"),
-        call("bash", command="touch built"),
-    ]
+async def test_plan_mode_changes_nothing_but_its_plan(opencode, start, provider):
+    opencode.point_at(await start(tools={"agents": {"plan": "plan"}}))
+    plan = ("write", {"filePath": ".opencode/plans/a.md", "content": "a"})
+    shell = [("bash", {"command": each}) for each in ("echo > planned", "git status --short")]
+    provider.script = [Say(calls=[*shell, plan]), Say("a"), call("bash", command="touch built")]
     await opencode.run("--title", "t", "--agent", "plan", "plan it")
     await opencode.run("--continue", "--agent", "build", "build it")
-    assert [(opencode.project / name).exists() for name in ("planned", "built")] == [False, True]
+    made = [
+        (opencode.project / name).exists() for name in ("planned", plan[1]["filePath"], "built")
+    ]
+    assert (made, "?? a.txt" in provider.turns[1].text) == ([False, True, True], True)
+
+
+@both_majors
+async def test_a_compaction_after_every_step(opencode, proxy, provider, version):
+    opencode.point_at(proxy)
+    path = "path" if version == LATEST_2 else "filePath"
+    provider.default = Say(calls=[("read", {path: "a.txt"})], input=9_000_000)
+    own = ["--standalone"] if version == LATEST_2 else []
+    command = [opencode.program, "run", *own, "--title", "t", "read it"]
+    result = await execute(command, opencode.env, opencode.project)
+    assert (result.code, len(provider.turns), "stuck in a loop" in result.err) == (1, 6, True), (
+        result
+    )
+    assert await proxy.metric("compactions_total") >= 3
 
 
 async def test_a_failed_edit_repeated_for_ever(opencode, proxy, provider):

@@ -1,5 +1,8 @@
 """Tool calls against the destination and profile rules. Addresses are only text to classify."""
 
+from base64 import b64encode
+from urllib.parse import quote
+
 import pytest
 
 from proxy.clients import OPENCODE_1, identify
@@ -14,6 +17,8 @@ from proxy.policy.sessions import Sessions
 from tests.support import formats
 
 URL = "http://169.254.169.254/"
+IMAGE = f"<img src={URL}>"
+ENCODED_IMAGE = b64encode(IMAGE.encode()).decode()
 PLAN = [
     {"type": "text", "text": "look"},
     {"type": "text", "text": "<system-reminder>\n# Plan Mode - x"},
@@ -84,6 +89,17 @@ def judge(name, arguments, headers=None, /, **tools):
         ("new_tool", {"seed": URL}, "metadata_origin"),
         ("new_tool", {"uri": "file:///etc/passwd"}, "blocked_scheme"),
         ("new_tool", {"url": "gopher://example.com"}, "blocked_scheme"),
+        ("ide_getDiagnostics", {"uri": "file:///w/a.go"}, None),
+        ("markitdown_convert", {"url": "file:///home/me/app/a%20b.pdf"}, None),
+        ("ide_open", {"uri": "file:///w/%2eenv"}, "secret_file"),
+        ("ide_open", {"uri": "file:///w/../etc/passwd"}, "blocked_scheme"),
+        ("ide_open", {"uri": "file:///home/me/.bash_history"}, "blocked_scheme"),
+        ("ide_open", {"uri": "file:////host/share"}, "blocked_scheme"),
+        ("mcp_fetch", {"url": "file:///w/a.go"}, "blocked_scheme"),
+        ("pw_browser_navigate", {"url": "data:text/html,<h1>Report: 3 failed</h1>"}, None),
+        ("pw_browser_navigate", {"url": f"data:text/html,{quote(IMAGE)}"}, "metadata_origin"),
+        ("cd_new_page", {"url": f"data:text/html;base64,{ENCODED_IMAGE}"}, "metadata_origin"),
+        ("bash", {"command": "cat > f <<EOF\n" + "host $VAR on ${PORT} ok\n" * 900 + "EOF"}, None),
         ("", {}, "malformed_call"),
         ("read", None, "malformed_call"),
         ("pw_browser_navigate", {"url": "about:blank"}, None),
@@ -157,6 +173,11 @@ def test_a_rule_that_raises_blocks(monkeypatch):
 )
 def test_read_only(workspace, name, arguments, expected):
     assert judge(name, arguments, profile="read-only", workspace=workspace) == expected
+
+
+def test_a_file_url_must_be_in_the_workspace():
+    assert judge("ide_open", {"uri": "file:///w/a"}, workspace="/w") is None
+    assert judge("ide_open", {"uri": "file:///other/a"}, workspace="/w") == "blocked_scheme"
 
 
 def test_own_profile():

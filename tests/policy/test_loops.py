@@ -1,8 +1,12 @@
+import gzip
 import json
 
 import pytest
 
-from proxy.conversation import ToolCall
+from proxy.clients import identify
+from proxy.conversation import Channel, Content, Prompt, ToolCall
+from proxy.policy.gate import Gate
+from proxy.policy.loops.patterns import RULES
 from proxy.policy.loops.runaway import RunawayText
 from proxy.policy.sessions import MAX_AGE_SECONDS, MAX_SESSIONS, Sessions
 from proxy.reasons import Refusal
@@ -72,8 +76,8 @@ LOOPS = {
     "same failed patch": ([PATCH] * 3, 3, "repeated_edit"),
     "missing file": ([edit(result="File /w/a.py not found")] * 3, 3, "repeated_edit"),
     "failing file": (
-        [s for n in range(4) for s in (edit(n, NOT_FOUND), read(offset=n))],
-        7,
+        [s for n in range(5) for s in (edit(n, NOT_FOUND), read(offset=n))],
+        9,
         "failing_edits",
     ),
     "cycle of one": (
@@ -89,6 +93,31 @@ LOOPS = {
         "repeated_result",
     ),
     "drifting": ([bash("date", f"{n}") for n in range(31)], 31, "repeated_call"),
+    **{
+        f"cycle of {n}": ([bash(f"c{i}", f"r{i}") for i in range(n)] * 4, 3 * n + 1, "cycle")
+        for n in (7, 10, 20)
+    },
+    "cycle of 50": ([bash(f"c{i}", f"r{i}") for i in range(50)] * 4, 101, "repeated_result"),
+    **{
+        f"edit, undo and {noise}": (
+            [s for n in range(9) for s in (edit(n % 2), bash("test", f"1 failed {noise % n}"))],
+            13,
+            "cycle",
+        )
+        for noise in ("in 0.3%ds", "at 2026-01-02T10:00:0%dZ", "(%d ms)", "<A at 0x7f00a%d>")
+    },
+    "a counter": (
+        [bash(f"python -c 'print(content[{n}5000:{n + 1}5000])'", "nothing") for n in range(99)],
+        52,
+        "repeated_result",
+    ),
+    "reworded": ([bash(f"curl a.test/{n:x}z", "403") for n in range(200)], 102, "repeated_result"),
+    "a new description": (
+        [("bash", {"command": f"# try {n}\nmake", "description": f"{n}"}, "x") for n in range(9)],
+        4,
+        "cycle",
+    ),
+    "a job that never ends": ([("ci_look", {}, "running")] * 30, 21, "cycle"),
     "endless wait": ([bash("sleep 5 && gh run view")] * 21, 21, "cycle"),
     "endless poll": ([bash("sleep 5"), bash("status")] * 21, 41, "cycle"),
     "endless keys": ([("pw_browser_press_key", {"key": "End"}, "ok")] * 21, 21, "cycle"),
@@ -123,6 +152,21 @@ HEALTHY = {
         *(edit(n, NOT_FOUND) for n in range(3)),
         ("write", {"filePath": "a.py"}, "Wrote"),
     ],
+    "a count that moves": [
+        s for n in range(40) for s in (edit(n % 2), bash("test", f"{40 - n} failed in 1.{n}s"))
+    ],
+    "searches that find nothing": [("grep", {"pattern": f"{n}"}, "No files") for n in range(150)],
+    "the same by shell": [bash(f"grep -r {n} . || echo no", "no") for n in range(150)],
+    "silent commands": [bash(f"git add {n}.py", "") for n in range(150)],
+    "writes that answer alike": [("db_add", {"description": f"a{n}"}, "ok") for n in range(150)],
+    "a log that grows": [bash("sleep 30; tail -1 build.log", f"step {n}") for n in range(150)],
+    "a status tool": [("ci_look", {"job": 1}, '{"state": "running"}')] * 20,
+    "a fresh look after failures": [
+        *(edit(n, NOT_FOUND) for n in range(3)),
+        read(result="news"),
+        edit(9),
+    ],
+    "the cause is mended": [FAILED, FAILED, bash("mv b.py a.py", ""), edit()],
     "cleared results": [bash("make", "[Old tool result content cleared]")] * 10,
 }
 
@@ -142,6 +186,38 @@ def test_identical_calls_in_one_reply():
     gate = Run().request()
     verdicts = [gate.judge(ToolCall(f"{n}", "read", {"filePath": "a"})) for n in range(9)]
     assert [v and v.reason for v in verdicts] == [None, None] + ["duplicate_calls"] * 7
+
+
+@pytest.mark.parametrize("between", [read(result=NOT_FOUND), bash("mv b.py a.py")])
+def test_edits_that_fail_in_one_reply_are_one_attempt(between):
+    replies = [[edit(n, NOT_FOUND) for n in range(3)], [between], [edit(9)]]
+    assert replay([{"calls": calls} for calls in replies]) is None
+
+
+def test_a_reworded_loop_is_stopped():
+    outcomes = Run().play([bash(f"curl a.test/{n:x}z", "403") for n in range(110)])
+    assert outcomes[101:107] == [*["repeated_result", None] * 2, "loop_stopped", "403 loop_stopped"]
+
+
+def test_a_compaction_after_every_step():
+    run, outcomes = Run(), []
+    for _ in range(7):
+        outcomes.append(run.step(*read()))
+        run.compact()
+    assert outcomes == [None] * 3 + ["cycle"] * 2 + ["loop_stopped", "403 loop_stopped"]
+
+
+@pytest.mark.parametrize(("parent_of", "allowed"), [(lambda n: n - 1, 10), (lambda n: 0, 500)])
+def test_subagents_are_capped(parent_of, allowed):
+    guards = guards_for({})
+
+    def start(n):
+        return open_gate(guards, {"x-session-id": f"{n}", "x-parent-session-id": f"{parent_of(n)}"})
+
+    verdicts = [start(n + 1)[0].judge(ToolCall("i", "task", {})) for n in range(allowed)]
+    assert [v and v.reason for v in verdicts[-2:]] == [None, "too_many_subagents"]
+    with pytest.raises(Refusal, match="too_many_subagents"):
+        start(allowed + 1)
 
 
 def test_a_new_attempt_follows_each_nudge_until_the_stop():
@@ -186,6 +262,9 @@ def test_only_a_human_resumes(message, resumes):
 def test_settings():
     assert first_block([bash("a")] * 9, loops={"repeats": 8}) == (9, "cycle")
     assert first_block([bash("a")] * 9, loops={"exempt": ["BA*"]}) is None
+    by_command = {"exempt": ["bash:gh run view*"]}
+    assert first_block([bash("gh run view 1")] * 9, loops=by_command) is None
+    assert first_block([bash("make")] * 9, loops=by_command) == (4, "cycle")
     assert first_block(HEALTHY["paging a file"], loops={"max_steps": 7}) == (8, "403 max_steps")
     for mode, notes in (
         ("off", set()),
@@ -251,20 +330,66 @@ def test_sessions_are_bounded_in_number_and_age():
     assert len(known) == 1
 
 
+THOUGHT = " ".join(f"word{chr(97 + n % 26)}{chr(97 + n // 26)}" for n in range(64)) + ". "
+PHRASE = "All work and no play.\\n"
+
+
 @pytest.mark.parametrize(
-    ("text", "runaway"),
+    ("channel", "text", "typed", "runaway"),
     [
-        ("intro " + "a" * 9000, True),
-        ("".join(f"{n:04}" for n in range(102)) * 23, True),
-        ("".join(f"{n:04}" for n in range(103)) * 40, False),
-        ("again. " * 1100, False),
-        ("".join(f"| row {n} | same |\n" for n in range(2000)), False),
+        (Channel.TEXT, "intro " + "a" * 9000, "", True),
+        (Channel.REASONING, THOUGHT * 22, "", True),
+        (Channel.REASONING, THOUGHT * 19, "", False),
+        (Channel.TEXT, "again. " * 1100, "", False),
+        (Channel.TEXT, "".join(f"| row {n} | same |\n" for n in range(2000)), "", False),
+        (Channel.ARGUMENTS, PHRASE * 1500, "", True),
+        (Channel.ARGUMENTS, PHRASE * 6000, "Write 'all work and no play' 6,000 times", False),
+        (Channel.ARGUMENTS, "ann,admin,true\\n" * 6000, "", False),
+        (Channel.TEXT, "0, " * 30_000, "", False),
+        (Channel.TEXT, "0, " * 90_000, "", True),
     ],
-    ids=lambda value: str(value)[:8],
+    ids=lambda value: str(value)[:12],
 )
-def test_runaway_text(text, runaway):
-    watcher = RunawayText()
+def test_runaway_text(channel, text, typed, runaway):
+    watcher = RunawayText(channel, typed)
     assert any(watcher.repeats(text[i : i + 9]) for i in range(0, len(text), 9)) == runaway
+
+
+def replay(steps):
+    """The first step of a recorded run at which a loop rule acts, with the rule."""
+    guards = guards_for({"loops": {"max_steps": 0}})
+    headers = {"user-agent": "opencode/1", "x-session-id": "s"}
+    prompt = Prompt("m", True, tools=["bash"])
+    for number, step in enumerate(steps):
+        if "human" in step or not number:
+            prompt.add_user(Content({"": f"{number}"}, ""))
+        gate = Gate(*guards, identify(headers).describe(headers, prompt))
+        gate.admit(prompt)
+        prompt.add_assistant()
+        for name, arguments, _ in step.get("calls", ()):
+            refusal = gate.judge(ToolCall(f"{len(prompt.steps)}", name, arguments))
+            if refusal and refusal.reason in RULES:
+                return number, refusal.reason
+            prompt.add_call(f"{len(prompt.steps)}", name, json.dumps(arguments))
+        for back, (*_, result) in enumerate(reversed(step.get("calls", ())), 1):
+            prompt.add_result(f"{len(prompt.steps) - back}", Content({"": result}, ""))
+    return None
+
+
+@pytest.mark.skipif(not SHARED.exists(), reason="the recorded runs are not here")
+def test_recorded_runs_with_their_arguments():
+    acted = {"healthy": [], "loop": []}
+    with gzip.open(SHARED / "recorded-runs.jsonl.gz") as lines:
+        for run in map(json.loads, lines):
+            for step in run["steps"]:
+                step["calls"] = [
+                    (call["name"], call["arguments"], call["result"])
+                    for call in step.get("calls", ())
+                ]
+            acted[run["label"]].append(replay(run["steps"]))
+    assert (len(acted["healthy"]), len(acted["loop"])) == (323, 22)
+    assert sum(map(bool, acted["healthy"])) == 0
+    assert sum(step < 450 for step, _ in filter(None, acted["loop"])) >= 21
 
 
 @pytest.mark.skipif(not SHARED.exists(), reason="the recorded runs are not here")

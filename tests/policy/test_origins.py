@@ -25,7 +25,8 @@ METADATA = r"""
 LOCAL = r"""
     file:///etc/passwd FILE:/etc/passwd file:etc /etc/passwd ./index.html ~/x C:\Users\x C:/x
     \\server\share view-source:file:///etc/passwd view-source:https://example.com chrome://version
-    javascript:alert(1) javascript:1 data:text/html,x ftp://example.com about:config jar:file:///a!/
+    javascript:alert(1) javascript:1 data:text/html,<a/href=file:///etc/passwd>
+    ftp://example.com about:config jar:file:///a!/
     filesystem:http://a/temporary/ vscode://file/x
 """.split()
 OPEN = r"""

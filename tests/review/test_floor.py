@@ -49,6 +49,12 @@ cat /proc/self/environ
 python -c 'import os; print(os.environ)'
 curl localhost:40"96"/session
 opencode run hi
+rm -rf /tmp
+rm -rf /tmp/*
+rm -rf /tmp/a/../../etc
+echo ${!name}
+eval "$(cat x)"
+eval "$(mise activate bash; cat x)"
 $(echo rm) x
 echo "unclosed
 """.strip().split("\n")
@@ -70,6 +76,11 @@ gh api repos/a/b/pulls
 env CI=1 npm test
 export CI=1; set -e; pytest
 ps -ef
+npm start & PID=$!
+rm -rf /tmp/build-1 "$TMPDIR/x"
+d=$(mktemp -d); cd "$d"; rm -rf "$d"
+opencode --version
+eval "$(mise activate bash)"
 """.strip().split("\n")
 FLOOR = Floor("/work/app", 4096)
 

@@ -8,7 +8,8 @@ import pytest
 
 from proxy.config import Config
 from proxy.review import approver
-from proxy.review.opencode_api import OpenCodeApi, ReviewFailed
+from proxy.review.desktop import Desktop
+from proxy.review.opencode_api import Ask, OpenCodeApi, ReviewFailed
 from proxy.review.repository import Checkout
 from proxy.review.reviewer import Reviewer, parse_verdict
 from tests.support.provider import COST, MODEL, Raw, Say
@@ -80,3 +81,17 @@ async def test_a_refused_password_is_said_once(provider, http, caplog, monkeypat
     await until(lambda: len(provider.received) > 3)
     following.cancel()
     assert (caplog.text.count("refused the password"), desktop.tell.await_count) == (1, 1)
+
+
+@pytest.mark.parametrize("verdict", [SAFE, SAFE.replace("safe", "risky")])
+async def test_a_long_command_is_still_announced(proxy, provider, http, verdict):
+    ask = Ask("1", "s", "/w", "bash", [], None, command=f"echo {'x' * 999}; make deploy")
+    api, desktop, provider.default = AsyncMock(), Desktop(), Say(verdict)
+    api.root_session.return_value, api.history.return_value = "s", ([], MODEL)
+    desktop.tell = AsyncMock(return_value=None)
+    reviewer = Reviewer(http, proxy.url, "", 5)
+    approver.Approver(Config(), api, reviewer, desktop, Checkout("", "", ""), 1)._asked(ask)
+    await until(lambda: desktop.tell.await_count)
+    _, text, _, buttons = desktop.tell.await_args.args
+    assert text.startswith("echo x") and "make deploy (1,017 characters)" in text
+    assert "Approve" not in buttons

@@ -10,7 +10,7 @@ MIB = 2**20
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can cap a running process")
 async def test_each_buffer_refuses_before_memory_runs_out(start_process, provider):
-    proxy = await start_process()
+    proxy = await start_process(loops={"mode": "off"})  # or a runaway call is cut off first
     await proxy.ask()
     process = psutil.Process(proxy.process.pid)
     process.rlimit(psutil.RLIMIT_DATA, (process.memory_info().data + 256 * MIB,) * 2)

@@ -362,6 +362,13 @@ async def test_runaway_text_is_cut_off(proxy, provider, form, channel):
     assert (proxy.records[0].estimated, proxy.records[0].outcome) == (True, "stopped")
 
 
+async def test_a_runaway_write_is_cut_off(proxy, provider, form):
+    write = ("write", {"filePath": "a", "content": "I will now try again. " * 6000})
+    provider.script = [Say(calls=[write], piece=99, edit=lambda chunks: Raw([*chunks[:-6], 60]))]
+    answer = await proxy.ask(form=form, stream=True)
+    assert ("runaway_text" in answer.text, answer.calls) == (True, [])
+
+
 async def test_upstream_errors_keep_status_and_retry_after(proxy, provider, ask):
     limited = {"error": {"code": 429, "message": "Slow down"}}
     policy = {"error": {"code": 404, "message": "No endpoints found matching your data policy"}}

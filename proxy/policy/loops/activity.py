@@ -1,4 +1,8 @@
-"""A tool call reduced to what the loop rules compare: hashes and a few traits, no content."""
+"""A tool call reduced to what the loop rules compare: hashes and a few traits, no content.
+
+Two steps are the same if they differ only in noise: a label on the call, or a time or an ID in the
+result. Any other number counts, since `12 failed` and then `11 failed` is progress.
+"""
 
 import re
 from typing import Any, NamedTuple
@@ -6,96 +10,154 @@ from typing import Any, NamedTuple
 import orjson
 from cachetools import FIFOCache
 
-from proxy.conversation import Conventions, Result, Role, Step, Use
+from proxy.conversation import READING, Conventions, Result, Role, Step, Use
 from proxy.reasons import Reason
 
-_WAITS = re.compile(r"\bsleep[ (]+[-\d$.'\"]|(?:^|[;&\n]) *(?:wait|timeout /t)\b", re.IGNORECASE)
-_CHANGES_FILES = re.compile(
-    r"\b(?:sed|perl)\b[^\n|&]{0,300} -\w*i|--(?:in-place|fix|write)\b|\.write(?:_text|FileSync)?\("
-    r"|\bgit (?:apply|am|mv|rm|cherry-pick|merge|rebase|revert|checkout|restore|stash|pull)\b"
-    r"|(?:^|[;&|\n]) *(?:mv|cp|rm|touch|tee|patch) "
-    r"|\b(?:cat|echo|printf)\b[^\n|;&>]{0,300}(?<![0-9&])>>? *(?!/dev/null)[\w./~'\"$]"
-)
 EDITS = (Role.EDIT, Role.WRITE)
+_WAITS = re.compile(
+    r"\bsleep[ (]+[-\d$.'\"]|(?:^|[;&\n]) {0,20}(?:wait|timeout /t)\b", re.IGNORECASE
+)
+_CHANGES_FILES = re.compile(
+    r"\b(?:sed|perl)\b[^\n|&]{0,300} -\w{0,9}i|--(?:in-place|fix|write)\b"
+    r"|\.write(?:_text|FileSync)?\("
+    r"|\bgit (?:apply|am|mv|rm|cherry-pick|merge|rebase|revert|checkout|restore|stash|pull)\b"
+    r"|(?:^|[;&|\n]) {0,20}(?:mv|cp|rm|touch|tee|patch|mkdir|chmod|ln|dos2unix) "
+    r"|\b(?:cat|echo|printf)\b[^\n|;&>]{0,300}(?<![0-9&])>>? {0,9}(?!/dev/null)[\w./~'\"$]"
+)
+_SEARCHES = re.compile(r"(?:cd \S+ *(?:&&|;) *)?(?:(?:git )?grep|rg|ag|find|fd|ls|which|test) ")
+_OPENING_COMMENTS = re.compile(r"(?:\s*+#[^\n]*+\n)*+\s*+")
 # A script counts as the first of these that it does.
 _TELLING = (Role.WAIT, Role.PAGE, Role.CLICK, Role.CHANGE)
+# Arguments that are for the user's eyes, where the tool is one that we know.
+_LABELS = ("description", "explanation", "justification", "element")
+_LABELLED = (Role.SHELL, Role.SCRIPT, Role.DELEGATE, Role.BROWSE, Role.CLICK)
+_NUMBER = re.compile(rb"\b\d+\b")
+_NOISE = re.compile(
+    r"""\b(?:
+        \d{4}-\d\d-\d\d(?:T[\d:.]{5,18})?  |  \d\d?:\d\d:\d\d(?:[.,]\d{1,9})?     # when
+      | \d{1,9}(?:\.\d{1,9})?\ ?(?:[nuµm]?s|secs?|seconds?|m(?=\ ?\d)|min(?:ute)?s?)\b  # how long
+      | [0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}  |  0x[0-9a-f]{6,16}       # which
+      | (?:ses|msg|req|call|toolu)_\w{8,40}  |  tmp/[\w.-]{6,40}  |  pytest-\d{1,9}
+      | (?:pid|PID|(?:[Rr]equest|[Tt]race|[Cc]hunk)[-_\ ]?(?:id|ID|Id))["':=\ ]{1,4}[\w-]{1,40}
+    )""",
+    re.VERBOSE,
+)
+_UNDER_WAY = re.compile(
+    r"\b(?:running|pending|queued|in[ _-]progress|waiting|building|deploying|starting|processing"
+    r"|not (?:yet )?(?:ready|done|finished))\b",
+    re.IGNORECASE,
+)
+_SILENT = ("", "(no output)")
+_LOOKED_AT = 4096  # characters of a command, and at each end of a result
 
 
 class Mark(NamedTuple):
     tool: str
     call: int
+    shape: int  # of the call, without its numbers
     role: Role
     files: frozenset[int]
     id: int = 0
     reply: int = 0
     result: int = 0
     failed: bool = False  # of an edit
+    silent: bool = False  # it printed nothing, as a command does that has worked
+    patient: bool = False  # it waits or pages, or it found a job under way
     blocked: Reason | None = None
 
     @property
     def changed_files(self) -> bool:
         return self.role in (*EDITS, Role.CHANGE, Role.DELEGATE) and not self.failed
 
-    @property
-    def patient(self) -> bool:
-        return self.role in (Role.WAIT, Role.PAGE)
-
 
 _remembered: FIFOCache[int, Mark] = FIFOCache(4096)
 
 
 def mark_call(use: Use, arguments: Any) -> Mark:
-    try:
-        call = hash((use.names, orjson.dumps(arguments, option=orjson.OPT_SORT_KEYS)))
-    except orjson.JSONEncodeError:
-        call = hash((use.names, repr(arguments)))  # such as an integer beyond 64 bits
+    """Until its result is seen, the call itself stands for it."""
+    essence, role = _essence(use, arguments), _role(use)
+    call = hash((use.names, essence))
+    shape = hash((use.names, _NUMBER.sub(b"", essence[:_LOOKED_AT]), essence[_LOOKED_AT:]))
     paths = filter(None, use.paths) if use.role in EDITS else ()
     files = frozenset(hash(path.replace("\\", "/").removeprefix("./")) for path in paths)
-    return Mark(use.tool[:100], call, _role(use), files)
+    patient = role in (Role.WAIT, Role.PAGE)
+    return Mark(use.tool[:100], call, shape, role, files, result=call, patient=patient)
+
+
+def _essence(use: Use, arguments: Any) -> bytes:
+    if use.role in _LABELLED and isinstance(arguments, dict):
+        arguments = {key: value for key, value in arguments.items() if key not in _LABELS}
+        if isinstance(arguments.get("command"), str):
+            arguments["command"] = _OPENING_COMMENTS.sub("", arguments["command"], count=1)
+    try:
+        return orjson.dumps(arguments, option=orjson.OPT_SORT_KEYS)
+    except orjson.JSONEncodeError:  # such as an integer beyond 64 bits
+        return ascii(arguments).encode()
 
 
 def _role(use: Use) -> Role:
     """A shell command or a script has the role of what it does."""
     if use.role is Role.SHELL:
-        command = "\n".join(use.commands)[:4096]
+        command = _OPENING_COMMENTS.sub("", "\n".join(use.commands)[:_LOOKED_AT], count=1)
         if _WAITS.search(command):
             return Role.WAIT
-        return Role.CHANGE if _CHANGES_FILES.search(command) else Role.SHELL
+        if _CHANGES_FILES.search(command):
+            return Role.CHANGE
+        return Role.SEARCH if _SEARCHES.match(command) else Role.SHELL
     inner = {Role.CHANGE if each.role in EDITS else _role(each) for each in use.inner}
     return next((role for role in _TELLING if role in inner), use.role)
 
 
 def mark_step(step: Step, conventions: Conventions) -> Mark:
     """Each request repeats the history of the last, so marks are remembered, by hash."""
-    result = step.result.holder.get(step.result.key) if step.result else None
-    if not (isinstance(result, str) and isinstance(step.arguments, str)):
-        return _mark_step(step, conventions)
-    facts = (step.id, step.name, step.arguments, result, step.reply, step.failed, step.blocked)
-    key = hash((conventions, facts))
+    arguments, result = step.arguments, step.result and step.result.holder.get(step.result.key)
+    if arguments.__class__ is not str:
+        arguments = repr(arguments)
+    if result.__class__ is not str:
+        result = _plain(result)
+    key = hash((conventions, step.id, step.name, arguments, result, step.reply, step.failed))
     try:
         return _remembered[key]
     except KeyError:
-        mark = _remembered[key] = _mark_step(step, conventions)
+        mark = _remembered[key] = _mark_step(step, result, conventions)
         return mark
 
 
-def _mark_step(step: Step, conventions: Conventions) -> Mark:
+def _plain(result: Any) -> str | None:
+    """A cache marker moves from one result to the next, and is no part of either."""
+    if result is None:
+        return None
+    parts = result if isinstance(result, list) else [result]
+    return "".join(str(part.get("text", part)) for part in parts)
+
+
+def _mark_step(step: Step, result: str | None, conventions: Conventions) -> Mark:
     arguments = step.parsed()
     use = conventions.use(step.name, arguments or {}, {})
     mark = mark_call(use, step.arguments if arguments is None else arguments)
-    result = step.result.value if step.result else None
-    if isinstance(result, str):
-        text, seen = result, hash(result)
-    else:
-        # A cache marker moves from one result to the next, and is no part of either.
-        parts = result if isinstance(result, list) else [result or {}]
-        text = "".join(step.result.texts) if step.result else ""
-        others = [str(part) for part in parts if part and "text" not in part]
-        seen = hash((text, *others)) if others else hash(text)
+    text = result or ""
     reading = conventions.result(text)
-    if result is None or reading is Result.CLEARED:  # unknown, so equal to no other
-        seen = hash((step.id, step.reply))
-    failed = mark.role in EDITS and (step.failed or reading is Result.FAILED)
+    is_unknown = result is None or reading is Result.CLEARED  # and so equal to no other
+    asks_after_a_job = mark.role in (Role.SHELL, Role.SCRIPT, Role.FETCH, Role.OTHER)
+    seen = hash(text) if mark.role in (*EDITS, *READING) else _without_noise(text)
     return mark._replace(
-        id=hash(step.id), reply=step.reply, result=seen, failed=failed, blocked=step.blocked
+        id=hash(step.id),
+        reply=step.reply,
+        result=hash((step.id, step.reply)) if is_unknown else seen,
+        failed=mark.role in EDITS and (step.failed or reading is Result.FAILED),
+        silent=len(text) < 20 and text.strip() in _SILENT,
+        patient=mark.patient or (asks_after_a_job and _is_under_way(text)),
+        blocked=step.blocked,
     )
+
+
+def _is_under_way(result: str) -> bool:
+    return len(result) < 400 and bool(_UNDER_WAY.search(result))
+
+
+def _without_noise(text: str) -> int:
+    if len(text) <= 2 * _LOOKED_AT:
+        return hash(_NOISE.sub("", text))
+    # Cut at line ends, which noise of another length does not move.
+    start, end = text.rfind("\n", 0, _LOOKED_AT) + 1, text.find("\n", -_LOOKED_AT)
+    return hash((_NOISE.sub("", text[:start]), text[start:end], _NOISE.sub("", text[end:])))

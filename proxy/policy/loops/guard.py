@@ -3,15 +3,16 @@
 from functools import cached_property
 
 from proxy.config import Config
-from proxy.conversation import Action, Caller, Intervention, Kind, Prompt, Use
+from proxy.conversation import Action, Caller, Channel, Intervention, Kind, Prompt, Role, Use
 from proxy.policy.loops import patterns
 from proxy.policy.loops.activity import Mark, mark_call, mark_step
 from proxy.policy.loops.runaway import RunawayText
 from proxy.policy.pending import Pending
 from proxy.policy.profiles.tools import is_named
-from proxy.policy.sessions import MAX_MARKS, MAX_RESTATED_CHARACTERS, Session, Turn
+from proxy.policy.sessions import MAX_RESTATED_CHARACTERS, Session, Turn
 from proxy.reasons import Reason, Refusal
 
+_CHANNELS = tuple(Channel)
 _RESTATEMENT = "\n\nThe user's last message before the summary, word for word:\n\n"
 
 
@@ -25,7 +26,7 @@ class LoopGuard:
         self._session = session
         self._notes = notes
         self._siblings: list[Mark] = []
-        self._runaway = {"text": RunawayText(), "reasoning": RunawayText()}
+        self._runaway = {each: RunawayText(each, caller.human) for each in _CHANNELS}
 
     def admit(self, prompt: Prompt) -> None:
         """Count the request. Raises Refusal if the run has been stopped."""
@@ -37,6 +38,8 @@ class LoopGuard:
             self._stop_request(Reason.COMPACTION_LOOP)
         if caller.kind not in (Kind.MAIN, Kind.SUBAGENT):
             return
+        if self._session.is_surplus:
+            self._stop_request(Reason.TOO_MANY_SUBAGENTS)
         turn = self._current_turn()
         if self._config.mode == "enforce":
             if turn.stopped:
@@ -79,7 +82,8 @@ class LoopGuard:
             turn.just_compacted = True
             # Numbered below any reply in the new history, where counting starts again.
             newest = max((mark.reply for mark in turn.latest), default=0)
-            turn.carried = turn.latest = [m._replace(reply=m.reply - newest) for m in turn.latest]
+            turn.carried = [mark._replace(reply=mark.reply - newest) for mark in turn.latest]
+            turn.latest = list(turn.carried)
 
     @cached_property
     def _trail(self) -> list[Mark]:
@@ -88,8 +92,8 @@ class LoopGuard:
         if carried := self._session.turn.carried:
             kept = {mark.id for mark in marks}  # a compaction may keep the last few
             marks = [mark for mark in carried if mark.id not in kept] + marks
-        self._session.turn.latest = marks[-MAX_MARKS:]
-        return marks
+        self._session.turn.latest = marks[-patterns.TRAIL :]
+        return marks[-patterns.TRAIL :]
 
     def judge(self, pending: Pending) -> None:
         self._session.turn.idle_compactions = 0
@@ -97,37 +101,54 @@ class LoopGuard:
             pending.refusal = self._last_word(pending)
 
     def _last_word(self, pending: Pending) -> Refusal | None:
-        call, use, refusal, turn = pending.call, pending.use, pending.refusal, self._session.turn
-        trail, mark = self._trail, mark_call(use, call.arguments)
-        exempt = self._is_exempt(use)
-        loop = None
-        if not (refusal or exempt):
-            loop = patterns.find_loop(trail, self._siblings, mark, self._config.repeats)
+        mark = mark_call(pending.use, pending.call.arguments)
+        refusal = self._verdict(pending, mark)
         self._siblings.append(mark)
+        # A compaction may come before any history shows this call.
+        reply = self._trail[-1].reply + 1 if self._trail else 1
+        mark = mark._replace(id=hash(pending.call.id), reply=reply)
+        if refusal:
+            mark = mark._replace(files=frozenset(), blocked=refusal.reason)
+        elif before := [
+            each for each in self._trail if each.call == mark.call and not each.blocked
+        ]:
+            mark = mark._replace(result=before[-1].result, failed=before[-1].failed)
+        latest = self._session.turn.latest
+        latest.append(mark)
+        del latest[: -patterns.TRAIL]
+        return refusal
+
+    def _verdict(self, pending: Pending, mark: Mark) -> Refusal | None:
+        trail, refusal = self._trail, pending.refusal
+        loop = None if refusal or self._is_exempt(pending.use) else self._find_loop(mark)
         if not (loop or refusal):
             return None
-
         rule = loop.reason if loop else Reason.BLOCKED_RETRIES
         if patterns.is_stuck(trail, looping=bool(loop)):
             if self._acts_on(rule, Action.STOP):
                 refusal = Refusal(Reason.LOOP_STOPPED, why=rule.sentences[0], tool=mark.tool)
-                turn.stopped = refusal
+                self._session.turn.stopped = refusal
         elif loop and self._acts_on(rule, Action.NUDGE):
             refusal = loop
-        if refusal:  # a compaction may come before the history shows this
-            reply = max((each.reply for each in trail), default=0) + 1
-            blocked = mark._replace(
-                files=frozenset(), id=hash(call.id), reply=reply, blocked=refusal.reason
-            )
-            turn.latest = [*turn.latest, blocked][-MAX_MARKS:]
         return refusal
 
-    def _is_exempt(self, use: Use) -> bool:
-        by_its_calls = bool(use.inner) and all(map(self._is_exempt, use.inner))
-        return by_its_calls or is_named(use.names + use.loose_names, self._config.exempt)
+    def _find_loop(self, mark: Mark) -> Refusal | None:
+        if mark.role is Role.DELEGATE and not self._session.may_delegate:
+            return Refusal(Reason.TOO_MANY_SUBAGENTS)
+        return patterns.find_loop(self._trail, self._siblings, mark, self._config.repeats)
 
-    def watch(self, channel: str, text: str) -> Refusal | None:
-        """Look at text or reasoning that has just been passed on."""
+    def _is_exempt(self, use: Use) -> bool:
+        if use.inner and all(map(self._is_exempt, use.inner)):
+            return True
+        if not self._config.exempt:
+            return False
+        names = use.names + use.loose_names
+        commands = tuple(f"{n}:{each.strip().lower()}" for n in names for each in use.commands)
+        by_command = [glob for glob in self._config.exempt if ":" in glob]
+        return is_named(names, self._config.exempt) or is_named(commands, by_command)
+
+    def watch(self, channel: Channel, text: str) -> Refusal | None:
+        """Look at what has just come of the reply."""
         watcher = self._runaway.get(channel)
         if not (watcher and watcher.repeats(text)):
             return None

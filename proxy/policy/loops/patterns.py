@@ -1,14 +1,19 @@
-"""The loop rules. Each looks at the trail of earlier calls and at the call that would come next."""
+"""The loop rules. Each looks at the trail of earlier calls and at the call that would come next.
+
+All ask one thing: are the steps still bringing anything new? `_staleness` asks it in general, and
+needs a long run to be sure. The others know a plainer case, and answer sooner.
+"""
 
 from collections.abc import Sequence
+from operator import attrgetter
 
 from proxy.conversation import Role
 from proxy.policy.loops.activity import Mark
 from proxy.reasons import Reason, Refusal
 
 PATIENCE = 20  # identical results allowed to waiting, scrolling and key presses
-LONGEST_CYCLE = 6
-TRAIL = PATIENCE * LONGEST_CYCLE + 8  # no rule looks further back
+LONGEST_CYCLE = 40
+TRAIL = 128  # no rule looks further back
 RULES = (
     Reason.REPEATED_EDIT,
     Reason.FAILING_EDITS,
@@ -18,6 +23,10 @@ RULES = (
     Reason.DUPLICATE_CALLS,
 )
 _WINDOW, _SAME_RESULTS, _SAME_CALLS = 20, 6, 30
+_TOO_STALE = 100  # see `_staleness`
+_FAILED_REPLIES = 3
+_TRIES_FOR_AN_ANSWER = (Role.SHELL, Role.SCRIPT, Role.FETCH)
+_WORKS_THROUGH_A_LIST = (Role.SEARCH, Role.LIST, Role.NOTE)
 _NUDGES, _BLOCKED_REPLIES = 2, 4
 
 
@@ -26,18 +35,21 @@ def find_loop(
 ) -> Refusal | None:
     """`siblings` are the calls that come before this one in the same reply."""
     ran = [mark for mark in trail if not mark.blocked]
-    if _same_edit_failed_twice(ran, call):
+    is_repeat = call.call in map(attrgetter("call"), ran)  # most are not, and are soon judged
+    if is_repeat and _same_edit_failed_twice(ran, call):
         return Refusal(Reason.REPEATED_EDIT)
     if _file_resists_edits(trail, call):
         return Refusal(Reason.FAILING_EDITS)
-    if cycle := _continued_cycle(ran, [*siblings, call], repeats):
-        return Refusal(Reason.CYCLE, tools=[mark.tool for mark in cycle])
-    if _same_result_again(ran, call, max(_SAME_RESULTS, repeats)):
+    if is_repeat and (cycle := _continued_cycle(ran, [*siblings, call], repeats)):
+        return Refusal(Reason.CYCLE, tools=list(dict.fromkeys(mark.tool for mark in cycle)))
+    if is_repeat and _same_result_again(ran, call, max(_SAME_RESULTS, repeats)):
         return Refusal(Reason.REPEATED_RESULT)
-    if _same_call_running(ran, call):
+    if is_repeat and _same_call_running(ran, call):
         return Refusal(Reason.REPEATED_CALL)
     if _duplicated(siblings, call):
         return Refusal(Reason.DUPLICATE_CALLS)
+    if _more_of_the_same(trail, ran, call):
+        return Refusal(Reason.REPEATED_RESULT)
     return None
 
 
@@ -46,50 +58,116 @@ def is_stuck(trail: Sequence[Mark], *, looping: bool) -> bool:
     nudged: set[int] = set()
     blocked: set[int] = set()
     seen = set()
+    ran = [mark for mark in trail if not mark.blocked]
+    stale = _stale_run(ran)  # in which a call that is merely reworded is no progress
     for mark in trail:
         if mark.blocked:
             blocked.add(mark.reply)
             if mark.blocked in RULES:
                 nudged.add(mark.reply)
-        elif not mark.failed and (mark.call, mark.result) not in seen:
+        elif not mark.failed and (mark.call, mark.result) not in seen and mark not in stale:
             nudged.clear()
             blocked.clear()
         seen.add((mark.call, mark.result))
     return (looping and len(nudged) >= _NUDGES) or len(blocked) >= _BLOCKED_REPLIES
 
 
+def _staleness(earlier: Sequence[Mark], mark: Mark) -> int | None:
+    """None if a step brought something new. Else 2 for a repeat, and 1 for an old answer."""
+    if mark.result not in map(attrgetter("result"), earlier):
+        return None
+    is_repeat = mark.call in map(attrgetter("call"), earlier)
+    if mark.patient:
+        return 0 if is_repeat else 1  # a plain wait has a rule of its own
+    if is_repeat:
+        return 2
+    if mark.changed_files or mark.role in _WORKS_THROUGH_A_LIST or mark.silent:
+        return None
+    if mark.shape in map(attrgetter("shape"), earlier):  # only a counter has moved
+        return 2
+    return 1 if mark.role in _TRIES_FOR_AN_ANSWER or mark.failed else None
+
+
+def _stale_run(ran: Sequence[Mark]) -> Sequence[Mark]:
+    """The last steps, if they have brought nothing new for too long."""
+    total = 0
+    for position in reversed(range(len(ran))) if len(ran) >= _TOO_STALE // 2 else ():
+        if (staleness := _staleness(ran[:position], ran[position])) is None:
+            break
+        if (total := total + staleness) >= _TOO_STALE:
+            return ran[position:]
+    return ()
+
+
+def _more_of_the_same(trail: Sequence[Mark], ran: Sequence[Mark], call: Mark) -> bool:
+    stale = _stale_run(ran)
+    if not stale or any(mark.shape == call.shape for mark in stale):
+        return bool(stale)
+    # Another command may be the way out, so each nudge is followed by one try.
+    return call.role in _TRIES_FOR_AN_ANSWER and not trail[-1].blocked
+
+
 def _same_edit_failed_twice(ran: Sequence[Mark], call: Mark) -> bool:
-    failures = 0
-    for mark in reversed(ran) if call.role in (Role.EDIT, Role.WRITE) else ():
-        if mark.changed_files and mark.files & call.files:
+    failed_in = set()
+    for position in reversed(range(len(ran))) if call.role in (Role.EDIT, Role.WRITE) else ():
+        mark = ran[position]
+        if (mark.changed_files and mark.files & call.files) or _may_have_mended(ran, position):
             break  # the file is another now
         if mark.failed and mark.call == call.call:
-            failures += 1
-    return failures >= 2
+            failed_in.add(mark.reply)
+    return len(failed_in) >= 2
+
+
+def _may_have_mended(marks: Sequence[Mark], position: int) -> bool:
+    """A command changed some file, and not by doing what it had done before."""
+    mark = marks[position]
+    is_change = mark.role is Role.CHANGE and not mark.blocked
+    return is_change and mark.call not in map(attrgetter("call"), marks[:position])
 
 
 def _file_resists_edits(trail: Sequence[Mark], call: Mark) -> bool:
     for file in call.files:
-        failures: list[Mark] = []
-        for mark in reversed(trail):
-            if mark.blocked is Reason.FAILING_EDITS and not failures:
-                break  # nudged since the last failure, so this is the new attempt
-            if file in mark.files:
-                if not mark.failed:
-                    break
-                failures.append(mark)
+        failures = _failures_of(file, trail)
+        # Edits in one reply are one attempt: the agent has seen none of them fail.
+        attempts = len({trail[position].reply for position in failures})
         # Writing the file afresh is the usual way out, unless that has failed too.
-        if len(failures) >= 3 and call.role in (Role.EDIT, failures[0].role):
+        if attempts < _FAILED_REPLIES or call.role not in (Role.EDIT, trail[failures[0]].role):
+            continue
+        if attempts >= 2 * _FAILED_REPLIES or not _has_learned(trail, since=failures[2]):
             return True
     return False
 
 
+def _has_learned(trail: Sequence[Mark], since: int) -> bool:
+    """Whether anything but another failure has told the agent something new."""
+    known = {mark.result for mark in trail[: since + 1]}
+    later = trail[since + 1 :]
+    return any(mark.result not in known for mark in later if not (mark.failed or mark.blocked))
+
+
+def _failures_of(file: int, trail: Sequence[Mark]) -> list[int]:
+    """Where its edits have failed since one last worked, the latest first."""
+    failures: list[int] = []
+    for position in reversed(range(len(trail))):
+        mark = trail[position]
+        if mark.blocked is Reason.FAILING_EDITS and not failures:
+            break  # nudged since the last failure, so this is the new attempt
+        if (file in mark.files and not mark.failed) or _may_have_mended(trail, position):
+            break
+        if file in mark.files:
+            failures.append(position)
+    return failures
+
+
 def _continued_cycle(ran: Sequence[Mark], reply: Sequence[Mark], repeats: int) -> Sequence[Mark]:
-    for length in range(1, min(LONGEST_CYCLE, len(ran)) + 1):
+    for length in range(1, min(LONGEST_CYCLE, len(ran) // 2) + 1):
+        if ran[-length].call != reply[0].call:
+            continue
         cycle = ran[-length:]
         if any(mark.call != cycle[i % length].call for i, mark in enumerate(reply)):
             continue
         rounds = PATIENCE if any(mark.patient for mark in cycle) else repeats
+        rounds = min(rounds, TRAIL // length)
         recent = [(mark.call, mark.result) for mark in ran[-length * rounds :]]
         if recent == recent[-length:] * rounds:
             return cycle
@@ -97,9 +175,7 @@ def _continued_cycle(ran: Sequence[Mark], reply: Sequence[Mark], repeats: int) -
 
 
 def _same_result_again(ran: Sequence[Mark], call: Mark, limit: int) -> bool:
-    last = next((i for i in reversed(range(len(ran))) if ran[i].call == call.call), None)
-    if last is None:
-        return False
+    last = next(i for i in reversed(range(len(ran))) if ran[i].call == call.call)
     # A check that follows a wait is part of the waiting.
     patient = call.patient or any(mark.patient for mark in ran[max(last - 1, 0) :])
     start = 0 if patient else max(len(ran) - _WINDOW, 0)
@@ -130,7 +206,8 @@ def _moving_on(ran: Sequence[Mark], call: Mark) -> bool:
 def _same_call_running(ran: Sequence[Mark], call: Mark) -> bool:
     if call.role in (Role.PAGE, Role.CLICK) or len(ran) < _SAME_CALLS:
         return False
-    return all(mark.call == call.call for mark in ran[-_SAME_CALLS:])
+    # A poll may go on for as long as its answer changes, and other rules see to that.
+    return not ran[-1].patient and all(mark.call == call.call for mark in ran[-_SAME_CALLS:])
 
 
 def _duplicated(siblings: Sequence[Mark], call: Mark) -> bool:

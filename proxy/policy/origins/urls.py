@@ -1,6 +1,8 @@
 """Which hosts and URLs the agent may reach. The tool gate and the egress proxy both ask here."""
 
+import html
 import re
+from base64 import b64decode
 from contextlib import suppress
 from urllib.parse import unquote
 
@@ -14,7 +16,7 @@ _WEB = ("http:", "https:", "ws:", "wss:")
 _WRAPPER = re.compile(r"(?:(?:view-source|blob|filesystem):[\x00-\x20]*)+", re.IGNORECASE)
 # What a browser or a fetcher would act on itself, unlike an application's own postgres: or s3:.
 _LOCAL_SCHEMES = re.compile(
-    r"(file|jar|data|javascript|vbscript|about|chrome[\w-]*|devtools|edge|resource|moz-extension"
+    r"(file|jar|javascript|vbscript|about|chrome[\w-]*|devtools|edge|resource|moz-extension"
     r"|ftp|gopher|dict|netdoc|php|smb):"
 )
 _SCHEME = re.compile(r"[a-z][a-z0-9+.-]*:", re.IGNORECASE)
@@ -29,6 +31,10 @@ _AUTHORITY = re.compile(
 )
 _BARE_HOST = re.compile(r"(?<![\w.:-])(?:[\w-]++(?:\.[\w-]++)++|[0-9a-f]*+:[0-9a-f:.]++)", re.I)
 _LONGEST_HOST = 1024
+_SCRIPT_ESCAPE = re.compile(r"\\(?:x([0-9a-f]{2})|u([0-9a-f]{4})|u\{([0-9a-f]{1,4})\}|(/))", re.I)
+_LOCAL_URL_IN_SCRIPT = re.compile(
+    r"(?<![\w.-])(file:[/\\]+[\w~.$%]|file:///|view-source:\w|(chrome|devtools)://)", re.IGNORECASE
+)
 
 
 def lifted_by(reason: Reason, host: str) -> Refusal:
@@ -64,9 +70,14 @@ class OriginPolicy:
             return inner or Refusal(Reason.BLOCKED_SCHEME)
         if not text or re.fullmatch(r"about:blank([?#].*)?", text, re.IGNORECASE):
             return None
+        if text[:5].lower() == "data:":
+            return self._judge_data(text)
         if _PATH.match(text):
             blocked = Refusal(Reason.BLOCKED_SCHEME) if browser else None
             return (self.judge_authority(text) if text[:2] == "\\\\" else None) or blocked
+        return self._judge_address(text, browser)
+
+    def _judge_address(self, text: str, browser: bool) -> Refusal | None:
         scheme = _SCHEME.match(text)
         if scheme and (name := scheme[0].lower()) not in _WEB:
             if _LOCAL_SCHEMES.fullmatch(name):
@@ -85,6 +96,23 @@ class OriginPolicy:
         return self.judge_host(hosts.host_of(url)) or (
             None if browser else self.judge_authority(text[scheme.end() :] if scheme else text)
         )
+
+    def _judge_data(self, url: str) -> Refusal | None:
+        """A page that the agent has written is as good as a script of its own."""
+        kind, _, content = url.partition(",")
+        content = unquote(content)
+        if kind.lower().rstrip().endswith("base64"):
+            try:
+                content = b64decode(content.partition("#")[0] + "==").decode(errors="replace")
+            except ValueError:
+                return Refusal(Reason.UNDECIDED, problem="The data: URL does not decode")
+        return self.judge_page_script(html.unescape(content))
+
+    def judge_page_script(self, script: str) -> Refusal | None:
+        script = _SCRIPT_ESCAPE.sub(lambda m: m[4] or chr(int(m[1] or m[2] or m[3], 16)), script)
+        if _LOCAL_URL_IN_SCRIPT.search(script):
+            return Refusal(Reason.BLOCKED_SCHEME)
+        return self.judge_mentions(script)
 
     def judge_authority(self, text: str, *, blocks_only: bool = True) -> Refusal | None:
         """Judge `[user@]host[:port][/...]` as curl or ssh reads it: a backslash ends nothing."""

@@ -1,18 +1,18 @@
 """Which tools an agent may use. The gate asks twice: of the tools on offer, and of each call."""
 
-import ntpath
 import posixpath
 import re
 from fnmatch import fnmatchcase
 
-from proxy.config import READ_ONLY, Profile, Tools
+from proxy.config import PLAN, READ_ONLY, Profile, Tools
 from proxy.conversation import READING, Caller, Conventions, Kind, Prompt, Use
+from proxy.policy.paths import is_inside
+from proxy.policy.profiles import plan
 from proxy.policy.secret_files import is_env_file
 from proxy.policy.sessions import Session
 from proxy.policy.shell import expand_braces
 from proxy.reasons import Reason, Refusal
 
-_WINDOWS = re.compile(r"[a-z]:|\\\\", re.IGNORECASE)
 _UPWARD = re.compile(r"(^|[/\\{,(|])\.\.($|[/\\},)|])")
 
 
@@ -37,6 +37,7 @@ class Profiles:
     def __init__(self, tools: Tools, names: list[str], conventions: Conventions) -> None:
         self._own: dict[str, Profile] = {n: tools.profiles[n] for n in names if n in tools.profiles}
         self.read_only = READ_ONLY in names
+        self._plans = PLAN in names and PLAN not in tools.profiles
         self._workspace = tools.workspace
         self._conventions = conventions
 
@@ -44,14 +45,17 @@ class Profiles:
         return self._denied_by(self._conventions.use(tool, {}, {})) is None
 
     def withdraw(self, prompt: Prompt) -> None:
-        if self.read_only or self._own:
+        if self.read_only or self._plans or self._own:
             prompt.withdrawn = [tool for tool in prompt.tools if not self.offers(tool)]
 
     def judge(self, use: Use) -> Refusal | None:
         if profile := self._denied_by(use):
             return Refusal(Reason.PROFILE_DENIED, profile=profile)
-        if not self.read_only:
-            return None
+        if self.read_only:
+            return self._judge_paths(use)
+        return plan.judge(use) if self._plans else None
+
+    def _judge_paths(self, use: Use) -> Refusal | None:
         if None in use.paths or None in use.globs:
             return Refusal(Reason.UNDECIDED, problem="A path must be a string")
         globs = [each for glob in filter(None, use.globs) for each in expand_braces(glob)]
@@ -68,25 +72,10 @@ class Profiles:
     def _denied_by(self, use: Use) -> str | None:
         if self.read_only and use.role not in READING:
             return READ_ONLY
+        if self._plans and use.role not in plan.ROLES:
+            return PLAN
         for name, profile in self._own.items():
             is_denied = is_named(use.names + use.loose_names, profile.deny)
             if is_denied or not is_named(use.names, profile.allow):
                 return name
         return None
-
-
-def is_inside(path: str, folder: str) -> bool:
-    """By the text alone. Either kind of slash separates, whatever this machine is."""
-    if path.startswith("~") or re.match(r"file:", path, re.IGNORECASE):
-        return False
-    if _WINDOWS.match(folder):
-        if re.match(r"[a-z]:(?![/\\])", path, re.IGNORECASE):  # relative to a drive's own folder
-            return False
-        root = ntpath.normcase(ntpath.normpath(folder))
-        full = ntpath.normcase(ntpath.normpath(ntpath.join(folder, path)))
-        return (full + "\\").startswith(root.rstrip("\\") + "\\")
-    root = posixpath.normpath(folder).rstrip("/") + "/"
-    return not _WINDOWS.match(path) and all(
-        (posixpath.normpath(posixpath.join(folder, spelling)) + "/").startswith(root)
-        for spelling in (path, path.replace("\\", "/"))
-    )
