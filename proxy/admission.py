@@ -71,7 +71,7 @@ def read(dialect: Dialect, headers: Mapping[str, str], body: Json) -> Request:
 def admit(rules: Rules, sessions: Sessions, request: Request) -> Admitted:
     """Uses the request up. Raises Refusal."""
     target = rules.router.resolve(request.prompt.model, needs_listing=request.dialect.needs_listing)
-    gate = Gate(rules, sessions, request.caller)
+    gate = Gate(rules, sessions, request.caller, target.route)
     try:
         gate.admit(request.prompt)
         return _seal(rules, request, target, gate)
@@ -83,6 +83,8 @@ def _seal(rules: Rules, request: Request, target: Target, gate: Gate) -> Admitte
     dialect, body, prompt = request.dialect, request.body, request.prompt
     if prompt.withdrawn:
         dialect.withdraw(body, set(prompt.withdrawn))
+    if prompt.notice:
+        dialect.instruct(body, prompt.notice)
     sealed = rules.privacy.seal(
         body,
         prompt,

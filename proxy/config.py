@@ -72,6 +72,14 @@ def _passable(field: str) -> str:
     return field
 
 
+def _pattern(text: str) -> str:
+    try:
+        re.compile(text)
+    except re.error as error:
+        raise ValueError(f"is not a regular expression: {error}") from None
+    return text
+
+
 def _absolute(path: str) -> str:
     with suppress(RuntimeError):  # no such home folder, so it stays relative
         path = str(Path(path).expanduser()) if path.startswith("~") else path
@@ -148,6 +156,7 @@ class Route(Section):
     trusted: bool = False
     headers: Annotated[dict[str, SecretStr], AfterValidator(_headers)] = {}
     pass_fields: PassedFields = []
+    mask_secrets: bool = False
 
     @property
     def on_own_network(self) -> bool:
@@ -176,6 +185,12 @@ class Models(Section):
 
 class Privacy(Section):
     pass_fields: PassedFields = []
+
+
+class Secrets(Section):
+    mode: Literal["auto", "mask", "observe", "off"] = "auto"
+    patterns: list[Annotated[str, AfterValidator(_pattern)]] = []
+    exempt: list[SecretStr] = []
 
 
 class Origins(Section):
@@ -265,6 +280,7 @@ class Config(Section):
     routes: dict[str, Route] = {}
     models: Models = Field(default_factory=Models)
     privacy: Privacy = Field(default_factory=Privacy)
+    secrets: Secrets = Field(default_factory=Secrets)
     origins: Origins = Field(default_factory=Origins)
     egress: Egress = Field(default_factory=Egress)
     tools: Tools = Field(default_factory=Tools)

@@ -1,6 +1,6 @@
 """What policies see of a request and its reply, in no wire format."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 from typing import Any, NamedTuple, Protocol
@@ -26,6 +26,8 @@ class Action(StrEnum):
     REFUSE = "refuse"  # a request or a connection was turned away
     BLOCK = "block"  # a tool call was withheld
     REMOVE = "remove"  # text was taken out of a request
+    MASK = "mask"  # a secret was replaced
+    COUNT = "count"  # a secret was found, and sent
     NUDGE = "nudge"
     STOP = "stop"
     OBSERVE = "observe"  # a loop rule matched, and nothing was done
@@ -36,6 +38,7 @@ class Action(StrEnum):
 class Intervention(NamedTuple):
     reason: Reason
     action: Action
+    subject: str = ""  # the name of a tool, or the kind of a secret
 
 
 class Speaker(Enum):
@@ -72,6 +75,27 @@ class Text(NamedTuple):
         return text
 
 
+def strings_in(speaker: Speaker, holder: Any, key: str | int) -> Iterator[Text]:
+    """Every string at any depth of `holder[key]`, whatever its key."""
+    value = holder[key]
+    if isinstance(value, str):
+        yield Text(speaker, holder, key)
+    elif isinstance(value, list | dict):
+        for inner in range(len(value)) if isinstance(value, list) else value:
+            yield from strings_in(speaker, value, inner)
+
+
+class AllTexts(Protocol):
+    """Every text of a request, found afresh at each reading. A part is a message or a field."""
+
+    def __iter__(self) -> Iterator[Text]: ...
+
+    def digests(self) -> list[int]:
+        """A hash of each part."""
+
+    def of_part(self, number: int) -> Iterator[Text]: ...
+
+
 class Namespaced(str):
     """The full name of a tool that was declared inside a namespace."""
 
@@ -105,6 +129,9 @@ class Content:
     @property
     def texts(self) -> list[str]:
         return [holder[key] for holder, key in self._slots()]
+
+    def holds(self, text: Text) -> bool:
+        return any(holder is text.holder for holder, _ in self._slots())
 
     def rewrite(self, change: Callable[[str], str]) -> None:
         for holder, key in self._slots():
@@ -190,6 +217,9 @@ class Conventions(Protocol):
     def use(self, name: str, given: Json, declared: Mapping[str, ToolArguments]) -> Use:
         """Read a call. `declared` is what the user has said of tools' arguments."""
 
+    def escaped(self, use: Use, given: Mapping[str, object], key: str, text: str) -> str:
+        """How to spell a text inside an argument, so that the tool takes it as it is."""
+
     def in_place_of(self, call: ToolCall, why: str) -> ToolCall | str:
         """What the client gets for a blocked call."""
 
@@ -243,8 +273,9 @@ class Prompt:
 
     model: str
     stream: bool
-    texts: Iterable[Text] = ()  # every one, found afresh at each reading
+    texts: AllTexts
     system: str = ""  # only its start, by which a client's purpose is known
+    notice: str = ""  # a sentence that the gate adds to it
     output_limit: int | None = None  # in tokens
     tools: list[str] = field(default_factory=list)
     withdrawn: list[str] = field(default_factory=list)  # the tools that the gate takes off offer
@@ -285,6 +316,7 @@ class Caller:
     """Who is asking, and what has happened since a human last typed."""
 
     conventions: Conventions
+    client: str  # its name
     kind: Kind
     session: str
     parent: str

@@ -200,6 +200,22 @@ class Reason(StrEnum):
     ENV_MATCHES = (
         "env_matches", 200, "Lines of a .env file were taken out of a search result.",
     )
+    SECRET_FOUND = "secret_found", 200, "A secret was found in a request."
+    SCAN_FAILED = (
+        "scan_failed", 403, "The search for secrets failed, so nothing was sent.",
+        "The cause is {cause}.", 'To send requests unmasked, set secrets.mode = "observe".',
+    )
+    UNKNOWN_PLACEHOLDER = (
+        "unknown_placeholder", 403, "A secret's placeholder in this call is altered or stale.",
+        "Read the file again, and copy the placeholder exactly.",
+    )
+    SECRET_AS_CODE = (
+        "secret_as_code", 403, "The real value of this secret could change what the command does.",
+        "Use the variable or the file that holds it.",
+    )
+    SECRET_IN_URL = (
+        "secret_in_url", 403, "This URL would carry a secret to a public host.", "Work without it.",
+    )
     PROFILE_DENIED = (
         "profile_denied", 403, "The tool profile does not allow this tool.",
         "The profile is {profile}.", "{limit}.", "Use the tools on offer.",

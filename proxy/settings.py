@@ -7,7 +7,7 @@ working directory: a cloned repository must not be able to set policy.
 import os
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, get_args, get_origin
@@ -35,6 +35,18 @@ class Settings:
     key: SecretStr | None
     proxies: Mapping[str, str]
     extra_certificates: str = ""  # a file of CAs to trust beside the system's
+    nearby_secrets: tuple[str, ...] = field(default=(), repr=False)  # those that `run` has found
+
+    @property
+    def known_secrets(self) -> tuple[str, ...]:
+        """A key such as "none" or "lm-studio" is no secret, and would be masked everywhere."""
+        keys = (
+            self.key,
+            self.config.server.token,
+            *(r.api_key for r in self.config.routes.values()),
+        )
+        own = (key.get_secret_value() for key in keys if key)
+        return (*(value for value in own if len(value) >= 12), *self.nearby_secrets)
 
     def proxy_for(self, scheme: str, host: str) -> str | None:
         """The corporate proxy to use for a host, if any."""
@@ -157,8 +169,8 @@ def _read_key(config: Config) -> SecretStr | None:
 def setting_names(section: type[BaseModel] = Config, prefix: str = "") -> list[str]:
     """The dotted name of every setting; NAME stands for a name that the user chooses."""
     found = []
-    for name, field in section.model_fields.items():
-        inner: Any = field.annotation
+    for name, definition in section.model_fields.items():
+        inner: Any = definition.annotation
         path = f"{prefix}{name}."
         if get_origin(inner) is dict:
             inner, path = get_args(inner)[1], f"{path}NAME."

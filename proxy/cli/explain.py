@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -12,19 +13,22 @@ from ada_url import URL
 from proxy import admission, hosts
 from proxy.admission import Admitted
 from proxy.config import Config
-from proxy.conversation import Json
+from proxy.conversation import Action, Json
 from proxy.dialects import CHAT, EMBEDDINGS, MESSAGES, RESPONSES
 from proxy.dialects.base import MAX_BODY_BYTES, Dialect, parse_body
 from proxy.lenient_json import dumps, loads
 from proxy.policy.origins.egress import EgressPolicy
 from proxy.policy.origins.urls import OriginPolicy
 from proxy.policy.routing.privacy import is_preferred
+from proxy.policy.secrets.values import PREFIX
 from proxy.policy.sessions import Sessions
 from proxy.reasons import Reason, Refusal, printable
 from proxy.records import log as logs
 from proxy.settings import Settings, read_text
 from proxy.upstream.servers import connect
 
+_MASKED = re.compile(rf"""(?:(?<!\\)[\w.:=@/ -]){{0,40}}{PREFIX}[0-9a-f]{{16}}""")
+_AS_OPENCODE = {"user-agent": "opencode/1"}  # whose secrets are masked by default
 _TOOL_SUPPORT = {True: ", takes tools", False: ", takes no tools", None: ""}
 _LOOKS_LIKE_URL = re.compile(
     r"\s*([\w+.-]+:[/\\]|(file|about|data|blob|view-source|javascript|https?):|[\[/]"
@@ -96,7 +100,7 @@ def _dialect_of(body: Json) -> Dialect:
 
 
 async def _explain_request(settings: Settings, body: Json) -> list[tuple[str, str]]:
-    request = admission.read(_dialect_of(body), {}, body)
+    request = admission.read(_dialect_of(body), _AS_OPENCODE, body)
     async with connect(settings) as (servers, rulebook):
         rules = await rulebook.for_model(request.prompt.model)
         admitted = admission.admit(rules, Sessions(), request)
@@ -142,5 +146,10 @@ def _changes(admitted: Admitted) -> Iterator[tuple[str, str]]:
         yield "drops", ", ".join(changes.dropped_fields)
     if changes.withdrawn_tools:
         yield "removes", f"the tools {', '.join(changes.withdrawn_tools)}"
-    for reason, action in changes.notes:
-        yield action.value, Refusal(reason).explanation
+    for reason, action, _ in changes.notes:
+        if reason is not Reason.SECRET_FOUND:
+            yield action.value, Refusal(reason).explanation
+    if kinds := Counter(note.subject for note in changes.notes if note.action is Action.MASK):
+        yield "secrets", ", ".join(f"{kind} ({count})" for kind, count in kinds.items())
+        for place in dict.fromkeys(_MASKED.findall(admitted.body.decode())):
+            yield "masks", place

@@ -42,6 +42,7 @@ _SAVED_RESULTS = re.compile(r"opencode[/\\]tool-output", re.IGNORECASE)
 
 
 class Client:
+    name = "other"
     session_headers: ClassVar[tuple[str, ...]] = ("x-session-id", "x-session-affinity")
     # Words in an error that would make it retry or compact, whatever the status.
     set_off_by: ClassVar[re.Pattern[str] | None] = None
@@ -66,6 +67,7 @@ class Client:
                 break
         return Caller(
             conventions=self,
+            client=self.name,
             kind=self.kind(headers, prompt) or (Kind.SUBAGENT if parent else Kind.MAIN),
             session=printable(session, _LONGEST_SESSION_ID),
             parent=parent,
@@ -127,6 +129,9 @@ class Client:
         """Find the calls that a script makes. Its language is unknown, so go by what it names."""
         if named := re.search(vocabulary.HOST_CODE, "\n".join(use.scripts)):
             use.inner.append(self.use(named[0], {}, declared))
+
+    def escaped(self, use: Use, given: Mapping[str, object], key: str, text: str) -> str:
+        return text
 
     def in_place_of(self, call: ToolCall, why: str) -> ToolCall | str:
         return f"The call to {printable(call.name, 80) or 'a tool'} was blocked. {why}"

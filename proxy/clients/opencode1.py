@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from proxy.clients.generic import Client
 from proxy.config import Agent
-from proxy.conversation import Content, Kind, Prompt, Step, ToolCall
+from proxy.conversation import Content, Kind, Prompt, Step, ToolCall, Use
 from proxy.reasons import marked_reason
 
 _INVALID = "invalid"  # a hidden tool that only reports its `error` to the model and the user
@@ -36,6 +36,7 @@ RETRY_WORDS = (
 
 
 class OpenCode1(Client):
+    name = "opencode-1"
     set_off_by = re.compile(f"429|50[0234]|524|{RETRY_WORDS}|{OVERFLOW_WORDS}", re.IGNORECASE)
 
     def is_synthetic(self, text: str) -> bool:
@@ -68,6 +69,11 @@ class OpenCode1(Client):
             if any(t == _SUMMARY or t.startswith(_AFTER_COMPACTION) for t in message.content.texts):
                 return message.content
         return None
+
+    def escaped(self, use: Use, given: Mapping[str, object], key: str, text: str) -> str:
+        # It hands this to JavaScript's replaceAll, which expands `$$` and `$&`.
+        expands = use.tool == "edit" and key == "newString" and given.get("replaceAll")
+        return text.replace("$", "$$") if expands else text
 
     def in_place_of(self, call: ToolCall, why: str) -> ToolCall | str:
         return ToolCall(call.id, _INVALID, {"tool": call.name or "unknown", "error": why})

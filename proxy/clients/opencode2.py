@@ -40,6 +40,7 @@ _QUOTED_SPEAKER = re.compile(r"\n\[(User|Assistant[\w ]*|Tool \w+|Synthetic cont
 
 
 class OpenCode2(Client):
+    name = "opencode-2"
     session_headers = ("x-opencode-session-id",)  # in a subagent, the others hold its parent's
     set_off_by = re.compile(f"{RETRY_WORDS}|{OVERFLOW_WORDS}", re.IGNORECASE)
     synonyms: ClassVar[Mapping[str, tuple[str, ...]]] = {  # version 1's names

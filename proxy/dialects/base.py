@@ -197,6 +197,14 @@ class Dialect(ABC):
     def without(self, tools: list[Json], names: Collection[str]) -> list[Json]:
         return [tool for tool in tools if self.tool_name(tool) not in names]
 
+    def instruct(self, body: Json, sentence: str) -> None:
+        """Add a sentence to the system prompt."""
+        first: Json = next(iter(body[self.history]), {})
+        if first.get("role") in ("system", "developer") and Content(first, "content").texts:
+            Content(first, "content").append(f"\n\n{sentence}")
+        else:
+            body[self.history].insert(0, {"role": "system", "content": sentence})
+
     def required(self, body: Json, *, own_server: bool) -> Json:
         """The fields that this format needs on every request."""
         return {}

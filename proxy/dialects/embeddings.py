@@ -22,6 +22,9 @@ class Embeddings(Dialect):
             if isinstance(entry, dict):  # multimodal input
                 content(entry, "content", prompt)
 
+    def instruct(self, body: Json, sentence: str) -> None:
+        """There is no model to tell."""
+
     def reply(self, judge: Judge) -> Reply:
         return EmbeddingsReply(judge, self.error)
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from proxy.conversation import Json, Judge, Prompt, ToolCall, Usage
+from proxy.conversation import Content, Json, Judge, Prompt, ToolCall, Usage
 from proxy.dialects.base import SAMPLING_FIELDS, Dialect, content, objects
 from proxy.dialects.held import HeldCall
 from proxy.dialects.reply import ErrorBody, Reply, cost_of, error_in, in_order, text_of, tokens
@@ -63,6 +63,12 @@ class Messages(Dialect):
                 self.read_tools([tool["definition"]], prompt)
             elif tool["type"] != "tool_reference":
                 prompt.server_tools.append(str(tool["type"]))
+
+    def instruct(self, body: Json, sentence: str) -> None:
+        if (system := Content(body, "system")).texts:
+            system.append(f"\n\n{sentence}")
+        else:
+            system.replace(sentence)
 
     def headers(self, incoming: Mapping[str, str]) -> dict[str, str]:
         version = incoming.get("anthropic-version", "")

@@ -148,6 +148,9 @@ class Responses(Dialect):
         elif kind not in _INERT_INPUT:
             prompt.server_tools.append(str(kind))
 
+    def instruct(self, body: Json, sentence: str) -> None:
+        body["instructions"] = f"{text_of(body.get('instructions'))}\n\n{sentence}".lstrip()
+
     def required(self, body: Json, *, own_server: bool) -> Json:
         return {"store": False}  # the default is true
 

@@ -4,11 +4,19 @@ The formats gain fields every few months. So every string counts as text, unless
 known to hold something else: a name, an ID, a signature or media.
 """
 
+import secrets
 from collections.abc import Iterator
+from functools import cached_property
+from itertools import chain, repeat
 from typing import Any
 
-from proxy.conversation import Json, Speaker, Text
+from xxhash import xxh3_64_intdigest
 
+from proxy.conversation import Json, Speaker, Text, strings_in
+from proxy.lenient_json import dumps
+
+_NESTED = frozenset((list, dict))
+_SEED = secrets.randbits(64)
 _NOT_TEXT = frozenset(
     """
     type role status id call_id tool_call_id tool_use_id file_id name namespace format phase
@@ -41,15 +49,37 @@ class Texts:
     def __init__(self, body: Json) -> None:
         self._body = body
 
+    @cached_property
+    def _parts(self) -> list[tuple[str, Any, str | int]]:
+        """The field that each part is in, and its place."""
+        parts: list[tuple[str, Any, str | int]] = []
+        for field, value in self._body.items():
+            if field in _BY_FIELD and isinstance(value, list):
+                parts += zip(repeat(field), repeat(value), range(len(value)))
+            elif field not in _SETTINGS and isinstance(value, str | list | dict):
+                parts.append((field, self._body, field))
+        return parts
+
+    def digests(self) -> list[int]:
+        return [_digest(holder[key]) for _, holder, key in self._parts]
+
+    def of_part(self, number: int) -> Iterator[Text]:
+        field, holder, key = self._parts[number]
+        if field in _BY_FIELD:
+            return _said(_BY_FIELD[field], holder, key)
+        return (
+            _described(holder, key) if field == "tools" else strings_in(Speaker.OPTION, holder, key)
+        )
+
     def __iter__(self) -> Iterator[Text]:
-        body = self._body
-        for field in body:
-            if field in _BY_FIELD:
-                yield from _said(_BY_FIELD[field], body, field)
-            elif field == "tools":
-                yield from _described(body, field)
-            elif field not in _SETTINGS:
-                yield from _strings(Speaker.OPTION, body, field)
+        return chain.from_iterable(map(self.of_part, range(len(self._parts))))
+
+
+def _digest(value: Any) -> int:
+    # A string keeps its hash, so a flat message's serves the loop rules too.
+    if value.__class__ is dict and _NESTED.isdisjoint(map(type, value.values())):
+        return hash(tuple(value.items()))
+    return xxh3_64_intdigest(dumps(value), _SEED)
 
 
 def _keys(value: Any) -> Any:
@@ -58,22 +88,13 @@ def _keys(value: Any) -> Any:
     return value if isinstance(value, dict) else ()
 
 
-def _strings(speaker: Speaker, holder: Any, key: str | int) -> Iterator[Text]:
-    """Arguments and schemas have keys of the user's choosing, so none means anything here."""
-    value = holder[key]
-    if isinstance(value, str):
-        yield Text(speaker, holder, key)
-    for inner in _keys(value):
-        yield from _strings(speaker, value, inner)
-
-
 def _described(holder: Any, key: str | int) -> Iterator[Text]:
     value = holder[key]
     for inner in _keys(value):
         if isinstance(inner, int) or inner in ("function", "tools"):
             yield from _described(value, inner)
         elif inner not in ("type", "name", "cache_control"):
-            yield from _strings(Speaker.TOOL, value, inner)
+            yield from strings_in(Speaker.TOOL, value, inner)
 
 
 def _said(speaker: Speaker, holder: Any, key: str | int) -> Iterator[Text]:
@@ -90,7 +111,7 @@ def _said(speaker: Speaker, holder: Any, key: str | int) -> Iterator[Text]:
 def _in_part(speaker: Speaker, part: Json) -> Iterator[Text]:
     for key in part:
         if key in _ARGUMENTS:
-            yield from _strings(Speaker.CALL, part, key)
+            yield from strings_in(Speaker.CALL, part, key)
         elif key == "tools":
             yield from _described(part, key)
         elif key not in _NOT_TEXT or (key == "data" and part.get("type") == "text"):

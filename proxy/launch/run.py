@@ -14,8 +14,8 @@ from typing import Protocol
 from pydantic import SecretStr
 
 from proxy.config import READ_ONLY
-from proxy.conversation import Json
-from proxy.launch import folders
+from proxy.conversation import Action, Json
+from proxy.launch import folders, nearby_secrets
 from proxy.launch.arguments import Arguments
 from proxy.launch.edition import Edition, Launch
 from proxy.launch.lock import identify, locked_environment, terms_of, untested
@@ -61,13 +61,18 @@ class Summary:
     estimated: bool = False
     providers: Counter[str] = field(default_factory=Counter)
     interventions: Counter[str] = field(default_factory=Counter)
+    secrets: Counter[str] = field(default_factory=Counter)
 
     def add(self, record: Record) -> None:
         if record.kind != EGRESS:
             self.requests += 1
         self.cost += record.cost
         self.estimated |= record.estimated
-        self.interventions.update(note.reason.value for note in record.interventions)
+        for reason, action, subject in record.interventions:
+            if action is Action.MASK:
+                self.secrets[subject] += 1
+            else:
+                self.interventions[reason.value] += 1
         if record.outcome is not Outcome.REFUSED:
             self.providers[record.provider or record.route] += 1
 
@@ -80,7 +85,7 @@ class Summary:
             f" providers: {listed(self.providers)};"
             f" cost: {'about ' if self.estimated else ''}${self.cost:.4f};"
             f" interventions: {listed(self.interventions)}"
-        )
+        ) + (f"; secrets masked: {listed(self.secrets)}" if self.secrets else "")
 
 
 async def run(
@@ -103,6 +108,8 @@ async def run(
         edition = await identify(opencode, env, cleanup)
         edition.check(arguments)
         settings = for_one_run(settings, edition.logins(env))
+        nearby = nearby_secrets.find(settings.config.secrets, env, opencode.folder)
+        settings = replace(settings, nearby_secrets=nearby)
         if not (settings.key or settings.config.routes):
             raise UserError(
                 "there is no OpenRouter key; set OPENROUTER_API_KEY, or run: opencode auth login"

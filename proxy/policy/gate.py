@@ -22,7 +22,9 @@ from proxy.policy.loops.guard import LoopGuard
 from proxy.policy.pending import Pending
 from proxy.policy.profiles.env_matches import EnvMatches
 from proxy.policy.profiles.tools import Profiles, names_in_force
+from proxy.policy.routing.routes import OPENROUTER
 from proxy.policy.rules import Rules
+from proxy.policy.secrets.guard import SecretsGuard
 from proxy.policy.sessions import Sessions
 from proxy.reasons import Reason, Refusal
 
@@ -31,7 +33,9 @@ CallStep = Callable[[Pending], None]
 
 
 class Gate:
-    def __init__(self, rules: Rules, sessions: Sessions, caller: Caller) -> None:
+    def __init__(
+        self, rules: Rules, sessions: Sessions, caller: Caller, route: str = OPENROUTER
+    ) -> None:
         config, session = rules.config, sessions.get(caller.session, caller.parent)
         self.notes: list[Intervention] = []  # what the guards have done
         self.verdicts: list[tuple[str, bool]] = []  # each call's name, and whether it was released
@@ -41,6 +45,7 @@ class Gate:
         self.profiles = Profiles(config.tools, names, caller.conventions)
         self.loops = LoopGuard(config, caller, session, self.notes)
         env_matches = EnvMatches(caller, session, self.notes, read_only=self.profiles.read_only)
+        secrets = SecretsGuard(rules, sessions, caller, route, self.notes)
 
         # No step is a method of this class: the cycle would keep each request in memory.
         self._request_steps: list[RequestStep] = [
@@ -48,9 +53,11 @@ class Gate:
             env_matches.remove,
             caller.conventions.explain_blocks,
             self.profiles.withdraw,
+            secrets.mask,  # last, so that it sees what the others have added
         ]
         self._call_steps: list[CallStep] = [
             partial(_read, caller.conventions, config.tools.arguments),
+            secrets.restore,
             _of_each_use(self.profiles.judge),
             _of_each_use(rules.destinations.judge),
             _of_each_use(_readable),

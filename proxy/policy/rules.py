@@ -10,6 +10,7 @@ from proxy.policy.origins.urls import OriginPolicy
 from proxy.policy.routing.catalog import Catalog
 from proxy.policy.routing.privacy import Privacy
 from proxy.policy.routing.routes import Router
+from proxy.policy.secrets.scanner import Scanner
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,8 @@ class Rules:
 
     config: Config
     catalog: Catalog | None = None
-    secret: bytes = field(default=b"", repr=False)  # keys the pseudonyms
+    secret: bytes = field(default=b"", repr=False)  # keys the pseudonyms and placeholders
+    known_secrets: tuple[str, ...] = field(default=(), repr=False)
 
     @cached_property
     def router(self) -> Router:
@@ -35,3 +37,7 @@ class Rules:
     @cached_property
     def egress(self) -> EgressPolicy:
         return EgressPolicy(self.config)
+
+    @cached_property
+    def scanner(self) -> Scanner:
+        return Scanner(self.config.secrets, self.secret, self.known_secrets)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from cachetools import FIFOCache, TTLCache
 
 from proxy.policy.loops.activity import Mark
+from proxy.policy.secrets.vault import MAX_PARTS, Memo, Restored, Sent, Vault
 from proxy.reasons import Refusal
 
 MAX_SESSIONS = 1024
@@ -40,10 +41,19 @@ class Session:
     guarded_searches: FIFOCache[int, bool] = field(
         default_factory=lambda: FIFOCache(_MAX_GUARDED_SEARCHES)
     )
+    sent: Sent = field(default_factory=Sent)
     # Of a subagent
     root: "Session | None" = None
     depth: int = 0
     is_surplus: bool = False  # it was started past the limits
+
+    _vault: Vault | None = None
+
+    @property
+    def vault(self) -> Vault:
+        owner = self.root or self
+        owner._vault = owner._vault or Vault()
+        return owner._vault
 
     @property
     def may_delegate(self) -> bool:
@@ -56,7 +66,11 @@ class Session:
 
 
 class Sessions:
-    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(
+        self, clock: Callable[[], float] = time.monotonic, restored: Restored | None = None
+    ) -> None:
+        self.restored = restored or Restored()
+        self.memo: Memo = FIFOCache(MAX_PARTS)
         self._by_id: TTLCache[str, Session] = TTLCache(MAX_SESSIONS, MAX_AGE_SECONDS, clock)
 
     def __len__(self) -> int:

@@ -91,7 +91,8 @@ class RequestLog:
 
 
 def _line(record: Record) -> str:
-    notes = "".join(f"  {action}:{reason}" for reason, action in record.interventions[:8])
+    said = dict.fromkeys(f"  {note.action}:{note.reason}" for note in record.interventions)
+    notes = "".join(list(said)[:8])
     if record.kind == EGRESS:
         return f"{record.status} egress{notes}"
     model = record.asked if record.model == UNKNOWN else record.model

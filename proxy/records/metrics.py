@@ -62,6 +62,7 @@ class Metrics:
         self._refusals = counter("refusals", "Refused requests, calls and connections", "reason")
         self._tool_calls = counter("tool_calls", "Tool calls judged", "tool", "verdict")
         self._loops = counter("loops", "Loops found", "rule", "action")
+        self._secrets = counter("secrets", "Secrets found, once a session", "kind", "action")
         self._repeated = counter("repeated_requests", "Requests equal to a recent one", "model")
         self._audits = counter("audit_findings", "Replies at odds with what was asked", "reason")
         self._dropped = counter("dropped_fields", "Request fields that were not passed on")
@@ -99,8 +100,8 @@ class Metrics:
         return generate_latest(self._registry)
 
     def add(self, record: Record) -> None:
-        for reason, action in record.interventions:
-            self._count_intervention(reason, action)
+        for note in record.interventions:
+            self._count_intervention(*note)
         if record.kind == EGRESS:
             return
         # A name earns a label by being served, so that typos and junk cannot use them up.
@@ -114,8 +115,10 @@ class Metrics:
         if record.first_token_seconds is not None:
             self._first_token(route).observe(record.first_token_seconds)
 
-    def _count_intervention(self, reason: Reason, action: Action) -> None:
-        if action in _LOOP_ACTIONS:
+    def _count_intervention(self, reason: Reason, action: Action, subject: str) -> None:
+        if reason is Reason.SECRET_FOUND:
+            self._secrets(subject, action.value).inc()
+        elif action in _LOOP_ACTIONS:
             self._loops(reason.value, action.value).inc()
         elif action is Action.WARN:
             self._audits(reason.value).inc()

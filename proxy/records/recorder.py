@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 
 from cachetools import TTLCache
+from xxhash import xxh3_64_intdigest
 
 from proxy.records.ledger import Ledger
 from proxy.records.log import RequestLog
@@ -34,7 +35,7 @@ class Recorder:
 
     def is_repeat(self, body: bytes) -> bool:
         """Whether a request is the same as a recent one."""
-        key = hash(body)
+        key = xxh3_64_intdigest(body)
         seen = key in self._bodies
         self._bodies[key] = True
         return seen

@@ -8,6 +8,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from proxy import __version__
 from proxy.dialects import DIALECTS
 from proxy.policy.budget import limits
+from proxy.policy.sessions import Sessions
 from proxy.reasons import Refusal
 from proxy.records.recorder import Recorder
 from proxy.server import refused
@@ -25,13 +26,18 @@ Page = Callable[[web.BaseRequest], Awaitable[web.Response]]
 
 class Api:
     def __init__(
-        self, access: Access, rulebook: Rulebook, servers: Servers, recorder: Recorder
+        self,
+        access: Access,
+        rulebook: Rulebook,
+        servers: Servers,
+        recorder: Recorder,
+        sessions: Sessions,
     ) -> None:
         self._access = access
         self._rulebook = rulebook
         self._servers = servers
         self._recorder = recorder
-        self._inference = Inference(access, rulebook, servers, recorder)
+        self._inference = Inference(access, rulebook, servers, recorder, sessions)
         self.pages: dict[str, Page] = {
             "/": StatusPage(access, rulebook, recorder.ledger).show,
             "/metrics": self._metrics,

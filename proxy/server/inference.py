@@ -6,7 +6,7 @@ It does the I/O around `admission`, which decides: access, admit, budget, send, 
 import asyncio
 import time
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from aiohttp import ClientResponse, web
 
@@ -39,7 +39,7 @@ class Inference:
     rulebook: Rulebook
     servers: Servers
     recorder: Recorder
-    sessions: Sessions = field(default_factory=Sessions)
+    sessions: Sessions
 
 
 class Exchange:

@@ -16,7 +16,9 @@ from aiohttp import web
 from proxy import hosts
 from proxy.egress.proxy import EgressProxy
 from proxy.policy.budget import limits
+from proxy.policy.sessions import Sessions
 from proxy.reasons import UserError
+from proxy.records import fingerprints
 from proxy.records.ledger import Ledger
 from proxy.records.metrics import Metrics
 from proxy.records.recorder import Recorder
@@ -97,7 +99,8 @@ async def serve(
         stack.push_async_callback(egress.close)
         await egress.start(egress_socket)
 
-        api = Api(access, rulebook, servers, recorder)
+        sessions = Sessions(restored=fingerprints.load(settings.state_dir))
+        api = Api(access, rulebook, servers, recorder, sessions)
         # A client that hangs up cancels its handler, and with it the upstream request.
         server = web.Server(api.handle, handler_cancellation=True, access_log=None)
         # aiohttp waits twice over before it cancels a handler.

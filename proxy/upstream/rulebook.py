@@ -18,7 +18,8 @@ class Rulebook:
     """A change is one assignment to `current`, so no request ever sees half of it."""
 
     def __init__(self, settings: Settings, openrouter: Upstream) -> None:
-        self.current = Rules(settings.config, None, _pseudonym_secret(settings.state_dir))
+        secret = _pseudonym_secret(settings.state_dir)
+        self.current = Rules(settings.config, None, secret, settings.known_secrets)
         self.catalog = CatalogKeeper(settings, openrouter, self._adopt)
 
     async def settled(self) -> Rules:

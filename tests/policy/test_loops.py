@@ -5,6 +5,7 @@ import pytest
 
 from proxy.clients import identify
 from proxy.conversation import Channel, Content, Prompt, ToolCall
+from proxy.dialects.texts import Texts
 from proxy.policy.gate import Gate
 from proxy.policy.loops.patterns import RULES
 from proxy.policy.loops.runaway import RunawayText
@@ -272,7 +273,7 @@ def test_settings():
     ):
         run = Run(loops={"mode": mode, "max_steps": 4})
         assert run.play([FAILED] * 6) == [None] * 6
-        assert set(run.notes) == notes
+        assert {note[:2] for note in run.notes} == notes
 
 
 @pytest.mark.parametrize("before", range(2, 6))
@@ -359,7 +360,7 @@ def replay(steps):
     """The first step of a recorded run at which a loop rule acts, with the rule."""
     guards = guards_for({"loops": {"max_steps": 0}})
     headers = {"user-agent": "opencode/1", "x-session-id": "s"}
-    prompt = Prompt("m", True, tools=["bash"])
+    prompt = Prompt("m", True, Texts({}), tools=["bash"])
     for number, step in enumerate(steps):
         if "human" in step or not number:
             prompt.add_user(Content({"": f"{number}"}, ""))

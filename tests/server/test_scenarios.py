@@ -167,7 +167,10 @@ async def test_env_lines_in_a_search_result(start, provider, form, line):
     for _ in range(2):
         await proxy.ask(form=form, headers=OPENCODE, history=history)
     assert all("kept" in sent.text and "hunter2" not in sent.text for sent in provider.received)
-    assert [record.interventions for record in proxy.records] == [[("env_matches", "remove")], []]
+    assert [record.interventions for record in proxy.records] == [
+        [("env_matches", "remove", "")],
+        [],
+    ]
 
 
 async def test_a_rewrite_of_an_input_that_is_one_string(start, provider):

@@ -1,0 +1,82 @@
+"""Finds values that are already known to be secret, whole or as a long fragment."""
+
+import re
+from collections.abc import Iterable, Iterator
+from urllib.parse import quote
+
+import orjson
+from cachetools import FIFOCache
+
+from proxy.policy.secrets.values import SecretKind, Span
+
+_BLOCK = 8
+_SHORTEST_FRAGMENT = 2 * _BLOCK  # so that it holds a whole block, wherever it starts
+_LONG_WORD = re.compile(rf"(?<!\S)\S{{{_SHORTEST_FRAGMENT},}}+")
+_BLOCKS = re.compile(rf"\S{{{_BLOCK}}}")
+_MAX_SHORT_VALUES = 256
+_MAX_BLOCKS = 50_000
+
+
+def spellings(value: str) -> set[str]:
+    """As it is, in JSON and in a URL."""
+    return {value, orjson.dumps(value).decode()[1:-1], quote(value, safe="")}
+
+
+class Known:
+    def __init__(self, values: Iterable[str] = ()) -> None:
+        self._short: FIFOCache[str, None] = FIFOCache(_MAX_SHORT_VALUES)
+        # Every run of eight characters in a long value, with the places where it stands
+        self._blocks: dict[str, tuple[tuple[str, int], ...]] = {}
+        for value in values:
+            self.add(value)
+
+    def __bool__(self) -> bool:
+        return bool(self._short or self._blocks)
+
+    def add(self, value: str) -> None:
+        for spelling in spellings(value):
+            is_one_word = bool(_LONG_WORD.fullmatch(spelling))
+            if not is_one_word or len(self._blocks) + len(spelling) > _MAX_BLOCKS:
+                self._short[spelling] = None
+                continue
+            for offset in range(len(spelling) - _BLOCK + 1):
+                block = spelling[offset : offset + _BLOCK]
+                places = self._blocks.get(block, ())
+                if (spelling, offset) not in places:  # keys of one vendor share their first blocks
+                    self._blocks[block] = (*places[-3:], (spelling, offset))
+
+    def find(self, text: str) -> Iterator[Span]:
+        for value in self._short:
+            position = text.find(value)
+            while position >= 0:
+                yield Span(position, position + len(value), SecretKind.KNOWN)
+                position = text.find(value, position + len(value))
+        if not self._blocks:
+            return
+        # Most texts have no block at all, which a set tells at a third of the cost.
+        words = [word for word in text.split() if len(word) >= _SHORTEST_FRAGMENT]
+        if self._blocks.keys().isdisjoint(_BLOCKS.findall(" ".join(words))):
+            return
+        for word in _LONG_WORD.finditer(text):
+            yield from self._fragments(text, *word.span())
+
+    def _fragments(self, text: str, first: int, last: int) -> Iterator[Span]:
+        covered = 0
+        for position in range(first, last - _BLOCK + 1, _BLOCK):
+            if position + _BLOCK <= covered:
+                continue
+            for value, offset in self._blocks.get(text[position : position + _BLOCK], ()):
+                start, end = _widened(text, position, value, offset)
+                if end - start >= _SHORTEST_FRAGMENT:
+                    covered = max(covered, end)
+                    yield Span(start, end, SecretKind.KNOWN)
+
+
+def _widened(text: str, position: int, value: str, offset: int) -> tuple[int, int]:
+    """As far each way as the text and the value agree."""
+    shift, start, end = position - offset, position, position + _BLOCK
+    while start > max(shift, 0) and text[start - 1] == value[start - 1 - shift]:
+        start -= 1
+    while end < min(shift + len(value), len(text)) and text[end] == value[end - shift]:
+        end += 1
+    return start, end

@@ -1,0 +1,141 @@
+"""Puts the real values back into a call, before the other guards judge it."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+
+from ada_url import URL
+from tree_sitter import Node
+
+from proxy import hosts
+from proxy.config import ToolArguments
+from proxy.conversation import Caller, Role, Speaker, Text, Use, strings_in
+from proxy.policy import shell
+from proxy.policy.pending import Pending
+from proxy.policy.secrets.known import spellings
+from proxy.policy.secrets.masking import LIKE_A_PLACEHOLDER
+from proxy.policy.secrets.scanner import Scanner
+from proxy.policy.secrets.values import PREFIX
+from proxy.policy.secrets.vault import Fingerprint, Vault
+from proxy.reasons import Reason, Refusal
+
+_ONLY_TALK = (Role.DELEGATE, Role.NOTE)  # what they are given goes to a model, or to the user
+_BARE_HASH = re.compile(r"(?<![0-9a-f])[0-9a-f]{16}(?![0-9a-f])")
+_URL_IN_SCRIPT = re.compile(r"""(?:https?|wss?)://[^\s'"`]+""", re.IGNORECASE)
+_LOCAL_NAME = re.compile(r"[^.:]+|.*\.(localhost|local|internal|lan|home\.arpa)")
+_INERT = re.compile(r"[\w@%+=:,./-]+", re.ASCII)  # to a shell, wherever it stands
+_ENDS_A_STRING = re.compile(r"""['"`\\\n]|\$[({]""")
+# These read their arguments as code once more.
+_REREAD = shell.SHELLS | {"eval", "ssh", "su", "perl", "php", "ruby"}
+
+
+class Restoring:
+    def __init__(
+        self,
+        scanner: Scanner,
+        vault: Vault,
+        remember: Callable[[Fingerprint], None],
+        caller: Caller,
+        declared: Mapping[str, ToolArguments],
+    ) -> None:
+        self._scanner = scanner
+        self._vault = vault
+        self._remember = remember
+        self._conventions = caller.conventions
+        self._declared = declared
+
+    def restore(self, pending: Pending) -> None:
+        call, masked = pending.call, pending.use
+        if pending.refusal or call.arguments is None or masked.role in _ONLY_TALK:
+            return
+        texts = list(strings_in(Speaker.CALL, [call.arguments], 0))
+        values = {word: value for text in texts for word, value in self._values_in(text, masked)}
+        if not values:
+            return
+        for use in (masked, *masked.inner):
+            _check_stays_data(use, values)
+        for text in texts:
+            text.holder[text.key] = self._restored(text, masked, call.arguments, values)
+        pending.use = self._conventions.use(call.name, call.arguments, self._declared)
+        for use in (pending.use, *pending.use.inner):
+            _check_urls(use, values)
+
+    def _values_in(self, text: Text, use: Use) -> Iterator[tuple[str, str]]:
+        """An edit is fuzzy: with a placeholder left in it, it would overwrite the real value."""
+        vault = self._vault
+        for word in LIKE_A_PLACEHOLDER.findall(text.value):
+            value = vault.values.get(word) or self._scanner.standing.get(word)
+            held_by = vault.literals.get(word)
+            if value is not None and not (held_by and held_by.intersection(use.paths)):
+                yield word, value
+            elif value is None and held_by is None and use.role is not Role.SEARCH:
+                raise Refusal(Reason.UNKNOWN_PLACEHOLDER)
+        rest = LIKE_A_PLACEHOLDER.sub("", text.value) if vault.values else ""
+        if any(PREFIX + digits in vault.values for digits in _BARE_HASH.findall(rest)):
+            raise Refusal(Reason.UNKNOWN_PLACEHOLDER)
+
+    def _restored(
+        self, text: Text, use: Use, arguments: Mapping[str, object], values: Mapping[str, str]
+    ) -> str:
+        def real(word: re.Match[str]) -> str:
+            if word[0] not in values:
+                return word[0]
+            value = self._conventions.escaped(use, arguments, str(text.key), values[word[0]])
+            # The next request shows this call, where no rule may find the value.
+            self._vault.known.add(value)
+            for spelling in spellings(value):
+                self._remember(Fingerprint.of(spelling, self._scanner.placeholder(spelling)))
+                self._vault.values[self._scanner.placeholder(spelling)] = spelling
+            return value
+
+        return LIKE_A_PLACEHOLDER.sub(real, text.value)
+
+
+def _check_stays_data(use: Use, values: Mapping[str, str]) -> None:
+    for word, value in values.items():
+        in_a_script = any(word in script for script in use.scripts)
+        fits_commands = (_is_data_in(each, word, value) for each in use.commands if word in each)
+        if (in_a_script and _ENDS_A_STRING.search(value)) or not all(fits_commands):
+            raise Refusal(Reason.SECRET_AS_CODE)
+
+
+def _is_data_in(command: str, placeholder: str, value: str) -> bool:
+    script = shell.parse(command)
+    programs = {each.name for each in script.commands}
+    is_an_option = value.startswith("-") and re.search(rf"""\s["']?{placeholder}""", command)
+    if is_an_option or placeholder.lower() in programs:
+        return False
+    if "sed" in programs and not re.fullmatch(r"[\w=-]+", value):
+        return False
+    if _INERT.fullmatch(value):
+        return True
+    if _ENDS_A_STRING.search(value) or script.unparsed or programs & _REREAD:
+        return False
+    root = shell.syntax_tree(command)
+    places = re.finditer(placeholder.encode(), command.encode())
+    return all(_is_quoted(root, place.span(), value) for place in places)
+
+
+def _is_quoted(root: Node, place: tuple[int, int], value: str) -> bool:
+    node = root.descendant_for_byte_range(*place)
+    if node is None or node.type in ("string_content", "heredoc_content"):
+        return node is not None and "$" not in value
+    if node.type == "heredoc_body" and node.parent:
+        [opening] = [each.text for each in node.parent.children if each.type == "heredoc_start"]
+        return "$" not in value or bool(re.search(rb"""['"\\]""", opening or b""))
+    return node.type == "raw_string"
+
+
+def _check_urls(use: Use, values: Mapping[str, str]) -> None:
+    in_scripts = (url for script in use.scripts for url in _URL_IN_SCRIPT.findall(script))
+    web_links = filter(_URL_IN_SCRIPT.match, (*use.likely_urls, *use.links))
+    for url in (*use.urls, *web_links, *(() if use.role is Role.SCRIPT else in_scripts)):
+        if any(value in url for value in values.values()) and not _is_local(url):
+            raise Refusal(Reason.SECRET_IN_URL)
+
+
+def _is_local(url: str) -> bool:
+    try:
+        host = hosts.host_of(URL(url if "://" in url else f"http://{url}"))
+    except ValueError:
+        return False
+    return hosts.is_private(host) or bool(_LOCAL_NAME.fullmatch(host))

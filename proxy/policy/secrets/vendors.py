@@ -1,0 +1,112 @@
+"""Keys that stand alone, known by the prefix that their vendor gives them."""
+
+import re
+from collections.abc import Iterator
+
+from proxy.policy.secrets.values import SecretKind, Span, is_example, looks_random
+
+# The prefix, and how many characters at least come after it.
+VENDORS = {
+    "OpenAI, Anthropic, OpenRouter, DeepSeek, Langfuse": ("sk-", 30),
+    "Stripe, Clerk": ("[sr]k_(?:live|test|prod)_", 16),
+    "ElevenLabs": ("sk_", 32),
+    "Stripe webhooks": ("whsec_", 24),
+    "GitHub": ("gh[pousr]_|github_pat_", 30),
+    "GitLab": ("gl(?:pat|ptt|rt|dt|oas|cbt|soat|agent|ft|imt)-|GR1348941", 20),
+    "Slack": ("xox[abeprs][-.]|xapp-", 20),
+    "Slack webhooks": (r"(?<=hooks\.slack\.com/services/)", 40),
+    "Discord webhooks": (r"(?<=discord\.com/api/webhooks/)", 60),
+    "AWS": ("A[KS]IA(?=[A-Z0-9]{16}\\b)|ABSK(?=.{60})", 16),
+    "Google": ("AIza", 35),
+    "Google OAuth": (r"GOCSPX-|ya29\.|1//0", 24),
+    "Azure": (r"(?=[\w~.-]{3}\dQ~)", 34),
+    "Alibaba": ("LTAI", 16),
+    "Tencent": ("AKID", 32),
+    "DigitalOcean": ("do[opr]_v1_", 60),
+    "Heroku": ("HRKU-", 30),
+    "Fly.io": ("fo1_|fm[12][ar]?_", 40),
+    "Netlify": ("nf[pcoub]_", 32),
+    "Vercel": ("vc[pkiar]_", 24),
+    "Render": ("rnd_", 24),
+    "npm": ("npm_", 36),
+    "PyPI": ("pypi-Ag", 40),
+    "RubyGems": ("rubygems_", 48),
+    "NuGet": ("oy2", 43),
+    "Docker": ("dckr_[op]at_", 24),
+    "JFrog": ("AKCp|cmVmdGtu", 50),
+    "Hugging Face": ("hf_|api_org_", 30),
+    "Groq": ("gsk_", 40),
+    "xAI": ("xai-", 40),
+    "Perplexity": ("pplx-", 40),
+    "Replicate": ("r8_", 30),
+    "Cerebras": ("csk-", 40),
+    "Fireworks": ("fw_", 22),
+    "NVIDIA": ("nvapi-", 40),
+    "LangSmith": ("lsv2_(?:pt|sk)_", 32),
+    "Pinecone": ("pcsk_", 40),
+    "Tavily": ("tvly-", 24),
+    "SendGrid": (r"SG\.", 60),
+    "Mailgun": ("key-(?=[0-9a-z]{32}\\b)", 32),
+    "Mailchimp": (r"(?=[0-9a-f]{32}-us\d)", 36),
+    "Brevo": ("x(?:keys|smtps)ib-", 60),
+    "Resend": ("re_(?=[A-Za-z0-9]{8}_?[A-Za-z0-9]{20})", 28),
+    "Twilio": ("SK(?=[0-9a-f]{32}\\b)", 32),
+    "Telegram": (r"(?:bot)?\d{8,10}:A", 34),
+    "Shopify": ("shp(?:at|ca|pa|ss)_", 32),
+    "Square": ("sq0(?:atp|csp)-|EAAA(?=[\\w-]{60}(?![\\w+/]))", 22),
+    "Facebook": ("EAA[CGM](?=[A-Za-z0-9]{90})", 90),
+    "Supabase": ("sbp_|sb_secret_", 24),
+    "PlanetScale": ("pscale_(?:tkn|pw|oauth)_", 32),
+    "Neon": ("napi_(?=[a-z0-9]{50})|npg_", 12),
+    "Databricks": ("dapi", 32),
+    "Vault": (r"hv[sbr]\.", 24),
+    "Terraform": (r"[A-Za-z0-9]{14}\.atlasv1\.", 40),
+    "Doppler": (r"dp\.(?:pt|st|ct|sa)\.", 40),
+    "1Password": ("ops_eyJ", 60),
+    "age": ("AGE-SECRET-KEY-1", 58),
+    "Pulumi": ("pul-", 40),
+    "Tailscale": ("tskey-", 24),
+    "Grafana": ("glsa_|glc_", 32),
+    "Sentry": ("sntry[su]_", 40),
+    "New Relic": ("NR(?:AK|II|AA)-", 27),
+    "Dynatrace": (r"dt0c01\.", 60),
+    "PostHog": ("phx_", 40),
+    "Sonar": ("sq[upa]_", 40),
+    "CircleCI": ("CCIP(?:AT|RJ)_", 40),
+    "Buildkite": ("bkua_", 40),
+    "Atlassian": ("ATATT3|ATCTT3|ATBB", 28),
+    "Linear": ("lin_(?:api|oauth)_", 40),
+    "Notion": ("ntn_|secret_(?=[A-Za-z0-9]{43}\\b)", 40),
+    "Figma": ("figd_", 36),
+    "Postman": ("PMAK-", 50),
+    "Airtable": (r"pat[A-Za-z0-9]{14}\.", 64),
+    "HubSpot": (r"pat-(?:na|eu)\d-", 36),
+    "Mapbox": (r"sk\.eyJ", 40),
+    "Dropbox": (r"sl\.(?=[\w.-]{120})", 120),
+}
+# Every key is one long word with a digit or stray capitals in it, and most text has few of those.
+_LONG_WORD = re.compile(r"(?<![\w.:+/=~-])[\w.:+/=~-]{16,}+", re.ASCII)
+_UNLIKE_A_NAME = re.compile(r"[0-9]|[A-Z](?:[A-Z][a-z]|[A-Z]{15})")
+_START = r"(?:(?<![A-Za-z0-9+])|(?<=\\[nrt]))"
+_PREFIXES = "|".join(rf"(?:{start})(?=[\w+/=~.-]{{{size}}})" for start, size in VENDORS.values())
+_BODY = r"(?P<body>[\w~-]++(?:[+/.][\w~+/-]{6,}+)*+={0,2}(?:[0-9A-F]{8})?)"
+_KEY = re.compile(f"{_START}(?:{_PREFIXES}){_BODY}", re.ASCII)
+_JWT = re.compile(_START + r"eyJ[\w-]{8,}+\.ey[\w-]{8,}+\.[\w-]{16,}+", re.ASCII)
+
+
+def find(text: str) -> Iterator[Span]:
+    for word in _LONG_WORD.finditer(text):
+        if not _UNLIKE_A_NAME.search(word[0]):
+            continue
+        for key in _KEY.finditer(text, *word.span()):
+            if _is_no_phrase(key["body"]) and not is_example(key[0]):
+                yield Span(*key.span(), SecretKind.VENDOR)
+        for token in _JWT.finditer(text, *word.span()) if ".ey" in word[0] else ():
+            yield Span(*token.span(), SecretKind.JWT)
+
+
+def _is_no_phrase(body: str) -> bool:
+    """`sk-learn-is-a-library-for-python` has a prefix too."""
+    longest = max(re.split(r"[-_./]", body[:200]), key=len)
+    is_one_case = longest.isupper() or any(map(str.isdigit, longest))
+    return looks_random(body) or (len(longest) >= 16 and is_one_case)
