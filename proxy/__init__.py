@@ -1,8 +1,8 @@
 """zdrgate: a local proxy between a coding agent and its model providers.
 
     request  access -> admit: read, route, rewrite, judge, seal -> budget -> upstream
-    reply    upstream -> SSE events -> dialect -- text, reasoning --------------------> client, at once
-                                               \\- tool calls, held -> restore -> gate -> client
+    reply    upstream -> SSE events -> dialect -- text, reasoning --------------> client, at once
+                                               \\- calls, held -> restore -> gate -> client
     finally  one record -> metrics, log line, ledger
     browser  egress proxy -> resolve -> origins -> connect to the address that was checked
 

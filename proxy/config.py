@@ -88,6 +88,7 @@ def _absolute(path: str) -> str:
     return path
 
 
+AbsolutePath = Annotated[str, AfterValidator(_absolute)]
 BaseUrl = Annotated[str, AfterValidator(_base_url)]
 Hosts = Annotated[list[str], AfterValidator(_host_list)]
 Secret = Annotated[SecretStr, AfterValidator(header_safe)]
@@ -229,7 +230,7 @@ class Agent(StrEnum):
 
 class Tools(Section):
     profile: str = STANDARD
-    workspace: Annotated[str, AfterValidator(_absolute)] | None = None
+    workspace: AbsolutePath | None = None
     allow_host_code: bool = False
     agents: dict[Agent, str] = {}
     profiles: dict[str, Profile] = {}
@@ -244,6 +245,13 @@ class Tools(Section):
             if name not in known:
                 raise ValueError(f"there is no profile {name!r}; choose from {', '.join(known)}")
         return self
+
+
+class Sandbox(Section):
+    enabled: bool = False
+    read: list[AbsolutePath] = []
+    write: list[AbsolutePath] = []
+    ports: list[Annotated[int, Field(ge=1024, le=65535)]] = []
 
 
 class Loops(Section):
@@ -284,6 +292,7 @@ class Config(Section):
     origins: Origins = Field(default_factory=Origins)
     egress: Egress = Field(default_factory=Egress)
     tools: Tools = Field(default_factory=Tools)
+    sandbox: Sandbox = Field(default_factory=Sandbox)
     loops: Loops = Field(default_factory=Loops)
     compaction: Compaction = Field(default_factory=Compaction)
     budget: Budget = Field(default_factory=Budget)

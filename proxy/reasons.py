@@ -237,6 +237,10 @@ class Reason(StrEnum):
         "The user can lift this under [origins] with: {allow}",
     )
     OWN_PORT = "own_port", 403, "zdrgate's own ports are not reachable through its egress proxy."
+    HOST_PORT = (
+        "host_port", 403, "Nothing in the sandbox has this port, and the host's ports are closed.",
+        "The user can lend it under [sandbox] with: ports = [{port}]",
+    )
     EGRESS_CLOSED = "egress_closed", 403, "The read-only profile allows no network access."
     EGRESS_BUSY = "egress_busy", 503, "The egress proxy has too many connections open."
 

@@ -71,6 +71,9 @@ def run(
     ] = None,
     config: ConfigFile = None,
     profile: Profile = None,
+    sandbox: Annotated[
+        bool | None, typer.Option(help="Confine OpenCode to the project and the proxy (Linux).")
+    ] = None,
     review: Annotated[
         bool, typer.Option("--review", help="Let a model approve routine prompts.")
     ] = False,
@@ -86,7 +89,9 @@ def run(
     """Start OpenCode, locked to a proxy that lives as long as it does."""
     from proxy.cli.launch import launch
 
-    raise typer.Exit(launch(config, arguments or [], profile, review, not no_egress, idle_timeout))
+    raise typer.Exit(
+        launch(config, arguments or [], profile, sandbox, review, not no_egress, idle_timeout)
+    )
 
 
 @app.command()

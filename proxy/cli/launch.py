@@ -7,33 +7,45 @@ from contextlib import suppress
 from dataclasses import asdict
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
+from typing import Any
 
 import orjson
 
 from proxy import settings as reader
 from proxy.config import READ_ONLY
+from proxy.conversation import Json
 from proxy.launch.arguments import Arguments
 from proxy.launch.doctor import Diagnosis, diagnose
 from proxy.launch.run import Companion, run
 from proxy.reasons import counted, printable
 from proxy.records import log as logs
 from proxy.server import service
+from proxy.settings import Settings
 
 _LOG_BYTES = 2**20
+_EXPOSED = ("write", "read", "ports", "secret_variables")
+
+
+def _for_a_run(file: Path | None, profile: str | None, sandbox: bool | None) -> Settings:
+    flags: dict[str, Any] = {"tools": {"profile": profile}, "sandbox": {"enabled": sandbox}}
+    config = reader.load(file, **flags).config
+    if config.tools.profile == READ_ONLY or config.tools.workspace is None:
+        flags["tools"]["workspace"] = str(Path.cwd())
+    if config.sandbox.enabled:
+        flags["egress"] = {"model_providers": "deny"}
+    return reader.load(file, **flags)
 
 
 def launch(
     file: Path | None,
     words: list[str],
     profile: str | None,
+    sandbox: bool | None,
     review: bool,
     use_egress: bool,
     idle_seconds: float | None,
 ) -> int:
-    settings = reader.load(file, tools={"profile": profile})
-    tools = settings.config.tools
-    if tools.profile == READ_ONLY or tools.workspace is None:
-        settings = reader.load(file, tools={"profile": profile, "workspace": str(Path.cwd())})
+    settings = _for_a_run(file, profile, sandbox)
     # The terminal is OpenCode's, so the log goes to a file.
     handler: logging.Handler = logging.NullHandler()
     with suppress(OSError):
@@ -69,6 +81,13 @@ def doctor(file: Path | None, as_run: bool, url: str | None, as_json: bool) -> i
     return int(any(finding.level == "leak" for finding in diagnosis.findings))
 
 
+def _sandbox(facts: Json) -> str:
+    if facts["problem"]:
+        return f"would not work: {facts['problem']}"
+    shown = (f"{name}: {', '.join(map(str, facts[name])) or 'none'}" for name in _EXPOSED)
+    return f"{'on' if facts['enabled'] else 'off, and would work'}; {'; '.join(shown)}"
+
+
 def _print(diagnosis: Diagnosis, as_run: bool) -> None:
     facts = diagnosis.facts
     age = facts["catalog_age_seconds"]
@@ -77,6 +96,7 @@ def _print(diagnosis: Diagnosis, as_run: bool) -> None:
         f"config: {facts['config'] or 'defaults'}; key: {'found' if facts['key'] else 'none'};"
         f" catalogue: {'none' if age is None else f'{age / 60:.0f} min old'}"
     )
+    print(f"sandbox: {printable(_sandbox(facts['sandbox']), 4000)}")
     for finding in diagnosis.findings:
         closed = "  [zdrgate run closes this]" if finding.closed_by_run and not as_run else ""
         print(f"\n{finding.level.upper():5}  {printable(finding.message, 1000)}{closed}")

@@ -3,6 +3,7 @@
 import asyncio
 import socket
 from base64 import b64encode
+from collections.abc import Awaitable
 from ipaddress import ip_address
 from urllib.parse import unquote
 
@@ -54,6 +55,16 @@ async def connect(answers: list[AddrInfoType]) -> Peer:
         connection = await start_connection(answers, happy_eyeballs_delay=0.25)
     except OSError as error:
         raise Refusal(Reason.UPSTREAM_UNREACHABLE, cause=type(error).__name__) from None
+    return Peer(*await asyncio.open_connection(sock=connection), h11.CLIENT)
+
+
+async def adopt(connecting: Awaitable[socket.socket | None], port: int) -> Peer:
+    try:
+        connection = await connecting
+    except OSError as error:
+        raise Refusal(Reason.UPSTREAM_UNREACHABLE, cause=type(error).__name__) from None
+    if connection is None:
+        raise Refusal(Reason.HOST_PORT, port=str(port))
     return Peer(*await asyncio.open_connection(sock=connection), h11.CLIENT)
 
 

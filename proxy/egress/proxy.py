@@ -6,7 +6,7 @@ A connection carries one request, so nothing can follow it unjudged. TLS is neve
 import asyncio
 import re
 import socket
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
 from functools import partial
 from http import HTTPStatus
@@ -41,6 +41,8 @@ class EgressProxy:
         recorder: Recorder,
     ) -> None:
         self.own_ports = own_ports
+        # For a sandbox, this machine is the sandbox. None comes back if nothing there has the port.
+        self.this_machine: Callable[[int], Awaitable[socket.socket | None]] | None = None
         self._settings = settings
         self._policy = policy
         self._is_basic_token = is_basic_token
@@ -98,9 +100,12 @@ class EgressProxy:
         host, port = hosts.host_of(url), int(url.port or 80)
         parent = self._parent("https" if tunnel else "http", host)
         answers = await self._checked_answers(host, port, may_be_unknown=bool(parent))
-        server = await dial.connect(
-            await dial.resolve(*dial.address(parent)) if parent else answers
-        )
+        if self.this_machine and any(dial.is_this_machine(str(a[4][0])) for a in answers):
+            server, parent = await dial.adopt(self.this_machine(port), port), None
+        else:
+            server = await dial.connect(
+                await dial.resolve(*dial.address(parent)) if parent else answers
+            )
         cleanup.callback(server.writer.transport.abort)
         self._metrics.egress("allowed").inc()
         self._keep_open_while_used(deadline, sent=client, received=server)

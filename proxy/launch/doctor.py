@@ -9,12 +9,14 @@ from proxy import __version__
 from proxy.conversation import Json
 from proxy.launch import findings
 from proxy.launch.findings import Finding
-from proxy.launch.lock import identify, locked_environment, terms_of, untested
+from proxy.launch.lock import identify, locked_environment, program, terms_of, untested
 from proxy.launch.opencode import Program, find
 from proxy.launch.run import for_one_run
+from proxy.launch.sandbox import Sandbox
+from proxy.policy.secrets.named import classify
 from proxy.reasons import UserError
 from proxy.server.service import local_url
-from proxy.settings import KEY_VARIABLE, Settings, environment
+from proxy.settings import KEY_VARIABLE, PREFIX, Settings, environment
 from proxy.upstream.servers import connect
 
 STALE_SECONDS = 6 * 3600
@@ -28,10 +30,10 @@ class Diagnosis:
 
 async def diagnose(settings: Settings, folder: Path, *, as_run: bool, url: str | None) -> Diagnosis:
     env, config = environment(), settings.config
-    opencode = Program(find(env), folder)
     url = (url or local_url(config.server.host, config.server.port)).rstrip("/").removesuffix("/v1")
     egress_url = f"{url.rpartition(':')[0]}:{config.egress.port}"
     async with AsyncExitStack() as cleanup:
+        opencode = program(settings, folder, env, cleanup) if as_run else Program(find(env), folder)
         edition = await identify(opencode, env, cleanup)
         one_run = for_one_run(settings, edition.logins(env))
         servers, rulebook = await cleanup.enter_async_context(
@@ -44,6 +46,7 @@ async def diagnose(settings: Settings, folder: Path, *, as_run: bool, url: str |
             "config": str(settings.file) if settings.file else None,
             "key": bool(one_run.key),
             "catalog_age_seconds": rulebook.catalog.age,
+            "sandbox": _sandbox_facts(settings, folder, env),
         }
         try:
             if as_run:
@@ -58,6 +61,22 @@ async def diagnose(settings: Settings, folder: Path, *, as_run: bool, url: str |
     if not as_run:
         found = [*edition.shared_state(env), *found]
     return Diagnosis(facts, [*found, *proxy_findings(facts)])
+
+
+def _sandbox_facts(settings: Settings, folder: Path, env: dict[str, str]) -> Json:
+    """Whether it would work, and what it would expose beside the system."""
+    facts: Json = {"enabled": settings.config.sandbox.enabled, "problem": None}
+    try:
+        sandbox = Sandbox(settings, folder, env)
+    except UserError as error:
+        return facts | {"problem": str(error)}
+    passed = (n for n in sandbox.layout.environment(env) if n != KEY_VARIABLE and PREFIX not in n)
+    return facts | {
+        "write": list(map(str, sandbox.layout.write)),
+        "read": list(map(str, sandbox.layout.read)),
+        "ports": sorted(sandbox.bridge.lent),
+        "secret_variables": sorted(name for name in passed if name != "PWD" and classify(name)),
+    }
 
 
 def proxy_findings(facts: Json) -> Iterator[Finding]:

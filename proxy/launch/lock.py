@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
+from pathlib import Path
 
 from proxy.launch.edition import Edition
 from proxy.launch.findings import Terms
-from proxy.launch.opencode import CONFIG_CONTENT, Program
+from proxy.launch.opencode import CONFIG_CONTENT, Program, find
+from proxy.launch.sandbox import Sandbox
 from proxy.launch.v1 import Version1
 from proxy.launch.v2 import Version2
 from proxy.reasons import UserError
@@ -19,6 +21,17 @@ _READ_ONLY_SWITCHES = """
     PURE DISABLE_PROJECT_CONFIG DISABLE_LSP_DOWNLOAD DISABLE_MODELS_FETCH DISABLE_AUTOUPDATE
     DISABLE_EXTERNAL_SKILLS DISABLE_CLAUDE_CODE
 """.split()
+
+
+def program(
+    settings: Settings, folder: Path, env: Mapping[str, str], cleanup: AsyncExitStack
+) -> Program:
+    """In its sandbox, if one was asked for. Raises UserError."""
+    opencode = Program(find(env), folder)
+    if settings.config.sandbox.enabled:
+        opencode.sandbox = Sandbox(settings, folder, env)
+        opencode.sandbox.open(cleanup)
+    return opencode
 
 
 async def identify(opencode: Program, env: Mapping[str, str], cleanup: AsyncExitStack) -> Edition:

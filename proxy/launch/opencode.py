@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -12,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import json5
 import orjson
@@ -20,6 +21,9 @@ import orjson
 from proxy.conversation import Json
 from proxy.launch import process as processes
 from proxy.reasons import UserError
+
+if TYPE_CHECKING:
+    from proxy.launch.sandbox import Sandbox
 
 CONFIG_CONTENT = "OPENCODE_CONFIG_CONTENT"
 ANSWER_SECONDS = 120
@@ -49,6 +53,11 @@ def behind_shim(program: Path) -> Path:
             if real := sorted(modules.glob(f"{package}/bin/opencode.exe")):
                 return real[0]
     raise UserError(f"found only the shim {program}; put the folder of opencode.exe on the PATH")
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
 
 
 def parse_jsonc(text: str, source: object) -> Json:
@@ -101,6 +110,7 @@ class Server:
 class Program:
     file: Path
     folder: Path  # the project
+    sandbox: "Sandbox | None" = None
     _version: str = ""
 
     def start(
@@ -114,16 +124,28 @@ class Program:
     ) -> "subprocess.Popen[bytes]":
         """The one place where it is started. Only in the foreground does it get our Ctrl-C."""
         cwd = cwd or self.folder
+        command: list[str | Path] = [self.file, *words]
+        env = {**env, "PWD": str(cwd)}
         try:
+            if self.sandbox:
+                return self.sandbox.start(command, env, cwd, **streams)
             return subprocess.Popen(
-                [self.file, *words],
-                cwd=cwd,
-                env={**env, "PWD": str(cwd)},
-                start_new_session=not in_foreground,
-                **streams,
+                command, cwd=cwd, env=env, start_new_session=not in_foreground, **streams
             )
         except OSError as error:
             raise UserError(f"cannot start opencode in {cwd}: {error.strerror}") from None
+
+    def show(self, path: Path) -> None:
+        """A file of ours that it must be able to read."""
+        if self.sandbox:
+            self.sandbox.layout.read.append(path)
+
+    def reach(self, port: int) -> None:
+        """Let us, and its later processes, connect to a port that it has just opened."""
+        if self.sandbox:
+            if port not in self.sandbox.bridge.open_ports():
+                raise UserError(f"port {port} was taken while OpenCode started; try again")
+            self.sandbox.bridge.lent.add(port)
 
     async def ask(self, env: Mapping[str, str], *words: str) -> bytes:
         command, nothing = f"`opencode {' '.join(words)}`", subprocess.DEVNULL

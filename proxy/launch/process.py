@@ -62,6 +62,8 @@ class Child:
     async def wait(self, is_idle: Callable[[], bool]) -> int:
         """The exit code, as a shell would give it."""
         previous = {number: signal.signal(number, self._pass_on) for number in _SIGNALS}
+        if self._own_group:  # which the terminal does not tell
+            previous[signal.SIGWINCH] = signal.signal(signal.SIGWINCH, lambda n, _: self._signal(n))
         timed_out = False
         try:
             while (code := self._process.poll()) is None:

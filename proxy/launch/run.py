@@ -18,9 +18,9 @@ from proxy.conversation import Action, Json
 from proxy.launch import folders, nearby_secrets
 from proxy.launch.arguments import Arguments
 from proxy.launch.edition import Edition, Launch
-from proxy.launch.lock import identify, locked_environment, terms_of, untested
-from proxy.launch.opencode import Program, find
+from proxy.launch.lock import identify, locked_environment, program, terms_of, untested
 from proxy.launch.process import IDLE_EXIT_CODE, Child
+from proxy.launch.sandbox import Sandbox
 from proxy.reasons import UserError, counted, printable
 from proxy.records.record import EGRESS, Outcome, Record
 from proxy.records.recorder import Recorder
@@ -101,10 +101,13 @@ async def run(
     arguments.check(here if read_only else None)
     if read_only and (companion or not use_egress):
         raise UserError("the read-only profile allows neither --review nor --no-egress")
-    opencode, summary = Program(find(env), arguments.folder(here)), Summary()
+    if settings.config.sandbox.enabled and not use_egress:
+        raise UserError("the sandbox has no network but the egress proxy, so drop --no-egress")
+    summary = Summary()
     async with AsyncExitStack() as cleanup:
         # OpenCode's processes end before the proxy that they use.
         outlasting = await cleanup.enter_async_context(AsyncExitStack())
+        opencode = program(settings, arguments.folder(here), env, outlasting)
         edition = await identify(opencode, env, cleanup)
         edition.check(arguments)
         settings = for_one_run(settings, edition.logins(env))
@@ -120,6 +123,8 @@ async def run(
             serve(settings, or_any_port=True, grace_seconds=1)
         )
         proxy.recorder.listeners.append(summary.add)
+        if opencode.sandbox:
+            _confine(proxy, opencode.sandbox, cleanup)
 
         egress_url = proxy.egress_url if use_egress else None
         terms = await terms_of(proxy.servers, proxy.rulebook, proxy.url, egress_url)
@@ -134,7 +139,7 @@ async def run(
         _warn(proxy, arguments)
 
         # A full-screen program must stay in the terminal's foreground group to be told of resizes.
-        in_foreground = arguments.is_full_screen and sys.stdin.isatty()
+        in_foreground = arguments.is_full_screen and sys.stdin.isatty() and not opencode.sandbox
         process = opencode.start(launch.words, launch.env, cwd=here, in_foreground=in_foreground)
         if companion:
             beside = asyncio.create_task(companion.accompany(proxy, launch, opencode.folder))
@@ -146,6 +151,16 @@ async def run(
         say(f"ended the run after {idle_seconds:g} s with no model traffic")
     say(str(summary))
     return code
+
+
+def _confine(proxy: RunningProxy, sandbox: Sandbox, cleanup: AsyncExitStack) -> None:
+    def warn_of_replaced_files() -> None:
+        for file in sandbox.project.replaced():
+            say(f"{file} was replaced from outside, and was writable inside from then on; check it")
+
+    sandbox.bridge.lent |= proxy.egress.own_ports
+    proxy.egress.this_machine = sandbox.bridge.connect
+    cleanup.callback(warn_of_replaced_files)
 
 
 def _idleness(recorder: Recorder, seconds: float | None) -> Callable[[], bool]:

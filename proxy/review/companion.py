@@ -1,14 +1,13 @@
 """Opens OpenCode's server to the approver, and to nobody else."""
 
 import secrets
-import socket
 from pathlib import Path
 
 import aiohttp
 
 from proxy.launch.arguments import TUI, Arguments
 from proxy.launch.edition import Edition, Launch
-from proxy.launch.opencode import Server
+from proxy.launch.opencode import Server, free_port
 from proxy.launch.run import say
 from proxy.reasons import UserError
 from proxy.review import desktop
@@ -41,8 +40,7 @@ class Review:
         if "hostname" not in arguments.flags:
             arguments = arguments.with_flags("--hostname", "127.0.0.1")
         if "port" not in arguments.flags:
-            with socket.create_server(("127.0.0.1", 0)) as probe:
-                arguments = arguments.with_flags("--port", str(probe.getsockname()[1]))
+            arguments = arguments.with_flags("--port", str(free_port()))
         port = arguments.value("port") or ""
         if not (port.isdecimal() and int(port)):
             raise UserError("--review needs a real --port, or none")

@@ -38,6 +38,7 @@ def sees(tmux):
 
 @both_majors
 async def test_a_session(opencode, provider, tmp_path, tmux, sees, version):
+    """In the sandbox, where a resize has to be passed on."""
     opencode.configure(model="openrouter/openai/gpt-5")
     steps = [call("webfetch", url="file:///etc/passwd"), call("bash", command="touch safe")]
     steps += [call("bash", command="touch risky"), Say("Finished the job.")]
@@ -45,7 +46,9 @@ async def test_a_session(opencode, provider, tmp_path, tmux, sees, version):
     provider.default = lambda sent: (steps if sent.body.get("tools") else verdicts).pop(0)
     opencode.env["ZDRGATE_REVIEW__COUNTDOWN_SECONDS"] = "1"
     tmux("new-session", "-d", "-x", "110", "-y", "36", "bash --norc")
-    launch = shlex.join([*ZDRGATE, "run", "--review", "--", "-m", f"openrouter/{MODEL}"])
+    launch = shlex.join(
+        [*ZDRGATE, "run", "--sandbox", "--review", "--", "-m", f"openrouter/{MODEL}"]
+    )
     tmux(
         "send-keys",
         f'stty -g >../before; {launch}; code=$?; stty -g >../after; echo "exit=$code"',

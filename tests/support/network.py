@@ -4,7 +4,9 @@ import ctypes
 import os
 import socket
 import struct
+import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 _NEW_NETWORK, _NEW_USER, _NEW_MOUNTS = 0x40000000, 0x10000000, 0x20000
@@ -35,3 +37,25 @@ def isolate():
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
+
+
+ELSEWHERE = "10.85.0.2"
+
+
+def listeners_elsewhere(count):
+    """Sockets on another host: a namespace that only they keep alive, at the far end of a veth."""
+
+    def in_a_new_network():
+        assert ctypes.CDLL(None).unshare(_NEW_NETWORK) == 0  # for this thread alone
+        run(f"ip link add far type veth peer name near netns {os.getpid()}")
+        run(f"ip address add {ELSEWHERE}/24 dev far && ip link set far up")
+        return [socket.create_server((ELSEWHERE, 0)) for _ in range(count)]
+
+    def run(command):
+        subprocess.run(command, shell=True, check=True)
+
+    run("ip link delete near 2>/dev/null; true")
+    with ThreadPoolExecutor(1) as thread:
+        listeners = thread.submit(in_a_new_network).result()
+    run("ip address add 10.85.0.1/24 dev near && ip link set near up")
+    return listeners

@@ -58,6 +58,7 @@ class Version2(Edition):
         # Our form of a provider would hide the user's own, if that is in version 1's form.
         base = merge(_in_the_new_form(own), config.base_settings(terms))
         folder = self._cleanup.enter_context(TemporaryDirectory(prefix="zdrgate-"))
+        self.opencode.show(Path(folder))
         policies = Path(folder, "policies.json")
 
         def with_settings(settings: Json) -> dict[str, str]:

@@ -16,7 +16,7 @@ import aiohttp
 import orjson
 
 from proxy.launch import process as processes
-from proxy.launch.opencode import ANSWER_SECONDS, Program, Server
+from proxy.launch.opencode import ANSWER_SECONDS, Program, Server, free_port
 from proxy.reasons import UserError
 
 PASSWORD = "OPENCODE_PASSWORD"
@@ -27,7 +27,7 @@ _RETRY_SECONDS = 0.05
 async def private_server(opencode: Program, env: Mapping[str, str]) -> AsyncIterator[Server]:
     password = secrets.token_urlsafe(24)  # started this way, it keeps that from its shell
     process = opencode.start(
-        ["serve", "--stdio", "--port", "0"],
+        ["serve", "--stdio", "--port", str(free_port() if opencode.sandbox else 0)],
         {**env, PASSWORD: password},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
@@ -42,7 +42,8 @@ async def private_server(opencode: Program, env: Mapping[str, str]) -> AsyncIter
             url = orjson.loads(line)["url"]
         except (TimeoutError, ValueError, LookupError):
             raise UserError("`opencode serve` did not start; run it yourself to see why") from None
-        yield Server(url, password)
+        opencode.reach((server := Server(url, password)).port)
+        yield server
     finally:
         await processes.end(process, process.stdin.close)
 
