@@ -185,6 +185,7 @@ class Models(Section):
 
 
 class Privacy(Section):
+    local_only: bool = False
     pass_fields: PassedFields = []
 
 
@@ -240,11 +241,13 @@ class Tools(Section):
     def _profiles_exist(self) -> Self:
         if self.profiles.keys() & {STANDARD, READ_ONLY}:
             raise ValueError("a built-in profile cannot be redefined; choose another name")
-        known = list(dict.fromkeys([STANDARD, READ_ONLY, PLAN, *self.profiles]))
         for name in (self.profile, *self.agents.values()):
-            if name not in known:
-                raise ValueError(f"there is no profile {name!r}; choose from {', '.join(known)}")
+            self.check_profile(name)
         return self
+
+    def check_profile(self, name: str) -> None:
+        if name not in (known := dict.fromkeys([STANDARD, READ_ONLY, PLAN, *self.profiles])):
+            raise ValueError(f"there is no profile {name!r}; choose from {', '.join(known)}")
 
 
 class Sandbox(Section):
@@ -282,6 +285,14 @@ class Review(Section):
     decisions: int = Field(default=20, ge=0)
 
 
+class Project(Section):
+    """What `run` uses in one folder, and below it."""
+
+    local_only: bool | None = None
+    profile: str | None = None
+    models: list[str] | None = None
+
+
 class Config(Section):
     server: Server = Field(default_factory=Server)
     openrouter: OpenRouter = Field(default_factory=OpenRouter)
@@ -298,6 +309,13 @@ class Config(Section):
     budget: Budget = Field(default_factory=Budget)
     ledger: Ledger = Field(default_factory=Ledger)
     review: Review = Field(default_factory=Review)
+    projects: dict[AbsolutePath, Project] = {}
+
+    @model_validator(mode="after")
+    def _projects_profiles_exist(self) -> Self:
+        for project in self.projects.values():
+            self.tools.check_profile(project.profile or STANDARD)
+        return self
 
     @model_validator(mode="after")
     def _routes_stand_apart(self) -> Self:

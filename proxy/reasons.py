@@ -62,6 +62,10 @@ class Reason(StrEnum):
         "Nothing was sent on. Use the openrouter provider or your own server.",
         "The same model on a ZDR route is openrouter/{equivalent}.",
     )
+    LOCAL_ONLY = (
+        "local_only", 403, "This proxy is local-only, so nothing goes to OpenRouter.",
+        "Pick a model of your own server; `zdrgate models` lists them.",
+    )
     UNKNOWN_MODEL = (
         "unknown_model", 403, "No route, alias or single ZDR model has this name.",
         "It was asked for as {model}.", "The nearest usable models: {nearest}.",
@@ -216,6 +220,10 @@ class Reason(StrEnum):
     SECRET_IN_URL = (
         "secret_in_url", 403, "This URL would carry a secret to a public host.", "Work without it.",
     )
+    OWN_FILES = (
+        "own_files", 403, "Only the user may change zdrgate's settings or state, or control it.",
+        "Tell the user what you need.",
+    )
     PROFILE_DENIED = (
         "profile_denied", 403, "The tool profile does not allow this tool.",
         "The profile is {profile}.", "{limit}.", "Use the tools on offer.",
@@ -271,7 +279,7 @@ class Reason(StrEnum):
     BLOCKED_RETRIES = "blocked_retries", 403, "The agent keeps retrying calls that are blocked."
     MAX_STEPS = (
         "max_steps", 403, "The run was stopped: it has used up loops.max_steps.",
-        "Send a message to resume, or raise that setting.",
+        "Send a message to resume, or raise that setting and run `zdrgate reload`.",
     )
     TOO_MANY_SUBAGENTS = (
         "too_many_subagents", 403, "Subagents are nested ten deep, or are too many for one task.",
@@ -292,11 +300,14 @@ class Reason(StrEnum):
     )
     SESSION_BUDGET = (
         "session_budget", 402, "This session and its subagents have spent budget.session_usd.",
-        "Start a new session, or raise that setting.",
+        "That is {amounts}.", "Start a new session, or raise that setting.",
+        "It belongs in {place}.", "Then run `zdrgate reload`, and send a message.",
     )
     DAILY_BUDGET = (
         "daily_budget", 402, "Today's spend has reached budget.daily_usd.",
+        "That is {amounts}.",
         "It starts afresh at local midnight; to go on now, raise that setting.",
+        "It belongs in {place}.", "Then run `zdrgate reload`, and send a message.",
     )
     LEDGER_FAILED = (
         "ledger_failed", 403, "A budget is set, and the ledger that it rests on cannot be used.",

@@ -18,7 +18,7 @@ from pydantic import BaseModel, SecretStr, ValidationError
 from pydantic_core import ErrorDetails
 
 from proxy import hosts
-from proxy.config import Config, header_safe
+from proxy.config import READ_ONLY, Config, header_safe
 from proxy.reasons import UserError, printable
 
 PREFIX = "ZDRGATE_"
@@ -36,6 +36,21 @@ class Settings:
     proxies: Mapping[str, str]
     extra_certificates: str = ""  # a file of CAs to trust beside the system's
     nearby_secrets: tuple[str, ...] = field(default=(), repr=False)  # those that `run` has found
+    key_is_borrowed: bool = False  # from OpenCode's login, so that a client's own key comes first
+
+    @property
+    def own_paths(self) -> tuple[str, ...]:
+        """What only the user may change."""
+        paths = (self.file, usual_file().parent, self.state_dir, running_folder())
+        return tuple(str(_expanded(path).absolute()) for path in paths if path)
+
+    def where_set(self, setting: str) -> str:
+        variable = PREFIX + setting.replace(".", "__").upper()
+        return (
+            f"{variable}, which needs a restart"
+            if variable in os.environ
+            else str(self.file or usual_file())
+        )
 
     @property
     def known_secrets(self) -> tuple[str, ...]:
@@ -90,6 +105,30 @@ def load(file: Path | None = None, **flags: Mapping[str, Any]) -> Settings:
     return Settings(config, file, _expanded(state_dir), _read_key(config), proxies, certificates)
 
 
+def load_for_a_run(
+    file: Path | None,
+    folder: Path,
+    *,
+    profile: str | None = None,
+    sandbox: bool | None = None,
+    local_only: bool = False,
+) -> Settings:
+    """With what the user has bound to this folder, and what a profile or the sandbox brings."""
+    config = load(file).config
+    bound = bound_to(config, folder)
+    profile = profile or bound.get("profile") or config.tools.profile
+    sandbox = config.sandbox.enabled if sandbox is None else sandbox
+    is_confined = profile == READ_ONLY or config.tools.workspace is None
+    return load(
+        file,
+        tools={"profile": profile, "workspace": str(folder) if is_confined else None},
+        sandbox={"enabled": sandbox},
+        egress={"model_providers": "deny" if sandbox else None},
+        privacy={"local_only": local_only or bound.get("local_only")},
+        models={"allow": bound.get("models")},
+    )
+
+
 def read_text(file: Path) -> str:
     """A file that a user wrote."""
     try:
@@ -110,8 +149,25 @@ def _expanded(path: Path) -> Path:
 def _default_file() -> Path | None:
     if named := os.environ.get(f"{PREFIX}CONFIG"):
         return Path(named)
-    usual = platformdirs.user_config_path("zdrgate", appauthor=False) / "config.toml"
-    return usual if usual.exists() else None
+    return usual_file() if usual_file().exists() else None
+
+
+def usual_file() -> Path:
+    return platformdirs.user_config_path("zdrgate", appauthor=False) / "config.toml"
+
+
+def running_folder() -> Path:
+    """Where each running proxy leaves its address, whatever its own state folder is."""
+    return platformdirs.user_state_path("zdrgate", appauthor=False) / "running"
+
+
+def bound_to(config: Config, folder: Path) -> dict[str, Any]:
+    """The settings that `projects` gives a folder. A deeper entry wins."""
+    bound: dict[str, Any] = {}
+    projects = {Path(path).resolve(): project for path, project in config.projects.items()}
+    for path in filter(folder.is_relative_to, sorted(projects)):
+        bound |= projects[path].model_dump(exclude_none=True)
+    return bound
 
 
 def _read_file(file: Path) -> dict[str, Any]:

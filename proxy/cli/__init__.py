@@ -1,10 +1,14 @@
 """The command line. Each command imports what it needs when it runs, so that all start quickly."""
 
 import gc
+import re
+import shlex
 import sys
+from difflib import get_close_matches
 from enum import StrEnum
+from itertools import takewhile
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -22,6 +26,7 @@ ConfigFile = Annotated[
     Path | None, typer.Option("--config", metavar="FILE", help="The config file.")
 ]
 Profile = Annotated[str | None, typer.Option(help="The tool profile, such as read-only or plan.")]
+LocalOnly = Annotated[bool, typer.Option("--local-only", help="Never contact OpenRouter.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -47,6 +52,12 @@ class Printed(StrEnum):
     SHOW = "show"
     EXAMPLE = "example"
     OPENCODE = "opencode"
+    BASH = "bash"
+    ZSH = "zsh"
+    FISH = "fish"
+    POWERSHELL = "powershell"
+    SYSTEMD = "systemd"
+    LAUNCHD = "launchd"
 
 
 def _version(asked: bool) -> None:
@@ -64,8 +75,9 @@ def _options(
     pass
 
 
-@app.command()
+@app.command(context_settings={"ignore_unknown_options": True})
 def run(
+    context: typer.Context,
     arguments: Annotated[
         list[str] | None, typer.Argument(metavar="[-- OPENCODE_ARGUMENTS]")
     ] = None,
@@ -74,6 +86,7 @@ def run(
     sandbox: Annotated[
         bool | None, typer.Option(help="Confine OpenCode to the project and the proxy (Linux).")
     ] = None,
+    local_only: LocalOnly = False,
     review: Annotated[
         bool, typer.Option("--review", help="Let a model approve routine prompts.")
     ] = False,
@@ -87,11 +100,48 @@ def run(
     ] = None,
 ) -> None:
     """Start OpenCode, locked to a proxy that lives as long as it does."""
+    gc.disable()  # importing makes no garbage; `service.run` turns it on again
     from proxy.cli.launch import launch
 
+    words = arguments or []
+    _check_flags(words, [name for each in context.command.params for name in each.opts])
+    given = {
+        "--config": config and config.absolute(),
+        "--profile": profile,
+        "--sandbox": sandbox,
+        "--no-sandbox": sandbox is False,
+        "--local-only": local_only,
+        "--review": review,
+        "--no-egress": no_egress,
+    }
+    own_words = [
+        flag if value is True else f"{flag}={value}" for flag, value in given.items() if value
+    ]
+    flags = {"profile": profile, "sandbox": sandbox, "local_only": local_only}
     raise typer.Exit(
-        launch(config, arguments or [], profile, sandbox, review, not no_egress, idle_timeout)
+        launch(
+            config,
+            words,
+            own_words,
+            review=review,
+            use_egress=not no_egress,
+            idle_seconds=idle_timeout,
+            **flags,
+        )
     )
+
+
+def _check_flags(words: list[str], ours: list[str]) -> None:
+    """Before `--`, only what is plainly OpenCode's is passed on: `--sandbx` must not be."""
+    from proxy.launch.arguments import is_opencodes
+
+    for word in takewhile("--".__ne__, sys.argv[1:]):
+        if word in words and re.match(r"--?[a-z][\w-]*(=|$)", word) and not is_opencodes(word):
+            guesses = [f"did you mean {each}? " for each in get_close_matches(word, ours, 1, 0.75)]
+            command = shlex.join(["zdrgate", "run", "--", *words])
+            raise UserError(
+                f"no such option: {word}; {''.join(guesses)}if it is OpenCode's: {command}"
+            )
 
 
 @app.command()
@@ -101,6 +151,7 @@ def serve(
     port: Annotated[int | None, typer.Option(help="The API's port; 0 for any.")] = None,
     egress_port: Annotated[int | None, typer.Option(help="The egress proxy's port.")] = None,
     profile: Profile = None,
+    local_only: LocalOnly = False,
     log_format: Annotated[LogFormat | None, typer.Option(help="How to write the log.")] = None,
 ) -> None:
     """Run the proxy until it is stopped."""
@@ -109,11 +160,40 @@ def serve(
     from proxy.cli.serve import serve
 
     server = {"host": host, "port": port, "log_format": log_format and log_format.value}
-    serve(
-        settings.load(
-            config, server=server, egress={"port": egress_port}, tools={"profile": profile}
-        )
-    )
+    flags: dict[str, Any] = {
+        "egress": {"port": egress_port},
+        "privacy": {"local_only": local_only or None},
+    }
+    serve(lambda: settings.load(config, server=server, tools={"profile": profile}, **flags))
+
+
+@app.command()
+def status(as_json: AsJson = False) -> None:
+    """List the running proxies, with their spend and a link to each one's page."""
+    from proxy.cli.control import status
+
+    status(as_json)
+
+
+@app.command()
+def reload() -> None:
+    """Make each running proxy read its settings again."""
+    from proxy.cli.control import reload
+
+    reload()
+
+
+@app.command()
+def models(
+    word: Annotated[str, typer.Argument(help="Only the names that hold this.")] = "",
+    config: ConfigFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the usable models, with price, context, tool support and providers."""
+    from proxy import settings
+    from proxy.cli.models import models
+
+    models(settings.load_for_a_run(config, Path.cwd()), word, as_json)
 
 
 @app.command()
@@ -165,7 +245,7 @@ def report(
 def print_config(
     what: Annotated[Printed, typer.Argument()] = Printed.SHOW, config: ConfigFile = None
 ) -> None:
-    """Print the effective settings, the example config, or the lines for opencode.json."""
+    """Print the settings, an example, the lines for opencode.json, a shell function or a unit."""
     from proxy.cli.config import print_config
 
     print_config(what, config)

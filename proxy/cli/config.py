@@ -9,7 +9,8 @@ from pathlib import Path
 import orjson
 
 from proxy import settings as reader
-from proxy.cli.serve import api_key_for
+from proxy.cli import snippets
+from proxy.cli.serve import api_key_for, with_stored_key
 from proxy.conversation import Json
 from proxy.launch.lock import identify
 from proxy.launch.opencode import Program, find
@@ -30,7 +31,13 @@ def print_config(what: str, file: Path | None) -> None:
         source = packaged if packaged.is_file() else Path(__file__).parents[2] / "config" / _EXAMPLE
         print(source.read_text(encoding="utf-8"), end="")
         return
+    if what in snippets.FUNCTIONS:
+        print(snippets.FUNCTIONS[what])
+        return
     settings = reader.load(file)
+    if what in ("systemd", "launchd"):
+        print((snippets.systemd if what == "systemd" else snippets.launchd)(settings.file))
+        return
     config = settings.config
     if what == "opencode":
         value = asyncio.run(_for_opencode(settings))
@@ -58,4 +65,4 @@ async def _for_opencode(settings: Settings) -> Json:
         async with connect(settings) as (servers, rulebook):
             own = servers.own_models(await servers.served_models(await rulebook.settled()))
     url = local_url(config.server.host, config.server.port)
-    return fragment(url, api_key_for(settings), own)
+    return fragment(url, api_key_for(with_stored_key(settings)), own)

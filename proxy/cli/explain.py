@@ -12,6 +12,7 @@ from ada_url import URL
 
 from proxy import admission, hosts
 from proxy.admission import Admitted
+from proxy.cli.models import facts_of, price
 from proxy.config import Config
 from proxy.conversation import Action, Json
 from proxy.dialects import CHAT, EMBEDDINGS, MESSAGES, RESPONSES
@@ -124,6 +125,11 @@ def _route(
     yield "model", target.id if target.id == asked else f"{asked} -> {target.id}"
     yield "route", f"{target.route} ({base_url}{request.dialect.path})"
     preferences = loads(admitted.body).get("provider", {})
+    if (facts := facts_of(target, preferences))["input_usd"]:
+        yield (
+            "price",
+            f"${price(facts['input_usd'])} in, ${price(facts['output_usd'])} out, a million tokens",
+        )
     for endpoint in target.endpoints:
         name = f"{endpoint.tag} ({endpoint.provider})"
         if is_preferred(endpoint, preferences):

@@ -5,6 +5,7 @@ import logging
 import signal
 from contextlib import suppress
 from dataclasses import asdict
+from functools import partial
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 from typing import Any
@@ -12,11 +13,10 @@ from typing import Any
 import orjson
 
 from proxy import settings as reader
-from proxy.config import READ_ONLY
 from proxy.conversation import Json
 from proxy.launch.arguments import Arguments
 from proxy.launch.doctor import Diagnosis, diagnose
-from proxy.launch.run import Companion, run
+from proxy.launch.run import Companion, Options, run
 from proxy.reasons import counted, printable
 from proxy.records import log as logs
 from proxy.server import service
@@ -26,33 +26,21 @@ _LOG_BYTES = 2**20
 _EXPOSED = ("write", "read", "ports", "secret_variables")
 
 
-def _for_a_run(file: Path | None, profile: str | None, sandbox: bool | None) -> Settings:
-    flags: dict[str, Any] = {"tools": {"profile": profile}, "sandbox": {"enabled": sandbox}}
-    config = reader.load(file, **flags).config
-    if config.tools.profile == READ_ONLY or config.tools.workspace is None:
-        flags["tools"]["workspace"] = str(Path.cwd())
-    if config.sandbox.enabled:
-        flags["egress"] = {"model_providers": "deny"}
-    return reader.load(file, **flags)
-
-
 def launch(
     file: Path | None,
     words: list[str],
-    profile: str | None,
-    sandbox: bool | None,
+    own_words: list[str],
+    *,
     review: bool,
     use_egress: bool,
     idle_seconds: float | None,
+    **flags: Any,
 ) -> int:
-    settings = _for_a_run(file, profile, sandbox)
-    # The terminal is OpenCode's, so the log goes to a file.
-    handler: logging.Handler = logging.NullHandler()
-    with suppress(OSError):
-        settings.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (settings.state_dir / "run.log").touch(mode=0o600)
-        handler = RotatingFileHandler(settings.state_dir / "run.log", "a", _LOG_BYTES, 1, "utf-8")
-    logs.configure(handler, as_json=settings.config.server.log_format == "json")
+    arguments = Arguments(words)
+    folder = arguments.folder(Path.cwd())
+    read_settings = partial(reader.load_for_a_run, file, folder, **flags)
+    settings = read_settings()
+    _log_to_a_file(settings, folder)
     companion: Companion | None = None
     if review:
         from proxy.review.companion import Review
@@ -60,20 +48,25 @@ def launch(
         companion = Review()
     # Until OpenCode has started, SIGTERM unwinds as Ctrl-C does.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-    return service.run(
-        run(
-            settings,
-            Arguments(words),
-            use_egress=use_egress,
-            idle_seconds=idle_seconds,
-            companion=companion,
-        )
-    )
+    options = Options(read_settings, use_egress, idle_seconds, companion, own_words)
+    return service.run(run(settings, arguments, options))
+
+
+def _log_to_a_file(settings: Settings, project: Path) -> None:
+    """The terminal is OpenCode's."""
+    handler: logging.Handler = logging.NullHandler()
+    with suppress(OSError):
+        settings.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (settings.state_dir / "run.log").touch(mode=0o600)
+        handler = RotatingFileHandler(settings.state_dir / "run.log", "a", _LOG_BYTES, 1, "utf-8")
+    as_json = settings.config.server.log_format == "json"
+    logs.configure(handler, as_json=as_json, project=printable(project.name, 64))
 
 
 def doctor(file: Path | None, as_run: bool, url: str | None, as_json: bool) -> int:
     logs.configure(logging.NullHandler(), as_json=False)
-    diagnosis = asyncio.run(diagnose(reader.load(file), Path.cwd(), as_run=as_run, url=url))
+    settings = reader.load_for_a_run(file, Path.cwd()) if as_run else reader.load(file)
+    diagnosis = asyncio.run(diagnose(settings, Path.cwd(), as_run=as_run, url=url))
     if as_json:
         print(orjson.dumps(asdict(diagnosis), option=orjson.OPT_INDENT_2).decode())
     else:

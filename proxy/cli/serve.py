@@ -1,14 +1,21 @@
+"""The `serve` command."""
+
 import asyncio
 import signal
 import sys
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from dataclasses import replace
 
 import orjson
 
 from proxy import __version__
+from proxy.launch.places import all_logins, stored_key
 from proxy.records import log as logs
 from proxy.records.log import log
 from proxy.server import service
-from proxy.settings import KEY_VARIABLE, Settings
+from proxy.server.control import Control
+from proxy.settings import KEY_VARIABLE, Settings, environment
 
 TOKEN_PLACEHOLDER = "{env:ZDRGATE_SERVER__TOKEN}"
 
@@ -20,20 +27,33 @@ def api_key_for(settings: Settings) -> str:
     return "held-by-zdrgate" if settings.key else f"{{env:{KEY_VARIABLE}}}"
 
 
-def serve(settings: Settings) -> None:
+def with_stored_key(settings: Settings) -> Settings:
+    """People who use OpenCode's desktop app have their key nowhere else."""
+    if settings.key or not (key := stored_key(all_logins(environment()))):
+        return settings
+    return replace(settings, key=key, key_is_borrowed=True)
+
+
+def serve(read: Callable[[], Settings]) -> None:
+    settings = with_stored_key(read())
     as_json = settings.config.server.log_format == "json"
     logs.configure(logs.BatchedStream(sys.stderr), as_json=as_json)
-    service.run(_until_stopped(settings, as_json))
+    service.run(_until_stopped(settings, lambda: with_stored_key(read()), as_json))
 
 
-async def _until_stopped(settings: Settings, as_json: bool) -> None:
+async def _until_stopped(settings: Settings, read: Callable[[], Settings], as_json: bool) -> None:
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
 
     def on_signal(number: int, frame: object) -> None:
         # The first lets open streams finish; a second ends them.
         loop.call_soon_threadsafe(running.hang_up if stop.is_set() else stop.set)
 
-    async with service.serve(settings) as running:
+    async with AsyncExitStack() as cleanup:
+        running = await cleanup.enter_async_context(service.serve(settings))
+        control = Control(running, read, None)
+        cleanup.enter_context(control.announced())
+        if hasattr(signal, "SIGHUP"):
+            signal.signal(signal.SIGHUP, lambda *_: loop.call_soon_threadsafe(control.reload))
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, on_signal)
         log.info(
@@ -42,7 +62,9 @@ async def _until_stopped(settings: Settings, as_json: bool) -> None:
             running.url,
             running.egress_url,
         )
-        if not settings.key:
+        if settings.key_is_borrowed:
+            log.info("using the OpenRouter key in OpenCode's login")
+        if not (settings.key or settings.config.privacy.local_only):
             log.warning("%s is not set, so clients must send an OpenRouter key", KEY_VARIABLE)
         if not as_json:
             _print_snippet(running.url, api_key_for(settings))

@@ -43,7 +43,13 @@ _SAVED_RESULTS = re.compile(r"opencode[/\\]tool-output", re.IGNORECASE)
 
 class Client:
     name = "other"
-    session_headers: ClassVar[tuple[str, ...]] = ("x-session-id", "x-session-affinity")
+    session_headers: ClassVar[tuple[str, ...]] = (
+        "x-session-id",
+        "x-session-affinity",
+        "x-claude-code-session-id",
+        "session-id",  # Codex CLI's, and before that:
+        "session_id",
+    )
     # Words in an error that would make it retry or compact, whatever the status.
     set_off_by: ClassVar[re.Pattern[str] | None] = None
     # Other names that a user's settings may know a tool by.

@@ -43,6 +43,7 @@ class EgressProxy:
         self.own_ports = own_ports
         # For a sandbox, this machine is the sandbox. None comes back if nothing there has the port.
         self.this_machine: Callable[[int], Awaitable[socket.socket | None]] | None = None
+        self.on_refusal: Callable[[Refusal], None] = lambda refusal: None
         self._settings = settings
         self._policy = policy
         self._is_basic_token = is_basic_token
@@ -186,6 +187,7 @@ class EgressProxy:
         unreachable = reason is Reason.UPSTREAM_UNREACHABLE
         self._metrics.egress("unreachable" if unreachable else "refused").inc()
         if not unreachable:  # the host is left out of the record: it may be a secret being smuggled
+            self.on_refusal(refusal)
             notes = [Intervention(reason, Action.REFUSE)]
             self._record(
                 Record(kind=EGRESS, status=status, outcome=Outcome.REFUSED, interventions=notes)

@@ -33,6 +33,12 @@ _READ_ONLY_FLAGS = frozenset(
     log-level help h version v standalone
     """.split()
 )
+_OTHER_FLAGS = frozenset("auto continue share interactive i mdns replay yolo".split())
+
+
+def is_opencodes(flag: str) -> bool:
+    name = flag.lstrip("-").partition("=")[0]
+    return name in _SHORT or name in _TAKE_A_VALUE | _READ_ONLY_FLAGS | _OTHER_FLAGS
 
 
 @dataclass

@@ -22,6 +22,12 @@ def running(kind: re.Pattern[str], servers: Json) -> Iterator[tuple[str, Json]]:
             yield name, server
 
 
+def names_and_browsers(servers: Json) -> Json:
+    """Other servers' settings may hold keys, and nothing is made of them."""
+    browsers = dict(running(PLAYWRIGHT, servers)) | dict(running(DEVTOOLS, servers))
+    return {name: browsers.get(name, {}) for name in servers}
+
+
 def flag(server: Json, name: str) -> str:
     """The value of a flag, which may also be spelled in camel case."""
     spelling = name.replace("-", "-?")

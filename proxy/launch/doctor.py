@@ -1,5 +1,6 @@
 """Judges a plain `opencode`, or the one that `zdrgate run` would start."""
 
+import secrets
 from collections.abc import Iterator
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
@@ -35,7 +36,7 @@ async def diagnose(settings: Settings, folder: Path, *, as_run: bool, url: str |
     async with AsyncExitStack() as cleanup:
         opencode = program(settings, folder, env, cleanup) if as_run else Program(find(env), folder)
         edition = await identify(opencode, env, cleanup)
-        one_run = for_one_run(settings, edition.logins(env))
+        one_run = for_one_run(settings, edition.logins(env), secrets.token_urlsafe(24))
         servers, rulebook = await cleanup.enter_async_context(
             connect(one_run if as_run else settings)
         )
@@ -45,6 +46,7 @@ async def diagnose(settings: Settings, folder: Path, *, as_run: bool, url: str |
             "opencode": await opencode.version(env),
             "config": str(settings.file) if settings.file else None,
             "key": bool(one_run.key),
+            "local_only": one_run.config.privacy.local_only,
             "catalog_age_seconds": rulebook.catalog.age,
             "sandbox": _sandbox_facts(settings, folder, env),
         }
@@ -80,6 +82,13 @@ def _sandbox_facts(settings: Settings, folder: Path, env: dict[str, str]) -> Jso
 
 
 def proxy_findings(facts: Json) -> Iterator[Finding]:
+    if not facts.get("local_only"):
+        yield from _of_openrouter(facts)
+    if warning := untested(facts["opencode"]):
+        yield Finding("proxy", "untested_version", warning, "Look for a newer zdrgate.")
+
+
+def _of_openrouter(facts: Json) -> Iterator[Finding]:
     if not facts["key"]:
         fix = f"Set {KEY_VARIABLE} or openrouter.key_file."
         yield Finding("proxy", "no_key", "There is no OpenRouter key.", fix)
@@ -89,5 +98,3 @@ def proxy_findings(facts: Json) -> Iterator[Finding]:
         yield Finding("proxy", "no_catalog", message, fix)
     elif facts["catalog_age_seconds"] > STALE_SECONDS:
         yield Finding("proxy", "stale_catalog", "The ZDR catalogue is over six hours old.", fix)
-    if warning := untested(facts["opencode"]):
-        yield Finding("proxy", "untested_version", warning, "Look for a newer zdrgate.")

@@ -9,6 +9,7 @@ from typing import ClassVar, Self
 from proxy.conversation import Json
 from proxy.launch.arguments import Arguments
 from proxy.launch.findings import Finding, Terms
+from proxy.launch.models import Picker
 from proxy.launch.opencode import Program, Server
 from proxy.upstream.servers import OwnModels
 
@@ -26,6 +27,8 @@ class Launch:
 class Edition(ABC):
     major: ClassVar[int]
     tested: ClassVar[tuple[str, ...]]  # minor versions, oldest first
+
+    picker: Picker  # once it is locked
 
     def __init__(self, opencode: Program, cleanup: AsyncExitStack) -> None:
         """What it starts or writes lasts until `cleanup` is closed."""

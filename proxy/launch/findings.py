@@ -1,6 +1,6 @@
 """What can be wrong with a set-up in either version of OpenCode. No finding quotes a secret."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -12,9 +12,10 @@ from proxy.clients import GENERIC
 from proxy.config import READ_ONLY, Agent, Config
 from proxy.conversation import Json
 from proxy.launch import browsers
-from proxy.launch.models import Picker
+from proxy.launch.models import Picker, providers_of
+from proxy.launch.places import project_folders
 from proxy.policy.profiles.tools import Profiles
-from proxy.policy.routing.routes import OPENROUTER, Router
+from proxy.policy.routing.routes import Router
 from proxy.reasons import UserError
 from proxy.upstream.servers import OwnModels
 
@@ -41,6 +42,7 @@ class Terms:
     served: Mapping[str, str] = field(default_factory=dict)  # each name, with the ID it resolves to
     own_models: OwnModels = field(default_factory=dict)
     model: str | None = None  # from the command line
+    default_models: Sequence[str] = ()  # if none is named anywhere
     reviewed: bool = False  # whether commands must be asked about
 
     @property
@@ -49,7 +51,7 @@ class Terms:
 
     @property
     def providers(self) -> list[str]:
-        return [OPENROUTER, *self.config.routes]
+        return providers_of(self.config)
 
     @property
     def plugin_options(self) -> Json:
@@ -90,14 +92,6 @@ def same_server(url: Any, other: str | None) -> bool:
     return same_host and (one.protocol, one.port) == (two.protocol, two.port)
 
 
-def project_folders(folder: Path) -> Iterator[Path]:
-    """Where OpenCode looks for a project's config: from this folder to its repository's top."""
-    for each in (folder, *folder.parents):
-        yield each
-        if (each / ".git").exists():
-            break
-
-
 def bypass(terms: Terms, provider: str, escape: str, *, closed_by_run: bool) -> Finding:
     message = f"The provider {provider} is on and bypasses the proxy, through {escape}."
     fix = f"Point it at {terms.url}/v1, or leave it out of enabled_providers."
@@ -118,11 +112,18 @@ def project_override(file: Path | str, keys: list[str], *, closed_by_run: bool) 
 
 
 def unusable_models(picker: Picker, proxied: Collection[str]) -> Iterator[Finding]:
+    def is_mended_by_run(model: str) -> bool:
+        return not picker.why_unusable(picker.mapped(model), providers_of(picker.config))
+
     for key, model in (("model", picker.main), ("small_model", picker.small)):
         if model and (why := picker.why_unusable(model, proxied)):
             message = f"The {key.replace('_', ' ')}, {model}, would not be served."
-            relocked = key == "small_model" or not picker.why_unusable(model, [OPENROUTER])
+            relocked = key == "small_model" or is_mended_by_run(model)
             yield Finding("leak", f"unusable_{key}", message, why, relocked)
+    for (_, name), model in picker.others.items():
+        if why := picker.why_unusable(model, proxied):
+            message = f"The model of {name}, {model}, would not be served."
+            yield Finding("trap", "unusable_agent_model", message, why, is_mended_by_run(model))
 
 
 def web_search(fix: str) -> Finding:

@@ -15,6 +15,7 @@ from proxy.launch.findings import Terms, unguarded_browsers
 from proxy.reasons import Reason, Refusal, UserError
 from proxy.server.access import Access
 from proxy.server.wire import json_response
+from proxy.settings import bound_to
 
 PATH = "/run/folder"
 # The proxy itself refuses these, so no prompt gets out.
@@ -41,6 +42,9 @@ class Folders:
         return json_response({"locked": True})
 
     async def _problems(self, folder: Path) -> list[str]:
+        config = self._terms.config
+        if bound_to(config, folder) != bound_to(config, self._edition.opencode.folder):
+            return ["zdrgate's `projects` setting has other rules for it."]
         there = self._edition.with_program(replace(self._edition.opencode, folder=folder))
         try:
             found = await there.examine(self._terms, self._env)

@@ -27,7 +27,7 @@ def program(
     settings: Settings, folder: Path, env: Mapping[str, str], cleanup: AsyncExitStack
 ) -> Program:
     """In its sandbox, if one was asked for. Raises UserError."""
-    opencode = Program(find(env), folder)
+    opencode = Program(find(env), folder, memory=settings.state_dir / "checked")
     if settings.config.sandbox.enabled:
         opencode.sandbox = Sandbox(settings, folder, env)
         opencode.sandbox.open(cleanup)

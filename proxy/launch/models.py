@@ -1,13 +1,17 @@
 """OpenCode's `provider/model` names against what the proxy serves."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from proxy.config import Config
 from proxy.conversation import Json
 from proxy.policy.routing.routes import OPENROUTER, Router
 from proxy.reasons import Refusal, UserError
+
+
+def providers_of(config: Config) -> list[str]:
+    return [*([] if config.privacy.local_only else [OPENROUTER]), *config.routes]
 
 
 class Menu(NamedTuple):
@@ -26,6 +30,8 @@ class Picker:
     main: str | None
     small: str | None
     declared: Mapping[str, str]  # each `provider/name`, with the ID that is sent for it
+    others: dict[tuple[str, str], str]  # by the section and the name of an agent or a command
+    notes: dict[str, None] = field(default_factory=dict)  # for the user, each once
 
     def _sent_as(self, model: str) -> str:
         provider, _, name = model.partition("/")
@@ -37,26 +43,60 @@ class Picker:
     def why_unusable(self, model: str, proxied: Collection[str]) -> str | None:
         """`proxied` are the providers that point at the proxy."""
         provider = model.partition("/")[0]
-        if provider not in proxied:
-            instead = self.router.equivalent(model) or "AUTHOR/MODEL"
-            return f"Its provider does not go through zdrgate; use openrouter/{instead}."
-        try:
-            self.router.resolve(self._sent_as(model))
-        except Refusal as refusal:
-            return refusal.explanation
-        return None
+        if provider in proxied:
+            try:
+                self.router.resolve(self._sent_as(model))
+            except Refusal as refusal:
+                return refusal.explanation
+            return None
+        if provider in providers_of(self.config):
+            return f"Point the provider {provider} at zdrgate: see `zdrgate config opencode`."
+        instead = self.router.equivalent(model) or "AUTHOR/MODEL"
+        return f"Its provider does not go through zdrgate; use openrouter/{instead}."
 
-    def choose(self, asked: str | None) -> None:
-        """Settle the main and small models. Raises UserError if the main one is not served."""
-        providers = [OPENROUTER, *self.config.routes]
+    def mapped(self, model: str) -> str:
+        """A maker's name, or Zen's, is the same model on OpenRouter. A local server's is not."""
+        name, mark, variant = model.partition("#")
+        provider = name.partition("/")[0]
+        if provider in providers_of(self.config):
+            return model
+        is_hosted = provider.startswith("opencode") or self.router.serves(name)
+        if not (is_hosted and (equivalent := self.router.equivalent(name))):
+            return model
+        self.notes[f"{name} is served as {OPENROUTER}/{equivalent}"] = None
+        return f"{OPENROUTER}/{equivalent}{mark}{variant}"
+
+    def choose(self, asked: str | None, otherwise: Sequence[str]) -> None:
+        """Settle every model. Raises UserError if the main one is not served."""
+        providers = providers_of(self.config)
         self.main = asked or self.main
-        if self.main and (why := self.why_unusable(self.main, providers)):
-            raise UserError(f"the model {self.main} is not served. {why}")
+        if self.main:
+            self.main = self.mapped(self.main)
+            if why := self.why_unusable(self.main, providers):
+                raise UserError(f"the model {self.main} is not served. {why}")
+        elif usable := [each for each in otherwise if not self.why_unusable(each, providers)]:
+            self.main = usable[0]
+            self.notes[f"using {self.main}; `zdrgate models` lists others, for -m"] = None
+        self.small = self.small and self.mapped(self.small)
         if not self.small or self.why_unusable(self.small, providers):
             self.small = self.main
+        for (_, name), model in self.others.items():
+            if self.why_unusable(self.mapped(model), providers):
+                self.notes[f"{name} will fail: its model, {model}, is not served"] = None
+
+    def overrides(self) -> Json:
+        """The config that gives each agent and command its settled model."""
+        config: Json = {}
+        for (section, name), model in self.others.items():
+            if (mapped := self.mapped(model)) != model:
+                config.setdefault(section, {})[name] = {"model": mapped}
+        return config
 
     def chosen(self, provider: str) -> list[str]:
-        return _names_at(provider, [model for model in (self.main, self.small) if model])
+        return _names_at(
+            provider,
+            [*filter(None, (self.main, self.small)), *map(self.mapped, self.others.values())],
+        )
 
     def menu(self, provider: str, served: Mapping[str, str]) -> Menu:
         """Only what would be served."""

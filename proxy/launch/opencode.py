@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 import json5
-import orjson
 
 from proxy.conversation import Json
 from proxy.launch import process as processes
@@ -28,6 +27,8 @@ if TYPE_CHECKING:
 CONFIG_CONTENT = "OPENCODE_CONFIG_CONTENT"
 ANSWER_SECONDS = 120
 PLUGINS = Path(__file__).with_name("plugins")
+_VERSION = re.compile(r"\d+\.\d+\.\d+[\w.+-]*")
+_SMALLEST_PROGRAM = 80 * 2**20
 _WINDOWS_PACKAGES = (
     "@opencode/cli",
     "opencode-ai",
@@ -70,17 +71,6 @@ def parse_jsonc(text: str, source: object) -> Json:
     return value
 
 
-def data_folder(env: Mapping[str, str]) -> Path:
-    return Path(env.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "opencode"
-
-
-def logins_in_file(env: Mapping[str, str]) -> dict[str, Json]:
-    with suppress(OSError, ValueError, AttributeError):
-        stored = env.get("OPENCODE_AUTH_CONTENT") or (data_folder(env) / "auth.json").read_bytes()
-        return {name: each for name, each in orjson.loads(stored).items() if isinstance(each, dict)}
-    return {}
-
-
 def _scratch_file() -> IO[bytes]:
     """OpenCode exits before a pipe has taken all of a long answer, so it gets a nameless file."""
     if sys.platform == "linux":  # and here, one that is never on the disk
@@ -111,6 +101,7 @@ class Program:
     file: Path
     folder: Path  # the project
     sandbox: "Sandbox | None" = None
+    memory: Path | None = None  # a folder in which to keep its answers
     _version: str = ""
 
     def start(
@@ -163,9 +154,23 @@ class Program:
             return output.read()
 
     async def version(self, env: Mapping[str, str]) -> str:
-        if not self._version:
-            answer = (await self.ask(env, "--version")).decode(errors="replace")
-            if not (found := re.search(r"\d+\.\d+\.\d+[\w.+-]*", answer)):
-                raise UserError("`opencode --version` printed no version, so it cannot be locked")
-            self._version = found[0]
+        self._version = self._version or await self._ask_for_version(env)
         return self._version
+
+    async def _ask_for_version(self, env: Mapping[str, str]) -> str:
+        facts, real_name = self.file.stat(), self.file.resolve().stem
+        # A shim or a script may lead elsewhere each time.
+        is_no_shim = real_name == "opencode" and facts.st_size > _SMALLEST_PROGRAM
+        name = f"version-{facts.st_ino}-{facts.st_size}-{facts.st_ctime_ns}"
+        kept = self.memory / name if self.memory and is_no_shim else None
+        with suppress(OSError, ValueError):
+            if kept and (found := _VERSION.fullmatch(kept.read_text())):
+                return found[0]
+        answer = (await self.ask(env, "--version")).decode(errors="replace")
+        if not (found := _VERSION.search(answer)):
+            raise UserError("`opencode --version` printed no version, so it cannot be locked")
+        with suppress(OSError):
+            if kept:
+                kept.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                kept.write_text(found[0])
+        return found[0]

@@ -2,28 +2,33 @@
 
 import asyncio
 import secrets
+import shlex
 import sys
 import time
-from collections import Counter
-from collections.abc import Callable
-from contextlib import AsyncExitStack
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator
+from contextlib import AsyncExitStack, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
 from pydantic import SecretStr
 
 from proxy.config import READ_ONLY
-from proxy.conversation import Action, Json
+from proxy.conversation import Json
 from proxy.launch import folders, nearby_secrets
 from proxy.launch.arguments import Arguments
+from proxy.launch.default_model import LastModel, candidates
 from proxy.launch.edition import Edition, Launch
 from proxy.launch.lock import identify, locked_environment, program, terms_of, untested
+from proxy.launch.notices import Notices
+from proxy.launch.opencode import Program
+from proxy.launch.places import stored_key
 from proxy.launch.process import IDLE_EXIT_CODE, Child
 from proxy.launch.sandbox import Sandbox
-from proxy.reasons import UserError, counted, printable
-from proxy.records.record import EGRESS, Outcome, Record
+from proxy.launch.summary import Summary
+from proxy.reasons import UserError, printable
 from proxy.records.recorder import Recorder
+from proxy.server.control import Control
 from proxy.server.service import RunningProxy, serve
 from proxy.settings import Settings, environment
 
@@ -38,119 +43,169 @@ class Companion(Protocol):
 
     def prepare(self, edition: Edition, arguments: Arguments, env: dict[str, str]) -> Arguments: ...
 
-    async def accompany(self, proxy: RunningProxy, launch: Launch, folder: Path) -> None: ...
+    async def accompany(
+        self, proxy: RunningProxy, launch: Launch, folder: Path, toast: Callable[[str], None]
+    ) -> None: ...
+
+
+@dataclass(frozen=True)
+class Options:
+    read_settings: Callable[[], Settings]  # at the start, and again at each reload
+    use_egress: bool
+    idle_seconds: float | None
+    companion: Companion | None
+    own_words: list[str]  # zdrgate's options, as they were typed
 
 
 def say(text: str) -> None:
     print(f"zdrgate: {printable(text, 2000)}", file=sys.stderr, flush=True)
 
 
-def for_one_run(settings: Settings, logins: dict[str, Json]) -> Settings:
+@contextmanager
+def _progress(text: str) -> Iterator[None]:
+    """In a terminal, a line that is there only while we wait."""
+    shown, erased = (f"zdrgate: {text}...", "\r\x1b[K") if sys.stderr.isatty() else ("", "")
+    print(shown, end="", file=sys.stderr, flush=True)
+    try:
+        yield
+    finally:
+        print(erased, end="", file=sys.stderr, flush=True)
+
+
+def for_one_run(settings: Settings, logins: dict[str, Json], token: str) -> Settings:
     """Loopback, a one-time token, and the key from OpenCode's login if there is no other."""
-    once = {"host": "127.0.0.1", "token": SecretStr(secrets.token_urlsafe(24))}
-    server = settings.config.server.model_copy(update=once)
-    stored = str(logins.get("openrouter", {}).get("key") or "").strip()
-    key = settings.key or (SecretStr(stored) if stored else None)
-    return replace(settings, config=settings.config.model_copy(update={"server": server}), key=key)
+    config, key = settings.config, settings.key or stored_key(logins)
+    server = config.server.model_copy(update={"host": "127.0.0.1", "token": SecretStr(token)})
+    local_only = config.privacy.local_only or bool(config.routes and not key)
+    privacy = config.privacy.model_copy(update={"local_only": local_only})
+    config = config.model_copy(update={"server": server, "privacy": privacy})
+    return replace(settings, config=config, key=key)
 
 
-@dataclass
-class Summary:
-    requests: int = 0
-    cost: float = 0
-    estimated: bool = False
-    providers: Counter[str] = field(default_factory=Counter)
-    interventions: Counter[str] = field(default_factory=Counter)
-    secrets: Counter[str] = field(default_factory=Counter)
-
-    def add(self, record: Record) -> None:
-        if record.kind != EGRESS:
-            self.requests += 1
-        self.cost += record.cost
-        self.estimated |= record.estimated
-        for reason, action, subject in record.interventions:
-            if action is Action.MASK:
-                self.secrets[subject] += 1
-            else:
-                self.interventions[reason.value] += 1
-        if record.outcome is not Outcome.REFUSED:
-            self.providers[record.provider or record.route] += 1
-
-    def __str__(self) -> str:
-        def listed(counts: Counter[str]) -> str:
-            return ", ".join(f"{name} ({n})" for name, n in counts.most_common(8)) or "none"
-
-        return (
-            f"{counted(self.requests, 'request')};"
-            f" providers: {listed(self.providers)};"
-            f" cost: {'about ' if self.estimated else ''}${self.cost:.4f};"
-            f" interventions: {listed(self.interventions)}"
-        ) + (f"; secrets masked: {listed(self.secrets)}" if self.secrets else "")
-
-
-async def run(
-    settings: Settings,
-    arguments: Arguments,
-    *,
-    use_egress: bool,
-    idle_seconds: float | None,
-    companion: Companion | None,
-) -> int:
-    env, here = environment(), Path.cwd()
-    read_only = settings.config.tools.profile == READ_ONLY
-    arguments.check(here if read_only else None)
-    if read_only and (companion or not use_egress):
+def _check(settings: Settings, arguments: Arguments, options: Options) -> None:
+    config = settings.config
+    read_only = config.tools.profile == READ_ONLY
+    arguments.check(Path.cwd() if read_only else None)
+    if read_only and (options.companion or not options.use_egress):
         raise UserError("the read-only profile allows neither --review nor --no-egress")
-    if settings.config.sandbox.enabled and not use_egress:
+    if config.sandbox.enabled and not options.use_egress:
         raise UserError("the sandbox has no network but the egress proxy, so drop --no-egress")
-    summary = Summary()
+    if config.privacy.local_only and not config.routes:
+        raise UserError("local-only mode needs a server of your own; add one under [routes]")
+
+
+async def run(settings: Settings, arguments: Arguments, options: Options) -> int:
+    _check(settings, arguments, options)
+    env, summary, token = environment(), Summary(), secrets.token_urlsafe(24)
     async with AsyncExitStack() as cleanup:
         # OpenCode's processes end before the proxy that they use.
         outlasting = await cleanup.enter_async_context(AsyncExitStack())
-        opencode = program(settings, arguments.folder(here), env, outlasting)
+        opencode = program(settings, arguments.folder(Path.cwd()), env, outlasting)
         edition = await identify(opencode, env, cleanup)
         edition.check(arguments)
-        settings = for_one_run(settings, edition.logins(env))
-        nearby = nearby_secrets.find(settings.config.secrets, env, opencode.folder)
-        settings = replace(settings, nearby_secrets=nearby)
-        if not (settings.key or settings.config.routes):
-            raise UserError(
-                "there is no OpenRouter key; set OPENROUTER_API_KEY, or run: opencode auth login"
-            )
-        if companion:
-            arguments = companion.prepare(edition, arguments, env)
-        proxy = await outlasting.enter_async_context(
-            serve(settings, or_any_port=True, grace_seconds=1)
+        if options.companion:
+            arguments = options.companion.prepare(edition, arguments, env)
+        logins = edition.logins(env)
+        settings = for_one_run(settings, logins, token)
+        proxy = await _start_proxy(settings, opencode, env, outlasting)
+        proxy.recorder.listeners += [summary.add, LastModel(settings.state_dir).note]
+        control = Control(
+            proxy, lambda: for_one_run(options.read_settings(), logins, token), opencode.folder
         )
-        proxy.recorder.listeners.append(summary.add)
-        if opencode.sandbox:
-            _confine(proxy, opencode.sandbox, cleanup)
-
-        egress_url = proxy.egress_url if use_egress else None
-        terms = await terms_of(proxy.servers, proxy.rulebook, proxy.url, egress_url)
-        terms = replace(terms, model=arguments.value("model"), reviewed=bool(companion))
-        env = await locked_environment(edition, settings, terms, env)
-        launch = await edition.verify(terms, env, arguments)
-        proxy.api.pages[folders.PATH] = folders.Folders(edition, terms, env, proxy.access).check
-        if launch.server:  # the agent's browser must not reach it
-            proxy.egress.own_ports.add(launch.server.port)
-        for note in filter(None, (untested(await opencode.version(env)), *launch.notes)):
+        outlasting.enter_context(control.announced())
+        with _progress("checking OpenCode's config"):
+            launch = await _locked(edition, proxy, env, arguments, options)
+        for note in (*launch.notes, *_warnings(proxy, arguments)):
             say(note)
-        _warn(proxy, arguments)
-
-        # A full-screen program must stay in the terminal's foreground group to be told of resizes.
-        in_foreground = arguments.is_full_screen and sys.stdin.isatty() and not opencode.sandbox
-        process = opencode.start(launch.words, launch.env, cwd=here, in_foreground=in_foreground)
-        if companion:
-            beside = asyncio.create_task(companion.accompany(proxy, launch, opencode.folder))
-            cleanup.push_async_callback(asyncio.wait, [beside])
-            cleanup.callback(beside.cancel)
-        child = Child(process, in_foreground=in_foreground)
-        code = await child.wait(_idleness(proxy.recorder, idle_seconds))
-    if code == IDLE_EXIT_CODE and idle_seconds:
-        say(f"ended the run after {idle_seconds:g} s with no model traffic")
+        code = await _attend(opencode, proxy, launch, arguments, options, cleanup)
+    if code == IDLE_EXIT_CODE and options.idle_seconds:
+        say(f"ended the run after {options.idle_seconds:g} s with no model traffic")
     say(str(summary))
+    if arguments.is_full_screen and summary.session:
+        say(
+            "a plain `opencode` would send this whole session again, with no ZDR. To go on with it:"
+        )
+        words = [
+            "zdrgate",
+            "run",
+            *options.own_words,
+            "--",
+            *arguments.operands,
+            "-s",
+            summary.session,
+        ]
+        print(f"  {printable(shlex.join(words), 2000)}", file=sys.stderr)
     return code
+
+
+async def _start_proxy(
+    settings: Settings, opencode: Program, env: dict[str, str], cleanup: AsyncExitStack
+) -> RunningProxy:
+    if not (settings.key or settings.config.routes):
+        raise UserError(
+            "there is no OpenRouter key; set OPENROUTER_API_KEY, or run: opencode auth login"
+        )
+    nearby = nearby_secrets.find(settings.config.secrets, env, opencode.folder)
+    serving = serve(replace(settings, nearby_secrets=nearby), or_any_port=True, grace_seconds=1)
+    proxy = await cleanup.enter_async_context(serving)
+    if opencode.sandbox:
+        _confine(proxy, opencode.sandbox, cleanup)
+    return proxy
+
+
+async def _locked(
+    edition: Edition,
+    proxy: RunningProxy,
+    env: dict[str, str],
+    arguments: Arguments,
+    options: Options,
+) -> Launch:
+    egress_url = proxy.egress_url if options.use_egress else None
+    terms = await terms_of(proxy.servers, proxy.rulebook, proxy.url, egress_url)
+    terms = replace(
+        terms,
+        model=arguments.value("model"),
+        default_models=candidates(proxy.settings.state_dir, terms.router, terms.served),
+        reviewed=bool(options.companion),
+    )
+    env = await locked_environment(edition, proxy.settings, terms, env)
+    if terms.model and (model := edition.picker.mapped(terms.model)) != terms.model:
+        arguments = arguments.without("model").with_flags("--model", model)
+    launch = await edition.verify(terms, env, arguments)
+    proxy.api.pages[folders.PATH] = folders.Folders(edition, terms, env, proxy.access).check
+    if launch.server:  # the agent's browser must not reach it
+        proxy.egress.own_ports.add(launch.server.port)
+    warning = untested(await edition.opencode.version(env))
+    launch.notes[:0] = [*filter(None, [warning]), *edition.picker.notes]
+    return launch
+
+
+async def _attend(
+    opencode: Program,
+    proxy: RunningProxy,
+    launch: Launch,
+    arguments: Arguments,
+    options: Options,
+    cleanup: AsyncExitStack,
+) -> int:
+    """Start OpenCode, and wait for its exit code."""
+    notices = Notices(proxy)
+    routes = "your own servers" if proxy.settings.config.privacy.local_only else "ZDR routes"
+    notices.say(
+        " ".join([f"On: prompts go only to {routes}.", *(f"Note: {n}." for n in launch.notes)]),
+        "success",
+    )
+    # A full-screen program must stay in the terminal's foreground group to be told of resizes.
+    in_foreground = arguments.is_full_screen and sys.stdin.isatty() and not opencode.sandbox
+    process = opencode.start(launch.words, launch.env, cwd=Path.cwd(), in_foreground=in_foreground)
+    if companion := options.companion:
+        beside = asyncio.create_task(
+            companion.accompany(proxy, launch, opencode.folder, notices.say)
+        )
+        cleanup.push_async_callback(asyncio.wait, [beside])
+        cleanup.callback(beside.cancel)
+    child = Child(process, in_foreground=in_foreground)
+    return await child.wait(_idleness(proxy.recorder, options.idle_seconds))
 
 
 def _confine(proxy: RunningProxy, sandbox: Sandbox, cleanup: AsyncExitStack) -> None:
@@ -168,10 +223,10 @@ def _idleness(recorder: Recorder, seconds: float | None) -> Callable[[], bool]:
     return lambda: bool(seconds and time.monotonic() - recorder.last_activity > seconds)
 
 
-def _warn(proxy: RunningProxy, arguments: Arguments) -> None:
+def _warnings(proxy: RunningProxy, arguments: Arguments) -> Iterator[str]:
     if off := [text for flag, text in _TURNED_OFF.items() if flag in arguments.flags]:
-        say(f"{', and '.join(off)}; zdrgate's guards stay on")
-    if proxy.settings.key and proxy.rulebook.current.catalog is None:
-        say("there is no ZDR catalogue, so only Vertex's Safety Retention can be avoided")
+        yield f"{', and '.join(off)}; zdrgate's guards stay on"
+    if not (proxy.settings.config.privacy.local_only or proxy.rulebook.current.catalog):
+        yield "there is no ZDR catalogue, so only Vertex's Safety Retention can be avoided"
     if (ledger := proxy.recorder.ledger).problem:
-        say(f"the ledger {ledger.file} cannot be written: {ledger.problem}")
+        yield f"the ledger {ledger.file} cannot be written: {ledger.problem}"

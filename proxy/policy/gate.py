@@ -60,6 +60,7 @@ class Gate:
             secrets.restore,
             _of_each_use(self.profiles.judge),
             _of_each_use(rules.destinations.judge),
+            _of_each_use(rules.own_files.judge),
             _of_each_use(_readable),
             self.loops.judge,  # sees blocked calls too, and may replace the refusal
             env_matches.remember,

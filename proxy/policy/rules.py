@@ -1,5 +1,6 @@
 """All that the settings and the catalogue decide, and nothing that a request can change."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -7,6 +8,7 @@ from proxy.config import Config
 from proxy.policy.origins.destinations import Destinations
 from proxy.policy.origins.egress import EgressPolicy
 from proxy.policy.origins.urls import OriginPolicy
+from proxy.policy.own_files import OwnFiles
 from proxy.policy.routing.catalog import Catalog
 from proxy.policy.routing.privacy import Privacy
 from proxy.policy.routing.routes import Router
@@ -21,6 +23,8 @@ class Rules:
     catalog: Catalog | None = None
     secret: bytes = field(default=b"", repr=False)  # keys the pseudonyms and placeholders
     known_secrets: tuple[str, ...] = field(default=(), repr=False)
+    own_paths: tuple[str, ...] = ()  # zdrgate's config and state
+    places: Mapping[str, str] = field(default_factory=dict)  # where the user raises each budget
 
     @cached_property
     def router(self) -> Router:
@@ -41,3 +45,7 @@ class Rules:
     @cached_property
     def scanner(self) -> Scanner:
         return Scanner(self.config.secrets, self.secret, self.known_secrets)
+
+    @cached_property
+    def own_files(self) -> OwnFiles:
+        return OwnFiles(self.own_paths, self.config.tools.workspace)

@@ -19,8 +19,9 @@ _BATCH_SECONDS = 0.1
 
 
 class _Formatter(logging.Formatter):
-    def __init__(self, as_json: bool) -> None:
+    def __init__(self, as_json: bool, project: str) -> None:
         super().__init__()
+        self._project = project  # given for a log that many runs share
         self._as_json = as_json
 
     def format(self, entry: logging.LogRecord) -> str:
@@ -31,7 +32,9 @@ class _Formatter(logging.Formatter):
             fields = {"message": text}
             text = text if entry.levelno < logging.WARNING else f"{entry.levelname.lower()}: {text}"
         if not self._as_json:
-            return f"{time.strftime('%H:%M:%S', time.localtime(entry.created))} {text}"
+            stamp = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(entry.created))
+            return f"{stamp} [{self._project}] {text}" if self._project else f"{stamp[11:]} {text}"
+        fields |= {"project": self._project} if self._project else {}
         stamp = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(entry.created))
         return orjson.dumps({"time": stamp, "level": entry.levelname.lower()} | fields).decode()
 
@@ -67,8 +70,8 @@ def _message(entry: logging.LogRecord) -> str:
     return printable(text, 1000)
 
 
-def configure(handler: logging.Handler, *, as_json: bool) -> None:
-    handler.setFormatter(_Formatter(as_json))
+def configure(handler: logging.Handler, *, as_json: bool, project: str = "") -> None:
+    handler.setFormatter(_Formatter(as_json, project))
     logging.raiseExceptions = False  # a full disk must not draw tracebacks over a terminal
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)

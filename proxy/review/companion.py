@@ -1,6 +1,7 @@
 """Opens OpenCode's server to the approver, and to nobody else."""
 
 import secrets
+from collections.abc import Callable
 from pathlib import Path
 
 import aiohttp
@@ -52,7 +53,9 @@ class Review:
         self._server = Server(url, password, user)
         return arguments
 
-    async def accompany(self, proxy: RunningProxy, launch: Launch, folder: Path) -> None:
+    async def accompany(
+        self, proxy: RunningProxy, launch: Launch, folder: Path, toast: Callable[[str], None]
+    ) -> None:
         config, server = proxy.settings.config, launch.server or self._server
         proxy.egress.own_ports.add(server.port)  # the agent's browser must not answer prompts
         async with aiohttp.ClientSession() as http:
@@ -60,5 +63,5 @@ class Review:
             reviewer = Reviewer(http, proxy.url, proxy.access.token, config.review.timeout_seconds)
             proxy.recorder.listeners.append(reviewer.note_model)
             pinned = await Checkout.at(folder)
-            approver = Approver(config, api, reviewer, desktop.Desktop(), pinned, server.port)
+            approver = Approver(config, api, reviewer, desktop.Desktop(toast), pinned, server.port)
             await approver.follow(folder)

@@ -3,7 +3,7 @@
 import asyncio
 import html
 import sys
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from importlib.util import find_spec
 
@@ -15,7 +15,9 @@ def is_available() -> bool:
 
 
 class Desktop:
-    def __init__(self) -> None:
+    def __init__(self, also: Callable[[str], None] = lambda text: None) -> None:
+        """`also` is told whatever is shown."""
+        self._also = also
         self._notifier = None
         if is_available():
             from desktop_notifier import DesktopNotifier
@@ -30,6 +32,7 @@ class Desktop:
         buttons: Sequence[str] = (),
     ) -> str | None:
         """Show a notification, and return its ID."""
+        self._also(f"{title}: {' - '.join(text.splitlines())}")
         if self._notifier is None:
             return None
         from desktop_notifier import Button, Urgency

@@ -2,6 +2,7 @@
 
 import hmac
 import re
+import secrets
 from base64 import b64decode
 from collections.abc import Mapping
 from contextlib import suppress
@@ -18,17 +19,18 @@ def _keys(headers: Mapping[str, str]) -> list[str]:
     return [bearer.strip() if scheme.lower() == "bearer" else "", headers.get("x-api-key", "")]
 
 
-def openrouter_key(headers: Mapping[str, str], token: str) -> str:
+def openrouter_key(headers: Mapping[str, str], token: str) -> str | None:
     """The client's key, if it is OpenRouter's. No other is ever sent on."""
     for key in _keys(headers):
         if key.startswith(OPENROUTER_KEY_PREFIX) and key.isascii() and key != token:
             return key
-    raise Refusal(Reason.MISSING_KEY)
+    return None
 
 
 class Access:
     def __init__(self, server: Server) -> None:
         self.token = server.token.get_secret_value() if server.token else ""
+        self.page_key = secrets.token_urlsafe(12)  # opens the status page, and nothing else
 
     def check_not_a_web_page(self, headers: Mapping[str, str]) -> None:
         host = headers.get("host", "").lower()
@@ -46,9 +48,19 @@ class Access:
         return hmac.compare_digest(offered.encode(errors="replace"), self.token.encode())
 
     def is_basic_token(self, header: str) -> bool:
-        """HTTP Basic, with the token as the password and any user name."""
-        scheme, _, encoded = header.partition(" ")
-        with suppress(ValueError):
-            password = b64decode(encoded).decode().partition(":")[2]
-            return scheme.lower() == "basic" and self.is_token(password)
-        return False
+        password = _basic_password(header)
+        return password is not None and self.is_token(password)
+
+    def opens_the_page(self, header: str) -> bool:
+        is_its_key = hmac.compare_digest(
+            (_basic_password(header) or "").encode(), self.page_key.encode()
+        )
+        return is_its_key or self.is_basic_token(header)
+
+
+def _basic_password(header: str) -> str | None:
+    """HTTP Basic, with any user name."""
+    scheme, _, encoded = header.partition(" ")
+    with suppress(ValueError):
+        return b64decode(encoded).decode().partition(":")[2] if scheme.lower() == "basic" else None
+    return None

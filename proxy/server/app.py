@@ -44,6 +44,7 @@ class Api:
             "/healthz": self._health,
             "/readyz": self._readiness,
         }
+        self.actions: dict[str, Page] = {}
         self.pages |= {f"{prefix}/models": self._models for prefix in _PREFIXES}
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -51,7 +52,8 @@ class Api:
             return await Exchange(self._inference, dialect, request).run()
         try:
             self._access.check_not_a_web_page(request.headers)
-            if request.method in ("GET", "HEAD") and (page := self.pages.get(request.path)):
+            handlers = {"GET": self.pages, "HEAD": self.pages, "POST": self.actions}
+            if page := handlers.get(request.method, {}).get(request.path):
                 return await page(request)
             raise await refused.why_not(self._rulebook, request)
         except Refusal as refusal:
@@ -75,7 +77,10 @@ class Api:
 
     async def _readiness(self, request: web.BaseRequest) -> web.Response:
         keeper, rules = self._rulebook.catalog, self._rulebook.current
-        lacks_catalog = rules.config.openrouter.require_catalog and rules.catalog is None
+        needs_catalog = (
+            rules.config.openrouter.require_catalog and not rules.config.privacy.local_only
+        )
+        lacks_catalog = needs_catalog and rules.catalog is None
         lacks_ledger = limits.is_set(rules.config.budget) and self._recorder.ledger.problem
         ready = keeper.settled and not (lacks_catalog or lacks_ledger)
         has_key = bool(self._servers.openrouter.key)

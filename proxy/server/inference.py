@@ -102,16 +102,18 @@ class Exchange:
             spend = await shared.recorder.ledger.spend(
                 request.caller.session, request.caller.parent
             )
-            limits.check(rules.config.budget, spend)
+            limits.check(rules.config.budget, spend, rules.places)
         account.checked_since(began)
         await shared.servers.check_local(admitted.target)
         return admitted, key, rules.config.server.stall_seconds
 
     def _key_for(self, admitted: Admitted) -> str | None:
-        key = self._shared.servers.of(admitted.target).key
-        if key or admitted.target.own_server:
+        server = self._shared.servers.of(admitted.target)
+        if admitted.target.own_server or (server.key and not server.key_is_borrowed):
+            return server.key
+        if key := openrouter_key(self._http.headers, self._shared.access.token) or server.key:
             return key
-        return openrouter_key(self._http.headers, self._shared.access.token)
+        raise Refusal(Reason.MISSING_KEY)
 
     async def _forward(
         self, admitted: Admitted, key: str | None, stall_seconds: float

@@ -67,7 +67,7 @@ class StatusPage:
 
     async def show(self, request: web.BaseRequest) -> web.Response:
         access, rules = self.access, self.rulebook.current
-        if access.token and not access.is_basic_token(request.headers.get("authorization", "")):
+        if access.token and not access.opens_the_page(request.headers.get("authorization", "")):
             try:
                 access.check_token(request.headers)
             except Refusal as refusal:

@@ -48,6 +48,8 @@ class CatalogKeeper:
                 await asyncio.wait_for(self._tried.wait(), self._patience_ends - time.monotonic())
 
     async def run(self) -> None:
+        if self._config.privacy.local_only:
+            return self._tried.set()
         with suppress(OSError, ValueError):
             self._adopt(await asyncio.to_thread(self._file.read_bytes), self._file.stat().st_mtime)
             if (self.age or 0) < REFRESH_SECONDS:

@@ -56,6 +56,7 @@ class Upstream:
         self._base_url = route.base_url if route else settings.config.openrouter.base_url
         key = settings.key if name == OPENROUTER else route and route.api_key
         self.key = key.get_secret_value() if key else None
+        self.key_is_borrowed = settings.key_is_borrowed
         url = URL(self._base_url)
         host = hosts.host_of(url)
         must_be_private = route is not None and not route.trusted

@@ -12,15 +12,25 @@ from proxy.upstream.catalog import CatalogKeeper
 from proxy.upstream.client import Upstream
 
 _SECRET_BYTES = 32
+_BUDGETS = ("budget.session_usd", "budget.daily_usd")
 
 
 class Rulebook:
     """A change is one assignment to `current`, so no request ever sees half of it."""
 
     def __init__(self, settings: Settings, openrouter: Upstream) -> None:
-        secret = _pseudonym_secret(settings.state_dir)
-        self.current = Rules(settings.config, None, secret, settings.known_secrets)
+        self.current = Rules(settings.config, None, _pseudonym_secret(settings.state_dir))
+        self.apply(settings)
         self.catalog = CatalogKeeper(settings, openrouter, self._adopt)
+
+    def apply(self, settings: Settings) -> None:
+        self.current = replace(
+            self.current,
+            config=settings.config,
+            known_secrets=settings.known_secrets,
+            own_paths=settings.own_paths,
+            places={name: settings.where_set(name) for name in _BUDGETS},
+        )
 
     async def settled(self) -> Rules:
         """Once the catalogue has loaded, or has had its chance to."""

@@ -8,6 +8,7 @@ import pytest
 
 from proxy.launch.lock import identify, locked_environment, terms_of
 from proxy.launch.opencode import Program
+from tests.e2e.conftest import LATEST_2, both_majors
 from tests.support.provider import MODEL, Raw, Say, call
 from tests.support.proxy import KEY, execute, finish, until
 
@@ -75,11 +76,10 @@ async def test_doctor_for_run_and_for_native_providers(opencode, proxy):
 
 
 async def test_what_stops_a_launch(opencode, provider):
-    unserved = await opencode.zdrgate("run", "--", "run", "-m", "anthropic/claude-sonnet-4-5", "hi")
-    assert (unserved.code, "use openrouter/anthropic/claude-sonnet-4.5" in unserved.err) == (
-        2,
-        True,
-    ), unserved
+    unserved = await opencode.zdrgate("run", "--", "run", "-m", "lmstudio/qwen3-32b", "hi")
+    assert (unserved.code, "is not served" in unserved.err) == (2, True), unserved
+    for _ in range(2):  # so that its config is remembered, and must then be seen to have changed
+        assert (await opencode.zdrgate("run", "--", "models")).code == 0
     own_url = {"models": {MODEL: {"provider": {"api": "http://127.0.0.9/v1"}}}}
     opencode.configure(provider={"openrouter": own_url})
     elsewhere = await opencode.zdrgate("run", "--", "run", "hi")
@@ -176,3 +176,46 @@ async def test_read_only_is_also_denied_inside_opencode(opencode, start):
     shown = await execute([opencode.program, "debug", "agent", "build"], env, opencode.project)
     enabled = {tool for tool, is_on in json.loads(shown.out)["tools"].items() if is_on}
     assert enabled == {"read", "glob", "grep", "invalid"}
+
+
+@both_majors
+async def test_makers_names_the_default_model_and_a_quick_second_start(
+    opencode, provider, tmp_path, version
+):
+    opencode.config.pop("model")
+    opencode.configure()
+    helper = "---\nmode: subagent\ndescription: d\nmodel: anthropic/claude-haiku-4-5\n---\nHelp."
+    (opencode.config_folder / "agents").mkdir()
+    (opencode.config_folder / "agents/helper.md").write_text(helper)
+    arguments = {"description": "d", "prompt": "p"}
+    provider.script = [
+        call("subagent", agent="helper", **arguments)
+        if version == LATEST_2
+        else call("task", subagent_type="helper", **arguments)
+    ]
+    first = await opencode.zdrgate("run", "run", "--title", "t", "hi")
+    sonnet, haiku = "anthropic/claude-sonnet-4.5", "anthropic/claude-haiku-4.5"
+    assert [sent.body["model"] for sent in provider.turns] == [sonnet, haiku, sonnet], first
+    assert f"using openrouter/{sonnet}" in first.err
+    assert first.err.count(f"is served as openrouter/{haiku}") == 1
+
+    await opencode.zdrgate("run", "run", "--continue", "-m", "openai/gpt-5", "hi")
+    remembered = {file: file.stat().st_mtime for file in tmp_path.glob("state/checked/*.json")}
+    last = await opencode.zdrgate("run", "run", "--title", "t", "hi")
+    assert [sent.body["model"] for sent in provider.turns[3:]] == ["openai/gpt-5"] * 2, last
+    assert remembered and all(file.stat().st_mtime == at for file, at in remembered.items())
+
+
+async def test_a_folder_bound_to_local_only(opencode, provider, another_provider):
+    local, asked = await another_provider(), []
+    opencode.config.pop("model")
+    opencode.configure()
+    provider._answer = asked.append
+    opencode.env["ZDRGATE_ROUTES__OLLAMA__BASE_URL"] = local.url
+    (file := opencode.home / "zdrgate.toml").write_text(
+        f'projects."{opencode.project}".local_only = true'
+    )
+    local.script = [call("bash", command="curl -s http://openrouter.ai/")]
+    result = await opencode.zdrgate("run", "--config", file, "--", "run", "hi")
+    assert (result.code, "using ollama/qwen3" in result.err, asked) == (0, True, []), result
+    assert "local_only" in local.turns[-1].text

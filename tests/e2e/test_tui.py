@@ -10,6 +10,7 @@ from tests.e2e.conftest import LATEST_2, both_majors, need
 from tests.e2e.test_review import RISKY, SAFE
 from tests.support.provider import MODEL, Say, call
 from tests.support.proxy import ZDRGATE, until
+from tests.support.secrets import made_up
 
 
 @pytest.fixture
@@ -60,6 +61,7 @@ async def test_a_session(opencode, provider, tmp_path, tmux, sees, version):
     await sees("do the job")
     tmux("send-keys", "Enter")
     await until(lambda: not verdicts, 60)
+    await sees("Needs your approval")  # the toast
     screen = await sees("Permission required")
     assert "touch risky" in screen and "zdrgate:" not in screen
     assert [(opencode.project / name).exists() for name in ("safe", "risky")] == [True, False]
@@ -68,7 +70,7 @@ async def test_a_session(opencode, provider, tmp_path, tmux, sees, version):
     await sees("Finished the job.")
     assert (opencode.project / "risky").exists()
     assert {sent.body["model"] for sent in provider.turns} == {MODEL}
-    assert version != LATEST_2 or "Local files" in screen
+    assert version != LATEST_2 or "zdrgate_blocked" in screen
 
     tmux("resize-window", "-x", "170", "-y", "40")
     await until(lambda: max(map(len, tmux("capture-pane", "-p").splitlines())) > 120)
@@ -80,3 +82,39 @@ async def test_a_session(opencode, provider, tmp_path, tmux, sees, version):
         "1",
         "0",
     ]
+
+
+@both_majors
+async def test_a_budget_is_raised_and_the_session_resumed(opencode, provider, tmux, sees, version):
+    (config := opencode.home / "z.toml").write_text("budget.session_usd = 0.015")
+    (bin_folder := opencode.home / "bin").mkdir()
+    (bin_folder / "zdrgate").write_text(f'#!/bin/sh\nexec {shlex.join(ZDRGATE)} "$@"')
+    (bin_folder / "zdrgate").chmod(0o755)
+    opencode.env |= {"PATH": f"{bin_folder}:{opencode.env['PATH']}", "ZDRGATE_CONFIG": str(config)}
+    tmux("new-session", "-d", "-x", "150", "-y", "40", "bash --norc")
+    tmux("send-keys", 'eval "$(zdrgate config bash)"; opencode; echo "exit=$?"', "Enter")
+
+    async def type_in(text):
+        tmux("send-keys", text)
+        await sees(text[:12])
+        tmux("send-keys", "Enter")
+
+    await sees("prompts go only to ZDR routes")
+    provider.script = [Say("First answer."), Say("Second answer.")]
+    await type_in(f"use API_KEY={made_up()}")
+    await sees("Masked 1 secret")
+    await sees("This session has used $0.0")
+    await type_in("second question")
+    assert "reload`" in await sees("session_budget")
+
+    config.write_text("budget.session_usd = 5")
+    assert "Reloaded" in (await opencode.zdrgate("reload")).out
+    await type_in("third question")
+    await sees("Second answer.")
+    assert "First answer." in provider.turns[-1].text
+
+    tmux("send-keys", "C-c")
+    *_, warning, resume, _ = (await sees("exit=0")).strip().splitlines()[:-1]
+    assert "with no ZDR" in warning
+    tmux("send-keys", f"clear; {resume}", "Enter")
+    await sees("Second answer.")

@@ -11,8 +11,9 @@ from pathlib import Path
 
 import orjson
 
+from proxy.launch.places import home_of, users_folder
 from proxy.launch.sandbox import toolchains
-from proxy.launch.sandbox.project import Project, home_of
+from proxy.launch.sandbox.project import Project
 from proxy.reasons import UserError
 from proxy.settings import CA_VARIABLE, Settings
 
@@ -153,9 +154,7 @@ class Layout:
     @cached_property
     def _configs(self) -> list[Path]:
         """OpenCode's config folders."""
-        own = Path(
-            self._env.get("OPENCODE_CONFIG_DIR") or self._xdg("CONFIG", ".config") / "opencode"
-        )
+        own = users_folder(self._env)
         projects = (path for path in self._project.guarded if path.name == ".opencode")
         return [own, self._home / ".opencode", *projects]
 

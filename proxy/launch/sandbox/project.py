@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from proxy.launch.findings import project_folders
+from proxy.launch.places import home_of, project_folders
 from proxy.reasons import UserError
 
 FOLDER = None  # in place of a stand-in's content
@@ -24,10 +24,6 @@ _STAND_INS: dict[str, str | None] = {
 # `commondir` would tell git to take its config and hooks from somewhere else.
 _GITS_STAND_INS: dict[str, str | None] = {"config": "", "commondir": ".\n", "hooks": FOLDER}
 _STAND_IN_MODE = 0o444
-
-
-def home_of(env: Mapping[str, str]) -> Path:
-    return Path(env.get("HOME") or Path.home())
 
 
 class Project:

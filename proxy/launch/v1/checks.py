@@ -30,7 +30,13 @@ def picker_for(terms: Terms, config: Json) -> Picker:
         for name, model in (provider_config(config, provider).get("models") or {}).items()
     }
     main, small = config.get("model"), config.get("small_model")
-    return Picker(terms.config, terms.router, main, small, declared)
+    others = {
+        (section, name): entry["model"]
+        for section in ("agent", "mode", "command")
+        for name, entry in (config.get(section) or {}).items()
+        if entry.get("model")
+    }
+    return Picker(terms.config, terms.router, main, small, declared, others)
 
 
 @dataclass

@@ -4,9 +4,8 @@ A first server, with no plugins and no MCP servers, shows what the user and the 
 A second one, locked to fit, is checked and then does the work: the client only attaches to it.
 """
 
-import sqlite3
 from collections.abc import Mapping
-from contextlib import AsyncExitStack, closing, suppress
+from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,11 +13,14 @@ from tempfile import TemporaryDirectory
 import orjson
 
 from proxy.conversation import Json
+from proxy.launch import browsers
 from proxy.launch.arguments import TUI, Arguments
 from proxy.launch.edition import Edition, Launch
-from proxy.launch.findings import Finding, Terms, project_folders, refuse_leaks, unguarded_browsers
-from proxy.launch.opencode import CONFIG_CONTENT, Server, data_folder, logins_in_file
+from proxy.launch.findings import Finding, Terms, refuse_leaks, unguarded_browsers
+from proxy.launch.opencode import CONFIG_CONTENT, Server
+from proxy.launch.places import all_logins, project_folders
 from proxy.launch.process import kill_orphans
+from proxy.launch.remembered import Remembered, picked
 from proxy.launch.v2 import checks, config
 from proxy.launch.v2.server import PASSWORD, ask, private_server
 from proxy.launch.v2.setup import Setup
@@ -26,6 +28,11 @@ from proxy.reasons import UserError
 from proxy.settings import merge
 
 _NEED_THE_SERVICE = ("service", "pair", "reload")
+_SURVEYED = """
+    type path info.model info.agents.*.model info.commands.*.model info.permissions info.plugins
+    info.mcp.servers info.providers.*.models.*.modelID info.providers.*.models.*.limit
+    info.providers.*.models.*.disabled
+""".split()
 _ARE_SERVERS = ("serve", "acp")
 
 
@@ -43,15 +50,7 @@ class Version2(Edition):
             raise UserError("OpenCode's shared service would outlive the proxy, so it is not used")
 
     def logins(self, env: Mapping[str, str]) -> dict[str, Json]:
-        logins = logins_in_file(env)  # version 1's, until 2 has taken them over
-        file = data_folder(env) / env.get("OPENCODE_DB", "opencode.db")
-        query = "SELECT integration_id, value FROM credential ORDER BY active, time_updated"
-        with (
-            suppress(sqlite3.Error, ValueError),
-            closing(sqlite3.connect(f"{file.absolute().as_uri()}?mode=ro", uri=True)) as db,
-        ):
-            logins |= {provider: orjson.loads(value) for provider, value in db.execute(query)}
-        return logins
+        return all_logins(env)
 
     async def lock(self, terms: Terms, env: dict[str, str]) -> dict[str, str]:
         own = config.users_own(env)
@@ -65,14 +64,27 @@ class Version2(Edition):
             content = orjson.dumps(config.joined(own, settings)).decode()
             return env | {config.CONFIG_FILE: str(policies), CONFIG_CONTENT: content}
 
-        policies.write_bytes(orjson.dumps(config.policies(terms, [], with_mcp=False)))
-        surveyed = with_settings(base)
-        async with private_server(self.opencode, surveyed) as server:
-            setup = await _setup(terms, surveyed, server)
+        remembered = Remembered(
+            self.opencode,
+            env,
+            await self.opencode.version(env),
+            sorted(terms.own_models.items()),
+            terms.providers,
+        )
+        if not (survey := remembered.recall()):
+            policies.write_bytes(orjson.dumps(config.policies(terms, [], with_mcp=False)))
+            async with private_server(self.opencode, with_settings(base)) as server:
+                survey = _what_the_lock_needs(
+                    policies, *await ask(server, "config", "model", "agent")
+                )
+            remembered.keep(survey)
+        setup = Setup(terms, env | {config.CONFIG_FILE: str(policies)}, **survey)
         plugins = [] if terms.read_only else config.users_plugins(setup)
         rules = config.policies(terms, plugins, with_mcp=not terms.read_only)
         policies.write_bytes(orjson.dumps(rules))
-        return with_settings(merge(base, config.settings_for(setup)))
+        settings = merge(base, config.settings_for(setup))
+        self.picker = setup.picker
+        return with_settings(settings)
 
     async def verify(self, terms: Terms, env: dict[str, str], arguments: Arguments) -> Launch:
         if "print-logs" in arguments.flags:
@@ -86,6 +98,7 @@ class Version2(Edition):
         if arguments.command == TUI:
             self._refuse_tui_plugins(setup)
             arguments = arguments.without("model")  # it has no such flag; the config has the model
+            env = config.with_toasts(env, terms)
         notes = unguarded_browsers(terms, found) + [
             f"the project's plugin {name} is not loaded"
             for name in setup.project_plugins
@@ -121,6 +134,25 @@ def _is_from_the_agents_shell(terms: Terms, env: Mapping[str, str]) -> bool:
     """Not so a browser that OpenCode opened for the user, which has our token too."""
     has_our_token = bool(terms.token) and terms.token in env.get(CONFIG_CONTENT, "")
     return has_our_token and "OPENCODE_SESSION_ID" in env
+
+
+def _what_the_lock_needs(
+    ours: Path, sources: list[Json], models: list[Json], agents: list[Json]
+) -> Json:
+    """The server that does the work is checked every time, so a stale survey cannot leak."""
+    kept = [picked(each, *_SURVEYED) for each in sources if each.get("path") != str(ours)]
+    for source in kept:
+        info = source.get("info", {})
+        info["plugins"] = [
+            each if isinstance(each, str) else each["package"] for each in info.get("plugins", ())
+        ]
+        servers = info.get("mcp", {}).get("servers", {})
+        servers |= browsers.names_and_browsers(servers)
+    return {
+        "sources": kept,
+        "models": [picked(each, "id", "providerID") for each in models],
+        "agents": [picked(each, "id", "model", "permissions") for each in agents],
+    }
 
 
 async def _setup(terms: Terms, env: Mapping[str, str], server: Server) -> Setup:

@@ -8,18 +8,22 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+import orjson
+
 from proxy.conversation import Json
 from proxy.launch import browsers
 from proxy.launch.findings import Terms
 from proxy.launch.models import route_models
 from proxy.launch.opencode import CONFIG_CONTENT, PLUGINS, parse_jsonc
-from proxy.launch.v2.setup import Setup, is_denied, rule, rules_for, users_folder
+from proxy.launch.places import users_folder
+from proxy.launch.v2.setup import Setup, is_denied, rule, rules_for
 from proxy.policy.routing.routes import OPENROUTER
 from proxy.settings import merge, read_text
 from proxy.upstream.servers import OwnModels
 
 CONFIG_FILE = "OPENCODE_CONFIG"
 PLUGIN = PLUGINS / "v2"
+_TUI_CONFIG = "OPENCODE_CLI_CONFIG_CONTENT"
 _OPENAI_COMPATIBLE = "@opencode/ai/providers/openai-compatible"
 # These would ask a route's baseURL, which is now the proxy, for its models.
 _DISCOVERY = [f"-opencode.provider.{name}" for name in ("ollama", "lmstudio", "vllm")]
@@ -73,7 +77,8 @@ def base_settings(terms: Terms) -> Json:
     plugins = ["opencode.config.*", *_DISCOVERY, pin, "zdrgate"]
     # Limits come later, once it is known which the user has set.
     own = {route: dict.fromkeys(models) for route, models in terms.own_models.items()}
-    return fragment(terms.url, terms.token, own) | {"plugins": plugins}
+    ours = {"plugins": plugins, "enabled_providers": terms.providers}
+    return fragment(terms.url, terms.token, own) | ours
 
 
 def policies(terms: Terms, plugins: Iterable[str], *, with_mcp: bool) -> Json:
@@ -128,7 +133,9 @@ def settings_for(setup: Setup) -> Json:
 def _models(setup: Setup) -> Json:
     """The main and title models, and a picker that shows only what would be served."""
     terms, picker = setup.terms, setup.picker
-    picker.choose(terms.model and terms.model.partition("#")[0])
+    asked, mark, variant = (terms.model or "").partition("#")
+    configured = picker.main
+    picker.choose(asked, terms.default_models)
     providers = {}
     for provider in terms.providers:
         shown, ids = picker.menu(provider, terms.served)
@@ -138,11 +145,11 @@ def _models(setup: Setup) -> Json:
         models: Json = {name: {"disabled": True} for name in sorted(hidden)}
         providers[provider] = {"models": models | {n: {"modelID": i} for n, i in ids.items()}}
     settings: Json = {"providers": merge(providers, _limits(setup))}
-    if terms.model:
-        settings["model"] = terms.model
+    if asked or picker.main != configured:  # else the config's own variant must stand
+        settings["model"] = f"{picker.main}{mark}{variant}"
     if picker.small:
         settings["agents"] = {"title": {"model": picker.small}}
-    return settings
+    return merge(settings, picker.overrides())
 
 
 def _limits(setup: Setup) -> Json:
@@ -174,3 +181,9 @@ def _asking(action: str, own: list[Json]) -> list[Json]:
     """Ask by default. The user's patterns come after, and so does their blanket deny."""
     kept = [r for r in rules_for(action, own) if r["resource"] != "*" or r["effect"] == "deny"]
     return [rule(action, "*", "ask"), *(each | {"action": action} for each in kept)]
+
+
+def with_toasts(env: dict[str, str], terms: Terms) -> dict[str, str]:
+    own = parse_jsonc(env.get(_TUI_CONFIG) or "{}", _TUI_CONFIG)
+    plugin = {"package": str(PLUGINS / "v2-tui"), "options": terms.plugin_options}
+    return env | {_TUI_CONFIG: orjson.dumps(joined(own, {"plugins": [plugin]})).decode()}

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from proxy.conversation import Json
 from proxy.launch.findings import Terms
 from proxy.launch.models import Picker
+from proxy.launch.places import home_of, users_folder
 
 
 def rule(action: str, resource: str, effect: str) -> Json:
@@ -33,11 +35,6 @@ def rules_for(action: str, rules: list[Json]) -> list[Json]:
 def is_denied(action: str, rules: list[Json]) -> bool:
     found = rules_for(action, rules)
     return bool(found) and found[0]["resource"] == "*" and all(r["effect"] == "deny" for r in found)
-
-
-def users_folder(env: Mapping[str, str]) -> Path:
-    configs = Path(env.get("XDG_CONFIG_HOME") or Path(env.get("HOME") or Path.home()) / ".config")
-    return Path(env.get("OPENCODE_CONFIG_DIR") or configs / "opencode")
 
 
 @dataclass
@@ -68,7 +65,7 @@ class Setup:
         """Whether it came with the project, and not from the user or an administrator."""
         if "path" not in source or source["path"] == self.env.get("OPENCODE_CONFIG"):
             return False
-        home = Path(self.env.get("HOME") or Path.home())
+        home = home_of(self.env)
         trusted = (users_folder(self.env), home / ".opencode", Path("/etc/opencode"))
         return not any(map(Path(source["path"]).is_relative_to, trusted))
 
@@ -100,7 +97,7 @@ class Setup:
         """A later document's MCP server replaces an earlier one's whole."""
         return {n: s for _, servers in self.values("mcp", "servers") for n, s in servers.items()}
 
-    @property
+    @cached_property
     def picker(self) -> Picker:
         declared = {
             f"{provider}/{name}": model.get("modelID", name)
@@ -109,8 +106,20 @@ class Setup:
             for name, model in (entry.get("models") or {}).items()
             if not model.get("disabled")
         }
-        main, small = (
-            model and f"{model['providerID']}/{model['model']}"
-            for model in (self.value("model"), self.value("agents", "title", "model"))
-        )
-        return Picker(self.terms.config, self.terms.router, main, small, declared)
+        others = {
+            (section, name): _spelled(entry["model"])
+            for section in ("agents", "commands")
+            for _, entries in self.values(section)
+            for name, entry in entries.items()
+            if entry.get("model")
+        }
+        # An agent that is defined in Markdown is in no document.
+        for agent in filter(lambda agent: agent.get("model"), self.agents):
+            others["agents", agent["id"]] = _spelled(agent["model"])
+        main, small = self.value("model"), others.pop(("agents", "title"), None)
+        terms = self.terms
+        return Picker(terms.config, terms.router, main and _spelled(main), small, declared, others)
+
+
+def _spelled(model: Json) -> str:
+    return f"{model['providerID']}/{model.get('model') or model['id']}"

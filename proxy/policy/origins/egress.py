@@ -27,12 +27,15 @@ class EgressPolicy:
     def __init__(self, config: Config) -> None:
         self._egress = config.egress
         self._closed = config.tools.profile == READ_ONLY
+        self._local_only = config.privacy.local_only
         self._origins = OriginPolicy(config.origins)
 
     def judge_name(self, host: str) -> Refusal | None:
         """Before it is resolved, so that a refused name causes no look-up."""
         if self._closed:
             return Refusal(Reason.EGRESS_CLOSED)
+        if self._local_only and host in hosts.OPENROUTER:
+            return Refusal(Reason.LOCAL_ONLY)
         if not self._origins.allow.names(host):
             if host in hosts.OPENCODE and host != _OPENCODE_CATALOGUE:
                 return lifted_by(Reason.ZEN_HOST, host)

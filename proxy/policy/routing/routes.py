@@ -101,6 +101,8 @@ class Router:
             if _OLLAMA_CLOUD.search(name):
                 raise Refusal(Reason.OLLAMA_CLOUD)
             target = Target(route, model, name)
+        elif self._config.privacy.local_only:
+            raise Refusal(Reason.LOCAL_ONLY)
         else:
             target = self._on_openrouter(model, needs_listing)
         rules, resolved = self._config.models, target.id.lower()

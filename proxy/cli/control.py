@@ -1,0 +1,98 @@
+"""The `reload` and `status` commands."""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from http.client import HTTPConnection, HTTPException
+
+import orjson
+import psutil
+
+from proxy.conversation import Json
+from proxy.policy.budget.limits import dollars
+from proxy.reasons import UserError, printable
+from proxy.settings import running_folder
+
+_ANSWER_SECONDS = 10
+
+
+def _ask_each(method: str, path: str) -> Iterator[Json]:
+    for file in sorted(running_folder().glob("*.json")):
+        with suppress(OSError, ValueError):
+            entry = orjson.loads(file.read_bytes())
+            if not _is_running(entry["pid"], since=file.stat().st_mtime):
+                file.unlink()
+                continue
+            yield {"pid": entry["pid"], "url": entry["url"], "project": None} | _ask(
+                entry, method, path
+            )
+
+
+def _is_running(pid: int, since: float) -> bool:
+    with suppress(psutil.Error):
+        process = psutil.Process(pid)
+        return process.status() != psutil.STATUS_ZOMBIE and process.create_time() <= since + 2
+    return False
+
+
+def _ask(entry: Json, method: str, path: str) -> Json:
+    try:
+        with closing(
+            HTTPConnection(entry["url"].partition("//")[2], timeout=_ANSWER_SECONDS)
+        ) as http:
+            http.request(method, path, headers={"x-zdrgate-control": entry["key"]})
+            response = http.getresponse()
+            if response.status == 200:
+                return dict(orjson.loads(response.read()))
+    except (OSError, HTTPException):
+        pass
+    return {"error": "it did not answer"}
+
+
+def _name(proxy: Json) -> str:
+    return printable(f"{proxy['project'] or 'serve'} ({proxy['url']})", 500)
+
+
+def reload() -> None:
+    answers = list(_ask_each("POST", "/control/reload"))
+    for each in answers:
+        if restart := each.get("needs_restart"):
+            print(f"Reloaded {_name(each)}, but these need a restart: {', '.join(restart)}")
+        elif "error" not in each:
+            print(f"Reloaded {_name(each)}")
+    if failed := [
+        f"{_name(each)} is unchanged: {each['error']}" for each in answers if "error" in each
+    ]:
+        raise UserError("; ".join(failed))
+    if not answers:
+        print("No proxy is running.")
+
+
+def status(as_json: bool) -> None:
+    proxies = list(_ask_each("GET", "/control/status"))
+    if as_json:
+        print(orjson.dumps(proxies, option=orjson.OPT_INDENT_2).decode())
+    else:
+        print("\n\n".join(map(_described, proxies)) or "No proxy is running.")
+
+
+def _described(proxy: Json) -> str:
+    if "error" in proxy:
+        return f"{_name(proxy)}\n  {proxy['error']}"
+    stopped = [
+        f"{each['reason']} at {time.strftime('%H:%M', time.localtime(each['time']))}"
+        for each in reversed(proxy["interventions"])
+    ]
+    lines = {
+        "model": proxy["model"] or "none yet",
+        "session": _spent(proxy["session_usd"], proxy["session_budget_usd"]),
+        "today": _spent(proxy["today_usd"], proxy["daily_budget_usd"]),
+        "acted on": ", ".join(stopped) or "nothing",
+        "page": proxy["page"],
+    }
+    return "\n".join([_name(proxy), *(f"  {label:9} {text}" for label, text in lines.items())])
+
+
+def _spent(usd: float | None, budget: float | None) -> str:
+    spent = "unknown" if usd is None else dollars(usd)
+    return f"{spent}, with no budget" if budget is None else f"{spent} of {dollars(budget)}"

@@ -1,0 +1,76 @@
+"""The `models` command."""
+
+import asyncio
+import logging
+
+import orjson
+
+from proxy.cli.tables import print_table
+from proxy.conversation import Json
+from proxy.policy.routing.privacy import is_preferred
+from proxy.policy.routing.routes import OPENROUTER, Target
+from proxy.reasons import UserError
+from proxy.records import log as logs
+from proxy.settings import Settings
+from proxy.upstream.servers import connect
+
+
+def models(settings: Settings, word: str, as_json: bool) -> None:
+    logs.configure(logging.NullHandler(), as_json=False)
+    rows = [row for row in asyncio.run(_usable(settings)) if word.lower() in row["model"].lower()]
+    if as_json:
+        print(orjson.dumps(rows, option=orjson.OPT_INDENT_2).decode())
+    elif rows:
+        headings = ("model", "in $/M", "out $/M", "context", "tools", "providers")
+        print_table(headings, list(map(_cells, rows)), figures=headings[1:4])
+    else:
+        print(f"No usable model has {word!r} in its name.")
+
+
+async def _usable(settings: Settings) -> list[Json]:
+    preferences = settings.config.openrouter.provider.model_dump(exclude_none=True)
+    async with connect(settings) as (servers, rulebook):
+        rules = await rulebook.settled()
+        served = await servers.served_models(rules)
+        limits = servers.own_models(served)
+    if not served:
+        raise UserError("no model is listed: neither the catalogue nor a server of yours answered")
+    rows = []
+    for name in served:
+        target = rules.router.resolve(name)
+        if target.own_server:
+            context = limits[target.route].get(target.wire_id)
+            rows.append(facts_of(target, {}) | {"model": name, "context": context})
+        elif target.id in rules.router.chat_models:
+            rows.append(facts_of(target, preferences) | {"model": f"{OPENROUTER}/{name}"})
+    return [row for row in rows if row["providers"]]
+
+
+def facts_of(target: Target, preferences: Json) -> Json:
+    """Prices are the lowest and the highest of the allowed endpoints, for a million tokens."""
+    allowed = [each for each in target.endpoints if is_preferred(each, preferences)]
+    support = {each.takes_tools for each in allowed} or {None}
+    return {
+        "model": target.id,
+        "input_usd": _span([each.input_usd for each in allowed]),
+        "output_usd": _span([each.output_usd for each in allowed]),
+        "context": max((each.context_length or 0 for each in allowed), default=0) or None,
+        "tools": True if True in support else None if None in support else False,
+        "providers": [target.route] if target.own_server else sorted({e.provider for e in allowed}),
+    }
+
+
+def _span(prices: list[float | None]) -> list[float] | None:
+    known = [round(price * 1e6, 4) for price in prices if price is not None]
+    return [min(known), max(known)] if known else None
+
+
+def price(span: list[float] | None) -> str:
+    return "-".join(dict.fromkeys(f"{each:.2f}" for each in span)) if span else "?"
+
+
+def _cells(row: Json) -> list[str]:
+    context = f"{row['context']:,}" if row["context"] else "?"
+    tools = {True: "yes", False: "no", None: "?"}[row["tools"]]
+    prices = price(row["input_usd"]), price(row["output_usd"])
+    return [row["model"], *prices, context, tools, ", ".join(row["providers"])]

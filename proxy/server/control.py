@@ -1,0 +1,117 @@
+"""What `zdrgate reload` and `zdrgate status` talk to.
+
+Each running proxy leaves a file that only its user can read, with its address and a key of its own.
+The token that OpenCode holds does not open these routes.
+"""
+
+import hmac
+import os
+import secrets
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import orjson
+from aiohttp import web
+
+from proxy.conversation import Action, Json, Kind
+from proxy.reasons import Reason, Refusal, UserError
+from proxy.records.log import log
+from proxy.records.record import Outcome, Record
+from proxy.server.service import RunningProxy
+from proxy.server.wire import json_response
+from proxy.settings import Settings, running_folder
+
+# What has been opened, or what OpenCode was started with.
+_FIXED = """
+    server.host server.port server.token server.state_dir server.log_format openrouter.base_url
+    openrouter.key_file routes egress.port egress.clients ledger review sandbox privacy.local_only
+""".split()
+
+
+class Control:
+    def __init__(
+        self, proxy: RunningProxy, read: Callable[[], Settings], project: Path | None
+    ) -> None:
+        """`read` gives the settings as they are now, and raises UserError."""
+        self._proxy, self._read, self._project = proxy, read, project
+        self._key = secrets.token_urlsafe(24)
+        self._latest = Record(asked="")
+        self._interventions: deque[Json] = deque(maxlen=5)
+        proxy.recorder.listeners.append(self._note)
+        proxy.api.pages["/control/status"] = self._status
+        proxy.api.actions["/control/reload"] = self._reload
+
+    @contextmanager
+    def announced(self) -> Iterator[None]:
+        file = running_folder() / f"{os.getpid()}-{secrets.token_hex(4)}.json"
+        with suppress(OSError):  # as in a read-only container, where SIGHUP still works
+            file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            file.touch(mode=0o600)
+            file.write_bytes(
+                orjson.dumps({"pid": os.getpid(), "url": self._proxy.url, "key": self._key})
+            )
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                file.unlink()
+
+    def reload(self) -> Json:
+        """A bad file changes nothing."""
+        try:
+            new = self._read()
+        except UserError as error:
+            log.error("the settings were not reloaded: %s", error)
+            return {"error": str(error)}
+        started, config, unchanged = self._proxy.settings, new.config, []
+        for name in (*_FIXED, *(["tools.profile"] if self._project else [])):
+            section, _, key = name.partition(".")
+            old, now = getattr(started.config, section), getattr(config, section)
+            if (getattr(old, key) != getattr(now, key)) if key else old != now:
+                unchanged.append(name)
+                kept = now.model_copy(update={key: getattr(old, key)}) if key else old
+                config = config.model_copy(update={section: kept})
+        if new.key != started.key:
+            unchanged.append("the OpenRouter key")
+        self._proxy.rulebook.apply(replace(started, config=config, file=new.file))
+        log.info("reloaded the settings")
+        if unchanged:
+            log.warning("these need a restart: %s", ", ".join(unchanged))
+        return {"needs_restart": unchanged}
+
+    def _check(self, request: web.BaseRequest) -> None:
+        offered = request.headers.get("x-zdrgate-control", "").encode(errors="replace")
+        if not hmac.compare_digest(offered, self._key.encode()):
+            raise Refusal(Reason.BAD_TOKEN)
+
+    async def _reload(self, request: web.BaseRequest) -> web.Response:
+        self._check(request)
+        return json_response(self.reload() | {"project": self._project and str(self._project)})
+
+    def _note(self, record: Record) -> None:
+        if record.kind == Kind.MAIN and record.outcome is Outcome.OK:
+            self._latest = record
+        for reason in {n.reason: None for n in record.interventions if n.action is not Action.MASK}:
+            self._interventions.append({"time": time.time(), "reason": reason.value})
+
+    async def _status(self, request: web.BaseRequest) -> web.Response:
+        self._check(request)
+        proxy, budget = self._proxy, self._proxy.rulebook.current.config.budget
+        facts: Json = {
+            "project": self._project and str(self._project),
+            "model": self._latest.model if self._latest.asked else None,
+            "session_budget_usd": budget.session_usd,
+            "daily_budget_usd": budget.daily_usd,
+            "session_usd": None,
+            "today_usd": None,
+            "interventions": list(self._interventions),
+            "page": proxy.url.replace("//", f"//me:{proxy.access.page_key}@") + "/",
+        }
+        with suppress(Refusal):
+            spend = await proxy.recorder.ledger.spend(self._latest.session, "")
+            facts |= {"session_usd": spend.session, "today_usd": spend.today}
+        return json_response(facts)
