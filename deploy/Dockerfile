@@ -1,12 +1,12 @@
 # Build from the repository's root: docker build -f deploy/Dockerfile .
-FROM python:3.11-slim-bookworm AS build
+FROM python:3.11-slim-trixie AS build
 RUN python -m venv /opt/zdrgate
 COPY deploy/requirements.txt /tmp/
 RUN /opt/zdrgate/bin/pip install --no-cache-dir -r /tmp/requirements.txt
 COPY . /src
 RUN /opt/zdrgate/bin/pip install --no-cache-dir --no-deps /src
 
-FROM python:3.11-slim-bookworm
+FROM python:3.11-slim-trixie
 RUN useradd --uid 10001 zdrgate && install -d -o zdrgate -m 700 /state
 COPY --from=build /opt/zdrgate /opt/zdrgate
 ENV PATH=/opt/zdrgate/bin:$PATH ZDRGATE_SERVER__STATE_DIR=/state

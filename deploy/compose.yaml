@@ -62,14 +62,14 @@ services:
     security_opt: ["no-new-privileges:true"]
 
   prometheus:
-    image: prom/prometheus:v2.53.4
+    image: prom/prometheus:v3.13.2
     profiles: [monitoring]
     volumes: ["./prometheus:/etc/prometheus:ro", "prometheus:/prometheus"]
     networks: [outside]
     ports: ["127.0.0.1:9090:9090"]
 
   grafana:
-    image: grafana/grafana:11.6.0
+    image: grafana/grafana:13.3.1
     profiles: [monitoring]
     environment:
       GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:?run ./setup first}

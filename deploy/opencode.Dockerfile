@@ -1,5 +1,5 @@
 # The agent's container. Add the tools that your project needs.
-FROM node:22-bookworm-slim
+FROM node:24-trixie-slim
 # Or, for version 2: @opencode/cli@2.2.5
 ARG PACKAGE=opencode-ai@1.19.5
 RUN apt-get update \

@@ -55,16 +55,19 @@ class Admitted:
 class NotAdmitted(Refusal):
     """A refusal that came once the route was known, with what the guards had done by then."""
 
-    def __init__(self, refusal: Refusal, target: Target, notes: list[Intervention]) -> None:
+    def __init__(self, refusal: Refusal, target: Target, gate: Gate) -> None:
         super().__init__(refusal.reason, **refusal.facts)
         self.target = target
-        self.notes = tuple(notes)
+        self.notes, self.project = tuple(gate.notes), gate.project
 
 
-def read(dialect: Dialect, headers: Mapping[str, str], body: Json) -> Request:
+def read(dialect: Dialect, headers: Mapping[str, str], body: Json, user: str = "") -> Request:
     """Raises Refusal for a body of the wrong shape."""
     prompt = dialect.read(body)
     caller = clients.identify(headers).describe(headers, prompt)
+    if user:  # so that nobody reaches another's state by sending the same ID
+        caller.session = caller.session and f"{user}/{caller.session}"
+        caller.parent = caller.parent and f"{user}/{caller.parent}"
     return Request(dialect, headers, body, prompt, caller)
 
 
@@ -76,7 +79,7 @@ def admit(rules: Rules, sessions: Sessions, request: Request) -> Admitted:
         gate.admit(request.prompt)
         return _seal(rules, request, target, gate)
     except Refusal as refusal:
-        raise NotAdmitted(refusal, target, gate.notes) from None
+        raise NotAdmitted(refusal, target, gate) from None
 
 
 def _seal(rules: Rules, request: Request, target: Target, gate: Gate) -> Admitted:

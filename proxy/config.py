@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, mo
 
 from proxy import hosts
 
+USER_NAME = r"^[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}$"
 READ_ONLY = "read-only"
 STANDARD = "standard"
 PLAN = "plan"  # unless the user has a profile of that name
@@ -72,6 +73,12 @@ def _passable(field: str) -> str:
     return field
 
 
+def _postgres_url(url: SecretStr) -> SecretStr:
+    if not url.get_secret_value().startswith(("postgresql://", "postgres://")):
+        raise ValueError("must start with postgresql://")
+    return url
+
+
 def _pattern(text: str) -> str:
     try:
         re.compile(text)
@@ -107,14 +114,9 @@ class Server(Section):
     port: Port = 8484
     token: Secret | None = None
     state_dir: Path | None = None
+    shared_key: Annotated[Secret, Field(min_length=16)] | None = None
     stall_seconds: float = Field(default=600, gt=0)
     log_format: Literal["text", "json"] = "text"
-
-    @model_validator(mode="after")
-    def _token_off_loopback(self) -> Self:
-        if self.token is None and not hosts.is_loopback(self.host):
-            raise ValueError(f"listening on {self.host!r} needs server.token")
-        return self
 
 
 class Preferences(Section):
@@ -273,7 +275,13 @@ class Budget(Section):
     daily_usd: Dollars | None = None
 
 
+class User(Section):
+    token_sha256: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+    daily_usd: Dollars | None = None
+
+
 class Ledger(Section):
+    url: Annotated[SecretStr, AfterValidator(_postgres_url)] | None = None
     retention_days: int = Field(default=90, ge=0)
 
 
@@ -310,6 +318,15 @@ class Config(Section):
     ledger: Ledger = Field(default_factory=Ledger)
     review: Review = Field(default_factory=Review)
     projects: dict[AbsolutePath, Project] = {}
+    users: dict[Annotated[str, Field(pattern=USER_NAME)], User] = {}
+
+    @model_validator(mode="after")
+    def _token_off_loopback(self) -> Self:
+        if not (self.server.token or self.users or hosts.is_loopback(self.server.host)):
+            raise ValueError(f"listening on {self.server.host!r} needs server.token, or users")
+        if len({user.token_sha256 for user in self.users.values()}) < len(self.users):
+            raise ValueError("two users have the same token")
+        return self
 
     @model_validator(mode="after")
     def _projects_profiles_exist(self) -> Self:

@@ -38,7 +38,10 @@ class Action(StrEnum):
 class Intervention(NamedTuple):
     reason: Reason
     action: Action
-    subject: str = ""  # the name of a tool, or the kind of a secret
+    subject: str = ""  # a tool's name, a provider's, or the kind of a secret
+
+    def as_json(self) -> Json:
+        return {name: value for name, value in self._asdict().items() if value}
 
 
 class Speaker(Enum):
@@ -216,6 +219,9 @@ class Conventions(Protocol):
 
     def use(self, name: str, given: Json, declared: Mapping[str, ToolArguments]) -> Use:
         """Read a call. `declared` is what the user has said of tools' arguments."""
+
+    def project(self, prompt: "Prompt") -> str:
+        """The name of the folder that it works in, if it says."""
 
     def escaped(self, use: Use, given: Mapping[str, object], key: str, text: str) -> str:
         """How to spell a text inside an argument, so that the tool takes it as it is."""

@@ -23,7 +23,7 @@ class Reason(StrEnum):
     # Access and input
     BAD_TOKEN = (
         "bad_token", 401, "The token is missing or wrong.",
-        "Send the value of server.token as the API key.",
+        "Send your own token, or the value of server.token, as the API key.",
     )
     FOREIGN_ORIGIN = (
         "foreign_origin", 403, "Web pages may not use this proxy.",
@@ -166,8 +166,12 @@ class Reason(StrEnum):
     )
     UNLISTED_PROVIDER = (
         "unlisted_provider", 200, "A provider that the catalogue does not allow saw the request.",
+        'Choose "ZDR only" on your OpenRouter account, and check its own provider keys.',
     )
-    UNEXPECTED_PLUGIN = "unexpected_plugin", 200, "A plugin ran that zdrgate did not ask for."
+    UNEXPECTED_PLUGIN = (
+        "unexpected_plugin", 200, "A plugin ran that zdrgate did not ask for.",
+        "Turn off the default plugins on your OpenRouter account.",
+    )
 
     # Tool calls and egress
     MALFORMED_CALL = (
@@ -309,9 +313,24 @@ class Reason(StrEnum):
         "It starts afresh at local midnight; to go on now, raise that setting.",
         "It belongs in {place}.", "Then run `zdrgate reload`, and send a message.",
     )
+    USER_BUDGET = (
+        "user_budget", 402, "Your spend today has reached your own daily budget.",
+        "That is {amounts}.", "It starts afresh at midnight, or ask whoever runs this proxy.",
+    )
+    BUDGET_RESERVED = (
+        "budget_reserved", 503, "Requests in flight have held the rest of the budget for too long.",
+        "Nothing was sent, so it is safe to retry your request.",
+    )
+    RESERVATION_LOST = (
+        "reservation_lost", 200, "A proxy ended in mid-request, so the worst case counts as spent.",
+    )
+    LEDGER_BUSY = (
+        "ledger_busy", 503, "Another program has locked the ledger that the budget rests on.",
+        "Nothing was sent, so it is safe to retry your request.",
+    )
     LEDGER_FAILED = (
         "ledger_failed", 403, "A budget is set, and the ledger that it rests on cannot be used.",
-        "{problem}.", "Free some disk space or move the damaged file away, or unset the budget.",
+        "{problem}.", "{fix}.", "Or unset the budget.",
     )
     # fmt: on
 
@@ -357,6 +376,13 @@ def word(reason: Reason, facts: Mapping[str, Fact], avoid: re.Pattern[str] | Non
     if left_out:
         sentences.append("(Some details are left out here; `zdrgate explain` shows them.)")
     return f"{MARK}{reason}]: {' '.join(sentences)}"
+
+
+def in_general(reason: Reason) -> tuple[str, str]:
+    """What happened and how to fix it, where the facts have not been kept."""
+    what, *rest = reason.sentences
+    fixes = [each.partition(" with: ")[0].rstrip(".") + "." for each in rest]
+    return what, " ".join(each for each in fixes if not _PLACEHOLDER.search(each))
 
 
 def marked_reason(text: str) -> Reason | None:

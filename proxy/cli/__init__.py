@@ -46,6 +46,9 @@ class By(StrEnum):
     MODEL = "model"
     PROVIDER = "provider"
     SESSION = "session"
+    PROJECT = "project"
+    USER = "user"
+    INTERVENTION = "intervention"
 
 
 class Printed(StrEnum):
@@ -235,10 +238,19 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Where prompts went, what they cost and what was stopped."""
+    gc.disable()  # it makes many rows, and no garbage
     from proxy import settings
     from proxy.cli.report import report
 
     report(settings.load(config), by, days, ReportFormat.JSON if as_json else form)
+
+
+@app.command()
+def user(name: Annotated[str, typer.Argument(help="The user's name.")]) -> None:
+    """Make a token for one member of a team, and print the lines for the config."""
+    from proxy.cli.user import new_user
+
+    new_user(name)
 
 
 @app.command("config")

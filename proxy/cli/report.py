@@ -1,43 +1,72 @@
 """The `report` command."""
 
 import csv
-import sqlite3
 import sys
-from contextlib import closing
-from datetime import date, datetime, time, timedelta
 
 import orjson
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
+from proxy.cli.tables import print_table
 from proxy.conversation import Json
 from proxy.reasons import UserError
-from proxy.records import database
-from proxy.records.report import COLUMNS, Grouping, totals
+from proxy.records.database import LedgerError
+from proxy.records.report import COLUMNS, Grouping, Report, reading
+from proxy.records.store import Store
 from proxy.settings import Settings
+
+_INTERVENTION = "intervention"
+_OF_AN_INTERVENTION = ("reason", "action", "subject", "status", "times")
 
 
 def report(settings: Settings, by: str, days: int, form: str) -> None:
-    file, rows = settings.state_dir / database.FILE_NAME, []
-    since = datetime.combine(date.today() - timedelta(days - 1), time()).timestamp()
-    if file.exists() and file.stat().st_size:
-        try:
-            with closing(database.open_for_reading(file)) as db:
-                rows = totals(db, Grouping(by), since)
-        except sqlite3.Error as error:
-            raise UserError(f"cannot read the ledger {file}: {error}") from None
-    rows = [{column: row[column] for column in (str(by), *COLUMNS)} for row in rows]
+    store, by = Store.of(settings.config.ledger, settings.state_dir), str(by)
+    rows, counts = _read(store, by, days)
+    columns = _OF_AN_INTERVENTION if by == _INTERVENTION else (by, *COLUMNS)
     if form == "json":
         print(orjson.dumps(rows, option=orjson.OPT_INDENT_2).decode())
     elif form == "csv":
         writer = csv.writer(sys.stdout, lineterminator="\n")
-        writer.writerows([[by, *COLUMNS], *([_cell(v) for v in row.values()] for row in rows)])
-    elif rows:
-        _print_table(str(by), rows)
+        writer.writerows([columns, *([_cell(v) for v in row.values()] for row in rows)])
+    elif not rows:
+        what = "interventions" if by == _INTERVENTION else "requests"
+        print(f"No {what} in the last {days} days in the ledger {store}.")
+    elif by == _INTERVENTION:
+        _print_interventions(counts)
     else:
-        print(f"No requests in the last {days} days in {file}.")
+        _print_table(by, rows)
+        if counts:
+            print()
+            _print_interventions(counts)
+
+
+def _read(store: Store, by: str, days: int) -> tuple[list[Json], list[Json]]:
+    """The rows that were asked for, and the interventions."""
+    if not (store.url or (store.file.exists() and store.file.stat().st_size)):
+        return [], []
+    try:
+        with reading(store) as db:
+            counts = (period := Report(db, days)).counts()
+            if by == _INTERVENTION:
+                return counts, counts
+            groups, reasons = period.groups(Grouping(by)), period.reasons(Grouping(by))
+    except LedgerError as error:
+        raise UserError(f"cannot read the ledger {store}: {error}") from None
+    groups = [
+        row | {by: row["name"], "interventions": reasons.get(row["name"], {})} for row in groups
+    ]
+    return [{column: row[column] for column in (by, *COLUMNS)} for row in groups], counts
+
+
+def _print_interventions(counts: list[Json]) -> None:
+    cells = (
+        (
+            row["reason"],
+            row["action"],
+            row["subject"] or str(row["status"] or ""),
+            f"{row['times']:,}",
+        )
+        for row in counts
+    )
+    print_table(("intervention", "action", "of", "times"), cells, figures=["times"])
 
 
 def _flat(value: object) -> str:
@@ -55,12 +84,9 @@ def _cell(value: object) -> object:
 
 
 def _print_table(by: str, rows: list[Json]) -> None:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     figures = ("requests", "input", "cached", "output", "cost")
-    for name in (by, "served by", *figures, "interventions"):
-        table.add_column(name, justify="right" if name in figures else "left", overflow="fold")
-    for row in rows:
-        cells = (
+    cells = (
+        (
             row[by] or "(none)",
             _flat(row["providers"]),
             f"{row['requests']:,}",
@@ -70,8 +96,9 @@ def _print_table(by: str, rows: list[Json]) -> None:
             f"{'~' if row['estimated_usd'] else ''}${row['cost_usd']:,.4f}",
             _flat(row["interventions"]),
         )
-        table.add_row(*map(Text, cells))
-    Console(width=None if sys.stdout.isatty() else 200).print(table)
+        for row in rows
+    )
+    print_table((by, "served by", *figures, "interventions"), cells, figures)
     zdr, own, refused, cost = (
         sum(r[k] for r in rows) for k in ("zdr", "own_server", "refused", "cost_usd")
     )

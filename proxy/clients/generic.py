@@ -37,6 +37,7 @@ _FAILURE = re.compile(
     r"|(?:permissiondenied|notfound|badresource|alreadyexists|unknown|e[a-z]{4,7}): )",
     re.IGNORECASE,
 )
+_WORKING_FOLDER = re.compile(r"orking directory: ([^\n]{1,1024})")
 _CLEARED = "[Old tool result content cleared]"
 _SAVED_RESULTS = re.compile(r"opencode[/\\]tool-output", re.IGNORECASE)
 
@@ -101,6 +102,10 @@ class Client:
 
     def continuation(self, prompt: Prompt) -> Content | None:
         return None
+
+    def project(self, prompt: Prompt) -> str:
+        named = _WORKING_FOLDER.search(prompt.system)
+        return printable(re.split(r"[/\\]", named[1].rstrip("/\\ \r"))[-1], 64) if named else ""
 
     def message(self, refusal: Refusal) -> str:
         """For an error body. A passing fault keeps its words, which ask for a retry."""

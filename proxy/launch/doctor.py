@@ -18,9 +18,8 @@ from proxy.policy.secrets.named import classify
 from proxy.reasons import UserError
 from proxy.server.service import local_url
 from proxy.settings import KEY_VARIABLE, PREFIX, Settings, environment
+from proxy.upstream.catalog import STALE_SECONDS
 from proxy.upstream.servers import connect
-
-STALE_SECONDS = 6 * 3600
 
 
 @dataclass

@@ -60,7 +60,7 @@ class Notices:
         if not (budget.session_usd or budget.daily_usd):
             return
         with suppress(Refusal, RuntimeError):  # the ledger has failed, or has closed
-            spend = await self._proxy.recorder.ledger.spend(record.session, record.parent)
+            spend = await self._proxy.recorder.ledger.spend(record)
             for name, spent, limit in (
                 ("This session", spend.session, budget.session_usd),
                 ("Today", spend.today, budget.daily_usd),

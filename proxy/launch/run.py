@@ -146,7 +146,12 @@ async def _start_proxy(
             "there is no OpenRouter key; set OPENROUTER_API_KEY, or run: opencode auth login"
         )
     nearby = nearby_secrets.find(settings.config.secrets, env, opencode.folder)
-    serving = serve(replace(settings, nearby_secrets=nearby), or_any_port=True, grace_seconds=1)
+    serving = serve(
+        replace(settings, nearby_secrets=nearby),
+        or_any_port=True,
+        grace_seconds=1,
+        project=opencode.folder.name,
+    )
     proxy = await cleanup.enter_async_context(serving)
     if opencode.sandbox:
         _confine(proxy, opencode.sandbox, cleanup)
@@ -229,4 +234,4 @@ def _warnings(proxy: RunningProxy, arguments: Arguments) -> Iterator[str]:
     if not (proxy.settings.config.privacy.local_only or proxy.rulebook.current.catalog):
         yield "there is no ZDR catalogue, so only Vertex's Safety Retention can be avoided"
     if (ledger := proxy.recorder.ledger).problem:
-        yield f"the ledger {ledger.file} cannot be written: {ledger.problem}"
+        yield f"the ledger {ledger.store} cannot be written: {ledger.problem}"

@@ -39,6 +39,7 @@ class Gate:
         config, session = rules.config, sessions.get(caller.session, caller.parent)
         self.notes: list[Intervention] = []  # what the guards have done
         self.verdicts: list[tuple[str, bool]] = []  # each call's name, and whether it was released
+        self._session = session
         self._conventions = caller.conventions
 
         names = names_in_force(config.tools, caller, session, sessions.find(caller.parent))
@@ -66,8 +67,13 @@ class Gate:
             env_matches.remember,
         ]
 
+    @property
+    def project(self) -> str:
+        return self._session.project
+
     def admit(self, prompt: Prompt) -> None:
         """Rewrite the request as it must leave. Raises Refusal."""
+        self._session.project = self._session.project or self._conventions.project(prompt)
         for step in self._request_steps:
             step(prompt)
 
@@ -97,7 +103,7 @@ class Gate:
     def _block(self, pending: Pending, refusal: Refusal) -> None:
         if pending.refusal is None:
             pending.refusal = refusal.with_traceback(None)  # which would keep the request alive
-            self.notes.append(Intervention(refusal.reason, Action.BLOCK))
+            self.notes.append(Intervention(refusal.reason, Action.BLOCK, pending.call.name))
 
 
 def _read(

@@ -36,6 +36,7 @@ class Turn:
 @dataclass(slots=True)
 class Session:
     turn: Turn = field(default_factory=Turn)
+    project: str = ""  # the name of its folder
     profile: str = ""  # bound to its agent, and inherited by its subagents
     # The searches made under read-only, by hash, and whether a removal from each was recorded.
     guarded_searches: FIFOCache[int, bool] = field(

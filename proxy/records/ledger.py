@@ -1,119 +1,197 @@
-"""Writes records to the database off the event loop, and outlives its failures.
+"""Writes to the ledger off the event loop, and outlives its failures.
 
 One thread does all the work, in order, so a budget check sees every record added before it.
 """
 
 import asyncio
-import sqlite3
+import secrets
 import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from contextlib import suppress
 from typing import TypeVar
 
 from proxy.policy.budget.limits import Spend
 from proxy.reasons import Reason, Refusal
-from proxy.records import database
+from proxy.records import reservations, totals, writing
+from proxy.records.database import Database, LedgerError
 from proxy.records.log import log
 from proxy.records.record import Record
+from proxy.records.reservations import Standing
+from proxy.records.retention import Retention
+from proxy.records.store import Store
 
 MAX_WAITING_RECORDS = 20_000
 _BATCH_SECONDS = 0.25
-_RETRY_SECONDS = 2
-_PRUNE_SECONDS = 3600
+_TEND_SECONDS = 2
+_LOCK_SECONDS = 0.5  # to wait for another writer
+_SLOW_FAILURE_SECONDS = 0.2
 
 T = TypeVar("T")
 
 
 class Ledger:
-    def __init__(self, state_dir: Path, retention_days: int, *, urgent: bool) -> None:
-        """`urgent` writes each record at once, since other processes' budgets depend on it."""
-        self.file = state_dir / database.FILE_NAME
-        self.problem: str | None = None
-        self._retention_days = retention_days
-        self._delay = 0 if urgent else _BATCH_SECONDS
+    def __init__(self, store: Store, retention_days: int) -> None:
+        self.store = store
+        self.failure: LedgerError | None = None
+        self._retention = Retention(retention_days)
+        self._writer = secrets.token_hex(8)
         self._waiting: deque[Record] = deque()
+        # A batch keeps its number until it is known to be in, so that it cannot go in twice.
+        self._batch: list[Record] = []
+        self._batch_number = 0
         self._lost = 0
         self._thread = ThreadPoolExecutor(1, "ledger")
         self._timer: asyncio.TimerHandle | None = None
-        self._db: sqlite3.Connection | None = None
-        self._pruned = 0.0
-        self._closed = False
+        self._tending: asyncio.Task[None] | None = None
+        self._db: Database | None = None
+        self._renew_at = self._retry_at = 0.0
+
+    @property
+    def problem(self) -> str | None:
+        return str(self.failure) if self.failure else None
 
     def start(self) -> None:
-        self._flush_soon(0)
+        self._tending = asyncio.create_task(self._tend())
 
     def add(self, record: Record) -> None:
-        if len(self._waiting) < MAX_WAITING_RECORDS:
+        if len(self._waiting) + len(self._batch) < MAX_WAITING_RECORDS:
             self._waiting.append(record)
         else:
             self._lost += 1
-        self._flush_soon(_RETRY_SECONDS if self.problem else self._delay)
+        if self._tending and record.reservation:  # others may be waiting for it to be settled
+            self._flush_now()
+        elif self._tending and self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(_BATCH_SECONDS, self._flush_now)
 
-    async def spend(self, session: str, parent: str) -> Spend:
-        """Raises Refusal if the ledger cannot say."""
-        spend = await self._run(lambda db: database.spend(db, session, parent))
-        if spend is None:
-            raise Refusal(Reason.LEDGER_FAILED, problem=f"The cause: {self.problem}")
-        return spend
+    async def spend(self, record: Record) -> Spend:
+        """Of this record's session, user and day. Raises Refusal if the ledger cannot say."""
+        return (await self._answer(lambda db: reservations.standing(db, record))).spent
+
+    async def reserve(self, record: Record, usd: float, fits: Callable[[Standing], bool]) -> bool:
+        """`fits` decides while no other process can write. Raises Refusal."""
+
+        def attempt(db: Database) -> bool:
+            with db.transaction():
+                if is_admitted := fits(standing := reservations.standing(db, record)):
+                    self._renew_if_due(db)
+                    reservations.reserve(db, self._writer, record, standing.root, usd)
+            return is_admitted
+
+        record.reservation = record.reservation or secrets.token_hex(12)
+        return await self._answer(attempt)
+
+    async def acknowledge(self, reader: str, seen: float) -> None:
+        """Raises Refusal."""
+        sql = (
+            "INSERT INTO acknowledged VALUES (?, ?)"
+            " ON CONFLICT (username) DO UPDATE SET seen = excluded.seen"
+        )
+        row = (reader, min(time.time(), max(0, seen)))
+        await self._answer(lambda db: db.execute(sql, row))
 
     async def flush(self) -> None:
-        await self._run(lambda db: None)
+        with suppress(Refusal):
+            await self._answer(lambda db: None)
 
     async def close(self) -> None:
-        self._closed = True
+        if self._tending:
+            self._tending.cancel()
         if self._timer:
             self._timer.cancel()
-        if self._db or self._waiting:
+        self._tending, self._retry_at = None, 0
+        if self._db or self._waiting or self._batch:
             await self.flush()
-        if unwritten := len(self._waiting) + self._lost:
+        if unwritten := len(self._waiting) + len(self._batch) + self._lost:
             log.error("%d records could not be written to the ledger", unwritten)
         self._thread.submit(self._disconnect)
         self._thread.shutdown()
 
-    def _flush_soon(self, delay: float) -> None:
-        if self._timer is None and not self._closed:
-            self._timer = asyncio.get_running_loop().call_later(delay, self._flush_now)
-
     def _flush_now(self) -> None:
+        if self._timer:
+            self._timer.cancel()
         self._timer = None
-        self._run(lambda db: None).add_done_callback(self._retry_if_failed)
+        if not self.failure:  # else it is tried again in good time
+            self._thread.submit(self._write_then, lambda db: None)
 
-    def _retry_if_failed(self, flushed: object) -> None:
-        if self.problem:
-            self._flush_soon(_RETRY_SECONDS)
+    async def _tend(self) -> None:
+        while True:
+            is_done = True
+            with suppress(Refusal):
+                is_done = await self._answer(self._upkeep)
+            await asyncio.sleep(_TEND_SECONDS if is_done else _BATCH_SECONDS / 5)
+
+    async def _answer(self, query: Callable[[Database], T]) -> T:
+        try:
+            return await asyncio.wrap_future(self._thread.submit(self._write_then, query))
+        except LedgerError as error:
+            if error.is_busy:
+                raise Refusal(Reason.LEDGER_BUSY) from None
+            raise Refusal(
+                Reason.LEDGER_FAILED, problem=f"The cause: {error}", fix=self.store.fix
+            ) from None
+
+    # The rest runs on the ledger's thread.
+
+    def _upkeep(self, db: Database) -> bool:
+        """A little at a time. Whether there is no more to do."""
+        if db.value("SELECT count(*) FROM reservations WHERE estimated = 0"):
+            with db.transaction():
+                reservations.renew(db, self._writer, self._batch_number)
+                reservations.expire(db)
+        return totals.fold_some(db) and self._retention.prune_some(db)
+
+    def _renew_if_due(self, db: Database) -> None:
+        if not self._renew_at - reservations.LEASE_SECONDS < time.time() < self._renew_at:
+            reservations.renew(db, self._writer, self._batch_number)
+            self._renew_at = time.time() + reservations.LEASE_SECONDS / 4
+
+    def _write_then(self, query: Callable[[Database], T]) -> T:
+        began = time.monotonic()
+        if self.failure and began < self._retry_at:  # or each in the queue would wait as long
+            raise self.failure.with_traceback(None)
+        try:
+            db = self._connected()
+            while self._batch or self._waiting:
+                self._write(db)
+            answer = query(db)
+        except LedgerError as error:
+            self._failed(error, time.monotonic() - began)
+            raise
+        if self.failure:
+            log.warning("the ledger works again; %d records were lost", self._lost)
+            self.failure, self._lost = None, 0
+        return answer
+
+    def _connected(self) -> Database:
+        if self._db and not self._db.is_current():
+            self._disconnect()
+        self._db = self._db or self.store.connect(_LOCK_SECONDS)
+        return self._db
+
+    def _write(self, db: Database) -> None:
+        is_a_retry = bool(self._batch)
+        self._batch = self._batch or [self._waiting.popleft() for _ in range(len(self._waiting))]
+        number = self._batch_number + 1
+        with db.transaction():
+            latest = is_a_retry and db.value("SELECT batch FROM writers WHERE id = ?", self._writer)
+            if latest != number:
+                writing.write(db, [*self._batch, *reservations.settle(db, self._batch)])
+                reservations.renew(db, self._writer, number)
+        self._batch, self._batch_number = [], number
+
+    def _failed(self, error: LedgerError, seconds: float) -> None:
+        if not error.is_busy:
+            self._disconnect()  # opened afresh next time, in case a damaged file is moved away
+        if self.failure is None:
+            log.error(
+                "the ledger %s cannot be written, and is left as it is: %s", self.store, error
+            )
+        self.failure, self._renew_at = error, 0
+        self._retry_at = time.monotonic() + seconds if seconds > _SLOW_FAILURE_SECONDS else 0
 
     def _disconnect(self) -> None:
         if self._db:
             self._db.close()
         self._db = None
-
-    def _run(self, query: Callable[[sqlite3.Connection], T]) -> "asyncio.Future[T | None]":
-        return asyncio.get_running_loop().run_in_executor(self._thread, self._write_then, query)
-
-    def _write_then(self, query: Callable[[sqlite3.Connection], T]) -> T | None:
-        batch = [self._waiting.popleft() for _ in range(len(self._waiting))]
-        try:
-            self._db = db = self._db or database.open_for_writing(self.file)
-            if batch:
-                database.write(db, batch)
-                batch = []
-            if self._retention_days and time.time() - self._pruned > _PRUNE_SECONDS:
-                database.prune(db, self._retention_days)
-                self._pruned = time.time()
-            answer = query(db)
-        except (sqlite3.Error, OSError) as error:
-            self._waiting.extendleft(reversed(batch))
-            self._disconnect()  # opened afresh next time, in case a damaged file is moved away
-            problem = getattr(error, "strerror", None) or str(error)
-            if self.problem is None:
-                log.error(
-                    "the ledger %s cannot be written, and is left as it is: %s", self.file, problem
-                )
-            self.problem = problem
-            return None
-        if self.problem:
-            log.warning("the ledger works again; %d records were lost", self._lost)
-            self.problem, self._lost = None, 0
-        return answer

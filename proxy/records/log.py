@@ -113,8 +113,9 @@ def _line(record: Record) -> str:
 
 def _fields(record: Record) -> dict[str, object]:
     names = "status outcome kind session parent asked model route provider privacy cost estimated"
+    names += " user project client upstream_status"
     return {name: getattr(record, name) for name in names.split()} | {
         "tokens": {kind: getattr(record.usage, kind) for kind in TOKEN_TYPES},
         "seconds": round(record.seconds, 3),
-        "interventions": [note._asdict() for note in record.interventions],
+        "interventions": [note.as_json() for note in record.interventions],
     }

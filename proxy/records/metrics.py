@@ -59,6 +59,8 @@ class Metrics:
             "tokens", "Tokens that the upstream reported", "route", "model", "type"
         )
         self._cost = counter("cost_usd", "Cost, reported or estimated", "route", "model")
+        self._user_requests = counter("user_requests", "Requests of a named user", "user")
+        self._user_cost = counter("user_cost_usd", "Cost of a named user", "user")
         self._refusals = counter("refusals", "Refused requests, calls and connections", "reason")
         self._tool_calls = counter("tool_calls", "Tool calls judged", "tool", "verdict")
         self._loops = counter("loops", "Loops found", "rule", "action")
@@ -107,6 +109,9 @@ class Metrics:
         # A name earns a label by being served, so that typos and junk cannot use them up.
         route, model = record.route, self._model(record.model, admit=_is_real(record))
         self._requests(route, model, record.kind, record.outcome.value).inc()
+        if record.user:  # which only the config can name
+            self._user_requests(record.user).inc()
+            self._user_cost(record.user).inc(record.cost)
         self._count_usage(record, model)
         self._count_events(record, model)
         if record.outcome is not Outcome.REFUSED:

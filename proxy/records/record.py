@@ -5,6 +5,7 @@ from enum import StrEnum
 from proxy.conversation import Intervention, Usage
 
 EGRESS = "egress"  # the kind of a record for a refused connection
+RESERVATION = "reservation"  # and for what a crashed process may have spent
 UNKNOWN = "unknown"
 
 
@@ -22,6 +23,9 @@ class Record:
     kind: str = "main"
     session: str = ""
     parent: str = ""
+    user: str = ""
+    project: str = ""  # the name of its folder
+    client: str = ""
     asked: str = ""
     model: str = UNKNOWN
     listed: bool = False  # whether the catalogue knows the model
@@ -29,10 +33,12 @@ class Record:
     provider: str = ""
     privacy: str = ""  # the privacy fields that were sent
     status: int = 0
+    upstream_status: int = 0
     outcome: Outcome = Outcome.CANCELLED
     usage: Usage = field(default_factory=Usage)
     cost: float = 0
     estimated: bool = False
+    reservation: str = ""  # the ID of one that this record settles
     interventions: list[Intervention] = field(default_factory=list)
     tool_calls: list[tuple[str, bool]] = field(default_factory=list)  # name, whether released
     dropped: list[str] = field(default_factory=list)

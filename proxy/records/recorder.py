@@ -15,7 +15,9 @@ _RECENT_BODIES, _RECENT_SECONDS = 1024, 600
 
 
 class Recorder:
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, project: str = "") -> None:
+        """`project` is given if every request is from one."""
+        self._project = project
         self.ledger = ledger
         self.metrics = Metrics()
         self.listeners: list[Callable[[Record], None]] = [
@@ -30,6 +32,7 @@ class Recorder:
         )
 
     def add(self, record: Record) -> None:
+        record.project = self._project or record.project
         for listener in self.listeners:
             listener(record)
 

@@ -1,12 +1,33 @@
 """Questions put to the ledger, by `zdrgate report` and the status page."""
 
-import sqlite3
-from collections import Counter, defaultdict
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from datetime import date, timedelta
 from enum import StrEnum
+from typing import Any
 
-import orjson
+from proxy.conversation import Action, Json
+from proxy.records import totals
+from proxy.records.database import Database
+from proxy.records.schema import COUNTS
+from proxy.records.store import Store
 
-from proxy.conversation import Json
+COLUMNS = (
+    *("requests", "zdr", "own_server", "refused", "providers", "input", "output", "cache_read"),
+    *("cache_write", "reasoning", "cache_hit_share", "cost_usd", "estimated_usd", "interventions"),
+)
+ALL = 2**31
+_WAIT_SECONDS = 10
+_SUMS = ", ".join(
+    [
+        *(f"CAST(coalesce(sum({name}), 0) AS BIGINT) AS {name}" for name in COUNTS),
+        *(f"coalesce(sum({name}), 0) AS {name}" for name in ("cost_usd", "estimated_usd")),
+        "max(last_seen) AS last_seen",
+    ]
+)
+_NOTED = "root, username, project, reason, action, subject, status"
 
 
 class Grouping(StrEnum):
@@ -14,75 +35,113 @@ class Grouping(StrEnum):
     MODEL = "model"
     PROVIDER = "provider"
     SESSION = "session"
+    PROJECT = "project"
+    USER = "user"
 
 
-_SERVED_BY = "iif(provider != '', provider, route)"
-_SENT = "outcome != 'refused'"
-_KEYS = {
-    Grouping.DAY: "day",
-    Grouping.MODEL: "model",
-    Grouping.PROVIDER: f"iif({_SENT}, {_SERVED_BY}, 'none')",
-    Grouping.SESSION: "root",
-}
-COLUMNS = (
-    *("requests", "zdr", "own_server", "refused", "providers", "input", "output", "cache_read"),
-    *("cache_write", "reasoning", "cache_hit_share", "cost_usd", "estimated_usd", "interventions"),
-)
+_KEYS = {Grouping.PROVIDER: "served_by", Grouping.SESSION: "root", Grouping.USER: "username"}
 
 
-def totals(db: sqlite3.Connection, by: Grouping, since: float, limit: int = -1) -> list[Json]:
-    """A row for each group, the most recently active first."""
-    key = _KEYS[by]
-    rows = db.execute(
-        f"""
-        SELECT {key} AS {by}, sum(kind != 'egress') AS requests, sum(privacy != '') AS zdr,
-            sum({_SENT} AND route NOT IN ('openrouter', 'none')) AS own_server,
-            sum(NOT {_SENT} AND kind != 'egress') AS refused,
-            json_group_array(DISTINCT iif({_SENT}, {_SERVED_BY}, 'none')) AS providers,
-            sum(input) AS input, sum(output) AS output, sum(cache_read) AS cache_read,
-            sum(cache_write) AS cache_write, sum(reasoning) AS reasoning,
-            round(total(cache_read) / max(total(input), 1), 4) AS cache_hit_share,
-            round(total(cost), 9) AS cost_usd, round(total(cost * estimated), 9) AS estimated_usd,
-            max(time) AS last_seen
-        FROM requests WHERE time >= ? GROUP BY 1 ORDER BY last_seen DESC LIMIT ?
-        """,
-        (since, limit),
-    ).fetchall()
-    reasons: dict[str, Counter[str]] = defaultdict(Counter)
-    for group, notes in db.execute(
-        f"SELECT {key}, interventions FROM requests WHERE time >= ? AND interventions != '[]'",
-        (since,),
-    ):
-        reasons[group].update({note["reason"] for note in orjson.loads(notes)})
-    return [
-        dict(row)
-        | {
-            "providers": sorted(set(orjson.loads(row["providers"])) - {"none"}),
-            "interventions": dict(reasons[row[by]].most_common()),
-        }
-        for row in rows
-    ]
+@contextmanager
+def reading(store: Store) -> Iterator[Database]:
+    """Raises LedgerError."""
+    with closing(store.connect(_WAIT_SECONDS, upgrade=False)) as db:
+        totals.catch_up(db)
+        yield db
 
 
-def recent_interventions(db: sqlite3.Connection, since: float, limit: int) -> list[Json]:
-    rows = db.execute(
-        "SELECT time, root, asked, kind, interventions FROM requests"
-        " WHERE time >= ? AND interventions != '[]' ORDER BY time DESC LIMIT ?",
-        (since, limit),
-    )
-    return [
-        dict(row) | note
-        for row in rows
-        # Of a request that was stopped and so refused, the first says more.
-        for note in {n["reason"]: n for n in reversed(orjson.loads(row["interventions"]))}.values()
-    ][:limit]
+@dataclass(frozen=True)
+class Report:
+    db: Database
+    days: int | None  # counting today; None for all that is kept
+    user: str | None = None  # None for everyone
+    session: str | None = None
+
+    def _rows(
+        self, columns: str, table: str, rest: str = "", *more: Any, also: str = "true"
+    ) -> list[Json]:
+        since = (date.today() - timedelta(self.days - 1)).isoformat() if self.days else None
+        tests = {"day >= ?": since, "username = ?": self.user, "root = ?": self.session}
+        tests = {test: value for test, value in tests.items() if value is not None}
+        sql = f"SELECT {columns} FROM {table} WHERE {' AND '.join([*tests, also])} {rest}"
+        return self.db.named_rows(sql, (*tests.values(), *more))
+
+    def _table(self, by: Grouping | None = None) -> str:
+        return "by_session" if by is Grouping.SESSION or self.session is not None else "by_hour"
+
+    def total(self) -> Json:
+        return _finished(self._rows(_SUMS, self._table())[0])
+
+    def groups(
+        self, by: Grouping, order: str = "max(last_seen) DESC", limit: int = ALL, offset: int = 0
+    ) -> list[Json]:
+        """Each has its `name`, its `providers`, and with a limit, in `of` how many there are."""
+        key, table = _KEYS.get(by, by.value), self._table(by)
+        among, names, count = "true", [], None
+        if limit < ALL:  # the page's names first, so that only their rows are added up in full
+            paged = f"GROUP BY {key} ORDER BY {order}, name LIMIT ? OFFSET ?"
+            page = self._rows(
+                f'{key} AS name, count(*) OVER () AS "of"', table, paged, limit, offset
+            )
+            names, count = [row["name"] for row in page], page and page[0]["of"]
+            among = f"{key} IN ({', '.join('?' * len(names)) or 'NULL'})"
+        providers = defaultdict(list)
+        pairs = f"DISTINCT {key} AS name, served_by"
+        for pair in self._rows(pairs, table, "", *names, also=f"served_by != 'none' AND {among}"):
+            providers[pair["name"]].append(pair["served_by"])
+        grouped = f"GROUP BY {key} ORDER BY {order}, name"
+        rows = self._rows(f"{key} AS name, {_SUMS}", table, grouped, *names, also=among)
+        return [
+            _finished(r) | {"providers": sorted(providers[r["name"]]), "of": count} for r in rows
+        ]
+
+    def reasons(self, by: Grouping) -> dict[str, dict[str, int]]:
+        """For each group, how many requests met each reason."""
+        key, found = _KEYS.get(by, by.value), defaultdict[str, dict[str, int]](dict)
+        columns = f"{key} AS name, reason, CAST(sum(requests) AS BIGINT) AS requests"
+        for row in self._rows(columns, "notes", "GROUP BY 1, 2 ORDER BY 3 DESC, 2"):
+            found[row["name"]][row["reason"]] = row["requests"]
+        return found
+
+    def counts(self) -> list[Json]:
+        """How often each thing was done."""
+        columns = "reason, action, subject, status, CAST(sum(times) AS BIGINT) AS times"
+        return self._rows(columns, "notes", "GROUP BY 1, 2, 3, 4 ORDER BY 5 DESC, 1, 2, 3")
+
+    def interventions(
+        self, order: str = "last_seen DESC", limit: int = ALL, offset: int = 0
+    ) -> list[Json]:
+        """Repeats within a session are merged."""
+        return self._notes(f"action != '{Action.MASK}'", order, limit, offset)
+
+    def breaches(self, after: float, limit: int) -> list[Json]:
+        is_new = f"action = '{Action.WARN}' AND last_seen > {float(after)!r}"
+        return self._notes(is_new, "last_seen DESC", limit, 0)
+
+    def _notes(self, test: str, order: str, limit: int, offset: int) -> list[Json]:
+        columns = (
+            f"{_NOTED}, CAST(sum(times) AS BIGINT) AS times, max(last_seen) AS last_seen,"
+            ' max(served_by) AS served_by, count(*) OVER () AS "of"'
+        )
+        paged = f"GROUP BY {_NOTED} ORDER BY {order}, {_NOTED} LIMIT ? OFFSET ?"
+        return self._rows(columns, "notes", paged, limit, offset, also=test)
+
+    def tokens(self, by: str) -> list[Json]:
+        """By `hour` or by `day`."""
+        return self._rows(f"{by} AS slot, {_SUMS}", "by_hour", f"GROUP BY {by}")
+
+    def timeline(self, limit: int, offset: int) -> list[Json]:
+        """A session's requests, the newest first."""
+        [span] = self._rows("min(first_id) AS first, max(last_id) AS last", "by_session")
+        newest = "ORDER BY id DESC LIMIT ? OFFSET ?"
+        within, rows = (span["first"], span["last"]), f"({totals.ROWS}) AS all_rows"
+        found = self._rows("*", rows, newest, *within, limit, offset, also="id BETWEEN ? AND ?")
+        return [row | {"notes": totals.notes_of(row)} for row in found]
 
 
-def tokens_over_time(db: sqlite3.Connection, since: float, step: float) -> dict[int, Json]:
-    rows = db.execute(
-        "SELECT CAST((time - :since) / :step AS INTEGER) AS slot, sum(cache_read) AS cached,"
-        " max(sum(input) - sum(cache_read), 0) AS fresh, sum(output) AS output"
-        " FROM requests WHERE time >= :since GROUP BY slot",
-        {"since": since, "step": step},
-    )
-    return {row["slot"]: dict(row) for row in rows}
+def _finished(row: Json) -> Json:
+    return row | {
+        "cache_hit_share": round(row["cache_read"] / max(row["input"], 1), 4),
+        "cost_usd": round(float(row["cost_usd"]), 9),
+        "estimated_usd": round(float(row["estimated_usd"]), 9),
+    }

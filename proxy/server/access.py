@@ -1,14 +1,15 @@
 """Who may use the proxy, and whose key pays."""
 
+import hashlib
 import hmac
 import re
 import secrets
 from base64 import b64decode
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from proxy import hosts
-from proxy.config import OPENROUTER_KEY_PREFIX, Server
+from proxy.config import OPENROUTER_KEY_PREFIX, Config
 from proxy.reasons import Reason, Refusal
 
 _PORT = re.compile(r":\d*$")
@@ -28,39 +29,58 @@ def openrouter_key(headers: Mapping[str, str], token: str) -> str | None:
 
 
 class Access:
-    def __init__(self, server: Server) -> None:
-        self.token = server.token.get_secret_value() if server.token else ""
+    """A user is known by name. The empty name is whoever has `server.token`, or needs none."""
+
+    def __init__(self, config: Callable[[], Config]) -> None:
+        self._config = config
+        token = config().server.token
+        self.token = token.get_secret_value() if token else ""
         self.page_key = secrets.token_urlsafe(12)  # opens the status page, and nothing else
+
+    @property
+    def _is_open(self) -> bool:
+        return not (self.token or self._config().users)
 
     def check_not_a_web_page(self, headers: Mapping[str, str]) -> None:
         host = headers.get("host", "").lower()
         # With no token, a page could reach us under a name of its own that it points here.
-        if not self.token and not hosts.is_loopback(_PORT.sub("", host).strip("[]")):
+        if self._is_open and not hosts.is_loopback(_PORT.sub("", host).strip("[]")):
             raise Refusal(Reason.FOREIGN_HOST)
         if headers.get("origin", f"http://{host}").lower() != f"http://{host}":
             raise Refusal(Reason.FOREIGN_ORIGIN)
 
-    def check_token(self, headers: Mapping[str, str]) -> None:
-        if self.token and not any(self.is_token(key) for key in _keys(headers)):
-            raise Refusal(Reason.BAD_TOKEN)
+    def check_token(self, headers: Mapping[str, str]) -> str:
+        """Whose it is."""
+        if self._is_open:
+            return ""
+        for key in _keys(headers):
+            if (user := self.owner_of(key)) is not None:
+                return user
+        raise Refusal(Reason.BAD_TOKEN)
 
-    def is_token(self, offered: str) -> bool:
-        return hmac.compare_digest(offered.encode(errors="replace"), self.token.encode())
+    def owner_of(self, offered: str) -> str | None:
+        raw = offered.encode(errors="replace")
+        if self.token and hmac.compare_digest(raw, self.token.encode()):
+            return ""
+        digest = hashlib.sha256(raw).hexdigest()  # so the time that this takes tells nothing
+        users = self._config().users
+        return next((name for name in users if raw and users[name].token_sha256 == digest), None)
 
     def is_basic_token(self, header: str) -> bool:
-        password = _basic_password(header)
-        return password is not None and self.is_token(password)
+        return self.owner_of(_basic_password(header)) is not None
 
-    def opens_the_page(self, header: str) -> bool:
-        is_its_key = hmac.compare_digest(
-            (_basic_password(header) or "").encode(), self.page_key.encode()
-        )
-        return is_its_key or self.is_basic_token(header)
+    def check_reader(self, headers: Mapping[str, str]) -> str:
+        """Who is asking for the status page."""
+        password = _basic_password(headers.get("authorization", ""))
+        if hmac.compare_digest(password.encode(), self.page_key.encode()):
+            return ""
+        user = self.owner_of(password)
+        return self.check_token(headers) if user is None else user
 
 
-def _basic_password(header: str) -> str | None:
+def _basic_password(header: str) -> str:
     """HTTP Basic, with any user name."""
     scheme, _, encoded = header.partition(" ")
     with suppress(ValueError):
-        return b64decode(encoded).decode().partition(":")[2] if scheme.lower() == "basic" else None
-    return None
+        return b64decode(encoded).decode().partition(":")[2] if scheme.lower() == "basic" else ""
+    return ""

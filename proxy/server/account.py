@@ -22,7 +22,7 @@ _NEVER_CONNECTED = (Reason.UPSTREAM_UNREACHABLE, Reason.ROUTE_NOT_PRIVATE)
 class Account:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self._record = Record()
+        self.record = Record()
         self._started = recorder.last_activity = time.monotonic()
         self._raw = b""
         self._offered: list[str] = []
@@ -31,26 +31,28 @@ class Account:
         self._refusal: Reason | None = None
 
     def read(self, request: Request, raw: bytes) -> None:
-        record, caller = self._record, request.caller
+        record, caller = self.record, request.caller
         record.session, record.parent = caller.session, caller.parent
+        record.client = caller.client
         record.kind, record.asked = caller.kind.value, printable(request.prompt.model, 128)
         self._raw, self._offered = raw, request.prompt.tools
 
     def admitted(self, admitted: Admitted) -> None:
         self._admitted = admitted
+        self.record.project = admitted.gate.project
         self._routed(admitted.target)
-        self._record.dropped = list(admitted.changes.dropped_fields)
+        self.record.dropped = list(admitted.changes.dropped_fields)
 
     def checked_since(self, began: float) -> None:
-        self._record.overhead_seconds += time.monotonic() - began
+        self.record.overhead_seconds += time.monotonic() - began
 
     def sent(self, relay: Relay) -> None:
         self._relay = relay
 
     def progressed(self, now: float) -> None:
         self._recorder.last_activity = now
-        if self._record.first_token_seconds is None:
-            self._record.first_token_seconds = now - self._started
+        if self.record.first_token_seconds is None:
+            self.record.first_token_seconds = now - self._started
 
     def refused(self, refusal: Refusal) -> None:
         self._refusal = refusal.reason
@@ -58,10 +60,11 @@ class Account:
             self._relay = None
         if isinstance(refusal, NotAdmitted):
             self._routed(refusal.target)
-            self._record.interventions += refusal.notes
+            self.record.interventions += refusal.notes
+            self.record.project = refusal.project
 
     def close(self) -> None:
-        record, admitted, relay = self._record, self._admitted, self._relay
+        record, admitted, relay = self.record, self._admitted, self._relay
         self._recorder.last_activity = now = time.monotonic()
         record.seconds = now - self._started
         record.repeated = bool(self._raw) and self._recorder.is_repeat(self._raw)
@@ -74,20 +77,24 @@ class Account:
         self._recorder.add(record)
 
     def _routed(self, target: Target) -> None:
-        record = self._record
+        record = self.record
         record.route, record.model = target.route, printable(target.id, 128)
         record.listed = bool(target.endpoints)
 
     def _note_gate(self, admitted: Admitted) -> None:
-        self._record.interventions += admitted.gate.notes
-        # A name that was not on offer is the model's own text.
-        self._record.tool_calls = [
-            (name if name in self._offered else UNKNOWN, released)
-            for name, released in admitted.gate.verdicts
-        ]
+        for note in admitted.gate.notes:
+            is_of_a_call = note.subject and note.reason is not Reason.SECRET_FOUND
+            self.record.interventions.append(
+                note._replace(subject=self._tool(note.subject)) if is_of_a_call else note
+            )
+        self.record.tool_calls = [(self._tool(name), ran) for name, ran in admitted.gate.verdicts]
+
+    def _tool(self, name: str) -> str:
+        """A name that was not on offer is the model's own text."""
+        return printable(name, 128) if name in self._offered else UNKNOWN
 
     def _note_ending(self) -> None:
-        record, relay, refusal = self._record, self._relay, self._refusal
+        record, relay, refusal = self.record, self._relay, self._refusal
         if refusal and not relay and refusal.status < 500:
             record.status, record.outcome = refusal.status, Outcome.REFUSED
             record.interventions.append(Intervention(refusal, Action.REFUSE))
@@ -100,14 +107,15 @@ class Account:
                 record.interventions.append(Intervention(relay.failure, Action.FAIL))
 
     def _note_reply(self, admitted: Admitted, relay: Relay) -> None:
-        record, target, served = self._record, admitted.target, relay.reply.served
+        record, target, served = self.record, admitted.target, relay.reply.served
         record.privacy = "" if target.own_server else _PRIVACY
         record.usage = served.usage or record.usage
         record.provider = printable(served.provider, 64)
         charge = billing.charge(self._fate(relay), served, target, len(admitted.body))
         record.cost, record.estimated = charge
-        for finding in audit(served, target, admitted.plugins):
-            record.interventions.append(Intervention(finding, Action.WARN))
+        record.upstream_status = relay.upstream_status
+        for finding, name in audit(served, target, admitted.plugins):
+            record.interventions.append(Intervention(finding, Action.WARN, printable(name, 64)))
 
     def _fate(self, relay: Relay) -> Fate:
         if relay.upstream_status == 200:

@@ -7,12 +7,13 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from proxy import __version__
 from proxy.dialects import DIALECTS
-from proxy.policy.budget import limits
+from proxy.policy.budget.limits import Limits
 from proxy.policy.sessions import Sessions
 from proxy.reasons import Refusal
 from proxy.records.recorder import Recorder
 from proxy.server import refused
 from proxy.server.access import Access
+from proxy.server.cashier import Cashier
 from proxy.server.inference import Exchange, Inference
 from proxy.server.status import StatusPage
 from proxy.server.wire import json_response
@@ -37,14 +38,16 @@ class Api:
         self._rulebook = rulebook
         self._servers = servers
         self._recorder = recorder
-        self._inference = Inference(access, rulebook, servers, recorder, sessions)
+        cashier = Cashier(recorder, lambda: rulebook.current)
+        self._inference = Inference(access, rulebook, servers, recorder, sessions, cashier)
+        status = StatusPage(access, rulebook, servers, recorder)
         self.pages: dict[str, Page] = {
-            "/": StatusPage(access, rulebook, recorder.ledger).show,
+            "/": status.show,
             "/metrics": self._metrics,
             "/healthz": self._health,
             "/readyz": self._readiness,
         }
-        self.actions: dict[str, Page] = {}
+        self.actions: dict[str, Page] = {"/": status.acknowledge}
         self.pages |= {f"{prefix}/models": self._models for prefix in _PREFIXES}
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -81,7 +84,7 @@ class Api:
             rules.config.openrouter.require_catalog and not rules.config.privacy.local_only
         )
         lacks_catalog = needs_catalog and rules.catalog is None
-        lacks_ledger = limits.is_set(rules.config.budget) and self._recorder.ledger.problem
+        lacks_ledger = Limits.of(rules.config).are_set and self._recorder.ledger.problem
         ready = keeper.settled and not (lacks_catalog or lacks_ledger)
         has_key = bool(self._servers.openrouter.key)
         facts = {"ready": ready, "catalog_age_seconds": keeper.age, "key": has_key}

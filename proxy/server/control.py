@@ -27,8 +27,9 @@ from proxy.settings import Settings, running_folder
 
 # What has been opened, or what OpenCode was started with.
 _FIXED = """
-    server.host server.port server.token server.state_dir server.log_format openrouter.base_url
-    openrouter.key_file routes egress.port egress.clients ledger review sandbox privacy.local_only
+    server.host server.port server.token server.state_dir server.log_format server.shared_key
+    openrouter.base_url openrouter.key_file routes egress.port egress.clients ledger review sandbox
+    privacy.local_only
 """.split()
 
 
@@ -112,6 +113,6 @@ class Control:
             "page": proxy.url.replace("//", f"//me:{proxy.access.page_key}@") + "/",
         }
         with suppress(Refusal):
-            spend = await proxy.recorder.ledger.spend(self._latest.session, "")
+            spend = await proxy.recorder.ledger.spend(self._latest)
             facts |= {"session_usd": spend.session, "today_usd": spend.today}
         return json_response(facts)

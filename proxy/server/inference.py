@@ -14,7 +14,6 @@ from proxy import admission, clients
 from proxy.admission import Admitted
 from proxy.conversation import ToolCall
 from proxy.dialects.base import Dialect, invalid, parse_body
-from proxy.policy.budget import limits
 from proxy.policy.sessions import Sessions
 from proxy.reasons import Reason, Refusal
 from proxy.records.log import log
@@ -22,6 +21,7 @@ from proxy.records.record import Outcome
 from proxy.records.recorder import Recorder
 from proxy.server.access import Access, openrouter_key
 from proxy.server.account import Account
+from proxy.server.cashier import Cashier
 from proxy.server.refused import zen_refusal
 from proxy.server.relay import Relay
 from proxy.server.wire import read_body, refusal_response
@@ -40,6 +40,7 @@ class Inference:
     servers: Servers
     recorder: Recorder
     sessions: Sessions
+    cashier: Cashier
 
 
 class Exchange:
@@ -82,14 +83,16 @@ class Exchange:
         access.check_not_a_web_page(headers)
         if self._client.is_for_zen(headers):
             raise await zen_refusal(self._shared.rulebook, self._http)
-        access.check_token(headers)
+        self._account.record.user = access.check_token(headers)
 
     async def _admit(self) -> tuple[Admitted, str | None, float]:
         """Every check on the way out. Also returns the key to send, and how long to wait."""
         shared, account = self._shared, self._account
         raw = await read_body(self._http)
         began = time.monotonic()
-        request = admission.read(self._dialect, self._http.headers, parse_body(raw))
+        request = admission.read(
+            self._dialect, self._http.headers, parse_body(raw), account.record.user
+        )
         account.read(request, raw)
         account.checked_since(began)
 
@@ -98,12 +101,8 @@ class Exchange:
         admitted = admission.admit(rules, shared.sessions, request)
         account.admitted(admitted)
         key = self._key_for(admitted)
-        if limits.is_set(rules.config.budget):
-            spend = await shared.recorder.ledger.spend(
-                request.caller.session, request.caller.parent
-            )
-            limits.check(rules.config.budget, spend, rules.places)
         account.checked_since(began)
+        await shared.cashier.clear(account.record, admitted.worst_case_usd)
         await shared.servers.check_local(admitted.target)
         return admitted, key, rules.config.server.stall_seconds
 

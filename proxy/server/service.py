@@ -15,13 +15,13 @@ from aiohttp import web
 
 from proxy import hosts
 from proxy.egress.proxy import EgressProxy
-from proxy.policy.budget import limits
 from proxy.policy.sessions import Sessions
-from proxy.reasons import UserError
+from proxy.reasons import UserError, printable
 from proxy.records import fingerprints
 from proxy.records.ledger import Ledger
 from proxy.records.metrics import Metrics
 from proxy.records.recorder import Recorder
+from proxy.records.store import Store
 from proxy.server.access import Access
 from proxy.server.app import Api
 from proxy.settings import Settings
@@ -74,7 +74,7 @@ def _listen(host: str, port: int, setting: str, *, or_any_port: bool) -> socket.
 
 @asynccontextmanager
 async def serve(
-    settings: Settings, *, or_any_port: bool = False, grace_seconds: float = 600
+    settings: Settings, *, or_any_port: bool = False, grace_seconds: float = 600, project: str = ""
 ) -> AsyncIterator[RunningProxy]:
     """On leaving, open requests get `grace_seconds` to finish."""
     config, host = settings.config, settings.config.server.host
@@ -84,12 +84,12 @@ async def serve(
         egress_socket = stack.enter_context(listen(config.egress.port, "egress.port"))
         api_port, egress_port = api_socket.getsockname()[1], egress_socket.getsockname()[1]
 
-        urgent = limits.is_set(config.budget)
-        ledger = Ledger(settings.state_dir, config.ledger.retention_days, urgent=urgent)
+        ledger = Ledger(Store.of(config.ledger, settings.state_dir), config.ledger.retention_days)
         stack.push_async_callback(ledger.close)
         ledger.start()
-        access, recorder = Access(config.server), Recorder(ledger)
+        recorder = Recorder(ledger, printable(project, 64))
         servers, rulebook = await stack.enter_async_context(connect(settings))
+        access = Access(lambda: rulebook.current.config)
         _watch_catalog(recorder.metrics, rulebook)
 
         own_ports = {api_port, egress_port}

@@ -14,6 +14,7 @@ from proxy.settings import Settings
 from proxy.upstream.client import Upstream
 
 REFRESH_SECONDS = 3600
+STALE_SECONDS = 6 * REFRESH_SECONDS
 RETRY_SECONDS = 30
 FIRST_WAIT_SECONDS = 5
 _FETCH_SECONDS = 30
@@ -31,6 +32,7 @@ class CatalogKeeper:
         self._file = settings.state_dir / f"catalog-{source}.json"
         self._tried = asyncio.Event()
         self._patience_ends = time.monotonic() + FIRST_WAIT_SECONDS
+        self.problem: str | None = None  # with the last try
         self._fetched: float | None = None
 
     @property
@@ -56,7 +58,7 @@ class CatalogKeeper:
                 self._tried.set()
         failing = False
         while True:
-            problem = await self.refresh()
+            self.problem = problem = await self.refresh()
             self._tried.set()
             if problem and not failing:
                 log.warning(

@@ -19,7 +19,11 @@ class Rulebook:
     """A change is one assignment to `current`, so no request ever sees half of it."""
 
     def __init__(self, settings: Settings, openrouter: Upstream) -> None:
-        self.current = Rules(settings.config, None, _pseudonym_secret(settings.state_dir))
+        shared = settings.config.server.shared_key
+        secret = (
+            shared.get_secret_value().encode() if shared else _pseudonym_secret(settings.state_dir)
+        )
+        self.current = Rules(settings.config, None, secret)
         self.apply(settings)
         self.catalog = CatalogKeeper(settings, openrouter, self._adopt)
 

@@ -9,8 +9,8 @@ import pytest
 from proxy.clients.vocabulary import known
 from tests.e2e.conftest import devtools, playwright
 from tests.policy.test_gate import judge
-from tests.support.provider import Say, call
-from tests.support.proxy import spawn, stop, until
+from tests.support.provider import call
+from tests.support.proxy import spawn, stop
 from tests.support.site import Site
 
 PLAYWRIGHT_EXTRAS = ["--caps", "vision,pdf,devtools,config,network,storage,testing"]
@@ -109,29 +109,3 @@ async def test_run_wires_up_the_browser(opencode, provider, cleanup, server):
     result = await opencode.zdrgate("run", "--", "run", "--title", "t", "browse")
     assert site.requests and "blocked_origin" in result.err, result
     assert forbidden.connections == 0
-
-
-async def test_the_status_page(start, provider, browser):
-    proxy = await start(server={"token": "tok"}, budget={"daily_usd": 5})
-    use, url = await browser(), proxy.url.replace("//", "//me:tok@")
-    await use("navigate", url=url)
-    assert "No requests in the last 24 hours" in await use("snapshot")
-
-    markup = "\"><img src=x onerror=document.title='run'>"
-    headers = {"Authorization": "Bearer tok", "x-session-id": f"session{markup}"}
-    provider.script = [Say("a", provider=f"provider{markup}")]
-    await proxy.ask(headers=headers)
-    await proxy.ask(headers=headers, model=f"model{markup}")
-
-    async def refreshed():
-        return "unknown_model" in await use("snapshot")
-
-    await until(refreshed, 20)  # by itself
-    page = await use("snapshot")
-    assert (
-        page.count("<img src=x") >= 3 and "$0.0100 today" in page and "Check your account" in page
-    )
-    facts = (
-        "[document.title, document.images.length, performance.getEntriesByType('resource').length]"
-    )
-    assert "zdrgate,0,0" in await use("evaluate", function=f"() => {facts}.join()")

@@ -249,3 +249,11 @@ async def test_prometheus(sidecar, provider, http, cleanup, tmp_path):
     run("promtool", "check", "metrics", input=(await proxy.get("/metrics"))[1])
     run("promtool", "check", "config", config)
     run("promtool", "test", "rules", DEPLOY / "prometheus/alerts.test.yml")
+
+
+def test_the_optional_database(compose):
+    services = compose("compose.postgres.yaml")["services"]
+    password = services["postgres"]["environment"]["POSTGRES_PASSWORD"]
+    assert f":{password}@postgres/" in services["zdrgate"]["environment"]["ZDRGATE_LEDGER__URL"]
+    assert set(services["zdrgate"]["networks"]) == {"agent", "outside", "ledger"}
+    assert len(password) == 48 and "ledger" not in services["opencode"]["networks"]

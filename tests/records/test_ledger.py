@@ -2,6 +2,7 @@ import asyncio
 import contextlib
 import csv
 import json
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -10,18 +11,21 @@ import time
 import aiohttp
 import pytest
 
-from proxy.records import database
+from proxy.records import ledger, retention, writing
 from proxy.records.record import Record
 from tests.support.formats import FORMATS
+from tests.support.network import free_port
 from tests.support.provider import COST, MODEL, Raw, Say, as_json
 from tests.support.proxy import KEY, OPENCODE, ZDRGATE, execute, until
+
+DAY = 86_400
 
 
 def session(name, parent=None):
     return {"x-session-id": name} | ({"x-parent-session-id": parent} if parent else {})
 
 
-async def test_a_session_budget_covers_its_subagents_and_survives_a_restart(start):
+async def test_a_session_budget_covers_its_subagents_and_survives_a_restart(start, store):
     proxy = await start(budget={"session_usd": 3 * COST})
     tree = [session("root"), session("child", "root"), session("grandchild", "child")]
     assert [(await proxy.ask(headers=each)).status for each in tree] == [200] * 3
@@ -31,12 +35,12 @@ async def test_a_session_budget_covers_its_subagents_and_survives_a_restart(star
     assert (await proxy.ask(headers=session("other"))).status == 200
 
 
-async def test_a_daily_budget_holds_across_two_processes(start_process, provider):
+async def test_a_daily_budget_holds_across_two_processes(start_process, provider, rows):
     pair = await asyncio.gather(*(start_process(budget={"daily_usd": 3 * COST}) for _ in range(2)))
     statuses = []
     for proxy in pair * 3:
         statuses.append((await proxy.ask()).status)
-        await until(lambda: len(pair[0].ledger()) == len(statuses))
+        await until(lambda: len(rows()) == len(statuses))
     assert (statuses, len(provider.received)) == ([200] * 3 + [402] * 3, 3)
 
 
@@ -103,18 +107,63 @@ async def test_a_full_disk(start, tmp_path, cleanup):
     ]
 
 
-async def test_retention_and_file_modes(start, tmp_path):
-    with contextlib.closing(database.open_for_writing(tmp_path / "state/ledger.sqlite3")) as db:
-        database.write(
-            db, [Record(time=time.time() - days * 86400, asked=f"{days}") for days in (6, 8)]
+async def test_retention_and_file_modes(start, store, rows):
+    with contextlib.closing(store.connect(1)) as db:
+        writing.write(
+            db, [Record(time=time.time() - days * DAY, asked=f"{days}") for days in (6, 8)]
         )
     proxy = await start(ledger={"retention_days": 7})
-    await proxy.running.recorder.ledger.flush()
-    assert [row["asked"] for row in proxy.ledger()] == ["6"]
+    await until(lambda: [row["asked"] for row in rows()] == ["6"])
     assert {file.stat().st_mode & 0o077 for file in proxy.state_dir.glob("[lp]*")} == {0}
 
 
-async def test_report(proxy, provider, env):
+@pytest.mark.parametrize("restarts", [False, True])
+async def test_a_clock_that_jumps_ahead_and_back(start, rows, monkeypatch, restarts):
+    monkeypatch.setattr(ledger, "_TEND_SECONDS", 0.02)
+    monkeypatch.setattr(retention, "_EVERY_SECONDS", 0)
+    proxy, now = await start(budget={"daily_usd": COST}), time.time
+    await proxy.ask()
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda: now() + 100 * DAY)
+        if restarts:
+            await proxy.stop()
+            proxy = await start(budget={"daily_usd": COST})
+        await asyncio.sleep(0.3)
+    assert (len(rows()), (await proxy.ask()).reason) == (1, "daily_budget")
+
+
+async def test_a_locked_ledger_is_a_quick_and_passing_fault(start, store):
+    proxy = await start(budget={"daily_usd": 9})
+    await proxy.ask()
+    with contextlib.closing(store.connect(5)) as other, other.transaction():
+        answers = await asyncio.wait_for(asyncio.gather(*(proxy.ask() for _ in range(20))), 5)
+    assert {(answer.status, answer.reason) for answer in answers} == {(503, "ledger_busy")}
+
+    async def works():
+        return (await proxy.ask()).status == 200
+
+    await until(works)
+
+
+async def test_a_deleted_file_is_put_back(start, caplog):
+    proxy = await start(budget={"daily_usd": COST})
+    await proxy.ask()
+    await proxy.running.recorder.ledger.flush()
+    shutil.rmtree(proxy.state_dir)
+    assert (await proxy.ask()).reason == "daily_budget"
+    await proxy.stop()
+    assert (len(proxy.ledger()), "was deleted" in caplog.text) == (2, True)
+
+
+async def test_nothing_sent_is_not_counted_as_sent(start, store, env):
+    proxy = await start(routes={"down": {"base_url": f"http://127.0.0.1:{free_port()}/v1"}})
+    await proxy.ask(model="down/m")
+    await proxy.stop()
+    shown = (await execute([*ZDRGATE, "report"], env)).out
+    assert "0 to your own servers" in shown and re.search(r"upstream_unreachable +fail +1", shown)
+
+
+async def test_report(store, proxy, provider, env):
     provider.script = [Say("a"), Say("a", provider="DeepInfra")]
     for model in MODEL, MODEL, "opencode/x":
         await proxy.ask(model=model, headers=session("=cmd()[/x]"))

@@ -3,30 +3,50 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from proxy.config import Budget
+from proxy.config import Config
 from proxy.reasons import Reason, Refusal
 
 _ROUNDING = 1e-9
+_BUDGETS = (
+    (Reason.SESSION_BUDGET, "budget.session_usd"),
+    (Reason.DAILY_BUDGET, "budget.daily_usd"),
+    (Reason.USER_BUDGET, "users"),
+)
 
 
 class Spend(NamedTuple):
     session: float
     today: float
+    user: float  # today
 
 
-def is_set(budget: Budget) -> bool:
-    return budget.session_usd is not None or budget.daily_usd is not None
+class Limits(NamedTuple):
+    session: float | None
+    today: float | None
+    user: float | None
 
+    @staticmethod
+    def of(config: Config, user: str = "") -> "Limits":
+        own = config.users[user].daily_usd if user in config.users else None
+        return Limits(config.budget.session_usd, config.budget.daily_usd, own)
 
-def check(budget: Budget, spend: Spend, places: Mapping[str, str]) -> None:
-    """`places` says where each setting is set."""
-    for reason, setting, spent, limit in (
-        (Reason.DAILY_BUDGET, "budget.daily_usd", spend.today, budget.daily_usd),
-        (Reason.SESSION_BUDGET, "budget.session_usd", spend.session, budget.session_usd),
-    ):
-        if limit is not None and spent + _ROUNDING >= limit:
-            amounts = f"{dollars(spent)} of {dollars(limit)}"
-            raise Refusal(reason, amounts=amounts, place=places.get(setting))
+    @property
+    def are_set(self) -> bool:
+        return self != (None, None, None)
+
+    def check(self, spent: Spend, places: Mapping[str, str]) -> None:
+        """`places` says where each setting is set. Of two, the one that lasts longer is named."""
+        for (reason, setting), usd, limit in reversed([*zip(_BUDGETS, spent, self, strict=True)]):
+            if limit is not None and usd + _ROUNDING >= limit:
+                amounts = f"{dollars(usd)} of {dollars(limit)}"
+                raise Refusal(reason, amounts=amounts, place=places.get(setting))
+
+    def have_room(self, spent: Spend, reserved: Spend) -> bool:
+        """Even if every request in flight costs its worst. So the overshoot is one request."""
+        return all(
+            limit is None or usd + more + _ROUNDING < limit
+            for usd, more, limit in zip(spent, reserved, self, strict=True)
+        )
 
 
 def dollars(amount: float) -> str:

@@ -66,11 +66,11 @@ class LoopGuard:
         if self._acts_on(reason, Action.STOP):
             raise Refusal(reason)
 
-    def _acts_on(self, reason: Reason, action: Action) -> bool:
+    def _acts_on(self, reason: Reason, action: Action, tool: str = "") -> bool:
         mode = self._config.mode
         if mode != "off":
             self._notes.append(
-                Intervention(reason, action if mode == "enforce" else Action.OBSERVE)
+                Intervention(reason, action if mode == "enforce" else Action.OBSERVE, tool)
             )
         return mode == "enforce"
 
@@ -125,10 +125,10 @@ class LoopGuard:
             return None
         rule = loop.reason if loop else Reason.BLOCKED_RETRIES
         if patterns.is_stuck(trail, looping=bool(loop)):
-            if self._acts_on(rule, Action.STOP):
+            if self._acts_on(rule, Action.STOP, pending.call.name):
                 refusal = Refusal(Reason.LOOP_STOPPED, why=rule.sentences[0], tool=mark.tool)
                 self._session.turn.stopped = refusal
-        elif loop and self._acts_on(rule, Action.NUDGE):
+        elif loop and self._acts_on(rule, Action.NUDGE, pending.call.name):
             refusal = loop
         return refusal
 

@@ -5,11 +5,15 @@ from proxy.policy.routing.routes import Target
 from proxy.reasons import Reason
 
 
-def audit(served: Served, target: Target, plugins_asked_for: frozenset[str]) -> list[Reason]:
+def audit(
+    served: Served, target: Target, plugins_asked_for: frozenset[str]
+) -> list[tuple[Reason, str]]:
+    """Each finding, with the first name that it is about."""
     findings = []
-    seen = {name.casefold() for name in (served.provider, *served.attempted) if name}
-    if target.endpoints and seen - {each.provider.casefold() for each in target.endpoints}:
-        findings.append(Reason.UNLISTED_PROVIDER)
-    if served.plugins - plugins_asked_for:
-        findings.append(Reason.UNEXPECTED_PLUGIN)
+    listed = {each.provider.casefold() for each in target.endpoints}
+    seen = filter(None, (served.provider, *sorted(served.attempted)))
+    if listed and (unlisted := [name for name in seen if name.casefold() not in listed]):
+        findings.append((Reason.UNLISTED_PROVIDER, unlisted[0]))
+    if unexpected := served.plugins - plugins_asked_for:
+        findings.append((Reason.UNEXPECTED_PLUGIN, min(unexpected)))
     return findings

@@ -1,0 +1,18 @@
+"""The `user` command."""
+
+import hashlib
+import re
+import secrets
+import sys
+
+from proxy.config import USER_NAME
+from proxy.reasons import UserError
+
+
+def new_user(name: str) -> None:
+    """The token goes to standard error, so that the rest can be appended to the config."""
+    if not re.fullmatch(USER_NAME, name):
+        raise UserError("a user's name is up to 64 letters, digits and any of _ . @ -")
+    token = f"zg_{secrets.token_urlsafe(24)}"
+    print(f'\n[users."{name}"]\ntoken_sha256 = "{hashlib.sha256(token.encode()).hexdigest()}"')
+    print(f"The token of {name}, which is not shown again: {token}", file=sys.stderr)

@@ -1,0 +1,84 @@
+"""The ledger's tables, in SQL that SQLite and PostgreSQL both take.
+
+Schema 2 only adds tables to schema 1. So the upgrade is one quick transaction, and an older zdrgate
+that has the file open goes on writing to it.
+"""
+
+VERSION = 2
+_TEXT, _COUNT, _REAL = "TEXT NOT NULL", "BIGINT NOT NULL", "DOUBLE PRECISION NOT NULL"
+REQUEST_COLUMNS = """
+    time day session root kind asked model route provider privacy status outcome input output
+    cache_read cache_write reasoning cost estimated interventions
+""".split()
+COUNTS = """
+    requests zdr own_server refused succeeded unlisted input output cache_read cache_write reasoning
+""".split()
+SUMS = (*COUNTS, "cost_usd", "estimated_usd")
+HOUR_KEYS = ("day", "hour", "username", "project", "model", "served_by")
+SESSION_KEYS = ("day", "root", "username", "project", "served_by")
+NOTE_KEYS = (
+    "day",
+    "root",
+    "username",
+    "project",
+    "model",
+    "served_by",
+    "reason",
+    "action",
+    "subject",
+    "status",
+)
+_TYPES = {
+    **dict.fromkeys(
+        (*COUNTS, "status", "estimated", "hour", "times", "first_id", "last_id"), _COUNT
+    ),
+    **dict.fromkeys(("request", "upstream_status", "batch", "upto"), _COUNT),
+    **dict.fromkeys(
+        ("time", "cost", "cost_usd", "estimated_usd", "seen", "last_seen", "expires"), _REAL
+    ),
+}
+
+
+def _table(name: str, keys: tuple[str, ...], *others: str) -> str:
+    columns = ", ".join(f"{column} {_TYPES.get(column, _TEXT)}" for column in (*keys, *others))
+    key = f"PRIMARY KEY ({', '.join(keys)})"
+    return f"CREATE TABLE IF NOT EXISTS {name} ({columns}, {key}) {{compact}}"
+
+
+_TABLES = [
+    "CREATE TABLE IF NOT EXISTS requests (id {serial}, "
+    + ", ".join(f"{column} {_TYPES.get(column, _TEXT)}" for column in REQUEST_COLUMNS)
+    + ")",
+    "CREATE INDEX IF NOT EXISTS requests_by_time ON requests (time)",
+    _table("details", ("request",), "username", "project", "client", "upstream_status"),
+    # Running totals, so that a budget check stays quick. A root's cost includes its subagents'.
+    _table("sessions", ("id",), "root", "cost", "seen"),
+    _table("days", ("day",), "cost"),
+    _table("user_days", ("username", "day"), "cost"),
+    # What is in flight, and the processes that answer for it
+    _table(
+        "reservations",
+        ("id",),
+        "writer",
+        "root",
+        "username",
+        "project",
+        "model",
+        "cost",
+        "time",
+        "estimated",
+    ),
+    _table("writers", ("id",), "batch", "expires"),
+    # The requests up to `folded.upto`, added up for reports
+    _table("folded", ("id",), "upto"),
+    "INSERT INTO folded VALUES ('requests', 0) ON CONFLICT DO NOTHING",
+    _table("by_hour", HOUR_KEYS, *SUMS, "last_seen", "first_id", "last_id"),
+    _table("by_session", SESSION_KEYS, *SUMS, "last_seen", "first_id", "last_id"),
+    _table("notes", NOTE_KEYS, "requests", "times", "last_seen"),
+    "CREATE INDEX IF NOT EXISTS notes_by_action ON notes (action, last_seen)",
+    _table("acknowledged", ("username",), "seen"),  # up to when each reader has seen the breaches
+]
+
+
+def statements(*, serial: str, compact: str) -> list[str]:
+    return [each.format(serial=serial, compact=compact) for each in _TABLES]

@@ -1,0 +1,139 @@
+"""What the status page says. `tests/e2e/test_status_page.py` has how it behaves in a browser."""
+
+import html
+import json
+import re
+import time
+from contextlib import closing
+
+import pytest
+
+from proxy.records import writing
+from proxy.records.record import Outcome, Record
+from tests.support.network import free_port
+from tests.support.provider import COST, Say, as_json, call
+from tests.support.proxy import OPENCODE, ZDRGATE, execute
+
+
+async def read(proxy, query="", part=None):
+    """The text of the page, or of one section of it."""
+    page = (await proxy.get(f"/{query}"))[1].partition("<main>")[2].partition("</main>")[0]
+    page = re.search(rf'id="{part}".*?</section>', page, re.S)[0] if part else page
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page)).split())
+
+
+async def is_green(proxy):
+    return 'class="card good"' in (await proxy.get("/"))[1]
+
+
+async def test_with_a_damaged_ledger_it_cannot_tell(start, provider, tmp_path):
+    (tmp_path / "state").mkdir()
+    (file := tmp_path / "state/ledger.sqlite3").write_bytes(b"junk" * 999)
+    proxy, provider.script = await start(), [Say("a", provider="Elsewhere")]
+    await proxy.ask()
+    page = await read(proxy)
+    assert (page.count("Cannot tell"), await is_green(proxy)) == (3, False)
+    assert str(file) in page and "move the damaged file away" in page
+
+
+async def test_a_breach_stays_until_it_is_seen(proxy, provider):
+    provider.script = [Say("a", provider="Elsewhere")]
+    for number in range(10):
+        await proxy.ask(headers={"x-session-id": f"ses_{number}"})
+    assert "9 with zero data retention (ZDR), 1 to an unlisted provider" in await read(proxy)
+    with closing(proxy.running.recorder.ledger.store.connect(5)) as db:
+        for table in "by_hour", "by_session", "notes":  # midnight passes
+            db.execute(f"UPDATE {table} SET day = '2000-01-01'")
+    await proxy.ask()
+    assert re.search(
+        r"Elsewhere , 1 time, .* in ses_0 .*ZDR only", await read(proxy, part="breaches")
+    )
+    assert not await is_green(proxy)
+    foreign = await proxy.http.post(
+        f"{proxy.url}/?seen={time.time()}", headers={"Origin": "http://a"}
+    )
+    assert (foreign.status, await is_green(proxy)) == (403, False)
+    await proxy.http.post(f"{proxy.url}/?seen={time.time()}")
+    assert await is_green(proxy)
+
+
+async def test_not_ready(start):
+    assert "Set OPENROUTER_API_KEY" in await read(await start(key=None), part="not-ready")
+    proxy = await start(openrouter={"base_url": f"http://127.0.0.1:{free_port()}/v1"})
+    await proxy.get("/v1/models")
+    assert "reach openrouter.base_url" in await read(proxy, part="not-ready")
+    await proxy.ask(headers=OPENCODE)
+    assert "so nothing was sent" in await read(proxy, part="not-ready")
+    assert "ses_1 nothing sent" in await read(proxy, part="session")
+
+
+@pytest.mark.parametrize(
+    ("status", "words"), [(401, "refused the key"), (402, "credit has run out")]
+)
+async def test_which_refusal_it_was(proxy, provider, status, words):
+    provider.script = [as_json({"error": {"message": "no"}}, status)]
+    await proxy.ask()
+    assert words in await read(proxy, part="interventions") and not await is_green(proxy)
+    assert "First steps" in await read(proxy) and "no provider named" in await read(proxy)
+    await proxy.ask()
+    assert "First steps" not in await read(proxy) and await is_green(proxy)
+
+
+async def test_what_counts_as_stopped(start, provider):
+    proxy, provider.default = await start(loops={"mode": "observe"}), call("bash", command="ls")
+    await proxy.ask(headers=OPENCODE, history=["go", *[("bash", {"command": "ls"}, "a")] * 3])
+    assert "Nothing today 1 repeat seen and let through" in await read(proxy, part="stopped")
+    provider.default = Say(calls=[("webfetch", {"url": f"file:///{n}"}) for n in range(3)])
+    await proxy.ask(headers=OPENCODE, system="Working directory: /a/shop")
+    assert "3 today" in await read(proxy, part="stopped")
+    merged = r"blocked_scheme webfetch .* serve it on http://localhost\. ses_1 shop \S+ 3 "
+    assert re.search(merged, await read(proxy, part="interventions"))
+
+
+async def test_a_spent_budget_and_an_estimate(start, provider):
+    proxy, provider.script = (
+        await start(budget={"daily_usd": COST}),
+        [Say("a", reports_usage=False)],
+    )
+    for _ in range(2):
+        await proxy.ask()
+    card = await read(proxy, part="cost")
+    assert "~$0.01" in card and "is an estimate" in card and "budget is spent" in card
+
+
+async def test_tables_add_up_sort_and_page_as_the_report_does(proxy, env):
+    sent = {"outcome": Outcome.OK, "route": "openrouter", "privacy": "zdr"}
+    records = [
+        Record(
+            time=time.time() - n % 2 * 86_400, session=f"s{n}", cost=n, model=f"m{n % 3}", **sent
+        )
+        for n in range(1, 26)
+    ]
+    with closing(proxy.running.recorder.ledger.store.connect(5)) as db:
+        writing.write(db, records)
+    for days, total in (1, 156), (7, 325):
+        assert f"${total}.00" in await read(proxy, f"?days={days}", "cost")
+        for by in "model", "provider", "project", "user", "session":
+            command = [*ZDRGATE, "report", "--json", "--days", days, "--by", by]
+            costs = sorted(row["cost_usd"] for row in json.loads((await execute(command, env)).out))
+            table = await read(proxy, f"?days={days}&{by}-by=cost", by)
+            shown = [float(cost) for cost in re.findall(r"\$([\d.]+)", table)]
+            assert shown[: min(len(costs), 10)] == costs[::-1][:10]
+            assert shown[-1] == total and sum(shown[:-1]) in (0, total)
+    last = await read(proxy, "?days=7&session-by=cost&session-page=2", "session")
+    assert "21 to 25 of 25 Previous" in last and re.findall(r"\bs(\d+)", last) == list("54321")
+
+
+async def test_a_sessions_timeline(proxy, provider):
+    await proxy.ask(headers=OPENCODE, history=["DB_PASSWORD=maple-orbit-41"])
+    await proxy.ask(headers=OPENCODE | {"x-session-id": "child", "x-parent-session-id": "ses_1"})
+    await proxy.ask(headers={"x-session-id": "other"})
+    page = await read(proxy, "?session=ses_1")
+    for phrase in (
+        "$0.02 2 requests",
+        "Cache hits 60%",
+        "Secrets masked 1 named (1)",
+        "subagent child",
+    ):
+        assert phrase in page
+    assert "maple" not in page and "other" not in page
