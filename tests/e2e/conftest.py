@@ -103,8 +103,8 @@ class OpenCode:
     async def zdrgate(self, *words):
         return await execute([*ZDRGATE, *words], self.env, self.project)
 
-    async def start_zdrgate(self, *words):
-        process = await spawn([*ZDRGATE, *words], self.env, self.project)
+    async def start_zdrgate(self, *words, **options):
+        process = await spawn([*ZDRGATE, *words], self.env, self.project, **options)
         self._cleanup.push_async_callback(stop, process)
         return process
 
