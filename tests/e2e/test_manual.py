@@ -1,6 +1,6 @@
 """Every `console` block in the manual is what its commands print, with the real OpenCode 2.
 
-The pages run in order, in one project, so a report shows the sessions before it. After changing some
+The pages run in order, in one project, so a report shows the sessions before it. After a change of
 output, `UPDATE_MANUAL=1` writes the blocks afresh.
 """
 
