@@ -43,6 +43,7 @@ class Changes:
 @dataclass(frozen=True, slots=True)
 class Admitted:
     body: bytes
+    size: int  # of the body, for when that has been let go
     headers: Mapping[str, str]
     target: Target
     changes: Changes
@@ -105,6 +106,7 @@ def _seal(rules: Rules, request: Request, target: Target, gate: Gate) -> Admitte
     dropped = (*sealed.dropped, *prompt.dropped)
     return Admitted(
         body=outgoing,
+        size=len(outgoing),
         headers={**dialect.headers(request.headers), **sealed.headers},
         target=target,
         changes=Changes(set_fields, dropped, tuple(prompt.withdrawn), tuple(gate.notes)),

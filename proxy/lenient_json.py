@@ -1,16 +1,29 @@
 """JSON as JavaScript reads it, since that is what reads it on a direct connection.
 
 orjson does nearly all the work. It refuses half of a surrogate pair and invalid UTF-8, and rounds
-an integer beyond 64 bits; the standard library takes over for those.
+an integer beyond 64 bits; the standard library takes over for those. orjson is never given much at
+once: it asks for eight to twelve times a text's size, crashes if that is refused, and lets no other
+thread run meanwhile.
 """
 
 import json
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from io import BytesIO
 from typing import Any
 
 import orjson
 
+MAX_VALUES = 4_000_000
+_LARGE = 2**21
+_SLICE = 2**18
+_HALF = re.compile(rb"\\u[dD][89a-fA-F]")
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _LONG_NUMBER = b"0" * 19
+_MAX_DEPTH = 254  # as in orjson
+_expecting_large = ContextVar("expecting_large", default=False)
 
 
 def well_formed(text: str) -> str:
@@ -18,27 +31,52 @@ def well_formed(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def loads(raw: bytes | str, *, keep_halves: bool = False) -> Any:
-    """`keep_halves` is for a stream, where the other half may follow. Raises JSONDecodeError."""
+class TooManyValues(ValueError):
+    """Tiny values cost many times their size once parsed, so size alone bounds no memory."""
+
+
+def loads(raw: bytes | bytearray | str, *, keep_halves: bool = False) -> Any:
+    """`keep_halves` is for a stream, where the other half may follow. Raises ValueError."""
     raw = raw.encode() if isinstance(raw, str) else raw
-    try:
-        value = orjson.loads(raw)
-    except orjson.JSONDecodeError as error:
-        if "depth" in error.msg:
-            raise
-        value = _by_the_standard_parser(raw)
-        return value if keep_halves else json.loads(well_formed(_unescaped(value)))
-    return _by_the_standard_parser(raw) if _LONG_NUMBER in raw.translate(_DIGITS_TO_ZERO) else value
+    if len(raw) <= _LARGE and not _has_a_long_number(raw):
+        try:
+            return orjson.loads(raw)
+        except orjson.JSONDecodeError as error:
+            if "depth" in error.msg:
+                raise
+    if _has_too_many_values(raw):
+        raise TooManyValues
+    value = _by_the_standard_parser(raw)
+    if keep_halves or not _HALF.search(raw):
+        return value
+    return json.loads(well_formed(json.dumps(value, ensure_ascii=False)))
 
 
-def _unescaped(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+def _has_a_long_number(raw: bytes | bytearray) -> bool:
+    # Such a number shows in every third byte too, which is a third of the work.
+    if len(raw) > 4096 and _LONG_NUMBER[:6] not in raw[::3].translate(_DIGITS_TO_ZERO):
+        return False
+    return _LONG_NUMBER in raw.translate(_DIGITS_TO_ZERO)
 
 
-def _by_the_standard_parser(raw: bytes) -> Any:
+def _has_too_many_values(raw: bytes | bytearray) -> bool:
+    """Counts the commas and opening brackets outside strings."""
+    count = quotes = start = 0
+    while len(raw) > MAX_VALUES and start < len(raw) and count <= MAX_VALUES:
+        end = start + _SLICE
+        plain = raw[start:end].replace(b"\\\\", b"")
+        start = end + plain.endswith(b"\\")  # past the character that it escapes
+        pieces = plain.replace(b'\\"', b"").split(b'"')
+        count += sum(map(b"".join(pieces[quotes % 2 :: 2]).count, b",[{"))
+        quotes += len(pieces) - 1
+    return count > MAX_VALUES
+
+
+def _by_the_standard_parser(raw: bytes | bytearray) -> Any:
     text = raw.decode("utf-8-sig", errors="replace")
     try:
-        return json.loads(text, parse_constant=int)  # which refuses NaN and Infinity
+        # `int` refuses NaN and Infinity. The hook changes nothing, but lets other threads run.
+        return json.loads(text, parse_constant=int, object_hook=lambda each: each)
     except json.JSONDecodeError:
         raise
     except RecursionError:
@@ -47,11 +85,49 @@ def _by_the_standard_parser(raw: bytes) -> Any:
         raise json.JSONDecodeError("a number is not valid", "", 0) from None
 
 
+@contextmanager
+def expecting_large_values() -> Iterator[None]:
+    """Meanwhile, `dumps` is slower and needs little more memory than its result."""
+    token = _expecting_large.set(True)
+    try:
+        yield
+    finally:
+        _expecting_large.reset(token)
+
+
 def dumps(value: Any) -> bytes:
     """Raises TypeError for a value that is nested too deeply."""
+    if not _expecting_large.get():
+        return _at_once(value)
+    _in_pieces(value, (written := BytesIO()).write, _MAX_DEPTH)
+    return written.getvalue()
+
+
+def _at_once(value: Any) -> bytes:
     try:
         return orjson.dumps(value)
     except orjson.JSONEncodeError as error:
         if "Recursion" in str(error):
             raise
         return json.dumps(value, separators=(",", ":")).encode()
+
+
+def _in_pieces(value: Any, write: Callable[[bytes], object], depth_left: int) -> None:
+    if isinstance(value, str) and len(value) > _SLICE:
+        write(b'"')
+        for start in range(0, len(value), _SLICE):
+            write(_at_once(value[start : start + _SLICE])[1:-1])
+        write(b'"')
+    elif not (value and isinstance(value, list | dict)):
+        write(_at_once(value))
+    elif not depth_left:
+        raise TypeError("nested too deeply")
+    else:
+        opening, closing = (b"{", b"}") if isinstance(value, dict) else (b"[", b"]")
+        for position, entry in enumerate(value):
+            write(b"," if position else opening)
+            _in_pieces(entry, write, depth_left - 1)
+            if isinstance(value, dict):
+                write(b":")
+                _in_pieces(value[entry], write, depth_left - 1)
+        write(closing)

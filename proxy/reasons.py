@@ -42,6 +42,11 @@ class Reason(StrEnum):
         "body_too_large", 400, "The body is over 64 MiB or holds over four million values.",
         "Attach less, or start a new session.",
     )
+    REQUEST_STALLED = "request_stalled", 408, "The body stopped coming for server.stall_seconds."
+    OUT_OF_MEMORY = (
+        "out_of_memory", 503, "zdrgate has no memory for this request, and sent nothing further.",
+        "Give it more, or retry your request.",
+    )
     UNKNOWN_PATH = (
         "unknown_path", 404, "This path or method is not served.",
         "POST to /v1/chat/completions, /v1/responses, /v1/messages or /v1/embeddings.",

@@ -12,8 +12,6 @@ from proxy.dialects.texts import Texts
 from proxy.reasons import Reason, Refusal
 
 MAX_BODY_BYTES = 64 * 2**20
-MAX_VALUES = 4_000_000
-_SLICE = 2**18
 _MAX_MODEL_LENGTH = 256
 _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
@@ -38,27 +36,11 @@ def invalid(problem: str) -> Refusal:
     return Refusal(Reason.BAD_REQUEST, problem=problem)
 
 
-def too_many_values(raw: bytes) -> bool:
-    """Tiny values cost many times their size once parsed, so size alone bounds no memory."""
-    if len(raw) <= MAX_VALUES or sum(map(raw.count, b",[{")) <= MAX_VALUES:
-        return False
-    # Count again, without what stands inside strings.
-    plain = raw.replace(b"\\\\", b"").replace(b'\\"', b"")
-    count = quotes = 0
-    for start in range(0, len(plain), _SLICE):
-        pieces = plain[start : start + _SLICE].split(b'"')
-        count += sum(map(b"".join(pieces[quotes % 2 :: 2]).count, b",[{"))
-        quotes += len(pieces) - 1
-        if count > MAX_VALUES:
-            return True
-    return False
-
-
-def parse_body(raw: bytes) -> Json:
-    if too_many_values(raw):
-        raise Refusal(Reason.BODY_TOO_LARGE)
+def parse_body(raw: bytes | bytearray) -> Json:
     try:
         body = lenient_json.loads(raw)
+    except lenient_json.TooManyValues:
+        raise Refusal(Reason.BODY_TOO_LARGE) from None
     except JSONDecodeError as error:
         # Apart, because the position's digits may get its sentence left out.
         place = f"line {error.lineno} column {error.colno}"

@@ -95,7 +95,7 @@ class Reply(ABC):
         self._parser = sse.Parser()
         self._out: list[bytes] = []
         self._held: list[HeldCall] = []
-        self._held_bytes = 0
+        self.held_bytes = 0
         self._waiting: list[HeldCall | list[bytes]] = []  # in order: calls, and other parts' events
         self._late: dict[int, list[bytes]] = {}  # those parts, by the upstream's index
         self._pings = 0  # events that, like comments, show no progress
@@ -237,10 +237,10 @@ class Reply(ABC):
             raise Refusal(Reason.REPLY_TOO_LARGE, limit="1,024 tool calls or other parts")
 
     def _count_held(self, size: int) -> None:
-        self._held_bytes += size
-        if self._held_bytes > MAX_HELD_BYTES:
+        self.held_bytes += size
+        if self.held_bytes > MAX_HELD_BYTES:
             raise Refusal(
-                Reason.REPLY_TOO_LARGE, limit="16 MiB of tool calls and what follows them"
+                Reason.REPLY_TOO_LARGE, limit="16 MiB of tool calls, or of other parts to keep"
             )
 
     def _add_arguments(self, call: HeldCall, arguments: Any) -> None:

@@ -231,6 +231,7 @@ class ResponsesReply(Reply):
             self._update(call, item)
         elif item["type"] in _INERT_ITEMS:
             self._check_parts(len(self._position) + 1)
+            self._count_held(len(data))  # the ending repeats every item
             if self._held and index not in self._position and index not in self._late:
                 self._hold_part(index)
             self._pass_or_keep(event, data)

@@ -24,10 +24,16 @@ class Peer:
         self.http = h11.Connection(our_role, max_incomplete_event_size=MAX_HEAD_BYTES)
         self.writer = writer
         self.on_data: Callable[[int], None] = lambda size: None
+        self.has_left = False
         self._reader = reader
 
     async def read(self) -> bytes:
-        data = await self._reader.read(_CHUNK)
+        try:
+            data = await self._reader.read(_CHUNK)
+        except ConnectionError:
+            self.has_left = True
+            raise
+        self.has_left = not data
         self.on_data(len(data))
         return data
 

@@ -27,6 +27,7 @@ from proxy.settings import Settings
 
 MAX_CONNECTIONS = 512
 IDLE_SECONDS = 300
+HALF_CLOSED_SECONDS = 15  # once the client has ended its side of a tunnel
 SETUP_SECONDS = 30
 _CLOSE = (b"Connection", b"close")
 
@@ -173,7 +174,8 @@ class EgressProxy:
     def _keep_open_while_used(self, deadline: asyncio.Timeout, **peers: Peer) -> None:
         def used(direction: str, size: int) -> None:
             self._metrics.egress_bytes(direction).inc(size)
-            due = asyncio.get_running_loop().time() + IDLE_SECONDS
+            idle = HALF_CLOSED_SECONDS if peers["sent"].has_left else IDLE_SECONDS
+            due = asyncio.get_running_loop().time() + idle
             if abs(due - (deadline.when() or 0)) > IDLE_SECONDS / 100 and not deadline.expired():
                 deadline.reschedule(due)
 
@@ -233,7 +235,19 @@ async def _exchange(
     await server.send(
         h11.Request(method=request.method, target=target, headers=[*headers, connection])
     )
-    upload = asyncio.create_task(client.copy_body(server))
+
+    async def send_the_body() -> None:
+        try:
+            await client.copy_body(server)
+            while connection is _CLOSE and await client.read():
+                pass  # nothing more is due from it, so this only waits for it to hang up
+        except ConnectionError:
+            if not client.has_left:  # the server has stopped reading, and may yet answer
+                return
+        if client.has_left:
+            server.writer.transport.abort()
+
+    upload = asyncio.create_task(send_the_body())
     try:
         while isinstance(head := await server.receive(), h11.InformationalResponse):
             await client.send(head)

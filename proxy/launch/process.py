@@ -2,14 +2,17 @@
 
 import asyncio
 import os
+import secrets
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 
 import psutil
+
+from proxy.launch import reaper
 
 IDLE_EXIT_CODE = 124  # as timeout(1)
 _GRACE_SECONDS = 5
@@ -101,3 +104,18 @@ class Child:
         self._doomed += _descendants(self._process)
         self._signal(getattr(signal, "SIGKILL", signal.SIGTERM))
         _kill_all(self._doomed)
+
+
+@contextmanager
+def ending_with_us(env: dict[str, str]) -> Iterator[None]:
+    """Whatever is started in this environment ends if we are killed."""
+    mark, nothing = secrets.token_hex(8), subprocess.DEVNULL
+    command = [sys.executable, "-P", reaper.__file__, mark]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=nothing, stderr=nothing, start_new_session=True
+    ) as watcher:
+        env[reaper.VARIABLE] = mark
+        try:
+            yield
+        finally:
+            watcher.kill()

@@ -23,7 +23,7 @@ from proxy.launch.lock import identify, locked_environment, program, terms_of, u
 from proxy.launch.notices import Notices
 from proxy.launch.opencode import Program
 from proxy.launch.places import stored_key
-from proxy.launch.process import IDLE_EXIT_CODE, Child
+from proxy.launch.process import IDLE_EXIT_CODE, Child, ending_with_us
 from proxy.launch.sandbox import Sandbox
 from proxy.launch.summary import Summary
 from proxy.reasons import UserError, printable
@@ -101,6 +101,8 @@ async def run(settings: Settings, arguments: Arguments, options: Options) -> int
         # OpenCode's processes end before the proxy that they use.
         outlasting = await cleanup.enter_async_context(AsyncExitStack())
         opencode = program(settings, arguments.folder(Path.cwd()), env, outlasting)
+        if not opencode.sandbox:  # which sees to that itself
+            outlasting.enter_context(ending_with_us(env))
         edition = await identify(opencode, env, cleanup)
         edition.check(arguments)
         if options.companion:

@@ -39,18 +39,19 @@ class Gate:
         config, session = rules.config, sessions.get(caller.session, caller.parent)
         self.notes: list[Intervention] = []  # what the guards have done
         self.verdicts: list[tuple[str, bool]] = []  # each call's name, and whether it was released
-        self._session = session
+        self._caller, self._session = caller, session
         self._conventions = caller.conventions
 
         names = names_in_force(config.tools, caller, session, sessions.find(caller.parent))
         self.profiles = Profiles(config.tools, names, caller.conventions)
         self.loops = LoopGuard(config, caller, session, self.notes)
         env_matches = EnvMatches(caller, session, self.notes, read_only=self.profiles.read_only)
-        secrets = SecretsGuard(rules, sessions, caller, route, self.notes)
+        secrets = SecretsGuard(rules, sessions, session, caller, route, self.notes)
 
         # No step is a method of this class: the cycle would keep each request in memory.
         self._request_steps: list[RequestStep] = [
             self.loops.admit,
+            self.loops.read_trail,
             env_matches.remove,
             caller.conventions.explain_blocks,
             self.profiles.withdraw,
@@ -76,6 +77,8 @@ class Gate:
         self._session.project = self._session.project or self._conventions.project(prompt)
         for step in self._request_steps:
             step(prompt)
+        # These point into the request, and a gate lives for as long as the reply takes.
+        self._caller.steps, self._caller.continuation, self._caller.human = [], None, None
 
     def judge(self, call: ToolCall) -> Refusal | None:
         pending = Pending(call, Use(call.name, Role.OTHER, ()))

@@ -2,6 +2,7 @@
 
 import re
 
+_LONGEST_PATH = 4096
 _ENV = re.compile(r"\.env(\..*)?", re.DOTALL)
 _CREDENTIAL_NAME = re.compile(
     r"id_(rsa|dsa|ecdsa|ed25519)(?!.*\.pub$).*|.*\.(pem|key|p12|pfx|ppk|jks|keystore|kdbx)"
@@ -29,6 +30,7 @@ def is_env_file(path: str) -> bool:
 
 
 def is_secret_file(path: str) -> bool:
+    path = path[-_LONGEST_PATH:]
     return bool(
         is_env_file(path)
         or _CREDENTIAL_NAME.fullmatch(_name(path))

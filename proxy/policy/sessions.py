@@ -3,11 +3,13 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from threading import RLock
 
-from cachetools import FIFOCache, TTLCache
+from cachetools import TTLCache
 
 from proxy.policy.loops.activity import Mark
 from proxy.policy.secrets.vault import MAX_PARTS, Memo, Restored, Sent, Vault
+from proxy.policy.shared_cache import SharedCache
 from proxy.reasons import Refusal
 
 MAX_SESSIONS = 1024
@@ -39,8 +41,8 @@ class Session:
     project: str = ""  # the name of its folder
     profile: str = ""  # bound to its agent, and inherited by its subagents
     # The searches made under read-only, by hash, and whether a removal from each was recorded.
-    guarded_searches: FIFOCache[int, bool] = field(
-        default_factory=lambda: FIFOCache(_MAX_GUARDED_SEARCHES)
+    guarded_searches: SharedCache[int, bool] = field(
+        default_factory=lambda: SharedCache(_MAX_GUARDED_SEARCHES)
     )
     sent: Sent = field(default_factory=Sent)
     # Of a subagent
@@ -71,22 +73,26 @@ class Sessions:
         self, clock: Callable[[], float] = time.monotonic, restored: Restored | None = None
     ) -> None:
         self.restored = restored or Restored()
-        self.memo: Memo = FIFOCache(MAX_PARTS)
+        self._lock = RLock()
+        self.memo: Memo = SharedCache(MAX_PARTS)
         self._by_id: TTLCache[str, Session] = TTLCache(MAX_SESSIONS, MAX_AGE_SECONDS, clock)
 
     def __len__(self) -> int:
         return len(self._by_id)
 
     def find(self, session_id: str) -> Session | None:
-        return self._by_id.get(session_id) if session_id else None
+        with self._lock:
+            return self._by_id.get(session_id) if session_id else None
 
     def get(self, session_id: str, parent_id: str = "") -> Session:
         """With no ID there is nothing to remember by, and the history must do."""
-        parent = self.get(parent_id) if parent_id and parent_id != session_id else None
-        if not (session := self.find(session_id)):
-            session = Session()
-            if parent and session_id:
-                parent.adopt(session)
-        if session_id:
+        if not session_id:
+            return Session()
+        with self._lock:
+            parent = self.get(parent_id) if parent_id and parent_id != session_id else None
+            if not (session := self._by_id.get(session_id)):
+                session = Session()
+                if parent:
+                    parent.adopt(session)
             self._by_id[session_id] = session  # which also renews its lease
-        return session
+            return session

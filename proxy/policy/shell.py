@@ -27,6 +27,7 @@ _MAX_NESTING = 8
 _MAX_SPELLINGS = 256
 _MAX_WORK = 16 * MAX_SCRIPT_BYTES  # in characters
 _WORD_WORK = 128
+_WORK_FOR_ANY = 100_000  # however short it is
 
 SHELLS = frozenset({"sh", "bash", "zsh", "dash", "ksh", "ash", "fish", "pwsh", "powershell", "cmd"})
 _SCRIPT_FLAG = re.compile(r"-[a-z]*c[a-z]*|--?command|/c", re.IGNORECASE)
@@ -85,7 +86,7 @@ class Script:
 
 def parse(text: str) -> Script:
     """Raises Refusal for a script past the limits."""
-    reader = _Reader()
+    reader = _Reader(min(_MAX_WORK, _WORK_FOR_ANY + _WORD_WORK * len(text)))
     reader.read(text, 0)
     return reader.script
 
@@ -134,14 +135,15 @@ def _too_much(what: str) -> Refusal:
 
 
 class _Reader:
-    def __init__(self) -> None:
+    def __init__(self, allowance: int) -> None:
+        self._allowance = allowance
         self.script = Script()
         self._variables: dict[str, list[str]] = {}
         self._work = 0
 
     def _spend(self, amount: int) -> None:
         self._work += amount
-        if self._work > _MAX_WORK:
+        if self._work > self._allowance:
             raise _too_much("expands too far")
 
     def read(self, text: str, depth: int) -> list[Command]:

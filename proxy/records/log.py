@@ -1,10 +1,12 @@
 """One line for each request, for a terminal or as JSON."""
 
-import asyncio
 import logging
+import os
 import time
 import traceback
+from collections import deque
 from contextlib import suppress
+from threading import Event, Thread
 from typing import TextIO
 
 import orjson
@@ -16,6 +18,8 @@ from proxy.records.record import EGRESS, UNKNOWN, Outcome, Record
 log = logging.getLogger("zdrgate")
 _MAX_NAMED_FIELDS = 200
 _BATCH_SECONDS = 0.1
+_LAST_WORDS_SECONDS = 1
+_MAX_WAITING_LINES = 10_000
 
 
 class _Formatter(logging.Formatter):
@@ -39,25 +43,51 @@ class _Formatter(logging.Formatter):
         return orjson.dumps({"time": stamp, "level": entry.levelname.lower()} | fields).decode()
 
 
-class BatchedStream(logging.StreamHandler[TextIO]):
-    """Writes a busy moment's lines together: each write is a system call."""
+class BatchedStream(logging.Handler):
+    """Writes on a thread of its own, a moment's lines together.
+
+    If nobody reads the stream, lines are dropped and counted, and the proxy goes on.
+    """
 
     def __init__(self, stream: TextIO) -> None:
-        super().__init__(stream)
-        self._lines: list[str] = []
+        super().__init__()
+        self._descriptor, self._encoding = stream.fileno(), stream.encoding
+        self._lines: deque[str] = deque()
+        self._dropped = 0
+        self._news, self._hurry, self._written = Event(), Event(), Event()
+        Thread(target=self._keep_writing, name="log", daemon=True).start()
 
     def emit(self, entry: logging.LogRecord) -> None:
+        if len(self._lines) >= _MAX_WAITING_LINES:
+            self._dropped += 1
+            return
+        if dropped := self._dropped:
+            self._dropped = 0
+            log.warning("%d lines were dropped, since nothing read this log", dropped)
         self._lines.append(f"{self.format(entry)}\n")
         if not isinstance(entry.msg, Record):
-            self.flush()
-        elif len(self._lines) == 1:
-            asyncio.get_running_loop().call_later(_BATCH_SECONDS, self.flush)
+            self._hurry.set()
+        if not self._news.is_set():
+            self._news.set()
+
+    def _keep_writing(self) -> None:
+        while self._news.wait():
+            self._hurry.wait(_BATCH_SECONDS)
+            self._hurry.clear()
+            self._news.clear()
+            text = "".join([self._lines.popleft() for _ in range(len(self._lines))])
+            data = text.encode(self._encoding, "backslashreplace")
+            with suppress(OSError):  # a closed pipe or a full disk must not stop the proxy
+                while data:
+                    data = data[os.write(self._descriptor, data) :]
+            if not self._lines:
+                self._written.set()
 
     def flush(self) -> None:
-        lines, self._lines = self._lines, []
-        with suppress(OSError, ValueError):  # a closed pipe or a full disk must not stop the proxy
-            self.stream.write("".join(lines))
-            self.stream.flush()
+        self._written.clear()
+        self._hurry.set()
+        self._news.set()
+        self._written.wait(_LAST_WORDS_SECONDS)
 
 
 def _message(entry: logging.LogRecord) -> str:

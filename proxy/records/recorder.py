@@ -36,7 +36,7 @@ class Recorder:
         for listener in self.listeners:
             listener(record)
 
-    def is_repeat(self, body: bytes) -> bool:
+    def is_repeat(self, body: bytes | bytearray) -> bool:
         """Whether a request is the same as a recent one."""
         key = xxh3_64_intdigest(body)
         seen = key in self._bodies

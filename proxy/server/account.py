@@ -24,18 +24,20 @@ class Account:
         self._recorder = recorder
         self.record = Record()
         self._started = recorder.last_activity = time.monotonic()
-        self._raw = b""
         self._offered: list[str] = []
         self._admitted: Admitted | None = None
         self._relay: Relay | None = None
         self._refusal: Reason | None = None
 
-    def read(self, request: Request, raw: bytes) -> None:
+    def received(self, raw: bytearray) -> None:
+        self.record.repeated = self._recorder.is_repeat(raw)
+
+    def read(self, request: Request) -> None:
         record, caller = self.record, request.caller
         record.session, record.parent = caller.session, caller.parent
         record.client = caller.client
         record.kind, record.asked = caller.kind.value, printable(request.prompt.model, 128)
-        self._raw, self._offered = raw, request.prompt.tools
+        self._offered = request.prompt.tools
 
     def admitted(self, admitted: Admitted) -> None:
         self._admitted = admitted
@@ -67,7 +69,6 @@ class Account:
         record, admitted, relay = self.record, self._admitted, self._relay
         self._recorder.last_activity = now = time.monotonic()
         record.seconds = now - self._started
-        record.repeated = bool(self._raw) and self._recorder.is_repeat(self._raw)
         if admitted:
             self._note_gate(admitted)
         self._note_ending()
@@ -111,7 +112,7 @@ class Account:
         record.privacy = "" if target.own_server else _PRIVACY
         record.usage = served.usage or record.usage
         record.provider = printable(served.provider, 64)
-        charge = billing.charge(self._fate(relay), served, target, len(admitted.body))
+        charge = billing.charge(self._fate(relay), served, target, admitted.size)
         record.cost, record.estimated = charge
         record.upstream_status = relay.upstream_status
         for finding, name in audit(served, target, admitted.plugins):

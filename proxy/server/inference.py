@@ -6,7 +6,8 @@ It does the I/O around `admission`, which decides: access, admit, budget, send, 
 import asyncio
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from aiohttp import ClientResponse, web
 
@@ -14,6 +15,7 @@ from proxy import admission, clients
 from proxy.admission import Admitted
 from proxy.conversation import ToolCall
 from proxy.dialects.base import Dialect, invalid, parse_body
+from proxy.policy.rules import Rules
 from proxy.policy.sessions import Sessions
 from proxy.reasons import Reason, Refusal
 from proxy.records.log import log
@@ -25,10 +27,13 @@ from proxy.server.cashier import Cashier
 from proxy.server.refused import zen_refusal
 from proxy.server.relay import Relay
 from proxy.server.wire import read_body, refusal_response
+from proxy.server.workload import LARGE_BYTES, Workload
+from proxy.upstream.client import SentOnce
 from proxy.upstream.rulebook import Rulebook
 from proxy.upstream.servers import Servers
 
 _LINGER_SECONDS = 0.2
+_BUFFERED_BYTES = 32 * 2**10
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,7 @@ class Inference:
     recorder: Recorder
     sessions: Sessions
     cashier: Cashier
+    workload: Workload = field(default_factory=Workload)
 
 
 class Exchange:
@@ -54,24 +60,34 @@ class Exchange:
         self._account = Account(shared.recorder)
         self._upstream: ClientResponse | None = None
         self._arrived_whole = False
+        self._room_taken = 0
+        self._stall_seconds = shared.rulebook.current.config.server.stall_seconds
 
     async def run(self) -> web.StreamResponse:
         try:
             response = await self._answer()
+            await self._deliver(response)
             await self._linger()
             return response
         finally:
+            self._give_back_room()
             if self._upstream:
                 self._upstream.close()  # cancels the request, unless it was read to its end
 
     async def _answer(self) -> web.StreamResponse:
         try:
             await self._check_access()
-            return await self._forward(*await self._admit())
+            admitted, body = await self._admit()
+            key = self._key_for(admitted)
+            await self._shared.cashier.clear(self._account.record, admitted.worst_case_usd)
+            await self._shared.servers.check_local(admitted.target)
+            return await self._forward(admitted, body, key)
         except Refusal as refusal:
             return self._refuse(refusal)
         except RecursionError:
             return self._refuse(invalid("The body is nested too deeply"))
+        except MemoryError:
+            return self._refuse(Refusal(Reason.OUT_OF_MEMORY))
         except Exception:
             log.exception("a request failed inside zdrgate")
             return self._refuse(Refusal(Reason.PROXY_FAULT))
@@ -85,26 +101,51 @@ class Exchange:
             raise await zen_refusal(self._shared.rulebook, self._http)
         self._account.record.user = access.check_token(headers)
 
-    async def _admit(self) -> tuple[Admitted, str | None, float]:
-        """Every check on the way out. Also returns the key to send, and how long to wait."""
-        shared, account = self._shared, self._account
-        raw = await read_body(self._http)
-        began = time.monotonic()
-        request = admission.read(
-            self._dialect, self._http.headers, parse_body(raw), account.record.user
-        )
-        account.read(request, raw)
-        account.checked_since(began)
+    async def _take_room(self, size: int) -> None:
+        await self._shared.workload.take_room(size)
+        self._room_taken = size
 
-        rules = await shared.rulebook.for_model(request.prompt.model)
-        began = time.monotonic()
-        admitted = admission.admit(rules, shared.sessions, request)
-        account.admitted(admitted)
-        key = self._key_for(admitted)
+    def _give_back_room(self) -> None:
+        self._shared.workload.give_back(self._room_taken)
+        self._room_taken = 0
+
+    async def _admit(self) -> tuple[Admitted, bytes | SentOnce]:
+        """Of the three forms that a request takes here, only the one that leaves is kept."""
+        shared, account = self._shared, self._account
+        raw = await read_body(self._http, self._stall_seconds, self._take_room)
+        account.received(raw)
+        if len(raw) > LARGE_BYTES:  # in one go, so that only one large body is ever unpacked
+            rules = await shared.rulebook.settled()
+            admitted = await shared.workload.aside(
+                lambda: self._judged(rules, self._read(raw)), len(raw)
+            )
+        else:
+            request = self._read(raw)
+            judged = partial(
+                self._judged, await shared.rulebook.for_model(request.prompt.model), request
+            )
+            is_long = shared.workload.is_mostly_new(request.caller.session, raw)
+            admitted = await shared.workload.aside(judged) if is_long else judged()
+        is_large = admitted.size > LARGE_BYTES
+        body = SentOnce(admitted.body, self._give_back_room) if is_large else admitted.body
+        account.admitted(admitted := replace(admitted, body=b""))
+        return admitted, body
+
+    def _read(self, raw: bytearray) -> admission.Request:
+        began, account = time.monotonic(), self._account
+        body = parse_body(raw)
+        if len(raw) > LARGE_BYTES:
+            raw.clear()
+        request = admission.read(self._dialect, self._http.headers, body, account.record.user)
+        account.read(request)
         account.checked_since(began)
-        await shared.cashier.clear(account.record, admitted.worst_case_usd)
-        await shared.servers.check_local(admitted.target)
-        return admitted, key, rules.config.server.stall_seconds
+        return request
+
+    def _judged(self, rules: Rules, request: admission.Request) -> Admitted:
+        began = time.monotonic()
+        admitted = admission.admit(rules, self._shared.sessions, request)
+        self._account.checked_since(began)
+        return admitted
 
     def _key_for(self, admitted: Admitted) -> str | None:
         server = self._shared.servers.of(admitted.target)
@@ -115,7 +156,7 @@ class Exchange:
         raise Refusal(Reason.MISSING_KEY)
 
     async def _forward(
-        self, admitted: Admitted, key: str | None, stall_seconds: float
+        self, admitted: Admitted, body: bytes | SentOnce, key: str | None
     ) -> web.StreamResponse:
         account, gate = self._account, admitted.gate
 
@@ -126,20 +167,27 @@ class Exchange:
             return released
 
         reply = self._dialect.reply(judge)
-        relay = Relay(reply, self._client, gate.loops, stall_seconds, account.progressed)
+        relay = Relay(
+            reply,
+            self._client,
+            gate.loops,
+            self._stall_seconds,
+            account.progressed,
+            self._shared.workload,
+        )
         account.sent(relay)
-        response = await self._send(admitted, key, relay, stall_seconds)
+        response = await self._send(admitted, body, key, relay)
         self._arrived_whole = relay.outcome is Outcome.OK
         return response
 
     async def _send(
-        self, admitted: Admitted, key: str | None, relay: Relay, stall_seconds: float
+        self, admitted: Admitted, body: bytes | SentOnce, key: str | None, relay: Relay
     ) -> web.StreamResponse:
         server = self._shared.servers.of(admitted.target)
         try:
-            async with asyncio.timeout(stall_seconds):
+            async with asyncio.timeout(self._stall_seconds):
                 upstream = self._upstream = await server.request(
-                    self._dialect.path, admitted.body, admitted.headers, key
+                    self._dialect.path, body, admitted.headers, key
                 )
                 relay.upstream_status = upstream.status
                 if upstream.status != 200:
@@ -154,6 +202,17 @@ class Exchange:
         self._account.refused(refusal)
         body = self._dialect.error(refusal.reason, self._client.message(refusal))
         return refusal_response(refusal.reason, body)
+
+    async def _deliver(self, response: web.StreamResponse) -> None:
+        """aiohttp would wait for good on a client that does not read a long reply."""
+        if isinstance(response, web.Response) and (response.content_length or 0) > _BUFFERED_BYTES:
+            try:
+                async with asyncio.timeout(self._stall_seconds):
+                    await response.prepare(self._http)
+                    await response.write_eof()
+            except (TimeoutError, ConnectionError):
+                if self._http.transport:
+                    self._http.transport.abort()
 
     async def _linger(self) -> None:
         """A stream's last bytes may trail its last event; reading them keeps the connection."""

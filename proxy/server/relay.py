@@ -5,6 +5,8 @@ import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from typing import TypeVar
 
 from aiohttp import ClientResponse, web
 
@@ -17,6 +19,7 @@ from proxy.reasons import Reason, Refusal
 from proxy.records.log import log
 from proxy.records.record import Outcome
 from proxy.server.wire import refusal_response
+from proxy.server.workload import Workload
 from proxy.upstream.client import read_some, read_whole
 
 KEEP_ALIVE_SECONDS = 5
@@ -27,7 +30,10 @@ _STREAM_HEADERS = {
 }
 _NO_ZDR_ENDPOINT = re.compile(rb"data policy|privacy_restricted")
 _LATE_USAGE_SECONDS = 0.5
+_QUICK_TO_JUDGE = 1024  # bytes of calls
 _WATCH_EVERY = 64  # pieces of text
+
+T = TypeVar("T")
 
 
 class _EventStream(web.StreamResponse):
@@ -42,6 +48,7 @@ class Relay:
         loops: LoopGuard,
         stall_seconds: float,
         on_event: Callable[[float], None],
+        workload: Workload,
     ) -> None:
         self.reply = reply
         # How it went, so far as it has gone
@@ -54,6 +61,7 @@ class Relay:
         self._loops = loops
         self._stall_seconds = stall_seconds
         self._on_event = on_event
+        self._workload = workload
         self._last_event = time.monotonic()
         self._quiet = True  # nothing written since the watchdog last looked
         self._writing = False
@@ -81,10 +89,15 @@ class Relay:
         return response
 
     async def whole(self, upstream: ClientResponse) -> web.Response:
-        body = self.reply.whole(await read_whole(upstream))
+        raw = await read_whole(upstream)
+        body = await self._judging(partial(self.reply.whole, raw), len(raw) // 2)
         self.status = 200
         self._ended()
         return web.Response(body=body, content_type="application/json")
+
+    async def _judging(self, work: Callable[[], T], size: int) -> T:
+        """A script can take long to judge, for its size."""
+        return await self._workload.aside(work, size) if size > _QUICK_TO_JUDGE else work()
 
     def _ended(self) -> None:
         if self.reply.failed:
@@ -121,7 +134,7 @@ class Relay:
             else:
                 if reply.awaits_usage:
                     await self._read_late_usage(upstream)
-                reply.close()
+                await self._judging(reply.close, reply.held_bytes)
                 self._ended()
         except (ConnectionError, TimeoutError):
             raise

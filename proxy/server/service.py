@@ -102,7 +102,9 @@ async def serve(
         sessions = Sessions(restored=fingerprints.load(settings.state_dir))
         api = Api(access, rulebook, servers, recorder, sessions)
         # A client that hangs up cancels its handler, and with it the upstream request.
-        server = web.Server(api.handle, handler_cancellation=True, access_log=None)
+        server = web.Server(
+            api.handle, handler_cancellation=True, access_log=None, auto_decompress=False
+        )
         # aiohttp waits twice over before it cancels a handler.
         runner = web.ServerRunner(server, shutdown_timeout=grace_seconds / 2)
         await runner.setup()

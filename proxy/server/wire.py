@@ -1,5 +1,8 @@
 """Bodies in and JSON out."""
 
+import asyncio
+import zlib
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from aiohttp import web
@@ -9,25 +12,51 @@ from proxy.conversation import Json
 from proxy.dialects.base import MAX_BODY_BYTES, invalid
 from proxy.lenient_json import dumps
 from proxy.reasons import Reason, Refusal
+from proxy.server.workload import LARGE_BYTES
 
 REASON_HEADER = "x-zdrgate-reason"
+_ANY_ZLIB_HEADER = 32 + zlib.MAX_WBITS
 
 
-async def read_body(request: web.BaseRequest) -> bytes:
+async def read_body(
+    request: web.BaseRequest, stall_seconds: float, take_room: Callable[[int], Awaitable[None]]
+) -> bytearray:
+    """`take_room` is called once, if the body turns out large, with the most that it may be."""
+    encoding = request.headers.get("content-encoding", "identity").lower()
+    if encoding not in ("identity", "gzip", "deflate"):
+        raise invalid("The body must be plain, gzip or deflate")
     if (request.content_length or 0) > MAX_BODY_BYTES:
         raise Refusal(Reason.BODY_TOO_LARGE)
     if request.headers.get("expect", "").lower() == "100-continue" and request.transport:
         request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")  # curl waits a second for it
-    chunks, size, content = [], 0, request.content
+    inflater = None if encoding == "identity" else zlib.decompressobj(_ANY_ZLIB_HEADER)
+    body, has_room, left_over = bytearray(), False, b""
     try:
-        while not content.at_eof():
-            chunks.append(await content.readany())
-            size += len(chunks[-1])
-            if size > MAX_BODY_BYTES:
+        while left_over or not request.content.at_eof():
+            chunk = left_over or await _next_chunk(request, stall_seconds)
+            if inflater:
+                chunk, left_over = inflater.decompress(chunk, LARGE_BYTES), inflater.unconsumed_tail
+                await asyncio.sleep(0)
+            body += chunk
+            if len(body) > MAX_BODY_BYTES:
                 raise Refusal(Reason.BODY_TOO_LARGE)
-    except (web.RequestPayloadError, HttpProcessingError):
+            if len(body) > LARGE_BYTES and not has_room:
+                await take_room((not inflater and request.content_length) or MAX_BODY_BYTES)
+                has_room = True
+        body += inflater.flush() if inflater else b""
+    except (web.RequestPayloadError, HttpProcessingError, zlib.error):
         raise invalid("The body's encoding is broken") from None
-    return b"".join(chunks)
+    return body
+
+
+async def _next_chunk(request: web.BaseRequest, stall_seconds: float) -> bytes:
+    if chunk := request.content.read_nowait():
+        return chunk
+    try:
+        async with asyncio.timeout(stall_seconds):
+            return await request.content.readany()
+    except TimeoutError:
+        raise Refusal(Reason.REQUEST_STALLED) from None
 
 
 def json_response(value: Any, status: int = 200) -> web.Response:

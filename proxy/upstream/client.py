@@ -2,13 +2,13 @@
 
 import socket
 import ssl
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 
 import aiohttp
 import truststore
 from ada_url import URL
-from aiohttp.abc import ResolveResult
+from aiohttp.abc import AbstractStreamWriter, ResolveResult
 from yarl import URL as ParsedUrl
 
 from proxy import __version__, hosts
@@ -19,6 +19,7 @@ from proxy.settings import CA_VARIABLE, Settings
 
 MAX_REPLY_BYTES = 64 * 2**20
 _CONNECT_SECONDS = 30
+_CHUNK = 2**18
 
 
 class _NotPrivate(OSError):
@@ -46,6 +47,23 @@ def _trust(extra_certificates: str) -> ssl.SSLContext:
     except OSError as error:  # OpenCode goes on without it, too
         log.warning("%s is ignored: %s", CA_VARIABLE, error.strerror)
     return context
+
+
+class SentOnce(aiohttp.Payload):
+    """A large body, which is let go as soon as it is sent: the reply may be minutes away."""
+
+    def __init__(self, body: bytes, on_sent: Callable[[], None]) -> None:
+        super().__init__(body, content_type="application/json")
+        self._size, self._on_sent = len(body), on_sent
+
+    async def write(self, writer: AbstractStreamWriter) -> None:
+        body, self._value = self._value, b""
+        for start in range(0, len(body), _CHUNK):
+            await writer.write(body[start : start + _CHUNK])
+        self._on_sent()
+
+    def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
+        return str(self._value, encoding, errors)
 
 
 class Upstream:
@@ -79,7 +97,7 @@ class Upstream:
     async def request(
         self,
         path: str,
-        body: bytes | None = None,
+        body: bytes | SentOnce | None = None,
         headers: Mapping[str, str] | None = None,
         key: str | None = None,
     ) -> aiohttp.ClientResponse:

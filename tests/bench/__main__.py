@@ -10,56 +10,76 @@ from statistics import median
 import aiohttp
 
 from tests.bench import peers
-from tests.bench.harness import BIG_CATALOG, Subject, agent, small
+from tests.bench.harness import BIG_CATALOG, Subject
 from tests.bench.load import load
+from tests.bench.workloads import agent, answer, session, small
+from tests.support.formats import CHAT, FORMATS
 from tests.support.network import isolate
 from tests.support.provider import Provider
 
-# Each row's target: zdrgate's figure as a multiple of the relay's.
-TARGETS = {
-    "Small request, CPU ms": 2,
-    "Agent burst, CPU ms": 2,
-    "Agent paced, CPU ms": 1.3,
-    "Agent, added first byte, ms": 1.5,
-    "Memory after load, MB": None,
-    "Start, s": 2,
-}
-SMALL, BURST, PACED, FIRST_BYTE, MEMORY, START = TARGETS
+PACE = 0.002
+
+
+class Table:
+    """Each round gives a row one figure for each subject. A target is a multiple of the relay's."""
+
+    def __init__(self):
+        self._rows = defaultdict(lambda: defaultdict(list))
+
+    def add(self, label, target, subject, figure):
+        self._rows[label, target][subject.name].append(figure)
+
+    def show(self, names):
+        print(f"| | {' | '.join(names)} | zdrgate / relay | Target |\n|{'---|' * (len(names) + 3)}")
+        for (label, target), row in self._rows.items():
+            ratio = median(a / b for a, b in zip(row["zdrgate"], row["relay"], strict=True))
+            cells = " | ".join(f"{median(row[name]):.3g}" if row[name] else "" for name in names)
+            print(f"| {label} | {cells} | {ratio:.2f} | {target} |")
+
+
+def cpu_rows():
+    yield "Small request", 1.6, small(), 400
+    yield "Burst, chat text", 2.0, agent(), 30
+    for form in FORMATS:
+        for channel in "text", "reasoning", "arguments":
+            paced = agent(say=answer(channel), pace=PACE, form=form)
+            yield f"Paced, {form} {channel}", 1.3, paced, 1
+
+
+def taking_part(subjects, workload):
+    """The other gateways are set up for chat, and are compared on its text."""
+    return subjects if workload.form is CHAT and workload.say.text else subjects[:2]
+
+
+async def first_bytes(table, subjects, direct, form):
+    first, *later = session(form, 12)
+    for subject in taking_part(subjects, first):
+        subject.new_session()
+        added = [await subject.send(each) - await direct.send(each) for each in (first, *later)]
+        table.add(f"First byte, growing {form} history", 1.5, subject, median(added[1:]) * 1000)
+        table.add(f"First byte, new {form} history", "", subject, added[0] * 1000)
 
 
 async def compare(subjects, direct, rounds):
-    figures = defaultdict(lambda: defaultdict(list))
-    tiny, burst, paced, prompt = small(), agent(), agent(pace=0.002), agent(pace=0.002, events=16)
-    for attempt in range(6):  # the first warms the disk cache
+    table, rows, starts = Table(), list(cpu_rows()), []
+    for attempt in range(4):  # the first warms the disk cache
         for subject in subjects:
             if subject.process:
-                if subject.name == "litellm" and attempt > 1:
-                    continue
                 await subject.stop()
-            figures[START][subject.name] += [await subject.start()][: attempt > 0]
-    for subject in subjects:
-        await subject.cpu_ms(burst, 3)
+            starts += [(subject, await subject.start())][:attempt]
     for _ in range(rounds):
-        for subject in subjects:
-            share = 10 if subject.name == "litellm" else 1
-            for label, workload, count in (SMALL, tiny, 400), (BURST, burst, 30), (PACED, paced, 2):
-                figures[label][subject.name].append(
-                    await subject.cpu_ms(workload, max(count // share, 1))
-                )
-            added = [await subject.send(prompt) - await direct.send(prompt) for _ in range(9)]
-            figures[FIRST_BYTE][subject.name].append(median(added) * 1000)
+        for label, target, workload, count in rows:
+            for subject in taking_part(subjects, workload):
+                share = 10 if subject.name == "litellm" else 1
+                cpu = await subject.cpu_ms(workload, max(count // share, 1))
+                table.add(f"{label}, CPU", target, subject, cpu)
+        for form in FORMATS:
+            await first_bytes(table, subjects, direct, form)
     for subject in subjects:
-        figures[MEMORY][subject.name].append(subject.megabytes())
-    show(figures, [subject.name for subject in subjects])
-
-
-def show(figures, names):
-    print(f"| | {' | '.join(names)} | zdrgate / relay | target |\n|{'---|' * (len(names) + 3)}")
-    for label, target in TARGETS.items():
-        row = figures[label]
-        ratio = median(a / b for a, b in zip(row["zdrgate"], row["relay"], strict=True))
-        cells = " | ".join(f"{median(row[name]):.3g}" for name in names)
-        print(f"| {label} | {cells} | {ratio:.2f} | {f'{target}x' if target else 'under 80'} |")
+        table.add("Memory after all that, MB", "90 MB", subject, subject.megabytes())
+    for subject, seconds in starts:
+        table.add("Start", "", subject, seconds * 1000)
+    table.show([subject.name for subject in subjects])
 
 
 async def main(options):

@@ -14,7 +14,8 @@ from proxy.reasons import Reason
 from proxy.records import totals, writing
 from proxy.records.record import Outcome, Record
 from proxy.records.store import Store
-from tests.bench.harness import Subject, small
+from tests.bench.harness import Subject
+from tests.bench.workloads import small
 from tests.support.network import isolate
 from tests.support.postgres import Postgres
 from tests.support.provider import MODEL, Provider

@@ -7,23 +7,28 @@ import time
 import aiohttp
 import psutil
 
-from tests.bench.harness import agent
+from tests.bench.workloads import agent, answer, history
 from tests.support.formats import CHAT
 from tests.support.provider import MODEL, Provider, Raw, Say, call
 from tests.support.proxy import OPENCODE, Proxy
 
-DIMENSIONS = {"result_bytes": 3600, "steps": 100, "call_bytes": 20_000, "events": 500}
+DIMENSIONS = {
+    "bytes in a result": (3600, lambda size: agent(history(result_bytes=size))),
+    "steps": (100, lambda size: agent(history(size))),
+    "events of arguments": (3000, lambda size: agent(say=answer("arguments", size))),
+    "events of text": (500, lambda size: agent(say=answer("text", size))),
+}
 
 
 async def load(subject, provider):
     resource.setrlimit(
         resource.RLIMIT_NOFILE, (8192, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
     )
-    for name, usual in DIMENSIONS.items():
+    for name, (usual, workload) in DIMENSIONS.items():
         await subject.start(ZDRGATE_LOOPS__MAX_STEPS="0")
         figures = [f"idle {subject.megabytes():.0f} MB"]
         for size in usual, usual * 10:
-            cpu = await subject.cpu_ms(agent(**{name: size}), 10)
+            cpu = await subject.cpu_ms(workload(size), 10)
             figures.append(f"{size:,}: {cpu:.1f} ms, {subject.megabytes():.0f} MB")
         print(f"{name}: {'; '.join(figures)}", flush=True)
         await subject.stop()

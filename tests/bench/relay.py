@@ -17,7 +17,7 @@ async def relay(request):
     headers = {"Content-Type": "application/json"}
     session = request.app[SESSION]
     async with session.post(
-        f"{UPSTREAM}/chat/completions", data=orjson.dumps(body), headers=headers
+        f"{UPSTREAM}/{request.match_info['path']}", data=orjson.dumps(body), headers=headers
     ) as reply:
         if not body.get("stream"):
             return web.Response(body=await reply.read(), content_type=reply.content_type)
@@ -35,5 +35,5 @@ async def client(app):
 
 app = web.Application(client_max_size=2**26)
 app.cleanup_ctx.append(client)
-app.router.add_post("/v1/chat/completions", relay)
+app.router.add_post("/v1/{path:.+}", relay)
 web.run_app(app, host="127.0.0.1", port=PORT, access_log=None, loop=uvloop.new_event_loop())

@@ -257,3 +257,12 @@ async def test_a_newer_minor_version_gets_a_warning(opencode, tmp_path, version)
     opencode.env["PATH"] = f"{tmp_path}/bin:{opencode.env['PATH']}"
     result = await opencode.zdrgate("run", "--", "models")
     assert (result.code, f"2.2, not {newer}." in result.err) == (0, True), result
+
+
+@both_majors
+async def test_nothing_outlives_a_kill(opencode, provider, version):
+    provider.script = [call("bash", command="setsid sleep 982 & sleep 981")]
+    process = await opencode.start_zdrgate(*HI)
+    await until(lambda: ["sleep", "981"] in alive(opencode), 60)
+    process.kill()
+    await until(lambda: not alive(opencode))

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from proxy.dialects import base
+from proxy import lenient_json
 from tests.support import untidy
 from tests.support.formats import CHAT, FORMATS, MESSAGES, RESPONSES, events_in
 from tests.support.provider import COST, MODEL, Raw, Say, as_json, sse
@@ -108,7 +108,8 @@ async def test_json_that_javascript_writes(proxy, provider, form):
 
 
 async def test_commas_in_a_string_are_no_values(proxy, monkeypatch):
-    monkeypatch.setattr(base, "MAX_VALUES", 100_000)
+    monkeypatch.setattr(lenient_json, "MAX_VALUES", 100_000)
+    monkeypatch.setattr(lenient_json, "_LARGE", 0)
     assert (await proxy.ask(history=['1,"a,b",[{\\\n' * 100_000])).status == 200
     assert (await proxy.ask(history=["\\"], stop=[""] * 100_000)).reason == "body_too_large"
 

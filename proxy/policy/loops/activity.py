@@ -8,9 +8,9 @@ import re
 from typing import Any, NamedTuple
 
 import orjson
-from cachetools import FIFOCache
 
 from proxy.conversation import READING, Conventions, Result, Role, Step, Use
+from proxy.policy.shared_cache import SharedCache
 from proxy.reasons import Reason
 
 EDITS = (Role.EDIT, Role.WRITE)
@@ -70,7 +70,7 @@ class Mark(NamedTuple):
         return self.role in (*EDITS, Role.CHANGE, Role.DELEGATE) and not self.failed
 
 
-_remembered: FIFOCache[int, Mark] = FIFOCache(4096)
+_remembered: SharedCache[int, Mark] = SharedCache(4096)
 
 
 def mark_call(use: Use, arguments: Any) -> Mark:

@@ -1,7 +1,5 @@
 """What is done about a loop in one request: nudge, stop, or only observe."""
 
-from functools import cached_property
-
 from proxy.config import Config
 from proxy.conversation import Action, Caller, Channel, Intervention, Kind, Prompt, Role, Use
 from proxy.policy.loops import patterns
@@ -25,6 +23,7 @@ class LoopGuard:
         self._caller = caller
         self._session = session
         self._notes = notes
+        self._trail: list[Mark] = []
         self._siblings: list[Mark] = []
         self._runaway = {each: RunawayText(each, caller.human) for each in _CHANNELS}
 
@@ -85,15 +84,16 @@ class LoopGuard:
             turn.carried = [mark._replace(reply=mark.reply - newest) for mark in turn.latest]
             turn.latest = list(turn.carried)
 
-    @cached_property
-    def _trail(self) -> list[Mark]:
-        caller = self._caller
+    def read_trail(self, prompt: Prompt) -> None:
+        """Now, so that the request need not be kept until its reply has come."""
+        caller, turn = self._caller, self._session.turn
+        if self._config.mode == "off" or caller.kind not in (Kind.MAIN, Kind.SUBAGENT):
+            return
         marks = [mark_step(step, caller.conventions) for step in caller.steps[-patterns.TRAIL :]]
-        if carried := self._session.turn.carried:
+        if turn.carried:
             kept = {mark.id for mark in marks}  # a compaction may keep the last few
-            marks = [mark for mark in carried if mark.id not in kept] + marks
-        self._session.turn.latest = marks[-patterns.TRAIL :]
-        return marks[-patterns.TRAIL :]
+            marks = [mark for mark in turn.carried if mark.id not in kept] + marks
+        self._trail, turn.latest = marks[-patterns.TRAIL :], marks[-patterns.TRAIL :]
 
     def judge(self, pending: Pending) -> None:
         self._session.turn.idle_compactions = 0

@@ -17,7 +17,7 @@ _WORD = re.compile(r"[^\W\d_]{2,}")
 class RunawayText:
     def __init__(self, channel: Channel, typed: str | None) -> None:
         self._channel = channel
-        self._typed = typed or ""
+        self._typed = (typed or "")[-_WINDOW:]
         self._tail = ""
         self._unchecked = 0
         self._repeating_for = 0  # characters
@@ -53,5 +53,5 @@ class RunawayText:
             return True
         is_a_row = " " not in passage and bool(re.search(r"[,;|\t]", passage))
         whole_words = _WORD.findall(passage.lower())[1:-1]
-        typed = self._typed[-_WINDOW:].lower()
+        typed = self._typed.lower()
         return is_a_row or (bool(whole_words) and all(word in typed for word in whole_words))

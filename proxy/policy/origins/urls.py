@@ -30,6 +30,7 @@ _AUTHORITY = re.compile(
     r"(?:(?<![a-z])(https?|wss?):[/\\]+|(?<![^:'\"`=(])//)([^\s/'\"`<>?#(),;]+)", re.I
 )
 _BARE_HOST = re.compile(r"(?<![\w.:-])(?:[\w-]++(?:\.[\w-]++)++|[0-9a-f]*+:[0-9a-f:.]++)", re.I)
+_DECIMAL = re.compile(r"-?\d++\.\d++(e-?\d++)?")
 _LONGEST_HOST = 1024
 _SCRIPT_ESCAPE = re.compile(r"\\(?:x([0-9a-f]{2})|u([0-9a-f]{4})|u\{([0-9a-f]{1,4})\}|(/))", re.I)
 _LOCAL_URL_IN_SCRIPT = re.compile(
@@ -127,13 +128,15 @@ class OriginPolicy:
 
     def judge_mentions(self, text: str) -> Refusal | None:
         """Judge every host that code names. A lone word or number is a host only after `//`."""
-        for scheme, authority in dict.fromkeys(_AUTHORITY.findall(text)):
+        # One match at a time, since `findall` would let no other thread run.
+        for scheme, authority in dict.fromkeys(m.groups() for m in _AUTHORITY.finditer(text)):
             whole = bool(scheme) and authority != "www.w3.org"  # a namespace, not a request
             for reading in (authority, authority.partition("\\")[0]):
                 if refusal := self.judge_authority(reading, blocks_only=not whole):
                     return refusal
-        for word in dict.fromkeys(_BARE_HOST.findall(text)):
+        for word in dict.fromkeys(m[0] for m in _BARE_HOST.finditer(text)):
             may_be_host = len(word) <= _LONGEST_HOST and word.count(":") != 1
+            may_be_host &= not _DECIMAL.fullmatch(word)
             if may_be_host and (refusal := self.judge_authority(word)):
                 return refusal
         return None

@@ -7,7 +7,7 @@ from proxy.policy.pending import Pending
 from proxy.policy.rules import Rules
 from proxy.policy.secrets.masking import Masking
 from proxy.policy.secrets.restoring import Restoring
-from proxy.policy.sessions import Sessions
+from proxy.policy.sessions import Session, Sessions
 
 
 class SecretsGuard:
@@ -15,6 +15,7 @@ class SecretsGuard:
         self,
         rules: Rules,
         sessions: Sessions,
+        session: Session,
         caller: Caller,
         route: str,
         notes: list[Intervention],
@@ -29,7 +30,6 @@ class SecretsGuard:
         self._masking = self._restoring = None
         if config.secrets.mode == "off" or not (masks or action):
             return
-        session = sessions.get(caller.session)
         fingerprints = restored.of(caller.session)
         self._masking = Masking(
             rules.scanner, sessions.memo, session, fingerprints, caller, notes, action

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from urllib.parse import quote
 
 import orjson
-from cachetools import FIFOCache
 
 from proxy.policy.secrets.values import SecretKind, Span
+from proxy.policy.shared_cache import SharedCache
 
 _BLOCK = 8
 _SHORTEST_FRAGMENT = 2 * _BLOCK  # so that it holds a whole block, wherever it starts
@@ -24,7 +24,7 @@ def spellings(value: str) -> set[str]:
 
 class Known:
     def __init__(self, values: Iterable[str] = ()) -> None:
-        self._short: FIFOCache[str, None] = FIFOCache(_MAX_SHORT_VALUES)
+        self._short: SharedCache[str, None] = SharedCache(_MAX_SHORT_VALUES)
         # Every run of eight characters in a long value, with the places where it stands
         self._blocks: dict[str, tuple[tuple[str, int], ...]] = {}
         for value in values:
@@ -46,7 +46,7 @@ class Known:
                     self._blocks[block] = (*places[-3:], (spelling, offset))
 
     def find(self, text: str) -> Iterator[Span]:
-        for value in self._short:
+        for value in self._short.snapshot():
             position = text.find(value)
             while position >= 0:
                 yield Span(position, position + len(value), SecretKind.KNOWN)
@@ -65,17 +65,18 @@ class Known:
         for position in range(first, last - _BLOCK + 1, _BLOCK):
             if position + _BLOCK <= covered:
                 continue
+            earliest = covered - _SHORTEST_FRAGMENT  # or a text that repeats is read many times
             for value, offset in self._blocks.get(text[position : position + _BLOCK], ()):
-                start, end = _widened(text, position, value, offset)
+                start, end = _widened(text, position, value, offset, earliest)
                 if end - start >= _SHORTEST_FRAGMENT:
                     covered = max(covered, end)
                     yield Span(start, end, SecretKind.KNOWN)
 
 
-def _widened(text: str, position: int, value: str, offset: int) -> tuple[int, int]:
+def _widened(text: str, position: int, value: str, offset: int, earliest: int) -> tuple[int, int]:
     """As far each way as the text and the value agree."""
     shift, start, end = position - offset, position, position + _BLOCK
-    while start > max(shift, 0) and text[start - 1] == value[start - 1 - shift]:
+    while start > max(shift, earliest, 0) and text[start - 1] == value[start - 1 - shift]:
         start -= 1
     while end < min(shift + len(value), len(text)) and text[end] == value[end - shift]:
         end += 1

@@ -117,7 +117,8 @@ class Masking:
             self._replace(prompt, findings)
 
     def _by_rule(self, prompt: Prompt, number: int, digest: int) -> Findings:
-        if (found := self._memo.get(digest)) == ():
+        found: Findings | None = self._memo.get(digest)
+        if found == ():
             return ()
         part = _Part(prompt.texts.of_part(number))
         if found is None:
@@ -161,9 +162,6 @@ class Masking:
         return tuple(findings)
 
     def _replace(self, prompt: Prompt, findings: list[Findings | None]) -> None:
-        for step in prompt.steps:  # the loop rules compare calls as the client made them
-            if isinstance(step.arguments, dict):
-                step.arguments = lenient_json.dumps(step.arguments).decode()
         for number, found in enumerate(findings):
             if found:
                 part = _Part(prompt.texts.of_part(number))

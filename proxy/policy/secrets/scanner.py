@@ -11,6 +11,7 @@ from proxy.policy.secrets.known import Known
 from proxy.policy.secrets.values import PREFIX, SecretKind, Span
 
 _SHORTEST_TEXT = 4
+_PIECE, _OVERLAP = 2**18, 2**14
 _REST_OF_WORD = re.compile(r"[A-Za-z0-9]*")
 _PLACEHOLDER = re.compile(rf"{PREFIX}\w*")
 
@@ -34,13 +35,12 @@ class Scanner:
         """`name` is that of the field whose value the text is."""
         if len(text) < _SHORTEST_TEXT:
             return []
-        found = [
-            *self._known.find(text),
-            *private_keys.find(text),
-            *vendors.find(text),
-            *named.find(text),
-            *self._by_pattern(text),
-        ]
+        found = [*self._by_pattern(text)]
+        # A search lets no other thread run, so a long text is taken in pieces that overlap.
+        for start in range(0, len(text), _PIECE):
+            piece = text[start : start + _PIECE + _OVERLAP]
+            for rule in (self._known.find, private_keys.find, vendors.find, named.find):
+                found += [Span(start + s.start, start + s.end, s.kind) for s in rule(piece)]
         kind = named.classify(name[-64:]) if name and "\n" not in text else None
         if kind and named.is_secret(kind, text):
             found.append(Span(0, len(text), SecretKind.NAMED))

@@ -6,10 +6,9 @@ from operator import sub
 from types import MappingProxyType
 from typing import NamedTuple
 
-from cachetools import FIFOCache, LRUCache
-
 from proxy.policy.secrets.known import Known
 from proxy.policy.secrets.values import Span
+from proxy.policy.shared_cache import SharedCache
 
 MAX_VALUES = 8192
 MAX_PARTS = 16_384
@@ -17,7 +16,7 @@ MAX_PARTS = 16_384
 Findings = tuple[tuple[int, list[Span]], ...]  # the texts of a part that hold secrets, by position
 
 
-Memo = FIFOCache[int, Findings]  # what the rules found in each part that was seen, by its hash
+Memo = SharedCache[int, Findings]  # what the rules found in each part that was seen, by its hash
 
 
 class Sent(NamedTuple):
@@ -31,10 +30,10 @@ class Vault:
     """Of one session and its subagents. Each request fills it again from its history."""
 
     def __init__(self) -> None:
-        self.values: LRUCache[str, str] = LRUCache(MAX_VALUES)  # by placeholder
+        self.values: SharedCache[str, str] = SharedCache(MAX_VALUES)  # by placeholder
         self.known = Known()  # those that are sought even where no rule would find them
         # Text like a placeholder that files really hold, with those files' paths
-        self.literals: LRUCache[str, set[str | None]] = LRUCache(MAX_VALUES)
+        self.literals: SharedCache[str, set[str | None]] = SharedCache(MAX_VALUES)
 
 
 class Fingerprint(NamedTuple):
@@ -68,12 +67,12 @@ class Restored:
         keep: Callable[[str, Fingerprint], None] = lambda *entry: None,
     ) -> None:
         self._keep = keep
-        self._by_session: LRUCache[str, set[Fingerprint]] = LRUCache(MAX_VALUES)
+        self._by_session: SharedCache[str, set[Fingerprint]] = SharedCache(MAX_VALUES)
         for session, fingerprint in entries:
             self._by_session.setdefault(session, set()).add(fingerprint)
 
     def of(self, session: str) -> Iterable[Fingerprint]:
-        return self._by_session.get(session, ())
+        return tuple(self._by_session.get(session, ()))
 
     def add(self, session: str, fingerprint: Fingerprint) -> None:
         if fingerprint not in (kept := self._by_session.setdefault(session, set())):
