@@ -54,7 +54,8 @@ def loads(raw: bytes | bytearray | str, *, keep_halves: bool = False) -> Any:
 
 def _has_a_long_number(raw: bytes | bytearray) -> bool:
     # Such a number shows in every third byte too, which is a third of the work.
-    if len(raw) > 4096 and _LONG_NUMBER[:6] not in raw[::3].translate(_DIGITS_TO_ZERO):
+    # For a run of one byte, `rfind` is the quicker search.
+    if len(raw) > 4096 and raw[::3].translate(_DIGITS_TO_ZERO).rfind(_LONG_NUMBER[:6]) < 0:
         return False
     return _LONG_NUMBER in raw.translate(_DIGITS_TO_ZERO)
 
@@ -97,10 +98,10 @@ def expecting_large_values() -> Iterator[None]:
 
 def dumps(value: Any) -> bytes:
     """Raises TypeError for a value that is nested too deeply."""
-    if not _expecting_large.get():
-        return _at_once(value)
-    _in_pieces(value, (written := BytesIO()).write, _MAX_DEPTH)
-    return written.getvalue()
+    if _expecting_large.get():
+        _in_pieces(value, (written := BytesIO()).write, _MAX_DEPTH)
+        return written.getvalue()
+    return _at_once(value)
 
 
 def _at_once(value: Any) -> bytes:

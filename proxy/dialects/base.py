@@ -75,11 +75,11 @@ def content(holder: Json, key: str, prompt: Prompt) -> Content:
     if value.__class__ is not str and value is not None:
         if not isinstance(value, list):
             raise invalid(f"`{key}` must be a string or a list of objects")
-        prompt.has_document |= any(map(_is_document, objects(holder, key)))
+        prompt.has_document |= any(map(is_document, objects(holder, key)))
     return Content(holder, key)
 
 
-def _is_document(part: Json) -> bool:
+def is_document(part: Json) -> bool:
     if part.get("type") in ("file", "input_file", "document"):
         return True
     link = part.get("image_url") or part.get("source") or ""

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from proxy.conversation import Content, Json, Judge, Prompt, ToolCall, Usage
-from proxy.dialects.base import SAMPLING_FIELDS, Dialect, content, objects
+from proxy.dialects.base import SAMPLING_FIELDS, Dialect, content, is_document, objects
 from proxy.dialects.held import HeldCall
 from proxy.dialects.reply import ErrorBody, Reply, cost_of, error_in, in_order, text_of, tokens
 from proxy.lenient_json import dumps, loads
@@ -40,29 +40,38 @@ class Messages(Dialect):
     def read_history(self, body: Json, prompt: Prompt) -> None:
         prompt.system = "".join(content(body, "system", prompt).texts[:1])
         for message in objects(body, "messages", required=True):
-            said = content(message, "content", prompt)
-            blocks = said.value if isinstance(said.value, list) else []
-            if message["role"] == "assistant":
-                prompt.add_assistant("".join(said.texts))
-                for block in blocks:
-                    if block.get("type") == "tool_use":
-                        prompt.add_call(block["id"], block["name"], block.get("input"))
-            elif message["role"] == "user":
-                results = [block for block in blocks if block.get("type") == "tool_result"]
-                for block in results:
-                    result = content(block, "content", prompt)
-                    prompt.add_result(block["tool_use_id"], result, bool(block.get("is_error")))
-                if not results or said.texts:
-                    prompt.add_user(said)
-            self._read_additions(blocks, prompt)
+            role, blocks = message["role"], message.get("content")
+            if not isinstance(blocks, list):
+                said = content(message, "content", prompt)
+                blocks = [{"type": "text", "text": text} for text in said.texts]
+            if role == "assistant":
+                prompt.add_assistant()
+            kinds = [self._read_block(role, block, prompt) for block in blocks]
+            if role == "user" and ("text" in kinds or "tool_result" not in kinds):
+                prompt.add_user(Content(message, "content"))
 
-    def _read_additions(self, blocks: list[Json], prompt: Prompt) -> None:
+    def _read_block(self, role: str, block: Json, prompt: Prompt) -> object:
+        """Returns its kind."""
+        kind = block.get("type")
+        if kind == "tool_use" and role == "assistant":
+            prompt.add_call(block["id"], block["name"], block.get("input"))
+        elif kind == "tool_result" and role == "user":
+            result = content(block, "content", prompt)
+            prompt.add_result(block["tool_use_id"], result, bool(block.get("is_error")))
+        elif kind == "text" and role == "assistant":
+            prompt.add_assistant(text_of(block.get("text")))
+        elif kind == "tool_addition":
+            self._read_addition(block["tool"], prompt)
+        else:
+            prompt.has_document |= is_document(block)
+        return kind
+
+    def _read_addition(self, tool: Json, prompt: Prompt) -> None:
         """A tool may also be put on offer in the middle of a conversation."""
-        for tool in [block["tool"] for block in blocks if block.get("type") == "tool_addition"]:
-            if tool["type"] == "tool_definition":
-                self.read_tools([tool["definition"]], prompt)
-            elif tool["type"] != "tool_reference":
-                prompt.server_tools.append(str(tool["type"]))
+        if tool["type"] == "tool_definition":
+            self.read_tools([tool["definition"]], prompt)
+        elif tool["type"] != "tool_reference":
+            prompt.server_tools.append(str(tool["type"]))
 
     def instruct(self, body: Json, sentence: str) -> None:
         if (system := Content(body, "system")).texts:

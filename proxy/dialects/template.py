@@ -6,10 +6,9 @@ a string that we write. So whatever is taken for a match, nothing but text can c
 """
 
 import secrets
-from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import takewhile
-from operator import itemgetter, methodcaller
+from itertools import repeat, takewhile
+from operator import sub
 
 import orjson
 
@@ -30,11 +29,15 @@ class Template:
     before: bytes
     after: bytes
 
-    def texts_of(self, events: Iterable[bytes]) -> list[str] | None:
+    def texts_of(self, events: list[bytes]) -> list[str] | None:
         """The text of each event, up to the first that does not fit. None if one only seems to."""
-        fitting = takewhile(methodcaller("startswith", self.head), events)
-        fitting = takewhile(methodcaller("endswith", self.tail), fitting)
-        middles = list(map(itemgetter(slice(len(self.head), -len(self.tail))), fitting))
+        if not (events[0].startswith(self.head) and events[0].endswith(self.tail)):
+            return []
+        middles = list(map(bytes.removeprefix, events, repeat(self.head)))
+        middles = list(map(bytes.removesuffix, middles, repeat(self.tail)))
+        cut_off = map(sub, map(len, events), map(len, middles))
+        fitting = takewhile(len(self.head + self.tail).__eq__, cut_off)
+        del middles[len(list(fitting)) :]
         try:  # no string can span a line end, so this many strings means one in each
             texts: list[str] = orjson.loads(b"[%b]" % b",\n".join(middles))
         except orjson.JSONDecodeError:

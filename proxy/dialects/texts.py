@@ -15,7 +15,6 @@ from xxhash import xxh3_64_intdigest
 from proxy.conversation import Json, Speaker, Text, strings_in
 from proxy.lenient_json import dumps
 
-_NESTED = frozenset((list, dict))
 _SEED = secrets.randbits(64)
 _NOT_TEXT = frozenset(
     """
@@ -61,7 +60,7 @@ class Texts:
         return parts
 
     def digests(self) -> list[int]:
-        return [_digest(holder[key]) for _, holder, key in self._parts]
+        return [xxh3_64_intdigest(dumps(holder[key]), _SEED) for _, holder, key in self._parts]
 
     def of_part(self, number: int) -> Iterator[Text]:
         field, holder, key = self._parts[number]
@@ -73,13 +72,6 @@ class Texts:
 
     def __iter__(self) -> Iterator[Text]:
         return chain.from_iterable(map(self.of_part, range(len(self._parts))))
-
-
-def _digest(value: Any) -> int:
-    # A string keeps its hash, so a flat message's serves the loop rules too.
-    if value.__class__ is dict and _NESTED.isdisjoint(map(type, value.values())):
-        return hash(tuple(value.items()))
-    return xxh3_64_intdigest(dumps(value), _SEED)
 
 
 def _keys(value: Any) -> Any:

@@ -52,7 +52,7 @@ class BatchedStream(logging.Handler):
     def __init__(self, stream: TextIO) -> None:
         super().__init__()
         self._descriptor, self._encoding = stream.fileno(), stream.encoding
-        self._lines: deque[str] = deque()
+        self._lines: deque[logging.LogRecord] = deque()
         self._dropped = 0
         self._news, self._hurry, self._written = Event(), Event(), Event()
         Thread(target=self._keep_writing, name="log", daemon=True).start()
@@ -64,8 +64,11 @@ class BatchedStream(logging.Handler):
         if dropped := self._dropped:
             self._dropped = 0
             log.warning("%d lines were dropped, since nothing read this log", dropped)
-        self._lines.append(f"{self.format(entry)}\n")
-        if not isinstance(entry.msg, Record):
+        is_a_request = isinstance(entry.msg, Record)
+        if not is_a_request:  # worded now, since a traceback would keep a request alive
+            entry = logging.LogRecord(log.name, entry.levelno, "", 0, _message(entry), None, None)
+        self._lines.append(entry)
+        if not is_a_request:
             self._hurry.set()
         if not self._news.is_set():
             self._news.set()
@@ -75,7 +78,8 @@ class BatchedStream(logging.Handler):
             self._hurry.wait(_BATCH_SECONDS)
             self._hurry.clear()
             self._news.clear()
-            text = "".join([self._lines.popleft() for _ in range(len(self._lines))])
+            entries = (self._lines.popleft() for _ in range(len(self._lines)))
+            text = "".join(f"{self.format(entry)}\n" for entry in entries)
             data = text.encode(self._encoding, "backslashreplace")
             with suppress(OSError):  # a closed pipe or a full disk must not stop the proxy
                 while data:

@@ -7,6 +7,7 @@ import secrets
 from base64 import b64decode
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import lru_cache
 
 from proxy import hosts
 from proxy.config import OPENROUTER_KEY_PREFIX, Config
@@ -44,7 +45,7 @@ class Access:
     def check_not_a_web_page(self, headers: Mapping[str, str]) -> None:
         host = headers.get("host", "").lower()
         # With no token, a page could reach us under a name of its own that it points here.
-        if self._is_open and not hosts.is_loopback(_PORT.sub("", host).strip("[]")):
+        if self._is_open and not _names_this_machine(host):
             raise Refusal(Reason.FOREIGN_HOST)
         if headers.get("origin", f"http://{host}").lower() != f"http://{host}":
             raise Refusal(Reason.FOREIGN_ORIGIN)
@@ -76,6 +77,11 @@ class Access:
             return ""
         user = self.owner_of(password)
         return self.check_token(headers) if user is None else user
+
+
+@lru_cache(16)
+def _names_this_machine(host_header: str) -> bool:
+    return hosts.is_loopback(_PORT.sub("", host_header).strip("[]"))
 
 
 def _basic_password(header: str) -> str:

@@ -36,10 +36,6 @@ _WATCH_EVERY = 64  # pieces of text
 T = TypeVar("T")
 
 
-class _EventStream(web.StreamResponse):
-    _send_headers_immediately = False  # they go with the first event, which saves a write
-
-
 class Relay:
     def __init__(
         self,
@@ -110,7 +106,7 @@ class Relay:
         self, upstream: ClientResponse, request: web.BaseRequest
     ) -> web.StreamResponse:
         """Never raises once it has begun: whatever happens, the stream gets a proper end."""
-        response = _EventStream(headers=_STREAM_HEADERS)
+        response = web.StreamResponse(headers=_STREAM_HEADERS)
         self.status, self._last_event = 200, time.monotonic()
         try:
             await response.prepare(request)

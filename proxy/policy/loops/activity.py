@@ -8,8 +8,10 @@ import re
 from typing import Any, NamedTuple
 
 import orjson
+from xxhash import xxh3_64_intdigest
 
 from proxy.conversation import READING, Conventions, Result, Role, Step, Use
+from proxy.lenient_json import dumps
 from proxy.policy.shared_cache import SharedCache
 from proxy.reasons import Reason
 
@@ -33,14 +35,14 @@ _LABELS = ("description", "explanation", "justification", "element")
 _LABELLED = (Role.SHELL, Role.SCRIPT, Role.DELEGATE, Role.BROWSE, Role.CLICK)
 _NUMBER = re.compile(rb"\b\d+\b")
 _NOISE = re.compile(
-    r"""\b(?:
+    r"""\b(?=\w)(?:
         \d{4}-\d\d-\d\d(?:T[\d:.]{5,18})?  |  \d\d?:\d\d:\d\d(?:[.,]\d{1,9})?     # when
       | \d{1,9}(?:\.\d{1,9})?\ ?(?:[nuµm]?s|secs?|seconds?|m(?=\ ?\d)|min(?:ute)?s?)\b  # how long
       | [0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}  |  0x[0-9a-f]{6,16}       # which
       | (?:ses|msg|req|call|toolu)_\w{8,40}  |  tmp/[\w.-]{6,40}  |  pytest-\d{1,9}
       | (?:pid|PID|(?:[Rr]equest|[Tt]race|[Cc]hunk)[-_\ ]?(?:id|ID|Id))["':=\ ]{1,4}[\w-]{1,40}
     )""",
-    re.VERBOSE,
+    re.VERBOSE | re.ASCII,
 )
 _UNDER_WAY = re.compile(
     r"\b(?:running|pending|queued|in[ _-]progress|waiting|building|deploying|starting|processing"
@@ -112,10 +114,11 @@ def mark_step(step: Step, conventions: Conventions) -> Mark:
     """Each request repeats the history of the last, so marks are remembered, by hash."""
     arguments, result = step.arguments, step.result and step.result.holder.get(step.result.key)
     if arguments.__class__ is not str:
-        arguments = repr(arguments)
+        arguments = dumps(arguments)
     if result.__class__ is not str:
         result = _plain(result)
-    key = hash((conventions, step.id, step.name, arguments, result, step.reply, step.failed))
+    said = result and xxh3_64_intdigest(result.encode())  # five times as quick as `hash`
+    key = hash((conventions, step.id, step.name, arguments, said, step.reply, step.failed))
     try:
         return _remembered[key]
     except KeyError:

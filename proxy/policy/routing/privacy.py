@@ -3,6 +3,7 @@
 import hmac
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from pydantic import ValidationError
@@ -64,6 +65,7 @@ class Privacy:
         self._routes = config.routes
         self._shuns_retention = config.openrouter.safety_retention == "deny"
         self._secret = secret
+        self._session_pseudonym = lru_cache(256)(self._pseudonym)
 
     def seal(
         self,
@@ -96,7 +98,7 @@ class Privacy:
             _check_tool_support(target, kept["provider"])
         headers = {"X-OpenRouter-Cache": "false", "X-OpenRouter-Metadata": "enabled"}
         if session:
-            headers["X-Session-Id"] = self._pseudonym(session)
+            headers["X-Session-Id"] = self._session_pseudonym(session)
         asked_for = frozenset(plugin["id"] for plugin in plugins if plugin == NATIVE_PDF)
         return Sealed(kept, headers, tuple(dropped), asked_for)
 

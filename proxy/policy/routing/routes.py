@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from proxy.config import Config
 from proxy.policy.routing.advice import advice
@@ -53,6 +53,7 @@ class Router:
         self._config = config
         self._catalog = catalog
         self.has_catalog = catalog is not None
+        self._resolve_again = lru_cache(64)(self._resolve)
 
     def is_named_route(self, model: str) -> bool:
         route, slash, _ = self._config.models.aliases.get(model, model).partition("/")
@@ -61,7 +62,7 @@ class Router:
     def resolve(self, model: str, *, needs_listing: bool = True) -> Target:
         """Raises Refusal."""
         try:
-            return self._resolve(model, needs_listing)
+            return self._resolve_again(model, needs_listing)
         except Refusal as refusal:
             if refusal.reason is Reason.UNKNOWN_MODEL:
                 refusal.facts = dict(advice(model, self.chat_models))

@@ -6,13 +6,13 @@ from urllib.parse import quote
 
 import orjson
 
-from proxy.policy.secrets.values import SecretKind, Span
+from proxy.policy.secrets.values import LongWords, SecretKind, Span
 from proxy.policy.shared_cache import SharedCache
 
 _BLOCK = 8
 _SHORTEST_FRAGMENT = 2 * _BLOCK  # so that it holds a whole block, wherever it starts
-_LONG_WORD = re.compile(rf"(?<!\S)\S{{{_SHORTEST_FRAGMENT},}}+")
-_BLOCKS = re.compile(rf"\S{{{_BLOCK}}}")
+_LONG_WORDS = LongWords(r"\S")
+_BLOCKS = re.compile(rf"\S{{{_BLOCK}}}", re.ASCII)
 _MAX_SHORT_VALUES = 256
 _MAX_BLOCKS = 50_000
 
@@ -35,7 +35,7 @@ class Known:
 
     def add(self, value: str) -> None:
         for spelling in spellings(value):
-            is_one_word = bool(_LONG_WORD.fullmatch(spelling))
+            is_one_word = _LONG_WORDS.spans(spelling) == [(0, len(spelling))]
             if not is_one_word or len(self._blocks) + len(spelling) > _MAX_BLOCKS:
                 self._short[spelling] = None
                 continue
@@ -51,14 +51,12 @@ class Known:
             while position >= 0:
                 yield Span(position, position + len(value), SecretKind.KNOWN)
                 position = text.find(value, position + len(value))
-        if not self._blocks:
-            return
+        words = _LONG_WORDS.spans(text) if self._blocks else []
         # Most texts have no block at all, which a set tells at a third of the cost.
-        words = [word for word in text.split() if len(word) >= _SHORTEST_FRAGMENT]
-        if self._blocks.keys().isdisjoint(_BLOCKS.findall(" ".join(words))):
-            return
-        for word in _LONG_WORD.finditer(text):
-            yield from self._fragments(text, *word.span())
+        blocks = _BLOCKS.findall(" ".join([text[start:end] for start, end in words]))
+        if not self._blocks.keys().isdisjoint(blocks):
+            for word in words:
+                yield from self._fragments(text, *word)
 
     def _fragments(self, text: str, first: int, last: int) -> Iterator[Span]:
         covered = 0

@@ -32,6 +32,21 @@ class Span(NamedTuple):
     kind: SecretKind
 
 
+class LongWords:
+    """Finds each run of sixteen or more of some characters, much faster than a pattern does."""
+
+    _RUN = re.compile(b"x" * 16 + b"x*+")
+
+    def __init__(self, character: str) -> None:
+        """`character` is a pattern. All that is not ASCII counts as `?`."""
+        is_one = re.compile(character, re.ASCII).match
+        self._marks = bytes(ord("x" if is_one(chr(byte)) else " ") for byte in range(256))
+
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        marked = text.encode("ascii", "replace").translate(self._marks)
+        return [run.span() for run in self._RUN.finditer(marked)]
+
+
 def is_example(value: str) -> bool:
     return bool(_EXAMPLE.search(value[:200]))
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from proxy.policy.secrets.values import SecretKind, Span, is_example, looks_random
+from proxy.policy.secrets.values import LongWords, SecretKind, Span, is_example, looks_random
 
 # The prefix, and how many characters at least come after it.
 VENDORS = {
@@ -85,7 +85,7 @@ VENDORS = {
     "Dropbox": (r"sl\.(?=[\w.-]{120})", 120),
 }
 # Every key is one long word with a digit or stray capitals in it, and most text has few of those.
-_LONG_WORD = re.compile(r"(?<![\w.:+/=~-])[\w.:+/=~-]{16,}+", re.ASCII)
+_LONG_WORDS = LongWords(r"[\w.:+/=~-]")
 _UNLIKE_A_NAME = re.compile(r"[0-9]|[A-Z](?:[A-Z][a-z]|[A-Z]{15})")
 _START = r"(?:(?<![A-Za-z0-9+])|(?<=\\[nrt]))"
 _PREFIXES = "|".join(rf"(?:{start})(?=[\w+/=~.-]{{{size}}})" for start, size in VENDORS.values())
@@ -95,13 +95,13 @@ _JWT = re.compile(_START + r"eyJ[\w-]{8,}+\.ey[\w-]{8,}+\.[\w-]{16,}+", re.ASCII
 
 
 def find(text: str) -> Iterator[Span]:
-    for word in _LONG_WORD.finditer(text):
-        if not _UNLIKE_A_NAME.search(word[0]):
+    for start, end in _LONG_WORDS.spans(text):
+        if not _UNLIKE_A_NAME.search(word := text[start:end]):
             continue
-        for key in _KEY.finditer(text, *word.span()):
+        for key in _KEY.finditer(text, start, end):
             if _is_no_phrase(key["body"]) and not is_example(key[0]):
                 yield Span(*key.span(), SecretKind.VENDOR)
-        for token in _JWT.finditer(text, *word.span()) if ".ey" in word[0] else ():
+        for token in _JWT.finditer(text, start, end) if ".ey" in word else ():
             yield Span(*token.span(), SecretKind.JWT)
 
 
