@@ -8,6 +8,7 @@ thread run meanwhile.
 
 import json
 import re
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -77,13 +78,20 @@ def _by_the_standard_parser(raw: bytes | bytearray) -> Any:
     text = raw.decode("utf-8-sig", errors="replace")
     try:
         # `int` refuses NaN and Infinity. The hook changes nothing, but lets other threads run.
-        return json.loads(text, parse_constant=int, object_hook=lambda each: each)
+        return json.loads(
+            text, parse_constant=int, parse_float=_finite, object_hook=lambda each: each
+        )
     except json.JSONDecodeError:
         raise
     except RecursionError:
         raise json.JSONDecodeError("depth limit", "", 0) from None
     except ValueError:
         raise json.JSONDecodeError("a number is not valid", "", 0) from None
+
+
+def _finite(number: str) -> float:
+    """`1e400` would be written as `Infinity`, which is no JSON."""
+    return max(-sys.float_info.max, min(float(number), sys.float_info.max))
 
 
 @contextmanager
@@ -96,15 +104,11 @@ def expecting_large_values() -> Iterator[None]:
         _expecting_large.reset(token)
 
 
-def dumps(value: Any) -> bytes:
+def dumps(value: Any, *, is_small: bool = False) -> bytes:
     """Raises TypeError for a value that is nested too deeply."""
-    if _expecting_large.get():
+    if not is_small and _expecting_large.get():
         _in_pieces(value, (written := BytesIO()).write, _MAX_DEPTH)
         return written.getvalue()
-    return _at_once(value)
-
-
-def _at_once(value: Any) -> bytes:
     try:
         return orjson.dumps(value)
     except orjson.JSONEncodeError as error:
@@ -117,10 +121,10 @@ def _in_pieces(value: Any, write: Callable[[bytes], object], depth_left: int) ->
     if isinstance(value, str) and len(value) > _SLICE:
         write(b'"')
         for start in range(0, len(value), _SLICE):
-            write(_at_once(value[start : start + _SLICE])[1:-1])
+            write(dumps(value[start : start + _SLICE], is_small=True)[1:-1])
         write(b'"')
     elif not (value and isinstance(value, list | dict)):
-        write(_at_once(value))
+        write(dumps(value, is_small=True))
     elif not depth_left:
         raise TypeError("nested too deeply")
     else:

@@ -103,17 +103,19 @@ class Reply(ABC):
 
     def feed(self, chunk: bytes) -> bool:
         """Take bytes from the upstream, and say whether they held news. Raises Refusal."""
-        template = self._template
-        at_rest = self._parser.between_events and not self.ended
-        if template and at_rest and (text := template.text_of_frame(chunk)):
-            self.text.append(text)
-            self._out += (template.before, orjson.dumps(text), template.after)
-            return True
+        if (template := self._template) and self._parser.between_events and not self.ended:
+            text = template.text_of_frame(chunk)
+            if text:
+                template.channel.append(text)
+                self._out.append(orjson.dumps(text).join(template.our_frame))
+                return True
         events = self._parser.feed(chunk)
         position = 0
         try:
             while position < len(events) and not self.ended:
-                if passed := self._pass_alike(events, position):
+                if self._template and (
+                    passed := self._pass_alike(self._template, events, position)
+                ):
                     position += passed
                     continue
                 if (data := events[position]) == sse.DONE:
@@ -123,11 +125,15 @@ class Reply(ABC):
                 position += 1
         except SHAPE_ERRORS:
             raise Refusal(Reason.UPSTREAM_MALFORMED) from None
-        for data in events[position:] if self.awaits_usage else ():
-            with suppress(*SHAPE_ERRORS):
-                self._trailing_event(loads(data))
+        if self.ended:
+            self._look_for_usage(events[position:])
         pings, self._pings = self._pings, 0
         return len(events) > pings
+
+    def _look_for_usage(self, events: list[bytes]) -> None:
+        for data in events if self.awaits_usage else ():
+            with suppress(*SHAPE_ERRORS):
+                self._trailing_event(loads(data))
 
     @property
     def awaits_usage(self) -> bool:
@@ -144,13 +150,11 @@ class Reply(ABC):
             self._held or self.served.characters or self.text or self.reasoning
         )
 
-    def _pass_alike(self, events: list[bytes], start: int) -> int:
-        if not self._template:
-            return 0
-        texts = self._template.texts_of(events[start : start + _RUN])
+    def _pass_alike(self, template: Template, events: list[bytes], start: int) -> int:
+        texts = template.texts_of(events[start : start + _RUN])
         if texts:
-            self._out += self._template.write(texts)
-            self.text += texts
+            self._out += template.write(texts)
+            template.channel.extend(texts)
         elif texts is None:
             self._template = None
         return len(texts or ())

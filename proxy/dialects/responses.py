@@ -174,14 +174,12 @@ class ResponsesReply(Reply):
     def _send(self, event: Json) -> None:
         event["sequence_number"] = self._sequence
         self._sequence += 1
-        super()._send(event)
+        self._out += (b"data: ", dumps(event), b"\n\n")
 
     def _event(self, event: Json, data: bytes) -> None:
         kind = event.get("type") or ""
         if kind.startswith(_INERT_EVENTS):
-            if text := text_of(event.get("delta")):
-                (self.reasoning if "reasoning" in kind else self.text).append(text)
-            self._pass_or_keep(event, data)
+            self._text_event(event, data, self.reasoning if "reasoning" in kind else self.text)
         elif kind.startswith("response.function_call_arguments."):
             self._arguments_event(event)
         elif kind in ("response.output_item.added", "response.output_item.done"):
@@ -196,6 +194,15 @@ class ResponsesReply(Reply):
             self._response = event["response"]
             if self._response.get("output"):
                 self._response["output"] = []
+            self._send(event)
+
+    def _text_event(self, event: Json, data: bytes, channel: list[str]) -> None:
+        if isinstance(text := event.get("delta"), str) and text:
+            channel.append(text)
+        index = event.get("output_index", -1)
+        if self._held or self._position.get(index) != index:
+            self._pass_or_keep(event, data)
+        else:  # nearly always: it neither waits nor needs another number
             self._send(event)
 
     def _arguments_event(self, event: Json) -> None:

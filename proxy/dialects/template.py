@@ -16,27 +16,41 @@ from proxy.conversation import Json
 
 _PROBE = secrets.token_hex(16)  # no upstream can know it, so it stands only where we put it
 _QUOTED_PROBE = orjson.dumps(_PROBE)
+_QUOTE = ord('"')
+
+Place = tuple[Json, str]  # an object, and a key in it
 
 
 @dataclass(frozen=True, slots=True)
 class Template:
-    # The upstream's bytes around the text: of an event's data, and of a whole frame with its quotes
-    head: bytes
-    tail: bytes
-    opening: bytes
-    closing: bytes
-    # Ours, framed
-    before: bytes
-    after: bytes
+    """An event, cut at each place where its text stands. OpenRouter sends reasoning twice over."""
+
+    their_data: list[bytes]
+    their_frame: list[bytes]
+    their_size: int  # of the frame without its text
+    our_frame: list[bytes]
+    channel: list[str]  # where the reply notes such text
+
+    def text_of_frame(self, chunk: bytes) -> str | None:
+        """The text, if this chunk is exactly one event that fits: the usual case, live."""
+        pieces = self.their_frame
+        start, size = len(pieces[0]), (len(chunk) - self.their_size) // (len(pieces) - 1)
+        quoted = chunk[start : start + size]
+        try:
+            text = orjson.loads(quoted) if quoted.join(pieces) == chunk else None
+        except orjson.JSONDecodeError:
+            return None
+        return text if isinstance(text, str) and quoted[0] == quoted[-1] == _QUOTE else None
 
     def texts_of(self, events: list[bytes]) -> list[str] | None:
         """The text of each event, up to the first that does not fit. None if one only seems to."""
-        if not (events[0].startswith(self.head) and events[0].endswith(self.tail)):
+        head, *between, tail = self.their_data
+        if between or not (events[0].startswith(head) and events[0].endswith(tail)):
             return []
-        middles = list(map(bytes.removeprefix, events, repeat(self.head)))
-        middles = list(map(bytes.removesuffix, middles, repeat(self.tail)))
+        middles = list(map(bytes.removeprefix, events, repeat(head)))
+        middles = list(map(bytes.removesuffix, middles, repeat(tail)))
         cut_off = map(sub, map(len, events), map(len, middles))
-        fitting = takewhile(len(self.head + self.tail).__eq__, cut_off)
+        fitting = takewhile(len(head + tail).__eq__, cut_off)
         del middles[len(list(fitting)) :]
         try:  # no string can span a line end, so this many strings means one in each
             texts: list[str] = orjson.loads(b"[%b]" % b",\n".join(middles))
@@ -44,35 +58,35 @@ class Template:
             return None
         return texts if len(texts) == len(middles) and set(map(type, texts)) <= {str} else None
 
-    def text_of_frame(self, chunk: bytes) -> str | None:
-        """The text, if this chunk is exactly one event that fits: the usual case, live."""
-        opening, closing = self.opening, self.closing
-        if not (chunk.startswith(opening) and chunk.endswith(closing)):
-            return None
-        try:  # with a quote at each end, nothing else can parse
-            text: str = orjson.loads(chunk[len(opening) - 1 : 1 - len(closing)])
-        except orjson.JSONDecodeError:
-            return None
-        return text
-
     def write(self, texts: list[str]) -> tuple[bytes, bytes, bytes]:
-        between = self.after + self.before
-        return self.before, between.join(map(orjson.dumps, texts)), self.after
+        """What `texts_of` has found."""
+        before, after = self.our_frame
+        return before, (after + before).join(map(orjson.dumps, texts)), after
 
 
-def learn(data: bytes, event: Json, holder: Json, key: str) -> Template | None:
-    """`event` is `data` parsed, and `holder[key]` is the text in it."""
+def learn(data: bytes, event: Json, places: list[Place], channel: list[str]) -> Template | None:
+    """`event` is `data` parsed, and has the same text at each of `places`."""
+    holder, key = places[0]
     text = holder[key]
-    holder[key] = _PROBE
     try:
-        head, _, tail = data.rpartition(orjson.dumps(text))
+        _fill(places, _PROBE)
+        theirs = data.rsplit(orjson.dumps(text), len(places))
         # The same string may also stand elsewhere, or under a key that a later one overrides.
-        if orjson.loads(head + _QUOTED_PROBE + tail) != event:
+        if orjson.loads(_QUOTED_PROBE.join(theirs)) != event:
             return None
-        before, _, after = orjson.dumps(event).partition(_QUOTED_PROBE)
+        ours = _framed(orjson.dumps(event))
     except (orjson.JSONDecodeError, orjson.JSONEncodeError):
         return None
     finally:
+        _fill(places, text)
+    frame = _framed(_QUOTED_PROBE.join(theirs))
+    return Template(theirs, frame, sum(map(len, frame)), ours, channel)
+
+
+def _fill(places: list[Place], text: str) -> None:
+    for holder, key in places:
         holder[key] = text
-    theirs = (head, tail, b'data: %b"' % head, b'"%b\n\n' % tail)
-    return Template(*theirs, before=b"data: " + before, after=after + b"\n\n")
+
+
+def _framed(data: bytes) -> list[bytes]:
+    return (b"data: %b\n\n" % data).split(_QUOTED_PROBE)

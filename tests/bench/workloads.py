@@ -3,7 +3,7 @@
 import itertools
 import json
 
-from tests.support.formats import CHAT, events_in
+from tests.support.formats import CHAT, MESSAGES, events_in
 from tests.support.provider import Raw, Say, sse
 
 TOOLS = ["bash", "read", "edit", *(f"tool_{n}" for n in range(9))]
@@ -18,7 +18,7 @@ class Workload:
         self.body, self.say, self.form = json.dumps(body).encode(), say, form
         self.stream = body.get("stream")
         chunks = say.render(form.path, self.stream).chunks
-        chunks = list(map(_as_openrouter_reasons, chunks))
+        chunks = list(map(_named if form is MESSAGES else _as_openrouter_reasons, chunks))
         paced = pace and [each for chunk in chunks for each in (chunk, pace)][:-1]
         kind = "text/event-stream" if self.stream else "application/json"
         self.reply = Raw(paced or [b"".join(chunks)], content_type=kind)
@@ -34,6 +34,10 @@ class Workload:
                 said[channel] += piece or ""
         assert (said["text"], said["reasoning"]) == (self.say.text, self.say.reasoning)
         assert json.loads(said["arguments"]) == self.say.calls[0][1]
+
+
+def _named(chunk):
+    return f"event: {events_in(chunk)[0]['type']}\n".encode() + chunk
 
 
 def _as_openrouter_reasons(chunk):

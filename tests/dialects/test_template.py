@@ -83,3 +83,20 @@ def test_both_ways_agree_and_release_nothing(seed, monkeypatch):
         assert quick == [full, full], events
         assert not unjudged_calls(full), events
     assert sum(map(bool, learned)) > 100  # or the quick way was never taken
+
+
+def test_reasoning_that_is_sent_twice_over(monkeypatch):
+    def thought(text, copy):
+        details = [{"type": "reasoning.text", "text": copy}]
+        delta = {"content": "", "reasoning": text, "reasoning_details": details}
+        return json.dumps({"choices": [{"index": 0, "delta": delta}]})
+
+    pairs = [("a", "a"), ("bc", "bc"), ("de", "fg"), ("h", "ijk"), ('"', '"'), (1, 1), ("z", "z")]
+    events = [thought(*pair) for pair in pairs]
+    found, read = [], template.Template.text_of_frame
+    monkeypatch.setattr(
+        template.Template, "text_of_frame", lambda *given: found.append(t := read(*given)) or t
+    )
+    quick, full = both_ways(events[:2] + events, monkeypatch)
+    assert quick == [full, full]
+    assert "bc" in found and "de" not in found

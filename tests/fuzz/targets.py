@@ -2,16 +2,21 @@
 
 import contextlib
 import json
+from unittest import mock
 
-from proxy import admission
-from proxy.config import Config, Origins
+from proxy import admission, lenient_json
+from proxy.clients import code_mode
+from proxy.config import Config, Origins, Secrets
 from proxy.dialects import sse
 from proxy.dialects.base import parse_body
+from proxy.dialects.held import HeldCall
 from proxy.policy.loops.activity import mark_step
 from proxy.policy.origins.network_commands import judge_script
 from proxy.policy.origins.urls import OriginPolicy
+from proxy.policy.profiles.reading import only_reads
 from proxy.policy.routing.privacy import PRIVACY_FIELDS
 from proxy.policy.rules import Rules
+from proxy.policy.secrets.scanner import Scanner
 from proxy.policy.sessions import Sessions
 from proxy.reasons import Refusal
 from proxy.review.floor import Floor
@@ -19,9 +24,12 @@ from tests.dialects.test_replies import DIALECTS, relay
 from tests.policy import test_network_commands, test_origins
 from tests.support.formats import CHAT, FORMATS, RESPONSES, events_in
 from tests.support.provider import Say
+from tests.support.secrets import made_up
 
 ORIGINS = OriginPolicy(Origins())
 RULES = Rules(Config.model_validate({"tools": {"profile": "read-only"}}))
+SECRET = made_up()
+SCANNER = Scanner(Secrets(), b"", (SECRET,))
 HEADERS = {"user-agent": "opencode/1"}
 
 
@@ -84,6 +92,49 @@ def reply(data):
             dialect.reply(block).whole(data)
 
 
+def quick_way(data):
+    """Event by event, the client gets what it would with every event parsed in full."""
+    chunks = [each + b"\n\n" for each in data.split(b"\n\n")]
+    with mock.patch("proxy.dialects.reply.secrets.token_hex", return_value="id"):
+        quick, _ = relay(CHAT, chunks)
+        with mock.patch("proxy.dialects.template.learn", return_value=None):
+            assert quick == relay(CHAT, chunks)[0]
+
+
+def any_json(data):
+    """What is read is written as the same value, at once or in pieces."""
+    with contextlib.suppress(ValueError, TypeError):
+        value = lenient_json.loads(data)
+        written = lenient_json.dumps(value)
+        with lenient_json.expecting_large_values():
+            assert json.loads(lenient_json.dumps(value)) == json.loads(written)
+
+
+def held_call(data):
+    """Arguments do not depend on how they were cut."""
+    text, size = data.decode(errors="replace"), len(data) % 5 + 1
+    cut = HeldCall()
+    for start in range(0, len(text), size):
+        cut.fragments.append(text[start : start + size])
+        cut.is_closed  # noqa: B018, since asking moves it on
+    whole = HeldCall(fragments=[text])
+    assert cut.parse(empty_is_whole=True) == whole.parse(empty_is_whole=True)
+    assert cut.is_closed == whole.is_closed or text != text.rstrip()
+
+
+def secrets(data):
+    """The spans are in order, apart, and inside the text."""
+    text = data.decode(errors="replace")
+    edges = [edge for span in SCANNER.find(text) for edge in span[:2]]
+    assert edges == sorted(set(edges)) and all(0 <= edge <= len(text) for edge in edges)
+
+
+def script(data):
+    """Any Code Mode script is read, or called unreadable."""
+    with contextlib.suppress(code_mode.Unreadable):
+        code_mode.read(data.decode(errors="replace"))
+
+
 def url(data):
     """Any text gets a verdict."""
     text = data.decode(errors="replace")
@@ -95,6 +146,7 @@ def shell(data):
     text = data.decode(errors="replace")
     with contextlib.suppress(Refusal):
         judge_script(text, ORIGINS)
+        only_reads(text)
     Floor("/work", 4096).judge_command(text)
 
 
@@ -104,6 +156,8 @@ _REPLIES = [
 ]
 _HISTORY = ["hi", ("edit", {"filePath": "a"}, "ok"), [{"type": "text", "text": "a"}]]
 _FIELDS = {"provider": {"only": ["a"]}, "tool_choice": {"type": "function", "name": "bash"}}
+_THINKING = Say("One two three", reasoning="Four five six", piece=3)
+_SECRETS = ["DB_PASSWORD={1}\nx {0}", 'token: "{1}" https://u:{1}@h', "Authorization: Bearer {1}"]
 _SCRIPTS = test_network_commands.BLOCKED + test_network_commands.ALLOWED
 TARGETS = {
     "sse": (events, [b"data: 1\r\n\r\n: c\n\nevent: a\ndata:2\ndata: 3\r\r"]),
@@ -112,6 +166,14 @@ TARGETS = {
         [json.dumps(f.body(_HISTORY, ["read", "bash"], **_FIELDS)).encode() for f in FORMATS],
     ),
     "reply": (reply, _REPLIES),
+    "quick_way": (quick_way, [_REPLIES[1], b"".join(_THINKING.render(CHAT.path, True).chunks)]),
+    "json": (
+        any_json,
+        [b'{"a": [1e400, 18446744073709551616, "\\ud83d"], "b": {}}', *_REPLIES[:1]],
+    ),
+    "call": (held_call, [b'{"a": "}\\"", "b": {"c": 1}}{}', b'{}{"a": 1}']),
+    "secrets": (secrets, [each.format(SECRET, made_up()).encode() for each in _SECRETS]),
+    "script": (script, [b"for (const u of ['a', `b${1}`]) await tools.pw.go({url: u + 'c'})"]),
     "url": (url, [each.encode() for each in test_origins.METADATA + test_origins.LOCAL]),
     "shell": (shell, [each.encode() for each in _SCRIPTS if len(each) < 200]),
 }
