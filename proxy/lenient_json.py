@@ -29,6 +29,8 @@ _expecting_large = ContextVar("expecting_large", default=False)
 
 def well_formed(text: str) -> str:
     """Halves of a character that stand together are joined, and a lone one is replaced."""
+    if text.isascii():
+        return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 

@@ -93,6 +93,7 @@ class Reply(ABC):
         self._judge = judge
         self.error_body = error_body
         self._parser = sse.Parser()
+        self.unread_bytes = 0  # of an event that has not yet come whole
         self._out: list[bytes] = []
         self._held: list[HeldCall] = []
         self.held_bytes = 0
@@ -110,6 +111,7 @@ class Reply(ABC):
                 self._out.append(orjson.dumps(text).join(template.our_frame))
                 return True
         events = self._parser.feed(chunk)
+        self.unread_bytes = len(self._parser.pending)
         position = 0
         try:
             while position < len(events) and not self.ended:

@@ -18,18 +18,18 @@ _LONE_EVENT = re.compile(rb"(?:event: .*+\n)?data: (.++)\n\n")
 
 class Parser:
     def __init__(self) -> None:
-        self._pending = bytearray()
+        self.pending = bytearray()
         self._after_cr = False
 
     @property
     def between_events(self) -> bool:
-        return not (self._pending or self._after_cr)
+        return not (self.pending or self._after_cr)
 
     def feed(self, chunk: bytes) -> list[bytes]:
         """The data of each event that this chunk completes."""
         if self._after_cr or b"\r" in chunk:
             chunk = self._unify_line_ends(chunk)
-        pending = self._pending
+        pending = self.pending
         if not pending and (lone := _LONE_EVENT.fullmatch(chunk)):  # the usual case, live
             return [lone[1]]
         if pending:

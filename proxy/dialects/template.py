@@ -16,6 +16,7 @@ from proxy.conversation import Json
 
 _PROBE = secrets.token_hex(16)  # no upstream can know it, so it stands only where we put it
 _QUOTED_PROBE = orjson.dumps(_PROBE)
+_LONGEST_EVENT = 4096
 _QUOTE = ord('"')
 
 Place = tuple[Json, str]  # an object, and a key in it
@@ -66,6 +67,8 @@ class Template:
 
 def learn(data: bytes, event: Json, places: list[Place], channel: list[str]) -> Template | None:
     """`event` is `data` parsed, and has the same text at each of `places`."""
+    if len(data) > _LONGEST_EVENT:
+        return None
     holder, key = places[0]
     text = holder[key]
     try:

@@ -19,7 +19,7 @@ from proxy.reasons import Reason, Refusal
 from proxy.records.log import log
 from proxy.records.record import Outcome
 from proxy.server.wire import refusal_response
-from proxy.server.workload import Workload
+from proxy.server.workload import LARGE_BYTES, Workload
 from proxy.upstream.client import read_some, read_whole
 
 KEEP_ALIVE_SECONDS = 5
@@ -32,6 +32,7 @@ _NO_ZDR_ENDPOINT = re.compile(rb"data policy|privacy_restricted")
 _LATE_USAGE_SECONDS = 0.5
 _QUICK_TO_JUDGE = 1024  # bytes of calls
 _WATCH_EVERY = 64  # pieces of text
+_WATCH_EVERY_BYTES = 1024
 
 T = TypeVar("T")
 
@@ -154,11 +155,11 @@ class Relay:
             async with deadline:
                 chunk = await self._first_bytes(upstream)
                 while chunk:
-                    if reply.feed(chunk):
-                        self._last_event = time.monotonic()
-                        self._on_event(self._last_event)
-                    pieces = len(reply.text) + len(reply.reasoning) + len(reply.arguments)
-                    if (pieces >= _WATCH_EVERY or len(chunk) > 1024) and (runaway := self._watch()):
+                    if (size := reply.unread_bytes) > LARGE_BYTES:
+                        runaway = await self._workload.aside(partial(self._take_in, chunk), size)
+                    else:
+                        runaway = self._take_in(chunk)
+                    if runaway:
                         return runaway
                     if not reply.ended and (ready := reply.take()):
                         self._writing, self._quiet = True, False
@@ -198,8 +199,15 @@ class Relay:
             self._quiet = True
         deadline.reschedule(0)
 
-    def _watch(self) -> Refusal | None:
-        for channel, text in self.reply.drain().items():
-            if not self.reply.failed and (runaway := self._loops.watch(channel, text)):
-                return runaway
+    def _take_in(self, chunk: bytes) -> Refusal | None:
+        """Returns a refusal if the text has run away."""
+        reply = self.reply
+        is_long = reply.unread_bytes + len(chunk) > _WATCH_EVERY_BYTES
+        if reply.feed(chunk):
+            self._last_event = time.monotonic()
+            self._on_event(self._last_event)
+        if is_long or len(reply.text) + len(reply.reasoning) + len(reply.arguments) >= _WATCH_EVERY:
+            for channel, text in reply.drain().items():
+                if not reply.failed and (runaway := self._loops.watch(channel, text)):
+                    return runaway
         return None

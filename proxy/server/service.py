@@ -134,6 +134,7 @@ def run(main: Coroutine[Any, Any, T]) -> T:
     gc.freeze()
     gc.set_threshold(5000)
     gc.enable()
+    sys.setswitchinterval(0.001)  # how long the loop waits, at each wake, for a thread's long work
     if sys.platform == "win32":
         return asyncio.run(main)
     import resource

@@ -21,7 +21,7 @@ from tests.policy.test_gate import guards_for, open_gate
 from tests.support.formats import CHAT
 from tests.support.network import isolate
 from tests.support.provider import Provider, Say
-from tests.support.proxy import OPENCODE
+from tests.support.proxy import OPENCODE_2
 
 SIZE = 4000  # and ten times that
 UNITS = [
@@ -90,10 +90,18 @@ def heavy_cases():
 
     floats = ",".join(f"{n}.5" for n in range(120_000))
     code = "".join(f"value_{n} = compute(key, {n})\n" for n in range(30_000))
+    file = {"filePath": "a", "content": code * 13}
     return {
         "1 MB of floats": judged("browser_evaluate", function=floats),
         "1 MB of dotted words": judged("browser_evaluate", function=floats.replace("5", "a")),
         "eval, 200 times": judged("bash", command=f"x='{'a|' * 2000}a'; " + "eval $x; " * 200),
+        "250 KB of shell": judged("bash", command="curl " + "echo " * 50_000),
+        "250 KB of broken shell": judged("bash", command="${" * 125_000),
+        "250 KB of broken Code Mode": judged("execute", code="'" * 250_001),
+        "a 15 MB call": (CHAT.body(stream=True), Say(calls=[("write", file)], piece=4000)),
+        "a 30 MB event": (CHAT.body(stream=True), Say(code * 29, piece=2**25)),
+        "a 30 MB unstreamed reply": (CHAT.body(), Say(code * 29, piece=2**25)),
+        "8,000 steps": (CHAT.body([("read", {"n": n}, "ok") for n in range(8000)]), Say("a")),
         "1 MB of new code": (CHAT.body([code]), Say("a")),
         "30 MB of new code": (CHAT.body([code * 30]), Say("a")),
         "1.95 million {}": (CHAT.body(stop=[{}] * 1_950_000), Say("a")),
@@ -112,7 +120,9 @@ async def delays():
                 command = (sys.executable, "-c", PROBE, subject.url[7:-3])
                 probe = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe)
                 await asyncio.sleep(0.2)
-                async with http.post(subject.url + CHAT.path, json=body, headers=OPENCODE) as reply:
+                async with http.post(
+                    subject.url + CHAT.path, json=body, headers=OPENCODE_2
+                ) as reply:
                     await reply.read()
                 waited, _ = await probe.communicate(b".")
                 print(f"{name}: others waited {int(waited)} ms")
@@ -132,5 +142,6 @@ print(round(worst * 1000))
 
 if not isolate():
     raise SystemExit("the benchmark needs a Linux network namespace")
-growth()
+if "--delays" not in sys.argv:
+    growth()
 asyncio.run(delays())

@@ -67,7 +67,7 @@ async def test_responses_items_count_toward_a_limit(proxy, provider):
 
 
 async def test_a_stream_goes_on_while_a_long_script_is_judged(proxy, provider):
-    script = " ".join(f"a{n}.b" for n in range(20_000))
+    script = " ".join(f"1.2.{n}" for n in range(20_000))
     provider.script = [Say(calls=[("pw_browser_evaluate", {"function": script})], piece=MB)]
     long = asyncio.create_task(proxy.ask())
     await until(lambda: provider.received and provider.received[0].finished.is_set())

@@ -31,6 +31,7 @@ _AUTHORITY = re.compile(
 )
 _BARE_HOST = re.compile(r"(?<![\w.:-])(?:[\w-]++(?:\.[\w-]++)++|[0-9a-f]*+:[0-9a-f:.]++)", re.I)
 _DECIMAL = re.compile(r"-?\d++\.\d++(e-?\d++)?")
+_PLAIN_NAME = re.compile(r"(?:[\w-]++\.)++[A-Za-z][\w-]*+", re.ASCII)
 _LONGEST_HOST = 1024
 _SCRIPT_ESCAPE = re.compile(r"\\(?:x([0-9a-f]{2})|u([0-9a-f]{4})|u\{([0-9a-f]{1,4})\}|(/))", re.I)
 _LOCAL_URL_IN_SCRIPT = re.compile(
@@ -135,8 +136,13 @@ class OriginPolicy:
                 if refusal := self.judge_authority(reading, blocks_only=not whole):
                     return refusal
         for word in dict.fromkeys(m[0] for m in _BARE_HOST.finditer(text)):
-            may_be_host = len(word) <= _LONGEST_HOST and word.count(":") != 1
-            may_be_host &= not _DECIMAL.fullmatch(word)
-            if may_be_host and (refusal := self.judge_authority(word)):
+            if refusal := self._judge_word(word):
                 return refusal
         return None
+
+    def _judge_word(self, word: str) -> Refusal | None:
+        if len(word) > _LONGEST_HOST or word.count(":") == 1 or _DECIMAL.fullmatch(word):
+            return None
+        if _PLAIN_NAME.fullmatch(word):  # such as `document.body`, which needs no parser
+            return self.judge_blocks(word.lower())
+        return self.judge_authority(word)

@@ -31,7 +31,7 @@ NOTICE = (
     f"A word that starts with {PREFIX} stands for a secret: copy it exactly wherever the real value"
     " belongs, and that value will be put in its place in your tool calls."
 )
-LIKE_A_PLACEHOLDER = re.compile(r"ZDR[_-]?SECRET[_-]?[A-Za-z0-9]*", re.IGNORECASE)
+LIKE_A_PLACEHOLDER = re.compile(r"[Zz](?i:DR[_-]?SECRET)[_-]?[A-Za-z0-9]*")
 _SHOWS_FILES = (Role.READ, Role.SEARCH, Role.SHELL, Role.SCRIPT)
 
 
