@@ -1,9 +1,9 @@
 """zdrgate: a local proxy between a coding agent and its model providers.
 
-    request  access -> admit: read, route, rewrite, judge, seal -> budget -> upstream
+    request  access -> admit: read, route, rewrite, judge, seal -> reserve -> upstream
     reply    upstream -> SSE events -> dialect -- text, reasoning --------------> client, at once
                                                \\- calls, held -> restore -> gate -> client
-    finally  one record -> metrics, log line, ledger
+    finally  one record -> settle, metrics, log line, ledger
     browser  egress proxy -> resolve -> origins -> connect to the address that was checked
 
 `server.inference` is that flow in code, and decides nothing itself. `admission` does, by way of
