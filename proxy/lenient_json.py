@@ -20,7 +20,10 @@ import orjson
 MAX_VALUES = 4_000_000
 _LARGE = 2**21
 _SLICE = 2**18
-_HALF = re.compile(rb"\\u[dD][89a-fA-F]")
+# An escaped backslash, a whole pair, or half of one
+_SURROGATES = re.compile(
+    rb"\\(?:\\|ud[89ab]\w\w\\ud[c-f]\w\w|(?P<half>ud[89a-f][0-9a-f]{2}))", re.IGNORECASE
+)
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _LONG_NUMBER = b"0" * 19
 _MAX_DEPTH = 254  # as in orjson
@@ -49,10 +52,15 @@ def loads(raw: bytes | bytearray | str, *, keep_halves: bool = False) -> Any:
                 raise
     if _has_too_many_values(raw):
         raise TooManyValues
-    value = _by_the_standard_parser(raw)
-    if keep_halves or not _HALF.search(raw):
-        return value
-    return json.loads(well_formed(json.dumps(value, ensure_ascii=False)))
+    return _by_the_standard_parser(raw if keep_halves else _without_halves(raw))
+
+
+def _without_halves(raw: bytes | bytearray) -> bytes | bytearray:
+    halves = [each.start("half") for each in _SURROGATES.finditer(raw) if each["half"]]
+    mended = bytearray(raw if halves else b"")
+    for start in halves:
+        mended[start : start + 5] = b"ufffd"
+    return mended or raw
 
 
 def _has_a_long_number(raw: bytes | bytearray) -> bool:

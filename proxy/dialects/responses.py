@@ -187,14 +187,19 @@ class ResponsesReply(Reply):
         elif kind in ("error", "response.error", "response.failed") or error_in(event):
             self._upstream_error(event)
         elif kind in _ENDINGS:
-            self._note_served(event)
-            self._note_served(event["response"])
-            self._ending, self.ended = event, True
+            self._ending_event(event, data)
         elif kind in ("response.created", "response.in_progress", "response.queued"):
             self._response = event["response"]
             if self._response.get("output"):
                 self._response["output"] = []
             self._send(event)
+
+    def _ending_event(self, event: Json, data: bytes) -> None:
+        self._note_served(event)
+        self._note_served(event["response"])
+        if len(_calls_in(event["response"])) > len(self._held):  # some were never streamed
+            self._count_held(len(data))
+        self._ending, self.ended = event, True
 
     def _text_event(self, event: Json, data: bytes, channel: list[str]) -> None:
         if isinstance(text := event.get("delta"), str) and text:
@@ -259,7 +264,7 @@ class ResponsesReply(Reply):
         streamed = len(self._held)
         known = {call.id for call in self._held} | {call.source.get("id") for call in self._held}
         known -= {"", None}
-        listed = [item for item in response.get("output") or () if item["type"] in _CALLS]
+        listed = _calls_in(response)
         for item in listed if len(listed) > streamed else ():
             if not known & {item.get("call_id"), item.get("id")}:
                 self._update(self._hold(HeldCall()), item)
@@ -375,6 +380,10 @@ class ResponsesReply(Reply):
 
     def _usage(self, usage: Json) -> Usage:
         return openai_usage(usage, "input_tokens", "output_tokens")
+
+
+def _calls_in(response: Json) -> list[Json]:
+    return [item for item in response.get("output") or () if item["type"] in _CALLS]
 
 
 def _settle(response: Json) -> Json:

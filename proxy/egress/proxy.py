@@ -90,8 +90,11 @@ class EgressProxy:
                 if client.http.their_state is h11.ERROR:
                     refusal = Refusal(Reason.BAD_REQUEST, problem="This is not valid HTTP")
                 self._refuse(client, refusal)
-            except OSError:  # a hang-up or a timeout: what is still unsent will never be read
-                client.writer.transport.abort()
+            except OSError as error:  # a hang-up or a timeout
+                if isinstance(error, TimeoutError) and client.http.our_state is h11.SEND_RESPONSE:
+                    self._refuse(client, Refusal(Reason.UPSTREAM_UNREACHABLE, cause="no answer"))
+                else:  # what is still unsent will never be read
+                    client.writer.transport.abort()
 
     async def _carry(self, client: Peer, deadline: asyncio.Timeout, cleanup: ExitStack) -> None:
         request = await client.receive_request()
@@ -244,6 +247,8 @@ async def _exchange(
         except ConnectionError:
             if not client.has_left:  # the server has stopped reading, and may yet answer
                 return
+        except h11.RemoteProtocolError:
+            server.writer.transport.abort()
         if client.has_left:
             server.writer.transport.abort()
 

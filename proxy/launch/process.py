@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 import psutil
@@ -34,12 +34,6 @@ def _kill_all(doomed: list[psutil.Process]) -> None:
     for process in doomed:
         with suppress(psutil.Error):
             process.kill()
-
-
-def kill_orphans(is_ours: Callable[[Mapping[str, str]], bool]) -> None:
-    """What a command left in the background has no parent, and is known only by its variables."""
-    everyone = psutil.process_iter(["environ"])
-    _kill_all([each for each in everyone if is_ours(each.info["environ"] or {})])
 
 
 async def end(process: "subprocess.Popen[bytes]", ask_to: Callable[[], None]) -> None:

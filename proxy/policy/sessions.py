@@ -45,18 +45,11 @@ class Session:
         default_factory=lambda: SharedCache(_MAX_GUARDED_SEARCHES)
     )
     sent: Sent = field(default_factory=Sent)
+    vault: Vault = field(default_factory=Vault)  # which its subagents share
     # Of a subagent
     root: "Session | None" = None
     depth: int = 0
     is_surplus: bool = False  # it was started past the limits
-
-    _vault: Vault | None = None
-
-    @property
-    def vault(self) -> Vault:
-        owner = self.root or self
-        owner._vault = owner._vault or Vault()
-        return owner._vault
 
     @property
     def may_delegate(self) -> bool:
@@ -65,6 +58,7 @@ class Session:
     def adopt(self, child: "Session") -> None:
         child.is_surplus = not self.may_delegate
         child.root, child.depth = self.root or self, self.depth + 1
+        child.vault = self.vault
         child.root.turn.subagents += 1
 
 
@@ -76,9 +70,6 @@ class Sessions:
         self._lock = RLock()
         self.memo: Memo = SharedCache(MAX_PARTS)
         self._by_id: TTLCache[str, Session] = TTLCache(MAX_SESSIONS, MAX_AGE_SECONDS, clock)
-
-    def __len__(self) -> int:
-        return len(self._by_id)
 
     def find(self, session_id: str) -> Session | None:
         with self._lock:

@@ -1,6 +1,6 @@
 """Long work runs on other threads, so what outlives a request may be used by two at once."""
 
-from threading import Lock
+from threading import RLock
 from typing import Any, TypeVar
 
 from cachetools import FIFOCache
@@ -14,11 +14,15 @@ class SharedCache(FIFOCache[K, V]):
 
     def __init__(self, maxsize: int) -> None:
         super().__init__(maxsize)
-        self._writing = Lock()
+        self._writing = RLock()
 
     def __setitem__(self, key: K, value: V) -> None:
         with self._writing:
             super().__setitem__(key, value)
+
+    def setdefault(self, key: K, default: Any = None) -> Any:
+        with self._writing:
+            return super().setdefault(key, default)
 
     def get(self, key: K, default: Any = None) -> Any:
         try:

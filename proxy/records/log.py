@@ -78,8 +78,10 @@ class BatchedStream(logging.Handler):
             self._hurry.wait(_BATCH_SECONDS)
             self._hurry.clear()
             self._news.clear()
-            entries = (self._lines.popleft() for _ in range(len(self._lines)))
-            text = "".join(f"{self.format(entry)}\n" for entry in entries)
+            text = ""
+            for _ in range(len(self._lines)):
+                with suppress(Exception):  # as `logging` does: one bad line must not end the log
+                    text += f"{self.format(self._lines.popleft())}\n"
             data = text.encode(self._encoding, "backslashreplace")
             with suppress(OSError):  # a closed pipe or a full disk must not stop the proxy
                 while data:

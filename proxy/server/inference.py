@@ -26,8 +26,9 @@ from proxy.server.account import Account
 from proxy.server.cashier import Cashier
 from proxy.server.refused import zen_refusal
 from proxy.server.relay import Relay
+from proxy.server.room import Lease, Room
 from proxy.server.wire import read_body, refusal_response
-from proxy.server.workload import LARGE_BYTES, Workload
+from proxy.server.workload import LARGE_BYTES, Histories, Workload
 from proxy.upstream.client import SentOnce
 from proxy.upstream.rulebook import Rulebook
 from proxy.upstream.servers import Servers
@@ -47,6 +48,8 @@ class Inference:
     sessions: Sessions
     cashier: Cashier
     workload: Workload = field(default_factory=Workload)
+    histories: Histories = field(default_factory=Histories)
+    room: Room = field(default_factory=Room)
 
 
 class Exchange:
@@ -60,8 +63,8 @@ class Exchange:
         self._account = Account(shared.recorder)
         self._upstream: ClientResponse | None = None
         self._arrived_whole = False
-        self._room_taken = 0
         self._stall_seconds = shared.rulebook.current.config.server.stall_seconds
+        self._lease = Lease(shared.room, self._stall_seconds)
 
     async def run(self) -> web.StreamResponse:
         try:
@@ -70,7 +73,7 @@ class Exchange:
             await self._linger()
             return response
         finally:
-            self._give_back_room()
+            self._lease.shrink()
             if self._upstream:
                 self._upstream.close()  # cancels the request, unless it was read to its end
 
@@ -101,35 +104,39 @@ class Exchange:
             raise await zen_refusal(self._shared.rulebook, self._http)
         self._account.record.user = access.check_token(headers)
 
-    async def _take_room(self, size: int) -> None:
-        await self._shared.workload.take_room(size)
-        self._room_taken = size
-
-    def _give_back_room(self) -> None:
-        self._shared.workload.give_back(self._room_taken)
-        self._room_taken = 0
-
     async def _admit(self) -> tuple[Admitted, bytes | SentOnce]:
         """Of the three forms that a request takes here, only the one that leaves is kept."""
-        shared, account = self._shared, self._account
-        raw = await read_body(self._http, self._stall_seconds, self._take_room)
-        account.received(raw)
-        if len(raw) > LARGE_BYTES:  # in one go, so that only one large body is ever unpacked
-            rules = await shared.rulebook.settled()
-            admitted = await shared.workload.aside(
-                lambda: self._judged(rules, self._read(raw)), len(raw)
+        raw = await read_body(self._http, self._stall_seconds, self._lease)
+        self._lease.shrink(len(raw))
+        self._account.received(raw)
+        if len(raw) <= LARGE_BYTES:
+            return await self._admit_small(raw)
+        admitted, body = await self._admit_large(raw)
+        return admitted, SentOnce(body, on_sent=self._lease.shrink)
+
+    async def _admit_small(self, raw: bytearray) -> tuple[Admitted, bytes]:
+        shared, request = self._shared, self._read(raw)
+        rules = await shared.rulebook.for_model(request.prompt.model)
+        session = request.caller.session, rules.scanner.salt  # under new rules, all is new
+        if shared.histories.is_mostly_new(session, raw):
+            judged = await shared.workload.on_request(
+                partial(self._judged, rules, request), len(raw)
             )
         else:
+            judged = self._judged(rules, request)
+        shared.histories.note(session, raw)
+        return judged
+
+    async def _admit_large(self, raw: bytearray) -> tuple[Admitted, bytes]:
+        loop = asyncio.get_running_loop()
+
+        def in_one_go() -> tuple[Admitted, bytes]:
+            """So that only one large body is ever unpacked."""
             request = self._read(raw)
-            judged = partial(
-                self._judged, await shared.rulebook.for_model(request.prompt.model), request
-            )
-            is_long = shared.workload.is_mostly_new(request.caller.session, raw)
-            admitted = await shared.workload.aside(judged) if is_long else judged()
-        is_large = admitted.size > LARGE_BYTES
-        body = SentOnce(admitted.body, self._give_back_room) if is_large else admitted.body
-        account.admitted(admitted := replace(admitted, body=b""))
-        return admitted, body
+            rules = self._shared.rulebook.for_model(request.prompt.model)
+            return self._judged(asyncio.run_coroutine_threadsafe(rules, loop).result(), request)
+
+        return await self._shared.workload.on_request(in_one_go, len(raw))
 
     def _read(self, raw: bytearray) -> admission.Request:
         began, account = time.monotonic(), self._account
@@ -141,11 +148,13 @@ class Exchange:
         account.checked_since(began)
         return request
 
-    def _judged(self, rules: Rules, request: admission.Request) -> Admitted:
+    def _judged(self, rules: Rules, request: admission.Request) -> tuple[Admitted, bytes]:
+        """The body comes apart from the rest, which lives until the reply has ended."""
         began = time.monotonic()
         admitted = admission.admit(rules, self._shared.sessions, request)
+        self._account.admitted(rest := replace(admitted, body=b""))
         self._account.checked_since(began)
-        return admitted
+        return rest, admitted.body
 
     def _key_for(self, admitted: Admitted) -> str | None:
         server = self._shared.servers.of(admitted.target)

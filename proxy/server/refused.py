@@ -21,20 +21,14 @@ _COUNTING = ("/messages/count_tokens", "/responses/input_tokens")
 _STORED = re.compile(r"/(files|batches|videos|uploads|conversations|vector_stores|responses/.)")
 
 
-async def _too_large(size: int) -> None:
-    """The model's name is only for a hint, and not worth a large body's memory."""
-    raise Refusal(Reason.BODY_TOO_LARGE)
-
-
 async def zen_refusal(rulebook: Rulebook, request: web.BaseRequest) -> Refusal:
     model, stall_seconds = "", rulebook.current.config.server.stall_seconds
     if in_path := _GOOGLE.search(request.path):
         model = in_path[1]
     else:
-        with suppress(Refusal):
-            model = text_of(
-                parse_body(await read_body(request, stall_seconds, _too_large)).get("model")
-            )[:256]
+        with suppress(Refusal):  # the name is only for a hint, and not worth a large body's room
+            body = parse_body(await read_body(request, stall_seconds, lease=None))
+            model = text_of(body.get("model"))[:256]
     return Refusal(Reason.ZEN, equivalent=(await rulebook.settled()).router.equivalent(model))
 
 

@@ -30,7 +30,7 @@ _STREAM_HEADERS = {
 }
 _NO_ZDR_ENDPOINT = re.compile(rb"data policy|privacy_restricted")
 _LATE_USAGE_SECONDS = 0.5
-_QUICK_TO_JUDGE = 1024  # bytes of calls
+_QUICK_TO_JUDGE = 1024  # bytes of calls; a script can take long, for its size
 _WATCH_EVERY = 64  # pieces of text
 _WATCH_EVERY_BYTES = 1024
 
@@ -76,7 +76,8 @@ class Relay:
         if refusal.reason is Reason.UPSTREAM_ERROR:
             body["error"]["type"] = "upstream_error"  # "server_error" would make any status a retry
             with suppress(ValueError):
-                if isinstance(theirs := lenient_json.loads(raw), dict) and theirs.get("error"):
+                theirs = await self._reading(lenient_json.loads, raw)
+                if isinstance(theirs, dict) and theirs.get("error"):
                     body = theirs
         self.status = status
         self._failed(refusal.reason)
@@ -87,14 +88,15 @@ class Relay:
 
     async def whole(self, upstream: ClientResponse) -> web.Response:
         raw = await read_whole(upstream)
-        body = await self._judging(partial(self.reply.whole, raw), len(raw) // 2)
+        body = await self._reading(self.reply.whole, raw)
         self.status = 200
         self._ended()
         return web.Response(body=body, content_type="application/json")
 
-    async def _judging(self, work: Callable[[], T], size: int) -> T:
-        """A script can take long to judge, for its size."""
-        return await self._workload.aside(work, size) if size > _QUICK_TO_JUDGE else work()
+    async def _reading(self, read: Callable[[bytes], T], raw: bytes) -> T:
+        if len(raw) > 2 * _QUICK_TO_JUDGE:  # calls, and the envelope around them
+            return await self._workload.on_reply(partial(read, raw), len(raw))
+        return read(raw)
 
     def _ended(self) -> None:
         if self.reply.failed:
@@ -131,7 +133,10 @@ class Relay:
             else:
                 if reply.awaits_usage:
                     await self._read_late_usage(upstream)
-                await self._judging(reply.close, reply.held_bytes)
+                if reply.held_bytes > _QUICK_TO_JUDGE:
+                    await self._workload.on_reply(reply.close, reply.held_bytes)
+                else:
+                    reply.close()
                 self._ended()
         except (ConnectionError, TimeoutError):
             raise
@@ -156,7 +161,7 @@ class Relay:
                 chunk = await self._first_bytes(upstream)
                 while chunk:
                     if (size := reply.unread_bytes) > LARGE_BYTES:
-                        runaway = await self._workload.aside(partial(self._take_in, chunk), size)
+                        runaway = await self._workload.on_reply(partial(self._take_in, chunk), size)
                     else:
                         runaway = self._take_in(chunk)
                     if runaway:
@@ -180,7 +185,7 @@ class Relay:
             pass
         if not chunk.lstrip().startswith(b"{"):
             return chunk
-        self.reply.note_unstreamed(chunk + await read_whole(upstream))
+        await self._reading(self.reply.note_unstreamed, chunk + await read_whole(upstream))
         return b""
 
     async def _read_late_usage(self, upstream: ClientResponse) -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import zlib
-from collections.abc import Awaitable, Callable
 from typing import Any
 
 from aiohttp import web
@@ -12,6 +11,7 @@ from proxy.conversation import Json
 from proxy.dialects.base import MAX_BODY_BYTES, invalid
 from proxy.lenient_json import dumps
 from proxy.reasons import Reason, Refusal
+from proxy.server.room import Lease
 from proxy.server.workload import LARGE_BYTES
 
 REASON_HEADER = "x-zdrgate-reason"
@@ -19,9 +19,9 @@ _ANY_ZLIB_HEADER = 32 + zlib.MAX_WBITS
 
 
 async def read_body(
-    request: web.BaseRequest, stall_seconds: float, take_room: Callable[[int], Awaitable[None]]
+    request: web.BaseRequest, stall_seconds: float, lease: Lease | None
 ) -> bytearray:
-    """`take_room` is called once, if the body turns out large, with the most that it may be."""
+    """A body that turns out large takes room, or is refused if there is no lease."""
     encoding = request.headers.get("content-encoding", "identity").lower()
     if encoding not in ("identity", "gzip", "deflate"):
         raise invalid("The body must be plain, gzip or deflate")
@@ -30,20 +30,19 @@ async def read_body(
     if request.headers.get("expect", "").lower() == "100-continue" and request.transport:
         request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")  # curl waits a second for it
     inflater = None if encoding == "identity" else zlib.decompressobj(_ANY_ZLIB_HEADER)
-    body, has_room, left_over = bytearray(), False, b""
+    body, left_over = bytearray(), b""
     try:
-        while left_over or not request.content.at_eof():
+        while (left_over or not request.content.at_eof()) and not (inflater and inflater.eof):
             chunk = left_over or await _next_chunk(request, stall_seconds)
             if inflater:
                 chunk, left_over = inflater.decompress(chunk, LARGE_BYTES), inflater.unconsumed_tail
                 await asyncio.sleep(0)
             body += chunk
-            if len(body) > MAX_BODY_BYTES:
+            if len(body) > (MAX_BODY_BYTES if lease else LARGE_BYTES):
                 raise Refusal(Reason.BODY_TOO_LARGE)
-            if len(body) > LARGE_BYTES and not has_room:
-                await take_room((not inflater and request.content_length) or MAX_BODY_BYTES)
-                has_room = True
-        body += inflater.flush() if inflater else b""
+            if lease and len(body) > LARGE_BYTES and not lease.size:
+                await lease.take((not inflater and request.content_length) or MAX_BODY_BYTES)
+        body += inflater.flush() if inflater and not inflater.eof else b""
     except (web.RequestPayloadError, HttpProcessingError, zlib.error):
         raise invalid("The body's encoding is broken") from None
     return body

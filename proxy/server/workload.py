@@ -1,8 +1,9 @@
-"""Keeps one request from holding up the rest, in time or in memory."""
+"""Long work leaves the event loop, so that other streams go on."""
 
 import asyncio
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
+from functools import partial
 from typing import TypeVar
 
 from cachetools import LRUCache
@@ -12,7 +13,6 @@ from proxy.lenient_json import expecting_large_values
 from proxy.policy.sessions import MAX_SESSIONS
 
 LARGE_BYTES = 2**20
-_ROOM_BYTES = 160 * 2**20  # for large bodies, from their first byte until they have been sent
 _QUICK_BYTES = 96 * 2**10  # of a request that has not been seen before
 _TAIL_BYTES = 64 * 2**10  # the tools and the latest messages, which move or change
 
@@ -21,42 +21,47 @@ T = TypeVar("T")
 
 class Workload:
     def __init__(self) -> None:
-        self._room = _ROOM_BYTES
-        self._freed = asyncio.Event()
-        self._starts: LRUCache[str, tuple[int, int]] = LRUCache(MAX_SESSIONS)
-        self._threads = ThreadPoolExecutor(4, "long-work")
-        self._for_large_bodies = ThreadPoolExecutor(1, "large-body")  # each is copied twice over
+        self._for_requests = ThreadPoolExecutor(2, "request")
+        self._for_large_requests = ThreadPoolExecutor(1, "large")  # each is copied twice over
+        self._for_replies = ThreadPoolExecutor(4, "reply")  # which never wait behind a request
 
-    async def take_room(self, size: int) -> None:
-        """Until there is some, the body stays unread, and so with its sender."""
-        while size > self._room:
-            await self._freed.wait()
-        self._room -= size
+    async def on_request(self, work: Callable[[], T], size: int) -> T:
+        threads = self._for_large_requests if size > LARGE_BYTES else self._for_requests
+        return await _aside(threads, work, size)
 
-    def give_back(self, size: int) -> None:
-        if size:
-            self._room += size
-            self._freed.set()
-            self._freed = asyncio.Event()
+    async def on_reply(self, work: Callable[[], T], size: int) -> T:
+        return await _aside(self._for_replies, work, size)
 
-    def is_mostly_new(self, session: str, raw: bytearray) -> bool:
-        """A history that has been seen costs little, whatever its size."""
-        if len(raw) <= _QUICK_BYTES:
-            return False
-        with memoryview(raw) as view:
-            length, digest = self._starts.get(session, (0, 0))
-            seen = length if xxh3_64_intdigest(view[:length]) == digest else 0
-            self._starts[session] = len(raw) - _TAIL_BYTES, xxh3_64_intdigest(view[:-_TAIL_BYTES])
-        return len(raw) - seen > _QUICK_BYTES
 
-    async def aside(self, work: Callable[[], T], size: int = 0) -> T:
-        """Off the event loop, so that other streams go on."""
-        loop = asyncio.get_running_loop()
-        if size > LARGE_BYTES:
-            return await loop.run_in_executor(self._for_large_bodies, _sparingly, work)
-        return await loop.run_in_executor(self._threads, work)
+async def _aside(threads: Executor, work: Callable[[], T], size: int) -> T:
+    job = threads.submit(partial(_sparingly, work) if size > LARGE_BYTES else work)
+    done = asyncio.wrap_future(job)
+    try:
+        return await asyncio.shield(done)
+    except asyncio.CancelledError:
+        if not job.cancel():  # a thread cannot be stopped, and what it does must be recorded
+            await asyncio.gather(done, return_exceptions=True)
+        raise
 
 
 def _sparingly(work: Callable[[], T]) -> T:
     with expecting_large_values():
         return work()
+
+
+class Histories:
+    """How each session's last request began. What has been checked costs little to check again."""
+
+    def __init__(self) -> None:
+        self._starts: LRUCache[object, tuple[int, int]] = LRUCache(MAX_SESSIONS)
+
+    def is_mostly_new(self, session: object, raw: bytearray) -> bool:
+        if len(raw) <= _QUICK_BYTES:
+            return False
+        length, digest = self._starts.get(session, (0, 0))
+        seen = length if xxh3_64_intdigest(memoryview(raw)[:length]) == digest else 0
+        return len(raw) - seen > _QUICK_BYTES
+
+    def note(self, session: object, raw: bytearray) -> None:
+        if (length := len(raw) - _TAIL_BYTES) > 0:
+            self._starts[session] = length, xxh3_64_intdigest(memoryview(raw)[:length])

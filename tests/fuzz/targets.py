@@ -106,6 +106,7 @@ def any_json(data):
     with contextlib.suppress(ValueError, TypeError):
         value = lenient_json.loads(data)
         written = lenient_json.dumps(value)
+        assert lenient_json.well_formed(text := json.dumps(value, ensure_ascii=False)) == text
         with lenient_json.expecting_large_values():
             assert json.loads(lenient_json.dumps(value)) == json.loads(written)
 

@@ -325,10 +325,10 @@ def test_sessions_are_bounded_in_number_and_age():
     known = Sessions(lambda: now)
     for n in range(MAX_SESSIONS + 9):
         known.get(f"{n}")
-    assert len(known) == MAX_SESSIONS
+    assert sum(bool(known.find(f"{n}")) for n in range(MAX_SESSIONS + 9)) == MAX_SESSIONS
     now = MAX_AGE_SECONDS + 1
     known.get("late")
-    assert len(known) == 1
+    assert known.find("late") and not known.find(f"{MAX_SESSIONS}")
 
 
 THOUGHT = " ".join(f"word{chr(97 + n % 26)}{chr(97 + n // 26)}" for n in range(64)) + ". "

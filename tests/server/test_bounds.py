@@ -5,13 +5,18 @@ import gzip
 import json
 import re
 import sys
+import threading
 
 import psutil
 import pytest
 
+from proxy import admission, lenient_json
+from proxy.reasons import Refusal
+from proxy.server.room import Lease, Room
 from tests.support.formats import CHAT, RESPONSES
 from tests.support.provider import Raw, Say, call, sse
-from tests.support.proxy import ZDRGATE, spawn, stop, until
+from tests.support.proxy import OPENCODE, ZDRGATE, spawn, stop, until
+from tests.support.secrets import made_up
 from tests.support.site import Site
 
 MB = 10**6
@@ -84,10 +89,109 @@ async def test_a_command_that_expands_too_far(proxy, provider):
 async def test_encodings(proxy):
     body = json.dumps(CHAT.body(["x" * 3 * MB])).encode()
     assert await post(proxy, gzip.compress(body), **{"Content-Encoding": "gzip"}) == (200, None)
+    with_a_line_end = gzip.compress(body) + b"\n"
+    assert await post(proxy, with_a_line_end, **{"Content-Encoding": "gzip"}) == (200, None)
     bomb = gzip.compress(bytes(70 * MB))
     assert await post(proxy, bomb, **{"Content-Encoding": "gzip"}) == (400, "body_too_large")
     for encoding in "br", "zstd", "gzip":
         assert await post(proxy, b"{}", **{"Content-Encoding": encoding}) == (400, "bad_request")
+
+
+async def test_room_is_given_back_once_a_body_is_sent(proxy, provider):
+    """Each takes the most room while its size is unknown, and is small once written afresh."""
+    go_on, body = asyncio.Event(), gzip.compress(json.dumps(CHAT.body()).encode() + b" " * 2 * MB)
+    provider.default = Raw([go_on], 400)
+    answers = asyncio.gather(*(post(proxy, body, **{"Content-Encoding": "gzip"}) for _ in range(4)))
+    await until(lambda: len(provider.received) == 4)
+    go_on.set()
+    await answers
+
+
+async def test_room_is_given_in_order_and_not_waited_for_for_good():
+    room = Room()
+    first, large, small = Lease(room, 1), Lease(room, 1), Lease(room, 0.05)
+    await first.take(all_of_it := room.free - 10)
+    waiting = asyncio.create_task(large.take(all_of_it))
+    await asyncio.sleep(0)
+    with pytest.raises(Refusal, match="out_of_memory"):
+        await small.take(1)
+    first.shrink()
+    await waiting
+    assert room.free == 10
+
+
+@pytest.fixture
+def slow_admission(monkeypatch):
+    """A request for the tool `slow` stays on its thread until it is let go."""
+    begun, go_on, admit = [], threading.Event(), admission.admit
+
+    def slowly(rules, sessions, request):
+        if "slow" in request.prompt.tools:
+            begun.append(request)
+            go_on.wait(10)
+        return admit(rules, sessions, request)
+
+    monkeypatch.setattr(admission, "admit", slowly)
+    yield begun, go_on
+    go_on.set()
+
+
+async def test_a_reply_does_not_wait_behind_requests(proxy, provider, slow_admission):
+    begun, go_on = slow_admission
+    bodies = [CHAT.body([f"{n} " * 100_000], ["slow"]) for n in range(8)]
+    slow = asyncio.gather(*map(proxy.ask, bodies))
+    await until(lambda: begun)
+    provider.script = [call("bash", command="echo " + "a" * 3000)]
+    assert (await asyncio.wait_for(proxy.ask(stream=True), 5)).calls
+    go_on.set()
+    await slow
+
+
+async def test_a_request_that_is_cancelled_on_its_thread_is_recorded(proxy, slow_admission):
+    begun, go_on = slow_admission
+    body = CHAT.body([f"API_KEY={made_up()} " + "a " * 100_000], ["slow"])
+    asking = asyncio.create_task(proxy.ask(body, headers=OPENCODE))
+    await until(lambda: begun)
+    asking.cancel()
+    await asyncio.sleep(0.1)
+    go_on.set()
+    [record] = await until(lambda: proxy.records)
+    assert [note.reason for note in record.interventions] == ["secret_found"]
+
+
+async def test_a_large_request_for_an_own_server_needs_no_catalogue(
+    start, provider, another_provider
+):
+    provider.catalog = Raw([asyncio.Event()])
+    proxy = await start(routes={"own": {"base_url": (await another_provider()).url}})
+    answer = proxy.ask(CHAT.body(["a" * 2 * MB], model="own/qwen3"))
+    assert (await asyncio.wait_for(answer, 4)).text == "done"
+
+
+@pytest.mark.parametrize(
+    "given, read",
+    [
+        (rb"\ud83d\ude00", "\U0001f600"),
+        (rb"\uD83D \ude00", "\ufffd \ufffd"),
+        (rb"\\ud83d\ude00", "\\ud83d\ufffd"),
+        (rb"\ud83d\ud83d\ude00", "\ufffd\U0001f600"),
+    ],
+)
+def test_halves_in_a_large_text(given, read):
+    assert lenient_json.loads(b'["%b"]' % given + b" " * 3 * MB) == [read]
+
+
+async def test_a_broken_upload_and_a_silent_server(proxy, cleanup, monkeypatch):
+    held = []
+    silent = await asyncio.start_server(lambda _, writer: held.append(writer), "127.0.0.2", 0)
+    cleanup.callback(silent.close)
+    head = f"POST http://127.0.0.2:{silent.sockets[0].getsockname()[1]}/ HTTP/1.1\r\nHost: h\r\n"
+    monkeypatch.setattr("proxy.egress.proxy.IDLE_SECONDS", 1)
+    for rest, status in ("Transfer-Encoding: chunked\r\n\r\nzz\r\n", b"400"), ("\r\n", b"502"):
+        reader, writer = await connect(proxy.egress_url)
+        writer.write((head + rest).encode())
+        assert status in await asyncio.wait_for(reader.readline(), 5)
+        writer.close()
 
 
 HEAD = b"POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n"

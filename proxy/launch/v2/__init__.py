@@ -19,7 +19,7 @@ from proxy.launch.edition import Edition, Launch
 from proxy.launch.findings import Finding, Terms, refuse_leaks, unguarded_browsers
 from proxy.launch.opencode import CONFIG_CONTENT, Server
 from proxy.launch.places import all_logins, project_folders
-from proxy.launch.process import kill_orphans
+from proxy.launch.reaper import kill_orphans
 from proxy.launch.remembered import Remembered, picked
 from proxy.launch.v2 import checks, config
 from proxy.launch.v2.server import PASSWORD, ask, private_server

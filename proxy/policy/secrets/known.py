@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from threading import Lock
 from urllib.parse import quote
 
 import orjson
@@ -15,6 +16,7 @@ _LONG_WORDS = LongWords(r"\S")
 _BLOCKS = re.compile(rf"\S{{{_BLOCK}}}", re.ASCII)
 _MAX_SHORT_VALUES = 256
 _MAX_BLOCKS = 50_000
+_adding = Lock()
 
 
 def spellings(value: str) -> set[str]:
@@ -34,6 +36,10 @@ class Known:
         return bool(self._short or self._blocks)
 
     def add(self, value: str) -> None:
+        with _adding:
+            self._add(value)
+
+    def _add(self, value: str) -> None:
         for spelling in spellings(value):
             is_one_word = _LONG_WORDS.spans(spelling) == [(0, len(spelling))]
             if not is_one_word or len(self._blocks) + len(spelling) > _MAX_BLOCKS:
