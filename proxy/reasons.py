@@ -74,7 +74,7 @@ class Reason(StrEnum):
     UNKNOWN_MODEL = (
         "unknown_model", 403, "No route, alias or single ZDR model has this name.",
         "It was asked for as {model}.", "The nearest usable models: {nearest}.",
-        "None of its generation is usable. Other generations and models: {others}.",
+        "No model of that version is usable. Other versions and models: {others}.",
         "To map it, add this under [models.aliases]: {alias}",
     )
     MODEL_DENIED = (

@@ -22,7 +22,7 @@ TOKEN_PLACEHOLDER = "{env:ZDRGATE_SERVER__TOKEN}"
 
 def api_key_for(settings: Settings) -> str:
     """What OpenCode should send. Never the secret itself."""
-    if settings.config.server.token:
+    if settings.config.server.token or settings.config.users:
         return TOKEN_PLACEHOLDER
     return "held-by-zdrgate" if settings.key else f"{{env:{KEY_VARIABLE}}}"
 
@@ -75,8 +75,9 @@ async def _until_stopped(settings: Settings, read: Callable[[], Settings], as_js
 def _print_snippet(url: str, api_key: str) -> None:
     options = orjson.dumps({"baseURL": f"{url}/v1", "apiKey": api_key}).decode()
     print(
-        "\nPaste into opencode.json (`zdrgate config opencode` prints a fuller version):\n\n"
+        "\nTo point OpenCode here, paste into opencode.json:\n\n"
         f'  "provider": {{"openrouter": {{"options": {options}}}}},\n'
-        '  "enabled_providers": ["openrouter"]\n',
+        '  "enabled_providers": ["openrouter"]\n\n'
+        "That leaves sharing and web search on. `zdrgate config opencode` closes those too.\n",
         flush=True,
     )

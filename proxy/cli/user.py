@@ -15,4 +15,5 @@ def new_user(name: str) -> None:
         raise UserError("a user's name is up to 64 letters, digits and any of _ . @ -")
     token = f"zg_{secrets.token_urlsafe(24)}"
     print(f'\n[users."{name}"]\ntoken_sha256 = "{hashlib.sha256(token.encode()).hexdigest()}"')
+    print("Once the config has a user, every client of `serve` needs a token.", file=sys.stderr)
     print(f"The token of {name}, which is not shown again: {token}", file=sys.stderr)

@@ -40,7 +40,10 @@ _WINDOWS_PACKAGES = (
 def find(env: Mapping[str, str]) -> Path:
     found = shutil.which("opencode", path=env.get("PATH"))
     if not found:
-        raise UserError("opencode is not on the PATH; install it with: npm install -g opencode-ai")
+        raise UserError(
+            "opencode is not on the PATH; install version 2 with: npm install -g @opencode/cli"
+            " (or version 1 with: npm install -g opencode-ai)"
+        )
     return behind_shim(Path(found)) if sys.platform == "win32" else Path(found)
 
 

@@ -27,7 +27,9 @@ class Review:
 
     def prepare(self, edition: Edition, arguments: Arguments, env: dict[str, str]) -> Arguments:
         if arguments.command not in (TUI, "serve", "web"):
-            raise UserError(f"--review serves the TUI, serve and web, not `{arguments.command}`")
+            raise UserError(
+                f"--review needs the TUI, serve or web, not OpenCode's `{arguments.command}`"
+            )
         if "auto" in arguments.flags:
             raise UserError("--auto approves every prompt, so --review would never see one")
         if not desktop.is_available():

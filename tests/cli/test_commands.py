@@ -93,3 +93,9 @@ async def test_config(zdrgate):
         == "http://127.0.0.1:9/v1"
     )
     assert not any(secret in shown.out + fragment.out for secret in ("hunter2", KEY))
+
+
+async def test_the_snippet_asks_for_a_token_once_there_are_users(zdrgate, tmp_path):
+    (config := tmp_path / "team.toml").write_text((await zdrgate("user", "ann")).out)
+    printed = await zdrgate("config", "opencode", "--config", config, PATH=str(tmp_path))
+    assert "{env:ZDRGATE_SERVER__TOKEN}" in printed.out
