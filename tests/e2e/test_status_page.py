@@ -14,7 +14,8 @@ MARKUP = "\"><img src=x onerror=document.title='run'>"
 
 @pytest.mark.parametrize("width", [1200, 390])
 async def test_the_page(start, provider, browser, width):  # noqa: F811
-    proxy, use = await start(server={"token": "tok"}), await browser()
+    proxy = await start(server={"token": "tok"})
+    use = await browser("--timeout-settle", "50")
 
     async def value(script):
         result = await use("evaluate", function=f"async () => {{ {script} }}")
