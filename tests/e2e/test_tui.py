@@ -37,8 +37,18 @@ def sees(tmux):
     return sees
 
 
+@pytest.fixture
+def starts(tmux, sees):
+    async def starts():
+        await sees(welcome := "prompts go only to ZDR routes")
+        # If a toast is up as a session opens, version 1 may draw later ones under the messages.
+        await until(lambda: welcome not in tmux("capture-pane", "-p"), 30)
+
+    return starts
+
+
 @both_majors
-async def test_a_session(opencode, provider, tmp_path, tmux, sees, version):
+async def test_a_session(opencode, provider, tmp_path, tmux, sees, starts, version):
     """In the sandbox, where a resize has to be passed on."""
     opencode.configure(model="openrouter/openai/gpt-5")
     steps = [call("webfetch", url="file:///etc/passwd"), call("bash", command="touch safe")]
@@ -56,7 +66,7 @@ async def test_a_session(opencode, provider, tmp_path, tmux, sees, version):
         "Enter",
     )
 
-    await sees("Ask anything")
+    await starts()
     tmux("send-keys", "do the job")
     await sees("do the job")
     tmux("send-keys", "Enter")
@@ -85,7 +95,9 @@ async def test_a_session(opencode, provider, tmp_path, tmux, sees, version):
 
 
 @both_majors
-async def test_a_budget_is_raised_and_the_session_resumed(opencode, provider, tmux, sees, version):
+async def test_a_budget_is_raised_and_the_session_resumed(
+    opencode, provider, tmux, sees, starts, version
+):
     (config := opencode.home / "z.toml").write_text("budget.session_usd = 0.015")
     (bin_folder := opencode.home / "bin").mkdir()
     (bin_folder / "zdrgate").write_text(f'#!/bin/sh\nexec {shlex.join(ZDRGATE)} "$@"')
@@ -99,13 +111,14 @@ async def test_a_budget_is_raised_and_the_session_resumed(opencode, provider, tm
         await sees(text[:12])
         tmux("send-keys", "Enter")
 
-    await sees("prompts go only to ZDR routes")
+    await starts()
     provider.script = [Say("First answer."), Say("Second answer.")]
     await type_in(f"use API_KEY={made_up()}")
     await sees("Masked 1 secret")
     await sees("This session has used $0.0")
     await type_in("second question")
-    assert "reload`" in await sees("session_budget")
+    await sees("session_budget")
+    await sees("reload`")
 
     config.write_text("budget.session_usd = 5")
     assert "Reloaded" in (await opencode.zdrgate("reload")).out
