@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from proxy.clients.vocabulary import Tool
 from proxy.config import ToolArguments
 from proxy.conversation import Json, Role, Use
+from proxy.long_text import matches
 
 # For tools that we have never heard of.
 _URL_KEY = re.compile(r"(.*_)?(urls?|uris?|hrefs?|links?|endpoint|host(name)?|address|website)")
@@ -62,7 +63,8 @@ def read(
     if tool.guess and not declared:
         _guess_urls(use, leaves)
     acts_on_a_page = "evaluate" in use.tool or use.tool == "computer"
-    if acts_on_a_page and any(_SCROLLS.search(text) for leaf in leaves for text in leaf.texts):
+    scrolls = (found for leaf in leaves for text in leaf.texts for found in matches(_SCROLLS, text))
+    if acts_on_a_page and any(scrolls):
         use.role = Role.PAGE
 
 

@@ -22,6 +22,7 @@ from tests.support.formats import CHAT
 from tests.support.network import isolate
 from tests.support.provider import Provider, Say
 from tests.support.proxy import OPENCODE_2
+from tests.support.secrets import made_up
 
 SIZE = 4000  # and ten times that
 UNITS = [
@@ -99,6 +100,10 @@ def heavy_cases():
         "250 KB of broken shell": judged("bash", command="${" * 125_000),
         "250 KB of broken Code Mode": judged("execute", code="'" * 250_001),
         "a 15 MB call": (CHAT.body(stream=True), Say(calls=[("write", file)], piece=4000)),
+        "the same, with a secret known": (
+            CHAT.body([f"API_KEY={made_up()}"], stream=True),
+            Say(calls=[("write", file)], piece=4000),
+        ),
         "a 30 MB event": (CHAT.body(stream=True), Say(code * 29, piece=2**25)),
         "a 30 MB unstreamed reply": (CHAT.body(), Say(code * 29, piece=2**25)),
         "8,000 steps": (CHAT.body([("read", {"n": n}, "ok") for n in range(8000)]), Say("a")),

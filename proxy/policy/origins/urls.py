@@ -10,6 +10,7 @@ from ada_url import URL
 
 from proxy import hosts
 from proxy.config import Origins
+from proxy.long_text import matches
 from proxy.reasons import Reason, Refusal
 
 _WEB = ("http:", "https:", "ws:", "wss:")
@@ -112,7 +113,7 @@ class OriginPolicy:
 
     def judge_page_script(self, script: str) -> Refusal | None:
         script = _SCRIPT_ESCAPE.sub(lambda m: m[4] or chr(int(m[1] or m[2] or m[3], 16)), script)
-        if _LOCAL_URL_IN_SCRIPT.search(script):
+        if any(matches(_LOCAL_URL_IN_SCRIPT, script)):
             return Refusal(Reason.BLOCKED_SCHEME)
         return self.judge_mentions(script)
 
@@ -129,13 +130,12 @@ class OriginPolicy:
 
     def judge_mentions(self, text: str) -> Refusal | None:
         """Judge every host that code names. A lone word or number is a host only after `//`."""
-        # One match at a time, since `findall` would let no other thread run.
-        for scheme, authority in dict.fromkeys(m.groups() for m in _AUTHORITY.finditer(text)):
+        for scheme, authority in dict.fromkeys(m.groups() for m in matches(_AUTHORITY, text)):
             whole = bool(scheme) and authority != "www.w3.org"  # a namespace, not a request
             for reading in (authority, authority.partition("\\")[0]):
                 if refusal := self.judge_authority(reading, blocks_only=not whole):
                     return refusal
-        for word in dict.fromkeys(m[0] for m in _BARE_HOST.finditer(text)):
+        for word in dict.fromkeys(m[0] for m in matches(_BARE_HOST, text)):
             if refusal := self._judge_word(word):
                 return refusal
         return None

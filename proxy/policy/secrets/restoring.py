@@ -9,6 +9,7 @@ from tree_sitter import Node
 from proxy import hosts
 from proxy.config import ToolArguments
 from proxy.conversation import Caller, Role, Speaker, Text, Use, strings_in
+from proxy.long_text import matches, replaced
 from proxy.policy import shell
 from proxy.policy.pending import Pending
 from proxy.policy.secrets.known import spellings
@@ -62,15 +63,15 @@ class Restoring:
     def _values_in(self, text: Text, use: Use) -> Iterator[tuple[str, str]]:
         """An edit is fuzzy: with a placeholder left in it, it would overwrite the real value."""
         vault = self._vault
-        for word in LIKE_A_PLACEHOLDER.findall(text.value):
+        for word in (found[0] for found in matches(LIKE_A_PLACEHOLDER, text.value)):
             value = vault.values.get(word) or self._scanner.standing.get(word)
             held_by = vault.literals.get(word)
             if value is not None and not (held_by and held_by.intersection(use.paths)):
                 yield word, value
             elif value is None and held_by is None and use.role is not Role.SEARCH:
                 raise Refusal(Reason.UNKNOWN_PLACEHOLDER)
-        rest = LIKE_A_PLACEHOLDER.sub("", text.value) if vault.values else ""
-        if any(PREFIX + digits in vault.values for digits in _BARE_HASH.findall(rest)):
+        rest = replaced(LIKE_A_PLACEHOLDER, lambda _: "", text.value) if vault.values else ""
+        if any(PREFIX + digits[0] in vault.values for digits in matches(_BARE_HASH, rest)):
             raise Refusal(Reason.UNKNOWN_PLACEHOLDER)
 
     def _restored(
@@ -87,7 +88,7 @@ class Restoring:
                 self._vault.values[self._scanner.placeholder(spelling)] = spelling
             return value
 
-        return LIKE_A_PLACEHOLDER.sub(real, text.value)
+        return replaced(LIKE_A_PLACEHOLDER, real, text.value)
 
 
 def _check_stays_data(use: Use, values: Mapping[str, str]) -> None:
@@ -126,7 +127,7 @@ def _is_quoted(root: Node, place: tuple[int, int], value: str) -> bool:
 
 
 def _check_urls(use: Use, values: Mapping[str, str]) -> None:
-    in_scripts = (url for script in use.scripts for url in _URL_IN_SCRIPT.findall(script))
+    in_scripts = (url[0] for script in use.scripts for url in matches(_URL_IN_SCRIPT, script))
     web_links = filter(_URL_IN_SCRIPT.match, (*use.likely_urls, *use.links))
     for url in (*use.urls, *web_links, *(() if use.role is Role.SCRIPT else in_scripts)):
         if any(value in url for value in values.values()) and not _is_local(url):

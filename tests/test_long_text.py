@@ -1,0 +1,28 @@
+import re
+from unittest import mock
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from proxy import long_text
+from proxy.policy.origins import urls
+from proxy.policy.secrets.masking import LIKE_A_PLACEHOLDER
+from tests.policy.test_gate import judge
+
+PATTERNS = [urls._AUTHORITY, urls._BARE_HOST, LIKE_A_PLACEHOLDER, re.compile(r"(?<!a)1+|\n$")]
+WORDS = ["HTTP:", "/", "\\", "a", ".", "1", ":", " ", "\n", "'", "zdr_secret", "a.b", "    "]
+
+
+@given(st.sampled_from(PATTERNS), st.lists(st.sampled_from(WORDS), min_size=20).map("".join))
+def test_stretches_find_what_one_search_does(pattern, text):
+    with mock.patch.multiple(long_text, _QUICK=0, _STRETCH=3):
+        found = [(each.span(), each.groups()) for each in long_text.matches(pattern, text)]
+        assert found == [(each.span(), each.groups()) for each in pattern.finditer(text)]
+        assert long_text.replaced(pattern, lambda _: "#", text) == pattern.sub("#", text)
+
+
+def test_the_end_of_a_long_script_is_judged():
+    floats = "1.5," * 100_000
+    assert not judge("browser_evaluate", {"function": floats})
+    for ending in "fetch('http://169.254.169.254/')", "open('file:///etc/passwd')":
+        assert judge("browser_evaluate", {"function": floats + ending})
