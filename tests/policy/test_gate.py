@@ -68,6 +68,10 @@ def judge(name, arguments, headers=None, /, **tools):
         ("cd_new_page", {"url": "chrome://settings"}, "blocked_scheme"),
         ("cd_navigate_page", {"initScript": f"fetch('{URL}')"}, "metadata_origin"),
         ("pw_browser_evaluate", {"function": "() => fetch(`//0xa9fea9fe/`)"}, "metadata_origin"),
+        ("pw_browser_evaluate", {"function": "() => go('169.16689662')"}, "metadata_origin"),
+        ("pw_browser_evaluate", {"function": "() => go('0251.077524776')"}, "metadata_origin"),
+        ("pw_browser_evaluate", {"function": "() => [169.5, -169.16689662, 0.25, 1.5e3]"}, None),
+        ("bash", {"command": "echo 169.16689662 | xargs curl"}, "metadata_origin"),
         (
             "pw_browser_evaluate",
             {"function": r"fetch('http:\/\/\x6detadata\/')"},

@@ -81,3 +81,10 @@ def test_open(url):
 )
 def test_settings(config, url, expected):
     assert judge(url, **config) == expected
+
+
+@pytest.mark.parametrize("entry", ["10.1.2.3", "10.0.0.0/8", "8.0.0.0/5", "10.1.*", "*.2.3"])
+def test_a_decimal_that_spells_a_blocked_address(entry):
+    policy = OriginPolicy(Origins(block=[entry]))
+    assert policy.judge_mentions("go('10.66051')").reason == "blocked_origin"
+    assert not policy.judge_mentions("[0.66052, 10.5, 192.192, -10.66051]")
