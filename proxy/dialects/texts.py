@@ -15,6 +15,7 @@ from xxhash import xxh3_64_intdigest
 from proxy.conversation import Json, Speaker, Text, strings_in
 from proxy.lenient_json import dumps
 
+_LONG_CONTENT = 512
 _SEED = secrets.randbits(64)
 _NOT_TEXT = frozenset(
     """
@@ -60,7 +61,7 @@ class Texts:
         return parts
 
     def digests(self) -> list[int]:
-        return [xxh3_64_intdigest(dumps(holder[key]), _SEED) for _, holder, key in self._parts]
+        return [_digest(holder[key]) for _, holder, key in self._parts]
 
     def of_part(self, number: int) -> Iterator[Text]:
         field, holder, key = self._parts[number]
@@ -72,6 +73,15 @@ class Texts:
 
     def __iter__(self) -> Iterator[Text]:
         return chain.from_iterable(map(self.of_part, range(len(self._parts))))
+
+
+def _digest(part: Any) -> int:
+    # Most of a history is plain `content`, and writing that out as JSON would double the cost.
+    content = part.get("content") if isinstance(part, dict) else None
+    if isinstance(content, str) and len(content) > _LONG_CONTENT:
+        rest = xxh3_64_intdigest(dumps(part | {"content": ""}), _SEED)
+        return xxh3_64_intdigest(content.encode(), rest)
+    return xxh3_64_intdigest(dumps(part), _SEED)
 
 
 def _keys(value: Any) -> Any:

@@ -199,3 +199,10 @@ async def test_explain_shows_what_would_be_masked(env, tmp_path):
     (tmp_path / "r.json").write_text(json.dumps(CHAT.body(["go", ENV])))
     shown = (await execute([*ZDRGATE, "explain", tmp_path / "r.json"], env)).out
     assert "named (2)" in shown and "API_TOKEN=ZDRSECRET_" in shown and TOKEN not in shown
+
+
+@every_format
+async def test_a_long_text_that_changes_is_searched_again(proxy, provider, form):
+    for ending in "nothing", f"API_TOKEN={TOKEN}":
+        await proxy.ask(form.body(["word " * 200 + ending]), form, OPENCODE)
+    assert TOKEN not in provider.received[1].text and PLACEHOLDER.search(provider.received[1].text)
