@@ -174,7 +174,7 @@ class ResponsesReply(Reply):
     def _send(self, event: Json) -> None:
         event["sequence_number"] = self._sequence
         self._sequence += 1
-        self._out += (b"data: ", dumps(event), b"\n\n")
+        super()._send(event)
 
     def _event(self, event: Json, data: bytes) -> None:
         kind = event.get("type") or ""

@@ -14,6 +14,10 @@ _BUDGETS = (
 )
 
 
+def is_spent(usd: float, limit: float | None) -> bool:
+    return limit is not None and usd + _ROUNDING >= limit
+
+
 class Spend(NamedTuple):
     session: float
     today: float
@@ -37,14 +41,14 @@ class Limits(NamedTuple):
     def check(self, spent: Spend, places: Mapping[str, str]) -> None:
         """`places` says where each setting is set. Of two, the one that lasts longer is named."""
         for (reason, setting), usd, limit in reversed([*zip(_BUDGETS, spent, self, strict=True)]):
-            if limit is not None and usd + _ROUNDING >= limit:
+            if limit is not None and is_spent(usd, limit):
                 amounts = f"{dollars(usd)} of {dollars(limit)}"
                 raise Refusal(reason, amounts=amounts, place=places.get(setting))
 
     def have_room(self, spent: Spend, reserved: Spend) -> bool:
         """Even if every request in flight costs its worst. So the overshoot is one request."""
-        return all(
-            limit is None or usd + more + _ROUNDING < limit
+        return not any(
+            is_spent(usd + more, limit)
             for usd, more, limit in zip(spent, reserved, self, strict=True)
         )
 

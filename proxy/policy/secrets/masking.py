@@ -21,6 +21,7 @@ from proxy.conversation import (
     Text,
     strings_in,
 )
+from proxy.long_text import matches
 from proxy.policy.secrets.scanner import Scanner
 from proxy.policy.secrets.values import PREFIX, Span
 from proxy.policy.secrets.vault import MAX_PARTS, Findings, Fingerprint, Memo, Sent
@@ -140,10 +141,9 @@ class Masking:
         for step in prompt.steps:
             if step.result and step.result.holds(text):
                 use = self._caller.conventions.use(step.name, step.parsed() or {}, {})
-                for word in (
-                    LIKE_A_PLACEHOLDER.findall(text.value) if use.role in _SHOWS_FILES else ()
-                ):
-                    self._vault.literals.setdefault(word, set()).update(use.paths)
+                shown = text.value if use.role in _SHOWS_FILES else ""
+                for word in matches(LIKE_A_PLACEHOLDER, shown):
+                    self._vault.literals.setdefault(word[0], set()).update(use.paths)
 
     def _recover(self, part: _Part, lost: list[Fingerprint]) -> None:
         """Find again the values that were put into calls. A summary may quote those."""

@@ -9,6 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from proxy import __version__
 from proxy.conversation import Json
+from proxy.policy.budget.limits import is_spent
 from proxy.reasons import counted
 from proxy.server.status.view import explained
 
@@ -59,6 +60,7 @@ _TEMPLATES.filters |= {"dollars": _dollars, "span": _span, "moment": _moment, "c
 _TEMPLATES.filters |= {"grouped": "{:,}".format, "percent": "{:.0%}".format}
 _TEMPLATES.globals |= {
     "explained": explained,
+    "is_spent": is_spent,
     "version": __version__,
     "style": _STYLE,
     "script": _SCRIPT,
