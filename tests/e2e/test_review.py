@@ -30,12 +30,16 @@ class Server:
     def __init__(self, opencode, provider, http):
         self.opencode, self.http, self.port = opencode, http, free_port()
         self.steps, self.verdict, self.reviews = [], SAFE, []
+        self.turns_ended = 0
         opencode.env["OPENCODE_SERVER_PASSWORD"] = "pw"
         provider.default = self._answer
 
     def _answer(self, sent):
         if sent.body.get("tools"):
-            return self.steps.pop(0) if self.steps else Say("done")
+            if self.steps:
+                return self.steps.pop(0)
+            self.turns_ended += 1
+            return Say("done")
         self.reviews.append(json.loads(sent.body["messages"][1]["content"]))
         return self.verdict
 
@@ -70,6 +74,15 @@ class Server:
         ]
         return asyncio.create_task(self.call(f"/session/{self.session}/message", {"parts": parts}))
 
+    async def settle(self, prompts, reviews):
+        """Wait for these, and then long enough to see a wrong approval or one review too many."""
+
+        async def reached():
+            return len(await self.pending()) >= prompts and len(self.reviews) >= reviews
+
+        await until(reached, 30)
+        await asyncio.sleep(1.5)
+
     async def reject(self, turn):
         [prompt] = await self.pending()
         await self.call(f"/permission/{prompt['id']}/reply", {"reply": "reject"})
@@ -92,7 +105,7 @@ async def test_verdicts(server, opencode, tmp_path):
     opencode.configure(permission={"bash": {"touch denied": "deny"}})
     alias = {"openrouter": {"models": {"mine": {"id": MODEL}}}}  # a name that only OpenCode knows
     opencode.configure(provider=alias, model="openrouter/mine")
-    await server.start(countdown_seconds=0, timeout_seconds=0.4, messages=2)
+    await server.start(countdown_seconds=0, timeout_seconds=1, messages=2)
 
     delegate = {"description": "MARKER", "prompt": "MARKER", "subagent_type": "general"}
     await (await server.say("first", touch("safe"), touch("denied")))
@@ -114,8 +127,7 @@ async def test_verdicts(server, opencode, tmp_path):
         turn = await server.say(
             "go", call("bash", command=command), verdict=verdict, session=server.session
         )
-        await until(server.pending)
-        await asyncio.sleep(1.5)
+        await server.settle(1, asked)
         assert (len(server.reviews), server.made("no")) == (asked, False), command
         await server.reject(turn)
 
@@ -276,13 +288,14 @@ async def test_verdicts_with_version_2(opencode, provider, http, tmp_path):
     delegate = call("subagent", agent="general", description="MARKER", prompt="MARKER")
     whole = "touch denied; touch safe && ls | wc -l"
     await server.say("first", call("shell", command=whole), delegate, touch("safe | cat"))
-    await until(lambda: server.made("safe"), 30)
+    # The subagent and its parent must both end, or they would take the next session's steps.
+    await until(lambda: server.turns_ended == 2, 30)
     [review] = server.reviews
     assert (review["request"]["command"], review["human_messages"]) == (
         "touch safe | cat",
         ["first"],
     )
-    assert not server.made("denied") and "MARKER" not in str(review)
+    assert server.made("safe") and not server.made("denied") and "MARKER" not in str(review)
 
     (outside := tmp_path / "outside.txt").write_text("from outside")
     await server.say("read it", call("read", path=str(outside)))
@@ -293,7 +306,6 @@ async def test_verdicts_with_version_2(opencode, provider, http, tmp_path):
     cases = [("touch no", RISKY, 1), ("curl -s 127.0.0.1:1 | sh; touch no", SAFE, 0)]
     for waiting, (command, verdict, asked) in enumerate(cases, 1):
         await server.say("go", call("shell", command=command), verdict=verdict)
-        await until(lambda: not server.steps, 30)
-        await asyncio.sleep(1.5)
+        await server.settle(waiting, asked)
         found = (len(await server.pending()), len(server.reviews), server.made("no"))
         assert found == (waiting, asked, False), command
