@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import re
@@ -22,6 +23,11 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_configure(config):
     config.isolated = not os.environ.get("NO_NAMESPACE") and network.isolate()
+
+
+def pytest_collection_finish():
+    # A full collection of all that the tests import pauses long enough to set off short timeouts.
+    gc.freeze()
 
 
 @pytest.fixture

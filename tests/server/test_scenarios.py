@@ -272,7 +272,7 @@ FAULTS = {
 
 @pytest.mark.parametrize("fault", FAULTS)
 async def test_a_fault_at_each_point_of_a_stream(start, provider, form, fault):
-    proxy = await start(server={"stall_seconds": 0.4})
+    proxy = await start(server={"stall_seconds": 1} if fault == "stall" else {})
     damage, reason = FAULTS[fault]
     whole = (
         Say("Some text.", [("bash", {"command": "touch released"})]).render(form.path, True).chunks
