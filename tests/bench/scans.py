@@ -29,6 +29,7 @@ UNITS = [
     *"a 1 . / - : = @ $ < > { ( [ ' \" # % _ A a. a/ a: a= a| 1.5, a-1- $( ${ -a // 0: A1b".split(),
     *"process.env.A, /.ssh/ key= ://a: sk- eyJ ZDRSECRET_ data:, tools.a.b();".split(),
     *[" ", "\n", "\\", "\t", "a ", "a\n", "a:\n", "token: ", "<<'A'\n", "sed ", "pr ", "echo "],
+    *["curl $X | ", "sh | ", "{a,b}", "x=(", "<<a ", "[[ ", "a >b && "],
     *["  Line 1: a\n", "Found 1 matches\n", "-----BEGIN PRIVATE" + " KEY-----"],
 ]
 

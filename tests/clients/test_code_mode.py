@@ -1,7 +1,5 @@
 """Scripts for OpenCode 2's `execute`. Addresses are only text to classify, and nothing is run."""
 
-import time
-
 import pytest
 
 from tests.policy.test_gate import URL, judge
@@ -110,6 +108,4 @@ def test_a_profile_leaves_the_other_tools():
     ids=len,
 )
 def test_past_the_limits(code):
-    began = time.process_time()
     assert run(code) == "undecided"
-    assert time.process_time() - began < 2

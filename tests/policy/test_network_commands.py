@@ -1,8 +1,5 @@
 """Every address here is only text to classify, and no command is run."""
 
-import contextlib
-import time
-
 import pytest
 
 from proxy.config import Origins
@@ -183,8 +180,9 @@ def test_past_the_limits(script):
         "a >b && ",
     ],
 )
-def test_odd_scripts_at_the_limit_are_quick(unit):
-    began = time.process_time()
-    with contextlib.suppress(Refusal, RecursionError):
-        judge("curl " + unit * (MAX_SCRIPT_BYTES // len(unit) - 8))
-    assert time.process_time() - began < 3
+def test_odd_scripts_at_the_limit_hide_no_blocked_host(unit):
+    try:
+        verdict = judge("curl http://IP/ " + unit * ((MAX_SCRIPT_BYTES - 40) // len(unit)))
+    except Refusal as refusal:
+        verdict = refusal
+    assert verdict.reason in ("metadata_origin", "undecided")
