@@ -205,11 +205,12 @@ async def test_a_half_sent_body(start):
 
 
 async def test_a_reply_that_is_never_read(start, provider):
-    proxy, body = await start(server={"stall_seconds": 1}), json.dumps(CHAT.body()).encode()
-    provider.script = [Say("x" * 16 * MB, piece=16 * MB)]
+    proxy, body = await start(server={"stall_seconds": 3}), json.dumps(CHAT.body()).encode()
+    provider.script = [Say("x" * 8 * MB, piece=8 * MB)]  # more than the sockets hold
     _, writer = await connect(proxy.url)
     writer.write(HEAD % len(body) + body)
-    await until(lambda: proxy.records)
+    [record] = await until(lambda: proxy.records)
+    assert record.status == 200
     await until(lambda: not proxy.running._server.connections)
     writer.close()
 
