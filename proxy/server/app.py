@@ -84,7 +84,10 @@ class Api:
             rules.config.openrouter.require_catalog and not rules.config.privacy.local_only
         )
         lacks_catalog = needs_catalog and rules.catalog is None
-        lacks_ledger = Limits.of(rules.config).are_set and self._recorder.ledger.problem
+        needs_ledger = any(
+            Limits.of(rules.config, user).are_set for user in ("", *rules.config.users)
+        )
+        lacks_ledger = needs_ledger and self._recorder.ledger.problem
         ready = keeper.settled and not (lacks_catalog or lacks_ledger)
         has_key = bool(self._servers.openrouter.key)
         facts = {"ready": ready, "catalog_age_seconds": keeper.age, "key": has_key}

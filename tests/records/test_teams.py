@@ -132,6 +132,22 @@ async def test_users(start, provider, store, env):
         assert {row[by]: row["cost_usd"] for row in report if row["cost_usd"]} == costs
 
 
+@pytest.mark.parametrize(
+    ("config", "expected"),
+    [
+        ({"users": {"ann": user("a")}}, (None, 200)),
+        ({"users": {"ann": user("a")}, "budget": {"daily_usd": 9}}, ("ledger_failed", 503)),
+        ({"users": {"bob": user("b"), "ann": user("a", daily_usd=9)}}, ("ledger_failed", 503)),
+    ],
+)
+async def test_not_ready_while_any_budget_lacks_its_ledger(start, tmp_path, config, expected):
+    (tmp_path / "state").mkdir()
+    (tmp_path / "state/ledger.sqlite3").write_bytes(b"not a database" * 99)
+    proxy = await start(**config)
+    answer = await proxy.ask(headers={"x-api-key": "a"})
+    assert (answer.reason, (await proxy.get("/readyz"))[0]) == expected
+
+
 async def test_the_command_that_makes_a_user(start, env):
     made = await execute([*ZDRGATE, "user", "ann.b"], env)
     proxy, token = await start(**tomllib.loads(made.out)), made.err.split()[-1]
