@@ -266,4 +266,3 @@ async def test_nothing_outlives_a_kill(opencode, provider, version):
     await until(lambda: ["sleep", "981"] in alive(opencode), 60)
     process.kill()
     await until(lambda: not alive(opencode))
-    await process.communicate()

@@ -107,10 +107,10 @@ async def finish(process, seconds=120):
 async def stop(process):
     if process.returncode is None:
         process.terminate()
-        try:
-            await asyncio.wait_for(process.communicate(), 8)
-        except TimeoutError:
-            process.kill()
+    try:  # even one that has ended keeps its pipes open until they are read
+        await asyncio.wait_for(process.communicate(), 8)
+    except TimeoutError:
+        process.kill()
 
 
 async def execute(command, env, cwd=None):
