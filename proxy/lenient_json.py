@@ -1,9 +1,9 @@
 """JSON as JavaScript reads it, since that is what reads it on a direct connection.
 
-orjson does nearly all the work. It refuses half of a surrogate pair and invalid UTF-8, and rounds
-an integer beyond 64 bits; the standard library takes over for those. orjson is never given much at
-once: it asks for eight to twelve times a text's size, crashes if that is refused, and lets no other
-thread run meanwhile.
+msgspec reads, since it keeps an integer of any size exact, and orjson writes, since it is quicker
+with long texts. The standard library takes what they refuse, such as half of a surrogate pair.
+Neither is given much at once, because no other thread runs meanwhile. orjson also asks for eight
+times a text's size, and crashes if that is refused.
 """
 
 import json
@@ -15,6 +15,7 @@ from contextvars import ContextVar
 from io import BytesIO
 from typing import Any
 
+import msgspec
 import orjson
 
 MAX_VALUES = 4_000_000
@@ -24,8 +25,6 @@ _SLICE = 2**18
 _SURROGATES = re.compile(
     rb"\\(?:\\|ud[89ab]\w\w\\ud[c-f]\w\w|(?P<half>ud[89a-f][0-9a-f]{2}))", re.IGNORECASE
 )
-_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
-_LONG_NUMBER = b"0" * 19
 _MAX_DEPTH = 254  # as in orjson
 _expecting_large = ContextVar("expecting_large", default=False)
 
@@ -44,12 +43,11 @@ class TooManyValues(ValueError):
 def loads(raw: bytes | bytearray | str, *, keep_halves: bool = False) -> Any:
     """`keep_halves` is for a stream, where the other half may follow. Raises ValueError."""
     raw = raw.encode() if isinstance(raw, str) else raw
-    if len(raw) <= _LARGE and not _has_a_long_number(raw):
+    if len(raw) <= _LARGE:
         try:
-            return orjson.loads(raw)
-        except orjson.JSONDecodeError as error:
-            if "depth" in error.msg:
-                raise
+            return msgspec.json.decode(raw)
+        except (ValueError, RecursionError):
+            pass  # the standard parser either reads it or says where it is wrong
     if _has_too_many_values(raw):
         raise TooManyValues
     return _by_the_standard_parser(raw if keep_halves else _without_halves(raw))
@@ -61,14 +59,6 @@ def _without_halves(raw: bytes | bytearray) -> bytes | bytearray:
     for start in halves:
         mended[start : start + 5] = b"ufffd"
     return mended or raw
-
-
-def _has_a_long_number(raw: bytes | bytearray) -> bool:
-    # Such a number shows in every third byte too, which is a third of the work.
-    # For a run of one byte, `rfind` is the quicker search.
-    if len(raw) > 4096 and raw[::3].translate(_DIGITS_TO_ZERO).rfind(_LONG_NUMBER[:6]) < 0:
-        return False
-    return _LONG_NUMBER in raw.translate(_DIGITS_TO_ZERO)
 
 
 def _has_too_many_values(raw: bytes | bytearray) -> bool:

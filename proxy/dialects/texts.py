@@ -10,12 +10,12 @@ from functools import cached_property
 from itertools import chain, repeat
 from typing import Any
 
+from msgspec import msgpack
 from xxhash import xxh3_64_intdigest
 
 from proxy.conversation import Json, Speaker, Text, strings_in
 from proxy.lenient_json import dumps
 
-_LONG_CONTENT = 512
 _SEED = secrets.randbits(64)
 _NOT_TEXT = frozenset(
     """
@@ -76,12 +76,10 @@ class Texts:
 
 
 def _digest(part: Any) -> int:
-    # Most of a history is plain `content`, and writing that out as JSON would double the cost.
-    content = part.get("content") if isinstance(part, dict) else None
-    if isinstance(content, str) and len(content) > _LONG_CONTENT:
-        rest = xxh3_64_intdigest(dumps(part | {"content": ""}), _SEED)
-        return xxh3_64_intdigest(content.encode(), rest)
-    return xxh3_64_intdigest(dumps(part), _SEED)
+    try:  # MessagePack copies a text as it is, in under half the time that JSON takes
+        return xxh3_64_intdigest(msgpack.encode(part), _SEED)
+    except OverflowError:  # an integer beyond 64 bits
+        return xxh3_64_intdigest(dumps(part), _SEED)
 
 
 def _keys(value: Any) -> Any:
