@@ -5,8 +5,9 @@ cannot disagree. Sealing comes last, and its result is bytes that nothing can ch
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from proxy import clients
 from proxy.conversation import Caller, Intervention, Json, Prompt
@@ -19,8 +20,7 @@ from proxy.policy.sessions import Sessions
 from proxy.reasons import Refusal
 
 
-@dataclass(frozen=True, slots=True)
-class Request:
+class Request(Struct, frozen=True):
     """What a client asked for. `prompt` is a view of `body`: to rewrite one rewrites both."""
 
     dialect: Dialect
@@ -30,8 +30,7 @@ class Request:
     caller: Caller
 
 
-@dataclass(frozen=True, slots=True)
-class Changes:
+class Changes(Struct, frozen=True):
     """How what leaves differs from what came."""
 
     set_fields: Mapping[str, Any]
@@ -40,8 +39,7 @@ class Changes:
     notes: tuple[Intervention, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Admitted:
+class Admitted(Struct, frozen=True):
     body: bytes
     size: int  # of the body, for when that has been let go
     headers: Mapping[str, str]

@@ -1,9 +1,10 @@
 """What policies see of a request and its reply, in no wire format."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 from typing import Any, NamedTuple, Protocol
+
+from msgspec import Struct
 
 from proxy import lenient_json
 from proxy.config import Agent, ToolArguments
@@ -65,7 +66,7 @@ class Channel(Enum):
     ARGUMENTS = auto()
 
 
-class Text(NamedTuple):
+class Text(Struct, frozen=True):
     """One string in the request body. To rewrite it, assign to `holder[key]`."""
 
     speaker: Speaker
@@ -83,7 +84,7 @@ def strings_in(speaker: Speaker, holder: Any, key: str | int) -> Iterator[Text]:
     value = holder[key]
     if isinstance(value, str):
         yield Text(speaker, holder, key)
-    elif isinstance(value, list | dict):
+    elif isinstance(value, (list, dict)):
         for inner in range(len(value)) if isinstance(value, list) else value:
             yield from strings_in(speaker, value, inner)
 
@@ -111,26 +112,25 @@ class Namespaced(str):
         return name
 
 
-class Content:
+class Content(Struct, eq=False):
     """A place in the request body that holds a string or a list of parts."""
 
-    __slots__ = ("holder", "key")
-
-    def __init__(self, holder: Json, key: str) -> None:
-        self.holder = holder
-        self.key = key
+    holder: Json
+    key: str
 
     @property
     def value(self) -> Any:
         return self.holder.get(self.key)
 
     def _slots(self) -> list[tuple[Json, str]]:
-        if isinstance(self.value, list):
-            return [(part, "text") for part in self.value if isinstance(part.get("text"), str)]
-        return [(self.holder, self.key)] if isinstance(self.value, str) else []
+        if isinstance(value := self.value, list):
+            return [(part, "text") for part in value if isinstance(part.get("text"), str)]
+        return [(self.holder, self.key)] if isinstance(value, str) else []
 
     @property
     def texts(self) -> list[str]:
+        if isinstance(value := self.holder.get(self.key), str):
+            return [value]
         return [holder[key] for holder, key in self._slots()]
 
     def holds(self, text: Text) -> bool:
@@ -152,8 +152,7 @@ class Content:
             holder[key] += text
 
 
-@dataclass(slots=True)
-class ToolCall:
+class ToolCall(Struct):
     """A call in a reply. `arguments` is None if they are not one JSON object."""
 
     id: str
@@ -186,8 +185,7 @@ class Role(Enum):
 READING = (Role.READ, Role.LIST, Role.SEARCH)
 
 
-@dataclass(slots=True)
-class Use:
+class Use(Struct):
     """What a call would do, as its client will run it."""
 
     tool: str  # in lower case
@@ -195,16 +193,16 @@ class Use:
     names: tuple[str, ...]  # all that a setting may call it
     # Names that other tools may share: enough to deny it or to describe it, not to allow it.
     loose_names: tuple[str, ...] = ()
-    commands: list[str] = field(default_factory=list)
-    urls: list[str] = field(default_factory=list)  # that a browser or a fetcher opens
-    likely_urls: list[str] = field(default_factory=list)  # the same, or else no URL at all
-    links: list[str] = field(default_factory=list)  # which may have a program's own scheme
-    files: list[str] = field(default_factory=list)  # `file:` URLs, for a tool that opens no page
-    scripts: list[str] = field(default_factory=list)
-    uploads: list[str] = field(default_factory=list)
-    paths: list[str | None] = field(default_factory=list)  # None for one that is no string
-    globs: list[str | None] = field(default_factory=list)
-    inner: list["Use"] = field(default_factory=list)  # the calls that a script makes
+    commands: list[str] = []
+    urls: list[str] = []  # that a browser or a fetcher opens
+    likely_urls: list[str] = []  # the same, or else no URL at all
+    links: list[str] = []  # which may have a program's own scheme
+    files: list[str] = []  # `file:` URLs, for a tool that opens no page
+    scripts: list[str] = []
+    uploads: list[str] = []
+    paths: list[str | None] = []  # None for one that is no string
+    globs: list[str | None] = []
+    inner: list["Use"] = []  # the calls that a script makes
     unreadable: str = ""  # why there may be more of those
 
 
@@ -245,8 +243,7 @@ class Conventions(Protocol):
 Judge = Callable[[list[ToolCall]], list[ToolCall | str]]
 
 
-@dataclass(slots=True)
-class Step:
+class Step(Struct):
     """A call in the history, with its result. `arguments` may still be JSON text."""
 
     id: str
@@ -267,14 +264,13 @@ class Step:
         return arguments if isinstance(arguments, dict) else None
 
 
-class UserMessage(NamedTuple):
+class UserMessage(Struct):
     content: Content
     steps_before: int
     replies_before: int
 
 
-@dataclass(slots=True)
-class Prompt:
+class Prompt(Struct):
     """A request. A dialect fills it in by calling the methods below in the history's order."""
 
     model: str
@@ -283,16 +279,16 @@ class Prompt:
     system: str = ""  # only its start, by which a client's purpose is known
     notice: str = ""  # a sentence that the gate adds to it
     output_limit: int | None = None  # in tokens
-    tools: list[str] = field(default_factory=list)
-    withdrawn: list[str] = field(default_factory=list)  # the tools that the gate takes off offer
-    dropped: list[str] = field(default_factory=list)  # fields that were taken out of tools
-    server_tools: list[str] = field(default_factory=list)
+    tools: list[str] = []
+    withdrawn: list[str] = []  # the tools that the gate takes off offer
+    dropped: list[str] = []  # fields that were taken out of tools
+    server_tools: list[str] = []
     has_document: bool = False
-    user_messages: list[UserMessage] = field(default_factory=list)
-    steps: list[Step] = field(default_factory=list)
+    user_messages: list[UserMessage] = []
+    steps: list[Step] = []
     replies: int = 0
     _replying: bool = False
-    _unanswered: dict[str, Step] = field(default_factory=dict)
+    _unanswered: dict[str, Step] = {}
 
     def add_user(self, content: Content) -> None:
         self._replying = False
@@ -317,8 +313,7 @@ class Prompt:
             step.result, step.failed = result, failed
 
 
-@dataclass(slots=True)
-class Caller:
+class Caller(Struct):
     """Who is asking, and what has happened since a human last typed."""
 
     conventions: Conventions
@@ -333,8 +328,7 @@ class Caller:
     continuation: Content | None  # the message that carries a run on after a compaction
 
 
-@dataclass(slots=True)
-class Usage:
+class Usage(Struct):
     """Cached tokens are a part of `input`, and reasoning is a part of `output`."""
 
     input: int = 0
@@ -348,12 +342,11 @@ class Usage:
 TOKEN_TYPES = ("input", "output", "cache_read", "cache_write", "reasoning")
 
 
-@dataclass(slots=True)
-class Served:
+class Served(Struct):
     """What a reply says of how it was served."""
 
     usage: Usage | None = None
     provider: str = ""
-    attempted: set[str] = field(default_factory=set)
-    plugins: set[str] = field(default_factory=set)
+    attempted: set[str] = set()
+    plugins: set[str] = set()
     characters: int = 0  # of text, reasoning and arguments, for when there is no usage

@@ -13,7 +13,7 @@ from proxy.reasons import Reason, Refusal
 
 MAX_BODY_BYTES = 64 * 2**20
 _MAX_MODEL_LENGTH = 256
-_OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_OUTPUT_LIMITS = {"max_tokens", "max_completion_tokens", "max_output_tokens"}
 
 SAMPLING_FIELDS = frozenset(
     """
@@ -123,10 +123,10 @@ class Dialect(ABC):
         model, stream = body.get("model"), body.get("stream")
         if not isinstance(model, str) or not 0 < len(model) <= _MAX_MODEL_LENGTH:
             raise invalid(f"`model` must be a string of 1 to {_MAX_MODEL_LENGTH} characters")
-        if not isinstance(stream, bool | None):
+        if not (stream is None or isinstance(stream, bool)):
             raise invalid("`stream` must be true or false")
         prompt = Prompt(model, bool(stream) and "stream" in self.fields, Texts(body))
-        limits = [tokens(body, field) for field in _OUTPUT_LIMITS if field in self.fields]
+        limits = [tokens(body, field) for field in _OUTPUT_LIMITS & self.fields & body.keys()]
         prompt.output_limit = max(limits, default=0) or None
         part = "tools"
         try:
@@ -158,6 +158,8 @@ class Dialect(ABC):
         return False
 
     def _chosen_server_tools(self, choice: Any) -> list[str]:
+        if not isinstance(choice, dict):
+            return []
         for tool in filter(self.is_untyped_function, _chosen(choice)):
             tool["type"] = "function"
         kinds = [str(tool.get("type")) for tool in _chosen(choice)]

@@ -4,19 +4,14 @@ The formats gain fields every few months. So every string counts as text, unless
 known to hold something else: a name, an ID, a signature or media.
 """
 
-import secrets
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import chain, repeat
 from typing import Any
 
-from msgspec import msgpack
-from xxhash import xxh3_64_intdigest
-
 from proxy.conversation import Json, Speaker, Text, strings_in
-from proxy.lenient_json import dumps
+from proxy.digest import digest
 
-_SEED = secrets.randbits(64)
 _NOT_TEXT = frozenset(
     """
     type role status id call_id tool_call_id tool_use_id file_id name namespace format phase
@@ -56,12 +51,12 @@ class Texts:
         for field, value in self._body.items():
             if field in _BY_FIELD and isinstance(value, list):
                 parts += zip(repeat(field), repeat(value), range(len(value)))
-            elif field not in _SETTINGS and isinstance(value, str | list | dict):
+            elif field not in _SETTINGS and isinstance(value, (str, list, dict)):
                 parts.append((field, self._body, field))
         return parts
 
     def digests(self) -> list[int]:
-        return [_digest(holder[key]) for _, holder, key in self._parts]
+        return [digest(holder[key]) for _, holder, key in self._parts]
 
     def of_part(self, number: int) -> Iterator[Text]:
         field, holder, key = self._parts[number]
@@ -73,13 +68,6 @@ class Texts:
 
     def __iter__(self) -> Iterator[Text]:
         return chain.from_iterable(map(self.of_part, range(len(self._parts))))
-
-
-def _digest(part: Any) -> int:
-    try:  # MessagePack copies a text as it is, in under half the time that JSON takes
-        return xxh3_64_intdigest(msgpack.encode(part), _SEED)
-    except OverflowError:  # an integer beyond 64 bits
-        return xxh3_64_intdigest(dumps(part), _SEED)
 
 
 def _keys(value: Any) -> Any:

@@ -39,33 +39,38 @@ class Gate:
         config, session = rules.config, sessions.get(caller.session, caller.parent)
         self.notes: list[Intervention] = []  # what the guards have done
         self.verdicts: list[tuple[str, bool]] = []  # each call's name, and whether it was released
-        self._caller, self._session = caller, session
+        self._rules, self._caller, self._session = rules, caller, session
         self._conventions = caller.conventions
 
         names = names_in_force(config.tools, caller, session, sessions.find(caller.parent))
         self.profiles = Profiles(config.tools, names, caller.conventions)
         self.loops = LoopGuard(config, caller, session, self.notes)
-        env_matches = EnvMatches(caller, session, self.notes, read_only=self.profiles.read_only)
-        secrets = SecretsGuard(rules, sessions, session, caller, route, self.notes)
+        self._env_matches = EnvMatches(
+            caller, session, self.notes, read_only=self.profiles.read_only
+        )
+        self._secrets = SecretsGuard(rules, sessions, session, caller, route, self.notes)
 
-        # No step is a method of this class: the cycle would keep each request in memory.
-        self._request_steps: list[RequestStep] = [
+    def _request_steps(self) -> list[RequestStep]:
+        return [
             self.loops.admit,
             self.loops.read_trail,
-            env_matches.remove,
-            caller.conventions.explain_blocks,
+            self._env_matches.remove,
+            self._conventions.explain_blocks,
             self.profiles.withdraw,
-            secrets.mask,  # last, so that it sees what the others have added
+            self._secrets.mask,  # last, so that it sees what the others have added
         ]
-        self._call_steps: list[CallStep] = [
-            partial(_read, caller.conventions, config.tools.arguments),
-            secrets.restore,
-            _of_each_use(self.profiles.judge),
-            _of_each_use(rules.destinations.judge),
-            _of_each_use(rules.own_files.judge),
-            _of_each_use(_readable),
+
+    def _call_steps(self) -> list[CallStep]:
+        rules = self._rules
+        return [
+            partial(_read, self._conventions, rules.config.tools.arguments),
+            self._secrets.restore,
+            partial(_of_each_use, self.profiles.judge),
+            partial(_of_each_use, rules.destinations.judge),
+            partial(_of_each_use, rules.own_files.judge),
+            partial(_of_each_use, _readable),
             self.loops.judge,  # sees blocked calls too, and may replace the refusal
-            env_matches.remember,
+            self._env_matches.remember,
         ]
 
     @property
@@ -75,14 +80,14 @@ class Gate:
     def admit(self, prompt: Prompt) -> None:
         """Rewrite the request as it must leave. Raises Refusal."""
         self._session.project = self._session.project or self._conventions.project(prompt)
-        for step in self._request_steps:
+        for step in self._request_steps():
             step(prompt)
         # These point into the request, and a gate lives for as long as the reply takes.
         self._caller.steps, self._caller.continuation, self._caller.human = [], None, None
 
     def judge(self, call: ToolCall) -> Refusal | None:
         pending = Pending(call, Use(call.name, Role.OTHER, ()))
-        for step in self._call_steps:
+        for step in self._call_steps():
             try:
                 step(pending)
             except Refusal as refusal:
@@ -118,16 +123,12 @@ def _read(
         raise Refusal(Reason.MALFORMED_CALL)
 
 
-def _of_each_use(rule: Callable[[Use], Refusal | None]) -> CallStep:
+def _of_each_use(rule: Callable[[Use], Refusal | None], pending: Pending) -> None:
     """The calls inside a script are judged as if they had been made directly."""
-
-    def step(pending: Pending) -> None:
-        if pending.refusal is None:
-            for use in (pending.use, *pending.use.inner):
-                if refusal := rule(use):
-                    raise refusal
-
-    return step
+    if pending.refusal is None:
+        for use in (pending.use, *pending.use.inner):
+            if refusal := rule(use):
+                raise refusal
 
 
 def _readable(use: Use) -> Refusal | None:

@@ -1,13 +1,12 @@
 """A tool call on its way through the gate."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from proxy.conversation import ToolCall, Use
 from proxy.reasons import Refusal
 
 
-@dataclass(slots=True)
-class Pending:
+class Pending(Struct):
     call: ToolCall
     use: Use
     refusal: Refusal | None = None  # the verdict so far

@@ -2,10 +2,9 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from threading import RLock
 
-from cachetools import TTLCache
+from msgspec import Struct, field
 
 from proxy.policy.loops.activity import Mark
 from proxy.policy.secrets.vault import MAX_PARTS, Memo, Restored, Sent, Vault
@@ -20,23 +19,21 @@ _MAX_GUARDED_SEARCHES = 4096
 MAX_RESTATED_CHARACTERS = 32_768
 
 
-@dataclass(slots=True)
-class Turn:
+class Turn(Struct):
     """The run since a human last typed."""
 
     human: int | None = None  # a hash of what they typed
     restated: str = ""  # the text itself, only with compaction.restate
     steps: int = 0
-    latest: list[Mark] = field(default_factory=list)  # the end of the trail as last seen
-    carried: list[Mark] = field(default_factory=list)  # and as it was at the last compaction
+    latest: list[Mark] = []  # the end of the trail as last seen
+    carried: list[Mark] = []  # and as it was at the last compaction
     idle_compactions: int = 0  # with no tool call since
     just_compacted: bool = False
     subagents: int = 0
     stopped: Refusal | None = None
 
 
-@dataclass(slots=True)
-class Session:
+class Session(Struct):
     turn: Turn = field(default_factory=Turn)
     project: str = ""  # the name of its folder
     profile: str = ""  # bound to its agent, and inherited by its subagents
@@ -46,6 +43,7 @@ class Session:
     )
     sent: Sent = field(default_factory=Sent)
     vault: Vault = field(default_factory=Vault)  # which its subagents share
+    last_used: float = 0
     # Of a subagent
     root: "Session | None" = None
     depth: int = 0
@@ -69,11 +67,17 @@ class Sessions:
         self.restored = restored or Restored()
         self._lock = RLock()
         self.memo: Memo = SharedCache(MAX_PARTS)
-        self._by_id: TTLCache[str, Session] = TTLCache(MAX_SESSIONS, MAX_AGE_SECONDS, clock)
+        self._clock = clock
+        self._by_id: SharedCache[str, Session] = SharedCache(MAX_SESSIONS)
 
     def find(self, session_id: str) -> Session | None:
+        if not session_id:
+            return None
         with self._lock:
-            return self._by_id.get(session_id) if session_id else None
+            too_old = self._clock() - MAX_AGE_SECONDS
+            while self._by_id and next(iter(self._by_id.values())).last_used <= too_old:
+                self._by_id.popitem(last=False)
+            return self._by_id.get(session_id)
 
     def get(self, session_id: str, parent_id: str = "") -> Session:
         """With no ID there is nothing to remember by, and the history must do."""
@@ -81,9 +85,10 @@ class Sessions:
             return Session()
         with self._lock:
             parent = self.get(parent_id) if parent_id and parent_id != session_id else None
-            if not (session := self._by_id.get(session_id)):
+            if not (session := self.find(session_id)):
                 session = Session()
                 if parent:
                     parent.adopt(session)
-            self._by_id[session_id] = session  # which also renews its lease
+            session.last_used = self._clock()
+            self._by_id[session_id] = session  # so that the oldest stays first
             return session

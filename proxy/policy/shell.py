@@ -9,11 +9,11 @@ import math
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import cache
 from itertools import count, product
 
 import tree_sitter_bash
+from msgspec import Struct
 from tree_sitter import Language, Node, Parser
 
 from proxy.reasons import Reason, Refusal
@@ -52,21 +52,22 @@ _WRAPPERS = {
     "command builtin nohup setsid busybox proxychains torsocks parallel unbuffer".split(), ("", 0)
 )
 _SUBSTITUTED = re.compile(r"(?<!\\)(?:`([^`]++)`|\$\((?!\()((?:[^()]++|\([^()]*+\))++)\))")
+_ESCAPE = re.compile(r"\\\n|\\(.)")
+_ESCAPE_IN_QUOTES = re.compile(r'\\([$`"\\])|\\\n')
 TEMPORARY = "/tmp/mktemp"
 _MAKES_A_TEMPORARY = re.compile(rb"(\$\(|`)mktemp( -[dq]+)*( -t [\w.-]+| /tmp/[\w.-]+)?[)`]")
 _WELL_KNOWN = {"HOME": "~", "TMPDIR": "/tmp"}
 _SUBSTITUTIONS = ("command_substitution", "process_substitution")
 
 
-@dataclass(slots=True)
-class Command:
+class Command(Struct):
     name: str  # in lower case, with no folder or .exe
     args: list[str]
-    wrappers: list[str] = field(default_factory=list)
-    files: list[str] = field(default_factory=list)  # redirected from or to
+    wrappers: list[str] = []
+    files: list[str] = []  # redirected from or to
     # The commands whose output it gets, on standard input or as an argument.
-    feeders: list["Command"] = field(default_factory=list)
-    stdin: list[str] = field(default_factory=list)  # here-documents and here-strings
+    feeders: list["Command"] = []
+    stdin: list[str] = []  # here-documents and here-strings
 
     def sources(self, seen: set[int]) -> Iterator["Command"]:
         """Its feeders and theirs, but for those whose IDs are in `seen`, to which it adds."""
@@ -78,10 +79,9 @@ class Command:
                 yield source
 
 
-@dataclass(slots=True)
-class Script:
-    commands: list[Command] = field(default_factory=list)
-    unparsed: list[str] = field(default_factory=list)  # texts that are not valid bash
+class Script(Struct):
+    commands: list[Command] = []
+    unparsed: list[str] = []  # texts that are not valid bash
 
 
 def parse(text: str) -> Script:
@@ -128,6 +128,10 @@ def _parser() -> Parser:
 
 def _text(node: Node) -> str:
     return (node.text or b"").decode(errors="replace")
+
+
+def _unescaped(escape: re.Pattern[str], text: str) -> str:
+    return escape.sub(r"\1", text) if "\\" in text else text
 
 
 def _too_much(what: str) -> Refusal:
@@ -314,13 +318,13 @@ class _Reader:
         if kind == "array":
             return [w for child in node.named_children for w in self._words(child, depth, inner)]
         if kind == "string_content":
-            return [re.sub(r'\\([$`"\\])|\\\n', r"\1", text)]
+            return [_unescaped(_ESCAPE_IN_QUOTES, text)]
         if kind in ("string", "concatenation", "command_name", "translated_string"):
             return self._joined(node, depth, inner)
         if node.named_child_count:
             inner += self._walk(node, depth, [])
             return [UNKNOWN]
-        return [re.sub(r"\\\n|\\(.)", r"\1", text)]
+        return [_unescaped(_ESCAPE, text)]
 
     def _joined(self, node: Node, depth: int, inner: list[Command]) -> list[str]:
         source, parts, end = node.text or b"", [], node.start_byte
@@ -379,7 +383,7 @@ def expand_braces(word: str) -> list[str]:
 
 
 def _program(word: str) -> str:
-    return re.split(r"[/\\]", word)[-1].lower().removesuffix(".exe")
+    return word.replace("\\", "/").rpartition("/")[2].lower().removesuffix(".exe")
 
 
 def _has_value(word: str, options: str) -> bool:

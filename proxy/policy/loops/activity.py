@@ -5,13 +5,14 @@ result. Any other number counts, since `12 failed` and then `11 failed` is progr
 """
 
 import re
-from typing import Any, NamedTuple
+from typing import Any
 
 import orjson
-from xxhash import xxh3_64_intdigest
+from msgspec import Struct
+from msgspec.structs import replace
 
 from proxy.conversation import READING, Conventions, Result, Role, Step, Use
-from proxy.lenient_json import dumps
+from proxy.digest import digest
 from proxy.policy.shared_cache import SharedCache
 from proxy.reasons import Reason
 
@@ -53,7 +54,7 @@ _SILENT = ("", "(no output)")
 _LOOKED_AT = 4096  # characters of a command, and at each end of a result
 
 
-class Mark(NamedTuple):
+class Mark(Struct, frozen=True):
     tool: str
     call: int
     shape: int  # of the call, without its numbers
@@ -72,7 +73,7 @@ class Mark(NamedTuple):
         return self.role in (*EDITS, Role.CHANGE, Role.DELEGATE) and not self.failed
 
 
-_remembered: SharedCache[int, Mark] = SharedCache(4096)
+_remembered: SharedCache[tuple[Conventions, int], Mark] = SharedCache(4096)
 
 
 def mark_call(use: Use, arguments: Any) -> Mark:
@@ -112,24 +113,17 @@ def _role(use: Use) -> Role:
 
 def mark_step(step: Step, conventions: Conventions) -> Mark:
     """Each request repeats the history of the last, so marks are remembered, by hash."""
-    arguments, result = step.arguments, step.result and step.result.holder.get(step.result.key)
-    if arguments.__class__ is not str:
-        arguments = dumps(arguments)
-    if result.__class__ is not str:
-        result = _plain(result)
-    said = result and xxh3_64_intdigest(result.encode())  # five times as quick as `hash`
-    key = hash((conventions, step.id, step.name, arguments, said, step.reply, step.failed))
-    try:
-        return _remembered[key]
-    except KeyError:
-        mark = _remembered[key] = _mark_step(step, result, conventions)
-        return mark
+    result = step.result and step.result.holder.get(step.result.key)
+    key = conventions, digest((step.id, step.name, step.arguments, result, step.reply, step.failed))
+    if (mark := _remembered.get(key)) is None:
+        mark = _remembered[key] = _mark_step(step, _plain(result), conventions)
+    return mark
 
 
 def _plain(result: Any) -> str | None:
     """A cache marker moves from one result to the next, and is no part of either."""
-    if result is None:
-        return None
+    if result is None or isinstance(result, str):
+        return result
     parts = result if isinstance(result, list) else [result]
     return "".join(str(part.get("text", part)) for part in parts)
 
@@ -143,7 +137,8 @@ def _mark_step(step: Step, result: str | None, conventions: Conventions) -> Mark
     is_unknown = result is None or reading is Result.CLEARED  # and so equal to no other
     asks_after_a_job = mark.role in (Role.SHELL, Role.SCRIPT, Role.FETCH, Role.OTHER)
     seen = hash(text) if mark.role in (*EDITS, *READING) else _without_noise(text)
-    return mark._replace(
+    return replace(
+        mark,
         id=hash(step.id),
         reply=step.reply,
         result=hash((step.id, step.reply)) if is_unknown else seen,

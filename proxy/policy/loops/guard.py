@@ -1,16 +1,17 @@
 """What is done about a loop in one request: nudge, stop, or only observe."""
 
+from msgspec.structs import replace
+
 from proxy.config import Config
 from proxy.conversation import Action, Caller, Channel, Intervention, Kind, Prompt, Role, Use
 from proxy.policy.loops import patterns
 from proxy.policy.loops.activity import Mark, mark_call, mark_step
-from proxy.policy.loops.runaway import RunawayText
+from proxy.policy.loops.runaway import WINDOW, RunawayText
 from proxy.policy.pending import Pending
 from proxy.policy.profiles.tools import is_named
 from proxy.policy.sessions import MAX_RESTATED_CHARACTERS, Session, Turn
 from proxy.reasons import Reason, Refusal
 
-_CHANNELS = tuple(Channel)
 _RESTATEMENT = "\n\nThe user's last message before the summary, word for word:\n\n"
 
 
@@ -25,7 +26,8 @@ class LoopGuard:
         self._notes = notes
         self._trail: list[Mark] = []
         self._siblings: list[Mark] = []
-        self._runaway = {each: RunawayText(each, caller.human) for each in _CHANNELS}
+        self._typed = (caller.human or "")[-WINDOW:]
+        self._runaway: dict[Channel, RunawayText | None] = {}  # None once it has been reported
 
     def admit(self, prompt: Prompt) -> None:
         """Count the request. Raises Refusal if the run has been stopped."""
@@ -81,7 +83,7 @@ class LoopGuard:
             turn.just_compacted = True
             # Numbered below any reply in the new history, where counting starts again.
             newest = max((mark.reply for mark in turn.latest), default=0)
-            turn.carried = [mark._replace(reply=mark.reply - newest) for mark in turn.latest]
+            turn.carried = [replace(mark, reply=mark.reply - newest) for mark in turn.latest]
             turn.latest = list(turn.carried)
 
     def read_trail(self, prompt: Prompt) -> None:
@@ -106,13 +108,13 @@ class LoopGuard:
         self._siblings.append(mark)
         # A compaction may come before any history shows this call.
         reply = self._trail[-1].reply + 1 if self._trail else 1
-        mark = mark._replace(id=hash(pending.call.id), reply=reply)
+        mark = replace(mark, id=hash(pending.call.id), reply=reply)
         if refusal:
-            mark = mark._replace(files=frozenset(), blocked=refusal.reason)
+            mark = replace(mark, files=frozenset(), blocked=refusal.reason)
         elif before := [
             each for each in self._trail if each.call == mark.call and not each.blocked
         ]:
-            mark = mark._replace(result=before[-1].result, failed=before[-1].failed)
+            mark = replace(mark, result=before[-1].result, failed=before[-1].failed)
         latest = self._session.turn.latest
         latest.append(mark)
         del latest[: -patterns.TRAIL]
@@ -149,10 +151,12 @@ class LoopGuard:
 
     def watch(self, channel: Channel, text: str) -> Refusal | None:
         """Look at what has just come of the reply."""
-        watcher = self._runaway.get(channel)
+        if channel not in self._runaway:
+            self._runaway[channel] = RunawayText(channel, self._typed)
+        watcher = self._runaway[channel]
         if not (watcher and watcher.repeats(text)):
             return None
-        del self._runaway[channel]
+        self._runaway[channel] = None
         return (
             Refusal(Reason.RUNAWAY_TEXT)
             if self._acts_on(Reason.RUNAWAY_TEXT, Action.STOP)

@@ -4,40 +4,40 @@ import re
 
 from proxy.conversation import Channel
 
-_WINDOW = 8192
-_LONGEST_PASSAGE = _WINDOW // 2
+WINDOW = 8192
+_LONGEST_PASSAGE = WINDOW // 2
 _CHECK_EVERY = 512
 _TIMES = 20
 # How many characters of it are too many. Files repeat themselves more than talk does.
-_TOO_LONG = {Channel.TEXT: _WINDOW, Channel.REASONING: _WINDOW, Channel.ARGUMENTS: 4 * _WINDOW}
-_TOO_LONG_FOR_DATA = 32 * _WINDOW
+_TOO_LONG = {Channel.TEXT: WINDOW, Channel.REASONING: WINDOW, Channel.ARGUMENTS: 4 * WINDOW}
+_TOO_LONG_FOR_DATA = 32 * WINDOW
 _WORD = re.compile(r"[^\W\d_]{2,}")
 
 
 class RunawayText:
-    def __init__(self, channel: Channel, typed: str | None) -> None:
+    def __init__(self, channel: Channel, typed: str) -> None:
         self._channel = channel
-        self._typed = (typed or "")[-_WINDOW:]
+        self._typed = typed
         self._tail = ""
         self._unchecked = 0
         self._repeating_for = 0  # characters
 
     def repeats(self, text: str) -> bool:
         """Add text, and say whether it has run away."""
-        return any(self._add(text[at : at + _WINDOW]) for at in range(0, len(text), _WINDOW))
+        return any(self._add(text[at : at + WINDOW]) for at in range(0, len(text), WINDOW))
 
     def _add(self, text: str) -> bool:
         self._tail += text
         self._unchecked += len(text)
-        if self._unchecked < _CHECK_EVERY or len(self._tail) < _WINDOW:
+        if self._unchecked < _CHECK_EVERY or len(self._tail) < WINDOW:
             return False
-        tail = self._tail = self._tail[-_WINDOW:]
+        tail = self._tail = self._tail[-WINDOW:]
         added, self._unchecked = self._unchecked, 0
         period = tail.find(tail[:-_LONGEST_PASSAGE], 1)
         if period < 0 or tail[period:] != tail[:-period]:
             self._repeating_for = 0
             return False
-        self._repeating_for = self._repeating_for + added if self._repeating_for else _WINDOW
+        self._repeating_for = self._repeating_for + added if self._repeating_for else WINDOW
         if self._repeating_for < max(_TIMES * period, _TOO_LONG[self._channel]):
             return False
         return self._repeating_for >= _TOO_LONG_FOR_DATA or not self._is_data(

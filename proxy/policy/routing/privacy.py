@@ -2,10 +2,10 @@
 
 import hmac
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from msgspec import Struct
 from pydantic import ValidationError
 
 from proxy.config import NEVER_PASSED, Config, Preferences
@@ -50,8 +50,7 @@ _STRICTER = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Sealed:
+class Sealed(Struct, frozen=True):
     body: Mapping[str, Any]
     headers: Mapping[str, str]
     dropped: tuple[str, ...]
@@ -147,9 +146,11 @@ class Privacy:
 
 
 def _check_tool_support(target: Target, preferences: Json) -> None:
-    allowed = [each for each in target.endpoints if is_preferred(each, preferences)]
-    if allowed and all(each.takes_tools is False for each in allowed):
-        raise Refusal(Reason.NO_TOOLS, model=target.id)
+    lacking = [each for each in target.endpoints if each.takes_tools is False]
+    if any(is_preferred(each, preferences) for each in lacking):
+        others = (each for each in target.endpoints if each.takes_tools is not False)
+        if not any(is_preferred(each, preferences) for each in others):
+            raise Refusal(Reason.NO_TOOLS, model=target.id)
 
 
 def _named_in(preferences: Json) -> list[str]:

@@ -20,24 +20,21 @@ class SecretsGuard:
         route: str,
         notes: list[Intervention],
     ) -> None:
-        config, restored = rules.config, sessions.restored
+        self._rules, self._restored = rules, sessions.restored
+        self._session, self._caller = session, caller
+        config = rules.config
+        mode = config.secrets.mode
         is_opencodes = caller.client.startswith("opencode") or caller.kind is Kind.REVIEW
-        masks = config.secrets.mode == "mask" or (config.secrets.mode == "auto" and is_opencodes)
-        action: Action | None = Action.MASK if masks else Action.COUNT
+        self._masks = mode == "mask" or (mode == "auto" and is_opencodes)
+        action: Action | None = Action.MASK if self._masks else Action.COUNT
         if route in config.routes and not config.routes[route].mask_secrets:
             action = None  # but a session that began elsewhere may still use its placeholders
 
-        self._masking = self._restoring = None
-        if config.secrets.mode == "off" or not (masks or action):
-            return
-        fingerprints = restored.of(caller.session)
-        self._masking = Masking(
-            rules.scanner, sessions.memo, session, fingerprints, caller, notes, action
-        )
-        if masks:
-            remember = partial(restored.add, caller.session)
-            self._restoring = Restoring(
-                rules.scanner, session.vault, remember, caller, config.tools.arguments
+        self._masking = None
+        if mode != "off" and (self._masks or action):
+            fingerprints = self._restored.of(caller.session)
+            self._masking = Masking(
+                rules.scanner, sessions.memo, session, fingerprints, caller, notes, action
             )
 
     def mask(self, prompt: Prompt) -> None:
@@ -45,5 +42,10 @@ class SecretsGuard:
             self._masking.mask(prompt)
 
     def restore(self, pending: Pending) -> None:
-        if self._restoring:
-            self._restoring.restore(pending)
+        if self._masks:
+            rules, caller = self._rules, self._caller
+            remember = partial(self._restored.add, caller.session)
+            declared = rules.config.tools.arguments
+            Restoring(rules.scanner, self._session.vault, remember, caller, declared).restore(
+                pending
+            )

@@ -102,6 +102,18 @@ class Masking:
         digests, settings = prompt.texts.digests(), hash((self._scanner.salt, self._action))
         sent = self._session.sent if self._session.sent.settings == settings else Sent()
         findings = list(map(sent.parts.get, digests))
+        if None in findings:
+            self._search_new_parts(prompt, digests, findings)
+            if self._caller.kind in (Kind.MAIN, Kind.SUBAGENT):
+                parts = zip(digests[:MAX_PARTS], findings, strict=False)
+                self._session.sent = Sent(settings, {key: found or () for key, found in parts})
+        if any(findings):
+            self._replace(prompt, findings)
+
+    def _search_new_parts(
+        self, prompt: Prompt, digests: list[int], findings: list[Findings | None]
+    ) -> None:
+        """Fills in the findings that are None."""
         new = [number for number, found in enumerate(findings) if found is None]
         # Every rule first: a value that one message names may stand bare in an earlier one.
         for number in new:
@@ -111,11 +123,6 @@ class Masking:
             self._recover(_Part(prompt.texts.of_part(number)), lost)
         for number in new if self._vault.known else ():
             findings[number] = self._with_known(prompt, number, findings[number] or ())
-        if new and self._caller.kind in (Kind.MAIN, Kind.SUBAGENT):
-            parts = zip(digests[:MAX_PARTS], findings, strict=False)
-            self._session.sent = Sent(settings, {digest: found or () for digest, found in parts})
-        if any(findings):
-            self._replace(prompt, findings)
 
     def _by_rule(self, prompt: Prompt, number: int, digest: int) -> Findings:
         found: Findings | None = self._memo.get(digest)
