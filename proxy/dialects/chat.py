@@ -1,7 +1,5 @@
 """OpenAI chat completions."""
 
-from collections import Counter
-
 from proxy.conversation import Json, Judge, Prompt, ToolCall, Usage
 from proxy.dialects import template
 from proxy.dialects.base import SAMPLING_FIELDS, Dialect, content, objects
@@ -73,7 +71,7 @@ class ChatReply(Reply):
 
     def __init__(self, judge: Judge, error_body: ErrorBody) -> None:
         super().__init__(judge, error_body)
-        self._misfits: Counter[str] = Counter()
+        self._misfits = dict.fromkeys(_TEXT_FIELDS, 0)
         self._latest_at: dict[object, HeldCall] = {}
         self._by_id: dict[tuple[object, str], HeldCall] = {}
 

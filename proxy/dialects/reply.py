@@ -24,6 +24,7 @@ from proxy.reasons import Reason, Refusal
 
 MAX_HELD_BYTES = 16 * 2**20
 MAX_PARTS = 1024
+_CHANNELS = (Channel.TEXT, Channel.REASONING, Channel.ARGUMENTS)
 _RUN = 256  # events that are tried against a template at once
 # What reading JSON of an unexpected shape raises.
 SHAPE_ERRORS = (AttributeError, LookupError, TypeError, ValueError)
@@ -37,14 +38,14 @@ def text_of(value: Any) -> str:
 
 def tokens(holder: Any, key: str) -> int:
     value = holder.get(key) if isinstance(holder, dict) else None
-    return int(value) if isinstance(value, int | float) and 0 <= value < 2**40 else 0
+    return int(value) if isinstance(value, (int, float)) and 0 <= value < 2**40 else 0
 
 
 def cost_of(usage: Json) -> float | None:
     charges = [usage.get("cost")]
     if usage.get("is_byok"):  # then `cost` is only OpenRouter's fee
         charges.append((usage.get("cost_details") or {}).get("upstream_inference_cost"))
-    known = [each for each in charges if isinstance(each, int | float) and 0 <= each < 1e9]
+    known = [each for each in charges if isinstance(each, (int, float)) and 0 <= each < 1e9]
     return math.fsum(known) if known else None
 
 
@@ -169,11 +170,13 @@ class Reply(ABC):
 
     def drain(self) -> dict[Channel, str]:
         """What has come since this was last asked."""
-        pieces = self.text, self.reasoning, self.arguments
-        news = dict(zip(Channel, map("".join, pieces), strict=True))
-        self.served.characters += len(news[Channel.TEXT]) + len(news[Channel.REASONING])
-        for each in pieces:
-            each.clear()
+        news, waiting = {}, (self.text, self.reasoning, self.arguments)
+        for channel, pieces in zip(_CHANNELS, waiting, strict=True):
+            if pieces:
+                news[channel] = "".join(pieces)
+                pieces.clear()
+                if pieces is not self.arguments:  # which were counted as they came
+                    self.served.characters += len(news[channel])
         return news
 
     def close(self) -> None:

@@ -45,7 +45,7 @@ class Parser:
         pending += rest
         if whole[:6] == b"data: ":  # nearly always, one data line an event and nothing else
             events = whole[6:].split(b"\n\ndata: ")
-            if whole.count(b"\n") == 2 * len(events) - 2 and all(events):
+            if b"\n" not in b"".join(events) and all(events):
                 return events
         return [data for block in whole.split(b"\n\n") if (data := _data(block))]
 

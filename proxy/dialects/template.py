@@ -62,7 +62,9 @@ class Template:
     def write(self, texts: list[str]) -> tuple[bytes, bytes, bytes]:
         """What `texts_of` has found."""
         before, after = self.our_frame
-        return before, (after + before).join(map(orjson.dumps, texts)), after
+        # Indented, each string has a line of its own, and none can hold a line end.
+        lines = orjson.dumps(texts, option=orjson.OPT_INDENT_2)[len(b"[\n  ") : -len(b"\n]")]
+        return before, (after + before).join(lines.split(b",\n  ")), after
 
 
 def learn(data: bytes, event: Json, places: list[Place], channel: list[str]) -> Template | None:

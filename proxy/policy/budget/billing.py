@@ -1,6 +1,5 @@
 """What a request may cost, and what it did. Where nobody says, the guess errs on the dear side."""
 
-from collections.abc import Iterable
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -48,20 +47,17 @@ def worst_case(target: Target, request_bytes: int, output_limit: int | None) -> 
     """No token is shorter than a byte, and no reply is longer than its limit or the window."""
     if target.own_server:
         return 0
-    longest = _largest((each.longest_output for each in target.endpoints), _LONGEST_OUTPUT)
+    longest = target.ceiling.longest_output or _LONGEST_OUTPUT
     tokens_out = min(output_limit or longest, longest)
     return _at_dearest_endpoint(target, _within_window(target, request_bytes), tokens_out)
 
 
 def _within_window(target: Target, tokens: float) -> float:
-    return min(tokens, _largest((each.context_length for each in target.endpoints), tokens))
+    return min(tokens, target.ceiling.context_length or tokens)
 
 
 def _at_dearest_endpoint(target: Target, tokens_in: float, tokens_out: float) -> float:
-    usd_in = _largest((each.input_usd for each in target.endpoints), _INPUT_USD)
-    usd_out = _largest((each.output_usd for each in target.endpoints), _OUTPUT_USD)
+    ceiling = target.ceiling
+    usd_in = _INPUT_USD if ceiling.input_usd is None else ceiling.input_usd
+    usd_out = _OUTPUT_USD if ceiling.output_usd is None else ceiling.output_usd
     return tokens_in * usd_in + tokens_out * usd_out
-
-
-def _largest(values: Iterable[float | None], if_unknown: float) -> float:
-    return max((value for value in values if value is not None), default=if_unknown)

@@ -10,10 +10,10 @@ def audit(
 ) -> list[tuple[Reason, str]]:
     """Each finding, with the first name that it is about."""
     findings = []
-    listed = {each.provider.casefold() for each in target.endpoints}
-    seen = filter(None, (served.provider, *sorted(served.attempted)))
-    if listed and (unlisted := [name for name in seen if name.casefold() not in listed]):
-        findings.append((Reason.UNLISTED_PROVIDER, unlisted[0]))
+    for name in (served.provider, *sorted(served.attempted)) if target.providers else ():
+        if name and name.casefold() not in target.providers:
+            findings.append((Reason.UNLISTED_PROVIDER, name))
+            break
     if unexpected := served.plugins - plugins_asked_for:
         findings.append((Reason.UNEXPECTED_PLUGIN, min(unexpected)))
     return findings

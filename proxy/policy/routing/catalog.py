@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -22,6 +23,23 @@ class Endpoint(NamedTuple):
     @property
     def takes_tools(self) -> bool | None:
         return None if self.parameters is None else "tools" in self.parameters
+
+
+class Ceiling(NamedTuple):
+    """The largest figure of each kind among some endpoints, where any of them gives one."""
+
+    input_usd: float | None = None
+    output_usd: float | None = None
+    context_length: float | None = None
+    longest_output: float | None = None
+
+    @staticmethod
+    def of(endpoints: Sequence[Endpoint]) -> "Ceiling":
+        def largest(figure: str) -> float | None:
+            given = (getattr(each, figure) for each in endpoints)
+            return max((value for value in given if value is not None), default=None)
+
+        return Ceiling(*map(largest, Ceiling._fields))
 
 
 def normalise(name: str) -> str:

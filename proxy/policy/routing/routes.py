@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 
 from proxy.config import Config
 from proxy.policy.routing.advice import advice
-from proxy.policy.routing.catalog import Catalog, Endpoint
+from proxy.policy.routing.catalog import Catalog, Ceiling, Endpoint
 from proxy.reasons import Reason, Refusal
 
 OPENROUTER = "openrouter"
@@ -19,8 +19,10 @@ _FULL_ID = re.compile(r"[a-z0-9][\w.-]*/[\w.-]+(:free|:thinking)?", re.ASCII | r
 _OLLAMA_CLOUD = re.compile(r":(.*-)?cloud\s*(:|@|$)", re.IGNORECASE)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Target:
+    """Where a model is served. One serves many requests, so what follows from it is kept."""
+
     route: str
     id: str  # what allow, deny, metrics and the ledger see
     wire_id: str  # what the upstream is asked for
@@ -28,9 +30,17 @@ class Target:
     excluded: Sequence[Endpoint] = ()
     blind: bool = False  # there is no catalogue to say
 
-    @property
+    @cached_property
     def own_server(self) -> bool:
         return self.route != OPENROUTER
+
+    @cached_property
+    def ceiling(self) -> Ceiling:
+        return Ceiling.of(self.endpoints)
+
+    @cached_property
+    def providers(self) -> frozenset[str]:
+        return frozenset(each.provider.casefold() for each in self.endpoints)
 
 
 def is_zen_path(path: str) -> bool:
