@@ -195,7 +195,8 @@ class Dialect(ABC):
 
     def headers(self, incoming: Mapping[str, str]) -> dict[str, str]:
         """The client's headers that may go upstream."""
-        betas = self.beta_header and harmless_betas(incoming.get(self.beta_header, ""))
+        asked = self.beta_header and incoming.get(self.beta_header)
+        betas = asked and harmless_betas(asked)
         return {self.beta_header: betas} if betas else {}
 
     def error(self, reason: Reason, message: str) -> Json:

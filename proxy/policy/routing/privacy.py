@@ -15,8 +15,9 @@ from proxy.policy.routing.routes import Target
 from proxy.reasons import Reason, Refusal
 
 PRIVACY_FIELDS = {"zdr": True, "data_collection": "deny"}
+_PDF_PARSER = "file-parser"
 # With no plugin named, a PDF goes to an OCR service whenever the model cannot read it.
-NATIVE_PDF = {"id": "file-parser", "pdf": {"engine": "native"}}
+NATIVE_PDF = {"id": _PDF_PARSER, "pdf": {"engine": "native"}}
 
 # Dropping these would silently change what was asked for.
 _REFUSED = {
@@ -81,13 +82,13 @@ class Privacy:
             raise Refusal(Reason.SERVER_TOOL, feature=prompt.server_tools[:3])
         kept, dropped = self._sorted_out(body, fields, target)
         kept |= required | {"model": target.wire_id}
-        plugins = _harmless_plugins(body.get("plugins") or [])
+        plugins = _harmless_plugins(body["plugins"]) if body.get("plugins") else []
         if target.own_server:
             dropped += [field for field in ("provider", "plugins") if body.get(field)]
             return Sealed(kept, {}, tuple(dropped))
 
         if prompt.has_document:
-            plugins = [plugin for plugin in plugins if plugin["id"] != NATIVE_PDF["id"]]
+            plugins = [plugin for plugin in plugins if plugin["id"] != _PDF_PARSER]
             plugins.append(NATIVE_PDF)
         if plugins:
             kept["plugins"] = plugins
@@ -98,7 +99,7 @@ class Privacy:
         headers = {"X-OpenRouter-Cache": "false", "X-OpenRouter-Metadata": "enabled"}
         if session:
             headers["X-Session-Id"] = self._session_pseudonym(session)
-        asked_for = frozenset(plugin["id"] for plugin in plugins if plugin == NATIVE_PDF)
+        asked_for = frozenset([_PDF_PARSER] if NATIVE_PDF in plugins else [])
         return Sealed(kept, headers, tuple(dropped), asked_for)
 
     def _sorted_out(
@@ -132,15 +133,16 @@ class Privacy:
 
     def _narrowed(self, wanted: Json, target: Target) -> Json:
         preferences = _narrow(self._preferences, wanted)
-        named = _named_in(preferences)
         if target.excluded:
+            named = _named_in(preferences)
             # To name a tier's tag is to ask for that tier, and for its price.
             safe = [e.tag for e in target.endpoints if not e.tier or e.tag.lower() in named]
             if not safe:
                 raise Refusal(Reason.NO_ENDPOINT, field="only")
             return _narrow(preferences, {"only": safe, "ignore": [e.tag for e in target.excluded]})
         if self._shuns_retention and target.blind:
-            tiers = [slug for slug in named if covers(_VERTEX, slug)]  # no base slug covers these
+            # No base slug covers these.
+            tiers = [slug for slug in _named_in(preferences) if covers(_VERTEX, slug)]
             return _narrow(preferences, {"ignore": list(dict.fromkeys([_VERTEX, *tiers]))})
         return preferences
 
