@@ -53,7 +53,7 @@ class Gate:
     def _request_steps(self) -> list[RequestStep]:
         return [
             self.loops.admit,
-            self.loops.read_trail,
+            self.loops.keep_steps,
             self._env_matches.remove,
             self._conventions.explain_blocks,
             self.profiles.withdraw,
@@ -82,10 +82,14 @@ class Gate:
         self._session.project = self._session.project or self._conventions.project(prompt)
         for step in self._request_steps():
             step(prompt)
-        # These point into the request, and a gate lives for as long as the reply takes.
+
+    def let_go(self) -> None:
+        """Take from the request what its reply needs, and keep no more: that may take minutes."""
+        self.loops.read_trail()
         self._caller.steps, self._caller.continuation, self._caller.human = [], None, None
 
     def judge(self, call: ToolCall) -> Refusal | None:
+        self.let_go()
         pending = Pending(call, Use(call.name, Role.OTHER, ()))
         for step in self._call_steps():
             try:

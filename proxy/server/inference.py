@@ -63,6 +63,7 @@ class Exchange:
         self._client = clients.identify(http.headers)
         self._account = Account(shared.recorder)
         self._upstream: ClientResponse | None = None
+        self._parsed: admission.Request | None = None  # kept until sent: freeing it takes time
         self._arrived_whole = False
         self._stall_seconds = shared.rulebook.current.config.server.stall_seconds
         self._lease = Lease(shared.room, self._stall_seconds)
@@ -105,39 +106,39 @@ class Exchange:
             raise await zen_refusal(self._shared.rulebook, self._http)
         self._account.record.user = access.check_token(headers)
 
-    async def _admit(self) -> tuple[Admitted, bytes | SentOnce]:
-        """Of the three forms that a request takes here, only the one that leaves is kept."""
+    async def _admit(self) -> tuple[Admitted, SentOnce]:
+        """Of the three forms that a request takes here, none is kept once it has left."""
         raw = await read_body(self._http, self._stall_seconds, self._lease)
         self._lease.shrink(len(raw))
         self._account.received(raw)
-        if len(raw) <= LARGE_BYTES:
-            return await self._admit_small(raw)
-        admitted, body = await self._admit_large(raw)
-        return admitted, SentOnce(body, on_sent=self._lease.shrink)
+        return await (self._admit_small if len(raw) <= LARGE_BYTES else self._admit_large)(raw)
 
-    async def _admit_small(self, raw: bytearray) -> tuple[Admitted, bytes]:
+    async def _admit_small(self, raw: bytearray) -> tuple[Admitted, SentOnce]:
         shared, request = self._shared, self._read(raw)
         rules = await shared.rulebook.for_model(request.prompt.model)
         session = request.caller.session, rules.scanner.salt  # under new rules, all is new
         if shared.histories.is_mostly_new(session, raw):
-            judged = await shared.workload.on_request(
-                partial(self._judged, rules, request), len(raw)
+            admitted, body = await shared.workload.on_request(
+                partial(self._judged_and_let_go, rules, request), len(raw)
             )
         else:
-            judged = self._judged(rules, request)
+            admitted, body = self._judged(rules, request)
+            self._parsed = request
         shared.histories.note(session, raw)
-        return judged
+        return admitted, SentOnce(body, on_sent=partial(self._let_go, admitted))
 
-    async def _admit_large(self, raw: bytearray) -> tuple[Admitted, bytes]:
+    async def _admit_large(self, raw: bytearray) -> tuple[Admitted, SentOnce]:
         loop = asyncio.get_running_loop()
 
         def in_one_go() -> tuple[Admitted, bytes]:
             """So that only one large body is ever unpacked."""
             request = self._read(raw)
-            rules = self._shared.rulebook.for_model(request.prompt.model)
-            return self._judged(asyncio.run_coroutine_threadsafe(rules, loop).result(), request)
+            waiting = self._shared.rulebook.for_model(request.prompt.model)
+            rules = asyncio.run_coroutine_threadsafe(waiting, loop).result()
+            return self._judged_and_let_go(rules, request)
 
-        return await self._shared.workload.on_request(in_one_go, len(raw))
+        admitted, body = await self._shared.workload.on_request(in_one_go, len(raw))
+        return admitted, SentOnce(body, on_sent=self._lease.shrink)
 
     def _read(self, raw: bytearray) -> admission.Request:
         began, account = time.monotonic(), self._account
@@ -157,6 +158,21 @@ class Exchange:
         self._account.checked_since(began)
         return rest, admitted.body
 
+    def _judged_and_let_go(
+        self, rules: Rules, request: admission.Request
+    ) -> tuple[Admitted, bytes]:
+        """On another thread, where all long work belongs."""
+        admitted, body = self._judged(rules, request)
+        self._let_go(admitted)
+        return admitted, body
+
+    def _let_go(self, admitted: Admitted) -> None:
+        """The work that the upstream need not wait for."""
+        began = time.monotonic()
+        admitted.gate.let_go()
+        self._parsed = None
+        self._account.checked_since(began)
+
     def _key_for(self, admitted: Admitted) -> str | None:
         server = self._shared.servers.of(admitted.target)
         if admitted.target.own_server or (server.key and not server.key_is_borrowed):
@@ -166,7 +182,7 @@ class Exchange:
         raise Refusal(Reason.MISSING_KEY)
 
     async def _forward(
-        self, admitted: Admitted, body: bytes | SentOnce, key: str | None
+        self, admitted: Admitted, body: SentOnce, key: str | None
     ) -> web.StreamResponse:
         account, gate = self._account, admitted.gate
 
@@ -191,7 +207,7 @@ class Exchange:
         return response
 
     async def _send(
-        self, admitted: Admitted, body: bytes | SentOnce, key: str | None, relay: Relay
+        self, admitted: Admitted, body: SentOnce, key: str | None, relay: Relay
     ) -> web.StreamResponse:
         server = self._shared.servers.of(admitted.target)
         try:

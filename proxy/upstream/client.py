@@ -19,7 +19,7 @@ from proxy.settings import CA_VARIABLE, Settings
 
 MAX_REPLY_BYTES = 64 * 2**20
 _CONNECT_SECONDS = 30
-_CHUNK = 2**18
+_CHUNK = 2**20
 
 
 class _NotPrivate(OSError):
@@ -50,17 +50,20 @@ def _trust(extra_certificates: str) -> ssl.SSLContext:
 
 
 class SentOnce(aiohttp.Payload):
-    """A large body, which is let go as soon as it is sent: the reply may be minutes away."""
+    """A body that is let go as soon as it is sent: the reply may be minutes away."""
 
     def __init__(self, body: bytes, on_sent: Callable[[], None]) -> None:
         super().__init__(body, content_type="application/json")
-        self._size, self._on_sent = len(body), on_sent
+        self._size = len(body)
+        self._on_sent: Callable[[], None] | None = on_sent
 
     async def write(self, writer: AbstractStreamWriter) -> None:
         body, self._value = self._value, b""
+        on_sent, self._on_sent = self._on_sent, None
         for start in range(0, len(body), _CHUNK):
             await writer.write(body[start : start + _CHUNK])
-        self._on_sent()
+        if on_sent:
+            on_sent()
 
     def decode(self, encoding: str = "utf-8", errors: str = "strict") -> str:
         return str(self._value, encoding, errors)

@@ -10,7 +10,7 @@ from proxy.config import Config, Origins, Secrets
 from proxy.dialects import sse
 from proxy.dialects.base import parse_body
 from proxy.dialects.held import HeldCall
-from proxy.policy.loops.activity import mark_step
+from proxy.policy.loops.activity import as_it_ran, mark_step
 from proxy.policy.origins.network_commands import judge_script
 from proxy.policy.origins.urls import OriginPolicy
 from proxy.policy.profiles.reading import only_reads
@@ -47,7 +47,7 @@ def request(data):
             asked = admission.read(dialect, HEADERS, parse_body(data))
             list(asked.prompt.texts)
             for step in asked.caller.steps:
-                mark_step(step, asked.caller.conventions)
+                mark_step(*as_it_ran(step), asked.caller.conventions)
             sent = json.loads(admission.admit(RULES, Sessions(), asked).body)
             assert sent["provider"].items() >= PRIVACY_FIELDS.items()
 

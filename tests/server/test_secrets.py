@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import uuid
 
 import pytest
 
@@ -115,6 +116,34 @@ async def test_putting_them_back(proxy, provider, name, arguments, expected):
     provider.script = [using(name, **arguments)]
     [(_, released)] = (await proxy.ask(headers=OPENCODE, history=["go", ENV])).calls
     assert expected in str(released)
+
+
+@every_format
+async def test_a_loop_is_seen_through_its_placeholders(proxy, provider, form):
+    command = "curl -H 'Authorization: Bearer {}' http://localhost:9".format
+    # A UUID in a result is noise, and must stay so once it is masked.
+    results = [f'401 {{"session_token": "{uuid.uuid4()}"}}' for _ in range(3)]
+    tries = [("bash", {"command": command(TOKEN)}, result) for result in results]
+    provider.script = [using("bash", command=command("@0"))] * 2
+    for times, tool in (1, "bash"), (3, "invalid"):
+        answer = await proxy.ask(form=form, headers=OPENCODE, history=["go", ENV, *tries[:times]])
+        assert answer.calls[0][0] == tool
+    assert len(set(PLACEHOLDER.findall(provider.received[-1].text))) == 2 + len(tries)
+    assert await proxy.metric("loops_total", rule="cycle", action="nudge") == 1
+
+
+@every_format
+async def test_awkward_arguments_in_the_history(proxy, provider, form):
+    history = ["go", ("bash", {"command": f"API_TOKEN={TOKEN} make", "seed": 2**70}, "ok")]
+    assert (await proxy.ask(form=form, headers=OPENCODE, history=history)).status == 200
+    assert f"{2**70}" in provider.received[0].text and TOKEN not in provider.received[0].text
+
+
+async def test_arguments_that_are_nested_too_deeply(proxy, provider):
+    history = ["go", ("bash", {"command": json.loads("[" * 300 + "]" * 300)}, "ok")]
+    answer = await proxy.ask(form=MESSAGES, headers=OPENCODE, history=history)
+    assert (answer.status, provider.received) == (400, [])
+    assert "nested too deeply" in answer.error["message"]
 
 
 async def test_a_script_of_version_2(proxy, provider):

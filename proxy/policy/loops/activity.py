@@ -5,6 +5,7 @@ result. Any other number counts, since `12 failed` and then `11 failed` is progr
 """
 
 import re
+from contextlib import suppress
 from typing import Any
 
 import orjson
@@ -13,6 +14,7 @@ from msgspec.structs import replace
 
 from proxy.conversation import READING, Conventions, Result, Role, Step, Use
 from proxy.digest import digest
+from proxy.lenient_json import dumps
 from proxy.policy.shared_cache import SharedCache
 from proxy.reasons import Reason
 
@@ -111,19 +113,27 @@ def _role(use: Use) -> Role:
     return next((role for role in _TELLING if role in inner), use.role)
 
 
-def mark_step(step: Step, conventions: Conventions) -> Mark:
-    """Each request repeats the history of the last, so marks are remembered, by hash."""
+def as_it_ran(step: Step) -> tuple[Step, str | None]:
+    """With its result, as text that no later rewrite of the request can reach."""
+    if isinstance(step.arguments, dict):
+        with suppress(TypeError):  # nested too deeply, which sealing refuses
+            step = replace(step, arguments=dumps(step.arguments).decode())
     result = step.result and step.result.holder.get(step.result.key)
+    return step, result if isinstance(result, str) else _plain(result)
+
+
+def mark_step(step: Step, result: str | None, conventions: Conventions) -> Mark:
+    """Each request repeats the history of the last, so marks are remembered, by hash."""
     key = conventions, digest((step.id, step.name, step.arguments, result, step.reply, step.failed))
     if (mark := _remembered.get(key)) is None:
-        mark = _remembered[key] = _mark_step(step, _plain(result), conventions)
+        mark = _remembered[key] = _mark_step(step, result, conventions)
     return mark
 
 
 def _plain(result: Any) -> str | None:
     """A cache marker moves from one result to the next, and is no part of either."""
-    if result is None or isinstance(result, str):
-        return result
+    if result is None:
+        return None
     parts = result if isinstance(result, list) else [result]
     return "".join(str(part.get("text", part)) for part in parts)
 

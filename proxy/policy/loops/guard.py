@@ -3,9 +3,9 @@
 from msgspec.structs import replace
 
 from proxy.config import Config
-from proxy.conversation import Action, Caller, Channel, Intervention, Kind, Prompt, Role, Use
+from proxy.conversation import Action, Caller, Channel, Intervention, Kind, Prompt, Role, Step, Use
 from proxy.policy.loops import patterns
-from proxy.policy.loops.activity import Mark, mark_call, mark_step
+from proxy.policy.loops.activity import Mark, as_it_ran, mark_call, mark_step
 from proxy.policy.loops.runaway import WINDOW, RunawayText
 from proxy.policy.pending import Pending
 from proxy.policy.profiles.tools import is_named
@@ -24,6 +24,7 @@ class LoopGuard:
         self._caller = caller
         self._session = session
         self._notes = notes
+        self._unread: list[tuple[Step, str | None]] | None = None
         self._trail: list[Mark] = []
         self._siblings: list[Mark] = []
         self._typed = (caller.human or "")[-WINDOW:]
@@ -86,16 +87,22 @@ class LoopGuard:
             turn.carried = [replace(mark, reply=mark.reply - newest) for mark in turn.latest]
             turn.latest = list(turn.carried)
 
-    def read_trail(self, prompt: Prompt) -> None:
-        """Now, so that the request need not be kept until its reply has come."""
-        caller, turn = self._caller, self._session.turn
-        if self._config.mode == "off" or caller.kind not in (Kind.MAIN, Kind.SUBAGENT):
+    def keep_steps(self, prompt: Prompt) -> None:
+        """For `read_trail`, before any guard rewrites them."""
+        if self._config.mode != "off" and self._caller.kind in (Kind.MAIN, Kind.SUBAGENT):
+            self._unread = list(map(as_it_ran, self._caller.steps[-patterns.TRAIL :]))
+
+    def read_trail(self) -> None:
+        """Once. Only the reply needs it."""
+        if (steps := self._unread) is None:
             return
-        marks = [mark_step(step, caller.conventions) for step in caller.steps[-patterns.TRAIL :]]
+        turn = self._session.turn
+        marks = [mark_step(step, result, self._caller.conventions) for step, result in steps]
         if turn.carried:
             kept = {mark.id for mark in marks}  # a compaction may keep the last few
             marks = [mark for mark in turn.carried if mark.id not in kept] + marks
         self._trail, turn.latest = marks[-patterns.TRAIL :], marks[-patterns.TRAIL :]
+        self._unread = None
 
     def judge(self, pending: Pending) -> None:
         self._session.turn.idle_compactions = 0
