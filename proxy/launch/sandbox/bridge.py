@@ -29,6 +29,7 @@ class _Network:
         self.channel = channel
         self.lent: set[int] = set()
         self.tables: list[int] = []
+        self.serving: set[int] = set()  # at the last look
         self._asking = asyncio.Lock()
 
     async def receive(self) -> tuple[bytes, int]:
@@ -45,6 +46,7 @@ class _Network:
         return label, descriptors[0] if descriptors else -1
 
     def listening(self) -> set[int]:
+        """Takes milliseconds, since the kernel walks its table of all the machine's connections."""
         ports = set()
         for table in self.tables:
             with open(table, "rb", closefd=False) as lines:
@@ -52,6 +54,9 @@ class _Network:
                 rows = map(bytes.split, lines)
                 ports |= {int(row[1][-4:], 16) for row in rows if row[3] == _LISTENING}
         return ports
+
+    def look(self) -> None:
+        self.serving = self.listening() - self.lent
 
     @property
     def has_ended(self) -> bool:
@@ -97,8 +102,15 @@ class Bridge:
         return None
 
     def open_ports(self) -> set[int]:
+        """Those that lead inside, as of now."""
+        for network in self._networks:
+            network.look()
+        self._mirror_ports()
+        return set(self._opened)
+
+    def _mirror_ports(self) -> None:
         """Bring the host's loopback up to date. A port that the host is using is left alone."""
-        inside = {port for each in self._networks for port in each.listening() - each.lent}
+        inside = {port for network in self._networks for port in network.serving}
         for port in self._opened.keys() - inside:
             self._opened.pop(port).cancel()
             self.lent.discard(port)
@@ -106,11 +118,11 @@ class Bridge:
             with suppress(OSError):
                 listener = socket.create_server(("127.0.0.1", port))
                 self._opened[port] = self._spawn(self._accept(listener, partial(self._enter, port)))
-        return set(self._opened)
 
     async def _enter(self, port: int) -> socket.socket:
-        if connection := await self.connect(port):
-            return connection
+        for network in self._networks:
+            if port in network.serving:
+                return await network.connect(port)
         raise ConnectionRefusedError
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
@@ -134,7 +146,8 @@ class Bridge:
             self._networks.append(network)
             cleanup.callback(self._networks.remove, network)
             while not network.has_ended:
-                self.open_ports()
+                network.look()
+                self._mirror_ports()
                 await asyncio.sleep(_LOOK_EVERY_SECONDS)
 
     async def _accept(self, listener: socket.socket, connect: Connect) -> None:
