@@ -4,17 +4,17 @@ import asyncio
 import shutil
 import tempfile
 import time
-from collections import defaultdict
 from contextlib import AsyncExitStack
 from pathlib import Path
-from statistics import median
+from statistics import median, quantiles
 
 from tests.e2e.conftest import LATEST_1, LATEST_2, OpenCode
 from tests.support.network import isolate
-from tests.support.provider import Provider
+from tests.support.provider import Provider, Say
 from tests.support.proxy import KEY, ZDRGATE, base_environment, execute, variables
 
-ROUNDS = 7
+ROUNDS = 21
+WARM_UPS = 2  # OpenCode's first run writes to its own config, so its second is checked afresh too
 
 
 async def measure(version, provider, folder):
@@ -32,22 +32,32 @@ async def measure(version, provider, folder):
         "run": [*ZDRGATE, "run", "--", "run", "hi"],
         "sandbox": [*ZDRGATE, "run", "--sandbox", "--", "run", "hi"],
     }
-    seconds = defaultdict(list)
 
-    async def timed(name, command):
+    async def timed(command):
+        prompted = []
+        provider.default = lambda _: prompted.append(time.perf_counter()) or Say("done")
         began, result = time.perf_counter(), await execute(command, opencode.env, opencode.project)
         assert result.code == 0, result
-        seconds[name].append(time.perf_counter() - began)
+        return {"prompt": prompted[0] - began, "exit": time.perf_counter() - began}
 
-    for _ in range(ROUNDS):
-        for name, command in commands.items():
-            await timed(name, command)
+    rounds = []
+    for number in range(WARM_UPS + ROUNDS):
+        order = reversed(commands) if number % 2 else commands
+        rounds.append({name: await timed(commands[name]) for name in order})
     shutil.rmtree(folder / "s/checked")
-    await timed("after a change", commands["run"])
-    plain = median(seconds["plain"])
-    print(
-        version, *(f"{n}: {median(s):.2f} s ({median(s) / plain:.2f}x)" for n, s in seconds.items())
-    )
+    show(version, rounds[WARM_UPS:], await timed(commands["run"]))
+
+
+def show(version, rounds, after_a_change):
+    for end, changed in after_a_change.items():
+        print(f"OpenCode {version}, seconds to the {end}")
+        for name in rounds[0]:
+            print(f"  {name}: {median(each[name][end] for each in rounds):.2f}")
+        print(f"  run, after a change: {changed:.2f}")
+        low, middle, high = quantiles(each["sandbox"][end] - each["run"][end] for each in rounds)
+        print(
+            f"  the sandbox adds {middle:.2f} (middle half of the rounds: {low:.2f} to {high:.2f})"
+        )
 
 
 async def main():
