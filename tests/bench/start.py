@@ -1,23 +1,23 @@
 """python -m tests.bench.start: `zdrgate run -- run hi` against a plain `opencode run hi`."""
 
+import argparse
 import asyncio
 import shutil
 import tempfile
 import time
 from contextlib import AsyncExitStack
 from pathlib import Path
-from statistics import median, quantiles
+from statistics import median
 
 from tests.e2e.conftest import LATEST_1, LATEST_2, OpenCode
 from tests.support.network import isolate
 from tests.support.provider import Provider, Say
 from tests.support.proxy import KEY, ZDRGATE, base_environment, execute, variables
 
-ROUNDS = 21
 WARM_UPS = 2  # OpenCode's first run writes to its own config, so its second is checked afresh too
 
 
-async def measure(version, provider, folder):
+async def measure(version, provider, folder, count):
     config = {"openrouter": {"base_url": provider.url}, "server": {"state_dir": str(folder / "s")}}
     env = base_environment(folder / "home") | variables(config) | {"OPENROUTER_API_KEY": KEY}
     opencode = OpenCode(version, env, folder, AsyncExitStack())
@@ -41,7 +41,7 @@ async def measure(version, provider, folder):
         return {"prompt": prompted[0] - began, "exit": time.perf_counter() - began}
 
     rounds = []
-    for number in range(WARM_UPS + ROUNDS):
+    for number in range(WARM_UPS + count):
         order = reversed(commands) if number % 2 else commands
         rounds.append({name: await timed(commands[name]) for name in order})
     shutil.rmtree(folder / "s/checked")
@@ -54,19 +54,27 @@ def show(version, rounds, after_a_change):
         for name in rounds[0]:
             print(f"  {name}: {median(each[name][end] for each in rounds):.2f}")
         print(f"  run, after a change: {changed:.2f}")
-        low, middle, high = quantiles(each["sandbox"][end] - each["run"][end] for each in rounds)
-        print(
-            f"  the sandbox adds {middle:.2f} (middle half of the rounds: {low:.2f} to {high:.2f})"
-        )
+        added = [each["sandbox"][end] - each["run"][end] for each in rounds]
+        low, high = interval_of_median(added)
+        print(f"  the sandbox adds {median(added):.2f} (95% interval: {low:.2f} to {high:.2f})")
 
 
-async def main():
+def interval_of_median(values):
+    """How many fall below the true median is binomial, so this needs no bell curve."""
+    rank = max(int(len(values) / 2 - 0.98 * len(values) ** 0.5), 1)
+    return sorted(values)[rank - 1], sorted(values)[-rank]
+
+
+async def main(count):
     provider = await Provider().start()
     for version in LATEST_1, LATEST_2:
         with tempfile.TemporaryDirectory() as folder:
-            await measure(version, provider, Path(folder))
+            await measure(version, provider, Path(folder), count)
 
 
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--rounds", type=int, default=21)
+options = parser.parse_args()
 if not isolate():
     raise SystemExit("the benchmark needs a Linux network namespace")
-asyncio.run(main())
+asyncio.run(main(options.rounds))
