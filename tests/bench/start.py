@@ -51,9 +51,10 @@ async def measure(version, provider, folder, count):
 def show(version, rounds, after_a_change):
     for end, changed in after_a_change.items():
         print(f"OpenCode {version}, seconds to the {end}")
-        for name in rounds[0]:
-            print(f"  {name}: {median(each[name][end] for each in rounds):.2f}")
-        print(f"  run, after a change: {changed:.2f}")
+        times = {name: median(each[name][end] for each in rounds) for name in rounds[0]}
+        times["run, after a change"] = changed
+        for name, seconds in times.items():
+            print(f"  {name}: {seconds:.2f} ({seconds / times['plain']:.2f}x)")
         added = [each["sandbox"][end] - each["run"][end] for each in rounds]
         low, high = interval_of_median(added)
         print(f"  the sandbox adds {median(added):.2f} (95% interval: {low:.2f} to {high:.2f})")
