@@ -120,6 +120,7 @@ class Bridge:
                 self._opened[port] = self._spawn(self._accept(listener, partial(self._enter, port)))
 
     async def _enter(self, port: int) -> socket.socket:
+        """Unlike `connect` it needs no fresh look: the last one is what opened this port."""
         for network in self._networks:
             if port in network.serving:
                 return await network.connect(port)
