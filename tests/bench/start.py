@@ -76,6 +76,8 @@ async def main(count):
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--rounds", type=int, default=21)
 options = parser.parse_args()
+if options.rounds < 6:
+    parser.error("a 95% interval needs at least 6 rounds")
 if not isolate():
     raise SystemExit("the benchmark needs a Linux network namespace")
 asyncio.run(main(options.rounds))
