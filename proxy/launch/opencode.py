@@ -28,6 +28,7 @@ CONFIG_CONTENT = "OPENCODE_CONFIG_CONTENT"
 ANSWER_SECONDS = 120
 PLUGINS = Path(__file__).with_name("plugins")
 _VERSION = re.compile(r"\d+\.\d+\.\d+[\w.+-]*")
+_SHARED_MEMORY = "/dev/shm"
 _SMALLEST_PROGRAM = 80 * 2**20
 _WINDOWS_PACKAGES = (
     "@opencode/cli",
@@ -76,9 +77,8 @@ def parse_jsonc(text: str, source: object) -> Json:
 
 def _scratch_file() -> IO[bytes]:
     """OpenCode exits before a pipe has taken all of a long answer, so it gets a nameless file."""
-    if sys.platform == "linux":  # and here, one that is never on the disk
-        return os.fdopen(os.memfd_create("opencode"), "w+b")
-    return tempfile.TemporaryFile()
+    in_memory = os.access(_SHARED_MEMORY, os.W_OK)  # preferred, since the answer may hold keys
+    return tempfile.TemporaryFile(dir=_SHARED_MEMORY if in_memory else None)
 
 
 @dataclass(frozen=True)
