@@ -1,7 +1,6 @@
 """OpenAI chat completions."""
 
 from proxy.conversation import Json, Judge, Prompt, ToolCall, Usage
-from proxy.dialects import template
 from proxy.dialects.base import SAMPLING_FIELDS, Dialect, content, objects
 from proxy.dialects.held import HeldCall, harmless_fields
 from proxy.dialects.reply import ErrorBody, Reply, error_in, openai_usage, text_of
@@ -9,7 +8,6 @@ from proxy.lenient_json import dumps
 from proxy.reasons import Reason, Refusal
 
 _USUAL_FIELDS = {"index", "id", "type", "function", "name", "arguments"}
-_TEXT_FIELDS = ("content", "reasoning", "reasoning_content")
 _ENVELOPE = ("id", "object", "created", "model", "provider")
 # Any other finish reason makes OpenCode ask again without limit, so it becomes "stop".
 _CUT_SHORT = {"length": "length", "max_tokens": "length", "content_filter": "content_filter"}
@@ -71,7 +69,6 @@ class ChatReply(Reply):
 
     def __init__(self, judge: Judge, error_body: ErrorBody) -> None:
         super().__init__(judge, error_body)
-        self._misfits = dict.fromkeys(_TEXT_FIELDS, 0)
         self._latest_at: dict[object, HeldCall] = {}
         self._by_id: dict[tuple[object, str], HeldCall] = {}
 
@@ -97,19 +94,7 @@ class ChatReply(Reply):
         ):
             return self._delicate_event(event, choice, delta)
         self._role_sent = True
-        self._send(event)
-        return None if event.get("usage") else self._learn_from(data, event, delta)
-
-    def _learn_from(self, data: bytes, event: Json, delta: Json) -> None:
-        keys = [key for key in _TEXT_FIELDS if delta.get(key)]
-        texts = {text_of(delta[key]) for key in keys}
-        if len(texts) != 1 or "" in texts or ("content" in keys and len(keys) > 1):
-            return
-        channel = self.text if "content" in keys else self.reasoning
-        self._misfits[keys[0]] += 1
-        if self._misfits[keys[0]].bit_count() == 1:  # ever more rarely, if the events vary
-            places = [(delta, key) for key in keys] + _copies(delta, texts.pop())
-            self._template = template.learn(data, event, places, channel)
+        return self._send(event)
 
     def _note_text(self, message: Json) -> None:
         if text := message.get("content"):
@@ -257,13 +242,6 @@ class ChatReply(Reply):
 
     def _usage(self, usage: Json) -> Usage:
         return openai_usage(usage, "prompt_tokens", "completion_tokens")
-
-
-def _copies(delta: Json, text: str) -> list[template.Place]:
-    details = delta.get("reasoning_details")
-    if not (isinstance(details, list) and details and isinstance(details[0], dict)):
-        return []
-    return [(details[0], key) for key in ("text", "summary") if details[0].get(key) == text]
 
 
 def _starts_another(call: HeldCall, call_id: str, name: str, arguments: object) -> bool:

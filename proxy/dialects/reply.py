@@ -13,19 +13,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-import orjson
-
 from proxy.conversation import Channel, Json, Judge, Served, ToolCall, Usage
 from proxy.dialects import sse
 from proxy.dialects.held import HeldCall, without_echoes
-from proxy.dialects.template import Template
 from proxy.lenient_json import dumps, loads
 from proxy.reasons import Reason, Refusal
 
 MAX_HELD_BYTES = 16 * 2**20
 MAX_PARTS = 1024
 _CHANNELS = (Channel.TEXT, Channel.REASONING, Channel.ARGUMENTS)
-_RUN = 256  # events that are tried against a template at once
 # What reading JSON of an unexpected shape raises.
 SHAPE_ERRORS = (AttributeError, LookupError, TypeError, ValueError)
 
@@ -101,40 +97,26 @@ class Reply(ABC):
         self._waiting: list[HeldCall | list[bytes]] = []  # in order: calls, and other parts' events
         self._late: dict[int, list[bytes]] = {}  # those parts, by the upstream's index
         self._pings = 0  # events that, like comments, show no progress
-        self._template: Template | None = None  # of an event that holds only text
 
     def feed(self, chunk: bytes) -> bool:
         """Take bytes from the upstream, and say whether they held news. Raises Refusal."""
-        if (template := self._template) and self._parser.between_events and not self.ended:
-            text = template.text_of_frame(chunk)
-            if text:
-                template.channel.append(text)
-                self._out.append(orjson.dumps(text).join(template.our_frame))
-                return True
         events = self._parser.feed(chunk)
         self.unread_bytes = len(self._parser.pending)
-        position = 0
         try:
-            while position < len(events) and not self.ended:
-                if self._template and (
-                    passed := self._pass_alike(self._template, events, position)
-                ):
-                    position += passed
-                    continue
-                if (data := events[position]) == sse.DONE:
+            for data in events:
+                if self.ended:
+                    self._look_for_usage(data)
+                elif data == sse.DONE:
                     self.ended = True
                 else:
                     self._event(loads(data, keep_halves=True), data)
-                position += 1
         except SHAPE_ERRORS:
             raise Refusal(Reason.UPSTREAM_MALFORMED) from None
-        if self.ended:
-            self._look_for_usage(events[position:])
         pings, self._pings = self._pings, 0
         return len(events) > pings
 
-    def _look_for_usage(self, events: list[bytes]) -> None:
-        for data in events if self.awaits_usage else ():
+    def _look_for_usage(self, data: bytes) -> None:
+        if self.awaits_usage:
             with suppress(*SHAPE_ERRORS):
                 self._trailing_event(loads(data))
 
@@ -152,15 +134,6 @@ class Reply(ABC):
         return self.ended and bool(
             self._held or self.served.characters or self.text or self.reasoning
         )
-
-    def _pass_alike(self, template: Template, events: list[bytes], start: int) -> int:
-        texts = template.texts_of(events[start : start + _RUN])
-        if texts:
-            self._out += template.write(texts)
-            template.channel.extend(texts)
-        elif texts is None:
-            self._template = None
-        return len(texts or ())
 
     def take(self) -> bytes:
         """What is ready for the client."""

@@ -21,10 +21,6 @@ class Parser:
         self.pending = bytearray()
         self._after_cr = False
 
-    @property
-    def between_events(self) -> bool:
-        return not (self.pending or self._after_cr)
-
     def feed(self, chunk: bytes) -> list[bytes]:
         """The data of each event that this chunk completes."""
         if self._after_cr or b"\r" in chunk:

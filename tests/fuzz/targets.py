@@ -92,13 +92,11 @@ def reply(data):
             dialect.reply(block).whole(data)
 
 
-def quick_way(data):
-    """Event by event, the client gets what it would with every event parsed in full."""
+def chunking(data):
+    """The client gets the same, whether the events come one by one or at once."""
     chunks = [each + b"\n\n" for each in data.split(b"\n\n")]
     with mock.patch("proxy.dialects.reply.secrets.token_hex", return_value="id"):
-        quick, _ = relay(CHAT, chunks)
-        with mock.patch("proxy.dialects.template.learn", return_value=None):
-            assert quick == relay(CHAT, chunks)[0]
+        assert relay(CHAT, chunks)[0] == relay(CHAT, [b"".join(chunks)])[0]
 
 
 def any_json(data):
@@ -167,7 +165,7 @@ TARGETS = {
         [json.dumps(f.body(_HISTORY, ["read", "bash"], **_FIELDS)).encode() for f in FORMATS],
     ),
     "reply": (reply, _REPLIES),
-    "quick_way": (quick_way, [_REPLIES[1], b"".join(_THINKING.render(CHAT.path, True).chunks)]),
+    "chunking": (chunking, [_REPLIES[1], b"".join(_THINKING.render(CHAT.path, True).chunks)]),
     "json": (
         any_json,
         [b'{"a": [1e400, 18446744073709551616, "\\ud83d"], "b": {}}', *_REPLIES[:1]],

@@ -1,13 +1,12 @@
-"""The quick way through text events against the full parser, on events built to confuse it."""
+"""Events with repeated and respelled keys, in which another parser might find a call."""
 
 import json
 import random
 
 import pytest
 
-from proxy.dialects import template
 from tests.dialects.test_replies import chat, relay
-from tests.support.formats import CHAT
+from tests.support.formats import CHAT, events_in
 from tests.support.provider import sse
 
 CALLS = '[{"index":0,"id":"1","function":{"name":"bash","arguments":"{}"}}]'
@@ -32,23 +31,22 @@ def unjudged_calls(stream):
     return [calls for calls in under("tool_calls", deltas) if "'bash'" in str(calls)]
 
 
-def both_ways(events, monkeypatch):
+def relayed(events):
+    """With a gate that blocks every call. How the bytes arrive must make no difference."""
     chunks = [sse(event.encode()) for event in events] + chat(finish="stop")
 
     def block(calls):
         return ["blocked"] * len(calls)
 
-    quick = [relay(CHAT, pieces, block)[0] for pieces in (chunks, [b"".join(chunks)])]
-    with monkeypatch.context() as patch:
-        patch.setattr(template, "learn", lambda *_: None)
-        return quick, relay(CHAT, chunks, block)[0]
+    one_by_one, at_once = (relay(CHAT, pieces, block)[0] for pieces in (chunks, [b"".join(chunks)]))
+    assert one_by_one == at_once, events
+    return at_once
 
 
-def test_a_call_under_a_key_that_a_later_one_overrides(monkeypatch):
+def test_a_call_under_a_key_that_a_later_one_overrides():
     first = '{"choices":[{"index":0,"delta":{"content":"\\u0000probe","tool_calls":' + CALLS + "},"
     events = [first + key + ':{"content":"\\u0064elta"}}]}' for key in ('"delta"', '"x"')]
-    quick, full = both_ways(events, monkeypatch)
-    assert quick == [full, full]
+    full = relayed(events)
     assert unjudged_calls(sse(events[0].encode()))
     assert b"blocked" in full and not unjudged_calls(full)
 
@@ -69,9 +67,8 @@ def random_event(choose):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_both_ways_agree_and_release_nothing(seed, monkeypatch):
-    choose, learned, learn = random.Random(seed), [], template.learn
-    monkeypatch.setattr(template, "learn", lambda *given: learned.append(t := learn(*given)) or t)
+def test_no_call_gets_past_the_gate(seed):
+    choose = random.Random(seed)
     strings = TEXTS + [key for keys in KEYS.values() for key in keys]
     for _ in range(500):
         tokens = random_event(choose)
@@ -79,13 +76,10 @@ def test_both_ways_agree_and_release_nothing(seed, monkeypatch):
         events = ["".join(tokens)]
         for place in choose.choices(places, k=4):
             events.append("".join([*tokens[:place], choose.choice(strings), *tokens[place + 1 :]]))
-        quick, full = both_ways(events, monkeypatch)
-        assert quick == [full, full], events
-        assert not unjudged_calls(full), events
-    assert sum(map(bool, learned)) > 100  # or the quick way was never taken
+        assert not unjudged_calls(relayed(events)), events
 
 
-def test_reasoning_that_is_sent_twice_over(monkeypatch):
+def test_reasoning_that_is_sent_twice_over():
     def thought(text, copy):
         details = [{"type": "reasoning.text", "text": copy}]
         delta = {"content": "", "reasoning": text, "reasoning_details": details}
@@ -93,10 +87,4 @@ def test_reasoning_that_is_sent_twice_over(monkeypatch):
 
     pairs = [("a", "a"), ("bc", "bc"), ("de", "fg"), ("h", "ijk"), ('"', '"'), (1, 1), ("z", "z")]
     events = [thought(*pair) for pair in pairs]
-    found, read = [], template.Template.text_of_frame
-    monkeypatch.setattr(
-        template.Template, "text_of_frame", lambda *given: found.append(t := read(*given)) or t
-    )
-    quick, full = both_ways(events[:2] + events, monkeypatch)
-    assert quick == [full, full]
-    assert "bc" in found and "de" not in found
+    assert events_in(relayed(events))[: len(events)] == list(map(json.loads, events))
