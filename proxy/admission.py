@@ -5,9 +5,8 @@ cannot disagree. Sealing comes last, and its result is bytes that nothing can ch
 """
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
-
-from msgspec import Struct
 
 from proxy import clients
 from proxy.conversation import Caller, Intervention, Json, Prompt
@@ -20,7 +19,8 @@ from proxy.policy.sessions import Sessions
 from proxy.reasons import Refusal
 
 
-class Request(Struct, frozen=True):
+@dataclass(slots=True, frozen=True)
+class Request:
     """What a client asked for. `prompt` is a view of `body`: to rewrite one rewrites both."""
 
     dialect: Dialect
@@ -30,7 +30,8 @@ class Request(Struct, frozen=True):
     caller: Caller
 
 
-class Changes(Struct, frozen=True):
+@dataclass(slots=True, frozen=True)
+class Changes:
     """How what leaves differs from what came."""
 
     set_fields: Mapping[str, Any]
@@ -39,7 +40,8 @@ class Changes(Struct, frozen=True):
     notes: tuple[Intervention, ...]
 
 
-class Admitted(Struct, frozen=True):
+@dataclass(slots=True, frozen=True)
+class Admitted:
     body: bytes
     size: int  # of the body, for when that has been let go
     headers: Mapping[str, str]

@@ -1,10 +1,9 @@
 """What policies see of a request and its reply, in no wire format."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 from typing import Any, NamedTuple, Protocol
-
-from msgspec import Struct
 
 from proxy import lenient_json
 from proxy.config import Agent, ToolArguments
@@ -66,7 +65,7 @@ class Channel(Enum):
     ARGUMENTS = auto()
 
 
-class Text(Struct, frozen=True):
+class Text(NamedTuple):
     """One string in the request body. To rewrite it, assign to `holder[key]`."""
 
     speaker: Speaker
@@ -112,7 +111,8 @@ class Namespaced(str):
         return name
 
 
-class Content(Struct, eq=False):
+@dataclass(slots=True, eq=False)
+class Content:
     """A place in the request body that holds a string or a list of parts."""
 
     holder: Json
@@ -152,7 +152,8 @@ class Content(Struct, eq=False):
             holder[key] += text
 
 
-class ToolCall(Struct):
+@dataclass(slots=True)
+class ToolCall:
     """A call in a reply. `arguments` is None if they are not one JSON object."""
 
     id: str
@@ -185,7 +186,8 @@ class Role(Enum):
 READING = (Role.READ, Role.LIST, Role.SEARCH)
 
 
-class Use(Struct):
+@dataclass(slots=True)
+class Use:
     """What a call would do, as its client will run it."""
 
     tool: str  # in lower case
@@ -193,16 +195,16 @@ class Use(Struct):
     names: tuple[str, ...]  # all that a setting may call it
     # Names that other tools may share: enough to deny it or to describe it, not to allow it.
     loose_names: tuple[str, ...] = ()
-    commands: list[str] = []
-    urls: list[str] = []  # that a browser or a fetcher opens
-    likely_urls: list[str] = []  # the same, or else no URL at all
-    links: list[str] = []  # which may have a program's own scheme
-    files: list[str] = []  # `file:` URLs, for a tool that opens no page
-    scripts: list[str] = []
-    uploads: list[str] = []
-    paths: list[str | None] = []  # None for one that is no string
-    globs: list[str | None] = []
-    inner: list["Use"] = []  # the calls that a script makes
+    commands: list[str] = field(default_factory=list)
+    urls: list[str] = field(default_factory=list)  # that a browser or a fetcher opens
+    likely_urls: list[str] = field(default_factory=list)  # the same, or else no URL at all
+    links: list[str] = field(default_factory=list)  # which may have a program's own scheme
+    files: list[str] = field(default_factory=list)  # `file:` URLs, for a tool that opens no page
+    scripts: list[str] = field(default_factory=list)
+    uploads: list[str] = field(default_factory=list)
+    paths: list[str | None] = field(default_factory=list)  # None for one that is no string
+    globs: list[str | None] = field(default_factory=list)
+    inner: list["Use"] = field(default_factory=list)  # the calls that a script makes
     unreadable: str = ""  # why there may be more of those
 
 
@@ -243,7 +245,8 @@ class Conventions(Protocol):
 Judge = Callable[[list[ToolCall]], list[ToolCall | str]]
 
 
-class Step(Struct):
+@dataclass(slots=True)
+class Step:
     """A call in the history, with its result. `arguments` may still be JSON text."""
 
     id: str
@@ -264,13 +267,15 @@ class Step(Struct):
         return arguments if isinstance(arguments, dict) else None
 
 
-class UserMessage(Struct):
+@dataclass(slots=True)
+class UserMessage:
     content: Content
     steps_before: int
     replies_before: int
 
 
-class Prompt(Struct):
+@dataclass(slots=True)
+class Prompt:
     """A request. A dialect fills it in by calling the methods below in the history's order."""
 
     model: str
@@ -279,16 +284,16 @@ class Prompt(Struct):
     system: str = ""  # only its start, by which a client's purpose is known
     notice: str = ""  # a sentence that the gate adds to it
     output_limit: int | None = None  # in tokens
-    tools: list[str] = []
-    withdrawn: list[str] = []  # the tools that the gate takes off offer
-    dropped: list[str] = []  # fields that were taken out of tools
-    server_tools: list[str] = []
+    tools: list[str] = field(default_factory=list)
+    withdrawn: list[str] = field(default_factory=list)  # the tools that the gate takes off offer
+    dropped: list[str] = field(default_factory=list)  # fields that were taken out of tools
+    server_tools: list[str] = field(default_factory=list)
     has_document: bool = False
-    user_messages: list[UserMessage] = []
-    steps: list[Step] = []
+    user_messages: list[UserMessage] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
     replies: int = 0
     _replying: bool = False
-    _unanswered: dict[str, Step] = {}
+    _unanswered: dict[str, Step] = field(default_factory=dict)
 
     def add_user(self, content: Content) -> None:
         self._replying = False
@@ -313,7 +318,8 @@ class Prompt(Struct):
             step.result, step.failed = result, failed
 
 
-class Caller(Struct):
+@dataclass(slots=True)
+class Caller:
     """Who is asking, and what has happened since a human last typed."""
 
     conventions: Conventions
@@ -328,7 +334,8 @@ class Caller(Struct):
     continuation: Content | None  # the message that carries a run on after a compaction
 
 
-class Usage(Struct):
+@dataclass(slots=True)
+class Usage:
     """Cached tokens are a part of `input`, and reasoning is a part of `output`."""
 
     input: int = 0
@@ -342,11 +349,12 @@ class Usage(Struct):
 TOKEN_TYPES = ("input", "output", "cache_read", "cache_write", "reasoning")
 
 
-class Served(Struct):
+@dataclass(slots=True)
+class Served:
     """What a reply says of how it was served."""
 
     usage: Usage | None = None
     provider: str = ""
-    attempted: set[str] = set()
-    plugins: set[str] = set()
+    attempted: set[str] = field(default_factory=set)
+    plugins: set[str] = field(default_factory=set)
     characters: int = 0  # of text, reasoning and arguments, for when there is no usage

@@ -3,18 +3,16 @@
 import secrets
 from typing import Any
 
-from msgspec import msgpack
 from xxhash import xxh3_64_intdigest
 
 from proxy.lenient_json import dumps
 
 _SEED = secrets.randbits(64)
-# MessagePack copies a text as it is, in half the time of JSON. The hook is for subclasses of `str`.
-_packed = msgpack.Encoder(enc_hook=str).encode
 
 
 def digest(value: Any) -> int:
+    """Raises RecursionError for a value that is nested too deeply."""
     try:
-        return xxh3_64_intdigest(_packed(value), _SEED)
-    except OverflowError:  # an integer beyond 64 bits
         return xxh3_64_intdigest(dumps(value), _SEED)
+    except TypeError:
+        raise RecursionError from None

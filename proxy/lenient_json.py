@@ -1,9 +1,8 @@
 """JSON as JavaScript reads it, since that is what reads it on a direct connection.
 
-msgspec reads, since it keeps an integer of any size exact, and orjson writes, since it is quicker
-with long texts. The standard library takes what they refuse, such as half of a surrogate pair.
-Neither is given much at once, because no other thread runs meanwhile. orjson also asks for eight
-times a text's size, and crashes if that is refused.
+orjson does the work, and the standard library takes what it refuses or would change: half of a
+surrogate pair, or an integer beyond 64 bits. Neither is given much at once, because no other thread
+runs meanwhile. orjson also asks for eight times a text's size, and crashes if that is refused.
 """
 
 import json
@@ -15,7 +14,6 @@ from contextvars import ContextVar
 from io import BytesIO
 from typing import Any
 
-import msgspec
 import orjson
 
 MAX_VALUES = 4_000_000
@@ -25,6 +23,8 @@ _SLICE = 2**18
 _SURROGATES = re.compile(
     rb"\\(?:\\|ud[89ab]\w\w\\ud[c-f]\w\w|(?P<half>ud[89a-f][0-9a-f]{2}))", re.IGNORECASE
 )
+_DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"000000000")
+_LONG_NUMBER = b"0" * 19  # digits; from here on orjson may round an integer to a float
 _MAX_DEPTH = 254  # as in orjson
 _expecting_large = ContextVar("expecting_large", default=False)
 
@@ -43,10 +43,10 @@ class TooManyValues(ValueError):
 def loads(raw: bytes | bytearray | str, *, keep_halves: bool = False) -> Any:
     """`keep_halves` is for a stream, where the other half may follow. Raises ValueError."""
     raw = raw.encode() if isinstance(raw, str) else raw
-    if len(raw) <= _LARGE:
+    if len(raw) <= _LARGE and raw.translate(_DIGITS_AS_ZERO).find(_LONG_NUMBER) < 0:
         try:
-            return msgspec.json.decode(raw)
-        except (ValueError, RecursionError):
+            return orjson.loads(raw)
+        except orjson.JSONDecodeError:
             pass  # the standard parser either reads it or says where it is wrong
     if _has_too_many_values(raw):
         raise TooManyValues

@@ -37,7 +37,7 @@ def with_stored_key(settings: Settings) -> Settings:
 def serve(read: Callable[[], Settings]) -> None:
     settings = with_stored_key(read())
     as_json = settings.config.server.log_format == "json"
-    logs.configure(logs.BatchedStream(sys.stderr), as_json=as_json)
+    logs.configure(logs.BackgroundStream(sys.stderr), as_json=as_json)
     service.run(_until_stopped(settings, lambda: with_stored_key(read()), as_json))
 
 

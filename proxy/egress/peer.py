@@ -1,47 +1,28 @@
-"""One side of a proxied connection, and the copying between two."""
+"""One side of a proxied connection, which speaks HTTP until it becomes a tunnel."""
 
 import asyncio
-from collections.abc import Callable
 from urllib.parse import quote
 
 import h11
 
+from proxy.egress.streams import Stream
+
 _ASCII = bytes(range(128))
-_CHUNK = 64 * 1024
 MAX_HEAD_BYTES = 64 * 1024
 _HOP_BY_HOP = (b"connection", b"proxy-connection", b"proxy-authorization", b"keep-alive", b"te")
 
 Headers = list[tuple[bytes, bytes]]
 
 
-class Peer:
+class Peer(Stream):
     def __init__(
         self,
         reader: asyncio.StreamReader,
         writer: asyncio.StreamWriter,
         our_role: type[h11.CLIENT] | type[h11.SERVER],
     ) -> None:
+        super().__init__(reader, writer)
         self.http = h11.Connection(our_role, max_incomplete_event_size=MAX_HEAD_BYTES)
-        self.writer = writer
-        self.on_data: Callable[[int], None] = lambda size: None
-        self.has_left = False
-        self._reader = reader
-
-    async def read(self) -> bytes:
-        try:
-            data = await self._reader.read(_CHUNK)
-        except ConnectionError:
-            self.has_left = True
-            raise
-        self.has_left = not data
-        self.on_data(len(data))
-        return data
-
-    async def write(self, data: bytes) -> None:
-        if self.writer.is_closing():
-            raise ConnectionResetError
-        self.writer.write(data)
-        await self.writer.drain()
 
     async def receive(self) -> h11.Event:
         while (event := self.http.next_event()) is h11.NEED_DATA:
@@ -67,12 +48,9 @@ class Peer:
             await to.send(event)
         await to.send(h11.EndOfMessage())
 
-    async def copy_bytes(self, to: "Peer") -> None:
-        await to.write(self.http.trailing_data[0])
-        while data := await self.read():
-            await to.write(data)
-        if not to.writer.is_closing():
-            to.writer.write_eof()
+    async def copy_bytes(self, to: Stream) -> None:
+        await to.write(self.http.trailing_data[0])  # what was read along with the last message
+        await super().copy_bytes(to)
 
 
 def end_to_end(message: h11.Request | h11.Response | h11.InformationalResponse) -> Headers:
@@ -81,13 +59,3 @@ def end_to_end(message: h11.Request | h11.Response | h11.InformationalResponse) 
 
 def header(message: h11.Request, name: bytes) -> str:
     return dict(message.headers).get(name, b"").decode("latin-1")
-
-
-async def splice(one: Peer, other: Peer) -> None:
-    """Copy both ways until both have ended, or either fails."""
-    tasks = [asyncio.create_task(one.copy_bytes(other)), asyncio.create_task(other.copy_bytes(one))]
-    try:
-        await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            task.cancel()

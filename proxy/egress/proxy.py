@@ -18,7 +18,8 @@ from aiohappyeyeballs import AddrInfoType
 from proxy import hosts
 from proxy.conversation import Action, Intervention
 from proxy.egress import dial
-from proxy.egress.peer import Headers, Peer, end_to_end, header, splice
+from proxy.egress.peer import Headers, Peer, end_to_end, header
+from proxy.egress.streams import splice
 from proxy.policy.origins.egress import EgressPolicy
 from proxy.reasons import Reason, Refusal
 from proxy.records.record import EGRESS, Outcome, Record

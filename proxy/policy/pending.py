@@ -1,12 +1,13 @@
 """A tool call on its way through the gate."""
 
-from msgspec import Struct
+from dataclasses import dataclass
 
 from proxy.conversation import ToolCall, Use
 from proxy.reasons import Refusal
 
 
-class Pending(Struct):
+@dataclass(slots=True)
+class Pending:
     call: ToolCall
     use: Use
     refusal: Refusal | None = None  # the verdict so far

@@ -2,9 +2,8 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from threading import RLock
-
-from msgspec import Struct, field
 
 from proxy.policy.loops.activity import Mark
 from proxy.policy.secrets.vault import MAX_PARTS, Memo, Restored, Sent, Vault
@@ -19,21 +18,23 @@ _MAX_GUARDED_SEARCHES = 4096
 MAX_RESTATED_CHARACTERS = 32_768
 
 
-class Turn(Struct):
+@dataclass(slots=True)
+class Turn:
     """The run since a human last typed."""
 
     human: int | None = None  # a hash of what they typed
     restated: str = ""  # the text itself, only with compaction.restate
     steps: int = 0
-    latest: list[Mark] = []  # the end of the trail as last seen
-    carried: list[Mark] = []  # and as it was at the last compaction
+    latest: list[Mark] = field(default_factory=list)  # the end of the trail as last seen
+    carried: list[Mark] = field(default_factory=list)  # and as it was at the last compaction
     idle_compactions: int = 0  # with no tool call since
     just_compacted: bool = False
     subagents: int = 0
     stopped: Refusal | None = None
 
 
-class Session(Struct):
+@dataclass(slots=True)
+class Session:
     turn: Turn = field(default_factory=Turn)
     project: str = ""  # the name of its folder
     profile: str = ""  # bound to its agent, and inherited by its subagents

@@ -9,11 +9,11 @@ import math
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cache
 from itertools import count, product
 
 import tree_sitter_bash
-from msgspec import Struct
 from tree_sitter import Language, Node, Parser
 
 from proxy.reasons import Reason, Refusal
@@ -60,14 +60,15 @@ _WELL_KNOWN = {"HOME": "~", "TMPDIR": "/tmp"}
 _SUBSTITUTIONS = ("command_substitution", "process_substitution")
 
 
-class Command(Struct):
+@dataclass(slots=True)
+class Command:
     name: str  # in lower case, with no folder or .exe
     args: list[str]
-    wrappers: list[str] = []
-    files: list[str] = []  # redirected from or to
+    wrappers: list[str] = field(default_factory=list)
+    files: list[str] = field(default_factory=list)  # redirected from or to
     # The commands whose output it gets, on standard input or as an argument.
-    feeders: list["Command"] = []
-    stdin: list[str] = []  # here-documents and here-strings
+    feeders: list["Command"] = field(default_factory=list)
+    stdin: list[str] = field(default_factory=list)  # here-documents and here-strings
 
     def sources(self, seen: set[int]) -> Iterator["Command"]:
         """Its feeders and theirs, but for those whose IDs are in `seen`, to which it adds."""
@@ -79,9 +80,10 @@ class Command(Struct):
                 yield source
 
 
-class Script(Struct):
-    commands: list[Command] = []
-    unparsed: list[str] = []  # texts that are not valid bash
+@dataclass(slots=True)
+class Script:
+    commands: list[Command] = field(default_factory=list)
+    unparsed: list[str] = field(default_factory=list)  # texts that are not valid bash
 
 
 def parse(text: str) -> Script:

@@ -4,9 +4,9 @@ import logging
 import os
 import time
 import traceback
-from collections import deque
 from contextlib import suppress
-from threading import Event, Thread
+from logging.handlers import QueueHandler, QueueListener
+from queue import Queue
 from typing import TextIO
 
 import orjson
@@ -17,7 +17,6 @@ from proxy.records.record import EGRESS, UNKNOWN, Outcome, Record
 
 log = logging.getLogger("zdrgate")
 _MAX_NAMED_FIELDS = 200
-_BATCH_SECONDS = 0.1
 _LAST_WORDS_SECONDS = 1
 _MAX_WAITING_LINES = 10_000
 
@@ -43,57 +42,44 @@ class _Formatter(logging.Formatter):
         return orjson.dumps({"time": stamp, "level": entry.levelname.lower()} | fields).decode()
 
 
-class BatchedStream(logging.Handler):
-    """Writes on a thread of its own, a moment's lines together.
-
-    If nobody reads the stream, lines are dropped and counted, and the proxy goes on.
-    """
+class BackgroundStream(QueueHandler):
+    """Writes on a thread of its own. If nobody reads the stream, lines are dropped and counted."""
 
     def __init__(self, stream: TextIO) -> None:
-        super().__init__()
-        self._descriptor, self._encoding = stream.fileno(), stream.encoding
-        self._lines: deque[logging.LogRecord] = deque()
+        self._lines: Queue[logging.LogRecord] = Queue(_MAX_WAITING_LINES)
+        super().__init__(self._lines)
         self._dropped = 0
-        self._news, self._hurry, self._written = Event(), Event(), Event()
-        Thread(target=self._keep_writing, name="log", daemon=True).start()
+        _Writer(self._lines, stream).start()
 
-    def emit(self, entry: logging.LogRecord) -> None:
-        if len(self._lines) >= _MAX_WAITING_LINES:
+    def enqueue(self, entry: logging.LogRecord) -> None:
+        if self._lines.full():
             self._dropped += 1
             return
-        if dropped := self._dropped:
-            self._dropped = 0
+        super().enqueue(entry)
+        if self._dropped and not self._lines.full():
+            dropped, self._dropped = self._dropped, 0
             log.warning("%d lines were dropped, since nothing read this log", dropped)
-        is_a_request = isinstance(entry.msg, Record)
-        if not is_a_request:  # worded now, since a traceback would keep a request alive
-            entry = logging.LogRecord(log.name, entry.levelno, "", 0, _message(entry), None, None)
-        self._lines.append(entry)
-        if not is_a_request:
-            self._hurry.set()
-        if not self._news.is_set():
-            self._news.set()
-
-    def _keep_writing(self) -> None:
-        while self._news.wait():
-            self._hurry.wait(_BATCH_SECONDS)
-            self._hurry.clear()
-            self._news.clear()
-            text = ""
-            for _ in range(len(self._lines)):
-                with suppress(Exception):  # as `logging` does: one bad line must not end the log
-                    text += f"{self.format(self._lines.popleft())}\n"
-            data = text.encode(self._encoding, "backslashreplace")
-            with suppress(OSError):  # a closed pipe or a full disk must not stop the proxy
-                while data:
-                    data = data[os.write(self._descriptor, data) :]
-            if not self._lines:
-                self._written.set()
 
     def flush(self) -> None:
-        self._written.clear()
-        self._hurry.set()
-        self._news.set()
-        self._written.wait(_LAST_WORDS_SECONDS)
+        """At the exit, which must not wait for good."""
+        with self._lines.all_tasks_done:
+            self._lines.all_tasks_done.wait_for(
+                lambda: not self._lines.unfinished_tasks, _LAST_WORDS_SECONDS
+            )
+
+
+class _Writer(QueueListener):
+    """Goes past the stream's buffer, whose lock a stuck write would hold through the exit."""
+
+    def __init__(self, lines: Queue[logging.LogRecord], stream: TextIO) -> None:
+        super().__init__(lines)
+        self._descriptor, self._encoding = stream.fileno(), stream.encoding
+
+    def handle(self, entry: logging.LogRecord) -> None:
+        data = f"{entry.msg}\n".encode(self._encoding, "backslashreplace")
+        with suppress(OSError):  # a closed pipe or a full disk must not stop the proxy
+            while data:
+                data = data[os.write(self._descriptor, data) :]
 
 
 def _message(entry: logging.LogRecord) -> str:

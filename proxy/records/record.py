@@ -1,7 +1,6 @@
 import time
+from dataclasses import dataclass, field
 from enum import StrEnum
-
-from msgspec import Struct, field
 
 from proxy.conversation import Intervention, Usage
 
@@ -18,7 +17,8 @@ class Outcome(StrEnum):
     UPSTREAM_ERROR = "upstream_error"
 
 
-class Record(Struct):
+@dataclass(slots=True)
+class Record:
     time: float = field(default_factory=time.time)
     kind: str = "main"
     session: str = ""
@@ -39,9 +39,9 @@ class Record(Struct):
     cost: float = 0
     estimated: bool = False
     reservation: str = ""  # the ID of one that this record settles
-    interventions: list[Intervention] = []
-    tool_calls: list[tuple[str, bool]] = []  # name, whether released
-    dropped: list[str] = []
+    interventions: list[Intervention] = field(default_factory=list)
+    tool_calls: list[tuple[str, bool]] = field(default_factory=list)  # name, whether released
+    dropped: list[str] = field(default_factory=list)
     repeated: bool = False
     first_token_seconds: float | None = None
     overhead_seconds: float = 0

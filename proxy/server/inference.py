@@ -6,11 +6,10 @@ It does the I/O around `admission`, which decides: access, admit, budget, send, 
 import asyncio
 import time
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from aiohttp import ClientResponse, web
-from msgspec.structs import replace
 
 from proxy import admission, clients
 from proxy.admission import Admitted

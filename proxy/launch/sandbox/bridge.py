@@ -12,11 +12,12 @@ from contextlib import ExitStack, closing, suppress
 from functools import partial
 from typing import Any
 
+from proxy.egress.streams import Stream, splice
+
 _LOOK_EVERY_SECONDS = 0.2
 _ANSWER_SECONDS = 5
 _MAX_OPEN_PORTS = 64
 _LISTENING = b"0A"
-_CHUNK = 64 * 1024
 
 Connect = Callable[[], Awaitable[socket.socket]]
 
@@ -153,7 +154,7 @@ class Bridge:
 
     async def _accept(self, listener: socket.socket, connect: Connect) -> None:
         def carry(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-            self._spawn(_carry(reader, writer, connect))
+            self._spawn(_carry(Stream(reader, writer), connect))
 
         server = await asyncio.start_server(carry, sock=listener)
         try:
@@ -176,18 +177,8 @@ async def _connected(connection: socket.socket, host: str, port: int) -> socket.
     return connection
 
 
-async def _carry(
-    reader: asyncio.StreamReader, writer: asyncio.StreamWriter, connect: Connect
-) -> None:
-    with suppress(OSError), closing(writer):
-        far_reader, far_writer = await asyncio.open_connection(sock=await connect())
-        with closing(far_writer):
-            await asyncio.gather(_copy(reader, far_writer), _copy(far_reader, writer))
-
-
-async def _copy(source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
-    while (data := await source.read(_CHUNK)) and not sink.is_closing():
-        sink.write(data)
-        await sink.drain()
-    if not sink.is_closing():
-        sink.write_eof()
+async def _carry(near: Stream, connect: Connect) -> None:
+    with suppress(OSError), closing(near.writer):
+        far = Stream(*await asyncio.open_connection(sock=await connect()))
+        with closing(far.writer):
+            await splice(near, far)

@@ -6,11 +6,10 @@ result. Any other number counts, since `12 failed` and then `11 failed` is progr
 
 import re
 from contextlib import suppress
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import orjson
-from msgspec import Struct
-from msgspec.structs import replace
 
 from proxy.conversation import READING, Conventions, Result, Role, Step, Use
 from proxy.digest import digest
@@ -56,7 +55,7 @@ _SILENT = ("", "(no output)")
 _LOOKED_AT = 4096  # characters of a command, and at each end of a result
 
 
-class Mark(Struct, frozen=True):
+class Mark(NamedTuple):
     tool: str
     call: int
     shape: int  # of the call, without its numbers
@@ -147,8 +146,7 @@ def _mark_step(step: Step, result: str | None, conventions: Conventions) -> Mark
     is_unknown = result is None or reading is Result.CLEARED  # and so equal to no other
     asks_after_a_job = mark.role in (Role.SHELL, Role.SCRIPT, Role.FETCH, Role.OTHER)
     seen = hash(text) if mark.role in (*EDITS, *READING) else _without_noise(text)
-    return replace(
-        mark,
+    return mark._replace(
         id=hash(step.id),
         reply=step.reply,
         result=hash((step.id, step.reply)) if is_unknown else seen,

@@ -1,7 +1,5 @@
 """What is done about a loop in one request: nudge, stop, or only observe."""
 
-from msgspec.structs import replace
-
 from proxy.config import Config
 from proxy.conversation import Action, Caller, Channel, Intervention, Kind, Prompt, Role, Step, Use
 from proxy.policy.loops import patterns
@@ -84,7 +82,7 @@ class LoopGuard:
             turn.just_compacted = True
             # Numbered below any reply in the new history, where counting starts again.
             newest = max((mark.reply for mark in turn.latest), default=0)
-            turn.carried = [replace(mark, reply=mark.reply - newest) for mark in turn.latest]
+            turn.carried = [mark._replace(reply=mark.reply - newest) for mark in turn.latest]
             turn.latest = list(turn.carried)
 
     def keep_steps(self, prompt: Prompt) -> None:
@@ -115,13 +113,13 @@ class LoopGuard:
         self._siblings.append(mark)
         # A compaction may come before any history shows this call.
         reply = self._trail[-1].reply + 1 if self._trail else 1
-        mark = replace(mark, id=hash(pending.call.id), reply=reply)
+        mark = mark._replace(id=hash(pending.call.id), reply=reply)
         if refusal:
-            mark = replace(mark, files=frozenset(), blocked=refusal.reason)
+            mark = mark._replace(files=frozenset(), blocked=refusal.reason)
         elif before := [
             each for each in self._trail if each.call == mark.call and not each.blocked
         ]:
-            mark = replace(mark, result=before[-1].result, failed=before[-1].failed)
+            mark = mark._replace(result=before[-1].result, failed=before[-1].failed)
         latest = self._session.turn.latest
         latest.append(mark)
         del latest[: -patterns.TRAIL]

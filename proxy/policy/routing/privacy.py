@@ -2,10 +2,10 @@
 
 import hmac
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from msgspec import Struct
 from pydantic import ValidationError
 
 from proxy.config import NEVER_PASSED, Config, Preferences
@@ -51,7 +51,8 @@ _STRICTER = {
 }
 
 
-class Sealed(Struct, frozen=True):
+@dataclass(slots=True, frozen=True)
+class Sealed:
     body: Mapping[str, Any]
     headers: Mapping[str, str]
     dropped: tuple[str, ...]
