@@ -1,12 +1,12 @@
 """zdrgate: a local proxy between a coding agent and its model providers.
 
-    request  access -> admit: read, route, rewrite, judge, seal -> reserve -> upstream
+    request  identify -> admit: read, route, rewrite, judge, seal -> reserve -> send
     reply    upstream -> SSE events -> dialect -- text, reasoning --------------> client, at once
                                                \\- calls, held -> restore -> gate -> client
     finally  one record -> settle, metrics, log line, ledger
     browser  egress proxy -> resolve -> origins -> connect to the address that was checked
 
-`server.inference` is that flow in code, and decides nothing itself. `admission` does, by way of
+`server.exchange` is that flow in code, and decides nothing itself. `core` does, by way of
 `policy` (the decisions), `dialects` (the wire formats) and `clients` (each caller's conventions).
 None of those four does I/O.
 

@@ -153,22 +153,17 @@ class OpenRouter(Section):
         return self
 
 
-class Route(Section):
+class NamedRoute(Section):
     base_url: BaseUrl
     api_key: Secret | None = None
     trusted: bool = False
     headers: Annotated[dict[str, SecretStr], AfterValidator(_headers)] = {}
     pass_fields: PassedFields = []
-    mask_secrets: bool = False
-
-    @property
-    def on_own_network(self) -> bool:
-        """An untrusted route is checked to be, whenever its name is resolved."""
-        host = hosts.host_of(URL(self.base_url))
-        return not self.trusted or hosts.is_private(host) or hosts.is_loopback(host)
+    kind: Literal["own"] | None = None
+    mask_secrets: bool | None = None
 
     @model_validator(mode="after")
-    def _own_server(self) -> Self:
+    def _may_be_used(self) -> Self:
         host = hosts.host_of(URL(self.base_url))
         sent = [each.get_secret_value() for each in (self.api_key, *self.headers.values()) if each]
         has_its_key = any(w.startswith(OPENROUTER_KEY_PREFIX) for w in " ".join(sent).split())
@@ -294,7 +289,7 @@ class Review(Section):
 
 
 class Project(Section):
-    """What `run` uses in one folder, and below it."""
+    """What `run` uses in one folder, below it, and in its repository's other worktrees."""
 
     local_only: bool | None = None
     profile: str | None = None
@@ -304,7 +299,7 @@ class Project(Section):
 class Config(Section):
     server: Server = Field(default_factory=Server)
     openrouter: OpenRouter = Field(default_factory=OpenRouter)
-    routes: dict[str, Route] = {}
+    routes: dict[str, NamedRoute] = {}
     models: Models = Field(default_factory=Models)
     privacy: Privacy = Field(default_factory=Privacy)
     secrets: Secrets = Field(default_factory=Secrets)

@@ -32,6 +32,7 @@ class Action(StrEnum):
     STOP = "stop"
     OBSERVE = "observe"  # a loop rule matched, and nothing was done
     WARN = "warn"  # found in the reply, too late to prevent
+    NOTE = "note"  # nothing was done, and the record must say how the request left
     FAIL = "fail"  # the upstream failed
 
 
@@ -217,6 +218,14 @@ class Result(Enum):
 class Conventions(Protocol):
     """What a policy may ask of a client."""
 
+    name: str
+    copes_with_masks: bool  # known to, so that `secrets.mode = "auto"` masks for it
+
+    def since_typed(self, prompt: "Prompt", *, is_subagent: bool) -> "SinceTyped": ...
+
+    def continuation(self, prompt: "Prompt") -> Content | None:
+        """The message that carries a run on after a compaction."""
+
     def use(self, name: str, given: Json, declared: Mapping[str, ToolArguments]) -> Use:
         """Read a call. `declared` is what the user has said of tools' arguments."""
 
@@ -318,20 +327,23 @@ class Prompt:
             step.result, step.failed = result, failed
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Caller:
-    """Who is asking, and what has happened since a human last typed."""
+    """Who is asking. It holds nothing of the prompt, so it may be kept until the reply ends."""
 
     conventions: Conventions
-    client: str  # its name
     kind: Kind
     session: str
     parent: str
     agent: Agent | None
-    human: str | None  # None if no typed message is left in the history
+
+
+class SinceTyped(NamedTuple):
+    """What has happened since a human last typed."""
+
+    typed: str | None  # None if no typed message is left in the history
     steps: list[Step]
     replies: int
-    continuation: Content | None  # the message that carries a run on after a compaction
 
 
 @dataclass(slots=True)

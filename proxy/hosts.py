@@ -99,6 +99,22 @@ METADATA = HostList(
 )
 OPENCODE = HostList(["opencode.ai", "*.opencode.ai"])
 OPENROUTER = HostList(["openrouter.ai", "*.openrouter.ai"])
+# The well-known ones. No list is complete: origins.default = "deny" is the airtight form.
+MODEL_VENDORS = HostList(
+    """
+    openrouter.ai *.openrouter.ai api.openai.com chatgpt.com *.openai.azure.com
+    *.services.ai.azure.com *.cognitiveservices.azure.com api.anthropic.com
+    generativelanguage.googleapis.com *aiplatform.googleapis.com cloudcode-pa.googleapis.com
+    bedrock*.amazonaws.com bedrock*.api.aws *.api.openai.com
+    *.githubcopilot.com models.github.ai api.x.ai api.mistral.ai
+    api.deepseek.com api.groq.com api.together.xyz api.together.ai api.fireworks.ai
+    api.cerebras.ai api.deepinfra.com api.cohere.com api.cohere.ai api.perplexity.ai
+    api.moonshot.ai api.moonshot.cn api.kimi.com api.z.ai open.bigmodel.cn api.minimax.io
+    dashscope*.aliyuncs.com integrate.api.nvidia.com router.huggingface.co ai-gateway.vercel.sh
+    gateway.ai.cloudflare.com ollama.com opncd.ai mcp.exa.ai search.parallel.ai
+    *.firecrawl.dev *.tavily.com *.tinyfish.ai
+    """.split()
+)
 
 # Narrower than `ipaddress.is_private`, which also admits ranges that lead to the internet (6to4).
 _PRIVATE = [

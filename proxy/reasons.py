@@ -68,7 +68,8 @@ class Reason(StrEnum):
         "The same model on a ZDR route is openrouter/{equivalent}.",
     )
     LOCAL_ONLY = (
-        "local_only", 403, "This proxy is local-only, so nothing goes to OpenRouter.",
+        "local_only", 403,
+        "This proxy is local-only, so nothing goes to OpenRouter or another model vendor.",
         "Pick a model of your own server; `zdrgate models` lists them.",
     )
     UNKNOWN_MODEL = (
@@ -101,6 +102,10 @@ class Reason(StrEnum):
     ROUTE_NOT_PRIVATE = (
         "route_not_private", 403, "This route's host resolves to an address that is not private.",
         "If the server is yours, set trusted = true on the route.",
+    )
+    UNVERIFIED_ROUTE = (
+        "unverified_route", 200, "Prompts went to a server whose retention is not verified.",
+        'If the server is yours, set kind = "own" on its route.',
     )
     OLLAMA_CLOUD = (
         "ollama_cloud", 403, "Ollama would forward this model to its cloud.",

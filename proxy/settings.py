@@ -6,9 +6,10 @@ working directory: a cloned repository must not be able to set policy.
 
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from functools import cached_property
 from pathlib import Path
 from typing import Any, get_args, get_origin
 from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
@@ -19,6 +20,8 @@ from pydantic_core import ErrorDetails
 
 from proxy import hosts
 from proxy.config import READ_ONLY, Config, header_safe
+from proxy.core.route import Login, Retention, Route, routes_of
+from proxy.project import bound_to
 from proxy.reasons import UserError, printable
 
 PREFIX = "ZDRGATE_"
@@ -37,6 +40,25 @@ class Settings:
     extra_certificates: str = ""  # a file of CAs to trust beside the system's
     nearby_secrets: tuple[str, ...] = field(default=(), repr=False)  # those that `run` has found
     key_is_borrowed: bool = False  # from OpenCode's login, so that a client's own key comes first
+    uses_openrouter: bool = True  # false for a run that has no key
+
+    @cached_property
+    def routes(self) -> Mapping[str, Route]:
+        login = Login(self.key, prefers_clients_key=self.key_is_borrowed or not self.key)
+        return routes_of(self.config, login if self.uses_openrouter else None)
+
+    def route_warnings(self) -> Iterator[str]:
+        """What to say once, at the start."""
+        for name in self.config.routes:
+            if not (route := self.routes.get(name)):
+                yield f"the route {name} leads to a model vendor, so local-only mode refuses it"
+            elif route.retention is Retention.UNVERIFIED:
+                secrets = "masked" if route.masks_secrets else "not masked"
+                yield (
+                    f"the route {name} is not verified to keep nothing; secrets are {secrets}"
+                    " there, and its cost is estimated. If the server is yours, set"
+                    f' routes.{name}.kind = "own"'
+                )
 
     @property
     def own_paths(self) -> tuple[str, ...]:
@@ -159,15 +181,6 @@ def usual_file() -> Path:
 def running_folder() -> Path:
     """Where each running proxy leaves its address, whatever its own state folder is."""
     return platformdirs.user_state_path("zdrgate", appauthor=False) / "running"
-
-
-def bound_to(config: Config, folder: Path) -> dict[str, Any]:
-    """The settings that `projects` gives a folder. A deeper entry wins."""
-    bound: dict[str, Any] = {}
-    projects = {Path(path).resolve(): project for path, project in config.projects.items()}
-    for path in filter(folder.is_relative_to, sorted(projects)):
-        bound |= projects[path].model_dump(exclude_none=True)
-    return bound
 
 
 def _read_file(file: Path) -> dict[str, Any]:

@@ -11,7 +11,7 @@ import pytest
 from pydantic import SecretStr
 
 from proxy.config import Config
-from proxy.server.service import serve
+from proxy.server.service import listen, prepare
 from proxy.settings import Settings, merge
 from tests.support import network
 from tests.support.provider import Provider
@@ -71,14 +71,16 @@ def start(base_config, http, cleanup, caplog):
     """Start a proxy in this process, with these config sections."""
     caplog.set_level(logging.INFO, "zdrgate")
 
-    async def start(key=KEY, proxies=None, **sections):
+    async def start(key=KEY, proxies=None, run=None, **sections):
         config = Config.model_validate(merge(base_config, sections))
         settings = Settings(config, None, config.server.state_dir, None, proxies or {})
         settings = replace(settings, key=SecretStr(key) if key else None)
         stack = await cleanup.enter_async_context(AsyncExitStack())
-        service = await stack.enter_async_context(serve(settings, grace_seconds=0.1))
+        service = await stack.enter_async_context(prepare(settings, run))
+        server = await stack.enter_async_context(listen(service, grace_seconds=0.1))
         proxy = Proxy(http, service.url, service.egress_url, settings.state_dir)
         proxy.running, proxy.records, proxy.stop = service, [], stack.aclose
+        proxy.server = server
         service.recorder.listeners.append(proxy.records.append)
         return proxy
 

@@ -136,7 +136,7 @@ def run(
 
 def _check_flags(words: list[str], ours: list[str]) -> None:
     """Before `--`, only what is plainly OpenCode's is passed on: `--sandbx` must not be."""
-    from proxy.launch.arguments import is_opencodes
+    from proxy.launch.opencode.arguments import is_opencodes
 
     for word in takewhile("--".__ne__, sys.argv[1:]):
         if word in words and re.match(r"--?[a-z][\w-]*(=|$)", word) and not is_opencodes(word):

@@ -12,9 +12,9 @@ from proxy import settings as reader
 from proxy.cli import snippets
 from proxy.cli.serve import api_key_for, with_stored_key
 from proxy.conversation import Json
-from proxy.launch.lock import identify
-from proxy.launch.opencode import Program, find
-from proxy.launch.v1 import Version1
+from proxy.launch.opencode.lock import identify
+from proxy.launch.opencode.program import Program, find
+from proxy.launch.opencode.v1 import Version1
 from proxy.reasons import UserError
 from proxy.records import log as logs
 from proxy.server.service import local_url

@@ -10,17 +10,23 @@ from pathlib import Path
 
 from ada_url import URL
 
-from proxy import admission, hosts
-from proxy.admission import Admitted
+from proxy import hosts
 from proxy.cli.models import facts_of, price
+from proxy.clients import OPENCODE_1
+from proxy.clients.identity import Identity
 from proxy.config import Config
-from proxy.conversation import Action, Json
+from proxy.conversation import Action, Intervention, Json
+from proxy.core.admission import Admission
+from proxy.core.preferences import is_preferred
+from proxy.core.request import Request
+from proxy.core.route import Retention
+from proxy.core.router import Target
+from proxy.core.seal import Sealed
 from proxy.dialects import CHAT, EMBEDDINGS, MESSAGES, RESPONSES
 from proxy.dialects.base import MAX_BODY_BYTES, Dialect, parse_body
 from proxy.lenient_json import dumps, loads
 from proxy.policy.origins.egress import EgressPolicy
 from proxy.policy.origins.urls import OriginPolicy
-from proxy.policy.routing.privacy import is_preferred
 from proxy.policy.secrets.values import PREFIX
 from proxy.policy.sessions import Sessions
 from proxy.reasons import Reason, Refusal, printable
@@ -29,7 +35,7 @@ from proxy.settings import Settings, read_text
 from proxy.upstream.servers import connect
 
 _MASKED = re.compile(rf"""(?:(?<!\\)[\w.:=@/ -]){{0,40}}{PREFIX}[0-9a-f]{{16}}""")
-_AS_OPENCODE = {"user-agent": "opencode/1"}  # whose secrets are masked by default
+_AS_OPENCODE = Identity(OPENCODE_1)  # whose secrets are masked by default
 _TOOL_SUPPORT = {True: ", takes tools", False: ", takes no tools", None: ""}
 _LOOKS_LIKE_URL = re.compile(
     r"\s*([\w+.-]+:[/\\]|(file|about|data|blob|view-source|javascript|https?):|[\[/]"
@@ -101,15 +107,16 @@ def _dialect_of(body: Json) -> Dialect:
 
 
 async def _explain_request(settings: Settings, body: Json) -> list[tuple[str, str]]:
-    request = admission.read(_dialect_of(body), _AS_OPENCODE, body)
+    request = Request.read(_dialect_of(body), _AS_OPENCODE, {}, body)
     async with connect(settings) as (servers, rulebook):
         rules = await rulebook.for_model(request.prompt.model)
-        admitted = admission.admit(rules, Sessions(), request)
-        lines = [*_route(settings.config, request, admitted), *_changes(admitted)]
-        if request.prompt.user_messages and not admitted.target.own_server:
-            lines.append(("cost", f"${admitted.worst_case_usd:.4f} at worst"))
+        admission = Admission(rules, request, Sessions().get(""))
+        sealed, target = admission.admit(request), admission.target
+        lines = [*_route(request, target, sealed), *_changes(request, admission.gate.notes, sealed)]
+        if request.prompt.user_messages and not target.route.is_free:
+            lines.append(("cost", f"${admission.worst_case_usd:.4f} at worst"))
         try:
-            await servers.check_local(admitted.target)
+            await servers.check_local(target)
         except Refusal as refusal:
             if refusal.reason.status < 500:
                 raise
@@ -117,14 +124,13 @@ async def _explain_request(settings: Settings, body: Json) -> list[tuple[str, st
         return lines
 
 
-def _route(
-    config: Config, request: admission.Request, admitted: Admitted
-) -> Iterator[tuple[str, str]]:
-    target, asked = admitted.target, request.prompt.model
-    base_url = (config.routes[target.route] if target.own_server else config.openrouter).base_url
+def _route(request: Request, target: Target, sealed: Sealed) -> Iterator[tuple[str, str]]:
+    route, asked = target.route, request.prompt.model
     yield "model", target.id if target.id == asked else f"{asked} -> {target.id}"
-    yield "route", f"{target.route} ({base_url}{request.dialect.path})"
-    preferences = loads(admitted.body).get("provider", {})
+    yield "route", f"{route.name} ({route.base_url}{sealed.path})"
+    if route.retention is Retention.UNVERIFIED:
+        yield "warning", "this server is not verified to keep nothing, and its cost is estimated"
+    preferences = loads(sealed.body).get("provider", {})
     if (facts := facts_of(target, preferences))["input_usd"]:
         yield (
             "price",
@@ -140,22 +146,24 @@ def _route(
             yield "excluded", f"{name}: provider preferences"
     for endpoint in target.excluded:
         yield "excluded", f"{endpoint.tag} ({endpoint.provider}): Safety Retention"
-    if not (target.own_server or target.endpoints):
+    if route.is_openrouter and not target.endpoints:
         yield "warning", "no catalogue lists its endpoints, so Safety Retention may not be excluded"
 
 
-def _changes(admitted: Admitted) -> Iterator[tuple[str, str]]:
-    changes = admitted.changes
-    for field, value in changes.set_fields.items():
-        yield "sets", f"{field} = {dumps(value).decode()}"
-    if changes.dropped_fields:
-        yield "drops", ", ".join(changes.dropped_fields)
-    if changes.withdrawn_tools:
-        yield "removes", f"the tools {', '.join(changes.withdrawn_tools)}"
-    for reason, action, _ in changes.notes:
+def _changes(
+    request: Request, notes: list[Intervention], sealed: Sealed
+) -> Iterator[tuple[str, str]]:
+    for field, value in loads(sealed.body).items():
+        if value != request.body.get(field):
+            yield "sets", f"{field} = {dumps(value).decode()}"
+    if sealed.dropped:
+        yield "drops", ", ".join(sealed.dropped)
+    if request.prompt.withdrawn:
+        yield "removes", f"the tools {', '.join(request.prompt.withdrawn)}"
+    for reason, action, _ in notes:
         if reason is not Reason.SECRET_FOUND:
             yield action.value, Refusal(reason).explanation
-    if kinds := Counter(note.subject for note in changes.notes if note.action is Action.MASK):
+    if kinds := Counter(note.subject for note in notes if note.action is Action.MASK):
         yield "secrets", ", ".join(f"{kind} ({count})" for kind, count in kinds.items())
-        for place in dict.fromkeys(_MASKED.findall(admitted.body.decode())):
+        for place in dict.fromkeys(_MASKED.findall(sealed.body.decode())):
             yield "masks", place

@@ -14,9 +14,10 @@ import orjson
 
 from proxy import settings as reader
 from proxy.conversation import Json
-from proxy.launch.arguments import Arguments
 from proxy.launch.doctor import Diagnosis, diagnose
+from proxy.launch.opencode.arguments import Arguments
 from proxy.launch.run import Companion, Options, run
+from proxy.project import project_name
 from proxy.reasons import counted, printable
 from proxy.records import log as logs
 from proxy.server import service
@@ -40,7 +41,7 @@ def launch(
     folder = arguments.folder(Path.cwd())
     read_settings = partial(reader.load_for_a_run, file, folder, **flags)
     settings = read_settings()
-    _log_to_a_file(settings, folder)
+    _log_to_a_file(settings, project_name(folder))
     companion: Companion | None = None
     if review:
         from proxy.review.companion import Review
@@ -52,7 +53,7 @@ def launch(
     return service.run(run(settings, arguments, options))
 
 
-def _log_to_a_file(settings: Settings, project: Path) -> None:
+def _log_to_a_file(settings: Settings, project: str) -> None:
     """The terminal is OpenCode's."""
     handler: logging.Handler = logging.NullHandler()
     with suppress(OSError):
@@ -60,7 +61,7 @@ def _log_to_a_file(settings: Settings, project: Path) -> None:
         (settings.state_dir / "run.log").touch(mode=0o600)
         handler = RotatingFileHandler(settings.state_dir / "run.log", "a", _LOG_BYTES, 1, "utf-8")
     as_json = settings.config.server.log_format == "json"
-    logs.configure(handler, as_json=as_json, project=printable(project.name, 64))
+    logs.configure(handler, as_json=as_json, project=printable(project, 64))
 
 
 def doctor(file: Path | None, as_run: bool, url: str | None, as_json: bool) -> int:

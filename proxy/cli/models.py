@@ -7,8 +7,9 @@ import orjson
 
 from proxy.cli.tables import print_table
 from proxy.conversation import Json
-from proxy.policy.routing.privacy import is_preferred
-from proxy.policy.routing.routes import OPENROUTER, Target
+from proxy.core.preferences import is_preferred
+from proxy.core.route import OPENROUTER
+from proxy.core.router import Target
 from proxy.reasons import UserError
 from proxy.records import log as logs
 from proxy.settings import Settings
@@ -38,8 +39,8 @@ async def _usable(settings: Settings) -> list[Json]:
     rows = []
     for name in served:
         target = rules.router.resolve(name)
-        if target.own_server:
-            context = limits[target.route].get(target.wire_id)
+        if not target.route.is_openrouter:
+            context = limits[target.route.name].get(target.wire_id)
             rows.append(facts_of(target, {}) | {"model": name, "context": context})
         elif target.id in rules.router.chat_models:
             rows.append(facts_of(target, preferences) | {"model": f"{OPENROUTER}/{name}"})
@@ -56,7 +57,9 @@ def facts_of(target: Target, preferences: Json) -> Json:
         "output_usd": _span([each.output_usd for each in allowed]),
         "context": max((each.context_length or 0 for each in allowed), default=0) or None,
         "tools": True if True in support else None if None in support else False,
-        "providers": [target.route] if target.own_server else sorted({e.provider for e in allowed}),
+        "providers": sorted({e.provider for e in allowed})
+        if target.route.is_openrouter
+        else [target.route.name],
     }
 
 

@@ -7,7 +7,7 @@ import orjson
 
 from proxy.cli.tables import print_table
 from proxy.conversation import Json
-from proxy.reasons import UserError
+from proxy.reasons import Reason, UserError
 from proxy.records.database import LedgerError
 from proxy.records.report import COLUMNS, Grouping, Report, reading
 from proxy.records.store import Store
@@ -102,8 +102,10 @@ def _print_table(by: str, rows: list[Json]) -> None:
     zdr, own, refused, cost = (
         sum(r[k] for r in rows) for k in ("zdr", "own_server", "refused", "cost_usd")
     )
+    unverified = sum(row["interventions"].get(Reason.UNVERIFIED_ROUTE, 0) for row in rows)
+    elsewhere = f" {unverified:,} to servers that are not verified," if unverified else ""
     print(
-        f"\n{zdr:,} sent with ZDR, {own:,} to your own servers, {refused:,} refused;"
+        f"\n{zdr:,} sent with ZDR, {own:,} to your own servers,{elsewhere} {refused:,} refused;"
         f" ${cost:,.4f} in all."
     )
     if any(row["estimated_usd"] for row in rows):

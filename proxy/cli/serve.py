@@ -6,11 +6,12 @@ import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import replace
+from functools import partial
 
 import orjson
 
 from proxy import __version__
-from proxy.launch.places import all_logins, stored_key
+from proxy.launch.opencode.places import all_logins, stored_key
 from proxy.records import log as logs
 from proxy.records.log import log
 from proxy.server import service
@@ -46,11 +47,12 @@ async def _until_stopped(settings: Settings, read: Callable[[], Settings], as_js
 
     def on_signal(number: int, frame: object) -> None:
         # The first lets open streams finish; a second ends them.
-        loop.call_soon_threadsafe(running.hang_up if stop.is_set() else stop.set)
+        loop.call_soon_threadsafe(partial(service.hang_up, server) if stop.is_set() else stop.set)
 
     async with AsyncExitStack() as cleanup:
-        running = await cleanup.enter_async_context(service.serve(settings))
+        running = await cleanup.enter_async_context(service.prepare(settings))
         control = Control(running, read, None)
+        server = await cleanup.enter_async_context(service.listen(running, [control]))
         cleanup.enter_context(control.announced())
         if hasattr(signal, "SIGHUP"):
             signal.signal(signal.SIGHUP, lambda *_: loop.call_soon_threadsafe(control.reload))
@@ -66,6 +68,8 @@ async def _until_stopped(settings: Settings, read: Callable[[], Settings], as_js
             log.info("using the OpenRouter key in OpenCode's login")
         if not (settings.key or settings.config.privacy.local_only):
             log.warning("%s is not set, so clients must send an OpenRouter key", KEY_VARIABLE)
+        for warning in settings.route_warnings():
+            log.warning("%s", warning)
         if not as_json:
             _print_snippet(running.url, api_key_for(settings))
         await stop.wait()

@@ -9,7 +9,6 @@ from proxy.clients import arguments, search_results, vocabulary
 from proxy.config import Agent, ToolArguments
 from proxy.conversation import (
     READING,
-    Caller,
     Content,
     Json,
     Kind,
@@ -17,14 +16,14 @@ from proxy.conversation import (
     Prompt,
     Result,
     Role,
+    SinceTyped,
     Step,
     ToolCall,
     Use,
 )
 from proxy.reasons import MARK, Refusal, marked_reason, printable
 
-REVIEWER = "zdrgate-review"
-_LONGEST_SESSION_ID = 128
+PARENT_HEADER = "x-parent-session-id"
 _LONGEST_TOOL_NAME = 200
 # Most wire formats have no error flag, so a failed edit is known by how its result starts.
 _FAILURE = re.compile(
@@ -44,6 +43,7 @@ _SAVED_RESULTS = re.compile(r"opencode[/\\]tool-output", re.IGNORECASE)
 
 class Client:
     name = "other"
+    copes_with_masks = False
     session_headers: ClassVar[tuple[str, ...]] = (
         "x-session-id",
         "x-session-affinity",
@@ -63,27 +63,17 @@ class Client:
     def is_for_zen(self, headers: Mapping[str, str]) -> bool:
         return "x-opencode-session" in headers
 
-    def describe(self, headers: Mapping[str, str], prompt: Prompt) -> Caller:
+    def session_and_parent(self, headers: Mapping[str, str]) -> tuple[str, str]:
         session = next(filter(None, map(headers.get, self.session_headers)), "")
-        parent = printable(headers.get("x-parent-session-id", ""), _LONGEST_SESSION_ID)
-        human, first_step, first_reply = None, 0, 0
+        return session, headers.get(PARENT_HEADER, "")
+
+    def since_typed(self, prompt: Prompt, *, is_subagent: bool) -> SinceTyped:
         # A subagent's first message was written by its parent.
-        for message in reversed(prompt.user_messages[1 if parent else 0 :]):
-            if (human := self.typed_in(message.content.texts)) is not None:
-                first_step, first_reply = message.steps_before, message.replies_before
-                break
-        return Caller(
-            conventions=self,
-            client=self.name,
-            kind=self.kind(headers, prompt) or (Kind.SUBAGENT if parent else Kind.MAIN),
-            session=printable(session, _LONGEST_SESSION_ID),
-            parent=parent,
-            agent=self.agent(prompt),
-            human=human,
-            steps=self.mark_blocked(prompt.steps[first_step:]),
-            replies=prompt.replies - first_reply,
-            continuation=self.continuation(prompt),
-        )
+        for message in reversed(prompt.user_messages[1 if is_subagent else 0 :]):
+            if (typed := self.typed_in(message.content.texts)) is not None:
+                steps = self.mark_blocked(prompt.steps[message.steps_before :])
+                return SinceTyped(typed, steps, prompt.replies - message.replies_before)
+        return SinceTyped(None, self.mark_blocked(prompt.steps), prompt.replies)
 
     def typed_in(self, texts: list[str]) -> str | None:
         """What a human put into a user message. None if the client wrote all of it."""
@@ -93,9 +83,9 @@ class Client:
     def is_synthetic(self, text: str) -> bool:
         return text.startswith("<system-reminder>")
 
-    def kind(self, headers: Mapping[str, str], prompt: Prompt) -> Kind | None:
+    def kind(self, prompt: Prompt) -> Kind | None:
         """The kind of a request that is no step of an agent's run."""
-        return Kind.REVIEW if headers.get("user-agent") == REVIEWER and not prompt.tools else None
+        return None
 
     def agent(self, prompt: Prompt) -> Agent | None:
         return None

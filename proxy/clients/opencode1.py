@@ -37,6 +37,7 @@ RETRY_WORDS = (
 
 class OpenCode1(Client):
     name = "opencode-1"
+    copes_with_masks = True
     set_off_by = re.compile(f"429|50[0234]|524|{RETRY_WORDS}|{OVERFLOW_WORDS}", re.IGNORECASE)
 
     def is_synthetic(self, text: str) -> bool:
@@ -44,7 +45,7 @@ class OpenCode1(Client):
             text in (_MEDIA, _SUMMARY) or text.startswith(_SYNTHETIC) or super().is_synthetic(text)
         )
 
-    def kind(self, headers: Mapping[str, str], prompt: Prompt) -> Kind | None:
+    def kind(self, prompt: Prompt) -> Kind | None:
         if prompt.tools:
             return None
         if prompt.system.startswith("You are a title generator"):

@@ -41,6 +41,7 @@ _QUOTED_SPEAKER = re.compile(r"\n\[(User|Assistant[\w ]*|Tool \w+|Synthetic cont
 
 class OpenCode2(Client):
     name = "opencode-2"
+    copes_with_masks = True
     session_headers = ("x-opencode-session-id",)  # in a subagent, the others hold its parent's
     set_off_by = re.compile(f"{RETRY_WORDS}|{OVERFLOW_WORDS}", re.IGNORECASE)
     synonyms: ClassVar[Mapping[str, tuple[str, ...]]] = {  # version 1's names
@@ -64,7 +65,7 @@ class OpenCode2(Client):
     def is_synthetic(self, text: str) -> bool:
         return text.startswith(_SYNTHETIC) or super().is_synthetic(text)
 
-    def kind(self, headers: Mapping[str, str], prompt: Prompt) -> Kind | None:
+    def kind(self, prompt: Prompt) -> Kind | None:
         if not prompt.tools and prompt.system.startswith("You name conversations"):
             return Kind.TITLE
         # A compaction is an ordinary request, tools and all, but for its last message.

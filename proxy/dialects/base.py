@@ -189,8 +189,8 @@ class Dialect(ABC):
         else:
             body[self.history].insert(0, {"role": "system", "content": sentence})
 
-    def required(self, body: Json, *, own_server: bool) -> Json:
-        """The fields that this format needs on every request."""
+    def required(self, body: Json, *, reports_usage: bool) -> Json:
+        """The fields that this format needs. `reports_usage` is whether the server does unasked."""
         return {}
 
     def headers(self, incoming: Mapping[str, str]) -> dict[str, str]:

@@ -49,12 +49,12 @@ class Chat(Dialect):
             if message.get("tools"):
                 prompt.server_tools.append("tools inside a message")
 
-    def required(self, body: Json, *, own_server: bool) -> Json:
-        if not (own_server and body.get("stream")):
+    def required(self, body: Json, *, reports_usage: bool) -> Json:
+        if reports_usage or not body.get("stream"):
             return {}
         given = body.get("stream_options")
         options = given if isinstance(given, dict) else {}
-        return {"stream_options": options | {"include_usage": True}}  # or it reports none
+        return {"stream_options": options | {"include_usage": True}}
 
     def reply(self, judge: Judge) -> Reply:
         return ChatReply(judge, self.error)

@@ -151,7 +151,7 @@ class Responses(Dialect):
     def instruct(self, body: Json, sentence: str) -> None:
         body["instructions"] = f"{text_of(body.get('instructions'))}\n\n{sentence}".lstrip()
 
-    def required(self, body: Json, *, own_server: bool) -> Json:
+    def required(self, body: Json, *, reports_usage: bool) -> Json:
         return {"store": False}  # the default is true
 
     def reply(self, judge: Judge) -> Reply:

@@ -6,7 +6,7 @@ A connection carries one request, so nothing can follow it unjudged. TLS is neve
 import asyncio
 import re
 import socket
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from http import HTTPStatus
@@ -32,20 +32,25 @@ HALF_CLOSED_SECONDS = 15  # once the client has ended its side of a tunnel
 SETUP_SECONDS = 30
 _CLOSE = (b"Connection", b"close")
 
+ConnectToPort = Callable[[int], Awaitable[socket.socket | None]]  # None if nothing has the port
+
 
 class EgressProxy:
     def __init__(
         self,
         settings: Settings,
         policy: Callable[[], EgressPolicy],
-        own_ports: set[int],
-        is_basic_token: Callable[[str], bool],
         recorder: Recorder,
+        *,
+        is_basic_token: Callable[[str], bool],
+        is_own_port: Callable[[int], bool],
+        this_machine: ConnectToPort | None,
+        on_refusal: Sequence[Callable[[Refusal], None]],
     ) -> None:
-        self.own_ports = own_ports
-        # For a sandbox, this machine is the sandbox. None comes back if nothing there has the port.
-        self.this_machine: Callable[[int], Awaitable[socket.socket | None]] | None = None
-        self.on_refusal: Callable[[Refusal], None] = lambda refusal: None
+        """`this_machine` is given for a sandbox, to which its own addresses must lead back."""
+        self._is_own_port = is_own_port
+        self._this_machine = this_machine
+        self._on_refusal = on_refusal
         self._settings = settings
         self._policy = policy
         self._is_basic_token = is_basic_token
@@ -106,8 +111,8 @@ class EgressProxy:
         host, port = hosts.host_of(url), int(url.port or 80)
         parent = self._parent("https" if tunnel else "http", host)
         answers = await self._checked_answers(host, port, may_be_unknown=bool(parent))
-        if self.this_machine and any(dial.is_this_machine(str(a[4][0])) for a in answers):
-            server, parent = await dial.adopt(self.this_machine(port), port), None
+        if self._this_machine and any(dial.is_this_machine(str(a[4][0])) for a in answers):
+            server, parent = await dial.adopt(self._this_machine(port), port), None
         else:
             server = await dial.connect(
                 await dial.resolve(*dial.address(parent)) if parent else answers
@@ -152,7 +157,7 @@ class EgressProxy:
         if (
             parent
             and hosts.is_loopback(dial.address(parent)[0])
-            and dial.address(parent)[1] in self.own_ports
+            and self._is_own_port(dial.address(parent)[1])
         ):
             return None
         return parent
@@ -171,7 +176,7 @@ class EgressProxy:
         for *_, (address, *_) in answers:
             if refusal := self._policy().judge_answer(host, str(address)):
                 raise refusal
-            if port in self.own_ports and dial.is_this_machine(str(address)):
+            if self._is_own_port(port) and dial.is_this_machine(str(address)):
                 raise Refusal(Reason.OWN_PORT)
         return answers
 
@@ -193,7 +198,8 @@ class EgressProxy:
         unreachable = reason is Reason.UPSTREAM_UNREACHABLE
         self._metrics.egress("unreachable" if unreachable else "refused").inc()
         if not unreachable:  # the host is left out of the record: it may be a secret being smuggled
-            self.on_refusal(refusal)
+            for tell in self._on_refusal:
+                tell(refusal)
             notes = [Intervention(reason, Action.REFUSE)]
             self._record(
                 Record(kind=EGRESS, status=status, outcome=Outcome.REFUSED, interventions=notes)

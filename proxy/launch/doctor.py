@@ -8,10 +8,11 @@ from pathlib import Path
 
 from proxy import __version__
 from proxy.conversation import Json
-from proxy.launch import findings
-from proxy.launch.findings import Finding
-from proxy.launch.lock import identify, locked_environment, program, terms_of, untested
-from proxy.launch.opencode import Program, find
+from proxy.core.route import OPENROUTER, Retention
+from proxy.launch.opencode import findings
+from proxy.launch.opencode.findings import Finding
+from proxy.launch.opencode.lock import identify, lock_spec, locked_environment, program, untested
+from proxy.launch.opencode.program import Program, find
 from proxy.launch.run import for_one_run
 from proxy.launch.sandbox import Sandbox
 from proxy.policy.secrets.named import classify
@@ -34,33 +35,38 @@ async def diagnose(settings: Settings, folder: Path, *, as_run: bool, url: str |
     egress_url = f"{url.rpartition(':')[0]}:{config.egress.port}"
     async with AsyncExitStack() as cleanup:
         opencode = program(settings, folder, env, cleanup) if as_run else Program(find(env), folder)
-        edition = await identify(opencode, env, cleanup)
-        one_run = for_one_run(settings, edition.logins(env), secrets.token_urlsafe(24))
+        major = await identify(opencode, env, cleanup)
+        one_run = for_one_run(settings, major.logins(env), secrets.token_urlsafe(24))
         servers, rulebook = await cleanup.enter_async_context(
             connect(one_run if as_run else settings)
         )
-        terms = await terms_of(servers, rulebook, url, egress_url)
+        spec = await lock_spec(servers, rulebook, url, egress_url)
         facts = {
             "zdrgate": __version__,
             "opencode": await opencode.version(env),
             "config": str(settings.file) if settings.file else None,
             "key": bool(one_run.key),
-            "local_only": one_run.config.privacy.local_only,
+            "local_only": OPENROUTER not in one_run.routes,
             "catalog_age_seconds": rulebook.catalog.age,
             "sandbox": _sandbox_facts(settings, folder, env),
         }
         try:
             if as_run:
                 # No proxy is listening for these questions, and none of them carries a prompt.
-                locked = await locked_environment(edition, one_run, terms, env)
+                locked = await locked_environment(major, one_run, spec, env)
                 env = {name: value for name, value in locked.items() if value != egress_url}
         except UserError as error:
             fix = "`zdrgate run` would not start until this is mended."
             found = [Finding("leak", "run_refused", f"{error}", fix)]
         else:
-            found = [*await edition.examine(terms, env), *findings.git(folder)]
+            found = [*await major.examine(spec, env), *findings.git(folder)]
     if not as_run:
-        found = [*edition.shared_state(env), *found]
+        found = [*major.shared_state(env), *found]
+    for route in settings.routes.values():
+        if route.retention is Retention.UNVERIFIED:
+            message = f"The route {route.name} is not verified to keep nothing."
+            fix = f'If the server is yours, set routes.{route.name}.kind = "own".'
+            found.append(Finding("proxy", "unverified_route", message, fix))
     return Diagnosis(facts, [*found, *proxy_findings(facts)])
 
 

@@ -11,25 +11,25 @@ from proxy.conversation import Action, Json
 from proxy.policy.budget.limits import dollars
 from proxy.reasons import Refusal, counted, printable
 from proxy.records.record import Record
-from proxy.server.service import RunningProxy
+from proxy.server.addon import Addon, Handlers
+from proxy.server.service import Proxy
 from proxy.server.wire import json_response
 
-PATH = "/run/notices"
 _POLL_SECONDS = 25
 _QUIET_SECONDS = 3600  # before the same thing is said again
 _NEARLY_SPENT = 0.8
 
 
-class Notices:
-    def __init__(self, proxy: RunningProxy) -> None:
+class Notices(Addon):
+    def __init__(self, proxy: Proxy) -> None:
         self._proxy = proxy
         self._waiting: deque[Json] = deque(maxlen=4)
         self._news = asyncio.Event()
         self._said: TTLCache[object, bool] = TTLCache(256, _QUIET_SECONDS)
         self._looking: asyncio.Task[None] | None = None
-        proxy.api.pages[PATH] = self._fetch
-        proxy.recorder.listeners.append(self._note)
-        proxy.egress.on_refusal = self._refused
+
+    def handlers(self) -> Handlers:
+        return {("GET", "/run/notices"): self._fetch}
 
     def say(self, message: str, variant: str = "info", once_for: object = None) -> None:
         if once_for is None or once_for not in self._said:
@@ -44,12 +44,12 @@ class Notices:
         self._news.clear()
         return json_response([self._waiting.popleft() for _ in range(len(self._waiting))])
 
-    def _refused(self, refusal: Refusal) -> None:
+    def on_egress_refusal(self, refusal: Refusal) -> None:
         """Over HTTPS, a program shows none of our answer."""
         text = refusal.explanation
         self.say(f"A connection was refused. {text.partition(': ')[2]}", "warning", text)
 
-    def _note(self, record: Record) -> None:
+    def on_record(self, record: Record) -> None:
         if masked := sum(note.action is Action.MASK for note in record.interventions):
             self.say(f"Masked {counted(masked, 'secret')} before sending.", once_for="masked")
         if record.cost:

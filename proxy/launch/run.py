@@ -5,31 +5,39 @@ import secrets
 import shlex
 import sys
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Protocol
 
 from pydantic import SecretStr
 
+from proxy.clients.identity import Run
 from proxy.config import READ_ONLY
 from proxy.conversation import Json
-from proxy.launch import folders, nearby_secrets
-from proxy.launch.arguments import Arguments
-from proxy.launch.default_model import LastModel, candidates
-from proxy.launch.edition import Edition, Launch
-from proxy.launch.lock import identify, locked_environment, program, terms_of, untested
+from proxy.core.route import OPENROUTER, Retention
+from proxy.launch import nearby_secrets
 from proxy.launch.notices import Notices
-from proxy.launch.opencode import Program
-from proxy.launch.places import stored_key
+from proxy.launch.opencode.arguments import Arguments
+from proxy.launch.opencode.default_model import LastModel, candidates
+from proxy.launch.opencode.folders import Folders
+from proxy.launch.opencode.lock import identify, lock_spec, locked_environment, program, untested
+from proxy.launch.opencode.lock_spec import LockSpec
+from proxy.launch.opencode.major_version import Launch, MajorVersion
+from proxy.launch.opencode.places import stored_key
+from proxy.launch.opencode.program import Program
 from proxy.launch.process import IDLE_EXIT_CODE, Child, ending_with_us
 from proxy.launch.sandbox import Sandbox
 from proxy.launch.summary import Summary
+from proxy.project import project_name
 from proxy.reasons import UserError, printable
 from proxy.records.recorder import Recorder
+from proxy.server import service
+from proxy.server.addon import Addon
 from proxy.server.control import Control
-from proxy.server.service import RunningProxy, serve
+from proxy.server.service import Proxy
 from proxy.settings import Settings, environment
 
 _TURNED_OFF = {
@@ -38,13 +46,17 @@ _TURNED_OFF = {
 }
 
 
-class Companion(Protocol):
+class Companion(Addon, ABC):
     """Something that works beside OpenCode for as long as it runs."""
 
-    def prepare(self, edition: Edition, arguments: Arguments, env: dict[str, str]) -> Arguments: ...
+    @abstractmethod
+    def prepare(
+        self, major: MajorVersion, arguments: Arguments, env: dict[str, str]
+    ) -> Arguments: ...
 
+    @abstractmethod
     async def accompany(
-        self, proxy: RunningProxy, launch: Launch, folder: Path, toast: Callable[[str], None]
+        self, proxy: Proxy, launch: Launch, folder: Path, toast: Callable[[str], None]
     ) -> None: ...
 
 
@@ -76,10 +88,8 @@ def for_one_run(settings: Settings, logins: dict[str, Json], token: str) -> Sett
     """Loopback, a one-time token, and the key from OpenCode's login if there is no other."""
     config, key = settings.config, settings.key or stored_key(logins)
     server = config.server.model_copy(update={"host": "127.0.0.1", "token": SecretStr(token)})
-    local_only = config.privacy.local_only or bool(config.routes and not key)
-    privacy = config.privacy.model_copy(update={"local_only": local_only})
-    config = config.model_copy(update={"server": server, "privacy": privacy})
-    return replace(settings, config=config, key=key)
+    config = config.model_copy(update={"server": server})
+    return replace(settings, config=config, key=key, uses_openrouter=bool(key or not config.routes))
 
 
 def _check(settings: Settings, arguments: Arguments, options: Options) -> None:
@@ -90,118 +100,133 @@ def _check(settings: Settings, arguments: Arguments, options: Options) -> None:
         raise UserError("the read-only profile allows neither --review nor --no-egress")
     if config.sandbox.enabled and not options.use_egress:
         raise UserError("the sandbox has no network but the egress proxy, so drop --no-egress")
-    if config.privacy.local_only and not config.routes:
-        raise UserError("local-only mode needs a server of your own; add one under [routes]")
+    if config.privacy.local_only and not settings.routes:
+        causes = [*settings.route_warnings(), "local-only mode needs a server of your own"]
+        raise UserError(f"{'; '.join(causes)}; add one under [routes]")
 
 
 async def run(settings: Settings, arguments: Arguments, options: Options) -> int:
     _check(settings, arguments, options)
-    env, summary, token = environment(), Summary(), secrets.token_urlsafe(24)
+    env, token = environment(), secrets.token_urlsafe(24)
     async with AsyncExitStack() as cleanup:
         # OpenCode's processes end before the proxy that they use.
         outlasting = await cleanup.enter_async_context(AsyncExitStack())
         opencode = program(settings, arguments.folder(Path.cwd()), env, outlasting)
         if not opencode.sandbox:  # which sees to that itself
             outlasting.enter_context(ending_with_us(env))
-        edition = await identify(opencode, env, cleanup)
-        edition.check(arguments)
+        major = await identify(opencode, env, cleanup)
+        major.check(arguments)
         if options.companion:
-            arguments = options.companion.prepare(edition, arguments, env)
-        logins = edition.logins(env)
-        settings = for_one_run(settings, logins, token)
-        proxy = await _start_proxy(settings, opencode, env, outlasting)
-        proxy.recorder.listeners += [summary.add, LastModel(settings.state_dir).note]
-        control = Control(
-            proxy, lambda: for_one_run(options.read_settings(), logins, token), opencode.folder
-        )
+            arguments = options.companion.prepare(major, arguments, env)
+        for_this_run = partial(for_one_run, logins=major.logins(env), token=token)
+        declared = Run(major.client, project_name(opencode.folder))
+        settings = _with_nearby_secrets(for_this_run(settings), env, opencode.folder)
+
+        proxy = await outlasting.enter_async_context(service.prepare(settings, declared))
+        control = Control(proxy, lambda: for_this_run(options.read_settings()), opencode.folder)
+        summary, notices = Summary(declared.session), Notices(proxy)
+        folders = Folders(major, lock := asyncio.get_running_loop().create_future(), proxy.access)
+        addons = [control, summary, notices, folders, LastModel(settings.state_dir)]
+        await _listen(proxy, [*addons, *filter(None, [options.companion])], opencode, outlasting)
         outlasting.enter_context(control.announced())
+
         with _progress("checking OpenCode's config"):
-            launch = await _locked(edition, proxy, env, arguments, options)
+            spec = await _lock_spec(proxy, declared, arguments, options)
+            env = await locked_environment(major, settings, spec, env)
+            lock.set_result((spec, env))
+            launch = await _verified(major, spec, env, arguments)
+        launch.notes += settings.route_warnings()
         for note in (*launch.notes, *_warnings(proxy, arguments)):
             say(note)
-        code = await _attend(opencode, proxy, launch, arguments, options, cleanup)
+        notices.say(_greeting(settings, launch), "success")
+        code = await _attend(opencode, proxy, launch, arguments, options, notices, cleanup)
     if code == IDLE_EXIT_CODE and options.idle_seconds:
         say(f"ended the run after {options.idle_seconds:g} s with no model traffic")
     say(str(summary))
     if arguments.is_full_screen and summary.session:
-        say(
-            "a plain `opencode` would send this whole session again, with no ZDR. To go on with it:"
-        )
-        words = [
-            "zdrgate",
-            "run",
-            *options.own_words,
-            "--",
-            *arguments.operands,
-            "-s",
-            summary.session,
-        ]
-        print(f"  {printable(shlex.join(words), 2000)}", file=sys.stderr)
+        _say_how_to_resume(summary.session, arguments, options)
     return code
 
 
-async def _start_proxy(
-    settings: Settings, opencode: Program, env: dict[str, str], cleanup: AsyncExitStack
-) -> RunningProxy:
+def _with_nearby_secrets(settings: Settings, env: dict[str, str], folder: Path) -> Settings:
     if not (settings.key or settings.config.routes):
         raise UserError(
             "there is no OpenRouter key; set OPENROUTER_API_KEY, or run: opencode auth login"
         )
-    nearby = nearby_secrets.find(settings.config.secrets, env, opencode.folder)
-    serving = serve(
-        replace(settings, nearby_secrets=nearby),
-        or_any_port=True,
+    return replace(
+        settings, nearby_secrets=nearby_secrets.find(settings.config.secrets, env, folder)
+    )
+
+
+async def _listen(
+    proxy: Proxy, addons: list[Addon], opencode: Program, cleanup: AsyncExitStack
+) -> None:
+    bridge = opencode.sandbox and opencode.sandbox.bridge
+    listening = service.listen(
+        proxy,
+        addons,
         grace_seconds=1,
-        project=opencode.folder.name,
+        closed_ports=opencode.ports,
+        this_machine=bridge.connect if bridge else None,
     )
-    proxy = await cleanup.enter_async_context(serving)
+    await cleanup.enter_async_context(listening)
     if opencode.sandbox:
-        _confine(proxy, opencode.sandbox, cleanup)
-    return proxy
+        opencode.sandbox.bridge.lent.update(proxy.ports)
+        cleanup.callback(_warn_of_replaced_files, opencode.sandbox)
 
 
-async def _locked(
-    edition: Edition,
-    proxy: RunningProxy,
-    env: dict[str, str],
-    arguments: Arguments,
-    options: Options,
-) -> Launch:
+async def _lock_spec(
+    proxy: Proxy, declared: Run, arguments: Arguments, options: Options
+) -> LockSpec:
     egress_url = proxy.egress_url if options.use_egress else None
-    terms = await terms_of(proxy.servers, proxy.rulebook, proxy.url, egress_url)
-    terms = replace(
-        terms,
+    spec = await lock_spec(proxy.servers, proxy.rulebook, proxy.url, egress_url)
+    return replace(
+        spec,
         model=arguments.value("model"),
-        default_models=candidates(proxy.settings.state_dir, terms.router, terms.served),
+        default_models=candidates(proxy.settings.state_dir, spec.router, spec.served),
         reviewed=bool(options.companion),
+        session_header=declared.session_header,
     )
-    env = await locked_environment(edition, proxy.settings, terms, env)
-    if terms.model and (model := edition.picker.mapped(terms.model)) != terms.model:
+
+
+async def _verified(
+    major: MajorVersion, spec: LockSpec, env: dict[str, str], arguments: Arguments
+) -> Launch:
+    if spec.model and (model := major.picker.mapped(spec.model)) != spec.model:
         arguments = arguments.without("model").with_flags("--model", model)
-    launch = await edition.verify(terms, env, arguments)
-    proxy.api.pages[folders.PATH] = folders.Folders(edition, terms, env, proxy.access).check
-    if launch.server:  # the agent's browser must not reach it
-        proxy.egress.own_ports.add(launch.server.port)
-    warning = untested(await edition.opencode.version(env))
-    launch.notes[:0] = [*filter(None, [warning]), *edition.picker.notes]
+    launch = await major.verify(spec, env, arguments)
+    warning = untested(await major.opencode.version(env))
+    launch.notes[:0] = [*filter(None, [warning]), *major.picker.notes]
     return launch
+
+
+def _greeting(settings: Settings, launch: Launch) -> str:
+    routes = settings.routes.values()
+    places = [route.name for route in routes if route.retention is Retention.UNVERIFIED]
+    if OPENROUTER in settings.routes:
+        places.insert(0, "ZDR routes")
+    elif len(places) < len(routes):
+        places.insert(0, "your own servers")
+    notes = (f"Note: {note}." for note in launch.notes)
+    return " ".join([f"On: prompts go only to {' and '.join(places)}.", *notes])
+
+
+def _say_how_to_resume(session: str, arguments: Arguments, options: Options) -> None:
+    say("a plain `opencode` would send this whole session again, with no ZDR. To go on with it:")
+    words = ["zdrgate", "run", *options.own_words, "--", *arguments.operands, "-s", session]
+    print(f"  {printable(shlex.join(words), 2000)}", file=sys.stderr)
 
 
 async def _attend(
     opencode: Program,
-    proxy: RunningProxy,
+    proxy: Proxy,
     launch: Launch,
     arguments: Arguments,
     options: Options,
+    notices: Notices,
     cleanup: AsyncExitStack,
 ) -> int:
     """Start OpenCode, and wait for its exit code."""
-    notices = Notices(proxy)
-    routes = "your own servers" if proxy.settings.config.privacy.local_only else "ZDR routes"
-    notices.say(
-        " ".join([f"On: prompts go only to {routes}.", *(f"Note: {n}." for n in launch.notes)]),
-        "success",
-    )
     # A full-screen program must stay in the terminal's foreground group to be told of resizes.
     in_foreground = arguments.is_full_screen and sys.stdin.isatty() and not opencode.sandbox
     process = opencode.start(launch.words, launch.env, cwd=Path.cwd(), in_foreground=in_foreground)
@@ -215,14 +240,9 @@ async def _attend(
     return await child.wait(_idleness(proxy.recorder, options.idle_seconds))
 
 
-def _confine(proxy: RunningProxy, sandbox: Sandbox, cleanup: AsyncExitStack) -> None:
-    def warn_of_replaced_files() -> None:
-        for file in sandbox.project.replaced():
-            say(f"{file} was replaced from outside, and was writable inside from then on; check it")
-
-    sandbox.bridge.lent |= proxy.egress.own_ports
-    proxy.egress.this_machine = sandbox.bridge.connect
-    cleanup.callback(warn_of_replaced_files)
+def _warn_of_replaced_files(sandbox: Sandbox) -> None:
+    for file in sandbox.project.replaced():
+        say(f"{file} was replaced from outside, and was writable inside from then on; check it")
 
 
 def _idleness(recorder: Recorder, seconds: float | None) -> Callable[[], bool]:
@@ -230,10 +250,10 @@ def _idleness(recorder: Recorder, seconds: float | None) -> Callable[[], bool]:
     return lambda: bool(seconds and time.monotonic() - recorder.last_activity > seconds)
 
 
-def _warnings(proxy: RunningProxy, arguments: Arguments) -> Iterator[str]:
+def _warnings(proxy: Proxy, arguments: Arguments) -> Iterator[str]:
     if off := [text for flag, text in _TURNED_OFF.items() if flag in arguments.flags]:
         yield f"{', and '.join(off)}; zdrgate's guards stay on"
-    if not (proxy.settings.config.privacy.local_only or proxy.rulebook.current.catalog):
+    if OPENROUTER in proxy.settings.routes and not proxy.rulebook.current.catalog:
         yield "there is no ZDR catalogue, so only Vertex's Safety Retention can be avoided"
     if (ledger := proxy.recorder.ledger).problem:
         yield f"the ledger {ledger.store} cannot be written: {ledger.problem}"

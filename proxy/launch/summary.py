@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 from proxy.conversation import Action, Kind
 from proxy.reasons import counted
 from proxy.records.record import EGRESS, Outcome, Record
+from proxy.server.addon import Addon
 
 
 @dataclass
-class Summary:
+class Summary(Addon):
+    runs_own_session: str  # for requests that name none; OpenCode cannot resume it
     session: str = ""  # the last one
     requests: int = 0
     cost: float = 0
@@ -18,20 +20,21 @@ class Summary:
     interventions: Counter[str] = field(default_factory=Counter)
     secrets: Counter[str] = field(default_factory=Counter)
 
-    def add(self, record: Record) -> None:
+    def on_record(self, record: Record) -> None:
         if record.kind != EGRESS:
             self.requests += 1
-        if record.kind == Kind.MAIN:
-            self.session = record.session or self.session
+        if record.kind == Kind.MAIN and record.session not in ("", self.runs_own_session):
+            self.session = record.session
         self.cost += record.cost
         self.estimated |= record.estimated
-        for reason, action, subject in record.interventions:
+        for reason, action, subject in record.acted_on:
             if action is Action.MASK:
                 self.secrets[subject] += 1
             else:
                 self.interventions[reason.value] += 1
         if record.outcome is not Outcome.REFUSED:
-            self.providers[record.provider or record.route] += 1
+            name = record.provider or record.route
+            self.providers[f"{record.route}, not verified" if record.is_unverified else name] += 1
 
     def __str__(self) -> str:
         def listed(counts: Counter[str]) -> str:

@@ -11,6 +11,7 @@ from proxy.config import ToolArguments
 from proxy.conversation import (
     Action,
     Caller,
+    Channel,
     Conventions,
     Intervention,
     Prompt,
@@ -22,10 +23,9 @@ from proxy.policy.loops.guard import LoopGuard
 from proxy.policy.pending import Pending
 from proxy.policy.profiles.env_matches import EnvMatches
 from proxy.policy.profiles.tools import Profiles, names_in_force
-from proxy.policy.routing.routes import OPENROUTER
-from proxy.policy.rules import Rules
+from proxy.policy.rules import GuardRules
 from proxy.policy.secrets.guard import SecretsGuard
-from proxy.policy.sessions import Sessions
+from proxy.policy.sessions import Session
 from proxy.reasons import Reason, Refusal
 
 RequestStep = Callable[[Prompt], None]
@@ -33,30 +33,29 @@ CallStep = Callable[[Pending], None]
 
 
 class Gate:
+    """Whoever makes one, or calls it, must hold the session's lock; `watch` alone needs none."""
+
     def __init__(
-        self, rules: Rules, sessions: Sessions, caller: Caller, route: str = OPENROUTER
+        self, rules: GuardRules, session: Session, caller: Caller, *, masks: bool = True
     ) -> None:
-        config, session = rules.config, sessions.get(caller.session, caller.parent)
+        """`masks` is whether secrets are kept from this request's route."""
         self.notes: list[Intervention] = []  # what the guards have done
         self.verdicts: list[tuple[str, bool]] = []  # each call's name, and whether it was released
-        self._rules, self._caller, self._session = rules, caller, session
-        self._conventions = caller.conventions
+        self.project = ""  # the name of the folder that the client says it works in
+        self._rules, self._session, self._conventions = rules, session, caller.conventions
 
-        names = names_in_force(config.tools, caller, session, sessions.find(caller.parent))
-        self.profiles = Profiles(config.tools, names, caller.conventions)
-        self.loops = LoopGuard(config, caller, session, self.notes)
-        self._env_matches = EnvMatches(
-            caller, session, self.notes, read_only=self.profiles.read_only
-        )
-        self._secrets = SecretsGuard(rules, sessions, session, caller, route, self.notes)
+        tools, notes = rules.config.tools, self.notes
+        self._profiles = Profiles(tools, names_in_force(tools, caller, session), caller.conventions)
+        self._loops = LoopGuard(rules.config, caller, session, notes)
+        self._env_matches = EnvMatches(caller, session, notes, read_only=self._profiles.read_only)
+        self._secrets = SecretsGuard(rules, session, caller, notes, route_masks=masks)
 
     def _request_steps(self) -> list[RequestStep]:
         return [
-            self.loops.admit,
-            self.loops.keep_steps,
+            self._loops.admit,  # first, so that it sees the history as it came
             self._env_matches.remove,
             self._conventions.explain_blocks,
-            self.profiles.withdraw,
+            self._profiles.withdraw,
             self._secrets.mask,  # last, so that it sees what the others have added
         ]
 
@@ -65,31 +64,30 @@ class Gate:
         return [
             partial(_read, self._conventions, rules.config.tools.arguments),
             self._secrets.restore,
-            partial(_of_each_use, self.profiles.judge),
+            partial(_of_each_use, self._profiles.judge),
             partial(_of_each_use, rules.destinations.judge),
             partial(_of_each_use, rules.own_files.judge),
             partial(_of_each_use, _readable),
-            self.loops.judge,  # sees blocked calls too, and may replace the refusal
+            self._loops.judge,  # sees blocked calls too, and may replace the refusal
             self._env_matches.remember,
         ]
 
-    @property
-    def project(self) -> str:
-        return self._session.project
-
     def admit(self, prompt: Prompt) -> None:
-        """Rewrite the request as it must leave. Raises Refusal."""
-        self._session.project = self._session.project or self._conventions.project(prompt)
+        """Rewrite the request as it must leave, and keep nothing of it. Raises Refusal."""
+        session = self._session
+        self.project = session.project = session.project or self._conventions.project(prompt)
         for step in self._request_steps():
             step(prompt)
 
-    def let_go(self) -> None:
-        """Take from the request what its reply needs, and keep no more: that may take minutes."""
-        self.loops.read_trail()
-        self._caller.steps, self._caller.continuation, self._caller.human = [], None, None
+    def watch(self, channel: Channel, text: str) -> Refusal | None:
+        """Look at what has just come of the reply."""
+        return self._loops.watch(channel, text)
+
+    def replied(self) -> None:
+        """The reply has arrived whole."""
+        self._loops.replied()
 
     def judge(self, call: ToolCall) -> Refusal | None:
-        self.let_go()
         pending = Pending(call, Use(call.name, Role.OTHER, ()))
         for step in self._call_steps():
             try:

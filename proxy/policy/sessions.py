@@ -1,13 +1,17 @@
-"""The little that must outlive a compaction, in memory only, bounded in size and age."""
+"""The little that must outlive a compaction, in memory only, bounded in size and age.
+
+A session's state is touched only by the request that holds the lock of its `root`, which its
+subagents share. The server takes that lock around each use of the gate.
+"""
 
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from threading import RLock
+
+from cachetools import FIFOCache, TTLCache
 
 from proxy.policy.loops.activity import Mark
-from proxy.policy.secrets.vault import MAX_PARTS, Memo, Restored, Sent, Vault
-from proxy.policy.shared_cache import SharedCache
+from proxy.policy.secrets.vault import Memo, Restored, Sent, Vault
 from proxy.reasons import Refusal
 
 MAX_SESSIONS = 1024
@@ -33,63 +37,53 @@ class Turn:
     stopped: Refusal | None = None
 
 
-@dataclass(slots=True)
+@dataclass(eq=False)
 class Session:
+    vault: Vault  # which its subagents share
+    parent: "Session | None" = None
     turn: Turn = field(default_factory=Turn)
     project: str = ""  # the name of its folder
     profile: str = ""  # bound to its agent, and inherited by its subagents
     # The searches made under read-only, by hash, and whether a removal from each was recorded.
-    guarded_searches: SharedCache[int, bool] = field(
-        default_factory=lambda: SharedCache(_MAX_GUARDED_SEARCHES)
+    guarded_searches: FIFOCache[int, bool] = field(
+        default_factory=lambda: FIFOCache(_MAX_GUARDED_SEARCHES)
     )
     sent: Sent = field(default_factory=Sent)
-    vault: Vault = field(default_factory=Vault)  # which its subagents share
-    last_used: float = 0
-    # Of a subagent
-    root: "Session | None" = None
-    depth: int = 0
+    is_counted: bool = False  # among its root's subagents
     is_surplus: bool = False  # it was started past the limits
+
+    def __post_init__(self) -> None:
+        self._top: Session | None = self.parent and self.parent.root
+        self.depth: int = self.parent.depth + 1 if self.parent else 0
+
+    @property
+    def root(self) -> "Session":
+        return self._top or self
 
     @property
     def may_delegate(self) -> bool:
-        return self.depth < MAX_DEPTH and (self.root or self).turn.subagents < MAX_SUBAGENTS
+        return self.depth < MAX_DEPTH and self.root.turn.subagents < MAX_SUBAGENTS
 
-    def adopt(self, child: "Session") -> None:
-        child.is_surplus = not self.may_delegate
-        child.root, child.depth = self.root or self, self.depth + 1
-        child.vault = self.vault
-        child.root.turn.subagents += 1
+    def count_as_subagent(self) -> None:
+        if self.parent and not self.is_counted:
+            self.is_counted, self.is_surplus = True, not self.parent.may_delegate
+            self.root.turn.subagents += 1
 
 
 class Sessions:
+    """Finds each session by its ID. Only the event loop uses this table."""
+
     def __init__(
         self, clock: Callable[[], float] = time.monotonic, restored: Restored | None = None
     ) -> None:
-        self.restored = restored or Restored()
-        self._lock = RLock()
-        self.memo: Memo = SharedCache(MAX_PARTS)
-        self._clock = clock
-        self._by_id: SharedCache[str, Session] = SharedCache(MAX_SESSIONS)
-
-    def find(self, session_id: str) -> Session | None:
-        if not session_id:
-            return None
-        with self._lock:
-            too_old = self._clock() - MAX_AGE_SECONDS
-            while self._by_id and next(iter(self._by_id.values())).last_used <= too_old:
-                self._by_id.popitem(last=False)
-            return self._by_id.get(session_id)
+        self._memo, self._restored = Memo(), restored or Restored()
+        self.by_id: TTLCache[str, Session] = TTLCache(MAX_SESSIONS, MAX_AGE_SECONDS, clock)
 
     def get(self, session_id: str, parent_id: str = "") -> Session:
         """With no ID there is nothing to remember by, and the history must do."""
-        if not session_id:
-            return Session()
-        with self._lock:
-            parent = self.get(parent_id) if parent_id and parent_id != session_id else None
-            if not (session := self.find(session_id)):
-                session = Session()
-                if parent:
-                    parent.adopt(session)
-            session.last_used = self._clock()
-            self._by_id[session_id] = session  # so that the oldest stays first
-            return session
+        parent = self.get(parent_id) if parent_id and parent_id != session_id else None
+        if not (session := self.by_id.get(session_id)):
+            session = Session(parent.vault if parent else Vault(self._memo, self._restored), parent)
+        if session_id:
+            self.by_id[session_id] = session  # which starts its age afresh
+        return session

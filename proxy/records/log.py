@@ -109,14 +109,14 @@ class RequestLog:
             if (field := field[:64]) not in self._named and len(self._named) < _MAX_NAMED_FIELDS:
                 self._named.add(field)
                 log.warning("the field %r is not passed on (see privacy.pass_fields)", field)
-        routine = record.outcome in (Outcome.OK, Outcome.CANCELLED) and not record.interventions
+        routine = record.outcome in (Outcome.OK, Outcome.CANCELLED) and not record.acted_on
         level = logging.INFO if routine else logging.WARNING
         if log.isEnabledFor(level):  # made by hand, to spare the search for the caller's line
             log.handle(logging.LogRecord(log.name, level, "", 0, record, None, None))
 
 
 def _line(record: Record) -> str:
-    said = dict.fromkeys(f"  {note.action}:{note.reason}" for note in record.interventions)
+    said = dict.fromkeys(f"  {note.action}:{note.reason}" for note in record.acted_on)
     notes = "".join(list(said)[:8])
     if record.kind == EGRESS:
         return f"{record.status} egress{notes}"
@@ -125,8 +125,9 @@ def _line(record: Record) -> str:
     if record.outcome is Outcome.REFUSED:
         return line + notes
     usage = record.usage
+    standing = " [zdr]" if record.privacy else " [not verified]" if record.is_unverified else ""
     return (
-        f"{line} via {record.provider or record.route}{' [zdr]' if record.privacy else ''}"
+        f"{line} via {record.provider or record.route}{standing}"
         f"  {usage.input} in ({usage.cache_read} cached), {usage.output} out"
         f"  {'~' if record.estimated else ''}${record.cost:.4f}  {record.seconds:.1f}s"
         f"{'' if record.outcome is Outcome.OK else '  ' + record.outcome}{notes}"

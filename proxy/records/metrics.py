@@ -141,7 +141,7 @@ class Metrics:
             self._loops(reason.value, action.value).inc()
         elif action is Action.WARN:
             self._audits(reason.value).inc()
-        elif action is not Action.FAIL:
+        elif action not in (Action.FAIL, Action.NOTE):
             self._refusals(reason.value).inc()
 
     def _count_usage(self, record: Record, model: str) -> None:

@@ -2,7 +2,8 @@ import time
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from proxy.conversation import Intervention, Usage
+from proxy.conversation import Action, Intervention, Usage
+from proxy.reasons import Reason
 
 EGRESS = "egress"  # the kind of a record for a refused connection
 RESERVATION = "reservation"  # and for what a crashed process may have spent
@@ -46,3 +47,11 @@ class Record:
     first_token_seconds: float | None = None
     overhead_seconds: float = 0
     seconds: float = 0
+
+    @property
+    def acted_on(self) -> list[Intervention]:
+        return [note for note in self.interventions if note.action is not Action.NOTE]
+
+    @property
+    def is_unverified(self) -> bool:
+        return any(note.reason is Reason.UNVERIFIED_ROUTE for note in self.interventions)

@@ -3,9 +3,9 @@
 import time
 from collections.abc import Callable
 
+from cachetools import TTLCache
 from xxhash import xxh3_64_intdigest
 
-from proxy.policy.shared_cache import SharedCache
 from proxy.records.ledger import Ledger
 from proxy.records.log import RequestLog
 from proxy.records.metrics import Metrics
@@ -26,7 +26,7 @@ class Recorder:
             RequestLog().add,
         ]
         self.last_activity = time.monotonic()  # of any request or reply
-        self._last_seen: SharedCache[int, float] = SharedCache(_RECENT_BODIES)
+        self._recent: TTLCache[int, None] = TTLCache(_RECENT_BODIES, _RECENT_SECONDS)
         self.metrics.gauge(
             "ledger_healthy", "Whether the ledger can be written", lambda: not ledger.problem
         )
@@ -38,6 +38,7 @@ class Recorder:
 
     def is_repeat(self, body: bytes | bytearray) -> bool:
         """Whether a request is the same as a recent one."""
-        key, now = xxh3_64_intdigest(body), time.monotonic()
-        before, self._last_seen[key] = self._last_seen.get(key), now
-        return before is not None and now - before < _RECENT_SECONDS
+        digest = xxh3_64_intdigest(body)
+        was_seen = digest in self._recent
+        self._recent[digest] = None
+        return was_seen

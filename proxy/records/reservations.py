@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from proxy.conversation import Action, Intervention, Json
+from proxy.core.route import OPENROUTER
 from proxy.policy.budget.limits import Spend
-from proxy.policy.routing.routes import OPENROUTER
 from proxy.reasons import Reason
 from proxy.records import writing
 from proxy.records.database import Database

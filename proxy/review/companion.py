@@ -6,26 +6,32 @@ from pathlib import Path
 
 import aiohttp
 
-from proxy.launch.arguments import TUI, Arguments
-from proxy.launch.edition import Edition, Launch
-from proxy.launch.opencode import Server, free_port
-from proxy.launch.run import say
+from proxy.launch.opencode.arguments import TUI, Arguments
+from proxy.launch.opencode.major_version import Launch, MajorVersion
+from proxy.launch.opencode.program import Server, free_port
+from proxy.launch.run import Companion, say
 from proxy.reasons import UserError
+from proxy.records.record import Record
 from proxy.review import desktop
 from proxy.review.approver import Approver
 from proxy.review.opencode2_api import OpenCode2Api
 from proxy.review.opencode_api import OpenCodeApi
 from proxy.review.repository import Checkout
 from proxy.review.reviewer import Reviewer
-from proxy.server.service import RunningProxy, local_url
+from proxy.server.service import Proxy, local_url
 
 _APIS = {1: OpenCodeApi, 2: OpenCode2Api}
 
 
-class Review:
+class Review(Companion):
     _server: Server
+    _reviewer: Reviewer | None = None
 
-    def prepare(self, edition: Edition, arguments: Arguments, env: dict[str, str]) -> Arguments:
+    def on_record(self, record: Record) -> None:
+        if self._reviewer:
+            self._reviewer.note_model(record)
+
+    def prepare(self, major: MajorVersion, arguments: Arguments, env: dict[str, str]) -> Arguments:
         if arguments.command not in (TUI, "serve", "web"):
             raise UserError(
                 f"--review needs the TUI, serve or web, not OpenCode's `{arguments.command}`"
@@ -34,10 +40,12 @@ class Review:
             raise UserError("--auto approves every prompt, so --review would never see one")
         if not desktop.is_available():
             say("no desktop notifications: install zdrgate's `review` extra for them")
-        self._api = _APIS[edition.major]
-        if edition.major > 1 and arguments.command == TUI:
+        self._api = _APIS[major.number]
+        if major.number > 1 and arguments.command == TUI:
             return arguments  # it attaches to a server that the launch has started
-        return self._open_server(arguments, env)
+        arguments = self._open_server(arguments, env)
+        major.opencode.ports.add(self._server.port)  # the agent's browser must not answer prompts
+        return arguments
 
     def _open_server(self, arguments: Arguments, env: dict[str, str]) -> Arguments:
         if "hostname" not in arguments.flags:
@@ -56,14 +64,16 @@ class Review:
         return arguments
 
     async def accompany(
-        self, proxy: RunningProxy, launch: Launch, folder: Path, toast: Callable[[str], None]
+        self, proxy: Proxy, launch: Launch, folder: Path, toast: Callable[[str], None]
     ) -> None:
         config, server = proxy.settings.config, launch.server or self._server
-        proxy.egress.own_ports.add(server.port)  # the agent's browser must not answer prompts
+        assert proxy.access.run
         async with aiohttp.ClientSession() as http:
             api = self._api(http, server.url, server.user, server.password)
-            reviewer = Reviewer(http, proxy.url, proxy.access.token, config.review.timeout_seconds)
-            proxy.recorder.listeners.append(reviewer.note_model)
+            token = proxy.access.run.reviewers_token
+            reviewer = self._reviewer = Reviewer(
+                http, proxy.url, token, config.review.timeout_seconds
+            )
             pinned = await Checkout.at(folder)
             approver = Approver(config, api, reviewer, desktop.Desktop(toast), pinned, server.port)
             await approver.follow(folder)

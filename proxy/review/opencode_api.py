@@ -11,7 +11,7 @@ import orjson
 
 from proxy.conversation import Json
 from proxy.dialects import sse
-from proxy.launch.opencode import Server
+from proxy.launch.opencode.program import Server
 
 SHELL, OUTSIDE = "bash", "external_directory"  # the permissions that are reviewed
 _MAX_DEPTH = 16

@@ -11,9 +11,9 @@ import aiohttp
 import orjson
 from cachetools import LRUCache
 
-from proxy.clients.generic import REVIEWER
+from proxy.clients.reviewer import USER_AGENT
 from proxy.conversation import Json, Kind
-from proxy.policy.routing.routes import OPENROUTER
+from proxy.core.route import OPENROUTER
 from proxy.records.record import Outcome, Record
 from proxy.review.opencode_api import ReviewFailed
 from proxy.server.wire import REASON_HEADER
@@ -90,7 +90,7 @@ class Reviewer:
     async def _once(self, body: Json, session: str) -> Verdict:
         headers = {
             "Authorization": f"Bearer {self.token}",
-            "User-Agent": REVIEWER,
+            "User-Agent": USER_AGENT,
             "X-Session-Id": session,
         }
         async with self.http.post(

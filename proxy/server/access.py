@@ -1,4 +1,4 @@
-"""Who may use the proxy, and whose key pays."""
+"""Who may use the proxy, who they are, and whose key pays."""
 
 import hashlib
 import hmac
@@ -9,7 +9,9 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 
-from proxy import hosts
+from proxy import clients, hosts
+from proxy.clients.generic import Client
+from proxy.clients.identity import Identity, Run
 from proxy.config import OPENROUTER_KEY_PREFIX, Config
 from proxy.reasons import Reason, Refusal
 
@@ -32,8 +34,8 @@ def openrouter_key(headers: Mapping[str, str], token: str) -> str | None:
 class Access:
     """A user is known by name. The empty name is whoever has `server.token`, or needs none."""
 
-    def __init__(self, config: Callable[[], Config]) -> None:
-        self._config = config
+    def __init__(self, config: Callable[[], Config], run: Run | None) -> None:
+        self._config, self.run = config, run
         token = config().server.token
         self.token = token.get_secret_value() if token else ""
         self.page_key = secrets.token_urlsafe(12)  # opens the status page, and nothing else
@@ -50,6 +52,16 @@ class Access:
         if headers.get("origin", f"http://{host}").lower() != f"http://{host}":
             raise Refusal(Reason.FOREIGN_ORIGIN)
 
+    def client_of(self, headers: Mapping[str, str]) -> Client:
+        """A run's client is what the launcher started, whatever its headers say."""
+        return self.run.client if self.run else clients.guess(headers)
+
+    def identify(self, headers: Mapping[str, str]) -> Identity:
+        """Raises Refusal."""
+        if self.run and _is_token(_keys(headers)[0], self.run.reviewers_token):
+            return Identity(clients.REVIEWER, run=self.run)
+        return Identity(self.client_of(headers), self.check_token(headers), self.run)
+
     def check_token(self, headers: Mapping[str, str]) -> str:
         """Whose it is."""
         if self._is_open:
@@ -61,7 +73,7 @@ class Access:
 
     def owner_of(self, offered: str) -> str | None:
         raw = offered.encode(errors="replace")
-        if self.token and hmac.compare_digest(raw, self.token.encode()):
+        if self.token and _is_token(offered, self.token):
             return ""
         digest = hashlib.sha256(raw).hexdigest()  # so the time that this takes tells nothing
         users = self._config().users
@@ -73,10 +85,14 @@ class Access:
     def check_reader(self, headers: Mapping[str, str]) -> str:
         """Who is asking for the status page."""
         password = _basic_password(headers.get("authorization", ""))
-        if hmac.compare_digest(password.encode(), self.page_key.encode()):
+        if _is_token(password, self.page_key):
             return ""
         user = self.owner_of(password)
         return self.check_token(headers) if user is None else user
+
+
+def _is_token(offered: str, token: str) -> bool:
+    return hmac.compare_digest(offered.encode(errors="replace"), token.encode())
 
 
 @lru_cache(16)

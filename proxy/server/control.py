@@ -21,7 +21,8 @@ from proxy.conversation import Action, Json, Kind
 from proxy.reasons import Reason, Refusal, UserError
 from proxy.records.log import log
 from proxy.records.record import Outcome, Record
-from proxy.server.service import RunningProxy
+from proxy.server.addon import Addon, Handlers
+from proxy.server.service import Proxy
 from proxy.server.wire import json_response
 from proxy.settings import Settings, running_folder
 
@@ -33,18 +34,16 @@ _FIXED = """
 """.split()
 
 
-class Control:
-    def __init__(
-        self, proxy: RunningProxy, read: Callable[[], Settings], project: Path | None
-    ) -> None:
+class Control(Addon):
+    def __init__(self, proxy: Proxy, read: Callable[[], Settings], project: Path | None) -> None:
         """`read` gives the settings as they are now, and raises UserError."""
         self._proxy, self._read, self._project = proxy, read, project
         self._key = secrets.token_urlsafe(24)
         self._latest = Record(asked="")
         self._interventions: deque[Json] = deque(maxlen=5)
-        proxy.recorder.listeners.append(self._note)
-        proxy.api.pages["/control/status"] = self._status
-        proxy.api.actions["/control/reload"] = self._reload
+
+    def handlers(self) -> Handlers:
+        return {("GET", "/control/status"): self._status, ("POST", "/control/reload"): self._reload}
 
     @contextmanager
     def announced(self) -> Iterator[None]:
@@ -93,10 +92,10 @@ class Control:
         self._check(request)
         return json_response(self.reload() | {"project": self._project and str(self._project)})
 
-    def _note(self, record: Record) -> None:
+    def on_record(self, record: Record) -> None:
         if record.kind == Kind.MAIN and record.outcome is Outcome.OK:
             self._latest = record
-        for reason in {n.reason: None for n in record.interventions if n.action is not Action.MASK}:
+        for reason in {n.reason: None for n in record.acted_on if n.action is not Action.MASK}:
             self._interventions.append({"time": time.time(), "reason": reason.value})
 
     async def _status(self, request: web.BaseRequest) -> web.Response:

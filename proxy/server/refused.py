@@ -5,14 +5,14 @@ from contextlib import suppress
 
 from aiohttp import web
 
-from proxy import clients
+from proxy.clients.generic import Client
+from proxy.core.router import is_zen_path
 from proxy.dialects import CHAT, MESSAGES
 from proxy.dialects.base import parse_body
 from proxy.dialects.reply import text_of
-from proxy.policy.routing.routes import is_zen_path
 from proxy.reasons import Reason, Refusal
 from proxy.records.recorder import Recorder
-from proxy.server.account import Account
+from proxy.server.record_builder import RecordBuilder
 from proxy.server.wire import read_body, refusal_response
 from proxy.upstream.rulebook import Rulebook
 
@@ -26,15 +26,15 @@ async def zen_refusal(rulebook: Rulebook, request: web.BaseRequest) -> Refusal:
     if in_path := _GOOGLE.search(request.path):
         model = in_path[1]
     else:
-        with suppress(Refusal):  # the name is only for a hint, and not worth a large body's room
-            body = parse_body(await read_body(request, stall_seconds, lease=None))
+        with suppress(Refusal):  # the name is only for a hint, and not worth a large body's memory
+            body = parse_body(await read_body(request, stall_seconds, memory=None))
             model = text_of(body.get("model"))[:256]
     return Refusal(Reason.ZEN, equivalent=(await rulebook.settled()).router.equivalent(model))
 
 
-async def why_not(rulebook: Rulebook, request: web.BaseRequest) -> Refusal:
+async def why_not(rulebook: Rulebook, client: Client, request: web.BaseRequest) -> Refusal:
     path = request.path
-    if is_zen_path(path) or clients.identify(request.headers).is_for_zen(request.headers):
+    if is_zen_path(path) or client.is_for_zen(request.headers):
         return await zen_refusal(rulebook, request)
     if google := _GOOGLE.search(path):
         router = (await rulebook.settled()).router
@@ -46,13 +46,15 @@ async def why_not(rulebook: Rulebook, request: web.BaseRequest) -> Refusal:
     return Refusal(Reason.STORAGE if _STORED.search(path) else Reason.UNKNOWN_PATH)
 
 
-def refuse(recorder: Recorder, request: web.BaseRequest, refusal: Refusal) -> web.Response:
+def refuse(
+    recorder: Recorder, client: Client, request: web.BaseRequest, refusal: Refusal
+) -> web.Response:
     """Answer, in the format that the path suggests, a request that no dialect has read."""
-    reason, message = refusal.reason, clients.identify(request.headers).message(refusal)
+    reason, message = refusal.reason, client.message(refusal)
     if request.method != "GET" or reason is not Reason.UNKNOWN_PATH:  # not for a favicon
-        account = Account(recorder)
-        account.refused(refusal)
-        account.close()
+        builder = RecordBuilder(recorder)
+        builder.refused(refusal)
+        builder.finish()
     if _GOOGLE.search(request.path):
         error = {"code": reason.status, "message": message, "status": reason.value}
         return refusal_response(reason, {"error": error})

@@ -12,15 +12,16 @@ from aiohttp import ClientResponse, web
 
 from proxy import lenient_json
 from proxy.clients.generic import Client
+from proxy.core.admission import Admission
 from proxy.dialects import sse
 from proxy.dialects.reply import Reply
-from proxy.policy.loops.guard import LoopGuard
 from proxy.reasons import Reason, Refusal
 from proxy.records.log import log
 from proxy.records.record import Outcome
+from proxy.server.body_memory import LARGE_BYTES
 from proxy.server.wire import refusal_response
-from proxy.server.workload import LARGE_BYTES, Workload
-from proxy.upstream.client import read_some, read_whole
+from proxy.server.workers import Workers
+from proxy.upstream.send import read_some, read_whole
 
 KEEP_ALIVE_SECONDS = 5
 _STREAM_HEADERS = {
@@ -30,7 +31,7 @@ _STREAM_HEADERS = {
 }
 _NO_ZDR_ENDPOINT = re.compile(rb"data policy|privacy_restricted")
 _LATE_USAGE_SECONDS = 0.5
-_QUICK_TO_JUDGE = 1024  # bytes of calls; a script can take long, for its size
+_QUICK_BYTES = 2048  # of calls; a script can take long to judge, for its size
 _WATCH_EVERY = 64  # pieces of text
 _WATCH_EVERY_BYTES = 1024
 
@@ -42,10 +43,13 @@ class Relay:
         self,
         reply: Reply,
         client: Client,
-        loops: LoopGuard,
+        admission: Admission,
+        session_lock: asyncio.Lock,
+        workers: Workers,
+        *,
+        is_streamed: bool,
         stall_seconds: float,
         on_event: Callable[[float], None],
-        workload: Workload,
     ) -> None:
         self.reply = reply
         # How it went, so far as it has gone
@@ -53,12 +57,15 @@ class Relay:
         self.status = 0
         self.outcome = Outcome.CANCELLED
         self.failure: Reason | None = None
+        self.judging_seconds = 0.0
 
         self._client = client
-        self._loops = loops
+        self._gate, self._route = admission.gate, admission.target.route
+        self._session_lock = session_lock
+        self._is_streamed = is_streamed
         self._stall_seconds = stall_seconds
         self._on_event = on_event
-        self._workload = workload
+        self._workers = workers
         self._last_event = time.monotonic()
         self._quiet = True  # nothing written since the watchdog last looked
         self._writing = False
@@ -66,17 +73,33 @@ class Relay:
     def _failed(self, reason: Reason) -> None:
         self.outcome, self.failure = Outcome.UPSTREAM_ERROR, reason
 
-    async def error(self, upstream: ClientResponse, *, own_server: bool) -> web.Response:
+    async def carry(self, upstream: ClientResponse, request: web.BaseRequest) -> web.StreamResponse:
+        """Raises Refusal, unless a stream has begun."""
+        self.upstream_status = upstream.status
+        if upstream.status == 200 and self._is_streamed:
+            return await self._stream(upstream, request)
+        try:
+            async with asyncio.timeout(self._stall_seconds):
+                raw = await read_whole(upstream)
+        except TimeoutError:
+            raise Refusal(Reason.UPSTREAM_STALLED) from None
+        if upstream.status != 200:
+            return await self._error(upstream, raw)
+        body = await self._judged(partial(self.reply.whole, raw), len(raw))
+        self.status = 200
+        return web.Response(body=body, content_type="application/json")
+
+    async def _error(self, upstream: ClientResponse, raw: bytes) -> web.Response:
         """Clients decide what to do from an error's status and words, so both are kept."""
-        raw, status = await read_whole(upstream), upstream.status if upstream.status >= 400 else 502
+        status = upstream.status if upstream.status >= 400 else 502
         refusal = Refusal(Reason.UPSTREAM_ERROR, text=raw[:300].decode(errors="replace"))
-        if status == 404 and not own_server and _NO_ZDR_ENDPOINT.search(raw):
+        if status == 404 and self._route.is_openrouter and _NO_ZDR_ENDPOINT.search(raw):
             refusal = Refusal(Reason.NO_ZDR_ENDPOINT)
         body = self.reply.error_body(refusal.reason, self._client.message(refusal))
         if refusal.reason is Reason.UPSTREAM_ERROR:
             body["error"]["type"] = "upstream_error"  # "server_error" would make any status a retry
             with suppress(ValueError):
-                theirs = await self._reading(lenient_json.loads, raw)
+                theirs = await self._work(partial(lenient_json.loads, raw), len(raw))
                 if isinstance(theirs, dict) and theirs.get("error"):
                     body = theirs
         self.status = status
@@ -86,26 +109,23 @@ class Relay:
             response.headers["Retry-After"] = upstream.headers["Retry-After"]
         return response
 
-    async def whole(self, upstream: ClientResponse) -> web.Response:
-        raw = await read_whole(upstream)
-        body = await self._reading(self.reply.whole, raw)
-        self.status = 200
-        self._ended()
-        return web.Response(body=body, content_type="application/json")
+    async def _work(self, work: Callable[[], T], size: int) -> T:
+        return await self._workers.run(work, size) if size > _QUICK_BYTES else work()
 
-    async def _reading(self, read: Callable[[bytes], T], raw: bytes) -> T:
-        if len(raw) > 2 * _QUICK_TO_JUDGE:  # calls, and the envelope around them
-            return await self._workload.on_reply(partial(read, raw), len(raw))
-        return read(raw)
+    async def _judged(self, end_the_reply: Callable[[], T], size: int) -> T:
+        """Ending a reply puts its calls through the gate."""
+        began = time.monotonic()
+        async with self._session_lock:
+            result = await self._work(end_the_reply, size)
+            if self.reply.failed:
+                self._failed(Reason.UPSTREAM_ERROR)
+            else:
+                self.outcome = Outcome.OK
+                self._gate.replied()
+        self.judging_seconds = time.monotonic() - began
+        return result
 
-    def _ended(self) -> None:
-        if self.reply.failed:
-            self._failed(Reason.UPSTREAM_ERROR)
-        else:
-            self.outcome = Outcome.OK
-            self._loops.replied()
-
-    async def stream(
+    async def _stream(
         self, upstream: ClientResponse, request: web.BaseRequest
     ) -> web.StreamResponse:
         """Never raises once it has begun: whatever happens, the stream gets a proper end."""
@@ -133,11 +153,7 @@ class Relay:
             else:
                 if reply.awaits_usage:
                     await self._read_late_usage(upstream)
-                if reply.held_bytes > _QUICK_TO_JUDGE:
-                    await self._workload.on_reply(reply.close, reply.held_bytes)
-                else:
-                    reply.close()
-                self._ended()
+                await self._judged(reply.close, reply.held_bytes)
         except (ConnectionError, TimeoutError):
             raise
         except Exception as error:
@@ -161,7 +177,7 @@ class Relay:
                 chunk = await self._first_bytes(upstream)
                 while chunk:
                     if (size := reply.unread_bytes) > LARGE_BYTES:
-                        runaway = await self._workload.on_reply(partial(self._take_in, chunk), size)
+                        runaway = await self._workers.run(partial(self._take_in, chunk), size)
                     else:
                         runaway = self._take_in(chunk)
                     if runaway:
@@ -185,7 +201,8 @@ class Relay:
             pass
         if not chunk.lstrip().startswith(b"{"):
             return chunk
-        await self._reading(self.reply.note_unstreamed, chunk + await read_whole(upstream))
+        raw = chunk + await read_whole(upstream)
+        await self._work(partial(self.reply.note_unstreamed, raw), len(raw))
         return b""
 
     async def _read_late_usage(self, upstream: ClientResponse) -> None:
@@ -213,6 +230,6 @@ class Relay:
             self._on_event(self._last_event)
         if is_long or len(reply.text) + len(reply.reasoning) + len(reply.arguments) >= _WATCH_EVERY:
             for channel, text in reply.drain().items():
-                if not reply.failed and (runaway := self._loops.watch(channel, text)):
+                if not reply.failed and (runaway := self._gate.watch(channel, text)):
                     return runaway
         return None

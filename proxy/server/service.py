@@ -5,7 +5,7 @@ import gc
 import math
 import socket
 import sys
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Container, Coroutine, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +14,8 @@ from typing import Any, TypeVar
 from aiohttp import web
 
 from proxy import hosts
-from proxy.egress.proxy import EgressProxy
+from proxy.clients.identity import Run
+from proxy.egress.proxy import ConnectToPort, EgressProxy
 from proxy.policy.sessions import Sessions
 from proxy.reasons import UserError, printable
 from proxy.records import fingerprints
@@ -23,7 +24,11 @@ from proxy.records.metrics import Metrics
 from proxy.records.recorder import Recorder
 from proxy.records.store import Store
 from proxy.server.access import Access
+from proxy.server.addon import Addon
 from proxy.server.app import Api
+from proxy.server.budget import Budget
+from proxy.server.exchange import Shared
+from proxy.server.status import StatusPage
 from proxy.settings import Settings
 from proxy.upstream.rulebook import Rulebook
 from proxy.upstream.servers import Servers, connect
@@ -33,23 +38,25 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class RunningProxy:
+class Proxy:
+    """It has its addresses, so addons can be built on it. `listen` makes it answer."""
+
     settings: Settings
     access: Access
     rulebook: Rulebook
     servers: Servers
     recorder: Recorder
-    api: Api
-    egress: EgressProxy
-    url: str
-    egress_url: str
-    _server: web.Server
+    api_socket: socket.socket
+    egress_socket: socket.socket
+    ports: tuple[int, int]  # of those two
 
-    def hang_up(self) -> None:
-        """End the open requests now. Each is still recorded."""
-        for connection in self._server.connections:
-            if connection.transport:
-                connection.transport.abort()
+    @property
+    def url(self) -> str:
+        return local_url(self.settings.config.server.host, self.ports[0])
+
+    @property
+    def egress_url(self) -> str:
+        return local_url(self.settings.config.server.host, self.ports[1])
 
 
 def local_url(host: str, port: int) -> str:
@@ -58,13 +65,13 @@ def local_url(host: str, port: int) -> str:
     return f"http://{hosts.authority(reachable, port)}"
 
 
-def _listen(host: str, port: int, setting: str, *, or_any_port: bool) -> socket.socket:
+def _bind(host: str, port: int, setting: str, *, or_any_port: bool) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         return socket.create_server((host, port), family=family, backlog=_BACKLOG)
     except (OSError, TypeError) as error:
         if or_any_port and port:
-            return _listen(host, 0, setting, or_any_port=False)
+            return _bind(host, 0, setting, or_any_port=False)
         cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
         where = hosts.authority(host, port)
         raise UserError(
@@ -73,48 +80,72 @@ def _listen(host: str, port: int, setting: str, *, or_any_port: bool) -> socket.
 
 
 @asynccontextmanager
-async def serve(
-    settings: Settings, *, or_any_port: bool = False, grace_seconds: float = 600, project: str = ""
-) -> AsyncIterator[RunningProxy]:
-    """On leaving, open requests get `grace_seconds` to finish."""
-    config, host = settings.config, settings.config.server.host
+async def prepare(settings: Settings, run: Run | None = None) -> AsyncIterator[Proxy]:
+    config = settings.config
     async with AsyncExitStack() as stack:
-        listen = partial(_listen, host, or_any_port=or_any_port)
-        api_socket = stack.enter_context(listen(config.server.port, "server.port"))
-        egress_socket = stack.enter_context(listen(config.egress.port, "egress.port"))
-        api_port, egress_port = api_socket.getsockname()[1], egress_socket.getsockname()[1]
+        bind = partial(_bind, config.server.host, or_any_port=bool(run))
+        api = stack.enter_context(bind(config.server.port, "server.port"))
+        egress = stack.enter_context(bind(config.egress.port, "egress.port"))
 
         ledger = Ledger(Store.of(config.ledger, settings.state_dir), config.ledger.retention_days)
         stack.push_async_callback(ledger.close)
         ledger.start()
-        recorder = Recorder(ledger, printable(project, 64))
+        recorder = Recorder(ledger, printable(run.project, 64) if run else "")
         servers, rulebook = await stack.enter_async_context(connect(settings))
-        access = Access(lambda: rulebook.current.config)
+        access = Access(lambda: rulebook.current.config, run)
         _watch_catalog(recorder.metrics, rulebook)
+        ports = api.getsockname()[1], egress.getsockname()[1]
+        yield Proxy(settings, access, rulebook, servers, recorder, api, egress, ports)
 
-        own_ports = {api_port, egress_port}
-        egress = EgressProxy(
-            settings, lambda: rulebook.current.egress, own_ports, access.is_basic_token, recorder
-        )
+
+@asynccontextmanager
+async def listen(
+    proxy: Proxy,
+    addons: Sequence[Addon] = (),
+    *,
+    grace_seconds: float = 600,
+    closed_ports: Container[int] = (),
+    this_machine: ConnectToPort | None = None,
+) -> AsyncIterator[web.Server]:
+    """On leaving, open requests get `grace_seconds` to finish. The rest is for egress."""
+    access, rulebook, recorder = proxy.access, proxy.rulebook, proxy.recorder
+    budget = Budget(recorder.ledger, lambda: rulebook.current)
+    addons = [budget, StatusPage(access, rulebook, recorder.ledger), *addons]
+    recorder.listeners += [addon.on_record for addon in addons]
+    sessions = Sessions(restored=fingerprints.load(proxy.settings.state_dir))
+    api = Api(
+        Shared(access, rulebook, proxy.servers, recorder, sessions, budget),
+        {place: handler for addon in addons for place, handler in addon.handlers().items()},
+    )
+    egress = EgressProxy(
+        proxy.settings,
+        lambda: rulebook.current.egress,
+        recorder,
+        is_basic_token=access.is_basic_token,
+        is_own_port=lambda port: port in proxy.ports or port in closed_ports,
+        this_machine=this_machine,
+        on_refusal=[addon.on_egress_refusal for addon in addons],
+    )
+    # A client that hangs up cancels its handler, and with it the upstream request.
+    server = web.Server(
+        api.handle, handler_cancellation=True, access_log=None, auto_decompress=False
+    )
+    # aiohttp waits twice over before it cancels a handler.
+    runner = web.ServerRunner(server, shutdown_timeout=grace_seconds / 2)
+    async with AsyncExitStack() as stack:
         stack.push_async_callback(egress.close)
-        await egress.start(egress_socket)
-
-        sessions = Sessions(restored=fingerprints.load(settings.state_dir))
-        api = Api(access, rulebook, servers, recorder, sessions)
-        # A client that hangs up cancels its handler, and with it the upstream request.
-        server = web.Server(
-            api.handle, handler_cancellation=True, access_log=None, auto_decompress=False
-        )
-        # aiohttp waits twice over before it cancels a handler.
-        runner = web.ServerRunner(server, shutdown_timeout=grace_seconds / 2)
+        await egress.start(proxy.egress_socket)
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
-        await web.SockSite(runner, api_socket, backlog=_BACKLOG).start()
+        await web.SockSite(runner, proxy.api_socket, backlog=_BACKLOG).start()
+        yield server
 
-        urls = local_url(host, api_port), local_url(host, egress_port)
-        yield RunningProxy(
-            settings, access, rulebook, servers, recorder, api, egress, *urls, server
-        )
+
+def hang_up(server: web.Server) -> None:
+    """End the open requests now. Each is still recorded."""
+    for connection in server.connections:
+        if connection.transport:
+            connection.transport.abort()
 
 
 def _watch_catalog(metrics: Metrics, rulebook: Rulebook) -> None:

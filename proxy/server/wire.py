@@ -11,17 +11,16 @@ from proxy.conversation import Json
 from proxy.dialects.base import MAX_BODY_BYTES, invalid
 from proxy.lenient_json import dumps
 from proxy.reasons import Reason, Refusal
-from proxy.server.room import Lease
-from proxy.server.workload import LARGE_BYTES
+from proxy.server.body_memory import LARGE_BYTES, BodyMemory
 
 REASON_HEADER = "x-zdrgate-reason"
 _ANY_ZLIB_HEADER = 32 + zlib.MAX_WBITS
 
 
 async def read_body(
-    request: web.BaseRequest, stall_seconds: float, lease: Lease | None
+    request: web.BaseRequest, stall_seconds: float, memory: BodyMemory | None
 ) -> bytearray:
-    """A body that turns out large takes room, or is refused if there is no lease."""
+    """A body that turns out large takes its share of `memory`, or with none is refused."""
     encoding = request.headers.get("content-encoding", "identity").lower()
     if encoding not in ("identity", "gzip", "deflate"):
         raise invalid("The body must be plain, gzip or deflate")
@@ -38,10 +37,10 @@ async def read_body(
                 chunk, left_over = inflater.decompress(chunk, LARGE_BYTES), inflater.unconsumed_tail
                 await asyncio.sleep(0)
             body += chunk
-            if len(body) > (MAX_BODY_BYTES if lease else LARGE_BYTES):
+            if len(body) > (MAX_BODY_BYTES if memory else LARGE_BYTES):
                 raise Refusal(Reason.BODY_TOO_LARGE)
-            if lease and len(body) > LARGE_BYTES and not lease.size:
-                await lease.take((not inflater and request.content_length) or MAX_BODY_BYTES)
+            if memory and len(body) > LARGE_BYTES and not memory.size:
+                await memory.take((not inflater and request.content_length) or MAX_BODY_BYTES)
         body += inflater.flush() if inflater and not inflater.eof else b""
     except (web.RequestPayloadError, HttpProcessingError, zlib.error):
         raise invalid("The body's encoding is broken") from None

@@ -7,11 +7,11 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from proxy.policy.routing.catalog import Catalog
+from proxy.core.catalog import Catalog
 from proxy.reasons import Refusal
 from proxy.records.log import log
 from proxy.settings import Settings
-from proxy.upstream.client import Upstream
+from proxy.upstream.send import Upstream
 
 REFRESH_SECONDS = 3600
 STALE_SECONDS = 6 * REFRESH_SECONDS
@@ -22,7 +22,7 @@ _FETCH_SECONDS = 30
 
 class CatalogKeeper:
     def __init__(
-        self, settings: Settings, upstream: Upstream, on_load: Callable[[Catalog], None]
+        self, settings: Settings, upstream: Upstream | None, on_load: Callable[[Catalog], None]
     ) -> None:
         self._on_load = on_load
         self._config = settings.config
@@ -50,7 +50,7 @@ class CatalogKeeper:
                 await asyncio.wait_for(self._tried.wait(), self._patience_ends - time.monotonic())
 
     async def run(self) -> None:
-        if self._config.privacy.local_only:
+        if not self._upstream:
             return self._tried.set()
         with suppress(OSError, ValueError):
             self._adopt(await asyncio.to_thread(self._file.read_bytes), self._file.stat().st_mtime)
@@ -69,9 +69,10 @@ class CatalogKeeper:
 
     async def refresh(self) -> str | None:
         """What went wrong, if anything. The last good copy then stays."""
+        assert self._upstream
         try:
             async with asyncio.timeout(_FETCH_SECONDS):
-                status, raw = await self._upstream.fetch("/endpoints/zdr")
+                status, raw = await self._upstream.look_up("/endpoints/zdr")
             if status != 200:
                 return f"HTTP {status}"
             self._adopt(raw, time.time())

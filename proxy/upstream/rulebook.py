@@ -5,11 +5,11 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from proxy.policy.routing.catalog import Catalog
-from proxy.policy.rules import Rules
+from proxy.core.catalog import Catalog
+from proxy.core.rules import Rules
 from proxy.settings import Settings
 from proxy.upstream.catalog import CatalogKeeper
-from proxy.upstream.client import Upstream
+from proxy.upstream.send import Upstream
 
 _SECRET_BYTES = 32
 _BUDGETS = ("budget.session_usd", "budget.daily_usd")
@@ -18,12 +18,12 @@ _BUDGETS = ("budget.session_usd", "budget.daily_usd")
 class Rulebook:
     """A change is one assignment to `current`, so no request ever sees half of it."""
 
-    def __init__(self, settings: Settings, openrouter: Upstream) -> None:
+    def __init__(self, settings: Settings, openrouter: Upstream | None) -> None:
         shared = settings.config.server.shared_key
         secret = (
             shared.get_secret_value().encode() if shared else _pseudonym_secret(settings.state_dir)
         )
-        self.current = Rules(settings.config, None, secret)
+        self.current = Rules(settings.config, secret, routes=settings.routes)
         self.apply(settings)
         self.catalog = CatalogKeeper(settings, openrouter, self._adopt)
 

@@ -4,33 +4,38 @@ import asyncio
 from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager
 
-from proxy.policy.routing.routes import OPENROUTER, Target
-from proxy.policy.rules import Rules
+from proxy.core.route import OPENROUTER
+from proxy.core.router import Target
+from proxy.core.rules import Rules
 from proxy.settings import Settings
-from proxy.upstream.client import Upstream
-from proxy.upstream.own_server import OwnServer
+from proxy.upstream.named_route import NamedServer
 from proxy.upstream.rulebook import Rulebook
+from proxy.upstream.send import Upstream
 
 OwnModels = Mapping[str, Mapping[str, int | None]]
 
 
 class Servers:
     def __init__(self, settings: Settings) -> None:
-        self.openrouter = Upstream(settings, OPENROUTER)
-        self.own = {name: OwnServer(settings, name) for name in settings.config.routes}
-
-    def of(self, target: Target) -> Upstream:
-        return self.own[target.route] if target.own_server else self.openrouter
+        routes = settings.routes
+        self.named = {
+            name: NamedServer(settings, route)
+            for name, route in routes.items()
+            if not route.is_openrouter
+        }
+        self.by_name: dict[str, Upstream] = dict(self.named)
+        if OPENROUTER in routes:
+            self.by_name[OPENROUTER] = Upstream(settings, routes[OPENROUTER])
 
     async def check_local(self, target: Target) -> None:
-        """Raises Refusal if the user's own server would forward this model elsewhere."""
-        if target.own_server:
-            await self.own[target.route].check_local(target.wire_id)
+        """Raises Refusal if a named route's server would forward this model elsewhere."""
+        if server := self.named.get(target.route.name):
+            await server.check_local(target.wire_id)
 
     async def served_models(self, rules: Rules) -> dict[str, str]:
         """Each name that would be served, with the ID that it resolves to."""
-        lists = await asyncio.gather(*(server.models() for server in self.own.values()))
-        own = [f"{r}/{m}" for r, models in zip(self.own, lists, strict=True) for m in models]
+        lists = await asyncio.gather(*(server.models() for server in self.named.values()))
+        own = [f"{r}/{m}" for r, models in zip(self.named, lists, strict=True) for m in models]
         names = [*rules.router.usable, *own, *rules.config.models.aliases]
         return {name: target.id for name in names if (target := rules.router.serves(name))}
 
@@ -42,11 +47,11 @@ class Servers:
                 for name in (model.partition("/")[2] for model in served)
                 if f"{route}/{name}" in served
             }
-            for route, server in self.own.items()
+            for route, server in self.named.items()
         }
 
     async def close(self) -> None:
-        for server in (self.openrouter, *self.own.values()):
+        for server in self.by_name.values():
             await server.close()
 
 
@@ -54,7 +59,7 @@ class Servers:
 async def connect(settings: Settings) -> AsyncIterator[tuple[Servers, Rulebook]]:
     """The catalogue is kept fresh for as long as this lasts."""
     servers = Servers(settings)
-    rulebook = Rulebook(settings, servers.openrouter)
+    rulebook = Rulebook(settings, servers.by_name.get(OPENROUTER))
     refreshing = asyncio.create_task(rulebook.catalog.run())
     try:
         yield servers, rulebook

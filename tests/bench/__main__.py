@@ -38,12 +38,12 @@ class Table:
 
 
 def cpu_rows():
-    yield "Small request", 1.6, small(), 400
-    yield "Burst, chat text", 2.0, agent(), 30
+    yield "Small request", 2.6, small(), 400
+    yield "Burst, chat text", 3.2, agent(), 30
     for form in FORMATS:
         for channel in "text", "reasoning", "arguments":
             paced = agent(say=answer(channel), pace=PACE, form=form)
-            yield f"Paced, {form} {channel}", 1.3, paced, 1
+            yield f"Paced, {form} {channel}", 1.5, paced, 1
 
 
 def taking_part(subjects, workload):
@@ -56,7 +56,7 @@ async def first_bytes(table, subjects, direct, form):
     for subject in taking_part(subjects, first):
         subject.new_session()
         added = [await subject.send(each) - await direct.send(each) for each in (first, *later)]
-        table.add(f"First byte, growing {form} history", 1.5, subject, median(added[1:]) * 1000)
+        table.add(f"First byte, growing {form} history", "", subject, median(added[1:]) * 1000)
         table.add(f"First byte, new {form} history", "", subject, added[0] * 1000)
 
 

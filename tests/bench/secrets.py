@@ -7,9 +7,11 @@ import time
 from pathlib import Path
 from statistics import median
 
-from proxy import admission, dialects
+from proxy import dialects
 from proxy.conversation import ToolCall
-from tests.policy.test_gate import guards_for
+from proxy.policy.sessions import Sessions
+from tests.core.test_router import rules
+from tests.core.test_seal import admit
 from tests.support import secrets
 from tests.support.formats import CHAT
 
@@ -27,11 +29,13 @@ def request(results):
 
 
 def milliseconds(mode, raw, repeats):
-    guards, times = guards_for({"secrets": {"mode": mode}, "loops": {"max_steps": 0}}), []
+    in_force = rules(secrets={"mode": mode}, loops={"max_steps": 0})
+    sessions, times = Sessions(), []
     for _ in range(repeats):
-        read = admission.read(dialects.CHAT, {"x-session-id": "s"}, json.loads(raw))
+        body = json.loads(raw)
         began = time.perf_counter()
-        admission.admit(*guards, read).gate.judge(ToolCall("id", "bash", {"command": "ls"}))
+        _, admission = admit(in_force, dialects.CHAT, body, sessions=sessions)
+        admission.gate.judge(ToolCall("id", "bash", {"command": "ls"}))
         times.append((time.perf_counter() - began) * 1000)
     return times[0], median(times[1:])
 

@@ -11,7 +11,7 @@ import pytest
 
 from proxy.config import Config
 from proxy.conversation import ToolCall
-from proxy.policy.rules import Rules
+from proxy.policy.rules import GuardRules
 from proxy.policy.sessions import Sessions
 from tests.policy.test_gate import open_gate
 from tests.support.provider import Raw, Say
@@ -140,7 +140,9 @@ async def test_the_units(zdrgate, config, tmp_path, start_process):
 )
 def test_the_agent_cannot_change_the_rules(name, argument, allowed):
     own = ("/home/me/.config/zdrgate", "/home/me/.local/state/zdrgate", "/home/me/app/z.toml")
-    rules = Rules(Config.model_validate({"tools": {"workspace": "/home/me/app"}}), own_paths=own)
+    rules = GuardRules(
+        Config.model_validate({"tools": {"workspace": "/home/me/app"}}), own_paths=own
+    )
     gate, _ = open_gate((rules, Sessions()))
     refusal = gate.judge(
         ToolCall("id", name, {"command" if name == "bash" else "filePath": argument})

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from proxy import clients, dialects
+from proxy.clients.identity import Identity
 from tests.policy.test_gate import FOUND, URL, judge
 from tests.policy.test_loops import first_block
 from tests.support.formats import CHAT, FORMATS
@@ -26,7 +27,7 @@ def checkpoint(recent):
 
 def describe(headers=None, **fields):
     prompt = dialects.CHAT.read(CHAT.body(**fields))
-    return clients.OPENCODE_2.describe(OPENCODE_2 | (headers or {}), prompt)
+    return Identity(clients.OPENCODE_2).caller(OPENCODE_2 | (headers or {}), prompt)
 
 
 @pytest.mark.parametrize(
@@ -40,7 +41,7 @@ def describe(headers=None, **fields):
     ],
 )
 def test_telling_the_versions_apart(agent, client):
-    assert clients.identify({"user-agent": agent}) is client
+    assert clients.guess({"user-agent": agent}) is client
 
 
 @pytest.mark.parametrize(
@@ -76,7 +77,8 @@ def test_kinds_and_agents(fields, kind, agent):
     ],
 )
 def test_what_a_human_typed(message, typed):
-    assert describe(history=["first", READ, message]).human == typed
+    prompt = dialects.CHAT.read(CHAT.body(["first", READ, message]))
+    assert clients.OPENCODE_2.since_typed(prompt, is_subagent=False).typed == typed
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ import signal
 import psutil
 import pytest
 
-from proxy.launch.lock import identify, locked_environment, terms_of
-from proxy.launch.opencode import Program
+from proxy.launch.opencode.lock import identify, lock_spec, locked_environment
+from proxy.launch.opencode.program import Program
 from tests.e2e.conftest import LATEST_2, both_majors
 from tests.support.provider import MODEL, Raw, Say, call
 from tests.support.proxy import KEY, execute, finish, until
@@ -169,7 +169,7 @@ async def test_read_only_is_also_denied_inside_opencode(opencode, start):
     opencode.configure(permission={"*": "ask", "bash": "allow"}, agent=own, tools={"task": True})
     proxy = await start(tools={"profile": "read-only"}, server={"token": "tok"})
     running = proxy.running
-    terms = await terms_of(running.servers, running.rulebook, proxy.url, None)
+    terms = await lock_spec(running.servers, running.rulebook, proxy.url, None)
     edition = await identify(Program(opencode.program, opencode.project), opencode.env, None)
     env = await locked_environment(edition, running.settings, terms, opencode.env)
     assert "HTTPS_PROXY" not in env  # as with --no-egress

@@ -4,22 +4,21 @@ import contextlib
 import json
 from unittest import mock
 
-from proxy import admission, lenient_json
-from proxy.clients import code_mode
-from proxy.config import Config, Origins, Secrets
+from proxy import lenient_json
+from proxy.clients import OPENCODE_1, code_mode
+from proxy.clients.identity import Identity
+from proxy.config import Origins, Secrets
 from proxy.dialects import sse
 from proxy.dialects.base import parse_body
 from proxy.dialects.held import HeldCall
-from proxy.policy.loops.activity import as_it_ran, mark_step
 from proxy.policy.origins.network_commands import judge_script
 from proxy.policy.origins.urls import OriginPolicy
 from proxy.policy.profiles.reading import only_reads
-from proxy.policy.routing.privacy import PRIVACY_FIELDS
-from proxy.policy.rules import Rules
 from proxy.policy.secrets.scanner import Scanner
-from proxy.policy.sessions import Sessions
 from proxy.reasons import Refusal
 from proxy.review.floor import Floor
+from tests.core.test_router import rules
+from tests.core.test_seal import PRIVACY_FIELDS, admit
 from tests.dialects.test_replies import DIALECTS, relay
 from tests.policy import test_network_commands, test_origins
 from tests.support.formats import CHAT, FORMATS, RESPONSES, events_in
@@ -27,10 +26,9 @@ from tests.support.provider import Say
 from tests.support.secrets import made_up
 
 ORIGINS = OriginPolicy(Origins())
-RULES = Rules(Config.model_validate({"tools": {"profile": "read-only"}}))
+RULES = rules(None, tools={"profile": "read-only"})
 SECRET = made_up()
 SCANNER = Scanner(Secrets(), b"", (SECRET,))
-HEADERS = {"user-agent": "opencode/1"}
 
 
 def events(data):
@@ -44,12 +42,9 @@ def request(data):
     """A request is refused, or leaves with both privacy fields."""
     for dialect in DIALECTS.values():
         with contextlib.suppress(Refusal):
-            asked = admission.read(dialect, HEADERS, parse_body(data))
-            list(asked.prompt.texts)
-            for step in asked.caller.steps:
-                mark_step(*as_it_ran(step), asked.caller.conventions)
-            sent = json.loads(admission.admit(RULES, Sessions(), asked).body)
-            assert sent["provider"].items() >= PRIVACY_FIELDS.items()
+            list(dialect.read(parse_body(data)).texts)
+            sealed, _ = admit(RULES, dialect, parse_body(data), Identity(OPENCODE_1))
+            assert json.loads(sealed.body)["provider"].items() >= PRIVACY_FIELDS.items()
 
 
 def _below(value, *path):

@@ -1,8 +1,8 @@
 import pytest
 
-from proxy.launch.arguments import Arguments
-from proxy.launch.opencode import behind_shim
-from proxy.launch.v1 import permissions
+from proxy.launch.opencode.arguments import Arguments
+from proxy.launch.opencode.program import behind_shim
+from proxy.launch.opencode.v1 import permissions
 from proxy.reasons import UserError
 from proxy.settings import merge
 

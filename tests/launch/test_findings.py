@@ -3,12 +3,13 @@ from pathlib import Path
 import pytest
 
 from proxy.config import Config
-from proxy.launch.browsers import NO_BYPASS
 from proxy.launch.doctor import proxy_findings
-from proxy.launch.findings import Terms, git
-from proxy.launch.v1.checks import Setup, examine
+from proxy.launch.opencode.browsers import NO_BYPASS
+from proxy.launch.opencode.findings import git
+from proxy.launch.opencode.lock_spec import LockSpec
+from proxy.launch.opencode.v1.checks import Setup, examine
 from proxy.settings import merge
-from tests.policy.test_routes import router
+from tests.core.test_router import router
 from tests.support.provider import MODEL
 
 URL, EGRESS = "http://127.0.0.1:8484", "http://127.0.0.1:8485"
@@ -25,7 +26,7 @@ SOUND = {
 
 
 def findings(config=None, zdrgate=None, **facts):
-    terms = Terms(Config.model_validate(zdrgate or {}), router(), URL, EGRESS)
+    terms = LockSpec(Config.model_validate(zdrgate or {}), router(), URL, EGRESS)
     facts = {"providers": {"openrouter"}} | facts
     return examine(Setup(terms, merge(SOUND, config or {}), **facts))
 

@@ -2,10 +2,10 @@ import pytest
 
 from proxy.conversation import Served, Usage
 from proxy.policy.budget.billing import Fate, charge, worst_case
-from tests.policy.test_routes import router
+from tests.core.test_router import router
 from tests.support.provider import MODEL
 
-TARGET = router().resolve(MODEL)  # $1 and $2 a million tokens, in a window of 200,000
+TARIFF = router().resolve(MODEL).tariff  # $1 and $2 a million tokens, in a window of 200,000
 
 
 @pytest.mark.parametrize(
@@ -21,9 +21,9 @@ TARGET = router().resolve(MODEL)  # $1 and $2 a million tokens, in a window of 2
     ],
 )
 def test_what_a_request_of_4000_bytes_cost(fate, served, usd, estimated):
-    assert charge(fate, served, TARGET, 4000) == (pytest.approx(usd), estimated)
+    assert charge(fate, served, TARIFF, 4000) == (pytest.approx(usd), estimated)
 
 
 def test_the_worst_case():
-    assert worst_case(TARGET, 4000, 1000) == pytest.approx(0.006)
-    assert worst_case(TARGET, 10**7, None) == pytest.approx(0.2 + 0.4)
+    assert worst_case(TARIFF, 4000, 1000) == pytest.approx(0.006)
+    assert worst_case(TARIFF, 10**7, None) == pytest.approx(0.2 + 0.4)

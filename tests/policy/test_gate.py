@@ -5,13 +5,14 @@ from urllib.parse import quote
 
 import pytest
 
-from proxy.clients import OPENCODE_1, identify
+from proxy.clients import OPENCODE_1, guess
+from proxy.clients.identity import Identity
 from proxy.config import Config
 from proxy.conversation import ToolCall
 from proxy.dialects import CHAT
 from proxy.policy.gate import Gate
 from proxy.policy.origins.destinations import Destinations
-from proxy.policy.rules import Rules
+from proxy.policy.rules import GuardRules
 from proxy.policy.secret_files import is_env_file
 from proxy.policy.sessions import Sessions
 from tests.support import formats
@@ -27,7 +28,13 @@ FOUND = "Found 1 matches\n/w/.env:\n  Line 1: K=hunter2\n"
 
 
 def guards_for(config):
-    return Rules(Config.model_validate(config)), Sessions()
+    return GuardRules(Config.model_validate(config)), Sessions()
+
+
+def gate_for(guards, headers, prompt):
+    rules, sessions = guards
+    caller = Identity(guess(headers)).caller(headers, prompt)
+    return Gate(rules, sessions.get(caller.session, caller.parent), caller)
 
 
 def open_gate(guards, headers=None, **fields):
@@ -36,7 +43,7 @@ def open_gate(guards, headers=None, **fields):
     }
     body = formats.CHAT.body(**fields)
     prompt = CHAT.read(body)
-    gate = Gate(*guards, identify(headers).describe(headers, prompt))
+    gate = gate_for(guards, headers, prompt)
     gate.admit(prompt)
     return gate, body
 
@@ -209,7 +216,8 @@ def test_a_profile_bound_to_an_agent():
     guards = guards_for(bound)
 
     def has_shell(headers=None, **fields):
-        return open_gate(guards, headers, **fields)[0].profiles.offers("bash")
+        gate, _ = open_gate(guards, headers, **fields)
+        return gate.judge(ToolCall("id", "bash", {"command": "touch a"})) is None
 
     child = {"x-session-id": "child", "x-parent-session-id": "s"}
     assert has_shell()

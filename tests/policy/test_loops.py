@@ -3,15 +3,13 @@ import json
 
 import pytest
 
-from proxy.clients import identify
 from proxy.conversation import Channel, Content, Prompt, ToolCall
 from proxy.dialects.texts import Texts
-from proxy.policy.gate import Gate
 from proxy.policy.loops.patterns import RULES
 from proxy.policy.loops.runaway import RunawayText
 from proxy.policy.sessions import MAX_AGE_SECONDS, MAX_SESSIONS, Sessions
 from proxy.reasons import Refusal
-from tests.policy.test_gate import guards_for, open_gate
+from tests.policy.test_gate import gate_for, guards_for, open_gate
 from tests.support.proxy import SHARED
 
 EDITED, NOT_FOUND = "Edit applied successfully.", "Could not find oldString in the file."
@@ -60,7 +58,7 @@ class Run:
         return [self.step(*step) for step in steps]
 
     def compact(self):
-        self.request(**COMPACTING).loops.replied()
+        self.request(**COMPACTING).replied()
         # The placeholders keep the IDs of new steps apart from those of old ones.
         self.history = [COMPACTED[0]] * len(self.history) + COMPACTED[1:]
 
@@ -325,10 +323,10 @@ def test_sessions_are_bounded_in_number_and_age():
     known = Sessions(lambda: now)
     for n in range(MAX_SESSIONS + 9):
         known.get(f"{n}")
-    assert sum(bool(known.find(f"{n}")) for n in range(MAX_SESSIONS + 9)) == MAX_SESSIONS
+    assert sum(f"{n}" in known.by_id for n in range(MAX_SESSIONS + 9)) == MAX_SESSIONS
     now = MAX_AGE_SECONDS + 1
     known.get("late")
-    assert known.find("late") and not known.find(f"{MAX_SESSIONS}")
+    assert list(known.by_id) == ["late"]
 
 
 THOUGHT = " ".join(f"word{chr(97 + n % 26)}{chr(97 + n // 26)}" for n in range(64)) + ". "
@@ -364,7 +362,7 @@ def replay(steps):
     for number, step in enumerate(steps):
         if "human" in step or not number:
             prompt.add_user(Content({"": f"{number}"}, ""))
-        gate = Gate(*guards, identify(headers).describe(headers, prompt))
+        gate = gate_for(guards, headers, prompt)
         gate.admit(prompt)
         prompt.add_assistant()
         for name, arguments, _ in step.get("calls", ()):

@@ -251,7 +251,7 @@ async def test_keep_alives_while_a_call_is_held(proxy, provider, monkeypatch):
 
 
 async def test_a_fault_in_the_proxy_forwards_nothing(proxy, provider, monkeypatch):
-    monkeypatch.setattr("proxy.policy.routing.privacy.Privacy.seal", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("proxy.core.admission.seal", lambda *_, **__: 1 / 0)
     assert ((await proxy.ask()).reason, provider.received) == ("proxy_fault", [])
 
 

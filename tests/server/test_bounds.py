@@ -10,9 +10,10 @@ import threading
 import psutil
 import pytest
 
-from proxy import admission, lenient_json
+from proxy import lenient_json
+from proxy.core.admission import Admission
 from proxy.reasons import Refusal
-from proxy.server.room import Lease, Room
+from proxy.server.body_memory import BodyMemory, BodyMemoryLimit
 from tests.support.formats import CHAT, RESPONSES
 from tests.support.provider import Raw, Say, call, sse
 from tests.support.proxy import OPENCODE, ZDRGATE, spawn, stop, until
@@ -108,8 +109,8 @@ async def test_room_is_given_back_once_a_body_is_sent(proxy, provider):
 
 
 async def test_room_is_given_in_order_and_not_waited_for_for_good():
-    room = Room()
-    first, large, small = Lease(room, 1), Lease(room, 1), Lease(room, 0.05)
+    room = BodyMemoryLimit()
+    first, large, small = BodyMemory(room, 1), BodyMemory(room, 1), BodyMemory(room, 0.05)
     await first.take(all_of_it := room.free - 10)
     waiting = asyncio.create_task(large.take(all_of_it))
     await asyncio.sleep(0)
@@ -123,15 +124,15 @@ async def test_room_is_given_in_order_and_not_waited_for_for_good():
 @pytest.fixture
 def slow_admission(monkeypatch):
     """A request for the tool `slow` stays on its thread until it is let go."""
-    begun, go_on, admit = [], threading.Event(), admission.admit
+    begun, go_on, admit = [], threading.Event(), Admission.admit
 
-    def slowly(rules, sessions, request):
+    def slowly(admission, request):
         if "slow" in request.prompt.tools:
             begun.append(request)
             go_on.wait(10)
-        return admit(rules, sessions, request)
+        return admit(admission, request)
 
-    monkeypatch.setattr(admission, "admit", slowly)
+    monkeypatch.setattr(Admission, "admit", slowly)
     yield begun, go_on
     go_on.set()
 
@@ -211,7 +212,7 @@ async def test_a_reply_that_is_never_read(start, provider):
     writer.write(HEAD % len(body) + body)
     [record] = await until(lambda: proxy.records)
     assert record.status == 200
-    await until(lambda: not proxy.running._server.connections)
+    await until(lambda: not proxy.server.connections)
     writer.close()
 
 

@@ -88,13 +88,17 @@ async def test_own_servers(start, another_provider):
     )
 
 
-async def test_a_name_must_resolve_to_private_addresses(start, monkeypatch):
-    async def public(host, port, **options):
-        return [(socket.AF_INET, socket.SOCK_STREAM, 6, "", ("203.0.113.5", port))]
+@pytest.mark.parametrize("addresses", [["203.0.113.5"], ["127.0.0.1", "203.0.113.5"]])
+async def test_every_address_of_a_name_must_be_private(
+    start, another_provider, monkeypatch, addresses
+):
+    async def resolve(host, port, **options):
+        return [(socket.AF_INET, socket.SOCK_STREAM, 6, "", (each, port)) for each in addresses]
 
-    proxy = await start(routes={"own": {"base_url": "http://llm.test/v1"}})
-    monkeypatch.setattr(asyncio.get_running_loop(), "getaddrinfo", public)
-    assert (await proxy.ask(model="own/m")).reason == "route_not_private"
+    local = await another_provider()
+    proxy = await start(routes={"own": {"base_url": f"http://llm.test:{local.port}/v1"}})
+    monkeypatch.setattr(asyncio.get_running_loop(), "getaddrinfo", resolve)
+    assert ((await proxy.ask(model="own/m")).reason, local.received) == ("route_not_private", [])
 
 
 async def test_remote_upstreams_use_https_proxy(start, cleanup):

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import orjson
 
-from proxy.launch.places import home_of, users_folder
+from proxy.launch.opencode.places import home_of, users_folder
+from proxy.launch.opencode.program import PLUGINS
 from proxy.launch.sandbox import toolchains
 from proxy.launch.sandbox.project import Project
 from proxy.reasons import UserError
@@ -70,7 +71,7 @@ class Layout:
         on_the_path = [Path(each) for each in env.get("PATH", "").split(":") if each[:1] == "/"]
         yield from toolchains.needed(filter(self._may_be_shown, on_the_path), home)
         yield from toolchains.of_program(PYTHON, home)
-        yield from (Path(sys.base_prefix, "lib"), Path(__file__).parents[1] / "plugins")
+        yield from (Path(sys.base_prefix, "lib"), PLUGINS)
         yield from (home / name for name in _INSTRUCTIONS)
         yield from (Path(env[name]).absolute() for name in _NAME_FILES if env.get(name))
 

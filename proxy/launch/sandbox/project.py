@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from proxy.launch.places import home_of, project_folders
+from proxy.launch.opencode.places import home_of, project_folders
 from proxy.reasons import UserError
 
 FOLDER = None  # in place of a stand-in's content

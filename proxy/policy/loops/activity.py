@@ -5,16 +5,14 @@ result. Any other number counts, since `12 failed` and then `11 failed` is progr
 """
 
 import re
-from contextlib import suppress
-from dataclasses import replace
+from threading import Lock
 from typing import Any, NamedTuple
 
 import orjson
+from cachetools import FIFOCache, cached
 
 from proxy.conversation import READING, Conventions, Result, Role, Step, Use
 from proxy.digest import digest
-from proxy.lenient_json import dumps
-from proxy.policy.shared_cache import SharedCache
 from proxy.reasons import Reason
 
 EDITS = (Role.EDIT, Role.WRITE)
@@ -74,9 +72,6 @@ class Mark(NamedTuple):
         return self.role in (*EDITS, Role.CHANGE, Role.DELEGATE) and not self.failed
 
 
-_remembered: SharedCache[tuple[Conventions, int], Mark] = SharedCache(4096)
-
-
 def mark_call(use: Use, arguments: Any) -> Mark:
     """Until its result is seen, the call itself stands for it."""
     essence, role = _essence(use, arguments), _role(use)
@@ -112,31 +107,21 @@ def _role(use: Use) -> Role:
     return next((role for role in _TELLING if role in inner), use.role)
 
 
-def as_it_ran(step: Step) -> tuple[Step, str | None]:
-    """With its result, as text that no later rewrite of the request can reach."""
-    if isinstance(step.arguments, dict):
-        with suppress(TypeError):  # nested too deeply, which sealing refuses
-            step = replace(step, arguments=dumps(step.arguments).decode())
-    result = step.result and step.result.holder.get(step.result.key)
-    return step, result if isinstance(result, str) else _plain(result)
+def mark_step(step: Step, conventions: Conventions) -> Mark:
+    result = step.result and step.result.value
+    if isinstance(result, list | dict):
+        # Only its text: a cache marker moves from one result to the next, and is no part of either.
+        parts = result if isinstance(result, list) else [result]
+        result = "".join(str(part.get("text", part)) for part in parts)
+    return _mark_step(step, result, conventions)
 
 
-def mark_step(step: Step, result: str | None, conventions: Conventions) -> Mark:
-    """Each request repeats the history of the last, so marks are remembered, by hash."""
-    key = conventions, digest((step.id, step.name, step.arguments, result, step.reply, step.failed))
-    if (mark := _remembered.get(key)) is None:
-        mark = _remembered[key] = _mark_step(step, result, conventions)
-    return mark
+def _key(step: Step, result: str | None, conventions: Conventions) -> tuple[Conventions, int]:
+    facts = (step.id, step.name, step.arguments, hash(result), step.reply, step.failed)
+    return conventions, digest(facts)
 
 
-def _plain(result: Any) -> str | None:
-    """A cache marker moves from one result to the next, and is no part of either."""
-    if result is None:
-        return None
-    parts = result if isinstance(result, list) else [result]
-    return "".join(str(part.get("text", part)) for part in parts)
-
-
+@cached(FIFOCache(4096), _key, Lock())  # each request repeats the history of the last
 def _mark_step(step: Step, result: str | None, conventions: Conventions) -> Mark:
     arguments = step.parsed()
     use = conventions.use(step.name, arguments or {}, {})

@@ -1,9 +1,20 @@
 """What is done about a loop in one request: nudge, stop, or only observe."""
 
 from proxy.config import Config
-from proxy.conversation import Action, Caller, Channel, Intervention, Kind, Prompt, Role, Step, Use
+from proxy.conversation import (
+    Action,
+    Caller,
+    Channel,
+    Intervention,
+    Kind,
+    Prompt,
+    Role,
+    SinceTyped,
+    Step,
+    Use,
+)
 from proxy.policy.loops import patterns
-from proxy.policy.loops.activity import Mark, as_it_ran, mark_call, mark_step
+from proxy.policy.loops.activity import Mark, mark_call, mark_step
 from proxy.policy.loops.runaway import WINDOW, RunawayText
 from proxy.policy.pending import Pending
 from proxy.policy.profiles.tools import is_named
@@ -22,10 +33,9 @@ class LoopGuard:
         self._caller = caller
         self._session = session
         self._notes = notes
-        self._unread: list[tuple[Step, str | None]] | None = None
         self._trail: list[Mark] = []
         self._siblings: list[Mark] = []
-        self._typed = (caller.human or "")[-WINDOW:]
+        self._typed = ""
         self._runaway: dict[Channel, RunawayText | None] = {}  # None once it has been reported
 
     def admit(self, prompt: Prompt) -> None:
@@ -33,29 +43,40 @@ class LoopGuard:
         if not (prompt.user_messages or prompt.steps):  # embeddings are no step of a run
             return
         caller, turn = self._caller, self._session.turn
+        since = caller.conventions.since_typed(prompt, is_subagent=bool(caller.parent))
+        self._typed = (since.typed or "")[-WINDOW:]
+        self._session.count_as_subagent()
         if caller.kind is Kind.COMPACTION and turn.idle_compactions >= 2:
             turn.idle_compactions, turn.just_compacted = 0, False  # so that a human can try again
             self._stop_request(Reason.COMPACTION_LOOP)
-        if caller.kind not in (Kind.MAIN, Kind.SUBAGENT):
-            return
+        if caller.kind in (Kind.MAIN, Kind.SUBAGENT):
+            self._count_step(since)
+            self._restate_in(prompt, since)
+            if self._config.mode != "off":
+                self._read_trail(since.steps)
+
+    def _count_step(self, since: SinceTyped) -> None:
         if self._session.is_surplus:
             self._stop_request(Reason.TOO_MANY_SUBAGENTS)
-        turn = self._current_turn()
+        turn = self._current_turn(since)
         if self._config.mode == "enforce":
             if turn.stopped:
                 raise Refusal(turn.stopped.reason, **turn.stopped.facts)
-            if any(step.blocked is Reason.LOOP_STOPPED for step in caller.steps):
+            if any(step.blocked is Reason.LOOP_STOPPED for step in since.steps):
                 raise Refusal(Reason.LOOP_STOPPED)
-        turn.steps = max(turn.steps, caller.replies) + 1
+        turn.steps = max(turn.steps, since.replies) + 1
         if 0 < self._config.max_steps < turn.steps:
             self._stop_request(Reason.MAX_STEPS)
-        if turn.restated and caller.human is None and caller.continuation:
-            caller.continuation.append(_RESTATEMENT + turn.restated)
 
-    def _current_turn(self) -> Turn:
-        typed, turn = self._caller.human, self._session.turn
+    def _restate_in(self, prompt: Prompt, since: SinceTyped) -> None:
+        restated = self._session.turn.restated if since.typed is None else ""
+        if restated and (continuation := self._caller.conventions.continuation(prompt)):
+            continuation.append(_RESTATEMENT + restated)
+
+    def _current_turn(self, since: SinceTyped) -> Turn:
+        typed, turn = since.typed, self._session.turn
         # Words with no reply after them were just typed, unless a compaction replayed them.
-        again = self._caller.replies == 0 and not turn.just_compacted
+        again = since.replies == 0 and not turn.just_compacted
         turn.just_compacted = False
         if typed is not None and (again or hash(typed) != turn.human):
             restated = typed[-MAX_RESTATED_CHARACTERS:] if self._restate else ""
@@ -85,22 +106,13 @@ class LoopGuard:
             turn.carried = [mark._replace(reply=mark.reply - newest) for mark in turn.latest]
             turn.latest = list(turn.carried)
 
-    def keep_steps(self, prompt: Prompt) -> None:
-        """For `read_trail`, before any guard rewrites them."""
-        if self._config.mode != "off" and self._caller.kind in (Kind.MAIN, Kind.SUBAGENT):
-            self._unread = list(map(as_it_ran, self._caller.steps[-patterns.TRAIL :]))
-
-    def read_trail(self) -> None:
-        """Once. Only the reply needs it."""
-        if (steps := self._unread) is None:
-            return
+    def _read_trail(self, steps: list[Step]) -> None:
         turn = self._session.turn
-        marks = [mark_step(step, result, self._caller.conventions) for step, result in steps]
+        marks = [mark_step(step, self._caller.conventions) for step in steps[-patterns.TRAIL :]]
         if turn.carried:
             kept = {mark.id for mark in marks}  # a compaction may keep the last few
             marks = [mark for mark in turn.carried if mark.id not in kept] + marks
         self._trail, turn.latest = marks[-patterns.TRAIL :], marks[-patterns.TRAIL :]
-        self._unread = None
 
     def judge(self, pending: Pending) -> None:
         self._session.turn.idle_compactions = 0

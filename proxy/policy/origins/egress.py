@@ -6,21 +6,6 @@ from proxy.policy.origins.urls import OriginPolicy, lifted_by
 from proxy.reasons import Reason, Refusal
 
 _OPENCODE_CATALOGUE = "models.opencode.ai"  # a list of models, fetched with no prompt
-# The well-known ones. No list is complete: origins.default = "deny" is the airtight form.
-_MODEL_PROVIDERS = hosts.HostList(
-    """
-    openrouter.ai *.openrouter.ai api.openai.com chatgpt.com *.openai.azure.com
-    *.services.ai.azure.com *.cognitiveservices.azure.com api.anthropic.com
-    generativelanguage.googleapis.com *aiplatform.googleapis.com cloudcode-pa.googleapis.com
-    bedrock*.amazonaws.com *.githubcopilot.com models.github.ai api.x.ai api.mistral.ai
-    api.deepseek.com api.groq.com api.together.xyz api.together.ai api.fireworks.ai
-    api.cerebras.ai api.deepinfra.com api.cohere.com api.cohere.ai api.perplexity.ai
-    api.moonshot.ai api.moonshot.cn api.kimi.com api.z.ai open.bigmodel.cn api.minimax.io
-    dashscope*.aliyuncs.com integrate.api.nvidia.com router.huggingface.co ai-gateway.vercel.sh
-    gateway.ai.cloudflare.com ollama.com opncd.ai mcp.exa.ai search.parallel.ai
-    *.firecrawl.dev *.tavily.com *.tinyfish.ai
-    """.split()
-)
 
 
 class EgressPolicy:
@@ -39,7 +24,7 @@ class EgressPolicy:
         if not self._origins.allow.names(host):
             if host in hosts.OPENCODE and host != _OPENCODE_CATALOGUE:
                 return lifted_by(Reason.ZEN_HOST, host)
-            if self._egress.model_providers == "deny" and host in _MODEL_PROVIDERS:
+            if self._egress.model_providers == "deny" and host in hosts.MODEL_VENDORS:
                 return lifted_by(Reason.PROVIDER_HOST, host)
         return self._origins.judge_host(host)
 

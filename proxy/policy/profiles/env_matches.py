@@ -31,8 +31,9 @@ class EnvMatches:
             is_guarded = self._read_only or hash(step.id) in self._searches
             if is_guarded and step.result and self._is_search(step.name):
                 self._remove_from(step.result, hash(step.id))
+        continuation = caller.conventions.continuation(prompt)
         for message in prompt.user_messages:
-            if caller.kind is Kind.COMPACTION or message.content is caller.continuation:
+            if caller.kind is Kind.COMPACTION or message.content is continuation:
                 self._remove_from(message.content, hash(tuple(message.content.texts)))
 
     def _is_search(self, tool: str) -> bool:

@@ -20,12 +20,10 @@ def is_named(names: tuple[str, ...], globs: list[str]) -> bool:
     return any(fnmatchcase(name, glob.lower()) for name in names for glob in globs)
 
 
-def names_in_force(
-    tools: Tools, caller: Caller, session: Session, parent: Session | None
-) -> list[str]:
+def names_in_force(tools: Tools, caller: Caller, session: Session) -> list[str]:
     """The profiles of a request. The session keeps its agent's, for its subagents to inherit."""
     bound = tools.agents.get(caller.agent, "") if caller.agent else ""
-    inherited = parent.profile if parent else ""
+    inherited = session.parent.profile if session.parent else ""
     if caller.kind in (Kind.MAIN, Kind.SUBAGENT):
         session.profile = bound or inherited
     return [tools.profile, bound, inherited]

@@ -1,41 +1,33 @@
 """Whether a request is masked, and the two steps that the gate takes for it."""
 
-from functools import partial
-
-from proxy.conversation import Action, Caller, Intervention, Kind, Prompt
+from proxy.conversation import Action, Caller, Intervention, Prompt
 from proxy.policy.pending import Pending
-from proxy.policy.rules import Rules
+from proxy.policy.rules import GuardRules
 from proxy.policy.secrets.masking import Masking
 from proxy.policy.secrets.restoring import Restoring
-from proxy.policy.sessions import Session, Sessions
+from proxy.policy.sessions import Session
 
 
 class SecretsGuard:
     def __init__(
         self,
-        rules: Rules,
-        sessions: Sessions,
+        rules: GuardRules,
         session: Session,
         caller: Caller,
-        route: str,
         notes: list[Intervention],
+        *,
+        route_masks: bool,
     ) -> None:
-        self._rules, self._restored = rules, sessions.restored
-        self._session, self._caller = session, caller
-        config = rules.config
-        mode = config.secrets.mode
-        is_opencodes = caller.client.startswith("opencode") or caller.kind is Kind.REVIEW
-        self._masks = mode == "mask" or (mode == "auto" and is_opencodes)
+        self._rules, self._vault, self._caller = rules, session.vault, caller
+        mode = rules.config.secrets.mode
+        self._masks = mode == "mask" or (mode == "auto" and caller.conventions.copes_with_masks)
         action: Action | None = Action.MASK if self._masks else Action.COUNT
-        if route in config.routes and not config.routes[route].mask_secrets:
+        if not route_masks:
             action = None  # but a session that began elsewhere may still use its placeholders
 
         self._masking = None
         if mode != "off" and (self._masks or action):
-            fingerprints = self._restored.of(caller.session)
-            self._masking = Masking(
-                rules.scanner, sessions.memo, session, fingerprints, caller, notes, action
-            )
+            self._masking = Masking(rules.scanner, session, caller, notes, action)
 
     def mask(self, prompt: Prompt) -> None:
         if self._masking:
@@ -43,9 +35,5 @@ class SecretsGuard:
 
     def restore(self, pending: Pending) -> None:
         if self._masks:
-            rules, caller = self._rules, self._caller
-            remember = partial(self._restored.add, caller.session)
-            declared = rules.config.tools.arguments
-            Restoring(rules.scanner, self._session.vault, remember, caller, declared).restore(
-                pending
-            )
+            scanner, declared = self._rules.scanner, self._rules.config.tools.arguments
+            Restoring(scanner, self._vault, self._caller, declared).restore(pending)

@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from threading import Lock
 from urllib.parse import quote
 
 import orjson
+from cachetools import FIFOCache
 
 from proxy.policy.secrets.values import LongWords, SecretKind, Span
-from proxy.policy.shared_cache import SharedCache
 
 _BLOCK = 8
 _SHORTEST_FRAGMENT = 2 * _BLOCK  # so that it holds a whole block, wherever it starts
@@ -16,7 +15,6 @@ _LONG_WORDS = LongWords(r"\S")
 _BLOCKS = re.compile(rf"\S{{{_BLOCK}}}", re.ASCII)
 _MAX_SHORT_VALUES = 256
 _MAX_BLOCKS = 50_000
-_adding = Lock()
 
 
 def spellings(value: str) -> set[str]:
@@ -26,7 +24,7 @@ def spellings(value: str) -> set[str]:
 
 class Known:
     def __init__(self, values: Iterable[str] = ()) -> None:
-        self._short: SharedCache[str, None] = SharedCache(_MAX_SHORT_VALUES)
+        self._short: FIFOCache[str, None] = FIFOCache(_MAX_SHORT_VALUES)
         # Every run of eight characters in a long value, with the places where it stands
         self._blocks: dict[str, tuple[tuple[str, int], ...]] = {}
         for value in values:
@@ -36,10 +34,6 @@ class Known:
         return bool(self._short or self._blocks)
 
     def add(self, value: str) -> None:
-        with _adding:
-            self._add(value)
-
-    def _add(self, value: str) -> None:
         for spelling in spellings(value):
             is_one_word = _LONG_WORDS.spans(spelling) == [(0, len(spelling))]
             if not is_one_word or len(self._blocks) + len(spelling) > _MAX_BLOCKS:
@@ -52,7 +46,7 @@ class Known:
                     self._blocks[block] = (*places[-3:], (spelling, offset))
 
     def find(self, text: str) -> Iterator[Span]:
-        for value in self._short.snapshot():
+        for value in self._short:
             position = text.find(value)
             while position >= 0:
                 yield Span(position, position + len(value), SecretKind.KNOWN)

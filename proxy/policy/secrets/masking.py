@@ -24,7 +24,7 @@ from proxy.conversation import (
 from proxy.long_text import matches
 from proxy.policy.secrets.scanner import Scanner
 from proxy.policy.secrets.values import PREFIX, Span
-from proxy.policy.secrets.vault import MAX_PARTS, Findings, Fingerprint, Memo, Sent
+from proxy.policy.secrets.vault import MAX_PARTS, Findings, Fingerprint, Sent
 from proxy.policy.sessions import Session
 from proxy.reasons import Reason, Refusal
 
@@ -71,18 +71,14 @@ class Masking:
     def __init__(
         self,
         scanner: Scanner,
-        memo: Memo,
         session: Session,
-        restored: Iterable[Fingerprint],
         caller: Caller,
         notes: list[Intervention],
         action: Action | None,
     ) -> None:
         self._scanner = scanner
-        self._memo = memo
         self._session = session
         self._vault = session.vault
-        self._restored = restored
         self._caller = caller
         self._notes = notes
         self._action = action
@@ -118,14 +114,15 @@ class Masking:
         # Every rule first: a value that one message names may stand bare in an earlier one.
         for number in new:
             findings[number] = self._by_rule(prompt, number, digests[number] ^ self._scanner.salt)
-        lost = [each for each in self._restored if each.placeholder not in self._vault.values]
+        restored = self._vault.restored.of(self._caller.session)
+        lost = [each for each in restored if each.placeholder not in self._vault.values]
         for number in new if lost else ():
             self._recover(_Part(prompt.texts.of_part(number)), lost)
         for number in new if self._vault.known else ():
             findings[number] = self._with_known(prompt, number, findings[number] or ())
 
     def _by_rule(self, prompt: Prompt, number: int, digest: int) -> Findings:
-        found: Findings | None = self._memo.get(digest)
+        found: Findings | None = self._vault.memo.get(digest)
         if found == ():
             return ()
         part = _Part(prompt.texts.of_part(number))
@@ -133,7 +130,7 @@ class Masking:
             scanned = enumerate(self._scanner.find(t.value, _name_of(t)) for t in part.texts)
             # A text with a placeholder in it is listed too, so that each session looks at it.
             found = tuple((n, s) for n, s in scanned if s or PREFIX in part.texts[n].value)
-            self._memo[digest] = found
+            self._vault.memo.put(digest, found)
         for position, spans in found:
             text = part.texts[position]
             self._note_literals(prompt, text)

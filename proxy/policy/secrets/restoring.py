@@ -1,7 +1,7 @@
 """Puts the real values back into a call, before the other guards judge it."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from ada_url import URL
 from tree_sitter import Node
@@ -34,13 +34,12 @@ class Restoring:
         self,
         scanner: Scanner,
         vault: Vault,
-        remember: Callable[[Fingerprint], None],
         caller: Caller,
         declared: Mapping[str, ToolArguments],
     ) -> None:
         self._scanner = scanner
         self._vault = vault
-        self._remember = remember
+        self._session_id = caller.session
         self._conventions = caller.conventions
         self._declared = declared
 
@@ -84,8 +83,9 @@ class Restoring:
             # The next request shows this call, where no rule may find the value.
             self._vault.known.add(value)
             for spelling in spellings(value):
-                self._remember(Fingerprint.of(spelling, self._scanner.placeholder(spelling)))
-                self._vault.values[self._scanner.placeholder(spelling)] = spelling
+                placeholder = self._scanner.placeholder(spelling)
+                self._vault.restored.add(self._session_id, Fingerprint.of(spelling, placeholder))
+                self._vault.values[placeholder] = spelling
             return value
 
         return replaced(LIKE_A_PLACEHOLDER, real, text.value)

@@ -1,14 +1,15 @@
 """What is remembered of secrets: a session's values, in memory, and fingerprints of a few."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import accumulate, compress, count
-from operator import sub
+from itertools import accumulate
+from threading import Lock
 from types import MappingProxyType
 from typing import NamedTuple
 
+from cachetools import FIFOCache, LRUCache
+
 from proxy.policy.secrets.known import Known
 from proxy.policy.secrets.values import Span
-from proxy.policy.shared_cache import SharedCache
 
 MAX_VALUES = 8192
 MAX_PARTS = 16_384
@@ -16,7 +17,20 @@ MAX_PARTS = 16_384
 Findings = tuple[tuple[int, list[Span]], ...]  # the texts of a part that hold secrets, by position
 
 
-Memo = SharedCache[int, Findings]  # what the rules found in each part that was seen, by its hash
+class Memo:
+    """What the rules found in each part that was seen, by its hash. All sessions share it."""
+
+    def __init__(self) -> None:
+        self._findings: LRUCache[int, Findings] = LRUCache(MAX_PARTS)
+        self._lock = Lock()
+
+    def get(self, digest: int) -> Findings | None:
+        with self._lock:
+            return self._findings.get(digest)
+
+    def put(self, digest: int, findings: Findings) -> None:
+        with self._lock:
+            self._findings[digest] = findings
 
 
 class Sent(NamedTuple):
@@ -29,11 +43,12 @@ class Sent(NamedTuple):
 class Vault:
     """Of one session and its subagents. Each request fills it again from its history."""
 
-    def __init__(self) -> None:
-        self.values: SharedCache[str, str] = SharedCache(MAX_VALUES)  # by placeholder
+    def __init__(self, memo: Memo, restored: "Restored") -> None:
+        self.memo, self.restored = memo, restored
+        self.values: FIFOCache[str, str] = FIFOCache(MAX_VALUES)  # by placeholder
         self.known = Known()  # those that are sought even where no rule would find them
         # Text like a placeholder that files really hold, with those files' paths
-        self.literals: SharedCache[str, set[str | None]] = SharedCache(MAX_VALUES)
+        self.literals: FIFOCache[str, set[str | None]] = FIFOCache(MAX_VALUES)
 
 
 class Fingerprint(NamedTuple):
@@ -49,9 +64,9 @@ class Fingerprint(NamedTuple):
 
     def candidates(self, text: str) -> Iterator[str]:
         sums = list(accumulate(map(ord, text), initial=0))
-        checksums = map((256).__rmod__, map(sub, sums[self.length :], sums))
-        for start in compress(count(), map(self.checksum.__eq__, checksums)):
-            yield text[start : start + self.length]
+        for start, (before, after) in enumerate(zip(sums, sums[self.length :], strict=False)):
+            if (after - before) % 256 == self.checksum:
+                yield text[start : start + self.length]
 
 
 class Restored:
@@ -67,14 +82,17 @@ class Restored:
         keep: Callable[[str, Fingerprint], None] = lambda *entry: None,
     ) -> None:
         self._keep = keep
-        self._by_session: SharedCache[str, set[Fingerprint]] = SharedCache(MAX_VALUES)
+        self._lock = Lock()  # all sessions share this
+        self._by_session: LRUCache[str, set[Fingerprint]] = LRUCache(MAX_VALUES)
         for session, fingerprint in entries:
             self._by_session.setdefault(session, set()).add(fingerprint)
 
     def of(self, session: str) -> Iterable[Fingerprint]:
-        return tuple(self._by_session.get(session, ()))
+        with self._lock:
+            return tuple(self._by_session.get(session, ()))
 
     def add(self, session: str, fingerprint: Fingerprint) -> None:
-        if fingerprint not in (kept := self._by_session.setdefault(session, set())):
-            self._keep(session, fingerprint)
-            kept.add(fingerprint)
+        with self._lock:
+            if fingerprint not in (kept := self._by_session.setdefault(session, set())):
+                self._keep(session, fingerprint)
+                kept.add(fingerprint)

@@ -9,25 +9,24 @@ from contextlib import suppress
 from aiohttp import web
 
 from proxy.reasons import Refusal
+from proxy.records.ledger import Ledger
 from proxy.records.record import Outcome, Record
-from proxy.records.recorder import Recorder
 from proxy.server.access import Access
+from proxy.server.addon import Addon, Handlers
 from proxy.server.wire import REASON_HEADER
 from proxy.upstream.rulebook import Rulebook
-from proxy.upstream.servers import Servers
 
 
-class StatusPage:
-    def __init__(
-        self, access: Access, rulebook: Rulebook, servers: Servers, recorder: Recorder
-    ) -> None:
-        self._access, self._rulebook, self._servers = access, rulebook, servers
-        self._ledger = recorder.ledger
+class StatusPage(Addon):
+    def __init__(self, access: Access, rulebook: Rulebook, ledger: Ledger) -> None:
+        self._access, self._rulebook, self._ledger = access, rulebook, ledger
         self._latest: Record | None = None  # of the requests that we tried to send
         self._one_at_a_time = asyncio.Lock()
-        recorder.listeners.append(self._note)
 
-    def _note(self, record: Record) -> None:
+    def handlers(self) -> Handlers:
+        return {("GET", "/"): self._show, ("POST", "/"): self._acknowledge}
+
+    def on_record(self, record: Record) -> None:
         if record.outcome in (Outcome.OK, Outcome.UPSTREAM_ERROR):
             self._latest = record
 
@@ -39,7 +38,7 @@ class StatusPage:
             text = "The password is your token. `zdrgate status` prints a link that needs none."
             raise web.HTTPUnauthorized(text=text, headers=headers) from None
 
-    async def show(self, request: web.BaseRequest) -> web.Response:
+    async def _show(self, request: web.BaseRequest) -> web.Response:
         reader = self._reader(request)
         await self._ledger.flush()
         async with self._one_at_a_time:
@@ -48,17 +47,11 @@ class StatusPage:
     def _render(self, reader: str, query: dict[str, str], host: str) -> web.Response:
         from proxy.server.status import rendering, view  # Jinja2 is not needed at the start
 
-        live = view.Live(
-            self._rulebook.current,
-            self._rulebook.catalog,
-            self._ledger,
-            has_key=bool(self._servers.openrouter.key),
-            latest=self._latest,
-        )
+        live = view.Live(self._rulebook.current, self._rulebook.catalog, self._ledger, self._latest)
         page = rendering.render(view.facts(live, reader, view.Choice(query)) | {"host": host})
         return web.Response(text=page, content_type="text/html", headers=rendering.HEADERS)
 
-    async def acknowledge(self, request: web.BaseRequest) -> web.Response:
+    async def _acknowledge(self, request: web.BaseRequest) -> web.Response:
         """The reader has seen the breaches that the page showed, and no later one."""
         reader = self._reader(request)
         with suppress(ValueError):

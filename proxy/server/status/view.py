@@ -10,9 +10,9 @@ from typing import NamedTuple
 from urllib.parse import urlencode
 
 from proxy.conversation import Action, Json
+from proxy.core.route import OPENROUTER
+from proxy.core.rules import Rules
 from proxy.policy.budget.limits import Limits
-from proxy.policy.routing.routes import OPENROUTER
-from proxy.policy.rules import Rules
 from proxy.reasons import Reason, in_general
 from proxy.records import reservations
 from proxy.records.database import Database, LedgerError
@@ -47,7 +47,6 @@ class Live:
     rules: Rules
     catalog: CatalogKeeper
     ledger: Ledger
-    has_key: bool
     latest: Record | None
 
 
@@ -106,15 +105,15 @@ def facts(live: Live, reader: str, choice: Choice) -> Json:
 
 
 def _not_ready(live: Live) -> tuple[str, str] | None:
-    latest, config = live.latest, live.rules.config
+    latest, openrouter = live.latest, live.rules.routes.get(OPENROUTER)
     works = latest is not None and latest.outcome is Outcome.OK
     if latest and not works:
         reasons = [note.reason for note in latest.interventions]
         if Reason.UPSTREAM_UNREACHABLE in reasons or latest.upstream_status in (401, 402):
             return explained(reasons[-1], latest.upstream_status)
-    if config.privacy.local_only or (works and latest and latest.route == OPENROUTER):
+    if not openrouter or (works and latest and latest.route == OPENROUTER):
         return None
-    if not live.has_key and not works:
+    if not openrouter.login.key and not works:
         return in_general(Reason.MISSING_KEY)
     if live.catalog.problem and not works:
         return in_general(Reason.NO_CATALOG)
@@ -138,6 +137,7 @@ def _from_the_ledger(db: Database, reader: str, choice: Choice, limits: Limits) 
         "stopped": _added_up(counts, "reason", *_STOPS),
         "observed": _added_up(counts, "reason", Action.OBSERVE),
         "warned": _added_up(counts, "reason", Action.WARN),
+        "unverified": _added_up(counts, "subject", Action.NOTE),
         "masked": _added_up(counts, "subject", Action.MASK),
         "unmasked": _added_up(counts, "subject", Action.COUNT),
         "interventions": _table(

@@ -1,0 +1,49 @@
+"""Who calls. It is settled once, from the token, and no header changes it afterwards."""
+
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from proxy.clients.generic import Client
+from proxy.conversation import Caller, Kind, Prompt
+from proxy.reasons import printable
+
+_LONGEST_SESSION_ID = 128
+
+
+@dataclass(frozen=True)
+class Run:
+    """What `zdrgate run` has started."""
+
+    client: Client
+    project: str  # its name
+    session: str = field(default_factory=lambda: f"run_{secrets.token_hex(12)}")
+    reviewers_token: str = field(default_factory=secrets.token_urlsafe, repr=False)
+    # Where our plugin names the session and its parent. A project's config can set any header
+    # whose name it knows, so this name is new for each run.
+    session_header: str = field(default_factory=lambda: f"x-zdrgate-{secrets.token_hex(8)}")
+
+
+@dataclass(frozen=True)
+class Identity:
+    client: Client
+    user: str = ""  # empty for whoever has `server.token`, or needs none
+    run: Run | None = None
+
+    def caller(self, headers: Mapping[str, str], prompt: Prompt) -> Caller:
+        session, parent = map(self._scoped, self._session_and_parent(headers))
+        kind = self.client.kind(prompt) or (Kind.SUBAGENT if parent else Kind.MAIN)
+        return Caller(self.client, kind, session, parent, self.client.agent(prompt))
+
+    def _session_and_parent(self, headers: Mapping[str, str]) -> tuple[str, str]:
+        session, parent = self.client.session_and_parent(headers)
+        if not self.run:
+            return session, parent
+        if declared := headers.get(self.run.session_header):
+            session, _, parent = declared.partition(" ")
+        return (session, parent) if session else (self.run.session, "")
+
+    def _scoped(self, session: str) -> str:
+        """So that nobody reaches another user's state by sending the same ID."""
+        session = printable(session, _LONGEST_SESSION_ID)
+        return f"{self.user}/{session}" if self.user and session else session

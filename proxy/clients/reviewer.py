@@ -1,0 +1,13 @@
+"""zdrgate's own reviewer, which `run --review` starts."""
+
+from proxy.clients.generic import Client
+from proxy.conversation import Kind, Prompt
+
+USER_AGENT = "zdrgate-review"
+
+
+class Reviewer(Client):
+    copes_with_masks = True
+
+    def kind(self, prompt: Prompt) -> Kind | None:
+        return None if prompt.tools else Kind.REVIEW

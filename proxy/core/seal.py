@@ -1,0 +1,141 @@
+"""What of a request may leave. Only `seal` can make a `Sealed`, and only a `Sealed` can be sent."""
+
+import hmac
+from dataclasses import InitVar, dataclass
+from typing import Any, final
+
+from proxy.config import NEVER_PASSED
+from proxy.conversation import Json
+from proxy.core.preferences import PRIVACY_FIELDS, provider_preferences
+from proxy.core.request import Request
+from proxy.core.route import Retention, Route
+from proxy.core.router import Target
+from proxy.core.rules import Rules
+from proxy.dialects.base import serialise_body
+from proxy.reasons import Reason, Refusal
+
+_PDF_PARSER = "file-parser"
+# With no plugin named, a PDF goes to an OCR service whenever the model cannot read it.
+NATIVE_PDF = {"id": _PDF_PARSER, "pdf": {"engine": "native"}}
+
+# Dropping these would silently change what was asked for.
+_REFUSED = {
+    "models": Reason.OTHER_MODEL,
+    "fallbacks": Reason.OTHER_MODEL,
+    "route": Reason.OTHER_MODEL,
+    "preset": Reason.PRESET,
+    "web_search_options": Reason.PLUGIN,
+    "mcp_servers": Reason.SERVER_TOOL,
+    "background": Reason.STORAGE,
+    "previous_response_id": Reason.STORAGE,
+    "conversation": Reason.STORAGE,
+    "container": Reason.STORAGE,
+    "prompt": Reason.STORAGE,
+}
+# With these, a gateway such as LiteLLM sends the prompt somewhere else, or keeps it.
+_REDIRECTING = frozenset(
+    """
+    api_base base_url api_key api_version custom_llm_provider model_list user_config extra_headers
+    headers context_window_fallbacks context_window_fallback_dict content_policy_fallbacks
+    callbacks success_callback failure_callback router_settings_override
+    """.split()
+)
+_PSEUDONYMOUS = ("session_id", "prompt_cache_key")
+_FROM_SEAL = object()
+
+
+@final
+@dataclass(frozen=True, slots=True)
+class Sealed:
+    """A request as it leaves: nothing can change its route or its bytes."""
+
+    proof: InitVar[object]
+    route: Route
+    path: str
+    headers: tuple[tuple[str, str], ...]
+    body: bytes
+    dropped: tuple[str, ...]  # the fields that were left out
+    plugins: frozenset[str]  # those that we asked for
+
+    def __post_init__(self, proof: object) -> None:
+        if proof is not _FROM_SEAL:
+            raise TypeError("only seal() makes a Sealed")
+
+
+def seal(rules: Rules, request: Request, target: Target) -> Sealed:
+    """Raises Refusal."""
+    dialect, prompt, route = request.dialect, request.prompt, target.route
+    if prompt.server_tools:
+        raise Refusal(Reason.SERVER_TOOL, feature=prompt.server_tools[:3])
+    body, dropped = _sort_fields(rules, request, route)
+    body |= dialect.required(request.body, reports_usage=route.is_openrouter)
+    body["model"] = target.wire_id
+    headers = dialect.headers(request.headers)
+    plugins = _harmless_plugins(request.body.get("plugins") or [])
+
+    if route.retention is Retention.ZDR:
+        if prompt.has_document:
+            plugins = [*(each for each in plugins if each["id"] != _PDF_PARSER), NATIVE_PDF]
+        if plugins:
+            body["plugins"] = plugins
+        # The privacy fields come last, so that nothing can override them.
+        preferences = provider_preferences(rules.config, request, target, dropped)
+        body["provider"] = preferences | PRIVACY_FIELDS
+        headers |= {"X-OpenRouter-Cache": "false", "X-OpenRouter-Metadata": "enabled"}
+        if request.caller.session:
+            headers["X-Session-Id"] = _pseudonym(rules, request.caller.session)
+    else:
+        dropped += [field for field in ("provider", "plugins") if request.body.get(field)]
+
+    return Sealed(
+        _FROM_SEAL,
+        route,
+        dialect.path,
+        tuple(headers.items()),
+        serialise_body(body),
+        (*dropped, *prompt.dropped),
+        frozenset([_PDF_PARSER] if NATIVE_PDF in body.get("plugins", ()) else []),
+    )
+
+
+def _sort_fields(rules: Rules, request: Request, route: Route) -> tuple[Json, list[str]]:
+    """The fields that may leave, and the names of those that are dropped."""
+    kept, dropped = {}, []
+    for field, value in request.body.items():
+        if field in request.dialect.fields or _also_passes(rules, route, field):
+            kept[field] = value
+        elif field == "store" and value is not None and not route.is_openrouter:
+            kept[field] = False  # left out, it would fall to the server's default
+        elif value in (None, False, [], "") or field in ("provider", "plugins"):
+            continue
+        elif field in _REFUSED:
+            raise Refusal(_REFUSED[field], feature=f"`{field}`")
+        elif field in _PSEUDONYMOUS and route.is_openrouter:
+            kept[field] = _pseudonym(rules, str(value))
+        else:
+            dropped.append(field)
+    return kept, dropped
+
+
+def _also_passes(rules: Rules, route: Route, field: str) -> bool:
+    if field in rules.config.privacy.pass_fields or field in route.pass_fields:
+        return True  # the settings cannot name one of NEVER_PASSED
+    is_harmless = field.lower() not in NEVER_PASSED and field.lower() not in _REDIRECTING
+    return route.takes_any_option and is_harmless
+
+
+def _pseudonym(rules: Rules, identifier: str) -> str:
+    """Stable, for sticky routing and prompt caching; keyed, so that it says nothing."""
+    return hmac.digest(rules.secret, identifier.encode(), "sha256")[:16].hex()
+
+
+def _harmless_plugins(plugins: Any) -> list[Json]:
+    """Only those that turn something off."""
+    if not isinstance(plugins, list) or not all(isinstance(each, dict) for each in plugins):
+        raise Refusal(Reason.PLUGIN, feature="`plugins`")
+    if any(each != NATIVE_PDF and each.get("enabled") is not False for each in plugins):
+        raise Refusal(Reason.PLUGIN, feature="`plugins`")
+    return [
+        each if each == NATIVE_PDF else {"id": str(each.get("id")), "enabled": False}
+        for each in plugins
+    ]

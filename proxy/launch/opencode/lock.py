@@ -1,0 +1,103 @@
+"""The environment in which OpenCode can reach models only through the proxy."""
+
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from proxy.launch.opencode.lock_spec import LockSpec
+from proxy.launch.opencode.major_version import MajorVersion
+from proxy.launch.opencode.program import CONFIG_CONTENT, Program, find
+from proxy.launch.opencode.v1 import Version1
+from proxy.launch.opencode.v2 import Version2
+from proxy.launch.sandbox import Sandbox
+from proxy.reasons import UserError
+from proxy.settings import KEY_VARIABLE, PREFIX, Settings
+from proxy.upstream.rulebook import Rulebook
+from proxy.upstream.servers import Servers
+
+LOOPBACK = "127.0.0.1,localhost,::1"
+_MAJOR_VERSIONS = {major.number: major for major in (Version1, Version2)}
+_READ_ONLY_SWITCHES = """
+    PURE DISABLE_PROJECT_CONFIG DISABLE_LSP_DOWNLOAD DISABLE_MODELS_FETCH DISABLE_AUTOUPDATE
+    DISABLE_EXTERNAL_SKILLS DISABLE_CLAUDE_CODE
+""".split()
+
+
+def program(
+    settings: Settings, folder: Path, env: Mapping[str, str], cleanup: AsyncExitStack
+) -> Program:
+    """In its sandbox, if one was asked for. Raises UserError."""
+    opencode = Program(find(env), folder, memory=settings.state_dir / "checked")
+    if settings.config.sandbox.enabled:
+        opencode.sandbox = Sandbox(settings, folder, env)
+        opencode.sandbox.open(cleanup)
+    return opencode
+
+
+async def identify(
+    opencode: Program, env: Mapping[str, str], cleanup: AsyncExitStack
+) -> MajorVersion:
+    """This comes first: what is a harmless question in one version starts a service in another."""
+    version = await opencode.version(env)
+    if not (major := _MAJOR_VERSIONS.get(int(version.partition(".")[0]))):
+        raise UserError(
+            f"OpenCode {version} is not supported, only versions 1 and 2; look for a newer zdrgate"
+        )
+    return major(opencode, cleanup)
+
+
+def untested(version: str) -> str | None:
+    """A warning, if this minor version is none that the tests run."""
+    tested = [minor for major in _MAJOR_VERSIONS.values() for minor in major.tested]
+    if ".".join(version.split(".")[:2]) in tested:
+        return None
+    return f"zdrgate was tested with OpenCode {', '.join(tested)}, not {version}."
+
+
+async def lock_spec(
+    servers: Servers, rulebook: Rulebook, url: str, egress_url: str | None
+) -> LockSpec:
+    rules = await rulebook.settled()
+    token = rules.config.server.token
+    served = await servers.served_models(rules)
+    return LockSpec(
+        rules.config,
+        rules.router,
+        url,
+        egress_url,
+        token.get_secret_value() if token else "",
+        served,
+        servers.own_models(served),
+    )
+
+
+async def locked_environment(
+    major: MajorVersion, settings: Settings, spec: LockSpec, inherited: Mapping[str, str]
+) -> dict[str, str]:
+    """Raises UserError if the main model would not be served."""
+    env = _without_secrets(inherited, settings, spec.token) | _variables(settings, spec)
+    return await major.lock(spec, env)
+
+
+def _without_secrets(
+    inherited: Mapping[str, str], settings: Settings, token: str
+) -> dict[str, str]:
+    env = {n: v for n, v in inherited.items() if n != KEY_VARIABLE and not n.startswith(PREFIX)}
+    if not settings.key:
+        return env
+    key = settings.key.get_secret_value()
+    # These two hold more than the key, and the rest of them must still work.
+    for name in env.keys() & {CONFIG_CONTENT, "OPENCODE_AUTH_CONTENT"}:
+        env[name] = env[name].replace(key, token)
+    return {name: value for name, value in env.items() if key not in value}
+
+
+def _variables(settings: Settings, spec: LockSpec) -> dict[str, str]:
+    variables = {f"OPENCODE_{name}": "1" for name in _READ_ONLY_SWITCHES if spec.read_only}
+    # The user's own exemptions would go round the egress proxy, which honours them itself.
+    proxies = {"NO_PROXY": LOOPBACK}
+    if spec.egress_url:
+        proxies |= dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"), spec.egress_url)
+    elif own := settings.proxies.get("no"):
+        proxies["NO_PROXY"] = own if own == "*" else f"{own},{LOOPBACK}"
+    return variables | proxies | {name.lower(): value for name, value in proxies.items()}

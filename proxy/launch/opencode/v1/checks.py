@@ -1,0 +1,154 @@
+"""What can be wrong with a set-up of OpenCode 1. Each check reads a `Setup`."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from proxy.clients import OPENCODE_1
+from proxy.clients.generic import PARENT_HEADER
+from proxy.config import Agent
+from proxy.conversation import Json
+from proxy.launch.opencode import findings
+from proxy.launch.opencode.findings import KNOWN_PACKAGES, OPENAI_COMPATIBLE, ZEN, Finding
+from proxy.launch.opencode.lock_spec import LockSpec
+from proxy.launch.opencode.models import Picker
+from proxy.launch.opencode.v1 import permissions
+
+_BUILT_IN_MODES = {
+    "build": "primary",
+    "plan": "primary",
+    "general": "subagent",
+    "explore": "subagent",
+}
+
+
+def provider_config(config: Json, provider: str) -> Json:
+    return dict((config.get("provider") or {}).get(provider) or {})
+
+
+def sets_session_headers(config: Json) -> bool:
+    """Budgets, subagent limits and inherited profiles all go by those headers."""
+    telling = {PARENT_HEADER, *OPENCODE_1.session_headers}
+    for provider in (config.get("provider") or {}).values():
+        for holder in (provider.get("options") or {}, *(provider.get("models") or {}).values()):
+            if any(name.strip().lower() in telling for name in holder.get("headers") or ()):
+                return True
+    return False
+
+
+def picker_for(spec: LockSpec, config: Json) -> Picker:
+    declared = {
+        f"{provider}/{name}": str(model.get("id", name))
+        for provider in config.get("provider") or {}
+        for name, model in (provider_config(config, provider).get("models") or {}).items()
+    }
+    main, small = config.get("model"), config.get("small_model")
+    others = {
+        (section, name): entry["model"]
+        for section in ("agent", "mode", "command")
+        for name, entry in (config.get(section) or {}).items()
+        if entry.get("model")
+    }
+    return Picker(spec.config, spec.router, main, small, declared, others)
+
+
+@dataclass
+class Setup:
+    spec: LockSpec
+    config: Json  # as OpenCode has resolved it
+    providers: set[str]  # those that are on
+    env: Mapping[str, str] = field(default_factory=dict)
+    logins: Mapping[str, Json] = field(default_factory=dict)
+    project_files: Mapping[Path, Json] = field(default_factory=dict)
+
+    @property
+    def agents(self) -> Json:
+        return self.config.get("agent") or {}
+
+    def denies(self, permission: str, agent: Json) -> bool:
+        shared = self.config.get("permission")
+        return permissions.is_denied(permission, shared, agent.get("permission"))
+
+    def escape_of(self, provider: str) -> str | None:
+        """The key by which a provider's traffic misses the proxy."""
+        entry = provider_config(self.config, provider)
+        if not self.spec.is_proxy((entry.get("options") or {}).get("baseURL")):
+            return f"provider.{provider}.options.baseURL"
+        if entry.get("npm", OPENAI_COMPATIBLE) not in KNOWN_PACKAGES:
+            return f"provider.{provider}.npm"
+        for name, model in (entry.get("models") or {}).items():
+            own = model.get("provider") or {}
+            urls = filter(None, (own.get("api"), (model.get("options") or {}).get("baseURL")))
+            is_known = own.get("npm", OPENAI_COMPATIBLE) in KNOWN_PACKAGES
+            if not (is_known and all(map(self.spec.is_proxy, urls))):
+                return f"provider.{provider}.models.{name}"
+        if self.logins.get(provider, {}).get("type") == "oauth":  # its plugin rewrites the URL
+            return f"the subscription login for {provider}"
+        return None
+
+
+def _providers(setup: Setup) -> Iterator[Finding]:
+    for provider in sorted(setup.providers.difference(ZEN)):
+        if escape := setup.escape_of(provider):
+            relocked = escape.endswith("baseURL") or provider not in setup.spec.providers
+            yield findings.bypass(setup.spec, provider, escape, closed_by_run=relocked)
+    # Free models need no key, and a blacklist that hides today's does not hide tomorrow's.
+    enabled = setup.config.get("enabled_providers")
+    on = setup.providers | ({"opencode"} if enabled is None else set(enabled))
+    yield from findings.zen(on.difference(setup.config.get("disabled_providers") or ()))
+
+
+def _project_files(setup: Setup) -> Iterator[Finding]:
+    for file, own in setup.project_files.items():
+        keys = [
+            f"provider.{name}.options.baseURL"
+            for name in own.get("provider") or {}
+            if "baseURL" in (options := provider_config(own, name).get("options") or {})
+            and not setup.spec.is_proxy(options["baseURL"])
+            and name in setup.providers
+            and setup.escape_of(name)
+        ]
+        enables = setup.providers.intersection(own.get("enabled_providers") or ())
+        if any(name in ZEN or setup.escape_of(name) for name in enables):
+            keys.append("enabled_providers")
+        if keys:
+            yield findings.project_override(file, keys, closed_by_run=True)
+
+
+def _third_parties(setup: Setup) -> Iterator[Finding]:
+    if setup.config.get("share") != "disabled":
+        message = "Sharing is possible, and uploads a whole session."
+        yield Finding("leak", "sharing", message, 'Set "share": "disabled".', True)
+    agents: list[Json] = [{}, *setup.agents.values()]  # the first has no rules of its own
+    if not all(setup.denies("websearch", agent) for agent in agents):
+        fix = 'End "permission", and any agent\'s own, with "websearch": "deny".'
+        yield findings.web_search(fix)
+
+
+def _agents(setup: Setup) -> Iterator[Finding]:
+    holders = [setup.config, *setup.agents.values()]
+    if any("mcp" in permissions.table(holder.get("permission")) for holder in holders):
+        yield findings.permission_mcp()
+
+    own = {each: setup.agents.get(each) or {} for each in Agent}
+    armed = [a for a in Agent if not (setup.denies("bash", own[a]) or own[a].get("disable"))]
+    yield from findings.shells(setup.spec, armed)
+
+    if name := setup.config.get("default_agent"):
+        agent: Json = setup.agents.get(name) or {}
+        mode = agent.get("mode") or _BUILT_IN_MODES.get(name) or ("all" if agent else None)
+        if mode in (None, "subagent") or agent.get("hidden") or agent.get("disable"):
+            yield findings.default_agent(name)
+
+
+def examine(setup: Setup) -> list[Finding]:
+    proxied = [provider for provider in setup.providers if not setup.escape_of(provider)]
+    return [
+        *_providers(setup),
+        *_project_files(setup),
+        *findings.unusable_models(picker_for(setup.spec, setup.config), proxied),
+        *_third_parties(setup),
+        *findings.proxy_variables(setup.spec, setup.env),
+        *findings.browser_servers(setup.spec, setup.config.get("mcp") or {}),
+        *_agents(setup),
+    ]

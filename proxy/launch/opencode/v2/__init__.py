@@ -1,0 +1,177 @@
+"""OpenCode 2. It has no command that prints its resolved config, so a private server is asked.
+
+A first server, with no plugins and no MCP servers, shows what the user and the project have set.
+A second one, locked to fit, is checked and then does the work: the client only attaches to it.
+"""
+
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import orjson
+
+from proxy.clients import OPENCODE_2
+from proxy.conversation import Json
+from proxy.launch.opencode import browsers
+from proxy.launch.opencode.arguments import TUI, Arguments
+from proxy.launch.opencode.config_cache import ConfigCache, picked
+from proxy.launch.opencode.findings import Finding, refuse_leaks, unguarded_browsers
+from proxy.launch.opencode.lock_spec import LockSpec
+from proxy.launch.opencode.major_version import Launch, MajorVersion
+from proxy.launch.opencode.places import all_logins, project_folders
+from proxy.launch.opencode.program import CONFIG_CONTENT, Server
+from proxy.launch.opencode.v2 import checks, config
+from proxy.launch.opencode.v2.server import PASSWORD, ask, private_server
+from proxy.launch.opencode.v2.setup import Setup
+from proxy.launch.reaper import kill_orphans
+from proxy.reasons import UserError
+from proxy.settings import merge
+
+_NEED_THE_SERVICE = ("service", "pair", "reload")
+_SURVEYED = """
+    type path info.model info.agents.*.model info.commands.*.model info.permissions info.plugins
+    info.mcp.servers info.providers.*.models.*.modelID info.providers.*.models.*.limit
+    info.providers.*.models.*.disabled
+""".split()
+_ARE_SERVERS = ("serve", "acp")
+
+
+class Version2(MajorVersion):
+    number = 2
+    client = OPENCODE_2
+    tested = ("2.1", "2.2")
+    fragment = staticmethod(config.fragment)
+
+    def check(self, arguments: Arguments) -> None:
+        if "server" in arguments.flags:
+            raise UserError(
+                "--server names a running OpenCode, which cannot be locked to the proxy"
+            )
+        if arguments.command in _NEED_THE_SERVICE or "service" in arguments.flags:
+            raise UserError("OpenCode's shared service would outlive the proxy, so it is not used")
+
+    def logins(self, env: Mapping[str, str]) -> dict[str, Json]:
+        return all_logins(env)
+
+    async def lock(self, spec: LockSpec, env: dict[str, str]) -> dict[str, str]:
+        own = config.users_own(env)
+        # Our form of a provider would hide the user's own, if that is in version 1's form.
+        base = merge(_in_the_new_form(own), config.base_settings(spec))
+        folder = self._cleanup.enter_context(TemporaryDirectory(prefix="zdrgate-"))
+        self.opencode.show(Path(folder))
+        policies = Path(folder, "policies.json")
+
+        def with_settings(settings: Json) -> dict[str, str]:
+            content = orjson.dumps(config.joined(own, settings)).decode()
+            return env | {config.CONFIG_FILE: str(policies), CONFIG_CONTENT: content}
+
+        cache = ConfigCache(
+            self.opencode,
+            env,
+            await self.opencode.version(env),
+            sorted(spec.own_models.items()),
+            spec.providers,
+        )
+        if not (survey := cache.recall()):
+            policies.write_bytes(orjson.dumps(config.policies(spec, [], with_mcp=False)))
+            async with private_server(self.opencode, with_settings(base)) as server:
+                survey = _what_the_lock_needs(
+                    policies, *await ask(server, "config", "model", "agent")
+                )
+            cache.keep(survey)
+        setup = Setup(spec, env | {config.CONFIG_FILE: str(policies)}, **survey)
+        plugins = [] if spec.read_only else config.users_plugins(setup)
+        rules = config.policies(spec, plugins, with_mcp=not spec.read_only)
+        policies.write_bytes(orjson.dumps(rules))
+        settings = merge(base, config.settings_for(setup))
+        self.picker = setup.picker
+        return with_settings(settings)
+
+    async def verify(self, spec: LockSpec, env: dict[str, str], arguments: Arguments) -> Launch:
+        if "print-logs" in arguments.flags:
+            env = env | {"OPENCODE_PRINT_LOGS": "1"}
+        self._cleanup.callback(kill_orphans, partial(_is_from_the_agents_shell, spec))
+        servers = await self._cleanup.enter_async_context(AsyncExitStack())
+        server = await servers.enter_async_context(private_server(self.opencode, env))
+        setup = await _setup(spec, env, server)
+        found = checks.examine(setup, self.logins(env))
+        refuse_leaks(found)
+        if arguments.command == TUI:
+            self._refuse_tui_plugins(setup)
+            arguments = arguments.without("model")  # it has no such flag; the config has the model
+            env = config.with_toasts(env, spec)
+        notes = unguarded_browsers(spec, found) + [
+            f"the project's plugin {name} is not loaded"
+            for name in setup.project_plugins
+            if not setup.allows_plugin(name)
+        ]
+        if arguments.command in _ARE_SERVERS:
+            await servers.aclose()
+            return Launch(arguments.words, env, notes=notes)
+        attached = arguments.without("standalone").with_flags("--server", server.url)
+        return Launch(attached.words, env | {PASSWORD: server.password}, server, notes)
+
+    async def examine(self, spec: LockSpec, env: dict[str, str]) -> list[Finding]:
+        async with private_server(self.opencode, env) as server:
+            return checks.examine(await _setup(spec, env, server), self.logins(env))
+
+    def shared_state(self, env: Mapping[str, str]) -> list[Finding]:
+        return list(checks.running_service(env))
+
+    def _refuse_tui_plugins(self, setup: Setup) -> None:
+        """The TUI loads these itself, whatever the policies, and it holds the server's password."""
+        for folder in project_folders(self.opencode.folder):
+            for plugin in folder.glob(".opencode/plugins/*/"):
+                has_one = any(plugin.glob("tui*")) or (plugin / "package.json").exists()
+                is_projects = setup.is_projects({"path": str(plugin)})
+                if has_one and is_projects and not setup.allows_plugin(str(plugin)):
+                    raise UserError(
+                        f"OpenCode was not started. Its TUI would run the code in {plugin}."
+                        " If you trust that, allow it with a plugin.use policy in your own config."
+                    )
+
+
+def _is_from_the_agents_shell(spec: LockSpec, env: Mapping[str, str]) -> bool:
+    """Not so a browser that OpenCode opened for the user, which has our token too."""
+    has_our_token = bool(spec.token) and spec.token in env.get(CONFIG_CONTENT, "")
+    return has_our_token and "OPENCODE_SESSION_ID" in env
+
+
+def _what_the_lock_needs(
+    ours: Path, sources: list[Json], models: list[Json], agents: list[Json]
+) -> Json:
+    """The server that does the work is checked every time, so a stale survey cannot leak."""
+    kept = [picked(each, *_SURVEYED) for each in sources if each.get("path") != str(ours)]
+    for source in kept:
+        info = source.get("info", {})
+        info["plugins"] = [
+            each if isinstance(each, str) else each["package"] for each in info.get("plugins", ())
+        ]
+        servers = info.get("mcp", {}).get("servers", {})
+        servers |= browsers.names_and_browsers(servers)
+    return {
+        "sources": kept,
+        "models": [picked(each, "id", "providerID") for each in models],
+        "agents": [picked(each, "id", "model", "permissions") for each in agents],
+    }
+
+
+async def _setup(spec: LockSpec, env: Mapping[str, str], server: Server) -> Setup:
+    return Setup(spec, env, *await ask(server, "config", "model", "agent"))
+
+
+def _in_the_new_form(own: Json) -> Json:
+    """The models that the user declares in version 1's form."""
+    return {
+        "providers": {
+            provider: {
+                "models": {
+                    name: {"modelID": model.get("id", name), "limit": model.get("limit", {})}
+                    for name, model in (entry.get("models") or {}).items()
+                }
+            }
+            for provider, entry in (own.get("provider") or {}).items()
+        }
+    }

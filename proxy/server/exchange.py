@@ -1,0 +1,179 @@
+"""The path of one request, the same for every wire format, size and route.
+
+It does the I/O around `core`, which decides: identify, read, admit, reserve, send, relay, record.
+"""
+
+import asyncio
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from weakref import WeakKeyDictionary
+
+from aiohttp import ClientResponse, web
+
+from proxy.clients.identity import Identity
+from proxy.core.admission import Admission
+from proxy.core.request import Request
+from proxy.core.seal import Sealed
+from proxy.dialects.base import Dialect, invalid, parse_body
+from proxy.policy.sessions import Session, Sessions
+from proxy.reasons import Reason, Refusal
+from proxy.records.log import log
+from proxy.records.record import Outcome
+from proxy.records.recorder import Recorder
+from proxy.server.access import Access, openrouter_key
+from proxy.server.body_memory import BodyMemory, BodyMemoryLimit
+from proxy.server.budget import Budget
+from proxy.server.record_builder import RecordBuilder
+from proxy.server.refused import zen_refusal
+from proxy.server.relay import Relay
+from proxy.server.wire import read_body, refusal_response
+from proxy.server.workers import Workers
+from proxy.upstream.rulebook import Rulebook
+from proxy.upstream.servers import Servers
+
+_LINGER_SECONDS = 0.2
+_BUFFERED_BYTES = 32 * 2**10
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What all exchanges share."""
+
+    access: Access
+    rulebook: Rulebook
+    servers: Servers
+    recorder: Recorder
+    sessions: Sessions
+    budget: Budget
+    workers: Workers = field(default_factory=Workers)
+    body_memory: BodyMemoryLimit = field(default_factory=BodyMemoryLimit)
+    _locks: WeakKeyDictionary[Session, asyncio.Lock] = field(default_factory=WeakKeyDictionary)
+
+    def lock_of(self, session: Session) -> asyncio.Lock:
+        """Only its holder may touch the state of this session, or of any in its family."""
+        return self._locks.setdefault(session.root, asyncio.Lock())
+
+
+class Exchange:
+    """One request, from its arrival to its record."""
+
+    def __init__(self, shared: Shared, dialect: Dialect, http: web.BaseRequest) -> None:
+        self._shared = shared
+        self._dialect = dialect
+        self._http = http
+        self._client = shared.access.client_of(http.headers)
+        self._builder = RecordBuilder(shared.recorder)
+        self._upstream: ClientResponse | None = None
+        self._stall_seconds = shared.rulebook.current.config.server.stall_seconds
+        self._memory = BodyMemory(shared.body_memory, self._stall_seconds)
+
+    async def run(self) -> web.StreamResponse:
+        try:
+            response = await self._answer()
+            await self._deliver(response)
+            await self._linger()
+            return response
+        finally:
+            if self._upstream:
+                self._upstream.close()  # cancels the request, unless it was read to its end
+
+    async def _answer(self) -> web.StreamResponse:
+        try:
+            relay, self._upstream = await self._send(await self._identify())
+            self._memory.shrink()  # nothing of the request is left, and its reply may take minutes
+            return await relay.carry(self._upstream, self._http)
+        except Refusal as refusal:
+            return self._refuse(refusal)
+        except RecursionError:
+            return self._refuse(invalid("The body is nested too deeply"))
+        except MemoryError:
+            return self._refuse(Refusal(Reason.OUT_OF_MEMORY))
+        except Exception:
+            log.exception("a request failed inside zdrgate")
+            return self._refuse(Refusal(Reason.PROXY_FAULT))
+        finally:
+            self._memory.shrink()
+            self._builder.finish()
+
+    async def _identify(self) -> Identity:
+        access, headers = self._shared.access, self._http.headers
+        access.check_not_a_web_page(headers)
+        if self._client.is_for_zen(headers):
+            raise await zen_refusal(self._shared.rulebook, self._http)
+        identity = access.identify(headers)
+        self._builder.record.user = identity.user
+        return identity
+
+    async def _send(self, identity: Identity) -> tuple[Relay, ClientResponse]:
+        shared, record = self._shared, self._builder.record
+        raw = await read_body(self._http, self._stall_seconds, self._memory)
+        self._memory.shrink(len(raw))
+        record.repeated = shared.recorder.is_repeat(raw)
+        began = time.monotonic()
+        async with self._memory.turn_to_unpack():
+            admission, sealed, relay = await self._admit(identity, raw)
+        record.overhead_seconds = time.monotonic() - began
+
+        key = sealed.route.login.key_for(openrouter_key(self._http.headers, shared.access.token))
+        await shared.budget.reserve(record, admission.worst_case_usd)
+        await shared.servers.check_local(admission.target)
+        self._builder.sent(relay)
+        try:
+            async with asyncio.timeout(self._stall_seconds):
+                return relay, await shared.servers.by_name[sealed.route.name].send(sealed, key)
+        except TimeoutError:
+            raise Refusal(Reason.UPSTREAM_STALLED) from None
+
+    async def _admit(self, identity: Identity, raw: bytearray) -> tuple[Admission, Sealed, Relay]:
+        """The parsed request lives no longer than this."""
+        shared, size = self._shared, len(raw)
+        request = await shared.workers.run(partial(self._read, identity, raw), size)
+        self._builder.read(request)
+        rules = await shared.rulebook.for_model(request.prompt.model)
+        session = shared.sessions.get(request.caller.session, request.caller.parent)
+        async with (lock := shared.lock_of(session)):
+            admission = Admission(rules, request, session)
+            self._builder.routed(admission)
+            sealed = await shared.workers.run(partial(admission.admit, request), size)
+        self._builder.sealed(sealed)
+        relay = Relay(
+            self._dialect.reply(admission.gate.release),
+            self._client,
+            admission,
+            lock,
+            shared.workers,
+            is_streamed=request.prompt.stream,
+            stall_seconds=self._stall_seconds,
+            on_event=self._builder.progressed,
+        )
+        return admission, sealed, relay
+
+    def _read(self, identity: Identity, raw: bytearray) -> Request:
+        body = parse_body(raw)
+        raw.clear()  # a large one must not stay in memory beside its parsed form
+        return Request.read(self._dialect, identity, self._http.headers, body)
+
+    def _refuse(self, refusal: Refusal) -> web.StreamResponse:
+        self._builder.refused(refusal)
+        body = self._dialect.error(refusal.reason, self._client.message(refusal))
+        return refusal_response(refusal.reason, body)
+
+    async def _deliver(self, response: web.StreamResponse) -> None:
+        """aiohttp would wait for good on a client that does not read a long reply."""
+        if isinstance(response, web.Response) and (response.content_length or 0) > _BUFFERED_BYTES:
+            try:
+                async with asyncio.timeout(self._stall_seconds):
+                    await response.prepare(self._http)
+                    await response.write_eof()
+            except (TimeoutError, ConnectionError):
+                if self._http.transport:
+                    self._http.transport.abort()
+
+    async def _linger(self) -> None:
+        """A stream's last bytes may trail its last event; reading them keeps the connection."""
+        upstream, arrived_whole = self._upstream, self._builder.record.outcome is Outcome.OK
+        if upstream and arrived_whole and not upstream.content.is_eof():
+            with suppress(Exception):
+                await asyncio.wait_for(upstream.content.wait_eof(), _LINGER_SECONDS)

@@ -1,0 +1,126 @@
+"""Builds a request's record, on the event loop. It is told each fact as that becomes known."""
+
+import time
+
+from proxy.conversation import Action, Intervention
+from proxy.core.admission import Admission
+from proxy.core.audit import audit
+from proxy.core.preferences import PRIVACY_FIELDS
+from proxy.core.request import Request
+from proxy.core.route import Retention
+from proxy.core.router import Target
+from proxy.core.seal import Sealed
+from proxy.policy.budget import billing
+from proxy.policy.budget.billing import Fate
+from proxy.policy.gate import Gate
+from proxy.reasons import Reason, Refusal, printable
+from proxy.records.record import UNKNOWN, Outcome, Record
+from proxy.records.recorder import Recorder
+from proxy.server.relay import Relay
+
+_PRIVACY = ",".join(f"{key}={str(value).lower()}" for key, value in PRIVACY_FIELDS.items())
+# These come before any connection is made, so nothing has been sent.
+_NEVER_CONNECTED = (Reason.UPSTREAM_UNREACHABLE, Reason.ROUTE_NOT_PRIVATE)
+
+
+class RecordBuilder:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self.record = Record()
+        self._started = recorder.last_activity = time.monotonic()
+        self._offered: list[str] = []
+        self._admission: Admission | None = None
+        self._sent_bytes, self._plugins = 0, frozenset[str]()
+        self._relay: Relay | None = None
+        self._refusal: Reason | None = None
+
+    def read(self, request: Request) -> None:
+        record, caller = self.record, request.caller
+        record.session, record.parent = caller.session, caller.parent
+        record.client = caller.conventions.name
+        record.kind, record.asked = caller.kind.value, printable(request.prompt.model, 128)
+        self._offered = request.prompt.tools
+
+    def routed(self, admission: Admission) -> None:
+        self._admission, record, target = admission, self.record, admission.target
+        record.route, record.model = target.route.name, printable(target.id, 128)
+        record.listed = bool(target.endpoints)
+
+    def sealed(self, sealed: Sealed) -> None:
+        self._sent_bytes, self._plugins = len(sealed.body), sealed.plugins
+        self.record.dropped = list(sealed.dropped)
+        if self._admission:  # the reservation is booked to the project
+            self.record.project = self._admission.gate.project
+
+    def sent(self, relay: Relay) -> None:
+        self._relay = relay
+
+    def progressed(self, now: float) -> None:
+        self._recorder.last_activity = now
+        if self.record.first_token_seconds is None:
+            self.record.first_token_seconds = now - self._started
+
+    def refused(self, refusal: Refusal) -> None:
+        self._refusal = refusal.reason
+        if refusal.reason in _NEVER_CONNECTED:
+            self._relay = None
+
+    def finish(self) -> None:
+        """Hand the record to the recorder."""
+        record, admission, relay = self.record, self._admission, self._relay
+        self._recorder.last_activity = now = time.monotonic()
+        record.seconds = now - self._started
+        if admission:
+            self._note_gate(admission.gate)
+        self._note_ending()
+        if admission and relay:
+            self._note_reply(admission.target, relay)
+        self._relay = None  # which refers back to us, and would wait for the garbage collector
+        self._recorder.add(record)
+
+    def _note_gate(self, gate: Gate) -> None:
+        for note in gate.notes:
+            is_of_a_call = note.subject and note.reason is not Reason.SECRET_FOUND
+            self.record.interventions.append(
+                note._replace(subject=self._tool(note.subject)) if is_of_a_call else note
+            )
+        self.record.tool_calls = [(self._tool(name), ran) for name, ran in gate.verdicts]
+        self.record.project = gate.project
+
+    def _tool(self, name: str) -> str:
+        """A name that was not on offer is the model's own text."""
+        return printable(name, 128) if name in self._offered else UNKNOWN
+
+    def _note_ending(self) -> None:
+        record, relay, refusal = self.record, self._relay, self._refusal
+        if refusal and not relay and refusal.status < 500:
+            record.status, record.outcome = refusal.status, Outcome.REFUSED
+            record.interventions.append(Intervention(refusal, Action.REFUSE))
+        elif refusal:
+            record.status, record.outcome = refusal.status, Outcome.UPSTREAM_ERROR
+            record.interventions.append(Intervention(refusal, Action.FAIL))
+        elif relay:
+            record.status, record.outcome = relay.status, relay.outcome
+            if relay.failure:
+                record.interventions.append(Intervention(relay.failure, Action.FAIL))
+
+    def _note_reply(self, target: Target, relay: Relay) -> None:
+        record, route, served = self.record, target.route, relay.reply.served
+        record.privacy = _PRIVACY if route.retention is Retention.ZDR else ""
+        if route.retention is Retention.UNVERIFIED:
+            note = Intervention(Reason.UNVERIFIED_ROUTE, Action.NOTE, route.name)
+            record.interventions.insert(0, note)
+        record.overhead_seconds += relay.judging_seconds
+        record.usage = served.usage or record.usage
+        record.provider = printable(served.provider, 64)
+        charge = billing.charge(self._fate(relay), served, target.tariff, self._sent_bytes)
+        record.cost, record.estimated = charge
+        record.upstream_status = relay.upstream_status
+        for finding, name in audit(served, target, self._plugins):
+            record.interventions.append(Intervention(finding, Action.WARN, printable(name, 64)))
+
+    def _fate(self, relay: Relay) -> Fate:
+        if relay.upstream_status == 200:
+            return Fate.FAILED if relay.reply.failed else Fate.ACCEPTED
+        gave_up = self._refusal in (None, Reason.UPSTREAM_STALLED)
+        return Fate.ABANDONED if gave_up and not relay.upstream_status else Fate.DECLINED

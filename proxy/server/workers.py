@@ -1,0 +1,38 @@
+"""Long work leaves the event loop, so that other streams go on."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
+
+from proxy.lenient_json import expecting_large_values
+from proxy.server.body_memory import LARGE_BYTES
+
+_THREADS = 16  # so many that a few slow requests hold up no other
+
+T = TypeVar("T")
+
+
+class Workers:
+    def __init__(self) -> None:
+        self._threads = ThreadPoolExecutor(_THREADS, "worker")
+
+    async def run(self, work: Callable[[], T], size: int) -> T:
+        """`size` is that of its input. Even if cancelled, this returns only when the work has."""
+        job = self._threads.submit(partial(_sparingly, work) if size > LARGE_BYTES else work)
+        done = asyncio.wrap_future(job)
+        try:
+            return await asyncio.shield(done)
+        except asyncio.CancelledError:
+            job.cancel()
+            while not done.done():  # its caller holds a lock for it, and must record what it did
+                with suppress(asyncio.CancelledError, Exception):
+                    await asyncio.shield(done)
+            raise
+
+
+def _sparingly(work: Callable[[], T]) -> T:
+    with expecting_large_values():
+        return work()

@@ -1,0 +1,74 @@
+"""What a named route's server says of its models."""
+
+import asyncio
+
+import orjson
+from cachetools import TTLCache
+
+from proxy.conversation import Json
+from proxy.core.route import Route
+from proxy.reasons import Reason, Refusal
+from proxy.settings import Settings
+from proxy.upstream.send import Upstream
+
+_ASK_SECONDS = 10
+_LIST_SECONDS = 2
+_TRUST_SECONDS = 30
+_MAX_REMEMBERED = 256
+# As vLLM, llama.cpp, LM Studio and LiteLLM say it: what is served, before what could be.
+_CONTEXT_FIELDS = """
+    max_model_len n_ctx loaded_context_length context_length context_window max_input_tokens
+    max_context_length n_ctx_train
+""".split()
+
+
+class NamedServer(Upstream):
+    def __init__(self, settings: Settings, route: Route) -> None:
+        super().__init__(settings, route)
+        self._key = route.login.key_for(None)
+        self._known_local: TTLCache[str, bool] = TTLCache(_MAX_REMEMBERED, _TRUST_SECONDS)
+        self.context_limits: dict[str, int] = {}  # as of the last listing
+
+    async def check_local(self, model: str) -> None:
+        """Ollama may forward a model of any name to its cloud. Raises Refusal if it would."""
+        if not self.route.may_be_ollama or model in self._known_local:
+            return
+        try:
+            async with asyncio.timeout(_ASK_SECONDS):
+                status, raw = await self.look_up("/../api/show", self._key, model=model)
+        except TimeoutError:
+            raise Refusal(Reason.UPSTREAM_UNREACHABLE, cause="no answer to /api/show") from None
+        if status in (408, 429) or (status >= 500 and status != 501):  # other servers say 4xx
+            raise Refusal(Reason.UPSTREAM_UNREACHABLE, cause=f"HTTP {status} from /api/show")
+        shown = _json_object(raw)
+        if shown.get("remote_host") or shown.get("remote_model"):
+            raise Refusal(Reason.OLLAMA_CLOUD)
+        self._known_local[model] = True
+
+    async def models(self) -> list[str]:
+        """The models that it would serve; none if it does not say in time."""
+        try:
+            async with asyncio.timeout(_LIST_SECONDS):
+                _, raw = await self.look_up("/models", self._key)
+                entries = {str(entry["id"]): entry for entry in _json_object(raw)["data"]}
+                names = list(entries)
+                checks = await asyncio.gather(*map(self.check_local, names), return_exceptions=True)
+        except (Refusal, TimeoutError, LookupError, TypeError):
+            return []
+        self.context_limits = {n: limit for n in names if (limit := _context_limit(entries[n]))}
+        return [name for name, refusal in zip(names, checks, strict=True) if refusal is None]
+
+
+def _context_limit(entry: Json) -> int | None:
+    meta = entry.get("meta")
+    fields = entry | (meta if isinstance(meta, dict) else {})
+    limits = (fields.get(name) for name in _CONTEXT_FIELDS)
+    return next((limit for limit in limits if isinstance(limit, int) and limit > 0), None)
+
+
+def _json_object(raw: bytes) -> Json:
+    try:
+        value = orjson.loads(raw)
+    except orjson.JSONDecodeError:
+        return {}
+    return value if isinstance(value, dict) else {}

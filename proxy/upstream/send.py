@@ -1,0 +1,141 @@
+"""The HTTP client. It follows no redirect, keeps no cookie, and fails only with a Refusal."""
+
+import socket
+import ssl
+from functools import cache
+from io import BytesIO
+
+import aiohttp
+import orjson
+import truststore
+from ada_url import URL
+from aiohttp.abc import ResolveResult
+
+from proxy import __version__, hosts
+from proxy.core.route import Route
+from proxy.core.seal import Sealed
+from proxy.reasons import Reason, Refusal
+from proxy.records.log import log
+from proxy.settings import CA_VARIABLE, Settings
+
+MAX_REPLY_BYTES = 64 * 2**20
+_CONNECT_SECONDS = 30
+
+
+class _NotPrivate(OSError):
+    pass
+
+
+class _PrivateResolver(aiohttp.ThreadedResolver):
+    """Checks the very answers that are then connected to."""
+
+    async def resolve(
+        self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
+    ) -> list[ResolveResult]:
+        answers = await super().resolve(host, port, family)
+        if not all(hosts.is_private(answer["host"]) for answer in answers):
+            raise _NotPrivate
+        return answers
+
+
+@cache
+def _trust(extra_certificates: str) -> ssl.SSLContext:
+    context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        if extra_certificates:
+            context.load_verify_locations(extra_certificates)
+    except OSError as error:  # OpenCode goes on without it, too
+        log.warning("%s is ignored: %s", CA_VARIABLE, error.strerror)
+    return context
+
+
+class Upstream:
+    """One route's server."""
+
+    def __init__(self, settings: Settings, route: Route) -> None:
+        self.route = route
+        url = URL(route.base_url)
+        host = hosts.host_of(url)
+        is_direct = route.must_be_private or hosts.is_private(host)
+        self._proxy = None if is_direct else settings.proxy_for(url.protocol.rstrip(":"), host)
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(
+                limit=0,
+                ssl=_trust(settings.extra_certificates) if url.protocol == "https:" else True,
+                resolver=_PrivateResolver() if route.must_be_private else None,
+            ),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
+            headers={"User-Agent": f"zdrgate/{__version__}"},
+        )
+        for header, value in route.login.headers.items():
+            self._session.headers[header] = value.get_secret_value()
+
+    async def send(self, sealed: Sealed, key: str | None) -> aiohttp.ClientResponse:
+        """The one way in which a prompt leaves."""
+        if type(sealed) is not Sealed or sealed.route is not self.route:
+            raise TypeError("only a request that was sealed for this route can be sent")
+        return await self._request(sealed.path, sealed.body, dict(sealed.headers), key)
+
+    async def look_up(
+        self, path: str, key: str | None = None, *, model: str | None = None
+    ) -> tuple[int, bytes]:
+        """GET, or POST a model's name. The path may climb out of the base URL's: `/../api/show`."""
+        body = None if model is None else orjson.dumps({"model": model})
+        async with await self._request(path, body, {}, key) as response:
+            return response.status, await read_whole(response)
+
+    async def _request(
+        self, path: str, body: bytes | None, headers: dict[str, str], key: str | None
+    ) -> aiohttp.ClientResponse:
+        if body is not None:
+            headers["Content-Type"] = "application/json"
+        if key:
+            headers["Authorization"] = f"Bearer {key}"
+        try:
+            response = await self._session.request(
+                "GET" if body is None else "POST",
+                self.route.base_url + path,
+                data=body and BytesIO(body),  # written in pieces, so a large one is not copied
+                headers=headers,
+                allow_redirects=False,
+                proxy=self._proxy,
+            )
+        except aiohttp.ClientConnectorCertificateError:
+            cause = "a certificate that is not trusted"
+            fix = f"To add a CA, name its PEM file in {CA_VARIABLE}"
+            raise Refusal(Reason.UPSTREAM_UNREACHABLE, cause=cause, fix=fix) from None
+        except aiohttp.ClientConnectorError as error:
+            if isinstance(error.__cause__, _NotPrivate):
+                raise Refusal(Reason.ROUTE_NOT_PRIVATE) from None
+            cause = type(error.__cause__ or error).__name__
+            raise Refusal(Reason.UPSTREAM_UNREACHABLE, cause=cause) from None
+        except (aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError) as error:
+            raise Refusal(Reason.UPSTREAM_UNREACHABLE, cause=type(error).__name__) from None
+        except (aiohttp.ClientError, OSError):
+            raise Refusal(Reason.UPSTREAM_BROKEN) from None
+        if 300 <= response.status < 400:
+            response.close()
+            raise Refusal(Reason.UPSTREAM_REDIRECT)
+        return response
+
+    async def close(self) -> None:
+        await self._session.close()
+
+
+async def read_some(response: aiohttp.ClientResponse) -> bytes:
+    """The next bytes; none at the end."""
+    try:
+        return await response.content.readany()
+    except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, ConnectionError):
+        raise Refusal(Reason.UPSTREAM_BROKEN) from None
+
+
+async def read_whole(response: aiohttp.ClientResponse) -> bytes:
+    chunks, size = [], 0
+    while not response.content.at_eof():
+        chunks.append(await read_some(response))
+        size += len(chunks[-1])
+        if size > MAX_REPLY_BYTES:
+            raise Refusal(Reason.REPLY_TOO_LARGE, limit="64 MiB")
+    return b"".join(chunks)
