@@ -42,7 +42,8 @@ class TooManyValues(ValueError):
 
 def loads(raw: bytes | bytearray | str, *, keep_halves: bool = False) -> Any:
     """`keep_halves` is for a stream, where the other half may follow. Raises ValueError."""
-    raw = raw.encode() if isinstance(raw, str) else raw
+    if isinstance(raw, str):
+        raw = raw.encode()
     if len(raw) <= _LARGE and raw.translate(_DIGITS_AS_ZERO).find(_LONG_NUMBER) < 0:
         try:
             return orjson.loads(raw)

@@ -2,6 +2,7 @@
 
 import hmac
 from dataclasses import InitVar, dataclass
+from functools import lru_cache
 from typing import Any, final
 
 from proxy.config import NEVER_PASSED
@@ -83,7 +84,7 @@ def seal(rules: Rules, request: Request, target: Target) -> Sealed:
         body["provider"] = preferences | PRIVACY_FIELDS
         headers |= {"X-OpenRouter-Cache": "false", "X-OpenRouter-Metadata": "enabled"}
         if request.caller.session:
-            headers["X-Session-Id"] = _pseudonym(rules, request.caller.session)
+            headers["X-Session-Id"] = _pseudonym(rules.secret, request.caller.session)
     else:
         dropped += [field for field in ("provider", "plugins") if request.body.get(field)]
 
@@ -111,7 +112,7 @@ def _sort_fields(rules: Rules, request: Request, route: Route) -> tuple[Json, li
         elif field in _REFUSED:
             raise Refusal(_REFUSED[field], feature=f"`{field}`")
         elif field in _PSEUDONYMOUS and route.is_openrouter:
-            kept[field] = _pseudonym(rules, str(value))
+            kept[field] = _pseudonym(rules.secret, str(value))
         else:
             dropped.append(field)
     return kept, dropped
@@ -124,9 +125,10 @@ def _also_passes(rules: Rules, route: Route, field: str) -> bool:
     return route.takes_any_option and is_harmless
 
 
-def _pseudonym(rules: Rules, identifier: str) -> str:
+@lru_cache(256)
+def _pseudonym(secret: bytes, identifier: str) -> str:
     """Stable, for sticky routing and prompt caching; keyed, so that it says nothing."""
-    return hmac.digest(rules.secret, identifier.encode(), "sha256")[:16].hex()
+    return hmac.digest(secret, identifier.encode(), "sha256")[:16].hex()
 
 
 def _harmless_plugins(plugins: Any) -> list[Json]:

@@ -106,8 +106,7 @@ class MessagesReply(Reply):
         self._stop: Json | None = None
 
     def _send(self, event: Json) -> None:
-        kind = event["type"].encode()
-        self._out += (b"event: ", kind, b"\ndata: ", dumps(event), b"\n\n")
+        self._out += b"event: %b\ndata: %b\n\n" % (event["type"].encode(), dumps(event))
 
     def _event(self, event: Json, data: bytes) -> None:
         match event.get("type"):

@@ -91,7 +91,7 @@ class Reply(ABC):
         self.error_body = error_body
         self._parser = sse.Parser()
         self.unread_bytes = 0  # of an event that has not yet come whole
-        self._out: list[bytes] = []
+        self._out = bytearray()
         self._held: list[HeldCall] = []
         self.held_bytes = 0
         self._waiting: list[HeldCall | list[bytes]] = []  # in order: calls, and other parts' events
@@ -137,7 +137,7 @@ class Reply(ABC):
 
     def take(self) -> bytes:
         """What is ready for the client."""
-        ready = b"".join(self._out)
+        ready = bytes(self._out)
         self._out.clear()
         return ready
 
@@ -189,10 +189,10 @@ class Reply(ABC):
             raise Refusal(Reason.UPSTREAM_MALFORMED) from None
 
     def _send(self, event: Json) -> None:
-        self._out += (b"data: ", dumps(event), b"\n\n")
+        self._out += b"data: %b\n\n" % dumps(event)
 
     def _send_done(self) -> None:
-        self._out.append(b"data: [DONE]\n\n")
+        self._out += b"data: [DONE]\n\n"
 
     def _hold(self, call: HeldCall) -> HeldCall:
         self._held.append(call)

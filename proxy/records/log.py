@@ -17,6 +17,7 @@ from proxy.records.record import EGRESS, UNKNOWN, Outcome, Record
 
 log = logging.getLogger("zdrgate")
 _MAX_NAMED_FIELDS = 200
+_PAUSE_SECONDS = 0.05
 _LAST_WORDS_SECONDS = 1
 _MAX_WAITING_LINES = 10_000
 
@@ -73,7 +74,13 @@ class _Writer(QueueListener):
 
     def __init__(self, lines: Queue[logging.LogRecord], stream: TextIO) -> None:
         super().__init__(lines)
+        self._lines = lines
         self._descriptor, self._encoding = stream.fileno(), stream.encoding
+
+    def dequeue(self, block: bool) -> logging.LogRecord:
+        if self._lines.empty():
+            time.sleep(_PAUSE_SECONDS)  # waking this thread for each line costs more than the line
+        return self._lines.get(block)
 
     def handle(self, entry: logging.LogRecord) -> None:
         data = f"{entry.msg}\n".encode(self._encoding, "backslashreplace")

@@ -31,7 +31,6 @@ _STREAM_HEADERS = {
 }
 _NO_ZDR_ENDPOINT = re.compile(rb"data policy|privacy_restricted")
 _LATE_USAGE_SECONDS = 0.5
-_QUICK_BYTES = 2048  # of calls; a script can take long to judge, for its size
 _WATCH_EVERY = 64  # pieces of text
 _WATCH_EVERY_BYTES = 1024
 
@@ -99,7 +98,7 @@ class Relay:
         if refusal.reason is Reason.UPSTREAM_ERROR:
             body["error"]["type"] = "upstream_error"  # "server_error" would make any status a retry
             with suppress(ValueError):
-                theirs = await self._work(partial(lenient_json.loads, raw), len(raw))
+                theirs = await self._workers.run(partial(lenient_json.loads, raw), len(raw))
                 if isinstance(theirs, dict) and theirs.get("error"):
                     body = theirs
         self.status = status
@@ -109,14 +108,11 @@ class Relay:
             response.headers["Retry-After"] = upstream.headers["Retry-After"]
         return response
 
-    async def _work(self, work: Callable[[], T], size: int) -> T:
-        return await self._workers.run(work, size) if size > _QUICK_BYTES else work()
-
     async def _judged(self, end_the_reply: Callable[[], T], size: int) -> T:
         """Ending a reply puts its calls through the gate."""
         began = time.monotonic()
         async with self._session_lock:
-            result = await self._work(end_the_reply, size)
+            result = await self._workers.run(end_the_reply, size)
             if self.reply.failed:
                 self._failed(Reason.UPSTREAM_ERROR)
             else:
@@ -202,7 +198,7 @@ class Relay:
         if not chunk.lstrip().startswith(b"{"):
             return chunk
         raw = chunk + await read_whole(upstream)
-        await self._work(partial(self.reply.note_unstreamed, raw), len(raw))
+        await self._workers.run(partial(self.reply.note_unstreamed, raw), len(raw))
         return b""
 
     async def _read_late_usage(self, upstream: ClientResponse) -> None:

@@ -1,4 +1,4 @@
-"""Long work leaves the event loop, so that other streams go on."""
+"""The one rule for where work runs: all but the smallest leaves the event loop to the streams."""
 
 import asyncio
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from typing import TypeVar
 from proxy.lenient_json import expecting_large_values
 from proxy.server.body_memory import LARGE_BYTES
 
+_QUICK_BYTES = 2048  # little enough that even the slowest parser is done at once
 _THREADS = 16  # so many that a few slow requests hold up no other
 
 T = TypeVar("T")
@@ -21,6 +22,8 @@ class Workers:
 
     async def run(self, work: Callable[[], T], size: int) -> T:
         """`size` is that of its input. Even if cancelled, this returns only when the work has."""
+        if size <= _QUICK_BYTES:
+            return work()
         job = self._threads.submit(partial(_sparingly, work) if size > LARGE_BYTES else work)
         done = asyncio.wrap_future(job)
         try:

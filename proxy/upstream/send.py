@@ -20,6 +20,7 @@ from proxy.settings import CA_VARIABLE, Settings
 
 MAX_REPLY_BYTES = 64 * 2**20
 _CONNECT_SECONDS = 30
+_WRITTEN_AT_ONCE = 2**20  # aiohttp warns of more, and writes a file in pieces
 
 
 class _NotPrivate(OSError):
@@ -96,7 +97,7 @@ class Upstream:
             response = await self._session.request(
                 "GET" if body is None else "POST",
                 self.route.base_url + path,
-                data=body and BytesIO(body),  # written in pieces, so a large one is not copied
+                data=BytesIO(body) if body and len(body) > _WRITTEN_AT_ONCE else body,
                 headers=headers,
                 allow_redirects=False,
                 proxy=self._proxy,

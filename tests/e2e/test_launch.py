@@ -144,10 +144,12 @@ async def test_read_only_as_an_engine(opencode, provider):
     }
 
 
+@pytest.mark.slow
 async def test_the_idle_timeout(opencode, provider):
+    """The time counts from the start, so it must outlast a busy machine's start of OpenCode."""
     provider.script = [Raw([120])]
     result = await opencode.zdrgate(
-        *READ_ONLY, "--idle-timeout", "9", "--", "run", "--title", "idle-marker", "hi"
+        *READ_ONLY, "--idle-timeout", "30", "--", "run", "--title", "idle-marker", "hi"
     )
     assert (result.code, len(provider.turns), running("idle-marker")) == (124, 1, []), result
 
