@@ -92,8 +92,6 @@ def strings_in(speaker: Speaker, holder: Any, key: str | int) -> Iterator[Text]:
 class AllTexts(Protocol):
     """Every text of a request, found afresh at each reading. A part is a message or a field."""
 
-    def __iter__(self) -> Iterator[Text]: ...
-
     def digests(self) -> list[int]:
         """A hash of each part."""
 
@@ -130,8 +128,6 @@ class Content:
 
     @property
     def texts(self) -> list[str]:
-        if isinstance(value := self.holder.get(self.key), str):
-            return [value]
         return [holder[key] for holder, key in self._slots()]
 
     def holds(self, text: Text) -> bool:

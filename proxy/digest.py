@@ -11,8 +11,4 @@ _SEED = secrets.randbits(64)
 
 
 def digest(value: Any) -> int:
-    """Raises RecursionError for a value that is nested too deeply."""
-    try:
-        return xxh3_64_intdigest(dumps(value), _SEED)
-    except TypeError:
-        raise RecursionError from None
+    return xxh3_64_intdigest(dumps(value), _SEED)

@@ -71,16 +71,6 @@ class HostList:
             host in self._exact or any(str(each) in self._exact for each in addresses_in(host))
         )
 
-    def first_octets(self) -> set[str]:
-        """How the IPv4 addresses that it holds may begin."""
-        octets = {host.partition(".")[0] for host in self._exact if addresses_in(host)}
-        for network in self._networks:
-            if network.version == 4:
-                octets.update(map(str, range(network[0].packed[0], network[-1].packed[0] + 1)))
-        if any(glob == glob.upper() for glob in self._globs):  # no letter, so it may fit any
-            octets.update(map(str, range(256)))
-        return octets
-
     def __contains__(self, host: str) -> bool:
         if self.names(host) or any(fnmatchcase(host, glob) for glob in self._globs):
             return True

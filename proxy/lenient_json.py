@@ -8,7 +8,7 @@ runs meanwhile. orjson also asks for eight times a text's size, and crashes if t
 import json
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from io import BytesIO
@@ -25,7 +25,7 @@ _SURROGATES = re.compile(
 )
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _LONG_NUMBER = b"0" * 19  # digits; from here on orjson may round an integer to a float
-_MAX_DEPTH = 254  # as in orjson
+_STANDARD_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 _expecting_large = ContextVar("expecting_large", default=False)
 
 
@@ -105,35 +105,15 @@ def expecting_large_values() -> Iterator[None]:
         _expecting_large.reset(token)
 
 
-def dumps(value: Any, *, is_small: bool = False) -> bytes:
-    """Raises TypeError for a value that is nested too deeply."""
-    if not is_small and _expecting_large.get():
-        _in_pieces(value, (written := BytesIO()).write, _MAX_DEPTH)
-        return written.getvalue()
-    try:
-        return orjson.dumps(value)
-    except orjson.JSONEncodeError as error:
-        if "Recursion" in str(error):
-            raise
-        return json.dumps(value, separators=(",", ":")).encode()
-
-
-def _in_pieces(value: Any, write: Callable[[bytes], object], depth_left: int) -> None:
-    if isinstance(value, str) and len(value) > _SLICE:
-        write(b'"')
-        for start in range(0, len(value), _SLICE):
-            write(dumps(value[start : start + _SLICE], is_small=True)[1:-1])
-        write(b'"')
-    elif not (value and isinstance(value, list | dict)):
-        write(dumps(value, is_small=True))
-    elif not depth_left:
-        raise TypeError("nested too deeply")
-    else:
-        opening, closing = (b"{", b"}") if isinstance(value, dict) else (b"[", b"]")
-        for position, entry in enumerate(value):
-            write(b"," if position else opening)
-            _in_pieces(entry, write, depth_left - 1)
-            if isinstance(value, dict):
-                write(b":")
-                _in_pieces(value[entry], write, depth_left - 1)
-        write(closing)
+def dumps(value: Any) -> bytes:
+    """Raises RecursionError for a value that is nested too deeply."""
+    if not _expecting_large.get():
+        try:
+            return orjson.dumps(value)
+        except orjson.JSONEncodeError as error:
+            if "Recursion" in str(error):
+                raise RecursionError from None
+    written = BytesIO()
+    for piece in _STANDARD_ENCODER.iterencode(value):
+        written.write(piece.encode(errors="backslashreplace"))  # half a pair gets JSON's own escape
+    return written.getvalue()

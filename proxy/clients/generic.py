@@ -37,6 +37,7 @@ _FAILURE = re.compile(
     re.IGNORECASE,
 )
 _WORKING_FOLDER = re.compile(r"orking directory: ([^\n]{1,1024})")
+_BLOCKED = f" was blocked. {MARK}"
 _CLEARED = "[Old tool result content cleared]"
 _SAVED_RESULTS = re.compile(r"opencode[/\\]tool-output", re.IGNORECASE)
 
@@ -56,6 +57,7 @@ class Client:
     # Other names that a user's settings may know a tool by.
     synonyms: ClassVar[Mapping[str, tuple[str, ...]]] = {}
     decodes_strings = False  # whether it turns a string of JSON into the list that a tool wants
+    blocked_tool = ""  # what stands in the history for a blocked call; with no name, it is text
     nothing_found = "No files found"
 
     # Requests
@@ -140,7 +142,7 @@ class Client:
     def mark_blocked(self, steps: list[Step]) -> list[Step]:
         """Recognise what `in_place_of` left in the history."""
         for step in steps:
-            if not step.name and f" was blocked. {MARK}" in step.arguments:
+            if step.name == self.blocked_tool and (step.name or _BLOCKED in step.arguments):
                 step.blocked = marked_reason(str(step.arguments))
         return [step for step in steps if step.name or step.blocked]
 

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 
 from proxy.clients.generic import Client
 from proxy.config import Agent
-from proxy.conversation import Content, Kind, Prompt, Step, ToolCall, Use
-from proxy.reasons import marked_reason
+from proxy.conversation import Content, Kind, Prompt, ToolCall, Use
 
 _INVALID = "invalid"  # a hidden tool that only reports its `error` to the model and the user
 _MEDIA = "Attached media from tool result:"
@@ -38,6 +37,7 @@ RETRY_WORDS = (
 class OpenCode1(Client):
     name = "opencode-1"
     copes_with_masks = True
+    blocked_tool = _INVALID  # under a deny-all permission set, only its arguments keep the reason
     set_off_by = re.compile(f"429|50[0234]|524|{RETRY_WORDS}|{OVERFLOW_WORDS}", re.IGNORECASE)
 
     def is_synthetic(self, text: str) -> bool:
@@ -78,10 +78,3 @@ class OpenCode1(Client):
 
     def in_place_of(self, call: ToolCall, why: str) -> ToolCall | str:
         return ToolCall(call.id, _INVALID, {"tool": call.name or "unknown", "error": why})
-
-    def mark_blocked(self, steps: list[Step]) -> list[Step]:
-        for step in steps:
-            # Under a deny-all permission set the reason survives only in the arguments.
-            if step.name == _INVALID:
-                step.blocked = marked_reason(str(step.arguments))
-        return [step for step in steps if step.name]

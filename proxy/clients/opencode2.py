@@ -8,7 +8,7 @@ from proxy.clients import vocabulary
 from proxy.clients.generic import Client
 from proxy.clients.opencode1 import EXPLORER, OVERFLOW_WORDS, RETRY_WORDS
 from proxy.config import Agent, ToolArguments
-from proxy.conversation import Content, Json, Kind, Prompt, Result, Step, ToolCall, Use
+from proxy.conversation import Content, Json, Kind, Prompt, Result, ToolCall, Use
 from proxy.reasons import marked_reason
 
 # No such tool exists, so nothing runs, and the user is shown its name and arguments.
@@ -42,6 +42,7 @@ _QUOTED_SPEAKER = re.compile(r"\n\[(User|Assistant[\w ]*|Tool \w+|Synthetic cont
 class OpenCode2(Client):
     name = "opencode-2"
     copes_with_masks = True
+    blocked_tool = _BLOCKED
     session_headers = ("x-opencode-session-id",)  # in a subagent, the others hold its parent's
     set_off_by = re.compile(f"{RETRY_WORDS}|{OVERFLOW_WORDS}", re.IGNORECASE)
     synonyms: ClassVar[Mapping[str, tuple[str, ...]]] = {  # version 1's names
@@ -112,12 +113,6 @@ class OpenCode2(Client):
 
     def in_place_of(self, call: ToolCall, why: str) -> ToolCall | str:
         return ToolCall(call.id, _BLOCKED, {"tool": call.name or "unknown", "reason": why})
-
-    def mark_blocked(self, steps: list[Step]) -> list[Step]:
-        for step in steps:
-            if step.name == _BLOCKED:
-                step.blocked = marked_reason(str(step.arguments))
-        return [step for step in steps if step.name]
 
     def explain_blocks(self, prompt: Prompt) -> None:
         """Its result says only that there is no such tool."""

@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import orjson
@@ -20,11 +19,8 @@ class Endpoint(NamedTuple):
     context_length: int | None
     longest_output: int | None  # in tokens
     tier: str = ""  # a service tier, which serves only those who name its tag
-    parameters: frozenset[str] | None = None  # None if the row does not say
-
-    @property
-    def takes_tools(self) -> bool | None:
-        return None if self.parameters is None else "tools" in self.parameters
+    takes_tools: bool | None = None  # None if the row does not say
+    can_chat: bool = True  # a reranker is listed too, and takes no parameters
 
 
 def tariff_of(endpoints: Sequence[Endpoint]) -> Tariff:
@@ -73,8 +69,7 @@ class Catalog:
         return [m for m in models if not author or _author(author) == _author(m.partition("/")[0])]
 
     def can_chat(self, model: str) -> bool:
-        """A reranker is listed too, and takes no parameters."""
-        return any(endpoint.parameters != frozenset() for endpoint in self.endpoints[model])
+        return any(endpoint.can_chat for endpoint in self.endpoints[model])
 
 
 def _author(name: str) -> str:
@@ -92,11 +87,9 @@ def _endpoint(row: dict[str, Any]) -> Endpoint:
         context_length=length,
         longest_output=_count(row, "max_completion_tokens") or length,
         tier=str(row.get("service_tier") or ""),
-        parameters=_shared(tuple(map(str, parameters))) if isinstance(parameters, list) else None,
+        takes_tools="tools" in parameters if isinstance(parameters, list) else None,
+        can_chat=parameters != [],
     )
-
-
-_shared = lru_cache(256)(frozenset[str])  # a thousand rows have a few dozen sets between them
 
 
 def _count(row: dict[str, Any], key: str) -> int | None:

@@ -56,7 +56,7 @@ def parse_body(raw: bytes | bytearray) -> Json:
 def serialise_body(body: Mapping[str, Any]) -> bytes:
     try:
         return lenient_json.dumps(body)
-    except TypeError:
+    except RecursionError:
         raise invalid("The body is nested too deeply") from None
 
 

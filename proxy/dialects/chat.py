@@ -83,27 +83,10 @@ class ChatReply(Reply):
         [choice] = choices
         if choice.get("error"):
             return self._upstream_error(event)
-        delta = choice.get("delta") or {}
+        return self._choice(event, choice, choice.get("delta") or {})
+
+    def _choice(self, event: Json, choice: Json, delta: Json) -> None:
         self._note_text(delta)
-        if (
-            self._held
-            or choice.get("finish_reason")
-            or "tool_calls" in delta
-            or "function_call" in delta
-            or "message" in choice
-        ):
-            return self._delicate_event(event, choice, delta)
-        self._role_sent = True
-        return self._send(event)
-
-    def _note_text(self, message: Json) -> None:
-        if text := message.get("content"):
-            self.text.append(text_of(text))
-        if text := message.get("reasoning") or message.get("reasoning_content"):
-            self.reasoning.append(text_of(text))
-
-    def _delicate_event(self, event: Json, choice: Json, delta: Json) -> None:
-        """An event that holds part of a call or the finish, or that follows a held call."""
         if delta.get("function_call"):
             raise ValueError
         choice.pop("message", None)
@@ -126,6 +109,12 @@ class ChatReply(Reply):
             self._role_sent = True
             self._send({k: v for k, v in event.items() if k != "usage"})
         return None
+
+    def _note_text(self, message: Json) -> None:
+        if text := message.get("content"):
+            self.text.append(text_of(text))
+        if text := message.get("reasoning") or message.get("reasoning_content"):
+            self.reasoning.append(text_of(text))
 
     def _pass_or_defer(self, event: Json) -> None:
         if self._held and event.get("usage"):  # usage stays last

@@ -49,7 +49,7 @@ class HeldCall:
         try:
             arguments = _the_one_value(text)
             lenient_json.dumps([[[[[[arguments]]]]]])  # it must still fit inside an event
-        except (ValueError, TypeError, RecursionError):
+        except (ValueError, RecursionError):
             return None
         return arguments if isinstance(arguments, dict) else None
 

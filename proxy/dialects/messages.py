@@ -158,10 +158,7 @@ class MessagesReply(Reply):
         delta, index = event["delta"], event["index"]
         if delta["type"] != "input_json_delta":
             self._note_text(delta)
-            if self._held or self._open.get(index) != index:
-                self._pass_or_keep(event, data)
-            else:  # nearly always: it neither waits nor needs another number
-                self._send(event)
+            self._pass_or_keep(event, data)
         elif call := self._calls.get(index):
             if delta["partial_json"] and call.source.pop("input", None):  # the deltas replace it
                 call.fragments.clear()

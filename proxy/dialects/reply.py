@@ -21,9 +21,8 @@ from proxy.reasons import Reason, Refusal
 
 MAX_HELD_BYTES = 16 * 2**20
 MAX_PARTS = 1024
-_CHANNELS = (Channel.TEXT, Channel.REASONING, Channel.ARGUMENTS)
 # What reading JSON of an unexpected shape raises.
-SHAPE_ERRORS = (AttributeError, LookupError, TypeError, ValueError)
+SHAPE_ERRORS = (AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 ErrorBody = Callable[[Reason, str], Json]
 
@@ -144,7 +143,7 @@ class Reply(ABC):
     def drain(self) -> dict[Channel, str]:
         """What has come since this was last asked."""
         news, waiting = {}, (self.text, self.reasoning, self.arguments)
-        for channel, pieces in zip(_CHANNELS, waiting, strict=True):
+        for channel, pieces in zip(Channel, waiting, strict=True):
             if pieces:
                 news[channel] = "".join(pieces)
                 pieces.clear()

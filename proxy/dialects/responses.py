@@ -204,11 +204,7 @@ class ResponsesReply(Reply):
     def _text_event(self, event: Json, data: bytes, channel: list[str]) -> None:
         if isinstance(text := event.get("delta"), str) and text:
             channel.append(text)
-        index = event.get("output_index", -1)
-        if self._held or self._position.get(index) != index:
-            self._pass_or_keep(event, data)
-        else:  # nearly always: it neither waits nor needs another number
-            self._send(event)
+        self._pass_or_keep(event, data)
 
     def _arguments_event(self, event: Json) -> None:
         if call := self._calls.get(event["output_index"]):

@@ -6,7 +6,7 @@ known to hold something else: a name, an ID, a signature or media.
 
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import chain, repeat
+from itertools import repeat
 from typing import Any
 
 from proxy.conversation import Json, Speaker, Text, strings_in
@@ -65,9 +65,6 @@ class Texts:
         return (
             _described(holder, key) if field == "tools" else strings_in(Speaker.OPTION, holder, key)
         )
-
-    def __iter__(self) -> Iterator[Text]:
-        return chain.from_iterable(map(self.of_part, range(len(self._parts))))
 
 
 def _keys(value: Any) -> Any:

@@ -50,22 +50,15 @@ async def resolve(host: str, port: int) -> list[AddrInfoType]:
         raise Refusal(Reason.UPSTREAM_UNREACHABLE, cause="the name does not resolve") from None
 
 
-async def connect(answers: list[AddrInfoType]) -> Peer:
-    try:
-        connection = await start_connection(answers, happy_eyeballs_delay=0.25)
-    except OSError as error:
-        raise Refusal(Reason.UPSTREAM_UNREACHABLE, cause=type(error).__name__) from None
-    return Peer(*await asyncio.open_connection(sock=connection), h11.CLIENT)
+async def connect(answers: list[AddrInfoType]) -> socket.socket:
+    return await start_connection(answers, happy_eyeballs_delay=0.25)
 
 
-async def adopt(connecting: Awaitable[socket.socket | None], port: int) -> Peer:
+async def as_peer(connecting: Awaitable[socket.socket]) -> Peer:
     try:
-        connection = await connecting
+        return Peer(*await asyncio.open_connection(sock=await connecting), h11.CLIENT)
     except OSError as error:
         raise Refusal(Reason.UPSTREAM_UNREACHABLE, cause=type(error).__name__) from None
-    if connection is None:
-        raise Refusal(Reason.HOST_PORT, port=str(port))
-    return Peer(*await asyncio.open_connection(sock=connection), h11.CLIENT)
 
 
 async def tunnel_through(parent: Peer, target: bytes, credentials: Headers) -> None:

@@ -1,6 +1,6 @@
 """One side of a proxied connection, which speaks HTTP until it becomes a tunnel."""
 
-import asyncio
+from asyncio import StreamReader, StreamWriter
 from urllib.parse import quote
 
 import h11
@@ -11,16 +11,12 @@ _ASCII = bytes(range(128))
 MAX_HEAD_BYTES = 64 * 1024
 _HOP_BY_HOP = (b"connection", b"proxy-connection", b"proxy-authorization", b"keep-alive", b"te")
 
+Role = type[h11.CLIENT] | type[h11.SERVER]
 Headers = list[tuple[bytes, bytes]]
 
 
 class Peer(Stream):
-    def __init__(
-        self,
-        reader: asyncio.StreamReader,
-        writer: asyncio.StreamWriter,
-        our_role: type[h11.CLIENT] | type[h11.SERVER],
-    ) -> None:
+    def __init__(self, reader: StreamReader, writer: StreamWriter, our_role: Role) -> None:
         super().__init__(reader, writer)
         self.http = h11.Connection(our_role, max_incomplete_event_size=MAX_HEAD_BYTES)
 

@@ -32,7 +32,7 @@ HALF_CLOSED_SECONDS = 15  # once the client has ended its side of a tunnel
 SETUP_SECONDS = 30
 _CLOSE = (b"Connection", b"close")
 
-ConnectToPort = Callable[[int], Awaitable[socket.socket | None]]  # None if nothing has the port
+ConnectToPort = Callable[[int], Awaitable[socket.socket]]
 
 
 class EgressProxy:
@@ -112,11 +112,10 @@ class EgressProxy:
         parent = self._parent("https" if tunnel else "http", host)
         answers = await self._checked_answers(host, port, may_be_unknown=bool(parent))
         if self._this_machine and any(dial.is_this_machine(str(a[4][0])) for a in answers):
-            server, parent = await dial.adopt(self._this_machine(port), port), None
+            server, parent = await dial.as_peer(self._this_machine(port)), None
         else:
-            server = await dial.connect(
-                await dial.resolve(*dial.address(parent)) if parent else answers
-            )
+            answers = await dial.resolve(*dial.address(parent)) if parent else answers
+            server = await dial.as_peer(dial.connect(answers))
         cleanup.callback(server.writer.transport.abort)
         self._metrics.egress("allowed").inc()
         self._keep_open_while_used(deadline, sent=client, received=server)
@@ -154,13 +153,8 @@ class EgressProxy:
             ) from None
         if parent and parent.protocol != "http:":
             raise Refusal(Reason.UPSTREAM_UNREACHABLE, cause="a parent proxy that is not http://")
-        if (
-            parent
-            and hosts.is_loopback(dial.address(parent)[0])
-            and self._is_own_port(dial.address(parent)[1])
-        ):
-            return None
-        return parent
+        parents_host, port = dial.address(parent) if parent else ("", 0)
+        return None if hosts.is_loopback(parents_host) and self._is_own_port(port) else parent
 
     async def _checked_answers(
         self, host: str, port: int, *, may_be_unknown: bool
@@ -217,12 +211,8 @@ class EgressProxy:
             ("X-Zdrgate-Reason", reason.value),
             ("Connection", "close"),
         ] + [("Proxy-Authenticate", 'Basic realm="zdrgate"')] * (status == 407)
-        with suppress(
-            h11.ProtocolError, RuntimeError
-        ):  # a response has begun, or the client has gone
-            head = h11.Response(
-                status_code=status, headers=headers, reason=HTTPStatus(status).phrase
-            )
+        head = h11.Response(status_code=status, headers=headers, reason=HTTPStatus(status).phrase)
+        with suppress(h11.ProtocolError, RuntimeError):  # a response has begun, or the client left
             client.writer.write(client.http.send(head))
             client.writer.write(client.http.send(h11.Data(body)))
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from proxy import __version__
 from proxy.conversation import Json
-from proxy.core.route import OPENROUTER, Retention
+from proxy.core.route import OPENROUTER
 from proxy.launch.opencode import findings
 from proxy.launch.opencode.findings import Finding
 from proxy.launch.opencode.lock import identify, lock_spec, locked_environment, program, untested
@@ -62,11 +62,10 @@ async def diagnose(settings: Settings, folder: Path, *, as_run: bool, url: str |
             found = [*await major.examine(spec, env), *findings.git(folder)]
     if not as_run:
         found = [*major.shared_state(env), *found]
-    for route in settings.routes.values():
-        if route.retention is Retention.UNVERIFIED:
-            message = f"The route {route.name} is not verified to keep nothing."
-            fix = f'If the server is yours, set routes.{route.name}.kind = "own".'
-            found.append(Finding("proxy", "unverified_route", message, fix))
+    fix = "`zdrgate explain MODEL` shows what is sent there."
+    found += [
+        Finding("proxy", "named_route", f"Note: {w}.", fix) for w in settings.route_warnings()
+    ]
     return Diagnosis(facts, [*found, *proxy_findings(facts)])
 
 

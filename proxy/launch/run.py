@@ -171,7 +171,7 @@ async def _listen(
     )
     await cleanup.enter_async_context(listening)
     if opencode.sandbox:
-        opencode.sandbox.bridge.lent.update(proxy.ports)
+        opencode.sandbox.bridge.lent.update(each.getsockname()[1] for each in proxy.sockets)
         cleanup.callback(_warn_of_replaced_files, opencode.sandbox)
 
 

@@ -11,7 +11,6 @@ from proxy.config import ToolArguments
 from proxy.conversation import (
     Action,
     Caller,
-    Channel,
     Conventions,
     Intervention,
     Prompt,
@@ -33,7 +32,7 @@ CallStep = Callable[[Pending], None]
 
 
 class Gate:
-    """Whoever makes one, or calls it, must hold the session's lock; `watch` alone needs none."""
+    """Whoever makes one, or calls it, must hold the session's lock; `loops.watch` needs none."""
 
     def __init__(
         self, rules: GuardRules, session: Session, caller: Caller, *, masks: bool = True
@@ -46,13 +45,13 @@ class Gate:
 
         tools, notes = rules.config.tools, self.notes
         self._profiles = Profiles(tools, names_in_force(tools, caller, session), caller.conventions)
-        self._loops = LoopGuard(rules.config, caller, session, notes)
+        self.loops = LoopGuard(rules.config, caller, session, notes)
         self._env_matches = EnvMatches(caller, session, notes, read_only=self._profiles.read_only)
         self._secrets = SecretsGuard(rules, session, caller, notes, route_masks=masks)
 
     def _request_steps(self) -> list[RequestStep]:
         return [
-            self._loops.admit,  # first, so that it sees the history as it came
+            self.loops.admit,  # first, so that it sees the history as it came
             self._env_matches.remove,
             self._conventions.explain_blocks,
             self._profiles.withdraw,
@@ -68,7 +67,7 @@ class Gate:
             partial(_of_each_use, rules.destinations.judge),
             partial(_of_each_use, rules.own_files.judge),
             partial(_of_each_use, _readable),
-            self._loops.judge,  # sees blocked calls too, and may replace the refusal
+            self.loops.judge,  # sees blocked calls too, and may replace the refusal
             self._env_matches.remember,
         ]
 
@@ -78,14 +77,6 @@ class Gate:
         self.project = session.project = session.project or self._conventions.project(prompt)
         for step in self._request_steps():
             step(prompt)
-
-    def watch(self, channel: Channel, text: str) -> Refusal | None:
-        """Look at what has just come of the reply."""
-        return self._loops.watch(channel, text)
-
-    def replied(self) -> None:
-        """The reply has arrived whole."""
-        self._loops.replied()
 
     def judge(self, call: ToolCall) -> Refusal | None:
         pending = Pending(call, Use(call.name, Role.OTHER, ()))

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from cachetools import FIFOCache, TTLCache
 
 from proxy.policy.loops.activity import Mark
-from proxy.policy.secrets.vault import Memo, Restored, Sent, Vault
+from proxy.policy.secrets.vault import Findings, Memo, Restored, Vault
 from proxy.reasons import Refusal
 
 MAX_SESSIONS = 1024
@@ -48,7 +48,7 @@ class Session:
     guarded_searches: FIFOCache[int, bool] = field(
         default_factory=lambda: FIFOCache(_MAX_GUARDED_SEARCHES)
     )
-    sent: Sent = field(default_factory=Sent)
+    sent: dict[int, Findings] = field(default_factory=dict)  # what was masked in its last request
     is_counted: bool = False  # among its root's subagents
     is_surplus: bool = False  # it was started past the limits
 

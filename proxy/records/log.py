@@ -102,7 +102,6 @@ def _message(entry: logging.LogRecord) -> str:
 def configure(handler: logging.Handler, *, as_json: bool, project: str = "") -> None:
     handler.setFormatter(_Formatter(as_json, project))
     logging.raiseExceptions = False  # a full disk must not draw tracebacks over a terminal
-    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     log.setLevel(logging.INFO)
 
@@ -117,9 +116,7 @@ class RequestLog:
                 self._named.add(field)
                 log.warning("the field %r is not passed on (see privacy.pass_fields)", field)
         routine = record.outcome in (Outcome.OK, Outcome.CANCELLED) and not record.acted_on
-        level = logging.INFO if routine else logging.WARNING
-        if log.isEnabledFor(level):  # made by hand, to spare the search for the caller's line
-            log.handle(logging.LogRecord(log.name, level, "", 0, record, None, None))
+        log.log(logging.INFO if routine else logging.WARNING, record)
 
 
 def _line(record: Record) -> str:

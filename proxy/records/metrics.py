@@ -22,7 +22,6 @@ from proxy.records.record import EGRESS, UNKNOWN, Outcome, Record
 
 MAX_LABEL_VALUES = 100
 OTHER = "other"
-_COUNTED_AT_ONCE = 64
 _LABEL = re.compile(r"[\w.:/@~+-]{1,100}", re.ASCII)
 _LOOP_ACTIONS = (Action.NUDGE, Action.STOP, Action.OBSERVE)
 _STOPS = (Reason.BLOCKED_RETRIES, Reason.MAX_STEPS, Reason.COMPACTION_LOOP, Reason.RUNAWAY_TEXT)
@@ -52,7 +51,6 @@ class Metrics:
         self._registry = CollectorRegistry()
         ProcessCollector(registry=self._registry)
         self._model, self._tool = _Label(), _Label()
-        self._uncounted: list[Record] = []
         counter, histogram = self._counter, self._histogram
         self._requests = counter(
             "requests", "Inference requests", "route", "model", "kind", "outcome"
@@ -101,27 +99,18 @@ class Metrics:
         Gauge(f"zdrgate_{name}", text, registry=self._registry).set_function(read)
 
     def render(self) -> bytes:
-        self._catch_up()
         return generate_latest(self._registry)
 
     def add(self, record: Record) -> None:
-        """Nothing shows until a scrape, and many are counted at a third of the cost of each."""
-        self._uncounted.append(record)
-        if len(self._uncounted) >= _COUNTED_AT_ONCE:
-            self._catch_up()
-
-    def _catch_up(self) -> None:
-        records, self._uncounted = self._uncounted, []
-        for record in records:
-            self._count(record)
-
-    def _count(self, record: Record) -> None:
         for note in record.interventions:
             self._count_intervention(*note)
         if record.kind == EGRESS:
             return
         # A name earns a label by being served, so that typos and junk cannot use them up.
-        route, model = record.route, self._model(record.model, admit=_is_real(record))
+        route, model = (
+            record.route,
+            self._model(record.model, admit=record.listed or record.status == 200),
+        )
         self._requests(route, model, record.kind, record.outcome.value).inc()
         if record.user:  # which only the config can name
             self._user_requests(record.user).inc()
@@ -162,7 +151,3 @@ class Metrics:
             self._dropped().inc(len(record.dropped))
         if record.kind == Kind.COMPACTION and record.outcome is Outcome.OK:
             self._compactions().inc()
-
-
-def _is_real(record: Record) -> bool:
-    return record.listed or record.status == 200

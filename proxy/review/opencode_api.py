@@ -63,9 +63,8 @@ class OpenCodeApi:
     @staticmethod
     def sign_in(env: Mapping[str, str]) -> tuple[str, str | None]:
         """The user and the password that a server started in this environment takes."""
-        return env.get("OPENCODE_SERVER_USERNAME") or "opencode", env.get(
-            "OPENCODE_SERVER_PASSWORD"
-        )
+        user = env.get("OPENCODE_SERVER_USERNAME") or "opencode"
+        return user, env.get("OPENCODE_SERVER_PASSWORD")
 
     async def _call(self, query: Mapping[str, str], *path: str, body: Json | None = None) -> Any:
         try:

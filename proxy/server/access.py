@@ -7,7 +7,6 @@ import secrets
 from base64 import b64decode
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import lru_cache
 
 from proxy import clients, hosts
 from proxy.clients.generic import Client
@@ -58,7 +57,7 @@ class Access:
 
     def identify(self, headers: Mapping[str, str]) -> Identity:
         """Raises Refusal."""
-        if self.run and _is_token(_keys(headers)[0], self.run.reviewers_token):
+        if self.run and is_token(_keys(headers)[0], self.run.reviewers_token):
             return Identity(clients.REVIEWER, run=self.run)
         return Identity(self.client_of(headers), self.check_token(headers), self.run)
 
@@ -73,7 +72,7 @@ class Access:
 
     def owner_of(self, offered: str) -> str | None:
         raw = offered.encode(errors="replace")
-        if self.token and _is_token(offered, self.token):
+        if self.token and is_token(offered, self.token):
             return ""
         digest = hashlib.sha256(raw).hexdigest()  # so the time that this takes tells nothing
         users = self._config().users
@@ -85,17 +84,16 @@ class Access:
     def check_reader(self, headers: Mapping[str, str]) -> str:
         """Who is asking for the status page."""
         password = _basic_password(headers.get("authorization", ""))
-        if _is_token(password, self.page_key):
+        if is_token(password, self.page_key):
             return ""
         user = self.owner_of(password)
         return self.check_token(headers) if user is None else user
 
 
-def _is_token(offered: str, token: str) -> bool:
+def is_token(offered: str, token: str) -> bool:
     return hmac.compare_digest(offered.encode(errors="replace"), token.encode())
 
 
-@lru_cache(16)
 def _names_this_machine(host_header: str) -> bool:
     return hosts.is_loopback(_PORT.sub("", host_header).strip("[]"))
 

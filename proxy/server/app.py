@@ -1,5 +1,8 @@
 """Which handler answers which path. Paths are exact, and none is ever passed upstream."""
 
+import math
+from collections.abc import Sequence
+
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST
 
@@ -9,7 +12,7 @@ from proxy.dialects import DIALECTS
 from proxy.policy.budget.limits import Limits
 from proxy.reasons import Refusal
 from proxy.server import refused
-from proxy.server.addon import Handlers
+from proxy.server.addon import Addon, Handlers
 from proxy.server.exchange import Exchange, Shared
 from proxy.server.wire import json_response
 
@@ -18,17 +21,22 @@ _INFERENCE = {prefix + dialect.path: dialect for prefix in _PREFIXES for dialect
 
 
 class Api:
-    def __init__(self, shared: Shared, addons: Handlers) -> None:
+    def __init__(self, shared: Shared, addons: Sequence[Addon]) -> None:
         self._shared = shared
         self._access, self._rulebook = shared.access, shared.rulebook
         self._servers, self._recorder = shared.servers, shared.recorder
         self._handlers: Handlers = {
-            **addons,
+            **{place: handler for addon in addons for place, handler in addon.handlers().items()},
             **{("GET", f"{prefix}/models"): self._models for prefix in _PREFIXES},
             ("GET", "/metrics"): self._metrics,
             ("GET", "/healthz"): self._health,
             ("GET", "/readyz"): self._readiness,
         }
+        gauge, keeper = shared.recorder.metrics.gauge, shared.rulebook.catalog
+        gauge("catalog_loaded", "Whether there is a ZDR catalogue", lambda: keeper.age is not None)
+        gauge(
+            "catalog_age_seconds", "Its age", lambda: math.nan if keeper.age is None else keeper.age
+        )
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         if request.method == "POST" and (dialect := _INFERENCE.get(request.path)):

@@ -4,7 +4,6 @@ Each running proxy leaves a file that only its user can read, with its address a
 The token that OpenCode holds does not open these routes.
 """
 
-import hmac
 import os
 import secrets
 import time
@@ -21,6 +20,7 @@ from proxy.conversation import Action, Json, Kind
 from proxy.reasons import Reason, Refusal, UserError
 from proxy.records.log import log
 from proxy.records.record import Outcome, Record
+from proxy.server.access import is_token
 from proxy.server.addon import Addon, Handlers
 from proxy.server.service import Proxy
 from proxy.server.wire import json_response
@@ -84,8 +84,7 @@ class Control(Addon):
         return {"needs_restart": unchanged}
 
     def _check(self, request: web.BaseRequest) -> None:
-        offered = request.headers.get("x-zdrgate-control", "").encode(errors="replace")
-        if not hmac.compare_digest(offered, self._key.encode()):
+        if not is_token(request.headers.get("x-zdrgate-control", ""), self._key):
             raise Refusal(Reason.BAD_TOKEN)
 
     async def _reload(self, request: web.BaseRequest) -> web.Response:

@@ -22,6 +22,7 @@ from proxy.reasons import Reason, Refusal
 from proxy.records.log import log
 from proxy.records.record import Outcome
 from proxy.records.recorder import Recorder
+from proxy.server import workers
 from proxy.server.access import Access, openrouter_key
 from proxy.server.body_memory import BodyMemory, BodyMemoryLimit
 from proxy.server.budget import Budget
@@ -29,7 +30,6 @@ from proxy.server.record_builder import RecordBuilder
 from proxy.server.refused import zen_refusal
 from proxy.server.relay import Relay
 from proxy.server.wire import read_body, refusal_response
-from proxy.server.workers import Workers
 from proxy.upstream.rulebook import Rulebook
 from proxy.upstream.servers import Servers
 
@@ -47,7 +47,6 @@ class Shared:
     recorder: Recorder
     sessions: Sessions
     budget: Budget
-    workers: Workers = field(default_factory=Workers)
     body_memory: BodyMemoryLimit = field(default_factory=BodyMemoryLimit)
     _locks: WeakKeyDictionary[Session, asyncio.Lock] = field(default_factory=WeakKeyDictionary)
 
@@ -129,25 +128,18 @@ class Exchange:
     async def _admit(self, identity: Identity, raw: bytearray) -> tuple[Admission, Sealed, Relay]:
         """The parsed request lives no longer than this."""
         shared, size = self._shared, len(raw)
-        request = await shared.workers.run(partial(self._read, identity, raw), size)
+        request = await workers.run(partial(self._read, identity, raw), size)
         self._builder.read(request)
         rules = await shared.rulebook.for_model(request.prompt.model)
         session = shared.sessions.get(request.caller.session, request.caller.parent)
         async with (lock := shared.lock_of(session)):
             admission = Admission(rules, request, session)
             self._builder.routed(admission)
-            sealed = await shared.workers.run(partial(admission.admit, request), size)
+            sealed = await workers.run(partial(admission.admit, request), size)
         self._builder.sealed(sealed)
-        relay = Relay(
-            self._dialect.reply(admission.gate.release),
-            self._client,
-            admission,
-            lock,
-            shared.workers,
-            is_streamed=request.prompt.stream,
-            stall_seconds=self._stall_seconds,
-            on_event=self._builder.progressed,
-        )
+        reply, stall_seconds = self._dialect.reply(admission.gate.release), self._stall_seconds
+        is_streamed, on_event = request.prompt.stream, self._builder.progressed
+        relay = Relay(reply, self._client, admission, lock, is_streamed, stall_seconds, on_event)
         return admission, sealed, relay
 
     def _read(self, identity: Identity, raw: bytearray) -> Request:

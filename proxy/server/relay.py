@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
@@ -18,9 +19,9 @@ from proxy.dialects.reply import Reply
 from proxy.reasons import Reason, Refusal
 from proxy.records.log import log
 from proxy.records.record import Outcome
+from proxy.server import workers
 from proxy.server.body_memory import LARGE_BYTES
 from proxy.server.wire import refusal_response
-from proxy.server.workers import Workers
 from proxy.upstream.send import read_some, read_whole
 
 KEEP_ALIVE_SECONDS = 5
@@ -37,46 +38,35 @@ _WATCH_EVERY_BYTES = 1024
 T = TypeVar("T")
 
 
+@dataclass
 class Relay:
-    def __init__(
-        self,
-        reply: Reply,
-        client: Client,
-        admission: Admission,
-        session_lock: asyncio.Lock,
-        workers: Workers,
-        *,
-        is_streamed: bool,
-        stall_seconds: float,
-        on_event: Callable[[float], None],
-    ) -> None:
-        self.reply = reply
-        # How it went, so far as it has gone
-        self.upstream_status = 0
-        self.status = 0
-        self.outcome = Outcome.CANCELLED
-        self.failure: Reason | None = None
-        self.judging_seconds = 0.0
+    reply: Reply
+    _client: Client
+    _admission: Admission
+    _session_lock: asyncio.Lock
+    _is_streamed: bool
+    _stall_seconds: float
+    _on_event: Callable[[float], None]
 
-        self._client = client
-        self._gate, self._route = admission.gate, admission.target.route
-        self._session_lock = session_lock
-        self._is_streamed = is_streamed
-        self._stall_seconds = stall_seconds
-        self._on_event = on_event
-        self._workers = workers
-        self._last_event = time.monotonic()
-        self._quiet = True  # nothing written since the watchdog last looked
-        self._writing = False
+    # How it went, so far as it has gone
+    upstream_status: int = 0
+    status: int = 0
+    outcome: Outcome = Outcome.CANCELLED
+    failure: Reason | None = None
+    judging_seconds: float = 0
+
+    _last_event: float = 0
+    _quiet: bool = True  # nothing written since the watchdog last looked
+    _writing: bool = False
 
     def _failed(self, reason: Reason) -> None:
         self.outcome, self.failure = Outcome.UPSTREAM_ERROR, reason
 
-    async def carry(self, upstream: ClientResponse, request: web.BaseRequest) -> web.StreamResponse:
+    async def carry(self, upstream: ClientResponse, http: web.BaseRequest) -> web.StreamResponse:
         """Raises Refusal, unless a stream has begun."""
         self.upstream_status = upstream.status
         if upstream.status == 200 and self._is_streamed:
-            return await self._stream(upstream, request)
+            return await self._stream(upstream, http)
         try:
             async with asyncio.timeout(self._stall_seconds):
                 raw = await read_whole(upstream)
@@ -92,13 +82,14 @@ class Relay:
         """Clients decide what to do from an error's status and words, so both are kept."""
         status = upstream.status if upstream.status >= 400 else 502
         refusal = Refusal(Reason.UPSTREAM_ERROR, text=raw[:300].decode(errors="replace"))
-        if status == 404 and self._route.is_openrouter and _NO_ZDR_ENDPOINT.search(raw):
+        route = self._admission.target.route
+        if status == 404 and route.is_openrouter and _NO_ZDR_ENDPOINT.search(raw):
             refusal = Refusal(Reason.NO_ZDR_ENDPOINT)
         body = self.reply.error_body(refusal.reason, self._client.message(refusal))
         if refusal.reason is Reason.UPSTREAM_ERROR:
             body["error"]["type"] = "upstream_error"  # "server_error" would make any status a retry
             with suppress(ValueError):
-                theirs = await self._workers.run(partial(lenient_json.loads, raw), len(raw))
+                theirs = await workers.run(partial(lenient_json.loads, raw), len(raw))
                 if isinstance(theirs, dict) and theirs.get("error"):
                     body = theirs
         self.status = status
@@ -112,29 +103,27 @@ class Relay:
         """Ending a reply puts its calls through the gate."""
         began = time.monotonic()
         async with self._session_lock:
-            result = await self._workers.run(end_the_reply, size)
+            result = await workers.run(end_the_reply, size)
             if self.reply.failed:
                 self._failed(Reason.UPSTREAM_ERROR)
             else:
                 self.outcome = Outcome.OK
-                self._gate.replied()
+                self._admission.gate.loops.replied()
         self.judging_seconds = time.monotonic() - began
         return result
 
-    async def _stream(
-        self, upstream: ClientResponse, request: web.BaseRequest
-    ) -> web.StreamResponse:
+    async def _stream(self, upstream: ClientResponse, http: web.BaseRequest) -> web.StreamResponse:
         """Never raises once it has begun: whatever happens, the stream gets a proper end."""
         response = web.StreamResponse(headers=_STREAM_HEADERS)
         self.status, self._last_event = 200, time.monotonic()
         try:
-            await response.prepare(request)
+            await response.prepare(http)
             await self._pump_and_end(upstream, response)
             async with asyncio.timeout(self._stall_seconds):
                 await response.write_eof(self.reply.take())
         except (ConnectionError, TimeoutError):  # the client has gone, or has stopped reading
-            if request.transport:
-                request.transport.abort()
+            if http.transport:
+                http.transport.abort()
         finally:
             self.reply.drain()
         return response
@@ -173,7 +162,7 @@ class Relay:
                 chunk = await self._first_bytes(upstream)
                 while chunk:
                     if (size := reply.unread_bytes) > LARGE_BYTES:
-                        runaway = await self._workers.run(partial(self._take_in, chunk), size)
+                        runaway = await workers.run(partial(self._take_in, chunk), size)
                     else:
                         runaway = self._take_in(chunk)
                     if runaway:
@@ -198,7 +187,7 @@ class Relay:
         if not chunk.lstrip().startswith(b"{"):
             return chunk
         raw = chunk + await read_whole(upstream)
-        await self._workers.run(partial(self.reply.note_unstreamed, raw), len(raw))
+        await workers.run(partial(self.reply.note_unstreamed, raw), len(raw))
         return b""
 
     async def _read_late_usage(self, upstream: ClientResponse) -> None:
@@ -226,6 +215,8 @@ class Relay:
             self._on_event(self._last_event)
         if is_long or len(reply.text) + len(reply.reasoning) + len(reply.arguments) >= _WATCH_EVERY:
             for channel, text in reply.drain().items():
-                if not reply.failed and (runaway := self._gate.watch(channel, text)):
+                if not reply.failed and (
+                    runaway := self._admission.gate.loops.watch(channel, text)
+                ):
                     return runaway
         return None

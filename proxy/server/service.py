@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import math
 import socket
 import sys
 from collections.abc import AsyncIterator, Container, Coroutine, Sequence
@@ -20,7 +19,6 @@ from proxy.policy.sessions import Sessions
 from proxy.reasons import UserError, printable
 from proxy.records import fingerprints
 from proxy.records.ledger import Ledger
-from proxy.records.metrics import Metrics
 from proxy.records.recorder import Recorder
 from proxy.records.store import Store
 from proxy.server.access import Access
@@ -30,33 +28,20 @@ from proxy.server.budget import Budget
 from proxy.server.exchange import Shared
 from proxy.server.status import StatusPage
 from proxy.settings import Settings
-from proxy.upstream.rulebook import Rulebook
-from proxy.upstream.servers import Servers, connect
+from proxy.upstream.servers import connect
 
 _BACKLOG = 2048
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Proxy:
+@dataclass(frozen=True, kw_only=True)
+class Proxy(Shared):
     """It has its addresses, so addons can be built on it. `listen` makes it answer."""
 
     settings: Settings
-    access: Access
-    rulebook: Rulebook
-    servers: Servers
-    recorder: Recorder
-    api_socket: socket.socket
-    egress_socket: socket.socket
-    ports: tuple[int, int]  # of those two
-
-    @property
-    def url(self) -> str:
-        return local_url(self.settings.config.server.host, self.ports[0])
-
-    @property
-    def egress_url(self) -> str:
-        return local_url(self.settings.config.server.host, self.ports[1])
+    sockets: list[socket.socket]  # the API's and the egress proxy's
+    url: str
+    egress_url: str
 
 
 def local_url(host: str, port: int) -> str:
@@ -84,8 +69,9 @@ async def prepare(settings: Settings, run: Run | None = None) -> AsyncIterator[P
     config = settings.config
     async with AsyncExitStack() as stack:
         bind = partial(_bind, config.server.host, or_any_port=bool(run))
-        api = stack.enter_context(bind(config.server.port, "server.port"))
-        egress = stack.enter_context(bind(config.egress.port, "egress.port"))
+        ports = {"server.port": config.server.port, "egress.port": config.egress.port}
+        sockets = [stack.enter_context(bind(port, setting)) for setting, port in ports.items()]
+        url, egress_url = (local_url(config.server.host, s.getsockname()[1]) for s in sockets)
 
         ledger = Ledger(Store.of(config.ledger, settings.state_dir), config.ledger.retention_days)
         stack.push_async_callback(ledger.close)
@@ -93,9 +79,10 @@ async def prepare(settings: Settings, run: Run | None = None) -> AsyncIterator[P
         recorder = Recorder(ledger, printable(run.project, 64) if run else "")
         servers, rulebook = await stack.enter_async_context(connect(settings))
         access = Access(lambda: rulebook.current.config, run)
-        _watch_catalog(recorder.metrics, rulebook)
-        ports = api.getsockname()[1], egress.getsockname()[1]
-        yield Proxy(settings, access, rulebook, servers, recorder, api, egress, ports)
+        sessions = Sessions(restored=fingerprints.load(settings.state_dir))
+        budget = Budget(ledger, lambda: rulebook.current)
+        shared = access, rulebook, servers, recorder, sessions, budget
+        yield Proxy(*shared, settings=settings, sockets=sockets, url=url, egress_url=egress_url)
 
 
 @asynccontextmanager
@@ -109,20 +96,15 @@ async def listen(
 ) -> AsyncIterator[web.Server]:
     """On leaving, open requests get `grace_seconds` to finish. The rest is for egress."""
     access, rulebook, recorder = proxy.access, proxy.rulebook, proxy.recorder
-    budget = Budget(recorder.ledger, lambda: rulebook.current)
-    addons = [budget, StatusPage(access, rulebook, recorder.ledger), *addons]
+    addons = [proxy.budget, StatusPage(access, rulebook, recorder.ledger), *addons]
     recorder.listeners += [addon.on_record for addon in addons]
-    sessions = Sessions(restored=fingerprints.load(proxy.settings.state_dir))
-    api = Api(
-        Shared(access, rulebook, proxy.servers, recorder, sessions, budget),
-        {place: handler for addon in addons for place, handler in addon.handlers().items()},
-    )
+    api, ports = Api(proxy, addons), [each.getsockname()[1] for each in proxy.sockets]
     egress = EgressProxy(
         proxy.settings,
         lambda: rulebook.current.egress,
         recorder,
         is_basic_token=access.is_basic_token,
-        is_own_port=lambda port: port in proxy.ports or port in closed_ports,
+        is_own_port=lambda port: port in ports or port in closed_ports,
         this_machine=this_machine,
         on_refusal=[addon.on_egress_refusal for addon in addons],
     )
@@ -134,10 +116,10 @@ async def listen(
     runner = web.ServerRunner(server, shutdown_timeout=grace_seconds / 2)
     async with AsyncExitStack() as stack:
         stack.push_async_callback(egress.close)
-        await egress.start(proxy.egress_socket)
+        await egress.start(proxy.sockets[1])
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
-        await web.SockSite(runner, proxy.api_socket, backlog=_BACKLOG).start()
+        await web.SockSite(runner, proxy.sockets[0], backlog=_BACKLOG).start()
         yield server
 
 
@@ -146,17 +128,6 @@ def hang_up(server: web.Server) -> None:
     for connection in server.connections:
         if connection.transport:
             connection.transport.abort()
-
-
-def _watch_catalog(metrics: Metrics, rulebook: Rulebook) -> None:
-    def age() -> float:
-        return math.nan if rulebook.catalog.age is None else rulebook.catalog.age
-
-    def is_loaded() -> bool:
-        return rulebook.current.catalog is not None
-
-    metrics.gauge("catalog_loaded", "Whether there is a ZDR catalogue", is_loaded)
-    metrics.gauge("catalog_age_seconds", "Its age", age)
 
 
 def run(main: Coroutine[Any, Any, T]) -> T:

@@ -48,8 +48,6 @@ async def read_body(
 
 
 async def _next_chunk(request: web.BaseRequest, stall_seconds: float) -> bytes:
-    if chunk := request.content.read_nowait():
-        return chunk
     try:
         async with asyncio.timeout(stall_seconds):
             return await request.content.readany()
@@ -66,7 +64,6 @@ def refusal_response(reason: Reason, body: Json, status: int | None = None) -> w
     response = json_response(body, status or reason.status)
     response.headers[REASON_HEADER] = reason.value
     if reason.status < 500:
-        response.headers["x-should-retry"] = (
-            "false"  # some clients go by an error's words otherwise
-        )
+        # Some clients go by an error's words otherwise.
+        response.headers["x-should-retry"] = "false"
     return response

@@ -11,29 +11,25 @@ from proxy.lenient_json import expecting_large_values
 from proxy.server.body_memory import LARGE_BYTES
 
 _QUICK_BYTES = 2048  # little enough that even the slowest parser is done at once
-_THREADS = 16  # so many that a few slow requests hold up no other
+_THREADS = ThreadPoolExecutor(16, "worker")  # so many that a few slow requests hold up no other
 
 T = TypeVar("T")
 
 
-class Workers:
-    def __init__(self) -> None:
-        self._threads = ThreadPoolExecutor(_THREADS, "worker")
-
-    async def run(self, work: Callable[[], T], size: int) -> T:
-        """`size` is that of its input. Even if cancelled, this returns only when the work has."""
-        if size <= _QUICK_BYTES:
-            return work()
-        job = self._threads.submit(partial(_sparingly, work) if size > LARGE_BYTES else work)
-        done = asyncio.wrap_future(job)
-        try:
-            return await asyncio.shield(done)
-        except asyncio.CancelledError:
-            job.cancel()
-            while not done.done():  # its caller holds a lock for it, and must record what it did
-                with suppress(asyncio.CancelledError, Exception):
-                    await asyncio.shield(done)
-            raise
+async def run(work: Callable[[], T], size: int) -> T:
+    """`size` is that of its input. Even if cancelled, this returns only when the work has."""
+    if size <= _QUICK_BYTES:
+        return work()
+    job = _THREADS.submit(partial(_sparingly, work) if size > LARGE_BYTES else work)
+    done = asyncio.wrap_future(job)
+    try:
+        return await asyncio.shield(done)
+    except asyncio.CancelledError:
+        job.cancel()
+        while not done.done():  # its caller holds a lock for it, and must record what it did
+            with suppress(asyncio.CancelledError, Exception):
+                await asyncio.shield(done)
+        raise
 
 
 def _sparingly(work: Callable[[], T]) -> T:

@@ -101,6 +101,11 @@ MESSAGES = {
 }
 
 
+def texts_of(prompt):
+    parts = range(len(prompt.texts.digests()))
+    return [text for number in parts for text in prompt.texts.of_part(number)]
+
+
 @pytest.mark.parametrize(
     ("dialect", "planted"),
     [
@@ -113,7 +118,7 @@ MESSAGES = {
 )
 def test_every_marker_is_reached(dialect, planted):
     body = json.loads(json.dumps(planted)) | {"model": "opaque"}
-    for text in dialect.read(body).texts:
+    for text in texts_of(dialect.read(body)):
         assert text.value not in ("opaque", IMAGE)
         if text.value.isupper():
             assert text.speaker.name == text.value

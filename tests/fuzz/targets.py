@@ -41,8 +41,7 @@ def events(data):
 def request(data):
     """A request is refused, or leaves with both privacy fields."""
     for dialect in DIALECTS.values():
-        with contextlib.suppress(Refusal):
-            list(dialect.read(parse_body(data)).texts)
+        with contextlib.suppress(Refusal, RecursionError):  # the server refuses for either
             sealed, _ = admit(RULES, dialect, parse_body(data), Identity(OPENCODE_1))
             assert json.loads(sealed.body)["provider"].items() >= PRIVACY_FIELDS.items()
 
@@ -96,7 +95,7 @@ def chunking(data):
 
 def any_json(data):
     """What is read is written as the same value, at once or in pieces."""
-    with contextlib.suppress(ValueError, TypeError):
+    with contextlib.suppress(ValueError, RecursionError):
         value = lenient_json.loads(data)
         written = lenient_json.dumps(value)
         assert lenient_json.well_formed(text := json.dumps(value, ensure_ascii=False)) == text

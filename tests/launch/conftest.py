@@ -62,8 +62,8 @@ def server_says(monkeypatch):
     async def private_server(opencode, env):
         yield Server("http://127.0.0.1:4096", "pw")
 
-    async def ask(server, *paths):
-        return [answers[path] for path in paths]
+    async def ask(server):
+        return list(answers.values())
 
     monkeypatch.setattr(v2, "private_server", private_server)
     monkeypatch.setattr(v2, "ask", ask)

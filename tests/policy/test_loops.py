@@ -58,7 +58,7 @@ class Run:
         return [self.step(*step) for step in steps]
 
     def compact(self):
-        self.request(**COMPACTING).replied()
+        self.request(**COMPACTING).loops.replied()
         # The placeholders keep the IDs of new steps apart from those of old ones.
         self.history = [COMPACTED[0]] * len(self.history) + COMPACTED[1:]
 

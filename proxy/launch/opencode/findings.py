@@ -14,8 +14,8 @@ from proxy.conversation import Json
 from proxy.launch.opencode import browsers
 from proxy.launch.opencode.lock_spec import LockSpec, same_server
 from proxy.launch.opencode.models import Picker
-from proxy.launch.opencode.places import project_folders
 from proxy.policy.profiles.tools import Profiles
+from proxy.project import checkouts_around
 from proxy.reasons import UserError
 
 ZEN = {"opencode": "Zen", "opencode-go": "Go"}
@@ -146,6 +146,6 @@ def default_agent(name: str) -> Finding:
 
 
 def git(folder: Path) -> Iterator[Finding]:
-    if not any((each / ".git").exists() for each in project_folders(folder)):
+    if not any(checkouts_around(folder)):
         message = "This folder has no git, and all such folders share one project and its sessions."
         yield Finding("trap", "no_git", message, "Run git init.")

@@ -58,17 +58,10 @@ async def lock_spec(
     servers: Servers, rulebook: Rulebook, url: str, egress_url: str | None
 ) -> LockSpec:
     rules = await rulebook.settled()
-    token = rules.config.server.token
-    served = await servers.served_models(rules)
-    return LockSpec(
-        rules.config,
-        rules.router,
-        url,
-        egress_url,
-        token.get_secret_value() if token else "",
-        served,
-        servers.own_models(served),
-    )
+    token, served = rules.config.server.token, await servers.served_models(rules)
+    key = token.get_secret_value() if token else ""
+    own_models = servers.own_models(served)
+    return LockSpec(rules.config, rules.router, url, egress_url, key, served, own_models)
 
 
 async def locked_environment(

@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any
 
 from proxy.egress.streams import Stream, splice
+from proxy.reasons import Reason, Refusal
 
 _LOOK_EVERY_SECONDS = 0.2
 _ANSWER_SECONDS = 5
@@ -95,12 +96,12 @@ class Bridge:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    async def connect(self, port: int) -> socket.socket | None:
-        """To whatever has this port inside. None if nothing has."""
+    async def connect(self, port: int) -> socket.socket:
+        """To whatever has this port inside. Raises Refusal if nothing has."""
         for network in self._networks:
             if port in network.listening():
                 return await network.connect(port)
-        return None
+        raise Refusal(Reason.HOST_PORT, port=str(port))
 
     def open_ports(self) -> set[int]:
         """Those that lead inside, as of now."""

@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from proxy.launch.opencode.places import home_of, project_folders
+from proxy.project import checkouts_around
 from proxy.reasons import UserError
 
 FOLDER = None  # in place of a stand-in's content
@@ -113,17 +114,13 @@ def _git_config(folder: Path, env: Mapping[str, str]) -> dict[str, str]:
 
 def _git_folder(root: Path) -> Path | None:
     """Where the history is. A `.git` file is believed only if the place that it names agrees."""
-    dot_git = root / ".git"
-    if (dot_git / "HEAD").exists():
-        return dot_git
-    with suppress(OSError, ValueError):
-        named = (root / dot_git.read_text().removeprefix("gitdir:").strip()).resolve()
-        if named.parent.name == "worktrees":
-            points_back = (named / (named / "gitdir").read_text().strip()).resolve() == dot_git
-            return named.parents[1] if points_back else None
-        is_a_submodule = any(named.is_relative_to(each / ".git/modules") for each in root.parents)
-        return named if is_a_submodule else None
-    return None
+    checkout = next(checkouts_around(root), None)
+    if not (checkout and checkout.root == root and (checkout.git_folder / "HEAD").exists()):
+        return None
+    if checkout.git_folder != checkout.common_folder:
+        return checkout.common_folder if checkout.is_on_record else None
+    places = [root / ".git", *(each / ".git/modules" for each in root.parents)]
+    return checkout.git_folder if any(map(checkout.git_folder.is_relative_to, places)) else None
 
 
 def _git_folders(folder: Path) -> Iterator[Path]:

@@ -174,8 +174,5 @@ class LoopGuard:
         if not (watcher and watcher.repeats(text)):
             return None
         self._runaway[channel] = None
-        return (
-            Refusal(Reason.RUNAWAY_TEXT)
-            if self._acts_on(Reason.RUNAWAY_TEXT, Action.STOP)
-            else None
-        )
+        stops = self._acts_on(Reason.RUNAWAY_TEXT, Action.STOP)
+        return Refusal(Reason.RUNAWAY_TEXT) if stops else None

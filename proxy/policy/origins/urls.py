@@ -31,8 +31,7 @@ _AUTHORITY = re.compile(
     r"(?:(?<![a-z])(https?|wss?):[/\\]+|(?<![^:'\"`=(])//)([^\s/'\"`<>?#(),;]+)", re.I
 )
 _BARE_HOST = re.compile(r"(?<![\w.:-])(?:[\w-]++(?:\.[\w-]++)++|[0-9a-f]*+:[0-9a-f:.]++)", re.I)
-_DECIMAL = re.compile(r"(0|-\d++|[1-9]\d*+)\.(\d++)", re.ASCII)  # one such as `0251.1` is octal
-_USUAL_DECIMAL_PLACES = 4
+_DECIMAL = re.compile(r"(0|-\d++|[1-9]\d*+)\.\d{1,4}", re.ASCII)  # `0251.1` is octal
 _PLAIN_NAME = re.compile(r"(?:[\w-]++\.)++[A-Za-z][\w-]*+", re.ASCII)
 _LONGEST_HOST = 1024
 _SCRIPT_ESCAPE = re.compile(r"\\(?:x([0-9a-f]{2})|u([0-9a-f]{4})|u\{([0-9a-f]{1,4})\}|(/))", re.I)
@@ -50,7 +49,6 @@ class OriginPolicy:
         self._open = config.default == "allow"
         self._block = hosts.HostList(config.block)
         self.allow = hosts.HostList(config.allow)
-        self._blocked_octets = self._block.first_octets() | hosts.METADATA.first_octets()
 
     def judge_blocks(self, host: str) -> Refusal | None:
         """Judge a canonical host by the block lists alone."""
@@ -146,10 +144,8 @@ class OriginPolicy:
         if len(word) > _LONGEST_HOST or word.count(":") == 1:
             return None
         # Both `10.5` and `169.16689662` spell addresses, but the first is surely a number.
-        if decimal := _DECIMAL.fullmatch(word):
-            whole, places = decimal.groups()
-            if len(places) <= _USUAL_DECIMAL_PLACES or whole not in self._blocked_octets:
-                return None
+        if _DECIMAL.fullmatch(word):
+            return None
         if _PLAIN_NAME.fullmatch(word):  # such as `document.body`, which needs no parser
             return self.judge_blocks(word.lower())
         return self.judge_authority(word)

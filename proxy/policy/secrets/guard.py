@@ -24,13 +24,11 @@ class SecretsGuard:
         action: Action | None = Action.MASK if self._masks else Action.COUNT
         if not route_masks:
             action = None  # but a session that began elsewhere may still use its placeholders
-
-        self._masking = None
-        if mode != "off" and (self._masks or action):
-            self._masking = Masking(rules.scanner, session, caller, notes, action)
+        self._searches = mode != "off" and bool(self._masks or action)
+        self._masking = Masking(rules.scanner, session, caller, notes, action)
 
     def mask(self, prompt: Prompt) -> None:
-        if self._masking:
+        if self._searches:
             self._masking.mask(prompt)
 
     def restore(self, pending: Pending) -> None:

@@ -8,6 +8,7 @@ time, and goes out as it did before, which the provider's prompt cache needs.
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 
 from proxy import lenient_json
 from proxy.conversation import (
@@ -24,7 +25,7 @@ from proxy.conversation import (
 from proxy.long_text import matches
 from proxy.policy.secrets.scanner import Scanner
 from proxy.policy.secrets.values import PREFIX, Span
-from proxy.policy.secrets.vault import MAX_PARTS, Findings, Fingerprint, Sent
+from proxy.policy.secrets.vault import MAX_PARTS, Findings, Fingerprint
 from proxy.policy.sessions import Session
 from proxy.reasons import Reason, Refusal
 
@@ -65,23 +66,13 @@ class _Part:
             outer.holder[outer.key] = lenient_json.dumps(opened[0]).decode()
 
 
+@dataclass
 class Masking:
-    """`action` is MASK, COUNT, or None for a server that may see secrets."""
-
-    def __init__(
-        self,
-        scanner: Scanner,
-        session: Session,
-        caller: Caller,
-        notes: list[Intervention],
-        action: Action | None,
-    ) -> None:
-        self._scanner = scanner
-        self._session = session
-        self._vault = session.vault
-        self._caller = caller
-        self._notes = notes
-        self._action = action
+    _scanner: Scanner
+    _session: Session
+    _caller: Caller
+    _notes: list[Intervention]
+    _action: Action | None  # MASK, COUNT, or None for a server that may see secrets
 
     def mask(self, prompt: Prompt) -> None:
         try:
@@ -96,13 +87,13 @@ class Masking:
 
     def _mask(self, prompt: Prompt) -> None:
         digests, settings = prompt.texts.digests(), hash((self._scanner.salt, self._action))
-        sent = self._session.sent if self._session.sent.settings == settings else Sent()
-        findings = list(map(sent.parts.get, digests))
+        keys = [digest ^ settings for digest in digests]  # so that other settings start afresh
+        findings = [self._session.sent.get(key) for key in keys]
         if None in findings:
             self._search_new_parts(prompt, digests, findings)
             if self._caller.kind in (Kind.MAIN, Kind.SUBAGENT):
-                parts = zip(digests[:MAX_PARTS], findings, strict=False)
-                self._session.sent = Sent(settings, {key: found or () for key, found in parts})
+                parts = zip(keys[:MAX_PARTS], findings, strict=False)
+                self._session.sent = {key: found or () for key, found in parts}
         if any(findings):
             self._replace(prompt, findings)
 
@@ -114,15 +105,15 @@ class Masking:
         # Every rule first: a value that one message names may stand bare in an earlier one.
         for number in new:
             findings[number] = self._by_rule(prompt, number, digests[number] ^ self._scanner.salt)
-        restored = self._vault.restored.of(self._caller.session)
-        lost = [each for each in restored if each.placeholder not in self._vault.values]
+        restored = self._session.vault.restored.of(self._caller.session)
+        lost = [each for each in restored if each.placeholder not in self._session.vault.values]
         for number in new if lost else ():
             self._recover(_Part(prompt.texts.of_part(number)), lost)
-        for number in new if self._vault.known else ():
+        for number in new if self._session.vault.known else ():
             findings[number] = self._with_known(prompt, number, findings[number] or ())
 
     def _by_rule(self, prompt: Prompt, number: int, digest: int) -> Findings:
-        found: Findings | None = self._vault.memo.get(digest)
+        found: Findings | None = self._session.vault.memo.get(digest)
         if found == ():
             return ()
         part = _Part(prompt.texts.of_part(number))
@@ -130,13 +121,13 @@ class Masking:
             scanned = enumerate(self._scanner.find(t.value, _name_of(t)) for t in part.texts)
             # A text with a placeholder in it is listed too, so that each session looks at it.
             found = tuple((n, s) for n, s in scanned if s or PREFIX in part.texts[n].value)
-            self._vault.memo.put(digest, found)
+            self._session.vault.memo.put(digest, found)
         for position, spans in found:
             text = part.texts[position]
             self._note_literals(prompt, text)
             for span in spans:
                 if is_distinctive(value := text.value[span.start : span.end]):
-                    self._vault.known.add(value)
+                    self._session.vault.known.add(value)
         return found
 
     def _note_literals(self, prompt: Prompt, text: Text) -> None:
@@ -147,7 +138,7 @@ class Masking:
                 use = self._caller.conventions.use(step.name, step.parsed() or {}, {})
                 shown = text.value if use.role in _SHOWS_FILES else ""
                 for word in matches(LIKE_A_PLACEHOLDER, shown):
-                    self._vault.literals.setdefault(word[0], set()).update(use.paths)
+                    self._session.vault.literals.setdefault(word[0], set()).update(use.paths)
 
     def _recover(self, part: _Part, lost: list[Fingerprint]) -> None:
         """Find again the values that were put into calls. A summary may quote those."""
@@ -155,12 +146,12 @@ class Masking:
             for fingerprint in lost if text.speaker in (Speaker.CALL, Speaker.USER) else ():
                 for candidate in fingerprint.candidates(text.value):
                     if self._scanner.placeholder(candidate) == fingerprint.placeholder:
-                        self._vault.known.add(candidate)
+                        self._session.vault.known.add(candidate)
 
     def _with_known(self, prompt: Prompt, number: int, found: Findings) -> Findings:
         by_rule, findings = dict(found), []
         for position, text in enumerate(_Part(prompt.texts.of_part(number)).texts):
-            spans = [*by_rule.get(position, ()), *self._vault.known.find(text.value)]
+            spans = [*by_rule.get(position, ()), *self._session.vault.known.find(text.value)]
             if spans := self._scanner.tidied(text.value, spans):
                 findings.append((position, spans))
         return tuple(findings)
@@ -177,7 +168,7 @@ class Masking:
 
     def _masked(self, text: str, spans: list[Span]) -> str:
         pieces: list[str] = []
-        position, values = 0, self._vault.values
+        position, values = 0, self._session.vault.values
         for start, end, kind in spans:
             placeholder = self._scanner.placeholder(value := text[start:end])
             if placeholder not in values:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
 from ada_url import URL
 from tree_sitter import Node
@@ -29,19 +30,12 @@ _ENDS_A_STRING = re.compile(r"""['"`\\\n]|\$[({]""")
 _REREAD = shell.SHELLS | {"eval", "ssh", "su", "perl", "php", "ruby"}
 
 
+@dataclass
 class Restoring:
-    def __init__(
-        self,
-        scanner: Scanner,
-        vault: Vault,
-        caller: Caller,
-        declared: Mapping[str, ToolArguments],
-    ) -> None:
-        self._scanner = scanner
-        self._vault = vault
-        self._session_id = caller.session
-        self._conventions = caller.conventions
-        self._declared = declared
+    _scanner: Scanner
+    _vault: Vault
+    _caller: Caller
+    _declared: Mapping[str, ToolArguments]
 
     def restore(self, pending: Pending) -> None:
         call, masked = pending.call, pending.use
@@ -55,7 +49,7 @@ class Restoring:
             _check_stays_data(use, values)
         for text in texts:
             text.holder[text.key] = self._restored(text, masked, call.arguments, values)
-        pending.use = self._conventions.use(call.name, call.arguments, self._declared)
+        pending.use = self._caller.conventions.use(call.name, call.arguments, self._declared)
         for use in (pending.use, *pending.use.inner):
             _check_urls(use, values)
 
@@ -79,12 +73,14 @@ class Restoring:
         def real(word: re.Match[str]) -> str:
             if word[0] not in values:
                 return word[0]
-            value = self._conventions.escaped(use, arguments, str(text.key), values[word[0]])
+            value = self._caller.conventions.escaped(use, arguments, str(text.key), values[word[0]])
             # The next request shows this call, where no rule may find the value.
             self._vault.known.add(value)
             for spelling in spellings(value):
                 placeholder = self._scanner.placeholder(spelling)
-                self._vault.restored.add(self._session_id, Fingerprint.of(spelling, placeholder))
+                self._vault.restored.add(
+                    self._caller.session, Fingerprint.of(spelling, placeholder)
+                )
                 self._vault.values[placeholder] = spelling
             return value
 

@@ -1,9 +1,8 @@
 """What is remembered of secrets: a session's values, in memory, and fingerprints of a few."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate
 from threading import Lock
-from types import MappingProxyType
 from typing import NamedTuple
 
 from cachetools import FIFOCache, LRUCache
@@ -31,13 +30,6 @@ class Memo:
     def put(self, digest: int, findings: Findings) -> None:
         with self._lock:
             self._findings[digest] = findings
-
-
-class Sent(NamedTuple):
-    """What was masked in each part of a session's last request, and under which settings."""
-
-    settings: int = 0
-    parts: Mapping[int, Findings] = MappingProxyType({})
 
 
 class Vault:

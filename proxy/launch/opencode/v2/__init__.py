@@ -21,7 +21,7 @@ from proxy.launch.opencode.findings import Finding, refuse_leaks, unguarded_brow
 from proxy.launch.opencode.lock_spec import LockSpec
 from proxy.launch.opencode.major_version import Launch, MajorVersion
 from proxy.launch.opencode.places import all_logins, project_folders
-from proxy.launch.opencode.program import CONFIG_CONTENT, Server
+from proxy.launch.opencode.program import CONFIG_CONTENT
 from proxy.launch.opencode.v2 import checks, config
 from proxy.launch.opencode.v2.server import PASSWORD, ask, private_server
 from proxy.launch.opencode.v2.setup import Setup
@@ -77,9 +77,7 @@ class Version2(MajorVersion):
         if not (survey := cache.recall()):
             policies.write_bytes(orjson.dumps(config.policies(spec, [], with_mcp=False)))
             async with private_server(self.opencode, with_settings(base)) as server:
-                survey = _what_the_lock_needs(
-                    policies, *await ask(server, "config", "model", "agent")
-                )
+                survey = _what_the_lock_needs(policies, *await ask(server))
             cache.keep(survey)
         setup = Setup(spec, env | {config.CONFIG_FILE: str(policies)}, **survey)
         plugins = [] if spec.read_only else config.users_plugins(setup)
@@ -95,7 +93,7 @@ class Version2(MajorVersion):
         self._cleanup.callback(kill_orphans, partial(_is_from_the_agents_shell, spec))
         servers = await self._cleanup.enter_async_context(AsyncExitStack())
         server = await servers.enter_async_context(private_server(self.opencode, env))
-        setup = await _setup(spec, env, server)
+        setup = Setup(spec, env, *await ask(server))
         found = checks.examine(setup, self.logins(env))
         refuse_leaks(found)
         if arguments.command == TUI:
@@ -115,7 +113,7 @@ class Version2(MajorVersion):
 
     async def examine(self, spec: LockSpec, env: dict[str, str]) -> list[Finding]:
         async with private_server(self.opencode, env) as server:
-            return checks.examine(await _setup(spec, env, server), self.logins(env))
+            return checks.examine(Setup(spec, env, *await ask(server)), self.logins(env))
 
     def shared_state(self, env: Mapping[str, str]) -> list[Finding]:
         return list(checks.running_service(env))
@@ -156,10 +154,6 @@ def _what_the_lock_needs(
         "models": [picked(each, "id", "providerID") for each in models],
         "agents": [picked(each, "id", "model", "permissions") for each in agents],
     }
-
-
-async def _setup(spec: LockSpec, env: Mapping[str, str], server: Server) -> Setup:
-    return Setup(spec, env, *await ask(server, "config", "model", "agent"))
 
 
 def _in_the_new_form(own: Json) -> Json:

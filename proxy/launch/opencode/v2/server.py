@@ -52,10 +52,10 @@ async def private_server(opencode: Program, env: Mapping[str, str]) -> AsyncIter
         await processes.end(process, process.stdin.close)
 
 
-async def ask(server: Server, *paths: str) -> list[Any]:
-    """The answers under /api. They may hold keys: never print them."""
+async def ask(server: Server) -> list[Any]:
+    """Its configs, models and agents. They may hold keys: never print them."""
     async with aiohttp.ClientSession(headers=server.headers) as http:
-        return [await _ask(http, server, path) for path in paths]
+        return [await _ask(http, server, path) for path in ("config", "model", "agent")]
 
 
 async def _ask(http: aiohttp.ClientSession, server: Server, path: str) -> Any:
