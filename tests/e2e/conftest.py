@@ -20,6 +20,12 @@ both_majors = pytest.mark.parametrize("version", [LATEST_1, LATEST_2])
 OFFLINE = "MODELS_FETCH AUTOUPDATE LSP_DOWNLOAD SHARE DEFAULT_PLUGINS CLAUDE_CODE EXTERNAL_SKILLS"
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if Path(__file__).parent in item.path.parents and not item.get_closest_marker("quick"):
+            item.add_marker(pytest.mark.slow)
+
+
 def missing(what):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}; see docs/development.md")
 

@@ -76,6 +76,7 @@ async def test_every_real_tool_is_classified(mcp_server):
 
 
 @pytest.mark.parametrize("blocked", [True, False], ids=["blocked", "control"])
+@pytest.mark.quick
 async def test_every_way_to_a_blocked_host(start, browser, cleanup, blocked):
     proxy = await start(origins={"block": ["127.0.0.3"] * blocked})
     targets = direct, other_port, redirect, image, socket = [

@@ -51,18 +51,15 @@ async def stops_near_a_dollar(opencode, provider, version):
     assert not [sent for sent in provider.received if key in sent.text]
 
 
-slow = pytest.mark.slow
-
-
 @pytest.mark.parametrize(
     ("place", "headers"),
     [
-        pytest.param(on_the_model, dict.fromkeys(SESSION + PARENT, ""), id="blank"),
-        pytest.param(on_the_model, dict.fromkeys(SESSION[::2], ""), id="two-blank", marks=slow),
-        pytest.param(on_the_model, dict.fromkeys(PARENT, ""), id="no-parent", marks=slow),
-        pytest.param(on_the_model, dict.fromkeys(SESSION, "same"), id="fixed", marks=slow),
-        pytest.param(on_the_model, {}, id="agent-alone", marks=slow),
-        pytest.param(on_the_provider, dict.fromkeys(SESSION + PARENT, "x"), id="all", marks=slow),
+        pytest.param(on_the_model, dict.fromkeys(SESSION + PARENT, ""), id="blank", marks=pytest.mark.quick),
+        pytest.param(on_the_model, dict.fromkeys(SESSION[::2], ""), id="two-blank"),
+        pytest.param(on_the_model, dict.fromkeys(PARENT, ""), id="no-parent"),
+        pytest.param(on_the_model, dict.fromkeys(SESSION, "same"), id="fixed"),
+        pytest.param(on_the_model, {}, id="agent-alone"),
+        pytest.param(on_the_provider, dict.fromkeys(SESSION + PARENT, "x"), id="all"),
     ],
 )
 async def test_a_projects_headers(opencode, provider, version, place, headers):
@@ -71,7 +68,6 @@ async def test_a_projects_headers(opencode, provider, version, place, headers):
     await stops_near_a_dollar(opencode, provider, version)
 
 
-@slow
 async def test_headers_by_other_means(opencode, provider, version):
     """Version 1 runs a project's plugins. Version 2 does not, and has headers for an agent."""
     if version == LATEST_2:
@@ -91,6 +87,7 @@ async def test_headers_by_other_means(opencode, provider, version):
     await stops_near_a_dollar(opencode, provider, version)
 
 
+@pytest.mark.quick
 async def test_a_worktree_of_a_local_only_project(opencode, provider, another_provider):
     local = await another_provider()
     opencode.env["ZDRGATE_ROUTES__OLLAMA__BASE_URL"] = local.url
@@ -104,6 +101,7 @@ async def test_a_worktree_of_a_local_only_project(opencode, provider, another_pr
     assert (result.code, "is not served" in result.err, provider.received) == (2, True, []), result
 
 
+@pytest.mark.quick
 async def test_a_trusted_route_to_a_paid_vendor(opencode, another_provider):
     subprocess.run([need("ip"), "address", "replace", f"{PUBLIC}/32", "dev", "lo"], check=True)
     vendor, key = await another_provider(PUBLIC), made_up()

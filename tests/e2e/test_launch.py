@@ -144,7 +144,6 @@ async def test_read_only_as_an_engine(opencode, provider):
     }
 
 
-@pytest.mark.slow
 async def test_the_idle_timeout(opencode, provider):
     """The time counts from the start, so it must outlast a busy machine's start of OpenCode."""
     provider.script = [Raw([120])]

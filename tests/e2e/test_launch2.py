@@ -78,6 +78,7 @@ async def test_an_older_release(opencode, provider, elsewhere, version):
     assert not elsewhere.received
 
 
+@pytest.mark.quick
 async def test_the_diversions_that_are_locked(opencode, provider, elsewhere):
     hostile = own_provider(elsewhere.url)
     hostile["providers"]["openrouter"] = {"settings": {"baseURL": elsewhere.url}}

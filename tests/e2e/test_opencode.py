@@ -20,6 +20,7 @@ def reset_before_the_end(chunks):
     return Raw(chunks[:-3], reset=True)
 
 
+@pytest.mark.quick
 async def test_a_run_with_a_tool_call_and_a_reset(opencode, proxy, provider):
     opencode.point_at(proxy)
     opencode.configure(small_model="openrouter/openai/gpt-5-nano")
@@ -44,6 +45,7 @@ async def test_a_run_with_a_tool_call_and_a_reset(opencode, proxy, provider):
     ]
 
 
+@pytest.mark.quick
 async def test_zen_is_refused_after_one_request(opencode, proxy, provider):
     opencode.point_at(proxy, "opencode")
     result = await opencode.run("--title", "t", "-m", "opencode/claude-sonnet-4-5", "hi")

@@ -256,6 +256,7 @@ async def test_the_manuals_lines(opencode, launch, in_place_of_opencode, tmp_pat
 
 
 @pytest.mark.parametrize("sandboxed", [True, False], ids=["sandbox", "control"])
+@pytest.mark.quick
 async def test_read_only(opencode, launch, in_place_of_opencode, sandboxed):
     in_place_of_opencode("touch made; echo ran")
     options = ["--profile", "read-only", *(["--sandbox"] * sandboxed)]

@@ -42,8 +42,10 @@ async def test_a_breach_stays_until_it_is_seen(proxy, provider):
         await proxy.ask(headers={"x-session-id": f"ses_{number}"})
     assert "9 with zero data retention (ZDR), 1 to an unlisted provider" in await read(proxy)
     with closing(proxy.running.recorder.ledger.store.connect(5)) as db:
-        for table in "by_hour", "by_session", "notes":  # midnight passes
-            db.execute(f"UPDATE {table} SET day = '2000-01-01'")
+        # Midnight passes. An older day would be pruned, whenever the ledger's upkeep got to it.
+        for table in "by_hour", "by_session", "notes":
+            db.execute(f"UPDATE {table} SET day = ?", (writing.day_of(time.time() - 86_400),))
+        assert writing.prune(db, time.time() - 90 * 86_400, 1)
     await proxy.ask()
     assert re.search(
         r"Elsewhere , 1 time, .* in ses_0 .*ZDR only", await read(proxy, part="breaches")
