@@ -11,4 +11,4 @@ _SEED = secrets.randbits(64)
 
 
 def digest(value: Any) -> int:
-    return xxh3_64_intdigest(dumps(value), _SEED)
+    return xxh3_64_intdigest(value.encode() if isinstance(value, str) else dumps(value), _SEED)

@@ -23,9 +23,8 @@ def _ask_each(method: str, path: str) -> Iterator[Json]:
             if not _is_running(entry["pid"], since=file.stat().st_mtime):
                 file.unlink()
                 continue
-            yield {"pid": entry["pid"], "url": entry["url"], "project": None} | _ask(
-                entry, method, path
-            )
+            facts = {"pid": entry["pid"], "url": entry["url"], "project": None}
+            yield facts | _ask(entry, method, path)
 
 
 def _is_running(pid: int, since: float) -> bool:
@@ -36,16 +35,12 @@ def _is_running(pid: int, since: float) -> bool:
 
 
 def _ask(entry: Json, method: str, path: str) -> Json:
-    try:
-        with closing(
-            HTTPConnection(entry["url"].partition("//")[2], timeout=_ANSWER_SECONDS)
-        ) as http:
-            http.request(method, path, headers={"x-zdrgate-control": entry["key"]})
-            response = http.getresponse()
-            if response.status == 200:
-                return dict(orjson.loads(response.read()))
-    except (OSError, HTTPException):
-        pass
+    http = HTTPConnection(entry["url"].partition("//")[2], timeout=_ANSWER_SECONDS)
+    with suppress(OSError, HTTPException), closing(http):
+        http.request(method, path, headers={"x-zdrgate-control": entry["key"]})
+        response = http.getresponse()
+        if response.status == 200:
+            return dict(orjson.loads(response.read()))
     return {"error": "it did not answer"}
 
 

@@ -83,10 +83,14 @@ class ChatReply(Reply):
         [choice] = choices
         if choice.get("error"):
             return self._upstream_error(event)
-        return self._choice(event, choice, choice.get("delta") or {})
+        self._note_text(delta := choice.get("delta") or {})
+        has_a_call = "tool_calls" in delta or "function_call" in delta or "message" in choice
+        if has_a_call or self._held or choice.get("finish_reason"):
+            return self._call_or_finish(event, choice, delta)
+        self._role_sent = True
+        return self._send(event)
 
-    def _choice(self, event: Json, choice: Json, delta: Json) -> None:
-        self._note_text(delta)
+    def _call_or_finish(self, event: Json, choice: Json, delta: Json) -> None:
         if delta.get("function_call"):
             raise ValueError
         choice.pop("message", None)

@@ -224,10 +224,10 @@ class ResponsesReply(Reply):
             self._items[position : position + 1] = [event["item"]]
             is_done = event["type"].endswith("done")
             (self._unfinished.discard if is_done else self._unfinished.add)(position)
-        if index is None:
+        if index in self._position:
+            event["output_index"] = self._position[index]
+        if index is None or index in self._position:
             self._send(event)
-        elif index in self._position:
-            self._send(event | {"output_index": self._position[index]})
 
     def _item_event(self, event: Json, data: bytes, *, done: bool) -> None:
         item, index = event["item"], event["output_index"]

@@ -4,6 +4,7 @@ Only `data` is kept, and llama.cpp's `error`. Whatever goes to the client is fra
 cannot find an event in the stream that we did not.
 """
 
+import re
 from codecs import BOM_UTF8
 
 from proxy.lenient_json import dumps
@@ -12,6 +13,7 @@ from proxy.reasons import Reason, Refusal
 MAX_EVENT_BYTES = 32 * 2**20
 DONE = b"[DONE]"
 KEEP_ALIVE = b": keep-alive\n\n"
+_LONE_EVENT = re.compile(rb"(?:event: .*+\n)?data: (.++)\n\n")
 
 
 class Parser:
@@ -24,6 +26,8 @@ class Parser:
         if self._after_cr or b"\r" in chunk:
             chunk = self._unify_line_ends(chunk)
         pending = self.pending
+        if not pending and (lone := _LONE_EVENT.fullmatch(chunk)):  # the usual case, live
+            return [lone[1]]
         if pending:
             boundary = b"\n\n" in pending[-1:] + chunk
             pending += chunk

@@ -116,7 +116,9 @@ class RequestLog:
                 self._named.add(field)
                 log.warning("the field %r is not passed on (see privacy.pass_fields)", field)
         routine = record.outcome in (Outcome.OK, Outcome.CANCELLED) and not record.acted_on
-        log.log(logging.INFO if routine else logging.WARNING, record)
+        level = logging.INFO if routine else logging.WARNING
+        if log.isEnabledFor(level):  # made by hand, to spare the search for the caller's line
+            log.handle(logging.LogRecord(log.name, level, "", 0, record, None, None))
 
 
 def _line(record: Record) -> str:

@@ -46,9 +46,8 @@ class Checkout:
         url = ""
         if branch:
             with suppress(ValueError, LookupError, TypeError):
-                found = orjson.loads(
-                    await _output(folder, "gh", "pr", "view", "--json", "url,state")
-                )
+                shown = await _output(folder, "gh", "pr", "view", "--json", "url,state")
+                found = orjson.loads(shown)
                 url = found["url"] if found["state"] == "OPEN" else ""
         return cls(top, branch, url)
 
@@ -61,6 +60,5 @@ class Checkout:
             return {}
         if await Checkout.at(folder) != self:
             return {}
-        return {"branch": self.branch} | (
-            {"pull_request": self.pull_request} if self.pull_request else {}
-        )
+        facts = {"branch": self.branch, "pull_request": self.pull_request}
+        return {name: value for name, value in facts.items() if value}

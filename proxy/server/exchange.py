@@ -24,7 +24,7 @@ from proxy.records.record import Outcome
 from proxy.records.recorder import Recorder
 from proxy.server import workers
 from proxy.server.access import Access, openrouter_key
-from proxy.server.body_memory import BodyMemory, BodyMemoryLimit
+from proxy.server.body_memory import LARGE_BYTES, BodyMemory, BodyMemoryLimit
 from proxy.server.budget import Budget
 from proxy.server.record_builder import RecordBuilder
 from proxy.server.refused import zen_refusal
@@ -128,7 +128,7 @@ class Exchange:
     async def _admit(self, identity: Identity, raw: bytearray) -> tuple[Admission, Sealed, Relay]:
         """The parsed request lives no longer than this."""
         shared, size = self._shared, len(raw)
-        request = await workers.run(partial(self._read, identity, raw), size)
+        request = await workers.run(partial(self._read, identity, raw), size, LARGE_BYTES)
         self._builder.read(request)
         rules = await shared.rulebook.for_model(request.prompt.model)
         session = shared.sessions.get(request.caller.session, request.caller.parent)

@@ -1,4 +1,4 @@
-"""The one rule for where work runs: all but the smallest leaves the event loop to the streams."""
+"""The one rule for where work runs: what may take long leaves the event loop to the streams."""
 
 import asyncio
 from collections.abc import Callable
@@ -16,9 +16,9 @@ _THREADS = ThreadPoolExecutor(16, "worker")  # so many that a few slow requests 
 T = TypeVar("T")
 
 
-async def run(work: Callable[[], T], size: int) -> T:
+async def run(work: Callable[[], T], size: int, quick_up_to: int = _QUICK_BYTES) -> T:
     """`size` is that of its input. Even if cancelled, this returns only when the work has."""
-    if size <= _QUICK_BYTES:
+    if size <= quick_up_to:
         return work()
     job = _THREADS.submit(partial(_sparingly, work) if size > LARGE_BYTES else work)
     done = asyncio.wrap_future(job)

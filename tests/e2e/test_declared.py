@@ -54,7 +54,9 @@ async def stops_near_a_dollar(opencode, provider, version):
 @pytest.mark.parametrize(
     ("place", "headers"),
     [
-        pytest.param(on_the_model, dict.fromkeys(SESSION + PARENT, ""), id="blank", marks=pytest.mark.quick),
+        pytest.param(
+            on_the_model, dict.fromkeys(SESSION + PARENT, ""), id="blank", marks=pytest.mark.quick
+        ),
         pytest.param(on_the_model, dict.fromkeys(SESSION[::2], ""), id="two-blank"),
         pytest.param(on_the_model, dict.fromkeys(PARENT, ""), id="no-parent"),
         pytest.param(on_the_model, dict.fromkeys(SESSION, "same"), id="fixed"),

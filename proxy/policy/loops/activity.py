@@ -116,9 +116,9 @@ def mark_step(step: Step, conventions: Conventions) -> Mark:
     return _mark_step(step, result, conventions)
 
 
-def _key(step: Step, result: str | None, conventions: Conventions) -> tuple[Conventions, int]:
-    facts = (step.id, step.name, step.arguments, hash(result), step.reply, step.failed)
-    return conventions, digest(facts)
+def _key(step: Step, result: str | None, conventions: Conventions) -> tuple[object, ...]:
+    facts = step.id, step.name, step.arguments, step.reply, step.failed
+    return conventions, digest(facts), digest(result)
 
 
 @cached(FIFOCache(4096), _key, Lock())  # each request repeats the history of the last

@@ -40,9 +40,8 @@ class RunawayText:
         self._repeating_for = self._repeating_for + added if self._repeating_for else WINDOW
         if self._repeating_for < max(_TIMES * period, _TOO_LONG[self._channel]):
             return False
-        return self._repeating_for >= _TOO_LONG_FOR_DATA or not self._is_data(
-            tail[: 2 * period + 2]
-        )
+        passage = tail[: 2 * period + 2]
+        return self._repeating_for >= _TOO_LONG_FOR_DATA or not self._is_data(passage)
 
     def _is_data(self, passage: str) -> bool:
         """Rows, numbers, or the user's own words: what a user may well have asked for."""

@@ -124,11 +124,8 @@ def _from_the_ledger(db: Database, reader: str, choice: Choice, limits: Limits) 
     user = reader or None
     always = Report(db, None, user)
     seen = db.value("SELECT seen FROM acknowledged WHERE username = ?", reader) or 0
-    report = (
-        Report(db, int(choice.period), user)
-        if choice.session is None
-        else Report(db, None, user, choice.session)
-    )
+    days = int(choice.period) if choice.session is None else None
+    report = Report(db, days, user, choice.session)
     counts = report.counts()
     found = {
         "total": (total := report.total()),
@@ -153,17 +150,10 @@ def _from_the_ledger(db: Database, reader: str, choice: Choice, limits: Limits) 
         return found | {
             "timeline": Table("timeline", rows[:_TIMELINE_ROWS], "", page, _TIMELINE_ROWS, count)
         }
-    groups = {
-        by: _table(
-            by,
-            choice,
-            _ORDERS,
-            "last" if by is Grouping.SESSION else "cost",
-            partial(report.groups, by),
-        )
-        for by in Grouping
-        if by is not Grouping.DAY
-    }
+    groups = {}
+    for by in (each for each in Grouping if each is not Grouping.DAY):
+        default = "last" if by is Grouping.SESSION else "cost"
+        groups[by] = _table(by, choice, _ORDERS, default, partial(report.groups, by))
     return found | {"groups": groups, "chart": _chart(report)}
 
 
