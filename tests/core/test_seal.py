@@ -14,7 +14,7 @@ from proxy.dialects import CHAT, DIALECTS
 from proxy.policy.sessions import Sessions
 from proxy.reasons import Refusal
 from tests.core.test_router import SONNET, rules
-from tests.support.provider import MODEL
+from tests.support.provider import MODEL, call
 
 # Spelled out, so that a change to the source's own constant cannot change what is expected.
 PRIVACY_FIELDS = {"zdr": True, "data_collection": "deny"}
@@ -119,3 +119,12 @@ async def test_nothing_else_can_be_sent(start, provider, another_provider):
         with pytest.raises(TypeError, match="sealed for this route"):
             await openrouter.send(other, None)
     assert provider.received == []
+
+
+@pytest.mark.parametrize("number", [2**64, -(2**63) - 1, 10**30])
+async def test_an_integer_of_any_size_stays_exact(proxy, provider, number):
+    provider.script = [call("count", n=number)]
+    answer = await proxy.ask(seed=number, stream=True)
+    assert (repr(provider.received[0].body["seed"]), repr(answer.calls[0][1]["n"])) == (
+        f"{number}",
+    ) * 2
