@@ -171,7 +171,7 @@ class NamedRoute(Section):
             raise ValueError("a named route cannot point at OpenRouter or carry its key")
         # A name is checked each time that it is resolved.
         if hosts.addresses_in(host) and not (self.trusted or hosts.is_private(host)):
-            raise ValueError(f"{host} is not a private address; if it is yours, set trusted = true")
+            raise ValueError(f"{host} is not a private address; to use it, set trusted = true")
         return self
 
 

@@ -54,11 +54,13 @@ class Settings:
                 yield f"the route {name} leads to a model vendor, so local-only mode refuses it"
             elif route.retention is Retention.UNVERIFIED:
                 secrets = "masked" if route.masks_secrets else "not masked"
+                fix = f'. If the server is yours, set routes.{name}.kind = "own"'
                 yield (
                     f"the route {name} is not verified to keep nothing; secrets are {secrets}"
-                    " there, and its cost is estimated. If the server is yours, set"
-                    f' routes.{name}.kind = "own"'
+                    f" there, and its cost is estimated{'' if route.is_a_vendor else fix}"
                 )
+            elif route.is_a_vendor:
+                yield f'the route {name} has kind = "own", but leads to a model vendor'
 
     @property
     def own_paths(self) -> tuple[str, ...]:

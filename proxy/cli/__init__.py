@@ -222,7 +222,7 @@ def explain(
     from proxy import settings
     from proxy.cli.explain import explain
 
-    raise typer.Exit(explain(settings.load(config), subject))
+    raise typer.Exit(explain(settings.load_for_a_run(config, Path.cwd()), subject))
 
 
 @app.command()

@@ -49,6 +49,7 @@ class Route:
     masks_secrets: bool = True
     must_be_private: bool = False  # checked each time that its name is resolved
     may_be_ollama: bool = False  # which can forward a model to its cloud
+    is_a_vendor: bool = False  # a well-known one
     takes_any_option: bool = False  # or else only the known fields, and these:
     pass_fields: frozenset[str] = frozenset()
 
@@ -87,6 +88,7 @@ def _named_route(name: str, settings: NamedRoute) -> Route:
         masks_secrets=not is_own if settings.mask_secrets is None else settings.mask_secrets,
         must_be_private=not settings.trusted,
         may_be_ollama=not is_a_vendor,
+        is_a_vendor=is_a_vendor,
         takes_any_option=is_own or is_private,
         pass_fields=frozenset(settings.pass_fields),
     )

@@ -69,14 +69,23 @@ def test_local_only_refuses_a_vendors_host(settings, expected):
 
 
 def test_what_is_said_at_the_start(tmp_path):
-    def said(**sections):
-        routes = {"lan": {"base_url": LAN}, "paid": trusted(VENDOR)}
-        config = Config.model_validate({"routes": routes} | sections)
-        return list(Settings(config, None, tmp_path, None, {}).route_warnings())
+    def said(route, **sections):
+        config = Config.model_validate({"routes": {"r": route}} | sections)
+        return " ".join(Settings(config, None, tmp_path, None, {}).route_warnings())
 
-    [unverified], [refused] = said(), said(privacy={"local_only": True})
-    assert "paid is not verified" in unverified and 'routes.paid.kind = "own"' in unverified
-    assert "paid leads to a model vendor" in refused
+    assert said({"base_url": LAN}) == said(trusted(PUBLIC, kind="own")) == ""
+    assert "not verified" in said(trusted(PUBLIC)) and 'routes.r.kind = "own"' in said(
+        trusted(PUBLIC)
+    )
+    assert "not verified" in said(trusted(VENDOR)) and "kind" not in said(trusted(VENDOR))
+    assert "but leads to a model vendor" in said(trusted(VENDOR, kind="own"))
+    assert "local-only mode refuses it" in said(trusted(VENDOR), privacy={"local_only": True})
+
+
+async def test_explain_goes_by_the_projects_entry(env, tmp_path):
+    (file := tmp_path / "c.toml").write_text(f'projects."{tmp_path}".local_only = true')
+    explained = await execute([*ZDRGATE, "explain", "--config", file, "gpt-5"], env, tmp_path)
+    assert (explained.code, "local_only" in explained.out) == (1, True)
 
 
 @pytest.fixture

@@ -100,7 +100,7 @@ async def test_a_worktree_of_a_local_only_project(opencode, provider, another_pr
     git(opencode.project, "worktree", "add", "../hotfix")
     opencode.project = opencode.project.parent / "hotfix"
     result = await opencode.zdrgate("run", "--config", file, "--", "run", "hi")
-    assert (result.code, "is not served" in result.err, provider.received) == (2, True, []), result
+    assert (result.code, "is local-only" in result.err, provider.received) == (2, True, []), result
 
 
 @pytest.mark.quick

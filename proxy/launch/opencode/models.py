@@ -48,6 +48,8 @@ class Picker:
             return None
         if provider in self.router.routes:
             return f"Point the provider {provider} at zdrgate: see `zdrgate config opencode`."
+        if self.config.privacy.local_only:
+            return "This run is local-only, by a flag or zdrgate's config; see `zdrgate models`."
         instead = self.router.equivalent(model) or "AUTHOR/MODEL"
         return f"Its provider does not go through zdrgate; use openrouter/{instead}."
 

@@ -132,8 +132,8 @@ class Version1(MajorVersion):
             )
         elif self._current["sets_session_headers"]:
             raise UserError(
-                "OpenCode was not started. Its config sets a header by which sessions are told"
-                " apart, and with --pure nothing can undo that. Remove the header, or drop --pure."
+                "OpenCode was not started. Its config sets x-session-id or another header by which"
+                " sessions are told apart, which --pure lets stand. Remove that, or drop --pure."
             )
         return launch
 
