@@ -32,7 +32,7 @@ class Checkout:
     def worktrees(self) -> list[Path]:
         """Those that the repository has on record."""
         pointers = self.common_folder.glob("worktrees/*/gitdir")
-        return [self.main, *(named.parent for named in map(_named_in, pointers) if named)]
+        return [self.main, *(named.parent for named in map(named_in, pointers) if named)]
 
     @property
     def is_on_record(self) -> bool:
@@ -44,8 +44,8 @@ def checkouts_around(folder: Path) -> Iterator[Checkout]:
     """The nearest first. There are more if it is a submodule, or lies in another repository."""
     for root in (folder, *folder.parents):
         dot_git = root / ".git"
-        if git_folder := dot_git.resolve() if os.path.isdir(dot_git) else _named_in(dot_git):  # noqa: PTH112
-            yield Checkout(root, git_folder, _named_in(git_folder / "commondir") or git_folder)
+        if git_folder := dot_git.resolve() if os.path.isdir(dot_git) else named_in(dot_git):  # noqa: PTH112
+            yield Checkout(root, git_folder, named_in(git_folder / "commondir") or git_folder)
 
 
 def project_name(folder: Path) -> str:
@@ -105,7 +105,7 @@ def is_within(path: Path, folder: Path) -> bool:
     return any(is_same(each, folder) for each in (path, *path.parents))
 
 
-def _named_in(file: Path) -> Path | None:
+def named_in(file: Path) -> Path | None:
     """The path in one of git's pointer files."""
     with suppress(OSError, ValueError, RuntimeError):
         if file.is_file() and (
