@@ -1,6 +1,7 @@
 """Every way in which zdrgate intervenes, and the one function that words them."""
 
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import Self
@@ -421,3 +422,8 @@ class Refusal(Exception):
 
 class UserError(Exception):
     """A command cannot go on. Its text is the one line that the user sees."""
+
+
+def say(text: str) -> None:
+    """One line for the user of a command."""
+    print(f"zdrgate: {printable(text, 2000)}", file=sys.stderr, flush=True)

@@ -21,6 +21,7 @@ from proxy.config import Secrets
 from proxy.conversation import Json
 from proxy.launch.opencode.places import (
     config_folders,
+    database_of,
     in_database,
     logins_in_file,
     project_folders,
@@ -111,7 +112,7 @@ def _has_remote_config(env: Mapping[str, str]) -> bool:
     """An organisation's, which comes with a login."""
     if any(login.get("type") == "wellknown" for login in logins_in_file(env).values()):
         return True
-    return bool(in_database(env, "SELECT 1 FROM account"))
+    return bool(in_database(database_of(env), "SELECT 1 FROM account"))
 
 
 def picked(value: object, *paths: str) -> Json:

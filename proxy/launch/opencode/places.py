@@ -15,7 +15,7 @@ _CREDENTIALS = "SELECT integration_id, value FROM credential ORDER BY active, ti
 
 
 def data_folder(env: Mapping[str, str]) -> Path:
-    return Path(env.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "opencode"
+    return Path(env.get("XDG_DATA_HOME") or home_of(env) / ".local/share") / "opencode"
 
 
 def users_folder(env: Mapping[str, str]) -> Path:
@@ -44,7 +44,7 @@ def config_folders(project: Path, env: Mapping[str, str]) -> list[Path]:
 def all_logins(env: Mapping[str, str]) -> dict[str, Json]:
     """Version 1's, until 2 has taken them over."""
     logins = logins_in_file(env)
-    for provider, value in in_database(env, _CREDENTIALS):
+    for provider, value in in_database(database_of(env), _CREDENTIALS):
         with suppress(ValueError):
             logins[provider] = orjson.loads(value)
     return logins
@@ -55,13 +55,16 @@ def stored_key(logins: Mapping[str, Json]) -> SecretStr | None:
     return SecretStr(key) if key else None
 
 
-def in_database(env: Mapping[str, str], query: str) -> list[Any]:
-    file = data_folder(env) / env.get("OPENCODE_DB", "opencode.db")
+def database_of(env: Mapping[str, str]) -> Path:
+    return data_folder(env) / env.get("OPENCODE_DB", "opencode.db")
+
+
+def in_database(file: Path, query: str, *parameters: str) -> list[Any]:
     with (
         suppress(sqlite3.Error),
         closing(sqlite3.connect(f"{file.absolute().as_uri()}?mode=ro", uri=True)) as db,
     ):
-        return db.execute(query).fetchall()
+        return db.execute(query, parameters).fetchall()
     return []
 
 
