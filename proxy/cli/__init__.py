@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import typer
 
 from proxy import __version__
-from proxy.reasons import UserError, printable
+from proxy.reasons import UserError, say
 
 app = typer.Typer(
     help="Keep a coding agent on zero-data-retention routes, off cloud metadata, and out of loops.",
@@ -61,6 +61,12 @@ class Printed(StrEnum):
     POWERSHELL = "powershell"
     SYSTEMD = "systemd"
     LAUNCHD = "launchd"
+
+
+class SandboxAction(StrEnum):
+    LIST = "list"
+    CLEAR = "clear"
+    ACCEPT = "accept"
 
 
 def _version(asked: bool) -> None:
@@ -253,6 +259,19 @@ def user(name: Annotated[str, typer.Argument(help="The user's name.")]) -> None:
     new_user(name)
 
 
+@app.command()
+def sandbox(
+    action: Annotated[SandboxAction, typer.Argument()] = SandboxAction.LIST,
+    everywhere: Annotated[bool, typer.Option("--all", help="Clear every project's.")] = False,
+    config: ConfigFile = None,
+) -> None:
+    """List or clear what sandboxes have kept, or accept what one changed in this project."""
+    from proxy import settings
+    from proxy.cli.sandbox import sandbox
+
+    sandbox(settings.load(config).state_dir, action, everywhere)
+
+
 @app.command("config")
 def print_config(
     what: Annotated[Printed, typer.Argument()] = Printed.SHOW, config: ConfigFile = None
@@ -267,5 +286,5 @@ def main() -> None:
     try:
         app(prog_name="zdrgate")
     except UserError as error:
-        print(f"zdrgate: {printable(str(error), 2000)}", file=sys.stderr)
+        say(str(error))
         sys.exit(2)

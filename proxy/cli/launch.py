@@ -91,6 +91,8 @@ def _print(diagnosis: Diagnosis, as_run: bool) -> None:
         f" catalogue: {'none' if age is None else f'{age / 60:.0f} min old'}"
     )
     print(f"sandbox: {printable(_sandbox(facts['sandbox']), 4000)}")
+    for note in facts["sandbox"].get("notes", ()):
+        print(f"         {printable(note, 1000)}")
     for finding in diagnosis.findings:
         closed = "  [zdrgate run closes this]" if finding.closed_by_run and not as_run else ""
         print(f"\n{finding.level.upper():5}  {printable(finding.message, 1000)}{closed}")

@@ -11,10 +11,18 @@ from proxy.conversation import Json
 from proxy.core.route import OPENROUTER
 from proxy.launch.opencode import findings
 from proxy.launch.opencode.findings import Finding
-from proxy.launch.opencode.lock import identify, lock_spec, locked_environment, program, untested
-from proxy.launch.opencode.program import Program, find
+from proxy.launch.opencode.lock import (
+    identify,
+    lock_spec,
+    locked_environment,
+    plain_program,
+    program,
+    untested,
+)
 from proxy.launch.run import for_one_run
 from proxy.launch.sandbox import Sandbox
+from proxy.launch.sandbox.layout import SYSTEM
+from proxy.launch.sandbox.plan import Access
 from proxy.policy.secrets.named import classify
 from proxy.reasons import UserError
 from proxy.server.service import local_url
@@ -34,7 +42,11 @@ async def diagnose(settings: Settings, folder: Path, *, as_run: bool, url: str |
     url = (url or local_url(config.server.host, config.server.port)).rstrip("/").removesuffix("/v1")
     egress_url = f"{url.rpartition(':')[0]}:{config.egress.port}"
     async with AsyncExitStack() as cleanup:
-        opencode = program(settings, folder, env, cleanup) if as_run else Program(find(env), folder)
+        opencode = (
+            await program(settings, folder, env, cleanup)
+            if as_run
+            else plain_program(settings, folder, env)
+        )
         major = await identify(opencode, env, cleanup)
         one_run = for_one_run(settings, major.logins(env), secrets.token_urlsafe(24))
         servers, rulebook = await cleanup.enter_async_context(
@@ -76,10 +88,17 @@ def _sandbox_facts(settings: Settings, folder: Path, env: dict[str, str]) -> Jso
         sandbox = Sandbox(settings, folder, env)
     except UserError as error:
         return facts | {"problem": str(error)}
+    plan = sandbox.layout.plan
+
+    def outermost(access: Access) -> list[str]:
+        places = (place for place in plan.places(access) if not plan.shows(place.parent))
+        return [str(place) for place in places if place not in SYSTEM]
+
     passed = (n for n in sandbox.layout.environment(env) if n != KEY_VARIABLE and PREFIX not in n)
     return facts | {
-        "write": list(map(str, sandbox.layout.write)),
-        "read": list(map(str, sandbox.layout.read)),
+        "write": outermost(Access.WRITE),
+        "read": outermost(Access.READ),
+        "notes": plan.notes,
         "ports": sorted(sandbox.bridge.lent),
         "secret_variables": sorted(name for name in passed if name != "PWD" and classify(name)),
     }

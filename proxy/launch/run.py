@@ -29,10 +29,10 @@ from proxy.launch.opencode.major_version import Launch, MajorVersion
 from proxy.launch.opencode.places import stored_key
 from proxy.launch.opencode.program import Program
 from proxy.launch.process import IDLE_EXIT_CODE, Child, ending_with_us
-from proxy.launch.sandbox import Sandbox
+from proxy.launch.sandbox.sessions import check_resuming
 from proxy.launch.summary import Summary
 from proxy.project import project_name
-from proxy.reasons import UserError, printable
+from proxy.reasons import UserError, printable, say
 from proxy.records.recorder import Recorder
 from proxy.server import service
 from proxy.server.addon import Addon
@@ -67,10 +67,6 @@ class Options:
     idle_seconds: float | None
     companion: Companion | None
     own_words: list[str]  # zdrgate's options, as they were typed
-
-
-def say(text: str) -> None:
-    print(f"zdrgate: {printable(text, 2000)}", file=sys.stderr, flush=True)
 
 
 @contextmanager
@@ -111,7 +107,9 @@ async def run(settings: Settings, arguments: Arguments, options: Options) -> int
     async with AsyncExitStack() as cleanup:
         # OpenCode's processes end before the proxy that they use.
         outlasting = await cleanup.enter_async_context(AsyncExitStack())
-        opencode = program(settings, arguments.folder(Path.cwd()), env, outlasting)
+        opencode = await program(settings, arguments.folder(Path.cwd()), env, outlasting)
+        store = opencode.sandbox.layout.store if opencode.sandbox else None
+        check_resuming(arguments, opencode.folder, env, settings.state_dir, store)
         if not opencode.sandbox:  # which sees to that itself
             outlasting.enter_context(ending_with_us(env))
         major = await identify(opencode, env, cleanup)
@@ -125,7 +123,7 @@ async def run(settings: Settings, arguments: Arguments, options: Options) -> int
         proxy = await outlasting.enter_async_context(service.prepare(settings, declared))
         control = Control(proxy, lambda: for_this_run(options.read_settings()), opencode.folder)
         summary, notices = Summary(declared.session), Notices(proxy)
-        folders = Folders(major, lock := asyncio.get_running_loop().create_future(), proxy.access)
+        folders = Folders(major, lock := asyncio.get_running_loop().create_future(), proxy)
         addons = [control, summary, notices, folders, LastModel(settings.state_dir)]
         await _listen(proxy, [*addons, *filter(None, [options.companion])], opencode, outlasting)
         outlasting.enter_context(control.announced())
@@ -136,7 +134,7 @@ async def run(settings: Settings, arguments: Arguments, options: Options) -> int
             lock.set_result((spec, env))
             launch = await _verified(major, spec, env, arguments)
         launch.notes += settings.route_warnings()
-        for note in (*launch.notes, *_warnings(proxy, arguments)):
+        for note in (*launch.notes, *_warnings(proxy, arguments), *_of_the_sandbox(opencode)):
             say(note)
         notices.say(_greeting(settings, launch), "success")
         code = await _attend(opencode, proxy, launch, arguments, options, notices, cleanup)
@@ -172,7 +170,6 @@ async def _listen(
     await cleanup.enter_async_context(listening)
     if opencode.sandbox:
         opencode.sandbox.bridge.lent.update(each.getsockname()[1] for each in proxy.sockets)
-        cleanup.callback(_warn_of_replaced_files, opencode.sandbox)
 
 
 async def _lock_spec(
@@ -240,9 +237,12 @@ async def _attend(
     return await child.wait(_idleness(proxy.recorder, options.idle_seconds))
 
 
-def _warn_of_replaced_files(sandbox: Sandbox) -> None:
-    for file in sandbox.project.replaced():
-        say(f"{file} was replaced from outside, and was writable inside from then on; check it")
+def _of_the_sandbox(opencode: Program) -> list[str]:
+    if not opencode.sandbox:
+        return []
+    layout = opencode.sandbox.layout
+    kept = f"/tmp and the home folder's dot-folders are its own, kept in {layout.store.folder}"
+    return [f"sandbox: {note}" for note in (kept, *layout.plan.notes)]
 
 
 def _idleness(recorder: Recorder, seconds: float | None) -> Callable[[], bool]:

@@ -15,7 +15,7 @@ from proxy.reasons import Reason, Refusal
 _HOME = re.compile(r"^([a-z]:)?/(root|(home|users)/[^/]+)(?=/)")
 _BY_VARIABLE = r"xdg_\w{1,9}_home[^/\s]{0,30}(/[\w./]{1,20}})?/zdrgate|\$\{?zdrgate_config"
 _CONTROL = re.compile(
-    r"(^| |/)(zdrgate|-m ?proxy) (reload|status|user)\b"
+    r"(^| |/)(zdrgate|-m ?proxy) (reload|status|user|sandbox)\b"
     r"|^(p?kill|killall|systemctl|launchctl|taskkill) .*zdrgate"
 )
 _ONLY_TEXT = ("echo", "printf", "grep", "rg", "git", "gh")

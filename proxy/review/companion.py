@@ -9,8 +9,8 @@ import aiohttp
 from proxy.launch.opencode.arguments import TUI, Arguments
 from proxy.launch.opencode.major_version import Launch, MajorVersion
 from proxy.launch.opencode.program import Server, free_port
-from proxy.launch.run import Companion, say
-from proxy.reasons import UserError
+from proxy.launch.run import Companion
+from proxy.reasons import UserError, say
 from proxy.records.record import Record
 from proxy.review import desktop
 from proxy.review.approver import Approver

@@ -13,10 +13,11 @@ from aiohttp import web
 from proxy.launch.opencode.findings import unguarded_browsers
 from proxy.launch.opencode.lock_spec import LockSpec
 from proxy.launch.opencode.major_version import MajorVersion
+from proxy.launch.sandbox.journal import check_accepted
 from proxy.project import bound_to
 from proxy.reasons import Reason, Refusal, UserError
-from proxy.server.access import Access
 from proxy.server.addon import Addon, Handlers
+from proxy.server.service import Proxy
 from proxy.server.wire import json_response
 
 # The proxy itself refuses these, so no prompt gets out.
@@ -28,12 +29,12 @@ class Folders(Addon):
         self,
         major: MajorVersion,
         lock: asyncio.Future[tuple[LockSpec, dict[str, str]]],
-        access: Access,
+        proxy: Proxy,
     ) -> None:
         """`lock` comes later, with its environment: OpenCode needs the proxy while it is locked."""
         self._major = major
         self._lock = lock
-        self._access = access
+        self._access, self._state_dir = proxy.access, proxy.settings.state_dir
         self._sound = {major.opencode.folder}
         self._one_at_a_time = asyncio.Lock()
 
@@ -57,6 +58,8 @@ class Folders(Addon):
             return ["zdrgate's `projects` setting has other rules for it."]
         there = self._major.with_program(replace(self._major.opencode, folder=folder))
         try:
+            if not there.opencode.sandbox:
+                check_accepted(self._state_dir, folder)
             found = await there.examine(spec, env)
         except UserError as error:
             return [f"{error}."]

@@ -10,6 +10,7 @@ from proxy.launch.opencode.program import CONFIG_CONTENT, Program, find
 from proxy.launch.opencode.v1 import Version1
 from proxy.launch.opencode.v2 import Version2
 from proxy.launch.sandbox import Sandbox
+from proxy.launch.sandbox.journal import check_accepted, settle_dead_runs
 from proxy.reasons import UserError
 from proxy.settings import KEY_VARIABLE, PREFIX, Settings
 from proxy.upstream.rulebook import Rulebook
@@ -23,15 +24,22 @@ _READ_ONLY_SWITCHES = """
 """.split()
 
 
-def program(
+async def program(
     settings: Settings, folder: Path, env: Mapping[str, str], cleanup: AsyncExitStack
 ) -> Program:
     """In its sandbox, if one was asked for. Raises UserError."""
-    opencode = Program(find(env), folder, memory=settings.state_dir / "checked")
-    if settings.config.sandbox.enabled:
-        opencode.sandbox = Sandbox(settings, folder, env)
-        opencode.sandbox.open(cleanup)
-    return opencode
+    if not settings.config.sandbox.enabled:
+        return plain_program(settings, folder, env)
+    settle_dead_runs(settings.state_dir)
+    file, sandbox = find(env), Sandbox(settings, folder, env)
+    await sandbox.open(cleanup)
+    return Program(file, folder, sandbox, settings.state_dir / "checked")
+
+
+def plain_program(settings: Settings, folder: Path, env: Mapping[str, str]) -> Program:
+    """Raises UserError if it would load what a sandbox wrote."""
+    check_accepted(settings.state_dir, folder)
+    return Program(find(env), folder, memory=settings.state_dir / "checked")
 
 
 async def identify(

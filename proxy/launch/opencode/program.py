@@ -133,7 +133,7 @@ class Program:
     def show(self, path: Path) -> None:
         """A file of ours that it must be able to read."""
         if self.sandbox:
-            self.sandbox.layout.read.append(path)
+            self.sandbox.show(path)
 
     def reach(self, port: int) -> None:
         """Let us, and its later processes, connect to a port that it has just opened."""

@@ -1,66 +1,78 @@
 """Runs OpenCode under bubblewrap, with no network and almost no files of the user's.
 
-Each process that we start gets a sandbox of its own, all of one layout: `files` says what is
-mounted, `project` what in the project stays read-only, and `bridge` carries what connections there
-are. `inside` is the little that runs in there before OpenCode does.
+Inside, a command does what it does outside, or it fails and says why. Each process that we start
+gets a sandbox of its own, all of one `plan`, which `layout` decides and `bubblewrap` carries out.
+`bridge` carries what connections there are, and `inside` runs in there before OpenCode does. When
+the run ends, or has been killed, its `journal` is settled: see `git_return` and `watch`.
 """
 
-import shutil
 import socket
 import subprocess
-import sys
+import tempfile
+import time
 from collections.abc import Mapping, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-from proxy.config import READ_ONLY
-from proxy.launch.sandbox import files
+import orjson
+import psutil
+
+from proxy.launch.sandbox import bubblewrap, inside, opencode_files, toolchains
 from proxy.launch.sandbox.bridge import Bridge
-from proxy.launch.sandbox.project import Project
-from proxy.reasons import UserError
+from proxy.launch.sandbox.layout import Layout, host_sockets
+from proxy.launch.sandbox.plan import OURS, Access, Mount
+from proxy.reasons import UserError, say
 from proxy.settings import Settings
 
 # Signals go to the whole group. bubblewrap must sit them out, or OpenCode would be killed with it.
 _DEAF = ("/bin/sh", "-c", 'trap "" INT TERM HUP QUIT; exec "$@"', "-")
-_ISOLATED = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL")
-_APPARMOR = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
-
-
-def why_not(env: Mapping[str, str]) -> str | None:
-    """The cause and the fix, if there can be no sandbox here."""
-    if sys.platform != "linux":
-        way_out = "run zdrgate in WSL 2" if sys.platform == "win32" else "use the compose sidecar"
-        return f"the sandbox needs Linux; {way_out}"
-    if not (bwrap := shutil.which("bwrap", path=env.get("PATH"))):
-        return "the sandbox needs bubblewrap; install it, as with: sudo apt install bubblewrap"
-    command = [bwrap, *_ISOLATED, "--ro-bind", "/", "/", "--proc", "/proc", "/bin/sh", "-c", ":"]
-    tried = subprocess.run(command, capture_output=True, text=True, errors="replace")
-    if not tried.returncode:
-        return None
-    fix = "allow user namespaces, or in a container use the compose sidecar"
-    if _APPARMOR.exists() and _APPARMOR.read_text().strip() == "1":
-        fix = "let AppArmor allow it, by enabling its bwrap-userns-restrict profile"
-    return f"the sandbox cannot start ({tried.stderr.strip()[:200]}); {fix}"
+_END_SECONDS = 2
 
 
 class Sandbox:
     def __init__(self, settings: Settings, folder: Path, env: Mapping[str, str]) -> None:
         """Changes nothing yet. Raises UserError."""
-        if problem := why_not(env):
-            raise UserError(problem)
-        read_only = settings.config.tools.profile == READ_ONLY
-        self._bwrap = shutil.which("bwrap", path=env.get("PATH")) or "bwrap"
-        self.project = Project(folder, env, writable=not read_only)
-        self.layout = files.Layout(settings, self.project, env)
-        self.bridge = Bridge(() if read_only else settings.config.sandbox.ports)
+        self._bwrap = bubblewrap.command(env)
+        self._folder, self._env = folder, env
+        self.layout = Layout(settings, folder, env)
+        self.bridge = Bridge(settings.config.sandbox.ports if self.layout.is_writable else ())
+        self._reports: list[IO[bytes]] = []  # in which bubblewrap names each first process
 
-    def open(self, cleanup: AsyncExitStack) -> None:
+    async def open(self, cleanup: AsyncExitStack) -> None:
+        layout, run_folder = self.layout, self.layout.run_folder
         try:
-            cleanup.enter_context(self.layout.prepared())
+            cleanup.enter_context(layout.store.in_use(layout.root))
+            for text in (
+                opencode_files.upgrade(layout.store, self._folder) if layout.is_writable else ()
+            ):
+                say(text)
+            self._forget_removed_toolchains()
+            cleanup.enter_context(layout.journal.kept_in(run_folder))
+            views = await cleanup.enter_async_context(AsyncExitStack())
+            cleanup.callback(self._settle)
+            for view in layout.journal.views(run_folder):
+                views.enter_context(view.opened(self._env))
+            if layout.signing:
+                await cleanup.enter_async_context(layout.signing.serving(run_folder))
         except OSError as error:
             raise UserError(f"the sandbox cannot use {error.filename}: {error.strerror}") from None
         cleanup.push_async_callback(self.bridge.close)
+
+    def _forget_removed_toolchains(self) -> None:
+        """Each has left an empty mount point, which would pass for a broken install."""
+        plan = self.layout.plan
+        for folder in toolchains.open_folders(self.layout.planner):
+            holder = plan.holder_of(folder)
+            if plan.access(folder) is Access.OWN and (source := plan.mounts[holder].source):
+                for point in (source / folder.relative_to(holder)).glob("[!.]*"):
+                    if folder / point.name not in plan.mounts and point.resolve() == point:
+                        with suppress(OSError):
+                            point.rmdir()
+
+    def show(self, path: Path) -> None:
+        """To each process that starts from now on."""
+        self.layout.plan.mounts[path] = Mount(Access.READ)
 
     def start(
         self, command: Sequence[str | Path], env: Mapping[str, str], cwd: Path, **streams: Any
@@ -69,14 +81,58 @@ class Sandbox:
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         source = Path(__file__).with_name("inside.py").read_text()
         ports = ",".join(map(str, self.bridge.lent))
-        inside = [files.PYTHON, "-I", "-S", "-c", source, str(theirs.fileno()), ports, *command]
+        first = [
+            str(toolchains.PYTHON),
+            "-I",
+            "-S",
+            "-c",
+            source,
+            str(theirs.fileno()),
+            ports,
+            str(OURS),
+        ]
+        report = tempfile.TemporaryFile()  # noqa: SIM115, since `_settle` closes it
+        self._reports.append(report)
+        options = bubblewrap.options(self.layout.plan, cwd, self.layout.run_folder)
         with theirs:
             process = subprocess.Popen(
-                [*_DEAF, self._bwrap, *_ISOLATED, *self.layout.options(cwd), *inside],
+                [
+                    *_DEAF,
+                    *self._bwrap,
+                    "--info-fd",
+                    str(report.fileno()),
+                    *options,
+                    *first,
+                    *command,
+                ],
                 env=self.layout.environment(env),
                 start_new_session=True,
-                pass_fds=[theirs.fileno()],
+                pass_fds=[theirs.fileno(), report.fileno()],
                 **streams,
             )
         self.bridge.add(ours)
         return process
+
+    def _settle(self) -> None:
+        for report in self._reports:
+            with report:
+                report.seek(0)
+                _end(report.read())
+        plan = self.layout.plan
+        for path in () if inside.can_close_sockets() else filter(plan.shows, host_sockets()):
+            say(f"the socket {path} was opened during the run, and could be reached from inside")
+        for text in self.layout.journal.settle(self.layout.run_folder):
+            say(text)
+
+
+def _end(report: bytes) -> None:
+    """A sandbox's first process ends last, a moment after bubblewrap itself has."""
+    with suppress(ValueError, KeyError, OSError, psutil.Error):
+        first = psutil.Process(orjson.loads(report)["child-pid"])
+        deadline = time.monotonic() + _END_SECONDS
+        while (
+            first.is_running()
+            and first.status() != psutil.STATUS_ZOMBIE
+            and time.monotonic() < deadline
+        ):
+            time.sleep(0.005)

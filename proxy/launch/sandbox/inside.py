@@ -1,4 +1,4 @@
-"""Runs in the sandbox, as `python -c THIS CHANNEL PORTS COMMAND...`, with no package but Python's.
+"""Runs in the sandbox, as `python -c THIS CHANNEL PORTS OURS COMMAND...`, with only Python's own.
 
 A socket belongs to the network in which it was made, whoever holds it. So this hands out listeners
 for the ports that are lent, and leaves a process behind that hands out a fresh socket when asked.
@@ -6,9 +6,37 @@ for the ports that are lent, and leaves a process behind that hands out a fresh 
 
 import _signal  # type: ignore[import-not-found]  # `signal` and `socket` would double the start
 import _socket
+import ctypes
 import os
 import struct
 import sys
+
+# Landlock's, the same on every architecture
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
+_MOVE_FILES, _CONNECT_TO_SOCKETS = 1 << 13, 1 << 16
+_FIRST_VERSION_WITH_SOCKETS = 9
+
+
+def can_close_sockets() -> bool:
+    return bool(
+        ctypes.CDLL(None).syscall(_CREATE_RULESET, None, 0, 1) >= _FIRST_VERSION_WITH_SOCKETS
+    )
+
+
+def close_hosts_sockets(but_in: str) -> None:
+    """No mount can hide a socket that the host binds later. Those bound in here stay open."""
+    syscall = ctypes.CDLL(None, use_errno=True).syscall
+    rules = syscall(_CREATE_RULESET, struct.pack("Q", _MOVE_FILES | _CONNECT_TO_SOCKETS), 8, 0)
+    results = []
+    # Any ruleset forbids moving files between folders, unless it allows that.
+    for path, access in (("/", _MOVE_FILES), (but_in, _CONNECT_TO_SOCKETS)):
+        if os.path.exists(path):
+            folder = os.open(path, os.O_PATH)
+            results.append(syscall(_ADD_RULE, rules, 1, struct.pack("=Qi", access, folder), 0))
+            os.close(folder)
+    if any(results) or syscall(_RESTRICT_SELF, rules, 0):
+        sys.exit(f"zdrgate: Landlock failed: {os.strerror(ctypes.get_errno())}")
+    os.close(rules)
 
 
 def hand_out(channel: _socket.socket, label: bytes, descriptor: int) -> None:
@@ -18,7 +46,9 @@ def hand_out(channel: _socket.socket, label: bytes, descriptor: int) -> None:
     os.close(descriptor)
 
 
-def main(channel: _socket.socket, ports: list[str], command: list[str]) -> None:
+def main(channel: _socket.socket, ports: list[str], ours: str, command: list[str]) -> None:
+    if can_close_sockets():
+        close_hosts_sockets(but_in=ours)
     for port in filter(None, ports):
         listener = _socket.socket()
         listener.bind(("127.0.0.1", int(port)))
@@ -43,4 +73,4 @@ def main(channel: _socket.socket, ports: list[str], command: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(_socket.socket(fileno=int(sys.argv[1])), sys.argv[2].split(","), sys.argv[3:])
+    main(_socket.socket(fileno=int(sys.argv[1])), sys.argv[2].split(","), sys.argv[3], sys.argv[4:])

@@ -149,7 +149,9 @@ class Version1(MajorVersion):
     def _loads_plugins_at_once(self, env: Mapping[str, str]) -> bool:
         """With any plugin it waits for an install in each config folder, a minute if offline."""
         folders = config_folders(self.opencode.folder, env)
-        return bool(self.opencode.sandbox) or all((f / "node_modules").is_dir() for f in folders)
+        if sandbox := self.opencode.sandbox:  # where the user's own pass for installed
+            folders = [folder for folder in folders if folder.is_relative_to(sandbox.layout.root)]
+        return all((folder / "node_modules").is_dir() for folder in folders)
 
     async def examine(self, spec: LockSpec, env: dict[str, str]) -> list[Finding]:
         resolved = await self._config(env)
