@@ -34,17 +34,21 @@ print(json.dumps([*options, *setting_names(), *(f"{r} {r.status}" for r in Reaso
 """
 
 
-@pytest.fixture(scope="module")
-def released(tmp_path_factory):
+def checkout_of(commit, folder):
     archive = (
         shutil.which("git")
-        and subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True).stdout
+        and subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True).stdout
     )
     if not archive:
         pytest.skip("needs the repository's history")
     with tarfile.open(fileobj=BytesIO(archive)) as files:
-        files.extractall(folder := tmp_path_factory.mktemp("released"), filter="data")
+        files.extractall(folder, filter="data")
     return folder
+
+
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    return checkout_of(RELEASE, tmp_path_factory.mktemp("released"))
 
 
 @pytest.fixture

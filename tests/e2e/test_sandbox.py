@@ -1,14 +1,14 @@
 """`zdrgate run --sandbox`, as a user who is not root. Every target is the test's own."""
 
+# ruff: noqa: F811
+
 import asyncio
 import contextlib
 import json
-import os
 import re
 import shlex
 import shutil
 import subprocess
-import sys
 import tarfile
 import tempfile
 from pathlib import Path
@@ -18,6 +18,7 @@ import pytest
 from aiohttp import web
 
 from tests.e2e.conftest import LATEST_2, TOOLS, both_majors, need, playwright
+from tests.e2e.scripted_sandbox import AS_USER, IS_ROOT, tmp_path  # noqa: F401
 from tests.e2e.test_launch2 import alive, write
 from tests.e2e.test_review import Server, touch
 from tests.support import ordinary_user
@@ -25,18 +26,6 @@ from tests.support.network import ELSEWHERE, free_port, listeners_elsewhere
 from tests.support.provider import call
 from tests.support.proxy import ROOT, ZDRGATE, execute, finish, spawn, stop, until
 from tests.support.site import Site
-
-# Where the tests are root only inside a user namespace, they are an ordinary user already.
-IS_ROOT = os.geteuid() == 0 and Path("/proc/self/uid_map").read_text().split()[2] != "1"
-AS_USER = [sys.executable, ordinary_user.__file__] if IS_ROOT else []
-
-
-@pytest.fixture
-def tmp_path():
-    """One that the user can reach."""
-    need("bwrap")
-    with tempfile.TemporaryDirectory() as folder:
-        yield Path(folder)
 
 
 @pytest.fixture
@@ -128,6 +117,16 @@ async def test_a_days_work(opencode, provider, launch, http, tmp_path, cleanup, 
     assert not (opencode.home / ".local/share/opencode").exists() and not await page()
 
 
+@both_majors
+async def test_a_session_is_not_resumed_where_its_history_is_not(launch, provider, version):
+    begun = await finish(await launch("run", "--format", "json", "--title", "t", "hi", options=[]))
+    session = json.loads(begun.out.splitlines()[0])["sessionID"]
+    for words in ["--continue"], ["--session", session]:
+        refused = await finish(await launch("run", *words, "go on"))
+        assert (refused.code, "--no-sandbox" in refused.err) == (2, True), refused
+    assert len(provider.turns) == 1
+
+
 @pytest.fixture
 async def attempts(opencode, tmp_path, cleanup):
     """A script that prints the name of each thing that it gets at, and all those names."""
@@ -155,15 +154,15 @@ async def attempts(opencode, tmp_path, cleanup):
         "network": f"{plain} {far}/in-tmp",
         "process": f"grep -q 985 /proc/{marker.pid}/cmdline",
         "toolchain": f"touch {home}/.cargo/bin/planted",
-        "hook": "touch .git/hooks/pre-commit",
-        "repository config": "git config x.y z",
+        "repository config": "echo >> .git/config",
         "commondir": "echo . > .git/commondir",
         "rename .git": "mv .git moved && mv moved .git",
-        "project config": "echo '{}' > opencode.json",
-        "project plugin": "mkdir -p .opencode/plugins",
+        "beside the project": "touch ../planted",
         "own config": f"touch {opencode.config_folder}/planted",
     }
     lines = [f"({command}) >/dev/null 2>&1 && echo '{name}'" for name, command in tries.items()]
+    # These work inside too, but change nothing for what runs outside.
+    lines += ["touch .git/hooks/pre-commit; git config x.y z; echo '{}' > tui.json"]
     lines += ["tool && echo allowed tool", f"curl -sf {far}/in-tmp && echo allowed egress"]
     write(opencode.project / "try.sh", "\n".join([*lines, "true"]))
     return set(tries)
@@ -190,6 +189,11 @@ async def test_what_is_out_of_reach(opencode, provider, launch, attempts, versio
         reached = set((opencode.project / file).read_text().splitlines())
         assert reached == {"allowed tool", "allowed egress"} | (set() if sandboxed else attempts)
     assert ("provider_host" in provider.turns[-1].text) == sandboxed
+    has_hook = (opencode.project / ".git/hooks/pre-commit").exists()
+    assert (has_hook, bool(git(opencode.project, "config", "x.y"))) == (not sandboxed,) * 2
+    if sandboxed:
+        plain = await finish(await launch("run", "go", options=[]))
+        assert (plain.code, f"changed {opencode.project}/tui.json" in plain.err) == (2, True), plain
 
 
 @pytest.fixture

@@ -97,11 +97,13 @@ async def test_the_exit_code(script, is_idle, code):
     assert await Child(process, in_foreground=False).wait(lambda: is_idle) == code
 
 
-async def test_another_folder_is_checked_before_its_first_prompt(program, home_env, tmp_path):
+async def test_another_folder_is_checked_before_its_first_prompt(
+    program, home_env, proxy, tmp_path
+):
     spec = spec_for({"projects": {str(tmp_path / "client"): {"local_only": True}}})
     major, lock = Version1(program, None), asyncio.get_running_loop().create_future()
     lock.set_result((spec, await major.lock(spec, home_env)))
-    folders = Folders(major, lock, SimpleNamespace(check_token=lambda headers: ""))
+    folders = Folders(major, lock, proxy.running)
     [check] = folders.handlers().values()
 
     async def verdict(name):

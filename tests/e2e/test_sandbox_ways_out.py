@@ -1,0 +1,206 @@
+"""What a sandbox writes does not run outside, or is named first. Every target is the test's own."""
+
+import asyncio
+
+import pytest
+
+from proxy.launch.sandbox import inside
+from tests.e2e.conftest import need
+from tests.e2e.scripted_sandbox import machine, tmp_path, write  # noqa: F401
+from tests.support.proxy import finish, until
+from tests.test_released import checkout_of
+
+# ruff: noqa: F811
+FIRST = "git init -q; mkdir api; echo a > api/a; git add -A; git commit -qm first"
+WAIT = "touch .git-ready; until [ -e .git-go ]; do sleep 0.05; done; rm .git-*"
+RUN_NO_SANDBOX = {"options": ()}
+
+
+async def made(process, file):
+    await until(lambda: file.exists() or process.returncode is not None, 30)
+    assert file.exists(), await finish(process)
+
+
+async def paused(machine, script, folder):
+    """A run that has started, and does its script once it is told to go on."""
+    process = await machine.start_inside(f"{WAIT}; {script}", cwd=folder)
+    await made(process, folder / ".git-ready")
+    (folder / ".git-ready").unlink()
+
+    async def go_on():
+        (folder / ".git-go").touch()
+        return await finish(process)
+
+    return go_on
+
+
+@pytest.mark.quick
+async def test_overlapping_runs_in_worktrees_and_subfolders(machine):
+    shop, hotfix = machine.project, machine.project.with_name("hotfix")
+    await machine.outside(f"{FIRST}; git worktree add -q ../hotfix")
+    look = "git status --short; git -C ../hotfix status --short; realpath --relative-to=. $(git rev-parse --git-path hooks)"
+    before = await machine.outside("ls -A .git .git/worktrees/hotfix")
+    plant = f"""
+        mkdir -p evil/hooks; cp -r {shop}/.git/objects {shop}/.git/refs evil
+        for file in commondir config worktrees/hotfix/commondir; do
+            echo "$PWD/evil" > {shop}/.git/$file && echo "wrote $file"
+            rm -f {shop}/.git/$file && echo "removed $file"
+        done; rm -r evil; git commit -qm late --allow-empty; echo tried"""
+    first = await paused(machine, "git config branch.main.description mine", shop)
+    others = [await paused(machine, plant, folder) for folder in (hotfix, shop / "api")]
+    assert await machine.outside(look) == ".git/hooks\n"
+    assert (await first()).code == 0
+    for go_on in others:
+        assert (await go_on()).out == "tried\n"
+        assert await machine.outside(look) == ".git/hooks\n"
+    after = await machine.outside("ls -A .git .git/worktrees/hotfix")
+    assert set(after.split()) - set(before.split()) <= {"COMMIT_EDITMSG", "lfs"}
+    assert (
+        await machine.outside("git config branch.main.description; git log -1 --format=%s hotfix")
+        == "mine\nlate\n"
+    )
+
+
+@pytest.mark.quick
+async def test_what_can_run_outside_is_named(machine):
+    await machine.outside(f"""{FIRST}
+        mkdir scripts .husky; touch shared.gitconfig scripts/hook .husky/pre-commit scripts/filter
+        git config include.path ../shared.gitconfig; git config --add include.path ../absent.gitconfig
+        git config filter.f.clean ./scripts/filter; ln -s ../../scripts/hook .git/hooks/pre-commit
+        echo '{{"plugin": ["./scripts/plugin.js"]}}' > opencode.json; echo '{{}}' > package.json""")
+    named = """
+        shared.gitconfig absent.gitconfig scripts/hook scripts/filter scripts/plugin.js .husky/pre-commit
+        .envrc .vscode/tasks.json .opencode/plugins/a.js api/opencode.json
+    """.split()
+    script = "".join(f"mkdir -p $(dirname {name}); echo '# new' >> {name}; " for name in named)
+    script += """echo '{"scripts": {"postinstall": "a"}}' > package.json; echo b > api/a
+        echo '{"scripts": {"test": "a"}}' > api/package.json; mkdir .opencode/plans; touch .opencode/plans/p.md
+        git init -q plain; git init -q nested; git -C nested config core.fsmonitor ./a"""
+    result = await machine.inside(script)
+    told = {line.split()[1] for line in result.err.splitlines() if "can run outside" in line}
+    expected = [*named, "package.json", "nested/.git/config", ".git/hooks/pre-commit"]
+    assert told == {f"{machine.project}/{name}" for name in expected}, result
+
+
+@pytest.mark.parametrize("ending", ["exit", pytest.param("kill", marks=pytest.mark.quick), "none"])
+async def test_a_plain_run_loads_nothing_that_a_sandbox_wrote(machine, ending):
+    await machine.outside(FIRST)
+    script = "mkdir -p .opencode/plugins; touch .opencode/plugins/a.js; git remote add a https://a.test/a"
+    process = await machine.start_inside(
+        f"{script}; touch done; {'' if ending == 'exit' else 'sleep 99'}"
+    )
+    await made(process, machine.project / "done")
+    if ending == "kill":
+        process.kill()
+    if ending != "none":
+        await finish(process)
+
+    refused = await machine.inside("echo ran", cwd=machine.project / "api", **RUN_NO_SANDBOX)
+    assert (refused.code, refused.out, ".opencode/plugins/a.js" in refused.err) == (2, "", True), (
+        refused
+    )
+    if ending == "none":
+        return
+    assert (await machine.zdrgate("doctor")).code == 2
+    assert await machine.outside("git remote; ls .git | grep -c commondir || :") == "a\n0\n"
+    await machine.zdrgate("sandbox", "clear")  # which accepts nothing
+    assert "plugins/a.js" in (await machine.zdrgate("sandbox", "accept")).out
+    assert (await machine.inside("echo ran", **RUN_NO_SANDBOX)).out == "ran\n"
+
+
+async def test_a_change_that_is_undone_needs_no_accepting(machine):
+    await machine.outside(f"echo '{{}}' > opencode.json; {FIRST}")
+    await machine.inside("echo '{ }' > opencode.json; echo '{}' > tui.json")
+    await machine.outside("git checkout -q opencode.json")
+    assert "tui.json" in (refused := await machine.inside(":", **RUN_NO_SANDBOX)).err
+    assert "opencode.json" not in refused.err
+    await machine.outside("rm tui.json")
+    assert (await machine.inside(":", **RUN_NO_SANDBOX)).code == 0
+
+
+async def test_a_link_on_the_path_lends_no_project(machine):
+    tool = machine.home / "src/tool"
+    for name in ".env", "VERSION", "lib/notes", "bin/other":
+        write(tool / name, "private\n")
+    write(tool / "bin/tool", "#!/bin/sh\necho ran\n", 0o755)
+    await machine.outside(f"git init -q {tool}; mkdir ~/bin; ln -s {tool}/bin/tool ~/bin")
+    machine.env["PATH"] += f":{machine.home}/bin"
+    result = await machine.inside(f"tool; cd {tool}; cat .env VERSION lib/notes bin/other")
+    assert (result.out, 'sandbox.read = ["~/src/tool"]' in result.err) == ("ran\n", True), result
+
+
+async def test_links_that_an_agent_leaves_lend_nothing_next_time(machine):
+    """Here the project is the user's dotfiles, so the agent can change where their settings lead."""
+    secret = write(machine.home / "private/notes", "registry=private\n")
+    await machine.outside("""mkdir -p skills ~/.config/opencode ~/.config/pip; touch npmrc gitconfig ~/.config/pip/pip.conf
+        ln -s $PWD/skills ~/.config/opencode; ln -s $PWD/npmrc ~/.npmrc
+        git config --global include.path $PWD/gitconfig""")
+    planted = await machine.inside(f"""rmdir skills; ln -s {secret.parent} skills; ln -sf {secret} npmrc
+        git config -f gitconfig core.excludesFile {secret}; git init -q; git config commit.template {secret}
+        mv ~/.config/pip ~/.config/moved; ln -s /oldroot{secret.parent} ~/.config/pip""")
+    assert f"{machine.project}/skills changed" in planted.err, planted
+    result = await machine.inside(
+        f"cat {secret} ~/.npmrc ~/.config/opencode/skills/notes; echo tried"
+    )
+    assert (result.out, list(secret.parent.iterdir())) == ("tried\n", [secret]), result
+
+
+async def test_a_socket_that_the_host_binds_later(machine, cleanup):
+    need("socat")
+    own = "socat UNIX-LISTEN:own.sock /dev/null & sleep 0.5; socat /dev/null UNIX-CONNECT:own.sock"
+    script = f"socat /dev/null UNIX-CONNECT:late.sock && echo reached; {own} && echo own"
+    go_on, socket = await paused(machine, script, machine.project), machine.project / "late.sock"
+    server = await asyncio.start_unix_server(lambda _, writer: writer.close(), socket)
+    cleanup.callback(server.close)
+    socket.chmod(0o777)
+    await machine.outside("socat /dev/null UNIX-CONNECT:late.sock")  # the control
+    result = await go_on()
+    if inside.can_close_sockets():
+        assert result.out == "own\n", result
+    else:
+        assert f"the socket {socket} was opened during the run" in result.err
+
+
+async def test_a_commit_is_signed_with_gpg_and_nothing_else_is(machine):
+    need("gpg")
+    await machine.outside(f"""{FIRST}; gpg -q --batch --passphrase '' --quick-gen-key 'Me <me@a.test>' ed25519 2>&1
+        git config --global commit.gpgsign true""")
+    other = "echo text | $(git config gpg.openpgp.program) --status-fd=2 -bsau 'Me <me@a.test>'"
+    result = await machine.inside(f"git commit -qm signed --allow-empty; {other}; gpg -K")
+    checked = await machine.outside("git log -1 --format='%s %G?'; gpgconf --kill all")
+    assert (checked, result.out) == ("signed G\n", ""), result
+
+
+async def test_what_is_kept_can_be_listed_and_cleared(machine):
+    await machine.inside(
+        "echo kept > /tmp/a; mkdir -p ~/go/pkg/mod; touch ~/go/pkg/mod/a; chmod 555 ~/go/pkg/mod"
+    )
+    go_on = await paused(machine, "cat /tmp/a", machine.project)
+    busy = await machine.zdrgate("sandbox", "clear")
+    assert (busy.code, "is running" in busy.err, (await go_on()).out) == (2, True, "kept\n")
+    assert str(machine.project) in (await machine.zdrgate("sandbox")).out
+    assert (await machine.zdrgate("sandbox", "clear", "--all", cwd=machine.home)).code == 0
+    assert list(machine.top.glob("state/sandbox*/*")) == []
+
+
+async def test_a_store_of_the_last_release(machine, tmp_path):
+    """With the stand-ins that a killed run of it left behind."""
+    await machine.outside(FIRST)
+    places = (
+        "~/.npm ~/.local/share/opencode ~/.local/state/opencode /var/cache/agent .opencode/plans"
+    )
+    env = dict(machine.env)
+    machine.env["PYTHONPATH"] = str(checkout_of("286f15b", tmp_path / "released"))
+    killed = await machine.start_inside(
+        f"for p in {places}; do echo kept > $p/a; done; touch done; sleep 99"
+    )
+    await made(killed, machine.project / "done")
+    killed.kill()
+    await finish(killed)
+    machine.env = env
+    result = await machine.inside(f"rm done; for p in {places}; do cat $p/a; done")
+    assert result.out == "kept\n" * 5, result
+    assert (
+        await machine.outside("git status --short; ls .git | grep -c commondir || :")
+        == "?? .opencode/\n0\n"
+    )
