@@ -22,7 +22,7 @@ from proxy.launch.opencode.lock import (
 from proxy.launch.run import for_one_run
 from proxy.launch.sandbox import Sandbox
 from proxy.launch.sandbox.layout import SYSTEM
-from proxy.launch.sandbox.plan import Access
+from proxy.launch.sandbox.plan import OURS, Access
 from proxy.policy.secrets.named import classify
 from proxy.reasons import UserError
 from proxy.server.service import local_url
@@ -92,7 +92,7 @@ def _sandbox_facts(settings: Settings, folder: Path, env: dict[str, str]) -> Jso
 
     def outermost(access: Access) -> list[str]:
         places = (place for place in plan.places(access) if not plan.shows(place.parent))
-        return [str(place) for place in places if place not in SYSTEM]
+        return [str(place) for place in places if not (place in SYSTEM or OURS in place.parents)]
 
     passed = (n for n in sandbox.layout.environment(env) if n != KEY_VARIABLE and PREFIX not in n)
     return facts | {

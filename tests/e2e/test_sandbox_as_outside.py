@@ -48,6 +48,7 @@ git submodule -q update && git submodule status
 git gc -q && git fsck --no-dangling && git pack-refs --all && git branch -qD other
 git init -q scratch && git -C scratch config user.name Other && rm -rf scratch
 git clone -q $SERVER/git/library.git copy && ls copy && rm -rf copy
+git clone -q . copy && git -C copy log -1 --format=%s && rm -rf copy
 git config user.email work@a.test && git config user.email
 git config core.excludesFile
 npm config get registry
@@ -76,10 +77,12 @@ DIFFERENT = {
     "echo note > ~/notes.txt": "Read-only file system",
     "echo note > ../other/notes.txt": "notes.txt: Read-only file system",
     "git config --global user.name Other": "Read-only file system",
-    "git config core.hooksPath .husky/_": "to make this one: git config core.hookspath .husky/_",
+    "git config core.hooksPath .husky/_": "to make it: git config core.hookspath .husky/_",
     "echo : > .git/hooks/pre-push": "changes to git's hooks were not kept (pre-push)",
     "git remote add near ../other": "git config remote.near.url ../other",
     "mkdir ~/.config/new && echo a > ~/.config/new/rc": "~/.config/new went to the sandbox's own",
+    "git rebase -q --autostash HEAD renamed": "already",
+    "git submodule -q sync": "Device or resource busy",
     "git worktree add -q /tmp/$UNIQUE": "was only the sandbox's",
 }
 # These hold times, inode numbers or a store's path, whoever wrote them.
@@ -208,3 +211,20 @@ async def test_everyday_commands(machine, cleanup):  # noqa: F811
         assert told and (code != "0" or told[0].startswith("zdrgate: ")), (command, ran.err)
     assert token not in ran.err and "PRIVATE KEY" not in ran.err and "ignore-scripts" in ran.err
     assert ".npmrc is inside without its logins" in ran.err
+
+
+async def test_a_sparse_checkout_is_still_one_afterwards(machine):  # noqa: F811
+    await machine.outside("git init -q; mkdir a b; touch a/1 b/2; git add -A; git commit -qm first")
+    await machine.inside("git sparse-checkout set a; git config --worktree core.pager evil")
+    state = "git sparse-checkout list; ls; git status --short; git config core.pager || true"
+    assert await machine.outside(state) == "a\na\n"
+    await machine.outside("git sparse-checkout disable; test -e b/2")
+
+
+async def test_what_a_hook_needs_and_lacks_is_named(machine):  # noqa: F811
+    write(machine.home / "dotfiles/banned", "word\n")
+    hook = "#!/bin/sh\n[ -f ~/dotfiles/banned ] || exit 0\n"
+    write(machine.home / "dotfiles/hooks/pre-commit", hook, 0o755)
+    await machine.outside("git init -q; git config --global core.hooksPath '~/dotfiles/hooks'")
+    told = (await machine.inside("true")).err
+    assert "pre-commit hook names ~/dotfiles/banned, which is not inside" in told

@@ -21,6 +21,7 @@ _HARMLESS = {
     r"submodule\..+\.(active|branch)|lfs\.(repositoryformatversion|.+\.(access|locksverify))": ".*",
     r"user\.(name|email)|pull\.(rebase|ff)|push\.(default|autosetupremote)|fetch\.prune": ".*",
     r"core\.(autocrlf|eol|filemode|ignorecase|symlinks|logallrefupdates)|rerere\.enabled": ".*",
+    r"core\.sparsecheckout(cone)?|index\.sparse": ".*",
 }
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n"})
 _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"

@@ -13,6 +13,7 @@ from proxy.launch.sandbox.git_view import MADE_WHEN_NEEDED, PRIVATE, GitView
 from proxy.launch.sandbox.tool_settings import without_logins
 from proxy.project import named_in
 
+_PER_WORKTREE = "extensions.worktreeconfig"
 _OF_A_WORKTREE = ("HEAD", "ORIG_HEAD", "index", "logs/HEAD", "locked")
 
 
@@ -37,6 +38,10 @@ def _config(view: GitView) -> Iterator[str]:
     if not after:  # it was removed or broken, which is no wish to unset everything
         return
     changed = {k: after.get(k, []) for k in before | after if before.get(k) != after.get(k)}
+    if not before.get(_PER_WORKTREE) and changed.pop(_PER_WORKTREE, []):
+        # As `sparse-checkout` does. Kept, it would bring to life files that nothing has guarded.
+        for admin in (view.real, *_real_folders(view.real / "worktrees")):
+            changed |= _by_key(admin / "config.worktree")
     harmless = {}
     for key, values in changed.items():
         said = " ".join(shlex.quote(without_logins(value)) for value in values)
@@ -46,7 +51,7 @@ def _config(view: GitView) -> Iterator[str]:
                 yield f"git's {key} is now {said}"
         else:
             words = f"{shlex.quote(key)} {said}" if values else f"--unset-all {shlex.quote(key)}"
-            yield f"git's config keeps only harmless changes; to make this one: git config {words}"
+            yield f"a change to git's config was not kept; to make it: git config {words}"
     if harmless and not _apply(harmless, view):
         yield f"{view.real}/config is locked, so these were not kept: {', '.join(harmless)}"
 
@@ -93,7 +98,10 @@ def _new_worktrees(view: GitView, writable: list[Path]) -> Iterator[str]:
             continue
         is_in_the_project = any(map(dot_git.is_relative_to, writable))
         if not (is_in_the_project and named_in(dot_git) == view.inside / "worktrees" / admin.name):
-            yield f"the worktree {dot_git.parent} was only the sandbox's; its branch is kept"
+            yield (
+                f"the worktree {dot_git.parent} was only the sandbox's. Its branch is kept; what is"
+                " not committed is in the sandbox's files, which `zdrgate sandbox clear` deletes"
+            )
             continue
         real = view.real / "worktrees" / admin.name
         while real.exists():
@@ -119,5 +127,5 @@ def _other_entries(view: GitView) -> None:
         is_new = entry.name in MADE_WHEN_NEEDED or not os.path.lexists(real)
         if is_new and not (entry.name in PRIVATE or entry.is_symlink() or real.is_symlink()):
             shutil.move(entry, real)
-    if not os.path.lexists(own / "shallow") and (own / "objects").is_symlink():
+    if not os.path.lexists(own / "shallow") and (own / "refs").is_symlink():
         (view.real / "shallow").unlink(missing_ok=True)  # as `fetch --unshallow` does

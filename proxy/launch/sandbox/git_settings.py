@@ -73,3 +73,13 @@ def _provide_for(planner: Planner, entry: Entry, untrusted: Collection[Path]) ->
         if is_trusted and _NAMES_A_FILE.fullmatch(entry.key):
             planner.lend_with_links(path)
         planner.name_if_missing(path, f"git's {entry.key}")
+        if is_trusted and entry.key == "core.hookspath":
+            _name_what_hooks_lack(planner, path)
+
+
+def _name_what_hooks_lack(planner: Planner, folder: Path) -> None:
+    """A hook that cannot find its list of banned words may just pass every commit."""
+    for hook in sorted(folder.glob("*")):
+        for path in planner.paths_in(planner.read(hook) or ""):
+            if planner.home in path.parents:
+                planner.name_if_missing(path, f"git's {hook.name} hook")

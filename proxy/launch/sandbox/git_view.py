@@ -58,10 +58,11 @@ class GitView:
         pinned = [each for each in real.parents if holder in each.parents]
         mounts |= dict.fromkeys([*pinned, real], Mount(Access.WRITE))
         mounts[self.inside] = Mount(Access.OWN, self.folder / "view")
-        if not (
-            real / "hooks"
-        ).is_symlink():  # else it is watched, like any file that links lead to
+        if not (real / "hooks").is_symlink():  # else what it leads to is watched
             mounts[real / "hooks"] = Mount(Access.OWN, self.folder / "hooks")
+        if not (real / "objects").is_symlink():  # `git clone .` refuses to follow a link to them
+            mounts[real / "objects"] = Mount(Access.WRITE)
+            mounts[self.inside / "objects"] = Mount(Access.WRITE, real / "objects")
         guarded = ["config", "worktrees", *self._stand_ins(real)]
         mounts |= {real / name: Mount(Access.READ) for name in guarded}
         redirected = mounts[real / "commondir"] = Mount(Access.TEXT, text=f"{self.inside}\n")

@@ -65,19 +65,24 @@ class Journal:
         blocks_a_run = Unaccepted(folder.parent.parent).add(self.watch, self.before, changed)
         changed.sort(key=lambda path: not self.watch.loaded_in(path))
         for path in changed[:_NAMED_AT_MOST]:
-            what = "changed" if os.path.lexists(path) else "was removed"
-            told.append(f"{path} {what} during the run, and can run outside the sandbox")
+            told.append(f"{path} {self._what_became_of(path)}")
         if len(changed) > _NAMED_AT_MOST:
             told.append(
                 f"so did {len(changed) - _NAMED_AT_MOST} more; `zdrgate sandbox list` has them"
             )
         if blocks_a_run:
-            told.append("OpenCode loads some of those, so read them; then: zdrgate sandbox accept")
+            told.append("read what OpenCode loads; then: zdrgate sandbox accept")
         store = Store(Path(self.store))
         if written := ", ".join(f"~/{path}" for path in store.written_in_home(self.started)):
             told.append(f"{written} went to the sandbox's own home, {store.home}")
         remove(folder)
         return told
+
+    def _what_became_of(self, path: str) -> str:
+        if not os.path.lexists(path):
+            return "was removed during the run"
+        by_whom = ", since OpenCode loads it" if self.watch.loaded_in(path) else ""
+        return f"changed during the run, and can run outside the sandbox{by_whom}"
 
 
 def settle_dead_runs(state_dir: Path) -> None:
