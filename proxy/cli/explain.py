@@ -131,11 +131,7 @@ def _route(request: Request, target: Target, sealed: Sealed) -> Iterator[tuple[s
     if route.retention is Retention.UNVERIFIED:
         yield "warning", "this server is not verified to keep nothing, and its cost is estimated"
     preferences = loads(sealed.body).get("provider", {})
-    if (facts := facts_of(target, preferences))["input_usd"]:
-        yield (
-            "price",
-            f"${price(facts['input_usd'])} in, ${price(facts['output_usd'])} out, a million tokens",
-        )
+    yield from (("price", line) for line in _prices(target, preferences))
     for endpoint in target.endpoints:
         name = f"{endpoint.tag} ({endpoint.provider})"
         if is_preferred(endpoint, preferences):
@@ -148,6 +144,20 @@ def _route(request: Request, target: Target, sealed: Sealed) -> Iterator[tuple[s
         yield "excluded", f"{endpoint.tag} ({endpoint.provider}): Safety Retention"
     if route.is_openrouter and not target.endpoints:
         yield "warning", "no catalogue lists its endpoints, so Safety Retention may not be excluded"
+
+
+def _prices(target: Target, preferences: Json) -> Iterator[str]:
+    facts = facts_of(target, preferences)
+    if facts["input_usd"]:
+        prices = price(facts["input_usd"]), price(facts["output_usd"])
+        yield "${} in, ${} out, a million tokens".format(*prices)
+    allowed = (each for each in target.endpoints if is_preferred(each, preferences))
+    if steps := {each.from_tokens for endpoint in allowed for each in endpoint.prices} - {0}:
+        yield f"it rises for a prompt of {' or '.join(f'{n:,}' for n in sorted(steps))} tokens"
+    if facts["cache_write_usd"]:
+        yield f"${price(facts['cache_write_usd'])} a million tokens that are written to a cache"
+    if facts["request_usd"]:
+        yield f"up to ${facts['request_usd']:g} more for each request"
 
 
 def _changes(

@@ -48,13 +48,16 @@ async def _usable(settings: Settings) -> list[Json]:
 
 
 def facts_of(target: Target, preferences: Json) -> Json:
-    """Prices are the lowest and the highest of the allowed endpoints, for a million tokens."""
+    """Prices are the lowest and the highest of the allowed endpoints, at any length of prompt."""
     allowed = [each for each in target.endpoints if is_preferred(each, preferences)]
+    prices = [price for each in allowed for price in each.prices]
     support = {each.takes_tools for each in allowed} or {None}
     return {
         "model": target.id,
-        "input_usd": _span([each.input_usd for each in allowed]),
-        "output_usd": _span([each.output_usd for each in allowed]),
+        "input_usd": _span([each.input for each in prices]),
+        "output_usd": _span([each.output for each in prices]),
+        "cache_write_usd": _span([each.cache_write for each in prices if each.cache_write]),
+        "request_usd": max((each.request for each in prices), default=None),
         "context": max((each.context_length or 0 for each in allowed), default=0) or None,
         "tools": True if True in support else None if None in support else False,
         "providers": sorted({e.provider for e in allowed})
@@ -63,8 +66,8 @@ def facts_of(target: Target, preferences: Json) -> Json:
     }
 
 
-def _span(prices: list[float | None]) -> list[float] | None:
-    known = [round(price * 1e6, 4) for price in prices if price is not None]
+def _span(prices: list[float]) -> list[float] | None:
+    known = [round(price * 1e6, 4) for price in prices]
     return [min(known), max(known)] if known else None
 
 
@@ -76,4 +79,7 @@ def _cells(row: Json) -> list[str]:
     context = f"{row['context']:,}" if row["context"] else "?"
     tools = {True: "yes", False: "no", None: "?"}[row["tools"]]
     prices = price(row["input_usd"]), price(row["output_usd"])
+    more = [f"cache writes {price(row['cache_write_usd'])}"] if row["cache_write_usd"] else []
+    more += [f"${row['request_usd']:g} a request"] if row["request_usd"] else []
+    prices = f"{prices[0]} ({', '.join(more)})" if more else prices[0], prices[1]
     return [row["model"], *prices, context, tools, ", ".join(row["providers"])]

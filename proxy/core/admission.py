@@ -22,7 +22,7 @@ class Admission:
         # The calls in the reply must pass the same gate.
         self.gate = Gate(rules, session, request.caller, masks=self.target.route.masks_secrets)
         self.worst_case_usd = 0.0
-        self._rules = rules
+        self.rules = rules
 
     def admit(self, request: Request) -> Sealed:
         """Rewrites `request` in place, so the caller must not admit it again. Raises Refusal."""
@@ -32,7 +32,7 @@ class Admission:
             dialect.withdraw(request.body, set(prompt.withdrawn))
         if prompt.notice:
             dialect.instruct(request.body, prompt.notice)
-        sealed = seal(self._rules, request, self.target)  # last, so no rewrite can undo the route
+        sealed = seal(self.rules, request, self.target)  # last, so no rewrite can undo the route
         tariff = self.target.tariff
         self.worst_case_usd = billing.worst_case(tariff, len(sealed.body), prompt.output_limit)
         return sealed

@@ -3,19 +3,19 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import orjson
 
-from proxy.policy.budget.billing import Tariff
+from proxy.policy.budget.billing import Price, Tariff
 
 
 class Endpoint(NamedTuple):
     tag: str  # what routing takes
     provider: str  # what a reply says
     safety_retention: bool
-    input_usd: float | None  # a token
-    output_usd: float | None
+    prices: tuple[Price, ...]  # the usual one first; none if the row does not say
     context_length: int | None
     longest_output: int | None  # in tokens
     tier: str = ""  # a service tier, which serves only those who name its tag
@@ -24,13 +24,13 @@ class Endpoint(NamedTuple):
 
 
 def tariff_of(endpoints: Sequence[Endpoint]) -> Tariff:
-    """The largest figure of each kind, where any of them gives one."""
-    largest = {}
-    for figure in ("input_usd", "output_usd", "context_length", "longest_output"):
-        given = [getattr(each, figure) for each in endpoints]
-        if known := [value for value in given if value is not None]:
-            largest[figure] = max(known)
-    return Tariff(**largest)
+    """Enough for whichever of them serves a request."""
+    unknown = Tariff()
+    return Tariff(
+        tuple({price for each in endpoints for price in each.prices}) or unknown.prices,
+        max(filter(None, (e.context_length for e in endpoints)), default=unknown.context_length),
+        max(filter(None, (e.longest_output for e in endpoints)), default=unknown.longest_output),
+    )
 
 
 def normalise(name: str) -> str:
@@ -82,8 +82,7 @@ def _endpoint(row: dict[str, Any]) -> Endpoint:
         tag=row["tag"],
         provider=str(row.get("provider_name") or row["tag"]),
         safety_retention=bool(row.get("safety_retention")),
-        input_usd=_price(row, "prompt"),
-        output_usd=_price(row, "completion"),
+        prices=_prices(row.get("pricing")),
         context_length=length,
         longest_output=_count(row, "max_completion_tokens") or length,
         tier=str(row.get("service_tier") or ""),
@@ -97,9 +96,38 @@ def _count(row: dict[str, Any], key: str) -> int | None:
     return value if isinstance(value, int) and value > 0 else None
 
 
-def _price(row: dict[str, Any], kind: str) -> float | None:
-    try:
-        price = float(row["pricing"][kind])
-    except (LookupError, TypeError, ValueError):
-        return None
-    return price if 0 <= price < 1 else None
+def _prices(pricing: Any) -> tuple[Price, ...]:
+    """An override has only the prices that differ. One that names no length may always apply."""
+    if not (isinstance(pricing, dict) and _usd(pricing)):
+        return ()
+    base = _usd(pricing)
+    listed = pricing.get("overrides")
+    overrides = [o for o in listed if isinstance(o, dict)] if isinstance(listed, list) else []
+    # A cache write that costs less than reading the prompt is a charge for storage, on top.
+    is_storage = 0 < _cache_write(base) < base.get("prompt", 0)
+    return tuple(
+        _price(base | _usd(each), is_storage, _count(each, "min_prompt_tokens") or 0)
+        for each in [dict[str, Any](), *overrides]
+    )
+
+
+def _price(usd: dict[str, float], is_storage: bool, from_tokens: int) -> Price:
+    prompt = usd.get("prompt", Price().input)
+    output = max(usd.get("completion", Price().output), usd.get("internal_reasoning", 0))
+    write = _cache_write(usd)
+    if write and is_storage:
+        write += prompt
+    return Price(prompt, output, write, usd.get("request", 0), from_tokens)
+
+
+def _cache_write(usd: dict[str, float]) -> float:
+    return max((value for kind, value in usd.items() if "cache_write" in kind), default=0)
+
+
+def _usd(pricing: dict[str, Any]) -> dict[str, float]:
+    found = {}
+    for kind, value in pricing.items():
+        with suppress(TypeError, ValueError):
+            if 0 <= float(value) < (100 if kind == "request" else 1):  # -1 stands for "varies"
+                found[kind] = float(value)
+    return found

@@ -21,6 +21,9 @@ from proxy.reasons import Reason, Refusal
 
 MAX_HELD_BYTES = 16 * 2**20
 MAX_PARTS = 1024
+_PARTS_OF_A_COST = [
+    f"upstream_inference_{part}_cost" for part in ("prompt", "completions", "input", "output")
+]
 # What reading JSON of an unexpected shape raises.
 SHAPE_ERRORS = (AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
@@ -37,10 +40,18 @@ def tokens(holder: Any, key: str) -> int:
 
 
 def cost_of(usage: Json) -> float | None:
-    charges = [usage.get("cost")]
-    if usage.get("is_byok"):  # then `cost` is only OpenRouter's fee
-        charges.append((usage.get("cost_details") or {}).get("upstream_inference_cost"))
-    known = [each for each in charges if isinstance(each, (int, float)) and 0 <= each < 1e9]
+    """None if it does not say, so that the cost is estimated."""
+    if not usage.get("is_byok"):
+        return _sum_of(usage, "cost")
+    # Then `cost` is only OpenRouter's fee, and the provider's charge may come whole or in parts.
+    details = usage.get("cost_details") or {}
+    providers = _sum_of(details, "upstream_inference_cost") or _sum_of(details, *_PARTS_OF_A_COST)
+    return None if providers is None else providers + (_sum_of(usage, "cost") or 0)
+
+
+def _sum_of(holder: Json, *keys: str) -> float | None:
+    amounts = map(holder.get, keys)
+    known = [each for each in amounts if isinstance(each, (int, float)) and 0 <= each < 1e9]
     return math.fsum(known) if known else None
 
 

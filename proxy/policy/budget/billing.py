@@ -9,20 +9,35 @@ from proxy.conversation import Served, Usage
 _BYTES_PER_TOKEN = 4
 
 
-class Tariff(NamedTuple):
-    """The defaults, for where nobody says, are those of a mid-priced frontier model."""
+class Price(NamedTuple):
+    """In dollars a token. Where nobody says, they are a mid-priced frontier model's."""
 
-    input_usd: float = 3e-6  # a token
-    output_usd: float = 15e-6
+    input: float = 3e-6
+    output: float = 15e-6
+    cache_write: float = 0  # of an input token that is also cached, where that costs more
+    request: float = 0  # for each
+    from_tokens: int = 0  # the length of prompt from which it applies
+
+
+class Tariff(NamedTuple):
+    prices: tuple[Price, ...] = (Price(),)  # any of them may be the one that is charged
     context_length: float = math.inf
     longest_output: float = 128_000
     is_free: bool = False
 
-    def usd(self, tokens_in: float, tokens_out: float) -> float:
-        return tokens_in * self.input_usd + tokens_out * self.output_usd
+    def usd(self, tokens_in: float, tokens_out: float, cached: float) -> float:
+        """At the dearest price. `cached` is how many of the input tokens are written to a cache."""
+        return max(
+            (tokens_in - cached) * price.input
+            + cached * max(price.input, price.cache_write)
+            + tokens_out * price.output
+            + price.request
+            for price in self.prices
+            if tokens_in >= price.from_tokens
+        )
 
 
-FREE = Tariff(0, 0, is_free=True)
+FREE = Tariff((Price(0, 0),), is_free=True)
 
 
 class Fate(Enum):
@@ -48,10 +63,12 @@ def charge(fate: Fate, served: Served, tariff: Tariff, request_bytes: int) -> Ch
         return Charge(0)
     tokens_in = usage.input or min(request_bytes / _BYTES_PER_TOKEN, tariff.context_length)
     tokens_out = max(usage.output, served.characters / _BYTES_PER_TOKEN)
-    return Charge(tariff.usd(tokens_in, tokens_out), estimated=True)
+    cached = min(usage.cache_write, tokens_in) if usage.input else tokens_in
+    return Charge(tariff.usd(tokens_in, tokens_out, cached), estimated=True)
 
 
 def worst_case(tariff: Tariff, request_bytes: int, output_limit: int | None) -> float:
     """No token is shorter than a byte, and no reply is longer than its limit or the window."""
     tokens_out = min(output_limit or math.inf, tariff.longest_output)
-    return tariff.usd(min(request_bytes, tariff.context_length), tokens_out)
+    tokens_in = min(request_bytes, tariff.context_length)
+    return tariff.usd(tokens_in, tokens_out, cached=tokens_in)
