@@ -339,6 +339,10 @@ class Reason(StrEnum):
         "ledger_busy", 503, "Another program has locked the ledger that the budget rests on.",
         "Nothing was sent, so it is safe to retry your request.",
     )
+    LEDGER_UNREACHABLE = (
+        "ledger_unreachable", 503, "A budget is set, and the ledger's database does not answer.",
+        "{problem}.", "Nothing was sent, so it is safe to retry your request.",
+    )
     LEDGER_FAILED = (
         "ledger_failed", 403, "A budget is set, and the ledger that it rests on cannot be used.",
         "{problem}.", "{fix}.", "Or unset the budget.",

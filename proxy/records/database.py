@@ -6,14 +6,15 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from proxy.conversation import Json
+from proxy.reasons import Reason
 
 
 class LedgerError(Exception):
     """Its text names the cause, and never a password."""
 
-    def __init__(self, cause: str, *, is_busy: bool = False) -> None:
+    def __init__(self, cause: str, reason: Reason = Reason.LEDGER_FAILED) -> None:
         super().__init__(cause)
-        self.is_busy = is_busy  # someone else has it for the moment
+        self.reason = reason  # for which a request that needs the ledger is refused
 
 
 class Database(ABC):

@@ -24,6 +24,9 @@ from proxy.records.store import Store
 
 MAX_WAITING_RECORDS = 20_000
 _BATCH_SECONDS = 0.25
+_LARGEST_BATCH = 1000
+_PATIENCE_SECONDS = 3  # for a database that is restarting
+_RETRY_SECONDS = 0.1
 _TEND_SECONDS = 2
 _LOCK_SECONDS = 0.5  # to wait for another writer
 _SLOW_FAILURE_SECONDS = 0.2
@@ -56,7 +59,8 @@ class Ledger:
         self._tending = asyncio.create_task(self._tend())
 
     def add(self, record: Record) -> None:
-        if len(self._waiting) + len(self._batch) < MAX_WAITING_RECORDS:
+        record.is_finished = True
+        if record.reservation or len(self._waiting) + len(self._batch) < MAX_WAITING_RECORDS:
             self._waiting.append(record)
         else:
             self._lost += 1
@@ -67,20 +71,24 @@ class Ledger:
 
     async def spend(self, record: Record) -> Spend:
         """Of this record's session, user and day. Raises Refusal if the ledger cannot say."""
-        return (await self._answer(lambda db: reservations.standing(db, record))).spent
+        return (await self._answer(lambda db: reservations.standing(db, record, time.time()))).spent
 
     async def reserve(self, record: Record, usd: float, fits: Callable[[Standing], bool]) -> bool:
         """`fits` decides while no other process can write. Raises Refusal."""
 
         def attempt(db: Database) -> bool:
+            if record.is_finished:  # its client has hung up, so nothing would ever settle this
+                return False
             with db.transaction():
-                if is_admitted := fits(standing := reservations.standing(db, record)):
+                reservations.release(db, [record])  # an earlier one, if it is judged again
+                record.time = time.time()
+                if is_admitted := fits(standing := reservations.standing(db, record, record.time)):
+                    record.reservation = record.reservation or secrets.token_hex(12)
                     self._renew_if_due(db)
                     reservations.reserve(db, self._writer, record, standing.root, usd)
             return is_admitted
 
-        record.reservation = record.reservation or secrets.token_hex(12)
-        return await self._answer(attempt)
+        return await self._answer(attempt, _PATIENCE_SECONDS)
 
     async def acknowledge(self, reader: str, seen: float) -> None:
         """Raises Refusal."""
@@ -122,15 +130,17 @@ class Ledger:
                 is_done = await self._answer(self._upkeep)
             await asyncio.sleep(_TEND_SECONDS if is_done else _BATCH_SECONDS / 5)
 
-    async def _answer(self, query: Callable[[Database], T]) -> T:
-        try:
-            return await asyncio.wrap_future(self._thread.submit(self._write_then, query))
-        except LedgerError as error:
-            if error.is_busy:
-                raise Refusal(Reason.LEDGER_BUSY) from None
-            raise Refusal(
-                Reason.LEDGER_FAILED, problem=f"The cause: {error}", fix=self.store.fix
-            ) from None
+    async def _answer(self, query: Callable[[Database], T], patience_seconds: float = 0) -> T:
+        deadline = time.monotonic() + patience_seconds
+        while True:
+            try:
+                return await asyncio.wrap_future(self._thread.submit(self._write_then, query))
+            except LedgerError as error:
+                if error.reason is not Reason.LEDGER_UNREACHABLE or time.monotonic() > deadline:
+                    raise Refusal(
+                        error.reason, problem=f"The cause: {error}", fix=self.store.fix
+                    ) from None
+            await asyncio.sleep(_RETRY_SECONDS)
 
     # The rest runs on the ledger's thread.
 
@@ -172,17 +182,20 @@ class Ledger:
 
     def _write(self, db: Database) -> None:
         is_a_retry = bool(self._batch)
-        self._batch = self._batch or [self._waiting.popleft() for _ in range(len(self._waiting))]
+        self._batch = self._batch or [
+            self._waiting.popleft() for _ in range(min(len(self._waiting), _LARGEST_BATCH))
+        ]
         number = self._batch_number + 1
         with db.transaction():
             latest = is_a_retry and db.value("SELECT batch FROM writers WHERE id = ?", self._writer)
             if latest != number:
-                writing.write(db, [*self._batch, *reservations.settle(db, self._batch)])
+                writing.write(db, self._batch)
+                reservations.release(db, self._batch)
                 reservations.renew(db, self._writer, number)
         self._batch, self._batch_number = [], number
 
     def _failed(self, error: LedgerError, seconds: float) -> None:
-        if not error.is_busy:
+        if error.reason is not Reason.LEDGER_BUSY:
             self._disconnect()  # opened afresh next time, in case a damaged file is moved away
         if self.failure is None:
             log.error(

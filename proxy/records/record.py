@@ -40,6 +40,7 @@ class Record:
     cost: float = 0
     estimated: bool = False
     reservation: str = ""  # the ID of one that this record settles
+    is_finished: bool = False  # it has been given to the ledger
     interventions: list[Intervention] = field(default_factory=list)
     tool_calls: list[tuple[str, bool]] = field(default_factory=list)  # name, whether released
     dropped: list[str] = field(default_factory=list)

@@ -22,7 +22,7 @@ _STANDING = """
         (SELECT cost FROM user_days WHERE username = ? AND day = ?),
         sum(CASE WHEN root = ? AND root != '' THEN cost END), sum(cost),
         sum(CASE WHEN username = ? THEN cost END)
-    FROM reservations WHERE estimated = 0
+    FROM reservations WHERE estimated = 0 AND id != ?
 """
 
 
@@ -32,29 +32,33 @@ class Standing(NamedTuple):
     reserved: Spend
 
 
-def standing(db: Database, record: Record) -> Standing:
-    root, today = writing.root_of(db, record.session, record.parent), writing.day_of(time.time())
-    [row] = db.execute(_STANDING, (root, today, record.user, today, root, record.user))
+def standing(db: Database, record: Record, moment: float) -> Standing:
+    """Without what the record itself has reserved."""
+    root, today = writing.root_of(db, record.session, record.parent), writing.day_of(moment)
+    [row] = db.execute(
+        _STANDING, (root, today, record.user, today, root, record.user, record.reservation)
+    )
     amounts = [amount or 0.0 for amount in row]
     return Standing(root, Spend(*amounts[:3]), Spend(*amounts[3:]))
 
 
 def reserve(db: Database, writer: str, record: Record, root: str, usd: float) -> None:
     who = (root, record.user, record.project, record.model)
-    row = (record.reservation, writer, *who, usd, time.time())
+    row = (record.reservation, writer, *who, usd, record.time)
     db.execute("INSERT INTO reservations VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0)", row)
     if record.parent:  # so that its own subagents find the root before its first record does
         child = (record.session, root, time.time())
         db.execute("INSERT INTO sessions VALUES (?, ?, 0, ?) ON CONFLICT DO NOTHING", child)
 
 
-def settle(db: Database, records: Sequence[Record]) -> list[Record]:
-    """Also gives the refunds for those that were taken for lost, and have ended after all."""
+def release(db: Database, records: Sequence[Record]) -> None:
+    """Those that were taken for lost, and have turned up after all, are refunded."""
     if not (ids := [(record.reservation,) for record in records if record.reservation]):
-        return []
+        return
     charged = db.named_rows("SELECT * FROM reservations WHERE estimated = 1")
     db.execute_many("DELETE FROM reservations WHERE id = ?", ids)
-    return [_as_spend(row, -row["cost"]) for row in charged if (row["id"],) in ids]
+    if refunds := [_as_spend(row, -row["cost"]) for row in charged if (row["id"],) in ids]:
+        writing.write(db, refunds)
 
 
 def expire(db: Database) -> None:

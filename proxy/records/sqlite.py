@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from proxy.conversation import Json
+from proxy.reasons import Reason
 from proxy.records import schema
 from proxy.records.database import Database, LedgerError
 from proxy.records.log import log
@@ -116,4 +117,5 @@ class Sqlite(Database):
 
 def _translated(error: Exception) -> LedgerError:
     is_busy = getattr(error, "sqlite_errorname", "").startswith(("SQLITE_BUSY", "SQLITE_LOCKED"))
-    return LedgerError(getattr(error, "strerror", None) or str(error), is_busy=is_busy)
+    reason = Reason.LEDGER_BUSY if is_busy else Reason.LEDGER_FAILED
+    return LedgerError(getattr(error, "strerror", None) or str(error), reason)

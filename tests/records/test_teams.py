@@ -84,7 +84,7 @@ async def test_the_database_restarts_under_load(start, rows, postgres_server, ca
     await until(lambda: len(reasons[1]) > 20)
     await asyncio.to_thread(postgres_server.stop)
     try:
-        await until(lambda: reasons[1].count("ledger_failed") > 5)
+        await until(lambda: "ledger_unreachable" in reasons[1])
         assert "Cannot tell" in (page := (await proxies[1].get("/"))[1])
     finally:
         await asyncio.to_thread(postgres_server.start)

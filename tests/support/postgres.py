@@ -4,8 +4,10 @@ import os
 import shutil
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
 import psycopg
 
 from tests.support.network import free_port
@@ -18,6 +20,10 @@ def programs():
         Path("/usr/lib/postgresql").glob("*/bin/pg_ctl"), default=None
     )
     return found and Path(found).parent
+
+
+def pgbouncer():
+    return shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
 
 
 class Postgres:
@@ -39,13 +45,46 @@ class Postgres:
     def stop(self):
         self._run("pg_ctl", "stop", "-m", "immediate")
 
+    @contextmanager
+    def paused(self):
+        server = psutil.Process(int((self._folder / "data/postmaster.pid").read_text().split()[0]))
+        server.suspend()
+        for process in (children := server.children()):
+            process.suspend()
+        try:
+            yield
+        finally:
+            for process in (server, *children):
+                process.resume()
+
+    @contextmanager
+    def behind_pgbouncer(self, url):
+        """In transaction mode, with fewer connections than clients. Gives the new URL."""
+        port = free_port()
+        (self._folder / "users").write_text(f'"ledger" "{PASSWORD}"')
+        (config := self._folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self._port}\n[pgbouncer]\n"
+            f"listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            f"auth_type = trust\nauth_file = {self._folder}/users\n"
+            "pool_mode = transaction\ndefault_pool_size = 2\nserver_round_robin = 1\n"
+        )
+        command = [*self._as_a_user, pgbouncer(), config]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+            assert any("process up" in line for line in process.stderr)
+            try:
+                yield url.replace(f":{self._port}/", f":{port}/")
+            finally:
+                process.kill()
+
     def close(self):
         self.stop()
         shutil.rmtree(self._folder)
 
-    def new_database(self):
+    def new_database(self, options="", setting=None):
         self._made += 1
         server = f"postgresql://ledger:{PASSWORD}@127.0.0.1:{self._port}"
         with psycopg.connect(f"{server}/postgres", autocommit=True) as db:
-            db.execute(f"CREATE DATABASE test{self._made}")
+            db.execute(f"CREATE DATABASE test{self._made} {options}")
+            if setting:
+                db.execute(f"ALTER DATABASE test{self._made} SET {setting}")
         return f"{server}/test{self._made}"
