@@ -315,9 +315,13 @@ class Config(Section):
     projects: dict[AbsolutePath, Project] = {}
     users: dict[Annotated[str, Field(pattern=USER_NAME)], User] = {}
 
+    @property
+    def has_tokens(self) -> bool:
+        return bool(self.server.token or self.users)
+
     @model_validator(mode="after")
     def _token_off_loopback(self) -> Self:
-        if not (self.server.token or self.users or hosts.is_loopback(self.server.host)):
+        if not (self.has_tokens or hosts.is_loopback(self.server.host)):
             raise ValueError(f"listening on {self.server.host!r} needs server.token, or users")
         if len({user.token_sha256 for user in self.users.values()}) < len(self.users):
             raise ValueError("two users have the same token")

@@ -117,16 +117,18 @@ def load(file: Path | None = None, **flags: Mapping[str, Any]) -> Settings:
         for section, keys in flags.items()
     }
     values = merge(_read_file(file) if file else {}, _read_variables())
-    try:
-        config = Config.model_validate(
-            merge(values, {s: keys for s, keys in given.items() if keys})
-        )
-    except ValidationError as error:
-        where = f"{file} or a {PREFIX} variable" if file else "the settings"
-        raise UserError(f"in {where}: {_describe(error.errors()[0])}") from None
+    where = f"{file} or a {PREFIX} variable" if file else "the settings"
+    config = validated(merge(values, {s: keys for s, keys in given.items() if keys}), where)
     state_dir = config.server.state_dir or platformdirs.user_state_path("zdrgate", appauthor=False)
     proxies, certificates = getproxies_environment(), os.environ.get(CA_VARIABLE, "")
     return Settings(config, file, _expanded(state_dir), _read_key(config), proxies, certificates)
+
+
+def validated(values: Mapping[str, Any], where: str) -> Config:
+    try:
+        return Config.model_validate(values)
+    except ValidationError as error:
+        raise UserError(f"in {where}: {_describe(error.errors()[0])}") from None
 
 
 def load_for_a_run(

@@ -10,7 +10,7 @@ import psutil
 
 from proxy.conversation import Json
 from proxy.policy.budget.limits import dollars
-from proxy.reasons import UserError, printable
+from proxy.reasons import UserError, printable, say
 from proxy.settings import running_folder
 
 _ANSWER_SECONDS = 10
@@ -55,6 +55,8 @@ def reload() -> None:
             print(f"Reloaded {_name(each)}, but these need a restart: {', '.join(restart)}")
         elif "error" not in each:
             print(f"Reloaded {_name(each)}")
+        if "warning" in each:
+            say(f"in {_name(each)}, {each['warning']}")
     if failed := [
         f"{_name(each)} is unchanged: {each['error']}" for each in answers if "error" in each
     ]:

@@ -23,7 +23,7 @@ TOKEN_PLACEHOLDER = "{env:ZDRGATE_SERVER__TOKEN}"
 
 def api_key_for(settings: Settings) -> str:
     """What OpenCode should send. Never the secret itself."""
-    if settings.config.server.token or settings.config.users:
+    if settings.config.has_tokens:
         return TOKEN_PLACEHOLDER
     return "held-by-zdrgate" if settings.key else f"{{env:{KEY_VARIABLE}}}"
 

@@ -16,6 +16,7 @@ class Rules(GuardRules):
 
     routes: Mapping[str, Route]
     catalog: Catalog | None = None
+    needs_token: bool = False  # once true it stays so, since a reload must never open access
     places: Mapping[str, str] = field(default_factory=dict)  # where the user raises each budget
 
     @cached_property

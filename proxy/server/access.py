@@ -11,7 +11,8 @@ from contextlib import suppress
 from proxy import clients, hosts
 from proxy.clients.generic import Client
 from proxy.clients.identity import Identity, Run
-from proxy.config import OPENROUTER_KEY_PREFIX, Config
+from proxy.config import OPENROUTER_KEY_PREFIX
+from proxy.core.rules import Rules
 from proxy.reasons import Reason, Refusal
 
 _PORT = re.compile(r":\d*$")
@@ -33,15 +34,18 @@ def openrouter_key(headers: Mapping[str, str], token: str) -> str | None:
 class Access:
     """A user is known by name. The empty name is whoever has `server.token`, or needs none."""
 
-    def __init__(self, config: Callable[[], Config], run: Run | None) -> None:
-        self._config, self.run = config, run
-        token = config().server.token
-        self.token = token.get_secret_value() if token else ""
+    def __init__(self, rules: Callable[[], Rules], run: Run | None) -> None:
+        self._rules, self.run = rules, run
         self.page_key = secrets.token_urlsafe(12)  # opens the status page, and nothing else
 
     @property
+    def token(self) -> str:
+        token = self._rules().config.server.token
+        return token.get_secret_value() if token else ""
+
+    @property
     def _is_open(self) -> bool:
-        return not (self.token or self._config().users)
+        return not self._rules().needs_token
 
     def check_not_a_web_page(self, headers: Mapping[str, str]) -> None:
         host = headers.get("host", "").lower()
@@ -75,7 +79,7 @@ class Access:
         if self.token and is_token(offered, self.token):
             return ""
         digest = hashlib.sha256(raw).hexdigest()  # so the time that this takes tells nothing
-        users = self._config().users
+        users = self._rules().config.users
         return next((name for name in users if raw and users[name].token_sha256 == digest), None)
 
     def is_basic_token(self, header: str) -> bool:

@@ -9,7 +9,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from proxy.reasons import Reason, Refusal
 
 LARGE_BYTES = 2**20
-_LIMIT_BYTES = 160 * 2**20
+_LIMIT_BYTES = 128 * 2**20
 
 
 class BodyMemoryLimit:

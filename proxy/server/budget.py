@@ -1,9 +1,12 @@
 """Lets a request go once its worst case fits the budgets, beside all that is in flight."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from weakref import WeakValueDictionary
+
+from cachetools import LRUCache
 
 from proxy.core.rules import Rules
 from proxy.policy.budget.limits import Limits
@@ -14,27 +17,31 @@ from proxy.records.reservations import Standing
 from proxy.server.addon import Addon
 
 _LOOK_AGAIN_SECONDS = 0.1  # since another process's request ends without telling us
+_MAX_MODELS = 1024
 
 
 class Budget(Addon):
     def __init__(self, ledger: Ledger, rules: Callable[[], Rules]) -> None:
         self._ledger, self._rules = ledger, rules
+        self._has_charged: LRUCache[str, bool] = LRUCache(_MAX_MODELS)
         self._settled = asyncio.Event()
-        self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._queues: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
 
     def on_record(self, record: Record) -> None:
+        if record.cost:
+            self._has_charged[record.model] = True
         if record.reservation:
             self._settled.set()
             self._settled = asyncio.Event()
 
     async def reserve(self, record: Record, worst_case_usd: float) -> None:
-        """Raises Refusal if a budget is spent."""
-        rules = self._rules()
-        if not (limits := Limits.of(rules.config, record.user)).are_set:
+        """Sets the record's time, and so the day that pays. Raises Refusal if a budget is spent."""
+        rules, record.time = self._rules(), time.time()
+        # A server of the user's own is free, unless it says otherwise, as a gateway may.
+        is_free = not (worst_case_usd or record.model in self._has_charged)
+        if is_free or not Limits.of(rules.config, record.user).are_set:
             return
-        if not worst_case_usd:
-            limits.check(await self._ledger.spend(record), rules.places)
-        elif not await self._try(record, worst_case_usd):
+        if not await self._try(record, worst_case_usd):
             try:
                 async with asyncio.timeout(rules.config.server.stall_seconds):
                     await self._wait_in_line(record, worst_case_usd)
@@ -44,7 +51,7 @@ class Budget(Addon):
     async def _wait_in_line(self, record: Record, usd: float) -> None:
         """Of those that wait for the same budgets, only the first asks the ledger."""
         by_session = self._rules().config.budget.session_usd is not None
-        line = (record.parent or record.session) if by_session else record.user
+        line = record.user, (record.parent or record.session) if by_session else ""
         async with self._queues.setdefault(line, asyncio.Lock()):
             while not await self._try(record, usd):
                 with suppress(TimeoutError):
@@ -56,6 +63,6 @@ class Budget(Addon):
 
         def fits(standing: Standing) -> bool:
             limits.check(standing.spent, rules.places)
-            return limits.have_room(standing.spent, standing.reserved)
+            return not usd or limits.have_room(standing.spent, standing.reserved)
 
         return await self._ledger.reserve(record, usd, fits)

@@ -16,6 +16,7 @@ from pathlib import Path
 import orjson
 from aiohttp import web
 
+from proxy.config import Config
 from proxy.conversation import Action, Json, Kind
 from proxy.reasons import Reason, Refusal, UserError
 from proxy.records.log import log
@@ -24,14 +25,15 @@ from proxy.server.access import is_token
 from proxy.server.addon import Addon, Handlers
 from proxy.server.service import Proxy
 from proxy.server.wire import json_response
-from proxy.settings import Settings, running_folder
+from proxy.settings import Settings, running_folder, validated
 
 # What has been opened, or what OpenCode was started with.
 _FIXED = """
-    server.host server.port server.token server.state_dir server.log_format server.shared_key
+    server.host server.port server.state_dir server.log_format server.shared_key
     openrouter.base_url openrouter.key_file routes egress.port egress.clients ledger review sandbox
     privacy.local_only
 """.split()
+_NO_TOKEN_LEFT = "no token is left, so every client is refused; to need none, restart it"
 
 
 class Control(Addon):
@@ -61,27 +63,38 @@ class Control(Addon):
                 file.unlink()
 
     def reload(self) -> Json:
-        """A bad file changes nothing."""
+        """Gives settings that a fresh start would accept, or changes nothing."""
+        started, rulebook = self._proxy.settings, self._proxy.rulebook
         try:
             new = self._read()
+            config, unchanged = self._with_fixed_settings(new.config)
         except UserError as error:
             log.error("the settings were not reloaded: %s", error)
             return {"error": str(error)}
-        started, config, unchanged = self._proxy.settings, new.config, []
-        for name in (*_FIXED, *(["tools.profile"] if self._project else [])):
-            section, _, key = name.partition(".")
-            old, now = getattr(started.config, section), getattr(config, section)
-            if (getattr(old, key) != getattr(now, key)) if key else old != now:
-                unchanged.append(name)
-                kept = now.model_copy(update={key: getattr(old, key)}) if key else old
-                config = config.model_copy(update={section: kept})
         if new.key != started.key:
             unchanged.append("the OpenRouter key")
-        self._proxy.rulebook.apply(replace(started, config=config, file=new.file))
+        rulebook.apply(replace(started, config=config, file=new.file))
         log.info("reloaded the settings")
         if unchanged:
             log.warning("these need a restart: %s", ", ".join(unchanged))
+        if rulebook.current.needs_token and not config.has_tokens:
+            log.warning(_NO_TOKEN_LEFT)
+            return {"needs_restart": unchanged, "warning": _NO_TOKEN_LEFT}
         return {"needs_restart": unchanged}
+
+    def _with_fixed_settings(self, new: Config) -> tuple[Config, list[str]]:
+        """And the names of those that would have changed. Raises UserError."""
+        started, values = self._proxy.settings.config.model_dump(), new.model_dump()
+        unchanged = []
+        for name in (*_FIXED, *(["tools.profile"] if self._project else [])):
+            section, _, key = name.rpartition(".")
+            old, now = (started[section], values[section]) if section else (started, values)
+            if old[key] != now[key]:
+                now[key] = old[key]
+                unchanged.append(name)
+        return validated(
+            values, f"the settings, with {', '.join(unchanged)} as at the start"
+        ), unchanged
 
     def _check(self, request: web.BaseRequest) -> None:
         if not is_token(request.headers.get("x-zdrgate-control", ""), self._key):

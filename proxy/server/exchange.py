@@ -22,6 +22,7 @@ from proxy.reasons import Reason, Refusal
 from proxy.records.log import log
 from proxy.records.record import Outcome
 from proxy.records.recorder import Recorder
+from proxy.records.writing import day_of
 from proxy.server import workers
 from proxy.server.access import Access, openrouter_key
 from proxy.server.body_memory import LARGE_BYTES, BodyMemory, BodyMemoryLimit
@@ -106,24 +107,41 @@ class Exchange:
         return identity
 
     async def _send(self, identity: Identity) -> tuple[Relay, ClientResponse]:
-        shared, record = self._shared, self._builder.record
+        shared = self._shared
         raw = await read_body(self._http, self._stall_seconds, self._memory)
         self._memory.shrink(len(raw))
-        record.repeated = shared.recorder.is_repeat(raw)
-        began = time.monotonic()
-        async with self._memory.turn_to_unpack():
-            admission, sealed, relay = await self._admit(identity, raw)
-        record.overhead_seconds = time.monotonic() - began
-
-        key = sealed.route.login.key_for(openrouter_key(self._http.headers, shared.access.token))
-        await shared.budget.reserve(record, admission.worst_case_usd)
-        await shared.servers.check_local(admission.target)
+        self._builder.record.repeated = shared.recorder.is_repeat(raw)
+        # Every step may wait, and a reload, a new catalogue or midnight may come meanwhile.
+        while not (cleared := await self._cleared(identity, raw)):
+            identity = await self._identify()
+        raw.clear()
+        sealed, key, relay = cleared
         self._builder.sent(relay)
         try:
             async with asyncio.timeout(self._stall_seconds):
                 return relay, await shared.servers.by_name[sealed.route.name].send(sealed, key)
         except TimeoutError:
             raise Refusal(Reason.UPSTREAM_STALLED) from None
+
+    async def _cleared(
+        self, identity: Identity, raw: bytearray
+    ) -> tuple[Sealed, str | None, Relay] | None:
+        """All that is needed to send it. None if what it was judged by no longer holds."""
+        shared, record, headers = self._shared, self._builder.record, self._http.headers
+        began = time.monotonic()
+        async with self._memory.turn_to_unpack():
+            admission, sealed, relay = await self._admit(identity, raw)
+        record.overhead_seconds += time.monotonic() - began
+        key = sealed.route.login.key_for(openrouter_key(headers, shared.access.token))
+        await shared.budget.reserve(record, admission.worst_case_usd)
+        await shared.servers.check_local(admission.target)
+
+        is_the_same_caller = shared.access.identify(headers) == identity
+        is_the_same_day = day_of(record.time) == day_of(time.time())
+        still_holds = (
+            is_the_same_caller and is_the_same_day and admission.rules is shared.rulebook.current
+        )
+        return (sealed, key, relay) if still_holds else None
 
     async def _admit(self, identity: Identity, raw: bytearray) -> tuple[Admission, Sealed, Relay]:
         """The parsed request lives no longer than this."""
@@ -143,9 +161,7 @@ class Exchange:
         return admission, sealed, relay
 
     def _read(self, identity: Identity, raw: bytearray) -> Request:
-        body = parse_body(raw)
-        raw.clear()  # a large one must not stay in memory beside its parsed form
-        return Request.read(self._dialect, identity, self._http.headers, body)
+        return Request.read(self._dialect, identity, self._http.headers, parse_body(raw))
 
     def _refuse(self, refusal: Refusal) -> web.StreamResponse:
         self._builder.refused(refusal)

@@ -25,6 +25,7 @@ from proxy.server.access import Access
 from proxy.server.addon import Addon
 from proxy.server.app import Api
 from proxy.server.budget import Budget
+from proxy.server.connections import ImpatientServer
 from proxy.server.exchange import Shared
 from proxy.server.status import StatusPage
 from proxy.settings import Settings
@@ -78,7 +79,7 @@ async def prepare(settings: Settings, run: Run | None = None) -> AsyncIterator[P
         ledger.start()
         recorder = Recorder(ledger, printable(run.project, 64) if run else "")
         servers, rulebook = await stack.enter_async_context(connect(settings))
-        access = Access(lambda: rulebook.current.config, run)
+        access = Access(lambda: rulebook.current, run)
         sessions = Sessions(restored=fingerprints.load(settings.state_dir))
         budget = Budget(ledger, lambda: rulebook.current)
         shared = access, rulebook, servers, recorder, sessions, budget
@@ -108,10 +109,7 @@ async def listen(
         this_machine=this_machine,
         on_refusal=[addon.on_egress_refusal for addon in addons],
     )
-    # A client that hangs up cancels its handler, and with it the upstream request.
-    server = web.Server(
-        api.handle, handler_cancellation=True, access_log=None, auto_decompress=False
-    )
+    server = ImpatientServer(api.handle, lambda: rulebook.current.config.server.stall_seconds)
     # aiohttp waits twice over before it cancels a handler.
     runner = web.ServerRunner(server, shutdown_timeout=grace_seconds / 2)
     async with AsyncExitStack() as stack:

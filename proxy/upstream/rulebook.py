@@ -31,6 +31,7 @@ class Rulebook:
         self.current = replace(
             self.current,
             config=settings.config,
+            needs_token=self.current.needs_token or settings.config.has_tokens,
             known_secrets=settings.known_secrets,
             own_paths=settings.own_paths,
             places={name: settings.where_set(name) for name in _BUDGETS},

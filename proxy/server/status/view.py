@@ -141,7 +141,9 @@ def _from_the_ledger(db: Database, reader: str, choice: Choice, limits: Limits) 
             "interventions", choice, _NOTE_ORDERS, "last", report.interventions
         ),
         "limits": limits,
-        "spent": reservations.standing(db, Record(user=reader, session=choice.session or "")).spent,
+        "spent": reservations.standing(
+            db, Record(user=reader, session=choice.session or ""), time.time()
+        ).spent,
     }
     if choice.session is not None:
         page = choice.page("timeline")
