@@ -1,0 +1,275 @@
+"""What the proxy owes, checked after each step of a random history. See `world.py` for the steps.
+
+PROMISE_EXAMPLES=N tries so many fresh histories, in place of the seeded ones.
+"""
+
+import asyncio
+import logging
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, Phase, settings
+from hypothesis import strategies as some
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    rule,
+    run_state_machine_as_test,
+)
+
+from proxy.reasons import UserError
+from tests.promises.world import PEOPLE, SECRETS, Choices, World
+from tests.records.conftest import postgres_server  # noqa: F401
+from tests.support.formats import CHAT, FORMATS
+from tests.support.proxy import until
+
+BUDGETS = some.sampled_from([0.05, None, 0.1])
+CHOICES = some.builds(
+    Choices,
+    people=some.sampled_from(["ann", "ann bob", "admin", "", "bob", "ann bob admin"]).map(
+        lambda names: frozenset(names.split())
+    ),
+    daily=some.sampled_from([0.1, None, 0.3]),
+    session=some.sampled_from([None, None, 0.1]),
+    anns=BUDGETS,
+    mode=some.sampled_from(["auto", "mask", "observe", "auto"]),
+    denies_the_model=some.sampled_from([False] * 5 + [True]),
+)
+PERSONS = some.sampled_from(["ann", *PEOPLE])
+SESSIONS = some.sampled_from([("a", ""), ("b", ""), ("a-child", "a"), ("", "")])
+
+
+class Promises(RuleBasedStateMachine):
+    def __init__(self, ledger_url, log):
+        super().__init__()
+        self._runner, self._ledger_url, self._log = asyncio.Runner(), ledger_url, log
+        self._folder, self.world = Path(tempfile.mkdtemp()), None
+        self._lost_rows = self._written_rows = 0
+
+    def do(self, step, *given, **more):
+        """On the proxy's loop, which then runs for a moment."""
+
+        async def and_a_moment():
+            result = step(*given, **more)
+            result = await result if asyncio.iscoroutine(result) else result
+            await asyncio.sleep(0.015)
+            return result
+
+        return self._runner.run(and_a_moment())
+
+    @initialize(choices=CHOICES, host=some.sampled_from(["127.0.0.1", "0.0.0.0"]))
+    def start(self, choices, host):
+        self.world = World(
+            self._folder, host if choices.people else "127.0.0.1", choices, self._ledger_url
+        )
+        self.do(self.world.open)
+
+    def teardown(self):
+        try:
+            if self.world:
+                self.come_to_rest()
+                self.check_all()
+        finally:
+            if self.world:
+                self.do(self.world.close)
+            self._runner.close()
+            shutil.rmtree(self._folder)
+
+    # Steps
+
+    @rule(
+        person=PERSONS,
+        form=some.sampled_from(FORMATS),
+        session=SESSIONS,
+        stream=some.booleans(),
+        is_free=some.sampled_from([False, False, True]),
+        fate=some.sampled_from(["answers", "answers", "errs", "breaks"]),
+    )
+    def ask(self, person, form, session, **options):
+        self.do(self.world.ask, person, form, session=session[0], parent=session[1], **options)
+
+    @rule(person=PERSONS, form=some.sampled_from(FORMATS), session=SESSIONS)
+    def ask_many_that_take_long(self, person, form, session):
+        async def at_once():
+            for _ in range(8):
+                self.world.ask(person, form, session=session[0], parent=session[1], is_held=True)
+            await asyncio.sleep(0.04)
+
+        self.do(at_once)
+
+    @rule(person=PERSONS, after=some.sampled_from([0.005, 0.002, 0.01]), is_slow=some.booleans())
+    def ask_and_hang_up(self, person, after, is_slow):
+        async def briefly():
+            if is_slow:
+                self.world.set_ledger("slow")
+            for _ in range(3):
+                asked = self.world.ask(person, CHAT, session="a", is_held=True)
+                await asyncio.sleep(after)
+                asked.task.cancel()
+                await asyncio.sleep(0.03 * is_slow)
+
+        self.do(briefly)
+
+    @rule(person=PERSONS)
+    def compact(self, person):
+        system = "You are a context summarization agent"
+        self.do(self.world.ask, person, CHAT, session="a", system=system, tools=())
+
+    @rule()
+    def answer_those_held(self):
+        self.do(self.world.answer_those_held)
+
+    @rule(choices=CHOICES)
+    def reload(self, choices):
+        try:
+            would_start = bool(self.world.settings(choices))
+        except UserError:
+            would_start = False
+        assert self.do(self.world.reload, choices) == would_start
+
+    @rule()
+    def evict(self):
+        self.do(self.world.proxy.sessions.by_id.clear)
+
+    @rule()
+    def pass_midnight(self):
+        self.do(self.world.pass_midnight)
+
+    @rule(state=some.sampled_from(["well", "slow", "locked", "down"]))
+    def disturb_the_ledger(self, state):
+        self.do(self.world.set_ledger, state)
+
+    @rule(is_a_kill=some.booleans())
+    def restart(self, is_a_kill):
+        world = self.world
+        self.do(world.stop, is_a_kill=is_a_kill)
+        if is_a_kill:
+            self.do(world.set_ledger, "well")
+            assert self._written_rows <= self._rows() <= len(world.records) - self._lost_rows
+            self._lost_rows = len(world.records) - self._rows()
+        self.do(world.start)
+
+    @rule()
+    def come_to_rest(self):
+        """Promise 4, and the second half of 3."""
+        world = self.world
+
+        def is_idle():
+            world.answer_those_held()
+            return world.is_idle
+
+        def is_settled():
+            has_every_row = self._rows() == len(world.records) - self._lost_rows
+            return has_every_row and not world.count("reservations WHERE estimated = 0")
+
+        self.do(world.set_ledger, "well")
+        self.do(until, is_idle, 20)
+        self.do(until, is_settled, 5)
+        self._written_rows = self._rows()
+        answered = sum(each.reply is not None for each in world.asked)
+        assert answered <= len(world.records) <= len(world.asked)
+
+    def _rows(self):
+        return self.world.count("requests WHERE kind != 'reservation'")
+
+    # Promises
+
+    @invariant()
+    def check_all(self):
+        self._nothing_left_without_zdr_or_a_token()
+        self._no_secret_got_out()
+        self._no_request_left_on_a_spent_budget()
+
+    def _nothing_left_without_zdr_or_a_token(self):
+        for sent in self.world.openrouter.received:
+            assert sent.body["provider"] == {"zdr": True, "data_collection": "deny"}
+        for asked in self.world.left:
+            assert asked.person in asked.choices.people or not asked.needed_a_token
+            assert asked.is_free or not asked.choices.denies_the_model
+
+    def _no_secret_got_out(self):
+        world = self.world
+        for sent in world.openrouter.received:
+            if world.asked_for(sent.body).choices.mode != "observe":
+                assert not [secret for secret in SECRETS.values() if secret in sent.text]
+        for asked in world.left:
+            # Who sent each secret as this user? While no token is needed, all are one user.
+            own = {
+                SECRETS.get(each.person, SECRETS[""])
+                for each in world.asked
+                if each.user == asked.user
+            }
+            assert not [
+                s for s in set(SECRETS.values()) - own if s.encode() in (asked.reply or b"")
+            ]
+        # Another process reads them, since closing a file here would drop SQLite's locks on it.
+        found = subprocess.run(
+            ["grep", "-rlaF", "-e", "\n".join(SECRETS.values()), self._folder], capture_output=True
+        )
+        assert not found.stdout and not [s for s in SECRETS.values() if s in self._log.text]
+
+    def _no_request_left_on_a_spent_budget(self):
+        """So no budget is overshot by more than one request."""
+        for position, asked in enumerate(self.world.left):
+            earlier = [each for each in self.world.left[:position] if _is_known(each, asked)]
+            today = [each for each in earlier if each.day == asked.day]
+            root = (asked.user, asked.parent or asked.session)
+            scopes = [
+                (asked.choices.daily, today),
+                (
+                    asked.choices.anns if asked.user == "ann" else None,
+                    [e for e in today if e.user == "ann"],
+                ),
+                (
+                    asked.choices.session,
+                    [e for e in earlier if root[1] and (e.user, e.parent or e.session) == root],
+                ),
+            ]
+            for limit, spent in () if asked.is_free else scopes:
+                assert limit is None or sum(each.cost for each in spent) < limit
+
+
+def _is_known(earlier, later):
+    """One that left with no budget in force has no reservation, so it counts only once it ends."""
+    choices = earlier.choices
+    was_reserved = choices.daily or choices.session or (choices.anns and earlier.user == "ann")
+    return was_reserved or (earlier.number in later.finished_before and not earlier.may_be_lost)
+
+
+def check(examples, new_ledger, caplog):
+    caplog.set_level(logging.INFO, "zdrgate")
+
+    def machine():
+        caplog.clear()
+        return Promises(new_ledger(), caplog)
+
+    fresh = int(os.environ.get("PROMISE_EXAMPLES", 0))
+    chosen = settings(
+        max_examples=fresh or examples,
+        derandomize=not fresh,
+        stateful_step_count=20,
+        phases=[Phase.generate],  # timing makes a history hard to shrink
+        suppress_health_check=list(HealthCheck),
+    )
+    run_state_machine_as_test(machine, settings=chosen)
+
+
+def test_on_sqlite(caplog):
+    check(40, lambda: None, caplog)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(0)
+@pytest.mark.parametrize("store", ["sqlite", "postgres"])
+def test_for_longer(store, request, caplog):
+    new_ledger = (
+        request.getfixturevalue("postgres_server").new_database
+        if store == "postgres"
+        else lambda: None
+    )
+    check(100, new_ledger, caplog)
