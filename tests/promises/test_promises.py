@@ -8,7 +8,10 @@ import logging
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
+import traceback
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -29,11 +32,12 @@ from tests.support.formats import CHAT, FORMATS
 from tests.support.proxy import until
 
 BUDGETS = some.sampled_from([0.05, None, 0.1])
+WITH_TOKENS = some.sampled_from(["ann", "ann bob", "admin", "", "bob", "ann bob admin"]).map(
+    lambda names: frozenset(names.split())
+)
 CHOICES = some.builds(
     Choices,
-    people=some.sampled_from(["ann", "ann bob", "admin", "", "bob", "ann bob admin"]).map(
-        lambda names: frozenset(names.split())
-    ),
+    people=WITH_TOKENS,
     daily=some.sampled_from([0.1, None, 0.3]),
     session=some.sampled_from([None, None, 0.1]),
     anns=BUDGETS,
@@ -70,6 +74,8 @@ class Promises(RuleBasedStateMachine):
         self.do(self.world.open)
 
     def teardown(self):
+        if isinstance(sys.exception(), Exception):
+            traceback.print_exc()  # Hypothesis hides one that a replay does not repeat
         try:
             if self.world:
                 self.come_to_rest()
@@ -102,12 +108,12 @@ class Promises(RuleBasedStateMachine):
 
         self.do(at_once)
 
-    @rule(person=PERSONS, after=some.sampled_from([0.005, 0.002, 0.01]), is_slow=some.booleans())
-    def ask_and_hang_up(self, person, after, is_slow):
+    @rule(person=PERSONS, is_slow=some.sampled_from([True, True, False]))
+    def ask_and_hang_up(self, person, is_slow):
         async def briefly():
             if is_slow:
                 self.world.set_ledger("slow")
-            for _ in range(3):
+            for after in (0.002, 0.005, 0.01, 0.02):
                 asked = self.world.ask(person, CHAT, session="a", is_held=True)
                 await asyncio.sleep(after)
                 asked.task.cancel()
@@ -131,6 +137,13 @@ class Promises(RuleBasedStateMachine):
         except UserError:
             would_start = False
         assert self.do(self.world.reload, choices) == would_start
+
+    @rule(people=WITH_TOKENS, person=PERSONS)
+    def change_the_tokens_amid_requests(self, people, person):
+        self.ask_many_that_take_long(person, CHAT, ("a", ""))
+        self.reload(replace(self.world.choices, people=people))
+        self.answer_those_held()
+        self.ask(person, CHAT, ("a", ""))
 
     @rule()
     def evict(self):
