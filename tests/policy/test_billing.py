@@ -3,6 +3,8 @@ import pytest
 from proxy.conversation import Served, Usage
 from proxy.dialects.reply import cost_of
 from proxy.policy.budget.billing import Fate, charge, worst_case
+from proxy.policy.budget.limits import Limits, Spend
+from proxy.reasons import Refusal
 from tests.core.test_router import router
 from tests.support.provider import MODEL, as_json, row
 from tests.support.proxy import ZDRGATE, execute
@@ -86,3 +88,12 @@ async def test_and_models_and_explain(provider, env):
 def test_with_the_users_own_provider_key(details, usd):
     details = {f"upstream_inference_{name}": value for name, value in details.items()}
     assert cost_of({"is_byok": True, "cost": 0.1, "cost_details": details}) == pytest.approx(usd)
+
+
+@pytest.mark.parametrize(
+    ("limit", "shown"), [(0.015, "$0.015"), (0.02, "$0.02"), (1e-4, "$0.0001")]
+)
+def test_a_budget_is_quoted_as_it_was_set(limit, shown):
+    with pytest.raises(Refusal) as refused:
+        Limits(None, limit, None).check(Spend(0, 0.03, 0), {})
+    assert f"$0.03 of {shown}." in refused.value.explanation

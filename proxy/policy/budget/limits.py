@@ -42,7 +42,8 @@ class Limits(NamedTuple):
         """`places` says where each setting is set. Of two, the one that lasts longer is named."""
         for (reason, setting), usd, limit in reversed([*zip(_BUDGETS, spent, self, strict=True)]):
             if limit is not None and is_spent(usd, limit):
-                amounts = f"{dollars(usd)} of {dollars(limit)}"
+                as_set = dollars(limit) if round(limit, 2) == limit else f"${limit:f}".rstrip("0")
+                amounts = f"{dollars(usd)} of {as_set}"
                 raise Refusal(reason, amounts=amounts, place=places.get(setting))
 
     def have_room(self, spent: Spend, reserved: Spend) -> bool:
