@@ -78,5 +78,4 @@ class Api:
         ready = keeper.settled and not (lacks_catalog or lacks_ledger)
         has_key = bool(openrouter and openrouter.login.key)
         facts = {"ready": ready, "catalog_age_seconds": keeper.age, "key": has_key}
-        facts["ledger"] = not self._recorder.ledger.problem
         return json_response(facts, 200 if ready else 503)
