@@ -98,9 +98,8 @@ def _count(row: dict[str, Any], key: str) -> int | None:
 
 def _prices(pricing: Any) -> tuple[Price, ...]:
     """An override has only the prices that differ. One that names no length may always apply."""
-    if not (isinstance(pricing, dict) and _usd(pricing)):
+    if not (isinstance(pricing, dict) and (base := _usd(pricing))):
         return ()
-    base = _usd(pricing)
     listed = pricing.get("overrides")
     overrides = [o for o in listed if isinstance(o, dict)] if isinstance(listed, list) else []
     # A cache write that costs less than reading the prompt is a charge for storage, on top.
