@@ -130,8 +130,9 @@ class Content:
     def texts(self) -> list[str]:
         return [holder[key] for holder, key in self._slots()]
 
-    def holds(self, text: Text) -> bool:
-        return any(holder is text.holder for holder, _ in self._slots())
+    @property
+    def holders(self) -> list[Json]:
+        return [holder for holder, _ in self._slots()]
 
     def rewrite(self, change: Callable[[str], str]) -> None:
         for holder, key in self._slots():
@@ -332,6 +333,7 @@ class Caller:
     session: str
     parent: str
     agent: Agent | None
+    user: str = ""
 
 
 class SinceTyped(NamedTuple):

@@ -235,6 +235,10 @@ class Reason(StrEnum):
     SECRET_IN_URL = (
         "secret_in_url", 403, "This URL would carry a secret to a public host.", "Work without it.",
     )
+    OWN_SECRET = (
+        "own_secret", 403, "This placeholder stands for zdrgate's own key, which no call may use.",
+        "Leave the line that has it as it is, or ask the user.",
+    )
     OWN_FILES = (
         "own_files", 403, "Only the user may change zdrgate's settings or state, or control it.",
         "Tell the user what you need.",

@@ -77,15 +77,10 @@ class Settings:
         )
 
     @property
-    def known_secrets(self) -> tuple[str, ...]:
-        """A key such as "none" or "lm-studio" is no secret, and would be masked everywhere."""
-        keys = (
-            self.key,
-            self.config.server.token,
-            *(r.api_key for r in self.config.routes.values()),
-        )
-        own = (key.get_secret_value() for key in keys if key)
-        return (*(value for value in own if len(value) >= 12), *self.nearby_secrets)
+    def own_secrets(self) -> tuple[str, ...]:
+        server, routes = self.config.server, self.config.routes.values()
+        keys = (self.key, server.token, server.shared_key, *(route.api_key for route in routes))
+        return tuple(key.get_secret_value() for key in keys if key)
 
     def proxy_for(self, scheme: str, host: str) -> str | None:
         """The corporate proxy to use for a host, if any."""

@@ -27,7 +27,7 @@ from proxy.dialects.base import MAX_BODY_BYTES, Dialect, parse_body
 from proxy.lenient_json import dumps, loads
 from proxy.policy.origins.egress import EgressPolicy
 from proxy.policy.origins.urls import OriginPolicy
-from proxy.policy.secrets.values import PREFIX
+from proxy.policy.secrets.spans import PREFIX
 from proxy.policy.sessions import Sessions
 from proxy.reasons import Reason, Refusal, printable
 from proxy.records import log as logs

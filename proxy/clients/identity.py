@@ -33,7 +33,7 @@ class Identity:
     def caller(self, headers: Mapping[str, str], prompt: Prompt) -> Caller:
         session, parent = map(self._scoped, self._session_and_parent(headers))
         kind = self.client.kind(prompt) or (Kind.SUBAGENT if parent else Kind.MAIN)
-        return Caller(self.client, kind, session, parent, self.client.agent(prompt))
+        return Caller(self.client, kind, session, parent, self.client.agent(prompt), self.user)
 
     def _session_and_parent(self, headers: Mapping[str, str]) -> tuple[str, str]:
         session, parent = self.client.session_and_parent(headers)

@@ -23,7 +23,7 @@ from proxy.launch.run import for_one_run
 from proxy.launch.sandbox import Sandbox
 from proxy.launch.sandbox.layout import SYSTEM
 from proxy.launch.sandbox.plan import OURS, Access
-from proxy.policy.secrets.named import classify
+from proxy.policy.secrets.names import classify
 from proxy.reasons import UserError
 from proxy.server.service import local_url
 from proxy.settings import KEY_VARIABLE, PREFIX, Settings, environment
@@ -100,7 +100,7 @@ def _sandbox_facts(settings: Settings, folder: Path, env: dict[str, str]) -> Jso
         "read": outermost(Access.READ),
         "notes": plan.notes,
         "ports": sorted(sandbox.bridge.lent),
-        "secret_variables": sorted(name for name in passed if name != "PWD" and classify(name)),
+        "secret_variables": sorted(filter(classify, passed)),
     }
 
 

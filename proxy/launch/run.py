@@ -118,10 +118,13 @@ async def run(settings: Settings, arguments: Arguments, options: Options) -> int
             arguments = options.companion.prepare(major, arguments, env)
         for_this_run = partial(for_one_run, logins=major.logins(env), token=token)
         declared = Run(major.client, project_name(opencode.folder))
-        settings = _with_nearby_secrets(for_this_run(settings), env, opencode.folder)
+        with_secrets = partial(_with_nearby_secrets, env=dict(env), folder=opencode.folder)
+        settings = with_secrets(for_this_run(settings))
 
         proxy = await outlasting.enter_async_context(service.prepare(settings, declared))
-        control = Control(proxy, lambda: for_this_run(options.read_settings()), opencode.folder)
+        control = Control(
+            proxy, lambda: with_secrets(for_this_run(options.read_settings())), opencode.folder
+        )
         summary, notices = Summary(declared.session), Notices(proxy)
         folders = Folders(major, lock := asyncio.get_running_loop().create_future(), proxy)
         addons = [control, summary, notices, folders, LastModel(settings.state_dir)]

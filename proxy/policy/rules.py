@@ -16,6 +16,7 @@ class GuardRules:
     config: Config
     secret: bytes = field(default=b"", repr=False)  # keys the pseudonyms and placeholders
     known_secrets: tuple[str, ...] = field(default=(), repr=False)
+    own_secrets: tuple[str, ...] = field(default=(), repr=False)  # never put into a call
     own_paths: tuple[str, ...] = ()  # zdrgate's config and state
 
     @cached_property
@@ -28,7 +29,7 @@ class GuardRules:
 
     @cached_property
     def scanner(self) -> Scanner:
-        return Scanner(self.config.secrets, self.secret, self.known_secrets)
+        return Scanner(self.config.secrets, self.secret, self.known_secrets, self.own_secrets)
 
     @cached_property
     def own_files(self) -> OwnFiles:

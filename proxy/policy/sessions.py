@@ -10,8 +10,10 @@ from dataclasses import dataclass, field
 
 from cachetools import FIFOCache, TTLCache
 
+from proxy.conversation import Caller
 from proxy.policy.loops.activity import Mark
-from proxy.policy.secrets.vault import Findings, Memo, Restored, Vault
+from proxy.policy.secrets.restored import Restored
+from proxy.policy.secrets.vault import Findings, Memo, Vault
 from proxy.reasons import Refusal
 
 MAX_SESSIONS = 1024
@@ -41,6 +43,7 @@ class Turn:
 class Session:
     vault: Vault  # which its subagents share
     parent: "Session | None" = None
+    id: str = ""
     turn: Turn = field(default_factory=Turn)
     project: str = ""  # the name of its folder
     profile: str = ""  # bound to its agent, and inherited by its subagents
@@ -64,6 +67,11 @@ class Session:
     def may_delegate(self) -> bool:
         return self.depth < MAX_DEPTH and self.root.turn.subagents < MAX_SUBAGENTS
 
+    def names_for(self, caller: Caller) -> frozenset[str]:
+        """Those under which its secrets are kept. With no ID, they are its user's alone."""
+        names = frozenset(filter(None, (caller.session, caller.parent, self.root.id)))
+        return names or frozenset([caller.user and f"{caller.user}/"])
+
     def count_as_subagent(self) -> None:
         if self.parent and not self.is_counted:
             self.is_counted, self.is_surplus = True, not self.parent.may_delegate
@@ -83,7 +91,8 @@ class Sessions:
         """With no ID there is nothing to remember by, and the history must do."""
         parent = self.get(parent_id) if parent_id and parent_id != session_id else None
         if not (session := self.by_id.get(session_id)):
-            session = Session(parent.vault if parent else Vault(self._memo, self._restored), parent)
+            vault = parent.vault if parent else Vault(self._memo, self._restored)
+            session = Session(vault, parent, session_id)
         if session_id:
             self.by_id[session_id] = session  # which starts its age afresh
         return session

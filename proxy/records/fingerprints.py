@@ -7,7 +7,7 @@ from pathlib import Path
 
 import orjson
 
-from proxy.policy.secrets.vault import Fingerprint, Restored
+from proxy.policy.secrets.restored import Fingerprint, Restored
 from proxy.records.log import log
 
 FILE_NAME = "restored-fingerprints.jsonl"

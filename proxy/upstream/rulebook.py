@@ -32,7 +32,9 @@ class Rulebook:
             self.current,
             config=settings.config,
             needs_token=self.current.needs_token or settings.config.has_tokens,
-            known_secrets=settings.known_secrets,
+            # A key that has been replaced may still be valid.
+            known_secrets=_joined(self.current.known_secrets, settings.nearby_secrets),
+            own_secrets=_joined(self.current.own_secrets, settings.own_secrets),
             own_paths=settings.own_paths,
             places={name: settings.where_set(name) for name in _BUDGETS},
         )
@@ -50,6 +52,10 @@ class Rulebook:
 
     def _adopt(self, catalog: Catalog) -> None:
         self.current = replace(self.current, catalog=catalog)
+
+
+def _joined(old: tuple[str, ...], new: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(old + new))
 
 
 def _pseudonym_secret(state_dir: Path) -> bytes:

@@ -25,7 +25,7 @@ PASSWORD_NAMES = ["password", "db password", "smtp pass", "admin passwd"]
 
 
 def found(text, *known, **config):
-    return [text[start:end] for start, end, _ in Scanner(Secrets(**config), b"", known).find(text)]
+    return [text[start:end] for start, end, *_ in Scanner(Secrets(**config), b"", known).find(text)]
 
 
 def is_hidden(value, text):

@@ -59,6 +59,28 @@ def password(choose):
     )
 
 
+def human_password(choose):
+    """Of made-up words, so that no two are alike and no file has one by chance."""
+    one, two = (
+        "".join(choose.choice("bdfgklmnprstv") + choose.choice("aeiou") for _ in range(3))
+        for _ in range(2)
+    )
+    number = choose.randint(10, 2030)
+    return choose.choice(
+        [
+            f"{one.title()}{two}{number}!",
+            f"{one}_{two}_{number}",
+            f"{one}-{two}-{number}",
+            f"{one}{two}",
+            f"{one}_{two}",
+            f"{one.title()}{two.title()}",
+            f"{one.title()}({two}{number}",
+            f"{one},{two.title()}{number}",
+            f"{one.title()}.{two}*{number}",
+        ]
+    )
+
+
 def jwt(choose):
     parts = json.dumps({"alg": "HS256"}).encode(), b'{"sub":"someone"}', choose.randbytes(32)
     return ".".join(base64.urlsafe_b64encode(part).decode().rstrip("=") for part in parts)

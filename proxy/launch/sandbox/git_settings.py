@@ -11,7 +11,7 @@ from proxy.launch.sandbox.git_config import Entry
 from proxy.launch.sandbox.plan import Access, Mount
 from proxy.launch.sandbox.planner import Planner
 from proxy.launch.sandbox.tool_settings import without_logins
-from proxy.policy.secrets.named import classify
+from proxy.policy.secrets.names import classify
 from proxy.policy.secrets.scanner import Scanner
 
 _LOGINS = re.compile(

@@ -90,7 +90,7 @@ def without_secrets(text: str) -> str:
         if not (is_secret or _LOGIN_FOR_A_HOST.match(line)):
             kept.append(_SECRET_IN_A_LINE.sub(r"\1", line))
     text = "".join(kept)
-    for start, end, _ in reversed(scanner.find(text)):
+    for start, end, *_ in reversed(scanner.find(text)):
         text = text[:start] + text[end:]
     return text
 

@@ -18,7 +18,7 @@ class SecretsGuard:
         *,
         route_masks: bool,
     ) -> None:
-        self._rules, self._vault, self._caller = rules, session.vault, caller
+        self._rules, self._session, self._caller = rules, session, caller
         mode = rules.config.secrets.mode
         self._masks = mode == "mask" or (mode == "auto" and caller.conventions.copes_with_masks)
         action: Action | None = Action.MASK if self._masks else Action.COUNT
@@ -34,4 +34,4 @@ class SecretsGuard:
     def restore(self, pending: Pending) -> None:
         if self._masks:
             scanner, declared = self._rules.scanner, self._rules.config.tools.arguments
-            Restoring(scanner, self._vault, self._caller, declared).restore(pending)
+            Restoring(scanner, self._session, self._caller, declared).restore(pending)

@@ -1,80 +1,102 @@
-"""Finds values that are already known to be secret, whole or as a long fragment."""
+"""Finds values that are already known to be secret: as whole words, or long random ones in part."""
 
 import re
 from collections.abc import Iterable, Iterator
-from urllib.parse import quote
+from typing import NamedTuple
 
-import orjson
-from cachetools import FIFOCache
-
-from proxy.policy.secrets.values import LongWords, SecretKind, Span
+from proxy.policy.secrets.sieve import Sieve, as_ascii
+from proxy.policy.secrets.spans import SecretKind, Span
+from proxy.policy.secrets.spellings import spellings
+from proxy.policy.secrets.values import is_jumbled
 
 _BLOCK = 8
 _SHORTEST_FRAGMENT = 2 * _BLOCK  # so that it holds a whole block, wherever it starts
-_LONG_WORDS = LongWords(r"\S")
-_BLOCKS = re.compile(rf"\S{{{_BLOCK}}}", re.ASCII)
-_MAX_SHORT_VALUES = 256
-_MAX_BLOCKS = 50_000
+_MOST_PLACES = 4  # for one block: keys of one vendor share their first
+# No letter before it, but for that of `mysql -p`, an escape or a terminal's colour
+WORD_START = re.compile(r"(?<!\w)|(?<=-p)|(?<=\\[nrt])|(?<=%[0-9A-F]{2})|(?<=[\[;\d]\dm)|(?<=\[m)")
 
 
-def spellings(value: str) -> set[str]:
-    """As it is, in JSON and in a URL."""
-    return {value, orjson.dumps(value).decode()[1:-1], quote(value, safe="")}
+class _Place(NamedTuple):
+    """Where in a value's spelling a sought piece stands."""
+
+    spelling: str
+    offset: int | None  # None if the piece is all of it
 
 
 class Known:
+    """Nothing is ever forgotten. Only one thread may add, and none may find meanwhile."""
+
     def __init__(self, values: Iterable[str] = ()) -> None:
-        self._short: FIFOCache[str, None] = FIFOCache(_MAX_SHORT_VALUES)
-        # Every run of eight characters in a long value, with the places where it stands
-        self._blocks: dict[str, tuple[tuple[str, int], ...]] = {}
-        for value in values:
-            self.add(value)
+        self._values: set[str] = set()
+        self._places: dict[bytes, list[_Place]] = {}
+        self._unsieved: list[bytes] = []
+        self._sieves: list[tuple[list[bytes], Sieve]] = []
+        self.add(values)
 
-    def __bool__(self) -> bool:
-        return bool(self._short or self._blocks)
+    def __len__(self) -> int:
+        return len(self._values)
 
-    def add(self, value: str) -> None:
-        for spelling in spellings(value):
-            is_one_word = _LONG_WORDS.spans(spelling) == [(0, len(spelling))]
-            if not is_one_word or len(self._blocks) + len(spelling) > _MAX_BLOCKS:
-                self._short[spelling] = None
-                continue
-            for offset in range(len(spelling) - _BLOCK + 1):
-                block = spelling[offset : offset + _BLOCK]
-                places = self._blocks.get(block, ())
-                if (spelling, offset) not in places:  # keys of one vendor share their first blocks
-                    self._blocks[block] = (*places[-3:], (spelling, offset))
+    def __contains__(self, value: str) -> bool:
+        return value in self._values
+
+    def add(self, values: Iterable[str]) -> None:
+        for value in set(values) - self._values:
+            self._values.add(value)
+            has_fragments = len(value) >= _SHORTEST_FRAGMENT and is_jumbled(value)
+            for spelling in spellings(value):
+                self._seek(spelling, _Place(spelling, None))
+                for offset in range(0, len(spelling) - _BLOCK + 1, _BLOCK) if has_fragments else ():
+                    if len(set(block := spelling[offset : offset + _BLOCK])) > 2:
+                        self._seek(block, _Place(spelling, offset))
+        self._build_sieve()
+
+    def _seek(self, piece: str, place: _Place) -> None:
+        key = as_ascii(piece)[:255].replace(b"\0", b"?")
+        if not (places := self._places.setdefault(key, [])):
+            self._unsieved.append(key)
+        if place.offset is None or len(places) < _MOST_PLACES:
+            places.append(place)
+
+    def _build_sieve(self) -> None:
+        """A sieve cannot grow. Those of a like size are merged, so each piece is rebuilt seldom."""
+        pieces, self._unsieved = self._unsieved, []
+        while self._sieves and len(self._sieves[-1][0]) <= 2 * len(pieces):
+            pieces += self._sieves.pop()[0]
+        if pieces:
+            self._sieves.append((pieces, Sieve(pieces, literal=True)))
 
     def find(self, text: str) -> Iterator[Span]:
-        for value in self._short:
-            position = text.find(value)
-            while position >= 0:
-                yield Span(position, position + len(value), SecretKind.KNOWN)
-                position = text.find(value, position + len(value))
-        words = _LONG_WORDS.spans(text) if self._blocks else []
-        # Most texts have no block at all, which a set tells at a third of the cost.
-        blocks = _BLOCKS.findall(" ".join([text[start:end] for start, end in words]))
-        if not self._blocks.keys().isdisjoint(blocks):
-            for word in words:
-                yield from self._fragments(text, *word)
-
-    def _fragments(self, text: str, first: int, last: int) -> Iterator[Span]:
-        covered = 0
-        for position in range(first, last - _BLOCK + 1, _BLOCK):
-            if position + _BLOCK <= covered:
-                continue
-            earliest = covered - _SHORTEST_FRAGMENT  # or a text that repeats is read many times
-            for value, offset in self._blocks.get(text[position : position + _BLOCK], ()):
-                start, end = _widened(text, position, value, offset, earliest)
-                if end - start >= _SHORTEST_FRAGMENT:
-                    covered = max(covered, end)
-                    yield Span(start, end, SecretKind.KNOWN)
+        encoded = as_ascii(text).replace(b"\0", b"?") if self._sieves else b""
+        for pieces, sieve in self._sieves:
+            covered = 0
+            for number, end in sieve.hits(encoded):
+                position = end - len(pieces[number])
+                for spelling, offset in self._places[pieces[number]]:
+                    if offset is None and _is_whole(text, position, spelling):
+                        yield Span(position, position + len(spelling), SecretKind.KNOWN)
+                    elif offset is not None and end > covered:
+                        first, last = _widened(text, position, spelling, offset, covered)
+                        if last - first >= _SHORTEST_FRAGMENT:
+                            covered = last
+                            yield Span(first, last, SecretKind.KNOWN)
 
 
-def _widened(text: str, position: int, value: str, offset: int, earliest: int) -> tuple[int, int]:
+def _is_whole(text: str, start: int, spelling: str) -> bool:
+    end = start + len(spelling)
+    runs_on = spelling[-1].isalnum() and re.match(r"\w", text[end : end + 1], re.ASCII)
+    starts_a_word = not (spelling[0].isalnum() and text[start - 1].isascii())
+    return (
+        text.startswith(spelling, start)
+        and not runs_on
+        and (starts_a_word or bool(WORD_START.match(text, start)))
+    )
+
+
+def _widened(text: str, position: int, value: str, offset: int, covered: int) -> tuple[int, int]:
     """As far each way as the text and the value agree."""
-    shift, start, end = position - offset, position, position + _BLOCK
-    while start > max(shift, earliest, 0) and text[start - 1] == value[start - 1 - shift]:
+    shift, start, end = position - offset, position, position
+    earliest = max(shift, covered - _SHORTEST_FRAGMENT, 0)  # or a repeating text is read many times
+    while start > earliest and text[start - 1] == value[start - 1 - shift]:
         start -= 1
     while end < min(shift + len(value), len(text)) and text[end] == value[end - shift]:
         end += 1

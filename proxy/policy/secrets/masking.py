@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 
 from proxy import lenient_json
 from proxy.conversation import (
@@ -23,10 +24,13 @@ from proxy.conversation import (
     strings_in,
 )
 from proxy.long_text import matches
+from proxy.policy.secrets.restored import Fingerprint, candidates
 from proxy.policy.secrets.scanner import Scanner
-from proxy.policy.secrets.values import PREFIX, Span
-from proxy.policy.secrets.vault import MAX_PARTS, Findings, Fingerprint
+from proxy.policy.secrets.spans import PREFIX, Span
+from proxy.policy.secrets.spellings import meanings
+from proxy.policy.secrets.vault import MAX_PARTS, Findings
 from proxy.policy.sessions import Session
+from proxy.policy.shown_files import ShownFiles
 from proxy.reasons import Reason, Refusal
 
 NOTICE = (
@@ -79,6 +83,9 @@ class Masking:
             self._mask(prompt)
         except RecursionError:
             raise
+        except Refusal:
+            if self._action is Action.MASK:
+                raise
         except Exception as error:
             if self._action is Action.MASK:
                 raise Refusal(Reason.SCAN_FAILED, cause=type(error).__name__) from None
@@ -101,57 +108,55 @@ class Masking:
         self, prompt: Prompt, digests: list[int], findings: list[Findings | None]
     ) -> None:
         """Fills in the findings that are None."""
+        vault, files = self._session.vault, ShownFiles(prompt, self._caller.conventions)
         new = [number for number, found in enumerate(findings) if found is None]
+        part = cache(lambda number: _Part(prompt.texts.of_part(number)))
         # Every rule first: a value that one message names may stand bare in an earlier one.
+        certain: set[str] = set()
         for number in new:
-            findings[number] = self._by_rule(prompt, number, digests[number] ^ self._scanner.salt)
-        restored = self._session.vault.restored.of(self._caller.session)
-        lost = [each for each in restored if each.placeholder not in self._session.vault.values]
-        for number in new if lost else ():
-            self._recover(_Part(prompt.texts.of_part(number)), lost)
-        for number in new if self._session.vault.known else ():
-            findings[number] = self._with_known(prompt, number, findings[number] or ())
+            digest = digests[number] ^ self._scanner.salt
+            if (found := vault.memo.get(digest)) is None:
+                vault.memo.put(digest, found := self._by_rule(part(number), files))
+            findings[number] = found
+            for position, spans in found:
+                self._note_literals(text := part(number).texts[position], files)
+                certain.update(text.value[s.start : s.end] for s in spans if s.is_certain)
+        vault.learn(meant for value in certain for meant in meanings(value))
 
-    def _by_rule(self, prompt: Prompt, number: int, digest: int) -> Findings:
-        found: Findings | None = self._session.vault.memo.get(digest)
-        if found == ():
-            return ()
-        part = _Part(prompt.texts.of_part(number))
-        if found is None:
-            scanned = enumerate(self._scanner.find(t.value, _name_of(t)) for t in part.texts)
-            # A text with a placeholder in it is listed too, so that each session looks at it.
-            found = tuple((n, s) for n, s in scanned if s or PREFIX in part.texts[n].value)
-            self._session.vault.memo.put(digest, found)
-        for position, spans in found:
-            text = part.texts[position]
-            self._note_literals(prompt, text)
-            for span in spans:
-                if is_distinctive(value := text.value[span.start : span.end]):
-                    self._session.vault.known.add(value)
-        return found
+        sessions = self._session.names_for(self._caller)
+        for number in new if vault.restored.lost(sessions) else ():
+            if vault.restored.is_new_part(sessions, digests[number]):
+                self._recover(part(number), sessions)
+        vault.learn_restored(vault.restored.values(sessions))
+        for number in new if vault.known or vault.in_calls else ():
+            findings[number] = self._with_known(part(number), findings[number] or ())
 
-    def _note_literals(self, prompt: Prompt, text: Text) -> None:
-        if text.speaker is not Speaker.RESULT or PREFIX not in text.value:
-            return
-        for step in prompt.steps:
-            if step.result and step.result.holds(text):
-                use = self._caller.conventions.use(step.name, step.parsed() or {}, {})
-                shown = text.value if use.role in _SHOWS_FILES else ""
-                for word in matches(LIKE_A_PLACEHOLDER, shown):
-                    self._session.vault.literals.setdefault(word[0], set()).update(use.paths)
+    def _by_rule(self, part: _Part, files: ShownFiles) -> Findings:
+        scanned = enumerate(
+            self._scanner.find(t.value, _name_of(t), files.of(t)) for t in part.texts
+        )
+        # A text with a placeholder in it is listed too, so that each session looks at it.
+        return tuple((n, spans) for n, spans in scanned if spans or PREFIX in part.texts[n].value)
 
-    def _recover(self, part: _Part, lost: list[Fingerprint]) -> None:
-        """Find again the values that were put into calls. A summary may quote those."""
-        for text in part.texts:
-            for fingerprint in lost if text.speaker in (Speaker.CALL, Speaker.USER) else ():
-                for candidate in fingerprint.candidates(text.value):
-                    if self._scanner.placeholder(candidate) == fingerprint.placeholder:
-                        self._session.vault.known.add(candidate)
+    def _note_literals(self, text: Text, files: ShownFiles) -> None:
+        use = files.use_behind(text) if PREFIX in text.value else None
+        if use and use.role in _SHOWS_FILES:
+            for word in matches(LIKE_A_PLACEHOLDER, text.value):
+                self._session.vault.literals.setdefault(word[0], set()).update(use.paths)
 
-    def _with_known(self, prompt: Prompt, number: int, found: Findings) -> Findings:
-        by_rule, findings = dict(found), []
-        for position, text in enumerate(_Part(prompt.texts.of_part(number)).texts):
-            spans = [*by_rule.get(position, ()), *self._session.vault.known.find(text.value)]
+    def _recover(self, part: _Part, sessions: frozenset[str]) -> None:
+        """Find again the values that were put into calls before a restart."""
+        restored = self._session.vault.restored
+        lost = restored.lost(sessions)
+        for value in {each for text in part.texts for each in candidates(text.value, lost)}:
+            if (fingerprint := Fingerprint.of(value, self._scanner.placeholder(value))) in lost:
+                restored.add(sessions, value, {fingerprint})
+
+    def _with_known(self, part: _Part, found: Findings) -> Findings:
+        vault, by_rule, findings = self._session.vault, dict(found), []
+        for position, text in enumerate(part.texts):
+            spans = [*by_rule.get(position, ()), *vault.known.find(text.value)]
+            spans += vault.in_calls.find(text.value) if text.speaker is Speaker.CALL else ()
             if spans := self._scanner.tidied(text.value, spans):
                 findings.append((position, spans))
         return tuple(findings)
@@ -169,7 +174,7 @@ class Masking:
     def _masked(self, text: str, spans: list[Span]) -> str:
         pieces: list[str] = []
         position, values = 0, self._session.vault.values
-        for start, end, kind in spans:
+        for start, end, kind, _ in spans:
             placeholder = self._scanner.placeholder(value := text[start:end])
             if placeholder not in values:
                 values[placeholder] = value
@@ -182,8 +187,3 @@ class Masking:
 
 def _name_of(text: Text) -> str:
     return text.key if text.speaker is Speaker.CALL and isinstance(text.key, str) else ""
-
-
-def is_distinctive(value: str) -> bool:
-    """A password that is a plain word would be masked in every sentence that has the word."""
-    return len(value) >= 12 or (len(value) >= 7 and not value.isalpha())

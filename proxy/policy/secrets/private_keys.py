@@ -6,7 +6,8 @@ A tool may show only the start or the end of one, with a number or a path before
 import re
 from collections.abc import Iterator
 
-from proxy.policy.secrets.values import SecretKind, Span, looks_random
+from proxy.policy.secrets.spans import SecretKind, Span
+from proxy.policy.secrets.values import looks_random
 
 _MARKER = re.compile(r"-----(BEGIN|END) [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----")
 _BASE64 = re.compile(r"(?:\\{1,4}[nr])?([A-Za-z0-9+/]++={0,2})")

@@ -13,11 +13,12 @@ from proxy.conversation import Caller, Role, Speaker, Text, Use, strings_in
 from proxy.long_text import matches, replaced
 from proxy.policy import shell
 from proxy.policy.pending import Pending
-from proxy.policy.secrets.known import spellings
 from proxy.policy.secrets.masking import LIKE_A_PLACEHOLDER
+from proxy.policy.secrets.restored import Fingerprint
 from proxy.policy.secrets.scanner import Scanner
-from proxy.policy.secrets.values import PREFIX
-from proxy.policy.secrets.vault import Fingerprint, Vault
+from proxy.policy.secrets.spans import PREFIX
+from proxy.policy.secrets.spellings import spellings
+from proxy.policy.sessions import Session
 from proxy.reasons import Reason, Refusal
 
 _ONLY_TALK = (Role.DELEGATE, Role.NOTE)  # what they are given goes to a model, or to the user
@@ -33,7 +34,7 @@ _REREAD = shell.SHELLS | {"eval", "ssh", "su", "perl", "php", "ruby"}
 @dataclass
 class Restoring:
     _scanner: Scanner
-    _vault: Vault
+    _session: Session
     _caller: Caller
     _declared: Mapping[str, ToolArguments]
 
@@ -45,6 +46,8 @@ class Restoring:
         values = {word: value for text in texts for word, value in self._values_in(text, masked)}
         if not values:
             return
+        if any(map(self._scanner.is_own, values.values())):
+            raise Refusal(Reason.OWN_SECRET)
         for use in (masked, *masked.inner):
             _check_stays_data(use, values)
         for text in texts:
@@ -55,7 +58,7 @@ class Restoring:
 
     def _values_in(self, text: Text, use: Use) -> Iterator[tuple[str, str]]:
         """An edit is fuzzy: with a placeholder left in it, it would overwrite the real value."""
-        vault = self._vault
+        vault = self._session.vault
         for word in (found[0] for found in matches(LIKE_A_PLACEHOLDER, text.value)):
             value = vault.values.get(word) or self._scanner.standing.get(word)
             held_by = vault.literals.get(word)
@@ -74,17 +77,17 @@ class Restoring:
             if word[0] not in values:
                 return word[0]
             value = self._caller.conventions.escaped(use, arguments, str(text.key), values[word[0]])
-            # The next request shows this call, where no rule may find the value.
-            self._vault.known.add(value)
-            for spelling in spellings(value):
-                placeholder = self._scanner.placeholder(spelling)
-                self._vault.restored.add(
-                    self._caller.session, Fingerprint.of(spelling, placeholder)
-                )
-                self._vault.values[placeholder] = spelling
+            self._remember(value)
             return value
 
         return replaced(LIKE_A_PLACEHOLDER, real, text.value)
+
+    def _remember(self, value: str) -> None:
+        """The next request shows this call, where no rule may find the value."""
+        spelled = {self._scanner.placeholder(each): each for each in spellings(value)}
+        self._session.vault.values.update(spelled)
+        prints = {Fingerprint.of(each, placeholder) for placeholder, each in spelled.items()}
+        self._session.vault.restored.add(self._session.names_for(self._caller), value, prints)
 
 
 def _check_stays_data(use: Use, values: Mapping[str, str]) -> None:

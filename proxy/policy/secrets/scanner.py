@@ -3,16 +3,20 @@
 import hmac
 import re
 from collections.abc import Iterator
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 
 from proxy.config import Secrets
-from proxy.policy.secrets import named, private_keys, vendors
+from proxy.policy.secrets import by_context, private_keys, vendors
 from proxy.policy.secrets.known import Known
-from proxy.policy.secrets.values import PREFIX, SecretKind, Span
+from proxy.policy.secrets.names import classify
+from proxy.policy.secrets.spans import PREFIX, SecretKind, Span
+from proxy.policy.secrets.values import Place, is_distinctive, is_jumbled, is_secret
 
 _SHORTEST_TEXT = 4
+_SHORTEST_OWN = 12  # a key such as "none" or "lm-studio" is no secret
 _PIECE, _OVERLAP = 2**18, 2**14
 _REST_OF_WORD = re.compile(r"[A-Za-z0-9]*")
+_NAMES_SOMETHING = re.compile(r"""(?:(?i:user|name|db|database)["']? ?[:=] ?["']?|://)([\w-]+)""")
 _PLACEHOLDER = re.compile(rf"{PREFIX}\w*")
 
 
@@ -21,30 +25,52 @@ def _placeholder(key: bytes, value: str) -> str:
     return PREFIX + hmac.digest(key, b"secret:" + value.encode(), "sha256")[:8].hex()
 
 
+def _doubted_if_a_name(text: str, span: Span) -> Span:
+    """A password that is also the user's or the database's name stands all over a project."""
+    value, near = text[span.start : span.end], text[max(span.start - 999, 0) : span.end + 999]
+    if span.kind in (SecretKind.NAMED, SecretKind.URL) and not is_jumbled(value):
+        names = _NAMES_SOMETHING.findall(near) if near.count(value) > 1 else ()
+        return span._replace(is_certain=False) if value in names else span
+    return span
+
+
 class Scanner:
-    def __init__(self, config: Secrets, key: bytes, known: tuple[str, ...] = ()) -> None:
+    def __init__(
+        self, config: Secrets, key: bytes, known: tuple[str, ...] = (), own: tuple[str, ...] = ()
+    ) -> None:
+        """`known` are the user's secrets, and `own` are zdrgate's."""
         self.placeholder = lru_cache(1024)(partial(_placeholder, key))
-        self.salt = hash((*config.patterns, *config.exempt, *known))  # for the memo
+        self.salt = hash((*config.patterns, *config.exempt, *known, *own))  # for the memo
         self._exempt = {each.get_secret_value() for each in config.exempt}
         self._patterns = [re.compile(pattern) for pattern in config.patterns]
-        values = [value for value in known if value not in self._exempt]
+        self._own_values = [v for v in own if len(v) >= _SHORTEST_OWN or is_distinctive(v)]
+        values = [value for value in (*known, *self._own_values) if value not in self._exempt]
         self._known = Known(values)
         self.standing = {self.placeholder(value): value for value in values}
 
-    def find(self, text: str, name: str = "") -> list[Span]:
-        """`name` is that of the field whose value the text is."""
+    def is_own(self, value: str) -> bool:
+        """Whether it has one of zdrgate's own secrets in it, or a part of one."""
+        return any(own in value for own in self._own_values) or any(self._own.find(value))
+
+    @cached_property
+    def _own(self) -> Known:
+        return Known(self._own_values)
+
+    def find(self, text: str, name: str = "", files: tuple[str, ...] = ()) -> list[Span]:
+        """`name` is that of the field whose value the text is. `files` are those that it shows."""
         if len(text) < _SHORTEST_TEXT:
             return []
-        found = [*self._by_pattern(text)]
+        found = [*self._by_pattern(text), *self._known.find(text)]
         # A search lets no other thread run, so a long text is taken in pieces that overlap.
         for start in range(0, len(text), _PIECE):
             piece = text[start : start + _PIECE + _OVERLAP]
-            for rule in (self._known.find, private_keys.find, vendors.find, named.find):
-                found += [Span(start + s.start, start + s.end, s.kind) for s in rule(piece)]
-        kind = named.classify(name[-64:]) if name and "\n" not in text else None
-        if kind and named.is_secret(kind, text):
+            for span in (*private_keys.find(piece), *vendors.find(piece)):
+                found.append(Span(start + span.start, start + span.end, span.kind))
+        found += by_context.find(text, files)
+        kind = classify(name[-64:]) if name and "\n" not in text else None
+        if kind and is_secret(kind, text, Place.LITERAL):
             found.append(Span(0, len(text), SecretKind.NAMED))
-        return self.tidied(text, found)
+        return [_doubted_if_a_name(text, span) for span in self.tidied(text, found)]
 
     def _by_pattern(self, text: str) -> Iterator[Span]:
         for pattern in self._patterns:
@@ -59,14 +85,14 @@ class Scanner:
             return []
         taken = {at for each in _PLACEHOLDER.finditer(text) for at in range(*each.span())}
         joined: list[Span] = []
-        for start, end, kind in sorted(spans, key=lambda span: span.start):
-            if start in taken or text[start:end] in self._exempt:
+        for span in sorted(spans, key=lambda span: span.start):
+            if span.start in taken or text[span.start : span.end] in self._exempt:
                 continue
-            if joined and end <= joined[-1].end:
+            if joined and span.end <= joined[-1].end:
                 continue
-            end = _REST_OF_WORD.match(text, end).end()  # type: ignore[union-attr]
-            if joined and start <= joined[-1].end:
+            end = _REST_OF_WORD.match(text, span.end).end()  # type: ignore[union-attr]
+            if joined and span.start <= joined[-1].end:
                 joined[-1] = joined[-1]._replace(end=end)
             else:
-                joined.append(Span(start, end, kind))
+                joined.append(span._replace(end=end))
         return joined

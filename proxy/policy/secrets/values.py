@@ -1,61 +1,180 @@
-"""A secret's place in a text, and what a value looks like."""
+"""Whether a value is a secret, by its looks, its name and the place where it stands."""
 
 import re
-from enum import StrEnum
-from typing import NamedTuple
+from enum import Enum, auto
 
-PREFIX = "ZDRSECRET_"
+from proxy.policy.secrets.names import Name, words_of
+from proxy.policy.secrets.spans import PREFIX
+
+_LOOKED_AT = 200  # characters
+
+
+class Place(Enum):
+    SETTING = auto()  # only a value can stand here
+    LITERAL = auto()  # a string in code, which may as well be a label or a field's name
+    LOOSE = auto()  # a word in a sentence, or the next item of a list
+    CODE = auto()  # with no quotes, where a variable would be
+
+
 _RUNS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
 _UNLIKE_A_WORD = re.compile(r"\d\D+\d|[a-z][A-Z]{2,}[a-z]+[A-Z]{2}|[b-df-hj-np-tv-xz]{6}")
 _EXAMPLE = re.compile(
-    r"example|your[-_ ]|change[-_]?(me|this|it)|placeholder|redacted|dummy|replace[-_]?(me|with)"
-    r"|[-_]here$|xxxx|\*\*\*|\.\.\.|…|^<.*>$|\$\{|\$\(\w+[ )]|\{\{|^\{[\w.]*\}$|^%\(?\w*\)?[s%]$"
-    rf"|^\$[a-z_]+$|^(?-i:\$[A-Z_\d]+)$|^(?P<one>.)(?P=one)+$|{PREFIX}",
+    r"example|your[-_ ]|^your|change[-_ ]?(me|this|it)|placeholder|redacted|dummy|[-_ ]here$|xxxx"
+    rf"|replace[-_ ]?(me|with|this)|\*\*\*|\.\.\.|…|•|abcdefghijk"
+    rf"|^(?P<one>.)(?P=one)+$|{PREFIX}",
     re.IGNORECASE,
 )
-
-
-class SecretKind(StrEnum):
-    KNOWN = "known"
-    NAMED = "named"
-    URL = "url_password"
-    HEADER = "authorization"
-    JWT = "jwt"
-    PRIVATE_KEY = "private_key"
-    VENDOR = "vendor_key"
-    PATTERN = "pattern"
-
-
-class Span(NamedTuple):
-    start: int
-    end: int
-    kind: SecretKind
-
-
-class LongWords:
-    """Finds each run of sixteen or more of some characters, much faster than a pattern does."""
-
-    _RUN = re.compile(b"x" * 16 + b"x*+")
-
-    def __init__(self, character: str) -> None:
-        """`character` is a pattern. All that is not ASCII counts as `?`."""
-        is_one = re.compile(character, re.ASCII).match
-        self._marks = bytes(ord("x" if is_one(chr(byte)) else " ") for byte in range(256))
-
-    def spans(self, text: str) -> list[tuple[int, int]]:
-        marked = text.encode("ascii", "replace").translate(self._marks)
-        return [run.span() for run in self._RUN.finditer(marked)]
+_REFERENCE = re.compile(
+    r"""\$\{[\w#!{ ]|\$\(\w+([ )]|$)|\{\{|\{%|<%|<\?|\#\{\w.*\}|%\{\w+\}
+      | \{\$?[A-Za-z_][\w.\[\]'"()>-]*\}
+      | ^(<.*>|\[.*\]|\{.*\}|\(.*\)|__\w+__|%[\w():.]+%|@[\w.]+@|`.*`|%(\(\w+\))?[sdvq])$
+      | ^\$+([a-z_]+\d?|[A-Z_][A-Z_\d]*|[a-z]+([A-Z][a-z]+)+|\d|env:\w+)($|[^\w$])
+      | ^(![A-Za-z]+(\ |$)|[*&][a-z_-]+$|ENC[(\[]|(vault|env|file|arn|ssm|ref\+\w+|op|secret):\S)
+    """,
+    re.VERBOSE,
+)
+_SOMETHING_ELSE = re.compile(
+    r"""[a-z][\w+]*://.* | [A-Za-z]:\\.* | [\w.+-]+@[a-z\d-]+(\.[a-z\d-]+)*\.[a-z]{2,}
+      | [~^<>=v\ ]*\d+(\.[\dx*]+)+([-+\ ,].*)? | \d+(ms|[smhd]|px|r?em|[KMG]i?B?)
+      | \d{4}-\d\d-\d\d.* | sha\d+[-:].* | \#[0-9a-fA-F]{3,8} | .*\[(\^|\w-\w).*\].*
+      | [\w./~@-]*\.(pem|key|json|txt|crt|ya?ml|[jt]sx?|py|p12|pfx|jks|html?|php|png|svg|md|sh|conf)
+      | (required|nullable|sometimes|string)[|,:].* | (\\[ux][0-9a-fA-F]{2,4}|[\ .:])+
+    """,
+    re.VERBOSE,
+)
+_PATH = re.compile(r"(~|\.{1,2})?/[\w.@{}:-]+(/[\w.@{}:%#-]*)*|[a-z_.-]+(/[\w.-]+)+/?")
+_IDENTIFIERS = re.compile(r"[A-Za-z_][\w.:/-]*", re.ASCII)
+_EXPRESSION = re.compile(
+    r"""[-!*&+~@:$\\]*[A-Za-z_][\w$]*+((\??\.|!\.|->|::|\\)[A-Za-z_$][\w$]*+)*+
+        ([(\[<{].* | [?!]?([,;:)\]}|&=].*)?)""",
+    re.VERBOSE,
+)
+_SPEAKS_OF_SECRETS = re.compile(r"pass|pwd|secret|token|key|auth|cred", re.IGNORECASE)
+_SECRET_WORDS = frozenset(
+    "password passwords passwd pass pwd passphrase secret secrets token tokens key keys apikey auth"
+    " credential credentials".split()
+)
+_KEYWORDS = frozenset(
+    """
+    true false none null nil yes off empty unset undefined required optional disabled enabled auto
+    default unknown nothing include omit omitted inherit always never same-origin read write hidden
+    hashed encrypted sensitive random generate generated prompt string text bool boolean number
+    integer object bytes callable function secretstr securestring varchar plain bearer basic todo
+    md5 sha1 sha256 sha512 bcrypt scrypt argon2 argon2id pbkdf2 base64 oauth oauth2 hs256 rs256
+    scram-sha-256 password passwort kennwort wachtwoord senha contrasenya parola salasana heslo
+    haslo lozinka geslo passord adgangskode pasahitza pasvorto parool parole wagwoord sandi secret
+    postgres mysql root admin guest user test token
+    """.split()
+)
+# Passwords that everybody uses are made of these, and so are ordinary words.
+_WORN = re.compile(
+    r"(p[a@]ss(w[o0]r?d)?|pwd|secret|token|key|api|auth|admin|root|user|test(ing)?|dev|demo|local"
+    r"|my|new|old|super|foo|bar|abc|qwerty|welcome|hello|postgres|mysql|redis|db|app|[\W_]"
+    r"|\d{1,4}(?!\d)|0?12345\d*)+",
+    re.IGNORECASE,
+)
+_SMALL_WORDS = frozenset(
+    "a an the of to for is are be in on or and if not no with your you this that it by as".split()
+)
+_SHORTEST_UNNAMED = 16
 
 
 def is_example(value: str) -> bool:
-    return bool(_EXAMPLE.search(value[:200]))
+    """Whether it only stands for a value."""
+    return bool(_EXAMPLE.search(value[:_LOOKED_AT]) or _REFERENCE.search(value[:_LOOKED_AT]))
 
 
 def looks_random(value: str) -> bool:
     """Words come in long runs of one kind of character. This only ever backs up another sign."""
-    runs = _RUNS.findall(value[:200])
+    value = value[:_LOOKED_AT]
+    runs = _RUNS.findall(value)
     letters = sum(map(len, runs))
     if len(runs) <= 2:
-        return letters >= 20 and len(set(value)) > 6
-    has_signs = letters == len(value[:200]) and _UNLIKE_A_WORD.search(value[:200])
+        vowels = sum(map(value.lower().count, "aeiou"))
+        is_speakable = vowels > 0.28 * letters and not re.search(r"(?i)[^aeiouy]{5}", value)
+        return letters >= 20 and len(set(value)) > 6 and not is_speakable
+    has_signs = letters == len(value) and _UNLIKE_A_WORD.search(value)
     return letters / len(runs) < (4.5 if has_signs else 3.2)
+
+
+def is_jumbled(value: str) -> bool:
+    """Too random to be a name, a path or words."""
+    if len(value) < 10 or " " in value or not value.isascii() or not looks_random(value):
+        return False
+    pieces = re.split(r"[\W_]+", value[:_LOOKED_AT])
+    in_words = sum(len(each) for each in pieces if re.fullmatch(r"[A-Z]?[a-z]+|[A-Z]+", each))
+    in_long_words = sum(map(len, re.findall(r"[A-Z]?[a-z]{2,}(?<=[a-z]{4})", value[:_LOOKED_AT])))
+    size = sum(map(len, pieces))
+    return len(pieces) == 1 or (in_words < 0.7 * size and in_long_words < 0.6 * size)
+
+
+def is_expression(value: str) -> bool:
+    """Whether it could be a variable, a call or a type."""
+    return bool(_EXPRESSION.fullmatch(value[:_LOOKED_AT]))
+
+
+def is_secret(name: Name, value: str, place: Place) -> bool:
+    shortest = 4 if name is Name.PASSWORD and place is Place.SETTING else 6
+    if len(value) < shortest or _is_something_else(value):
+        return False
+    if place is Place.CODE:
+        is_one_word = re.fullmatch(r"[\w+/=-]{16,}", value) and any(map(str.isdigit, value))
+        return bool(is_one_word) and is_jumbled(value) and name is not Name.VAGUE
+    if is_jumbled(value):
+        return name is not Name.VAGUE or len(value) >= _SHORTEST_UNNAMED
+    if name is Name.VAGUE:
+        return False
+    if name is Name.GENERIC:  # `secret: web-login` is how Kubernetes and Compose refer to one
+        name = Name.DOUBTFUL if re.search("[ -]", value) else Name.CREDENTIAL
+    if " " in value:
+        return name is not Name.DOUBTFUL and place is Place.SETTING and _is_a_passphrase(value)
+    return _is_made_up(name, value[:_LOOKED_AT], place)
+
+
+def _is_something_else(value: str) -> bool:
+    head = value[:_LOOKED_AT]
+    if head.lower() in _KEYWORDS or is_example(head) or _SOMETHING_ELSE.fullmatch(head):
+        return True
+    return bool(_PATH.fullmatch(head)) and (head.islower() or not is_jumbled(head))
+
+
+def _is_made_up(name: Name, value: str, place: Place) -> bool:
+    """Of a value such as a person would choose."""
+    is_sure = place is Place.SETTING and name is not Name.DOUBTFUL
+    has_digit, has_letter = bool(re.search(r"\d", value)), bool(re.search("[A-Za-z]", value))
+    if not has_letter:
+        return name is Name.PASSWORD and value.isdigit() and place is not Place.LOOSE
+    if not (has_digit or value.isascii() or re.search(r"[#$%&*+@\\^]", value)):
+        return False  # a word in another language
+    is_a_name = bool(_IDENTIFIERS.fullmatch(value))
+    if is_a_name and not _SECRET_WORDS.isdisjoint(words_of(re.sub(r"\d", "_", value))):
+        is_likely = is_sure or (name is Name.PASSWORD and place is Place.LITERAL)
+        return has_digit and is_likely and "." not in value
+    if is_sure:
+        return True
+    if has_digit:
+        is_numbered = is_a_name and re.fullmatch(r"\D+\d", value)  # as in `VisitedAppsV2`
+        return name is Name.PASSWORD or (len(value) >= 8 and not is_numbered)
+    if place is Place.LOOSE or name is not Name.PASSWORD or _SPEAKS_OF_SECRETS.search(value):
+        return False
+    return len(value) >= 8 and not re.fullmatch(r"[A-Z][a-z]+\W?|[A-Z_]+|.*[.:/<].*", value)
+
+
+def _is_a_passphrase(value: str) -> bool:
+    """And not a sentence about one."""
+    words = value.lower().split()
+    is_plain = value.isascii() and not _SPEAKS_OF_SECRETS.search(value)
+    is_code = re.search(r"[(){}<>|=%$]| [-+*/%?:] ", value)
+    return is_plain and len(words) <= 8 and _SMALL_WORDS.isdisjoint(words) and not is_code
+
+
+def is_distinctive(value: str) -> bool:
+    """Whether it may be masked wherever it stands, because no other text would have it."""
+    if len(value) < 7 or _WORN.fullmatch(value[:40]):
+        return False
+    if is_jumbled(value) or len(value) >= 32:
+        return True
+    if re.search(r"\d", value):
+        return not value.replace(".", "").isdigit() or len(value) >= 12
+    is_one_word = re.fullmatch(r"[A-Z]?[a-z]{,15}|[A-Z]{,15}", value)
+    return len(value) >= 10 and not is_one_word and not _SPEAKS_OF_SECRETS.search(value)

@@ -1,16 +1,17 @@
-"""What is remembered of secrets: a session's values, in memory, and fingerprints of a few."""
+"""What is remembered of a session's secrets, in memory only."""
 
-from collections.abc import Callable, Iterable, Iterator
-from itertools import accumulate
+from collections.abc import Iterable
 from threading import Lock
-from typing import NamedTuple
 
 from cachetools import FIFOCache, LRUCache
 
 from proxy.policy.secrets.known import Known
-from proxy.policy.secrets.values import Span
+from proxy.policy.secrets.restored import Restored
+from proxy.policy.secrets.spans import Span
+from proxy.policy.secrets.values import is_distinctive
+from proxy.reasons import Reason, Refusal
 
-MAX_VALUES = 8192
+MAX_VALUES = 50_000
 MAX_PARTS = 16_384
 
 Findings = tuple[tuple[int, list[Span]], ...]  # the texts of a part that hold secrets, by position
@@ -35,56 +36,22 @@ class Memo:
 class Vault:
     """Of one session and its subagents. Each request fills it again from its history."""
 
-    def __init__(self, memo: Memo, restored: "Restored") -> None:
+    def __init__(self, memo: Memo, restored: Restored) -> None:
         self.memo, self.restored = memo, restored
         self.values: FIFOCache[str, str] = FIFOCache(MAX_VALUES)  # by placeholder
         self.known = Known()  # those that are sought even where no rule would find them
+        self.in_calls = Known()  # too plain for that, and sought only where they were put
         # Text like a placeholder that files really hold, with those files' paths
         self.literals: FIFOCache[str, set[str | None]] = FIFOCache(MAX_VALUES)
 
+    def learn(self, values: Iterable[str]) -> None:
+        """To forget one to make room would let it leave."""
+        new = {value for value in values if value not in self.known and is_distinctive(value)}
+        if len(self.known) + len(new) > MAX_VALUES:
+            cause = f"a session with over {MAX_VALUES:,} secrets in it; start a new one"
+            raise Refusal(Reason.SCAN_FAILED, cause=cause)
+        self.known.add(new)
 
-class Fingerprint(NamedTuple):
-    """Enough to know a value again in a text, and not enough to say what it is."""
-
-    placeholder: str
-    length: int
-    checksum: int  # one byte, which spares us hashing at every position
-
-    @staticmethod
-    def of(value: str, placeholder: str) -> "Fingerprint":
-        return Fingerprint(placeholder, len(value), sum(map(ord, value)) % 256)
-
-    def candidates(self, text: str) -> Iterator[str]:
-        sums = list(accumulate(map(ord, text), initial=0))
-        for start, (before, after) in enumerate(zip(sums, sums[self.length :], strict=False)):
-            if (after - before) % 256 == self.checksum:
-                yield text[start : start + self.length]
-
-
-class Restored:
-    """The values that were put into calls, by session.
-
-    A call may hold one where no rule would find it. If its source is then pruned from the history
-    and zdrgate restarts, only this can tell that it is a secret. `keep` makes an entry last.
-    """
-
-    def __init__(
-        self,
-        entries: Iterable[tuple[str, Fingerprint]] = (),
-        keep: Callable[[str, Fingerprint], None] = lambda *entry: None,
-    ) -> None:
-        self._keep = keep
-        self._lock = Lock()  # all sessions share this
-        self._by_session: LRUCache[str, set[Fingerprint]] = LRUCache(MAX_VALUES)
-        for session, fingerprint in entries:
-            self._by_session.setdefault(session, set()).add(fingerprint)
-
-    def of(self, session: str) -> Iterable[Fingerprint]:
-        with self._lock:
-            return tuple(self._by_session.get(session, ()))
-
-    def add(self, session: str, fingerprint: Fingerprint) -> None:
-        with self._lock:
-            if fingerprint not in (kept := self._by_session.setdefault(session, set())):
-                self._keep(session, fingerprint)
-                kept.add(fingerprint)
+    def learn_restored(self, values: set[str]) -> None:
+        self.learn(values)
+        self.in_calls.add(value for value in values if value not in self.known)

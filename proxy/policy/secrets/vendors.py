@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from proxy.policy.secrets.values import LongWords, SecretKind, Span, is_example, looks_random
+from proxy.policy.secrets.sieve import as_ascii
+from proxy.policy.secrets.spans import SecretKind, Span
+from proxy.policy.secrets.values import is_example, looks_random
 
 # The prefix, and how many characters at least come after it.
 VENDORS = {
@@ -12,11 +14,13 @@ VENDORS = {
     "ElevenLabs": ("sk_", 32),
     "Stripe webhooks": ("whsec_", 24),
     "GitHub": ("gh[pousr]_|github_pat_", 30),
-    "GitLab": ("gl(?:pat|ptt|rt|dt|oas|cbt|soat|agent|ft|imt)-|GR1348941", 20),
+    "GitLab": ("gl(?:pat|ptt|rt|dt|oas|cbt|soat|agent|ft|ffct|imt|wt)-|GR1348941", 20),
     "Slack": ("xox[abeprs][-.]|xapp-", 20),
     "Slack webhooks": (r"(?<=hooks\.slack\.com/services/)", 40),
     "Discord webhooks": (r"(?<=discord\.com/api/webhooks/)", 60),
     "AWS": ("A[KS]IA(?=[A-Z0-9]{16}\\b)|ABSK(?=.{60})", 16),
+    "Amazon Bedrock": ("bedrock-api-key-", 20),
+    "Cloudflare": ("cf(?:ut|at|k)_", 32),
     "Google": ("AIza", 35),
     "Google OAuth": (r"GOCSPX-|ya29\.|1//0", 24),
     "Azure": (r"(?=[\w~.-]{3}\dQ~)", 34),
@@ -85,7 +89,9 @@ VENDORS = {
     "Dropbox": (r"sl\.(?=[\w.-]{120})", 120),
 }
 # Every key is one long word with a digit or stray capitals in it, and most text has few of those.
-_LONG_WORDS = LongWords(r"[\w.:+/=~-]")
+# To turn each character of a word into `x` and seek a row of those is faster than any pattern.
+_MARKS = bytes(ord("x" if re.match(rb"[\w.:+/=~-]", bytes([byte])) else " ") for byte in range(256))
+_LONG_WORD = re.compile(b"x" * 16 + b"x*+")
 _UNLIKE_A_NAME = re.compile(r"[0-9]|[A-Z](?:[A-Z][a-z]|[A-Z]{15})")
 _START = r"(?:(?<![A-Za-z0-9+])|(?<=\\[nrt]))"
 _PREFIXES = "|".join(rf"(?:{start})(?=[\w+/=~.-]{{{size}}})" for start, size in VENDORS.values())
@@ -95,7 +101,7 @@ _JWT = re.compile(_START + r"eyJ[\w-]{8,}+\.ey[\w-]{8,}+\.[\w-]{16,}+", re.ASCII
 
 
 def find(text: str) -> Iterator[Span]:
-    for start, end in _LONG_WORDS.spans(text):
+    for start, end in (run.span() for run in _LONG_WORD.finditer(as_ascii(text).translate(_MARKS))):
         if not _UNLIKE_A_NAME.search(word := text[start:end]):
             continue
         for key in _KEY.finditer(text, start, end):

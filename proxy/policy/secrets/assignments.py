@@ -1,0 +1,308 @@
+"""Reads the value that a line gives to a name, and none of the syntax around it."""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import chain, islice
+from string import ascii_letters, digits
+from typing import NamedTuple
+
+from proxy.policy.file_types import Syntax, syntax_of
+from proxy.policy.secrets.names import KEYWORDS, Name, classify
+from proxy.policy.secrets.spans import SecretKind, Span
+from proxy.policy.secrets.values import Place, is_expression, is_jumbled, is_secret
+from proxy.policy.views import Line, View
+
+QUOTE = "[\"'`]"
+_NAME_CHARACTERS = ascii_letters + digits + "_.-"
+_LONGEST_NAME, _LONGEST_LEAD = 100, 200
+_END_OF_NAME = re.compile(rf"(?:{KEYWORDS})[\w.-]{{0,{_LONGEST_NAME}}}+", re.ASCII | re.IGNORECASE)
+_JOINT = re.compile(
+    rf"""(?:{QUOTE}|\*\*)?\]?(?:
+        (?P<equals>(?:\??:\ ?[\w.\[\]&|?]{{1,24}}(?:\ \|\ \w+)?\ |\ string\ |[ \t]{{0,60}}+)
+                   (?::=|=>|[?|]{{0,2}}={{1,3}}|!==?))
+      | (?P<colon>\ {{0,60}}+:(?!:)(?:\*\*)?)
+      | (?P<fallback>\)?\ ?(?:\|\||\?\?|\?:|or\ |\|\ ?default\(|\{{(?=\ ?["'])))
+      | (?P<comma>,(?:\ ?default\ ?[=:])?)
+      | (?P<call>\()
+      | (?P<tag>(?:\ [\w:-]{{1,40}}="[^"]{{0,80}}"){{0,4}}>(?:<!\[CDATA\[)?)
+      | (?P<space>[ \t])
+    )[ \t]{{0,60}}+""",
+    re.VERBOSE,
+)
+_QUOTED = re.compile(
+    rf"""(?:[bruN@]|&\w+\ |!!str\ |!unsafe\ )?(?P<quote>"{{3}}|{QUOTE})
+        (?P<value>(?:[^\\]|\\.){{0,4096}}?)(?P=quote)""",
+    re.VERBOSE,
+)
+# What may stand between a name and the literal that it gets when nothing else is set
+_BEFORE_A_DEFAULT = re.compile(
+    r"""[\w.:]{0,40}(?:env|get|fetch|config|Env\w{0,20})\(["'][\w.:-]{1,80}["'],\ ?(?:default=)?
+      | [\w.$]{1,60}(?:[(\[]["'][\w.:-]{1,80}["'][)\]])?\ (?:\|\||\?\?|\?:|or)[ ]
+      | (?:new\ )?(?:[\w.]{0,30}Secret\w{0,9}|\[\]byte|Some|String::from)\(
+      | <%=\ ENV[^%]{1,80}?(?:\|\|\ |,\ |\{\ )
+    """,
+    re.VERBOSE,
+)
+_SHELL_DEFAULT = re.compile(r"\$\{[\w.-]{1,100}:(?:[-=]|(?![?+\d]))(?P<value>[^}]{1,400})\}")
+_OPENS_ITS_LINE = re.compile(
+    r"""[\s\ufeff]*+(?:(?:\#+|;|//|[-+*])\s*+){0,2}
+        (?:(?i:export|env|arg|set|setx|local|readonly|declare\ -x)\ +|Environment=)?
+        (?:[\w.\[\]/:@-]*[\]/:])?["']?""",
+    re.VERBOSE,
+)
+_TAKES_A_VALUE = re.compile(
+    r"(?i:define|env|get|fetch|set|put|add|config|default|header|option|property|string)\w*"
+    rf"[(!]+ ?{QUOTE}$"
+)
+_IN_A_STRING_OR_REMARK = re.compile(r"""(?:[\s(,=]["'`]|#|//)[^"'`(){}]*$""")
+_SETTER = re.compile(r"(?:.*\.)?(?:(?i:set|with)_?\w+|password|secret|apiKey)")
+_COMMENT = re.compile(r"\s+(?:#|; |//).*|\s+\\?$")
+# A lone `\n` may as well be in a password.
+_MORE_ESCAPED_LINES = re.compile(r"""\\n(?:.{0,999}?\\n|[ \t-]{0,40}[\w.-]{1,80} ?[=:]|["'])""")
+_WORD = re.compile(r"""(?:[^\s"'`\\]|\\(?![nrt"'\\]|$)){0,4096}+""")
+_IN_A_CONNECTION_STRING = re.compile(r"""(?:[^;"'`\\<\s]|\\(?![nrt"'\\])){0,400}+""")
+_MORE_THAN_A_NAME = re.compile(r"\.[A-Za-z_]{2}|->|::|[(\[)\]]$|[(\[][$]")
+_LOOKS_LIKE_CODE = re.compile(
+    r"^\s*(?:def|class|return|import|const|let|var|func|function|public|private|type|interface) \w"
+    r"|\b(?:self|this)\.\w|(?:\) ?\{|\w ?\{|= \{|\w\(|\);|\):)$|^\s*[\w.]+ :?= [\w.]+\(.*\)$"
+)
+_LOOKS_LIKE_SETTINGS = re.compile(r"^\[[\w .-]+\]$|^[a-z]+(\.[\w-]+){2,} ?=|^; |^[A-Z_]{4,} ?= ?$")
+
+
+class Value(NamedTuple):
+    start: int  # in its line
+    text: str
+    place: Place
+
+
+class Reader:
+    """One line, with what its file and its neighbours say of its syntax."""
+
+    def __init__(self, view: View, line: Line) -> None:
+        self.view, self.line, self.text = view, line, line.text
+
+    @cached_property
+    def syntax(self) -> Syntax:
+        syntax = syntax_of(self.view.file_of(self.line))
+        if syntax is not Syntax.UNKNOWN:
+            return syntax
+        around = chain(islice(self.view.above(self.line), 4), islice(self.view.below(self.line), 4))
+        texts = [line.text[:300] for line in (self.line, *around)]
+        if any(map(_LOOKS_LIKE_CODE.search, texts)):
+            return Syntax.CODE
+        return Syntax.SETTINGS if any(map(_LOOKS_LIKE_SETTINGS.search, texts)) else syntax
+
+    def secret(self, name: Name, value: Value | None) -> Iterator[Span]:
+        if value is None:
+            return
+        if default := _SHELL_DEFAULT.fullmatch(value.text):
+            value = Value(value.start + default.start("value"), default["value"], Place.SETTING)
+        if is_secret(name, value.text, value.place) and self._may_hold(value.text):
+            start = self.line.start + value.start
+            is_certain = value.place is Place.SETTING or is_jumbled(value.text)
+            is_certain |= name is Name.PASSWORD and any(map(str.isdigit, value.text))
+            yield Span(start, start + len(value.text), SecretKind.NAMED, is_certain)
+
+    def _may_hold(self, value: str) -> bool:
+        return self.syntax is not Syntax.TRANSLATION or (len(value) >= 16 and is_jumbled(value))
+
+    def quoted(self, start: int, place: Place | None = None) -> Value | None:
+        if lead := _BEFORE_A_DEFAULT.match(self.text, start):
+            start = lead.end()
+        if not (found := _QUOTED.match(self.text, start)):
+            return None
+        if self.text.startswith(("+", " +", " ."), found.end()) and found["value"][:1] in " +.,)":
+            return None  # the code between two strings
+        is_a_program = self.syntax in (Syntax.CODE, Syntax.PROSE)
+        place = place or (Place.LITERAL if is_a_program else Place.SETTING)
+        return Value(found.start("value"), found["value"], place)
+
+    def rest_of_line(self, start: int) -> Value:
+        """An unquoted setting."""
+        value = _COMMENT.sub("", self.text[start : start + 4096])
+        if _MORE_ESCAPED_LINES.search(value):
+            return self.word(start, Place.SETTING)
+        if self.syntax is Syntax.SETTINGS:
+            return Value(start, value, Place.SETTING)
+        is_code = is_expression(value) and re.search(r"[,;)\]>]$|^[a-z_]+(\.[A-Za-z_]+)+$", value)
+        if self.syntax in (Syntax.CODE, Syntax.DATA) or is_code:
+            return self.word(start, Place.CODE)
+        return Value(start, value, Place.SETTING)
+
+    def word(self, start: int, place: Place, pattern: re.Pattern[str] = _WORD) -> Value:
+        found = pattern.match(self.text, start)
+        return Value(start, without_closers(found[0].partition("</")[0] if found else ""), place)
+
+    def scalar(self, start: int) -> Value:
+        return self.quoted(start) or self.rest_of_line(start)
+
+
+def without_closers(word: str) -> str:
+    """Takes off what ends the list, the call or the sentence that the word is in."""
+    for _ in range(8):
+        opener = {")": "(", "]": "[", "}": "{"}.get(word[-1:])
+        is_unmatched = opener and word.count(opener) < word.count(word[-1])
+        if not (is_unmatched or word.endswith((",", ";", ".", ":"))):
+            break
+        word = word[:-1]
+    return word
+
+
+class Mention(NamedTuple):
+    """A name in a line."""
+
+    name: str
+    lead: str  # what stands before it
+    end: int
+
+
+def mentions(text: str) -> Iterator[Mention]:
+    for ending in _END_OF_NAME.finditer(text):
+        before = text[max(ending.start() - _LONGEST_LEAD, 0) : ending.start()]
+        lead = before.rstrip(_NAME_CHARACTERS)
+        yield Mention(before[len(lead) :] + ending[0], lead, ending.end())
+
+
+def assigned(reader: Reader, mention: Mention) -> Iterator[Span]:
+    if not (kind := classify(mention.name)):
+        return
+    if mention.lead.endswith("${"):
+        expansion = _SHELL_DEFAULT.match(reader.text, mention.end - len(mention.name) - 2)
+        if expansion:
+            yield from reader.secret(kind, Value(expansion.start(), expansion[0], Place.SETTING))
+    elif joint := _JOINT.match(reader.text, mention.end):
+        read = _BY_JOINT[joint.lastgroup or ""]
+        yield from reader.secret(*read(reader, mention, kind, joint))
+
+
+_Reading = tuple[Name, Value | None]
+
+
+def _after_equals(reader: Reader, mention: Mention, kind: Name, joint: re.Match[str]) -> _Reading:
+    start, name, lead = joint.end(), mention.name, mention.lead
+    is_tight = joint[0] == "="
+    is_a_variable = is_tight and (name.isupper() or name.startswith("-"))
+    if (
+        reader.text.startswith(('"', "'"), start)
+        and is_tight
+        and lead.count(reader.text[start]) % 2
+    ):
+        return kind, None  # that quote ends the string that the name is in
+    if quoted := reader.quoted(start, Place.SETTING if is_a_variable else None):
+        return kind, quoted
+    if is_tight and (inline := _inside_a_string(reader, mention, start)):
+        return kind, inline
+    if _OPENS_ITS_LINE.fullmatch(lead) and not (name.startswith("-") or lead.endswith(("'", '"'))):
+        return kind, _of_a_whole_line(reader, start, is_tight=is_tight, is_a_variable=is_a_variable)
+    if reader.syntax is Syntax.CODE and not (is_tight and _IN_A_STRING_OR_REMARK.search(lead)):
+        return kind, reader.word(start, Place.CODE)
+    if is_a_variable or (is_tight and reader.syntax in (Syntax.SETTINGS, Syntax.SHELL)):
+        return kind, _unless_code(reader.word(start, Place.SETTING))
+    return kind, _unless_code(reader.word(start, Place.LOOSE))
+
+
+def _inside_a_string(reader: Reader, mention: Mention, start: int) -> Value | None:
+    """A value in a URL's query, or in a connection string."""
+    if mention.lead.endswith(("?", "&", "&amp;")):
+        value = reader.word(start, Place.LITERAL)
+        return value._replace(text=without_closers(value.text.partition("&")[0]))
+    value = reader.word(start, Place.SETTING, _IN_A_CONNECTION_STRING)
+    follows_a_field = re.search(r"\w=[^;]*; ?$", mention.lead) and not mention.name.isupper()
+    precedes_a_field = re.match(r";[A-Z][a-z][\w ]*=", reader.text[start + len(value.text) :][:40])
+    is_in_code = reader.syntax is Syntax.CODE and not re.search("""["'`]""", mention.lead)
+    is_odbc = mention.name.upper() in ("PWD", "PASSWORD") and mention.lead.endswith(";")
+    return value if (follows_a_field or precedes_a_field or is_odbc) and not is_in_code else None
+
+
+def _of_a_whole_line(reader: Reader, start: int, *, is_tight: bool, is_a_variable: bool) -> Value:
+    whole, first = reader.rest_of_line(start), reader.word(start, Place.SETTING)
+    if reader.syntax is Syntax.SHELL or (is_a_variable and whole.place is Place.CODE):
+        return _unless_code(first)
+    if is_a_variable and " " in whole.text and re.search(r"[\d$;]| -", whole.text):
+        is_a_command = re.search(r"[\d$;]", first.text) or " -" in whole.text
+        return first if is_a_command else whole  # as in `PGPASSWORD=x1 psql`
+    is_a_copy = not is_tight and re.fullmatch(r"[A-Za-z_.]+\d?", whole.text)
+    return (
+        whole._replace(place=Place.CODE) if is_a_copy and reader.syntax is Syntax.UNKNOWN else whole
+    )
+
+
+def _unless_code(value: Value) -> Value:
+    is_code = is_expression(value.text) and _MORE_THAN_A_NAME.search(value.text)
+    return value._replace(place=Place.CODE) if is_code and not is_jumbled(value.text) else value
+
+
+def _after_colon(reader: Reader, mention: Mention, kind: Name, joint: re.Match[str]) -> _Reading:
+    start, lead = joint.end(), mention.lead
+    is_a_choice = re.search(r"\? ?\S*$", lead) and " :" in joint[0]
+    ends_a_string = any(lead.count(q) % 2 and q not in joint[0] for q in reader.text[start:][:1])
+    if is_a_choice or (reader.text.startswith(('"', "'"), start) and ends_a_string):
+        return kind, None
+    if quoted := reader.quoted(start):
+        return kind, quoted
+    is_spaced = joint[0].endswith((" ", "\t"))
+    if _OPENS_ITS_LINE.fullmatch(lead) and (is_spaced or "." in mention.name):
+        value = reader.rest_of_line(start)
+        is_remark = reader.syntax is Syntax.PROSE or re.search("#|//|;", lead)
+        is_doubtful = is_remark and " " in value.text
+        return kind, reader.word(start, Place.LOOSE) if is_doubtful else value
+    if reader.syntax is Syntax.CODE:
+        return kind, reader.word(start, Place.CODE)
+    is_in_braces = reader.syntax is Syntax.SETTINGS and re.search(r"\{[^}]*$", lead) and is_spaced
+    return kind, _unless_code(reader.word(start, Place.SETTING if is_in_braces else Place.LOOSE))
+
+
+def _after_fallback(reader: Reader, _: Mention, kind: Name, joint: re.Match[str]) -> _Reading:
+    return kind, reader.quoted(joint.end() + reader.text.startswith(" ", joint.end()))
+
+
+def _after_comma(reader: Reader, mention: Mention, kind: Name, joint: re.Match[str]) -> _Reading:
+    """The next argument or item is the name's value only in a few calls."""
+    if _TAKES_A_VALUE.search(mention.lead):
+        return kind, reader.quoted(joint.end(), Place.LITERAL)
+    is_a_string = joint[0][0] != ","
+    return Name.VAGUE, reader.quoted(joint.end()) if is_a_string else None
+
+
+def _in_a_call(reader: Reader, mention: Mention, kind: Name, joint: re.Match[str]) -> _Reading:
+    value = reader.quoted(joint.end(), Place.LITERAL)
+    return kind if _SETTER.fullmatch(mention.name) else Name.VAGUE, value
+
+
+def _in_a_tag(reader: Reader, mention: Mention, kind: Name, joint: re.Match[str]) -> _Reading:
+    content = re.compile(r"([^<]{1,4096}?)\s*(?:</|\]\]>)").match(reader.text, joint.end())
+    if not (content and re.search(r"""<(\w+:)?$|<\w+ (name|key)=\\?["']$""", mention.lead)):
+        return kind, None
+    is_markup = reader.syntax in (Syntax.CODE, Syntax.PROSE)
+    return kind, Value(joint.end(), content[1], Place.LITERAL if is_markup else Place.SETTING)
+
+
+def _after_space(reader: Reader, mention: Mention, kind: Name, joint: re.Match[str]) -> _Reading:
+    """An option, or a directive as in redis.conf. Anywhere else, the next word is only prose."""
+    start = joint.end()
+    value = reader.quoted(start) or reader.word(start, Place.SETTING)
+    if mention.name.startswith("-"):
+        is_the_next_option = value.text.startswith("-") and not is_jumbled(value.text)
+        is_shell = reader.syntax in (Syntax.SHELL, Syntax.SETTINGS) and "#" not in mention.lead
+        place = Place.LITERAL if is_shell else Place.LOOSE
+        return kind, None if is_the_next_option else value._replace(place=place)
+    rest = reader.text[value.start + len(value.text) :][:80]
+    is_alone = re.fullmatch(r"""["']?;?\s*(#.*)?""", rest)
+    is_first = re.fullmatch(r"\s*((?i:env|setenv|set -g?x|setx|fastcgi_param) +)?", mention.lead)
+    if is_alone and is_first and reader.syntax is not Syntax.CODE:
+        is_a_directive = reader.syntax in (Syntax.SETTINGS, Syntax.SHELL)
+        return kind, value._replace(place=Place.SETTING if is_a_directive else Place.LOOSE)
+    is_code = reader.syntax is Syntax.CODE and value.start == start
+    return Name.VAGUE, None if is_code else _unless_code(value)
+
+
+_BY_JOINT = {
+    "equals": _after_equals,
+    "colon": _after_colon,
+    "fallback": _after_fallback,
+    "comma": _after_comma,
+    "call": _in_a_call,
+    "tag": _in_a_tag,
+    "space": _after_space,
+}

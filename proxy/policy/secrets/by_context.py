@@ -1,0 +1,73 @@
+"""Runs each rule that reads a secret's surroundings, on the lines that have its cue."""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import cache
+
+from proxy.policy.file_types import Syntax, syntax_of
+from proxy.policy.secrets import assignments, credential_files, structure
+from proxy.policy.secrets.assignments import Reader
+from proxy.policy.secrets.escaped import Unescaped
+from proxy.policy.secrets.idioms import IDIOMS
+from proxy.policy.secrets.sieve import Sieve, as_ascii
+from proxy.policy.secrets.spans import Span
+from proxy.policy.views import LONGEST_LINE, View
+
+_AN_ESCAPE = re.compile(r'\\["n]')
+_DEEPEST_STRING = 3  # within strings
+# `key`, `token` and the like are everywhere in code, so their cue asks for more than the word.
+_NAME_CUE = (
+    r"passw|passph|passcode|secret|credential|pwd|pepper|salt|masterauth"
+    r"|(?:pass|pw|_pat)[\d_]*(?:prod\w*|dev|test)?[\]\\\"' ]*(?:[:=,>]| \S+$)|_pass\W*$"
+    r"|(?:key|token|auth)[\w.-]*[\]\\\"')]* *(?:[:=,>(|?{]|or |value).*(?:[\"'\d<]|[\w+/-]{16})"
+    r"|(?:[_.-]key|(?-i:[a-z]Key)|token|apikey)s?[\]\\\"']* *(?:[:=<{]|,?\r?$| \S+$)"
+    r"|(?:key|token) [\w+/-]{16}"
+)
+
+
+def _by_names(reader: Reader) -> Iterator[Span]:
+    for mention in assignments.mentions(reader.text):
+        yield from assignments.assigned(reader, mention)
+        yield from structure.beside_or_below(reader, mention)
+
+
+_RULES: list[tuple[str, Callable[[Reader], Iterator[Span]]]] = [
+    *((idiom.cue, idiom.find) for idiom in IDIOMS),
+    (_NAME_CUE, _by_names),
+    (r"""kind"?: ["']?Secret["',\r]*$""", structure.in_kubernetes_secret),
+    (credential_files.CUE, credential_files.behind_its_path),
+]
+
+
+@cache
+def _sieve() -> Sieve:
+    return Sieve([cue.encode() for cue, _ in _RULES])
+
+
+def find(text: str, files: tuple[str, ...], depth: int = 0) -> Iterator[Span]:
+    view, hits = View(text, files[0] if len(files) == 1 else ""), _sieve().hits(as_ascii(text))
+    read_up_to = [0] * len(_RULES)
+    for number, end in hits:
+        if end > read_up_to[number]:
+            line = view.line_at(end - 1)
+            is_cut = line.outer_end - line.outer_start > LONGEST_LINE
+            read_up_to[number] = line.outer_end - is_cut * LONGEST_LINE // 4
+            yield from _RULES[number][1](Reader(view, line))
+    yield from credential_files.find(view, files)
+    if "\\" in text and depth < _DEEPEST_STRING:
+        yield from _inside_strings(view, [end for _, end in hits], depth)
+
+
+def _inside_strings(view: View, cues: list[int], depth: int) -> Iterator[Span]:
+    text, end = view.text, 0
+    for cue in cues:
+        if cue > end:
+            start, end = text.rfind("\n", 0, cue - 1) + 1, text.find("\n", cue - 1)
+            end = len(text) if end < 0 else end
+            if _AN_ESCAPE.search(text, start, end):
+                # A string in a program is no file of settings, whatever its lines look like.
+                file = view.file_of(view.line_at(start))
+                files = (file,) if syntax_of(file) in (Syntax.CODE, Syntax.TRANSLATION) else ()
+                inner = Unescaped(text[start:end])
+                for span in find(inner.text, files, depth + 1):
+                    yield inner.in_the_line(span, start)

@@ -1,0 +1,63 @@
+"""Files whose own name is all that says what is in them."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+
+from proxy.policy.file_types import Syntax, syntax_of
+from proxy.policy.secrets.assignments import Reader, Value
+from proxy.policy.secrets.names import Name, classify
+from proxy.policy.secrets.spans import Span
+from proxy.policy.secrets.values import Place
+from proxy.policy.views import Line, View
+
+CUE = r"^[^\s:]*(?:pass|netrc|key|secret|token|cookie|userlist)[^\s:]*[:-]"  # in grep's output
+
+_TELLING = (Name.PASSWORD, Name.CREDENTIAL, Name.GENERIC)
+_ONE_WORD = re.compile(r"^(?!<\W?[a-z]+>|```)([^\s=]{4,4096}+={0,2})\s*$")
+_LAYOUTS = {
+    r"\.?pgpass(\.conf)?": re.compile(r"^(?!#)(?:(?:[^:\\]|\\.)*+:){2,4}(.+?)\s*$"),
+    r"[._]netrc|\.authinfo": re.compile(r"""(?:^|\s)password\s+"?((?<=")[^"]+|\S+)"""),
+    r"\.?htpasswd.*": re.compile(r"^[^:#\s]+:(\S+)"),
+    r"userlist\.txt": re.compile(r'^"[^"]+" +"(.+?)"'),
+    r".*\.(key|secret|token|pass|pwd)|\.erlang\.cookie": _ONE_WORD,
+}
+
+
+@lru_cache(1024)
+def layout_of(path: str) -> re.Pattern[str] | None:
+    """A pattern whose group is the secret in a line of this file."""
+    *folders, name = re.split(r"[/\\]", path.lower())
+    for names, layout in _LAYOUTS.items():
+        if re.fullmatch(names, name):
+            return layout
+    if syntax_of(name) is not Syntax.UNKNOWN or "." in name.removesuffix(".txt").lstrip("."):
+        return None
+    is_telling = classify(name.removesuffix(".txt")) in _TELLING
+    is_in_a_store = folders[-1:] in (["secrets"], [".secrets"])
+    return _ONE_WORD if is_telling or is_in_a_store else None
+
+
+def find(view: View, files: tuple[str, ...]) -> Iterator[Span]:
+    """`files` are those that the call shows, in an order that the text does not give."""
+    for layout in set(filter(None, map(layout_of, files))):
+        for line in view.lines():
+            yield from _in_line(view, line, layout)
+    sections = () if view.file else view.sections
+    for section, after in zip(sections, [*sections[1:], None], strict=False):
+        if its_layout := layout_of(section.file):
+            for line in view.lines(section.start, after.start if after else None):
+                yield from _in_line(view, line, its_layout) if view.file_of(line) else ()
+
+
+def behind_its_path(reader: Reader) -> Iterator[Span]:
+    if reader.line.path and (layout := layout_of(reader.line.path)):
+        yield from _in_line(reader.view, reader.line, layout)
+
+
+def _in_line(view: View, line: Line, layout: re.Pattern[str]) -> Iterator[Span]:
+    for found in layout.finditer(line.text):
+        value = Value(found.start(1), found[1], Place.SETTING)
+        # With no decoration to tell it by, a lone word may be a heading or a folder's entry.
+        is_doubtful = layout is _ONE_WORD and found[1].endswith((":", "/"))
+        yield from () if is_doubtful else Reader(view, line).secret(Name.PASSWORD, value)

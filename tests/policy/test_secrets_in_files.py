@@ -1,0 +1,168 @@
+"""Everyday formats, through every view. `§` marks the value, and nothing else may change."""
+
+import base64
+import random
+import re
+
+import pytest
+
+from tests.support import secrets, views
+from tests.support.masked import last_text, text_of
+
+PLACEHOLDER = re.compile(r"ZDRSECRET_[0-9a-f]{16}")
+RANDOM = secrets.made_up()
+USUAL = ["Otterbrook24!", "maple_orbit_41", RANDOM]
+AWKWARD = ["maple_orbit", "mapleorbit", "MapleOrbit", "Otter(brook24", "otter,brook24", "Ot.ter*7x"]
+
+# Where only a value can stand, any value is found.
+SETTINGS = [
+    (".env", "PORT=80\nDB_PASSWORD=§\nDEBUG=1"),
+    (".env", "\ufeffDB_PASSWORD=§\r\nJWT_SECRET=§ # for now\r\n# OLD_PASSWORD=§\r\n"),
+    (".env.local", 'export SMTP_PASS="§"'),
+    ("app/application.properties", "spring.datasource.password=§\nmail.password = §"),
+    ("compose.yml", "db:\n  environment:\n    POSTGRES_PASSWORD: §\n    TZ: UTC"),
+    ("compose.yml", "db:\n  environment:\n    - MYSQL_ROOT_PASSWORD=§\n    - 'B_PASSWORD=§'"),
+    ("compose.yml", "    POSTGRES_PASSWORD: ${DB_PASS:-§}\n    B_PASSWORD: ${X:-§}"),
+    ("compose.yml", "    DSN: ${DB_PASS:-§}"),
+    ("application.yml", "datasource:\n  password: ${DB_PW:§}"),
+    ("pod.yaml", "env:\n  - name: DB_PASSWORD\n    value: §\n  - name: MODE\n    value: blue_42x"),
+    ("pod.yaml", 'env:\n- value: "§"\n  name: DB_PASSWORD\n- value: blue_42x\n  name: MODE'),
+    ("task.json", '[{\n  "name": "DB_PASSWORD",\n  "value": "§"\n}]'),
+    ("task.json", '[{"name": "API_KEY", "value": "§"}, {"name": "A", "value": "blue_42x"}]'),
+    ("web.config", '<add key="SmtpPassword" value="§" />'),
+    ("settings.xml", "<server>\n  <password>§</password>\n</server>"),
+    ("core-site.xml", "  <name>db.password</name>\n  <value>§</value>"),
+    (
+        "Info.plist",
+        "<key>ApiKey</key>\n<string>§</string>\n<key>A</key>\n<string>blue_42x</string>",
+    ),
+    ("appsettings.json", '{"Default": "Server=db;Password=§;Encrypt=true"}'),
+    ("appsettings.json", '{"Default": "Host=db;Username=app;Password=§"}'),
+    ("Db.cs", 'var text = "Pwd=§;Server=db";'),
+    ("values.yaml", "auth:\n  password:\n    value: §\n  user: blue_42x"),
+    ("values.yaml", "passwords:\n  admin: §\n  reader: §\nmode: blue_42x"),
+    ("values.yaml", "db:\n  password: >-\n    §\n  user: blue_42x"),
+    ("app.ini", "[database]\nPASSWD = §\n[passwords]\nadmin = §\n[other]\nmode = blue_42x"),
+    ("config.toml", '[db]\npassword = "§"'),
+    ("prod.tfvars", 'db_password = "§"'),
+    ("Dockerfile", "ENV DB_PASSWORD=§\nARG NPM_TOKEN=§"),
+    ("config.yml", "url: postgres://app:§@db:5432/shop\ncache: redis://:§@cache"),
+    ("main.go", 'dsn := "app:§@tcp(db:3306)/shop"'),
+    ("a.properties", "url=jdbc:oracle:thin:scott/§@db:1521/x"),
+    ("init.sql", "CREATE USER 'app'@'%' IDENTIFIED BY '§';"),
+    ("init.sql", "ALTER ROLE app WITH LOGIN PASSWORD '§';\ncreate user b with password '§';"),
+    ("run.sh", "mysql -u root -p§ shop\nmysqldump -p'§' shop | gzip"),
+    ("run.sh", "sshpass -p § ssh a\nredis-cli -h a -a § ping\ndocker login -u a -p § b"),
+    ("run.sh", "PGPASSWORD=§ psql -h db\ndocker run -e DB_PASSWORD=§ app"),
+    ("run.sh", "curl -u admin:§ localhost\necho 'root:§' | chpasswd"),
+    (".pgpass", "db:5432:shop:app:§\n*:*:*:reader:§"),
+]
+# Here only the file's name tells.
+BY_THE_NAME = [
+    (".pgpass", "db:6432:shop:app:§"),
+    (".netrc", "machine a.test\n  login ann\n  password §\nmachine b.test login ann password §"),
+    ("config/master.key", "§"),
+    ("secrets/db_root.txt", "§\n"),
+    ("db_password.txt", "§\n"),
+    ("redis.conf", "port 6379\nrequirepass §"),
+    ("a.yml", "db: {user: ann, password: §}"),
+]
+# Here a label could stand as well, so a value must look like a password.
+CODE_AND_PROSE = [
+    ("wp-config.php", "define('DB_PASSWORD', '§');\ndefine( 'AUTH_KEY', '§' );"),
+    ("database.php", "'password' => env('DB_PW', '§'),"),
+    ("settings.py", 'A = os.environ.get("DB_PASSWORD", "§")\nSECRET_KEY = "§"'),
+    ("settings.py", 'connect(user="ann", password="§")\npassword: str = "§"'),
+    ("db.ts", "const a = process.env.DB_PASSWORD || '§';\nconst password = env.X ?? '§';"),
+    ("database.yml", "password: <%= ENV.fetch('PW') { '§' } %>"),
+    ("Db.java", 'source.setPassword("§");\nprops.put("password", "§");'),
+    ("variables.tf", 'variable "db_password" {\n  type    = string\n  default = "§"\n}'),
+    ("values.yaml", "secrets:\n  stripe: §\n  name: blue_42x\nencryption:\n  key: §"),
+    ("secret.yaml", "kind: Secret\nmetadata:\n  name: blue_42x\nstringData:\n  smtp: §"),
+    ("run.sh", "tool --password § --user blue_42x\ntool --db-password=§"),
+    ("notes.md", "The admin password is §.\nLog in with password: §, and change it."),
+    ("a.log", "GET /login?user=ann&password=§&next=home"),
+]
+
+
+def cases(samples, values, shown_by):
+    return [pytest.param(*sample, values, shown_by, id=sample[1][:50]) for sample in samples]
+
+
+@pytest.mark.parametrize(
+    ("path", "form", "values", "shown_by"),
+    cases(SETTINGS, USUAL + AWKWARD, views.EVERY_VIEW)
+    + cases(BY_THE_NAME, USUAL + AWKWARD, views.WITH_ITS_NAME)
+    + cases(CODE_AND_PROSE, USUAL, views.EVERY_VIEW),
+)
+def test_the_value_is_taken_and_nothing_else(path, form, values, shown_by):
+    wrong = []
+    # One at a time, or the first would give the others away.
+    for place in (each.start() for each in re.finditer("§", form)):
+        marked = form[:place].replace("§", "x") + "§" + form[place + 1 :].replace("§", "x")
+        for value in values:
+            for view in shown_by:
+                sent = PLACEHOLDER.sub("§", last_text(view(path, marked.replace("§", value))))
+                wrong += [(view.__name__, sent)] * (sent != text_of(view(path, marked)))
+    assert not wrong, wrong[0]
+
+
+@pytest.mark.parametrize("view", views.EVERY_VIEW)
+@pytest.mark.parametrize(
+    "form",
+    [
+        "kind: Secret\ndata:\n  anything: §\n---\nkind: ConfigMap\ndata:\n  a: Ymx1",
+        "items:\n- apiVersion: v1\n  data:\n    anything: §\n  kind: Secret\n  type: Opaque",
+        '{\n  "data": {\n    "anything": "§"\n  },\n  "kind": "Secret"\n}',
+    ],
+)
+def test_a_kubernetes_secret_and_what_it_decodes_to(form, view):
+    step = view("a.yaml", form.replace("§", base64.b64encode(b"Otterbrook24!").decode()))
+    assert PLACEHOLDER.sub("§", last_text(step)) == text_of(view("a.yaml", form))
+    assert "Otterbrook" not in last_text(step, "It printed Otterbrook24!")
+
+
+def test_both_sides_of_a_diff():
+    diff = "@@ -1,2 +1,2 @@\n - name: DB_PASSWORD\n-  value: {}\n+  value: {}".format
+    sent = last_text(("bash", {"command": "git diff"}, diff("maple_orbit", "otter_brook")))
+    assert PLACEHOLDER.sub("§", sent) == diff("§", "§")
+
+
+@pytest.mark.parametrize("prefix", ["bedrock-api-key-", "cfut_", "cfat_", "cfk_", "glffct-"])
+def test_a_key_alone(prefix):
+    key = prefix + secrets.made_up(random.Random(prefix), 48)
+    assert PLACEHOLDER.sub("§", last_text(f"try {key}, please")) == "try §, please"
+
+
+@pytest.mark.parametrize("view", views.EVERY_VIEW)
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        ("Db.php", "function connect(string $dbPassword = null): bool\n{"),
+        ("a.go", "a.APIKey = b.APIKey"),
+        ("a.go", "return Config{\n\tPassword: password2,\n\tToken:    oauth2.Token,\n}"),
+        ("a.py", "def f(self):\n    password = entered_twice\n    api_key = load_key2(path)"),
+        ("a.py", 'fields = ("password", "password2")\nlogin(password=password1, token=t)'),
+        ("a.py", 'print("password: " + shown + " token=" + other + "!")'),
+        ("a.ts", "interface Login {\n  password: string;\n  apiKey?: Key<Base64>;\n}"),
+        ("a.ts", "const type = shown ? 'password' : 'text-input-2';"),
+        ("a.rb", "class User\n  validates :password, length: 8\n  secret = params[:secret2]\nend"),
+        ("a.php", "'password' => 'required|min:8|confirmed',"),
+        ("compose.yml", "  - PASSWORD=${PASSWORD:?Variable not set}\n  - A_TOKEN=${A_TOKEN?no1}"),
+        ("compose.yml", "secrets:\n  - db_password2\n  - source: site_cert1"),
+        ("compose.yml", "POSTGRES_PASSWORD_FILE: /run/secrets/db1"),
+        ("README.md", "postgres://<user>:<password>@host and mysql://user:${PW}@host"),
+        ("README.md", "password: the one that you chose\nThe password is incorrect."),
+        ("hi.json", '{"password": "पासवर्ड", "newPassword": "รหัสผ่านใหม่"}'),
+        ("th.yml", "password: รหัสผ่าน"),
+        ("locales/de.yml", "password: Passwort\nreset_password: Passwort zurücksetzen"),
+        ("values.yaml", "existingSecret: my-app-2\npasswordKey: admin-pw-2\nsecretName: web-tls-2"),
+        ("values.yaml", "password: {{ .Values.password | b64enc }}\ntoken: !vault |"),
+        ("pod.yaml", "- name: DB_PASSWORD\n  valueFrom:\n    secretKeyRef:\n      name: db-2024"),
+        ("ci.yml", "id-token: write\npassword: ${{ secrets.PW }}"),
+        ("run.sh", 'mysql -p shop_2024\nmysql -p"$PW" -P3306\nmkdir -p build_2024'),
+        ("nginx.conf", "proxy_pass backend_2024;"),
+    ],
+)
+def test_what_is_left_alone(path, text, view):
+    assert last_text(view(path, text)) == text_of(view(path, text))
