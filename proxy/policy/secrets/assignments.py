@@ -10,7 +10,7 @@ from typing import NamedTuple
 from proxy.policy.file_types import Syntax, syntax_of
 from proxy.policy.secrets.names import KEYWORDS, Name, classify
 from proxy.policy.secrets.spans import SecretKind, Span
-from proxy.policy.secrets.values import Place, is_expression, is_jumbled, is_secret
+from proxy.policy.secrets.values import Place, is_a_key, is_expression, is_jumbled, is_secret
 from proxy.policy.views import Line, View
 
 QUOTE = "[\"'`]"
@@ -105,7 +105,7 @@ class Reader:
             yield Span(start, start + len(value.text), SecretKind.NAMED, is_certain)
 
     def _may_hold(self, value: str) -> bool:
-        return self.syntax is not Syntax.TRANSLATION or (len(value) >= 16 and is_jumbled(value))
+        return self.syntax is not Syntax.TRANSLATION or is_a_key(value)
 
     def quoted(self, start: int, place: Place | None = None) -> Value | None:
         if lead := _BEFORE_A_DEFAULT.match(self.text, start):
@@ -132,7 +132,8 @@ class Reader:
 
     def word(self, start: int, place: Place, pattern: re.Pattern[str] = _WORD) -> Value:
         found = pattern.match(self.text, start)
-        return Value(start, without_closers(found[0].partition("</")[0] if found else ""), place)
+        word = re.split(r"</|,\w+=[^=]", found[0] if found else "")[0]  # a tag, or the next field
+        return Value(start, without_closers(word), place)
 
     def scalar(self, start: int) -> Value:
         return self.quoted(start) or self.rest_of_line(start)
@@ -206,7 +207,7 @@ def _inside_a_string(reader: Reader, mention: Mention, start: int) -> Value | No
     """A value in a URL's query, or in a connection string."""
     if mention.lead.endswith(("?", "&", "&amp;")):
         value = reader.word(start, Place.LITERAL)
-        return value._replace(text=without_closers(value.text.partition("&")[0]))
+        return _unless_code(value._replace(text=without_closers(value.text.partition("&")[0])))
     value = reader.word(start, Place.SETTING, _IN_A_CONNECTION_STRING)
     follows_a_field = re.search(r"\w=[^;]*; ?$", mention.lead) and not mention.name.isupper()
     precedes_a_field = re.match(r";[A-Z][a-z][\w ]*=", reader.text[start + len(value.text) :][:40])

@@ -35,7 +35,7 @@ _TELLING_WORD = re.compile(r"(^|_)(password|passwd|secret|api_?key|token)_")
 _NO_SECRET = re.compile(
     r"public|publishable|(^|_)(pub|page|next|continuation|cache|sort|primary|foreign|partition|row"
     r"|idempotency|sync|cursor|gpg|host|s3|object|site|search|cancell?ation)_?(key|token)"
-    r"|(existing|pull|tls|cert|certificate|from)_(\w+_)?secret$|(password|secret|token)_(key_)?ref$"
+    r"|(existing|pull|tls|cert|certificate)_(\w+_)?secret$|(password|secret|token)_(key_)?ref$"
     r"|(password|token|user|username)_key$|existing_\w*key$|(^|_)(old|proxy|by|first|render)_?p(wd|ass)$"
     r"|(fastcgi|uwsgi|grpc|scgi)_pass$"
 )
@@ -64,7 +64,7 @@ def classify(name: str) -> Name | None:
         return None
     if _PASSWORD.search(words):
         return Name.DOUBTFUL if _A_VERB.search(words) else Name.PASSWORD
-    if _GENERIC.fullmatch(words):
+    if _GENERIC.fullmatch(words) or words.endswith("from_secret"):
         return Name.GENERIC
     if _CREDENTIAL.search(words):
         return Name.DOUBTFUL if _A_VERB.search(words) else Name.CREDENTIAL

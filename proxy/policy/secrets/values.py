@@ -27,7 +27,7 @@ _EXAMPLE = re.compile(
 _REFERENCE = re.compile(
     r"""\$\{[\w#!{ ]|\$\(\w+([ )]|$)|\{\{|\{%|<%|<\?|\#\{\w.*\}|%\{\w+\}
       | \{\$?[A-Za-z_][\w.\[\]'"()>-]*\}
-      | ^(<.*>|\[.*\]|\{.*\}|\(.*\)|__\w+__|%[\w():.]+%|@[\w.]+@|`.*`|%(\(\w+\))?[sdvq])$
+      | ^(<.*>|<[A-Za-z]+|\[.*\]|\{.*\}|\(.*\)|__\w+__|%[\w():.]+%|@[\w.]+@|`.*`|%(\(\w+\))?[sdvq])$
       | ^\$+([a-z_]+\d?|[A-Z_][A-Z_\d]*|[a-z]+([A-Z][a-z]+)+|\d|env:\w+)($|[^\w$])
       | ^(![A-Za-z]+(\ |$)|[*&][a-z_-]+$|ENC[(\[]|(vault|env|file|arn|ssm|ref\+\w+|op|secret):\S)
     """,
@@ -38,7 +38,7 @@ _SOMETHING_ELSE = re.compile(
       | [~^<>=v\ ]*\d+(\.[\dx*]+)+([-+\ ,].*)? | \d+(ms|[smhd]|px|r?em|[KMG]i?B?)
       | \d{4}-\d\d-\d\d.* | sha\d+[-:].* | \#[0-9a-fA-F]{3,8} | .*\[(\^|\w-\w).*\].*
       | [\w./~@-]*\.(pem|key|json|txt|crt|ya?ml|[jt]sx?|py|p12|pfx|jks|html?|php|png|svg|md|sh|conf)
-      | (required|nullable|sometimes|string)[|,:].* | (\\[ux][0-9a-fA-F]{2,4}|[\ .:])+
+      | (required|nullable|sometimes|string)[|,:].* | \\\W.* | (\\[ux][0-9a-fA-F]{2,4}|[\ .:])+
     """,
     re.VERBOSE,
 )
@@ -63,7 +63,7 @@ _KEYWORDS = frozenset(
     md5 sha1 sha256 sha512 bcrypt scrypt argon2 argon2id pbkdf2 base64 oauth oauth2 hs256 rs256
     scram-sha-256 password passwort kennwort wachtwoord senha contrasenya parola salasana heslo
     haslo lozinka geslo passord adgangskode pasahitza pasvorto parool parole wagwoord sandi secret
-    postgres mysql root admin guest user test token
+    compat files postgres mysql root admin guest user test token
     """.split()
 )
 # Passwords that everybody uses are made of these, and so are ordinary words.
@@ -76,7 +76,6 @@ _WORN = re.compile(
 _SMALL_WORDS = frozenset(
     "a an the of to for is are be in on or and if not no with your you this that it by as".split()
 )
-_SHORTEST_UNNAMED = 16
 
 
 def is_example(value: str) -> bool:
@@ -108,6 +107,11 @@ def is_jumbled(value: str) -> bool:
     return len(pieces) == 1 or (in_words < 0.7 * size and in_long_words < 0.6 * size)
 
 
+def is_a_key(value: str) -> bool:
+    """So plainly that the vaguest name will do."""
+    return len(value) >= (16 if re.search(r"\d", value[:_LOOKED_AT]) else 24) and is_jumbled(value)
+
+
 def is_expression(value: str) -> bool:
     """Whether it could be a variable, a call or a type."""
     return bool(_EXPRESSION.fullmatch(value[:_LOOKED_AT]))
@@ -118,10 +122,11 @@ def is_secret(name: Name, value: str, place: Place) -> bool:
     if len(value) < shortest or _is_something_else(value):
         return False
     if place is Place.CODE:
-        is_one_word = re.fullmatch(r"[\w+/=-]{16,}", value) and any(map(str.isdigit, value))
-        return bool(is_one_word) and is_jumbled(value) and name is not Name.VAGUE
+        return (
+            name is not Name.VAGUE and bool(re.fullmatch(r"[\w+/=-]+", value)) and is_a_key(value)
+        )
     if is_jumbled(value):
-        return name is not Name.VAGUE or len(value) >= _SHORTEST_UNNAMED
+        return name is not Name.VAGUE or is_a_key(value)
     if name is Name.VAGUE:
         return False
     if name is Name.GENERIC:  # `secret: web-login` is how Kubernetes and Compose refer to one
