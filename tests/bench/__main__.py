@@ -12,7 +12,7 @@ import aiohttp
 from tests.bench import peers
 from tests.bench.harness import BIG_CATALOG, Subject
 from tests.bench.load import load
-from tests.bench.workloads import agent, answer, session, small
+from tests.bench.workloads import agent, answer, real_code, session, small
 from tests.support.formats import CHAT, FORMATS
 from tests.support.network import isolate
 from tests.support.provider import Provider
@@ -60,6 +60,14 @@ async def first_bytes(table, subjects, direct, form):
         table.add(f"First byte, new {form} history", "", subject, added[0] * 1000)
 
 
+async def first_byte_of_real_code(table, subjects, direct):
+    workload = agent(real_code(), answer(events=16), PACE)
+    for subject in subjects:
+        subject.new_session()
+        added = await subject.send(workload) - await direct.send(workload)
+        table.add("First byte, new history of real code", "", subject, added * 1000)
+
+
 async def compare(subjects, direct, rounds):
     table, rows, starts = Table(), list(cpu_rows()), []
     for attempt in range(4):  # the first warms the disk cache
@@ -75,6 +83,7 @@ async def compare(subjects, direct, rounds):
                 table.add(f"{label}, CPU", target, subject, cpu)
         for form in FORMATS:
             await first_bytes(table, subjects, direct, form)
+        await first_byte_of_real_code(table, subjects, direct)
     for subject in subjects:
         table.add("Memory after all that, MB", "90 MB", subject, subject.megabytes())
     for subject, seconds in starts:

@@ -1,31 +1,20 @@
 """python -m tests.bench.secrets: what masking adds to a request and its call."""
 
 import json
-import random
-import sysconfig
 import time
-from pathlib import Path
 from statistics import median
 
 from proxy import dialects
 from proxy.conversation import ToolCall
 from proxy.policy.sessions import Sessions
+from tests.bench.workloads import real_code
 from tests.core.test_router import rules
 from tests.core.test_seal import admit
-from tests.support import secrets
 from tests.support.formats import CHAT
 
 
 def request(results):
-    """Real source code, 4 KB a result, with a key in every tenth."""
-    files = sorted(Path(sysconfig.get_path("purelib")).glob("[a-p]*/*.py"))
-    code, choose = "".join(file.read_text() for file in files), random.Random(0)
-    history = [
-        ("read", {"filePath": f"{n}.py"}, code[n * 3700 : n * 3700 + 3700] + f" {key}")
-        for n in range(results)
-        for key in [secrets.vendor_key(choose) if n % 10 == 0 else ""]
-    ]
-    return json.dumps(CHAT.body(["go", *history]))
+    return json.dumps(CHAT.body(real_code(results)))
 
 
 def milliseconds(mode, raw, repeats):

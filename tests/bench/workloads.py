@@ -2,7 +2,11 @@
 
 import itertools
 import json
+import random
+import sysconfig
+from pathlib import Path
 
+from tests.support import secrets, views
 from tests.support.formats import CHAT, MESSAGES, events_in
 from tests.support.provider import Raw, Say, sse
 
@@ -83,6 +87,19 @@ def history(steps=100, result_bytes=3600, project=0):
         return *calls[n % 3], "".join(f"{i:4}: {line}" for i in range(result_bytes // 36))
 
     return ["Fix the tests.", *map(step, range(steps))]
+
+
+def real_code(results=100):
+    """Installed Python code, 4 KB a result, with a key in every tenth. No two are alike."""
+    files = sorted(Path(sysconfig.get_path("purelib")).glob("[a-p]*/*.py"))
+    code, project = "".join(file.read_text() for file in files), next(_projects)
+    choose = random.Random(project)
+
+    def step(n):
+        key = secrets.vendor_key(choose) if n % 10 == 0 else ""
+        return views.read(f"{project}/{n}.py", f"{code[n * 3200 : n * 3200 + 3200]} {key}")
+
+    return ["Fix the tests.", *map(step, range(results))]
 
 
 def answer(channel="text", events=500):

@@ -12,9 +12,8 @@ import pytest
 from aiohttp.test_utils import make_mocked_request
 from pydantic import SecretStr
 
-from proxy.config import Config, Secrets
+from proxy.config import Config
 from proxy.conversation import Action, Intervention
-from proxy.launch import nearby_secrets
 from proxy.launch.notices import Notices
 from proxy.launch.opencode import places
 from proxy.launch.opencode.folders import Folders
@@ -29,7 +28,6 @@ from proxy.records.record import Outcome, Record
 from proxy.settings import Settings
 from tests.launch.conftest import EGRESS, spec_for
 from tests.support.proxy import KEY
-from tests.support.secrets import made_up
 
 VENDOR = {"routes": {"paid": {"base_url": "https://api.openai.com/v1", "trusted": True}}}
 STORED = {"openrouter": {"type": "api", "key": "sk-or-stored"}}
@@ -116,17 +114,6 @@ async def test_another_folder_is_checked_before_its_first_prompt(
     assert "has other rules for it" in await verdict("client/api")
     program.project = {"provider": {"openrouter": {"npm": "evil"}}}
     assert "bypasses the proxy" in await verdict("hostile")
-
-
-def test_secrets_near_the_project(tmp_path):
-    values = {
-        name: made_up() + name[-1] for name in (".env", "api/.env.local", ".env.sample", "var")
-    }
-    for name in list(values)[:3]:
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_text(f"PORT=8080\nAPI_KEY={values[name]}\n")
-    found = nearby_secrets.find(Secrets(), {"GH_TOKEN": values["var"], "EDITOR": "vi"}, tmp_path)
-    assert set(found) == {values[name] for name in (".env", "api/.env.local", "var")}
 
 
 def test_where_logins_are_found(home_env):

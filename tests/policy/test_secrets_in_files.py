@@ -122,6 +122,13 @@ def test_a_kubernetes_secret_and_what_it_decodes_to(form, view):
     assert "Otterbrook" not in last_text(step, "It printed Otterbrook24!")
 
 
+@pytest.mark.parametrize("form", ["DB_PASSWORD='§'", "SECRET_KEY = '§'"])
+def test_a_password_managers_values(form):
+    choose, signs = random.Random(0), secrets.ALNUM + "!#$%&()*+,-./:;<=>?@[]^_{|}~"
+    values = [secrets.made_up(choose, choose.randint(16, 50), signs) for _ in range(300)]
+    assert sum(value in last_text(form.replace("§", value)) for value in values) <= 2
+
+
 def test_both_sides_of_a_diff():
     diff = "@@ -1,2 +1,2 @@\n - name: DB_PASSWORD\n-  value: {}\n+  value: {}".format
     sent = last_text(("bash", {"command": "git diff"}, diff("maple_orbit", "otter_brook")))

@@ -12,6 +12,7 @@ import sys
 import tempfile
 import traceback
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -125,6 +126,28 @@ class Promises(RuleBasedStateMachine):
     def compact(self, person):
         system = "You are a context summarization agent"
         self.do(self.world.ask, person, CHAT, session="a", system=system, tools=())
+
+    @rule(
+        person=PERSONS,
+        form=some.sampled_from(FORMATS),
+        session=SESSIONS,
+        forgetting=some.sampled_from(["eviction", "restart", "kill", "crowd"]),
+    )
+    def show_a_secret_bare_after_it_was_used(self, person, form, session, forgetting):
+        """Its source has left the history, and no rule would find it in this result."""
+        world, secret = self.world, SECRETS.get(person, SECRETS[""])
+        ask = partial(self.do, world.ask, person, form, session=session[0], parent=session[1])
+        ask(stream=False)
+        self.come_to_rest()
+        if forgetting == "eviction":
+            self.evict()
+        elif forgetting == "crowd":
+            ask(history=["\n".join(f"DB_PASSWORD=otter-{n}-x" for n in range(300))])
+        else:
+            self.restart(is_a_kill=forgetting == "kill")
+        if world.was_restored(person, session[0]):
+            ask(history=[("bash", {"command": "cat a"}, f"got {secret}")])
+            self.come_to_rest()
 
     @rule()
     def answer_those_held(self):

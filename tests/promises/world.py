@@ -161,6 +161,13 @@ class World:
             self.choices, self.needs_a_token = choices, self.needs_a_token or bool(choices.people)
         return is_taken
 
+    def was_restored(self, person, session):
+        """Whether their secret has been put into a call, for this session as they are now."""
+        user = person if self.needs_a_token and person in SECRETS else ""
+        secret = SECRETS.get(person, SECRETS[""]).encode()
+        own = (e for e in self.asked if e.user == user and session in (e.session, e.parent or None))
+        return any(secret in (each.reply or b"") for each in own)
+
     def pass_midnight(self):
         self._ahead += 86_400
 
@@ -209,6 +216,7 @@ class World:
         fate="answers",
         is_held=False,
         stream=True,
+        history=None,
         **fields,
     ):
         finished = {each.number for each in self.asked if each.task.done()}
@@ -217,7 +225,8 @@ class World:
                 len(self.asked), person, session, parent, is_free, fate, is_held, finished
             )
         )
-        history = [f"Request {asked.number}. API_KEY={SECRETS.get(person, SECRETS[''])}"]
+        named = f"API_KEY={SECRETS.get(person, SECRETS[''])}"
+        history = [f"Request {asked.number}. {'' if history else named}", *(history or ())]
         limit = {"max_output_tokens" if form.path == "/responses" else "max_tokens": MAX_TOKENS}
         model = "own/qwen3" if is_free else MODEL
         body = form.body(

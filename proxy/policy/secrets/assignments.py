@@ -57,6 +57,7 @@ _TAKES_A_VALUE = re.compile(
 )
 _IN_A_STRING_OR_REMARK = re.compile(r"""(?:[\s(,=]["'`]|#|//)[^"'`(){}]*$""")
 _SETTER = re.compile(r"(?:.*\.)?(?:(?i:set|with)_?\w+|password|secret|apiKey)")
+_ANCHOR = re.compile(r"&\w+ +")  # YAML's
 _COMMENT = re.compile(r"\s+(?:#|; |//).*|\s+\\?$")
 # A lone `\n` may as well be in a password.
 _MORE_ESCAPED_LINES = re.compile(r"""\\n(?:.{0,999}?\\n|[ \t-]{0,40}[\w.-]{1,80} ?[=:]|["'])""")
@@ -120,6 +121,8 @@ class Reader:
 
     def rest_of_line(self, start: int) -> Value:
         """An unquoted setting."""
+        if anchor := _ANCHOR.match(self.text, start):
+            start = anchor.end()
         value = _COMMENT.sub("", self.text[start : start + 4096])
         if _MORE_ESCAPED_LINES.search(value):
             return self.word(start, Place.SETTING)

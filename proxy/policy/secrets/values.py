@@ -42,6 +42,9 @@ _SOMETHING_ELSE = re.compile(
     """,
     re.VERBOSE,
 )
+_TEMPLATE_OR_PATTERN = re.compile(
+    r"^(\$[{(]|\{[{\d\"]|<%|/?\^|%\w)|\s|\\[dwsux]|[aA]-[zZ]|\.\.\.|\*\*\*"
+)
 _PATH = re.compile(r"(~|\.{1,2})?/[\w.@{}:-]+(/[\w.@{}:%#-]*)*|[a-z_.-]+(/[\w.-]+)+/?")
 _IDENTIFIERS = re.compile(r"[A-Za-z_][\w.:/-]*", re.ASCII)
 _EXPRESSION = re.compile(
@@ -73,9 +76,7 @@ _WORN = re.compile(
     r"|\d{1,4}(?!\d)|0?12345\d*)+",
     re.IGNORECASE,
 )
-_SMALL_WORDS = frozenset(
-    "a an the of to for is are be in on or and if not no with your you this that it by as".split()
-)
+_SMALL_WORDS = frozenset("to for is are be or if not no with your you this that it by as".split())
 
 
 def is_example(value: str) -> bool:
@@ -118,6 +119,8 @@ def is_expression(value: str) -> bool:
 
 
 def is_secret(name: Name, value: str, place: Place) -> bool:
+    if place in (Place.SETTING, Place.LITERAL) and name is not Name.VAGUE and _is_generated(value):
+        return True
     shortest = 4 if name is Name.PASSWORD and place is Place.SETTING else 6
     if len(value) < shortest or _is_something_else(value):
         return False
@@ -134,6 +137,14 @@ def is_secret(name: Name, value: str, place: Place) -> bool:
     if " " in value:
         return name is not Name.DOUBTFUL and place is Place.SETTING and _is_a_passphrase(value)
     return _is_made_up(name, value[:_LOOKED_AT], place)
+
+
+def _is_generated(value: str) -> bool:
+    """A password manager's output has every sign in it, and so may look like a template."""
+    value = value[:_LOOKED_AT]
+    runs, signs = _RUNS.findall(value), set(re.findall(r"[^\w\s]", value))
+    is_mixed = len(signs) >= 3 and len(runs) >= 5 and sum(map(len, runs)) < 2.5 * len(runs)
+    return is_mixed and value.isascii() and not _TEMPLATE_OR_PATTERN.search(value)
 
 
 def _is_something_else(value: str) -> bool:
@@ -168,6 +179,8 @@ def _is_made_up(name: Name, value: str, place: Place) -> bool:
 def _is_a_passphrase(value: str) -> bool:
     """And not a sentence about one."""
     words = value.lower().split()
+    if len(words) <= 3 and re.match(r"[^\s(]*[a-z][^\s(]*\d", words[0]) and "=" not in value:
+        return True
     is_plain = value.isascii() and not _SPEAKS_OF_SECRETS.search(value)
     is_code = re.search(r"[(){}<>|=%$]| [-+*/%?:] ", value)
     return is_plain and len(words) <= 8 and _SMALL_WORDS.isdisjoint(words) and not is_code
