@@ -13,6 +13,7 @@ from typing import NamedTuple
 from proxy.policy.file_types import has_known_type
 
 LONGEST_LINE = 16_384  # a longer one is read in stretches
+_LOOK_BACK = 1024  # from the middle of one
 
 _GREP_PATH = re.compile(
     r"(?:[0-9a-f]{7,40}:|HEAD[~^\d]{0,4}:)?"  # as `git grep` names a commit
@@ -70,7 +71,7 @@ class View:
 
     def line_at(self, position: int) -> Line:
         text, earliest = self.text, max(position - LONGEST_LINE // 2, 0)
-        start = text.rfind("\n", earliest, position) + 1 or earliest
+        start = text.rfind("\n", earliest, position) + 1 or (earliest and position - _LOOK_BACK)
         end = text.find("\n", position, start + LONGEST_LINE)
         end = min(start + LONGEST_LINE, len(text)) if end < 0 else end
         inner, path = self._past_decoration(start, end)

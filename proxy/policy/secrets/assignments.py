@@ -20,7 +20,7 @@ _END_OF_NAME = re.compile(rf"(?:{KEYWORDS})[\w.-]{{0,{_LONGEST_NAME}}}+", re.ASC
 _JOINT = re.compile(
     rf"""(?:{QUOTE}|\*\*)?\]?(?:
         (?P<equals>(?:\??:\ ?[\w.\[\]&|?]{{1,24}}(?:\ \|\ \w+)?\ |\ string\ |[ \t]{{0,60}}+)
-                   (?::=|=>|[?|]{{0,2}}={{1,3}}|!==?))
+                   (?::=|=>(?=[\s"'])|[?|]{{0,2}}=(?:==?(?=[\s"']))?|!==?))
       | (?P<colon>\ {{0,60}}+:(?!:)(?:\*\*)?)
       | (?P<fallback>\)?\ ?(?:\|\||\?\?|\?:|or\ |\|\ ?default\(|\{{(?=\ ?["'])))
       | (?P<comma>,(?:\ ?default\ ?[=:])?)
@@ -61,8 +61,8 @@ _ANCHOR = re.compile(r"&\w+ +")  # YAML's
 _COMMENT = re.compile(r"\s+(?:#|; |//).*|\s+\\?$")
 # A lone `\n` may as well be in a password.
 _MORE_ESCAPED_LINES = re.compile(r"""\\n(?:.{0,999}?\\n|[ \t-]{0,40}[\w.-]{1,80} ?[=:]|["'])""")
-_WORD = re.compile(r"""(?:[^\s"'`\\]|\\(?![nrt"'\\]|$)){0,4096}+""")
-_IN_A_CONNECTION_STRING = re.compile(r"""(?:[^;"'`\\<\s]|\\(?![nrt"'\\])){0,400}+""")
+_WORD = re.compile(r"""(?:[^\s"'`\\]{1,512}+|\\(?![nrt"'\\]|$)){0,16}+""")
+_IN_A_CONNECTION_STRING = re.compile(r"""(?:[^;"'`\\<\s]{1,100}+|\\(?![nrt"'\\])){0,8}+""")
 _MORE_THAN_A_NAME = re.compile(r"\.[A-Za-z_]{2}|->|::|[(\[)\]]$|[(\[][$]")
 _LOOKS_LIKE_CODE = re.compile(
     r"^\s*(?:def|class|return|import|const|let|var|func|function|public|private|type|interface) \w"
@@ -195,6 +195,8 @@ def _after_equals(reader: Reader, mention: Mention, kind: Name, joint: re.Match[
         return kind, None  # that quote ends the string that the name is in
     if quoted := reader.quoted(start, Place.SETTING if is_a_variable else None):
         return kind, quoted
+    if is_tight and reader.syntax is Syntax.CODE and reader.text.startswith(("=", ">"), start):
+        return kind, None  # a comparison, or an arrow
     if is_tight and (inline := _inside_a_string(reader, mention, start)):
         return kind, inline
     if _OPENS_ITS_LINE.fullmatch(lead) and not (name.startswith("-") or lead.endswith(("'", '"'))):

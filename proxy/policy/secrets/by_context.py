@@ -26,8 +26,13 @@ _NAME_CUE = (
 
 
 def _by_names(reader: Reader) -> Iterator[Span]:
+    taken_up_to = 0
     for mention in assignments.mentions(reader.text):
-        yield from assignments.assigned(reader, mention)
+        if reader.line.start + mention.end <= taken_up_to:
+            continue
+        for span in assignments.assigned(reader, mention):
+            taken_up_to = span.end
+            yield span
         yield from structure.beside_or_below(reader, mention)
 
 

@@ -26,7 +26,7 @@ _NO_SECRET_BESIDE = frozenset(
     """
     user username login email name host hostname port url uri file path dir database db id type
     region key namespace version image description source target mode provider driver environment
-    crt cert endpoint bucket domain label labels ref class arn project account server role
+    integrity crt cert endpoint bucket domain label labels ref class arn project account server role
     """.split()
 )
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{4,}={0,2}")

@@ -142,8 +142,8 @@ def is_secret(name: Name, value: str, place: Place) -> bool:
 def _is_generated(value: str) -> bool:
     """A password manager's output has every sign in it, and so may look like a template."""
     value = value[:_LOOKED_AT]
-    runs, signs = _RUNS.findall(value), set(re.findall(r"[^\w\s]", value))
-    is_mixed = len(signs) >= 3 and len(runs) >= 5 and sum(map(len, runs)) < 2.5 * len(runs)
+    runs, signs = _RUNS.findall(value), set(re.findall(r"[^\w\s+/=.-]", value))
+    is_mixed = len(signs) >= 2 and len(runs) >= 5 and sum(map(len, runs)) < 2.5 * len(runs)
     return is_mixed and value.isascii() and not _TEMPLATE_OR_PATTERN.search(value)
 
 
