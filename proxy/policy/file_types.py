@@ -12,15 +12,16 @@ class Syntax(Enum):
     CODE = auto()
     PROSE = auto()
     TRANSLATION = auto()  # where "password" has the word for it as its value
+    LOCK_FILE = auto()  # where it is a package, with a version or a hash
     UNKNOWN = auto()
 
 
 _ENDINGS = {
     Syntax.SETTINGS: """
         env envrc ini cfg cnf conf config properties yaml yml npmrc yarnrc pypirc netrc pgpass
-        credentials service s3cfg gitconfig htpasswd ovpn sls
+        credentials service s3cfg gitconfig htpasswd ovpn sls toml
     """,
-    Syntax.DATA: "json jsonc json5 toml xml plist tfvars tfstate hcl pubxml csproj props",
+    Syntax.DATA: "json jsonc json5 xml plist tfvars tfstate hcl pubxml csproj props",
     Syntax.SHELL: """
         sh bash zsh fish ksh bat cmd bashrc zshrc profile bash_profile dockerfile containerfile
         makefile mk procfile justfile
@@ -33,13 +34,16 @@ _ENDINGS = {
     """,
     Syntax.PROSE: "md mdx markdown rst adoc",
     Syntax.TRANSLATION: "po pot xlf xliff resx resw strings arb ftl",
-    Syntax.UNKNOWN: "txt log csv tsv key pem lock",
+    Syntax.UNKNOWN: "txt log csv tsv key pem",
+    Syntax.LOCK_FILE: "lock sum",
 }
 _BY_ENDING = {ending: syntax for syntax, endings in _ENDINGS.items() for ending in endings.split()}
+_LANGUAGES = "en|de|fr|es|it|pt|nl|ru|ja|ko|zh|ar|cs|da|el|fa|fi|he|hi|hu|nb|pl|ro|sk|sv|th|tr|vi"
+_LOCALE = re.compile(r"(^|[/\\._])[a-z]{2,3}[-_]([A-Z]{2}|Han[st])[/\\.]")
 _TRANSLATION = re.compile(
-    r"(^|/)(_?locales?|i18n|l10n|langs?|languages?|translations?|locali[sz]ations?)/"
+    r"(^|/)(_?locales?|i18n|l10n|intl|langs?|languages?|translations?|locali[sz]ations?)/"
     r"|(^|/)(messages|strings|locale)([_.-][\w-]+)?\.(properties|xml|ini|json|ya?ml)$"
-    r"|(^|[/.])(en|de|fr|es|it|pt|nl|ru|ja|ko|zh)([_-]\w{2,4})?\.(json|ya?ml)$"
+    rf"|(^|/)(\w+\.)?({_LANGUAGES})([_-][a-z]{{2,4}})?\.(json|ya?ml|properties|ini|toml)$"
 )
 
 
@@ -54,8 +58,10 @@ def _by_ending(path: str) -> Syntax | None:
 
 @lru_cache(1024)
 def syntax_of(path: str) -> Syntax:
-    if _TRANSLATION.search(path.lower().replace("\\", "/")):
+    if _TRANSLATION.search(path.lower().replace("\\", "/")) or _LOCALE.search(path):
         return Syntax.TRANSLATION
+    if path.endswith(("-lock.json", "-lock.yaml", ".lock.json")):
+        return Syntax.LOCK_FILE
     return _by_ending(path) or Syntax.UNKNOWN
 
 

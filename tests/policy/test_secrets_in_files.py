@@ -168,6 +168,12 @@ def test_a_key_alone(prefix):
         ("pod.yaml", "- name: DB_PASSWORD\n  valueFrom:\n    secretKeyRef:\n      name: db-2024"),
         ("ci.yml", "id-token: write\npassword: ${{ secrets.PW }}"),
         ("run.sh", 'mysql -p shop_2024\nmysql -p"$PW" -P3306\nmkdir -p build_2024'),
+        ("messages/fi-FI.json", '{"confirm-password": "Vahvista salasana"}'),
+        ("ja.json", '{"client_secret": "\\u30b7\\u30fc\\u30af\\u30ec\\u30c3\\u30c8"}'),
+        ("composer.lock", '"illuminate/auth": "^10.48|^11.0|^12.0"'),
+        ("pnpm-lock.yaml", "js-tokens:\n  version: 22.1.2(@types/node@24.1.0)(chokidar@5.0.0)"),
+        ("a.sh", "SECRET_KEY=$(LC_ALL=C tr -dc a-z)\nTOKEN_THROTTLE_RATE=1000/day"),
+        ("values.yaml", "clusterSecretKey: cluster\nshared_secret: disable"),
         ("nginx.conf", "proxy_pass backend_2024;"),
     ],
 )

@@ -59,6 +59,7 @@ def test_only_as_a_whole_word():
         env("Password1!"),
         env("password_confirmation"),
         env("wordpress"),
+        views.read("a.yml", "image: shop_backend\npassword: shop_backend\ndir: /shop_backend"),
         views.read("a.py", 'password = "password_confirmation"'),
         views.read("a.py", 'reset_token = "release-2024"'),
         views.read(".env", "DB_USER=shop_backend\nDB_PASSWORD=shop_backend"),

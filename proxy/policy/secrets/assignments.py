@@ -8,7 +8,7 @@ from string import ascii_letters, digits
 from typing import NamedTuple
 
 from proxy.policy.file_types import Syntax, syntax_of
-from proxy.policy.secrets.names import KEYWORDS, Name, classify
+from proxy.policy.secrets.names import KEYWORDS, Name, classify, words_of
 from proxy.policy.secrets.spans import SecretKind, Span
 from proxy.policy.secrets.values import Place, is_a_key, is_expression, is_jumbled, is_secret
 from proxy.policy.views import Line, View
@@ -106,7 +106,7 @@ class Reader:
             yield Span(start, start + len(value.text), SecretKind.NAMED, is_certain)
 
     def _may_hold(self, value: str) -> bool:
-        return self.syntax is not Syntax.TRANSLATION or is_a_key(value)
+        return self.syntax not in (Syntax.TRANSLATION, Syntax.LOCK_FILE) or is_a_key(value)
 
     def quoted(self, start: int, place: Place | None = None) -> Value | None:
         if lead := _BEFORE_A_DEFAULT.match(self.text, start):
@@ -119,7 +119,7 @@ class Reader:
         place = place or (Place.LITERAL if is_a_program else Place.SETTING)
         return Value(found.start("value"), found["value"], place)
 
-    def rest_of_line(self, start: int) -> Value:
+    def rest_of_line(self, start: int, name: str = "") -> Value:
         """An unquoted setting."""
         if anchor := _ANCHOR.match(self.text, start):
             start = anchor.end()
@@ -129,7 +129,8 @@ class Reader:
         if self.syntax is Syntax.SETTINGS:
             return Value(start, value, Place.SETTING)
         is_code = is_expression(value) and re.search(r"[,;)\]>]$|^[a-z_]+(\.[A-Za-z_]+)+$", value)
-        if self.syntax in (Syntax.CODE, Syntax.DATA) or is_code:
+        is_no_variable = "-" in name and not self.view.file_of(self.line)
+        if is_code or (self.syntax in (Syntax.CODE, Syntax.DATA) and not is_no_variable):
             return self.word(start, Place.CODE)
         return Value(start, value, Place.SETTING)
 
@@ -177,7 +178,10 @@ def assigned(reader: Reader, mention: Mention) -> Iterator[Span]:
             yield from reader.secret(kind, Value(expansion.start(), expansion[0], Place.SETTING))
     elif joint := _JOINT.match(reader.text, mention.end):
         read = _BY_JOINT[joint.lastgroup or ""]
-        yield from reader.secret(*read(reader, mention, kind, joint))
+        kind, value = read(reader, mention, kind, joint)
+        # `POSTGRES_PASSWORD=postgres` hides nothing, and `clusterSecretKey: cluster` is a name.
+        if value and not set(words_of(value.text[:_LONGEST_NAME])) <= set(words_of(mention.name)):
+            yield from reader.secret(kind, value)
 
 
 _Reading = tuple[Name, Value | None]
@@ -249,7 +253,7 @@ def _after_colon(reader: Reader, mention: Mention, kind: Name, joint: re.Match[s
         return kind, quoted
     is_spaced = joint[0].endswith((" ", "\t"))
     if _OPENS_ITS_LINE.fullmatch(lead) and (is_spaced or "." in mention.name):
-        value = reader.rest_of_line(start)
+        value = reader.rest_of_line(start, mention.name)
         is_remark = reader.syntax is Syntax.PROSE or re.search("#|//|;", lead)
         is_doubtful = is_remark and " " in value.text
         return kind, reader.word(start, Place.LOOSE) if is_doubtful else value
@@ -260,7 +264,7 @@ def _after_colon(reader: Reader, mention: Mention, kind: Name, joint: re.Match[s
 
 
 def _after_fallback(reader: Reader, _: Mention, kind: Name, joint: re.Match[str]) -> _Reading:
-    return kind, reader.quoted(joint.end() + reader.text.startswith(" ", joint.end()))
+    return kind, None if "`" in joint[0] else reader.quoted(joint.end(), Place.LITERAL)
 
 
 def _after_comma(reader: Reader, mention: Mention, kind: Name, joint: re.Match[str]) -> _Reading:

@@ -57,7 +57,8 @@ IDIOMS = (
     Idiom("bearer ", r"(?i:bearer) (?P<word>[\w.+/=~-]{16,4096}+)", SecretKind.HEADER, Name.VAGUE),
     Idiom(
         r" (?:-u|--user) \S+:",
-        rf"""(?:curl{_OPTIONS}|^\s*) (?:-u|--user) ["']?[\w.@$-]{{1,100}}:([^\s"'\\]{{4,400}})""",
+        rf"""(?:curl{_OPTIONS}|^\s*) (?:-u|--user) """
+        rf"""["']?[\w.@$-]{{1,100}}:(?!//)([^\s"'\\]{{4,400}})""",
         SecretKind.HEADER,
     ),
     Idiom(

@@ -49,7 +49,8 @@ _ABOUT_IT = re.compile(
 _A_VERB = re.compile(
     r"(^|_)(change|reset|forgot(ten)?|show|hide|enter|invalid|incorrect|missing|use|has|is|no|allow"
     r"|enable|disable|generate|create|update|delete|remove|edit|get|ask|require[sd]?|need|err(or)?"
-    r"|label|msg|lbl|btn|send|verify|validate|check|include|with|without|manage|add|revoke|copy)_"
+    r"|label|msg|lbl|btn|send|verify|validate|check|include|with|without|manage|add|revoke|copy"
+    r"|confirm|current|repeat|retype)_"
 )
 
 

@@ -2,6 +2,7 @@
 
 import hmac
 import re
+from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property, lru_cache, partial
 
@@ -16,7 +17,9 @@ _SHORTEST_TEXT = 4
 _SHORTEST_OWN = 12  # a key such as "none" or "lm-studio" is no secret
 _PIECE, _OVERLAP = 2**18, 2**14
 _REST_OF_WORD = re.compile(r"[A-Za-z0-9]*")
-_NAMES_SOMETHING = re.compile(r"""(?:(?i:user|name|db|database)["']? ?[:=] ?["']?|://)([\w-]+)""")
+_NAME = r"""(?:(?i:user|name|db|database)["']? ?[:=] ?["']?|://)"""
+_BY_A_NAME = (SecretKind.NAMED, SecretKind.URL)
+_MOST_DOUBTED = 200  # each costs a reading of the text
 _PLACEHOLDER = re.compile(rf"{PREFIX}\w*")
 
 
@@ -25,13 +28,19 @@ def _placeholder(key: bytes, value: str) -> str:
     return PREFIX + hmac.digest(key, b"secret:" + value.encode(), "sha256")[:8].hex()
 
 
-def _doubted_if_a_name(text: str, span: Span) -> Span:
-    """A password that is also the user's or the database's name stands all over a project."""
-    value, near = text[span.start : span.end], text[max(span.start - 999, 0) : span.end + 999]
-    if span.kind in (SecretKind.NAMED, SecretKind.URL) and not is_jumbled(value):
-        names = _NAMES_SOMETHING.findall(near) if near.count(value) > 1 else ()
-        return span._replace(is_certain=False) if value in names else span
-    return span
+def _doubting_names(text: str, spans: list[Span]) -> list[Span]:
+    """A password that is also a user's, a database's or the project's name stands all over it."""
+    guessed = Counter(text[s.start : s.end] for s in spans if s.kind in _BY_A_NAME)
+    if len(guessed) > _MOST_DOUBTED:
+        return spans
+    repeated = {value: text.count(value) - times for value, times in guessed.items()}
+    names = {
+        value
+        for value, others in repeated.items()
+        if others and not is_jumbled(value)
+        if (others > 1 and not re.search(r"\d", value)) or re.search(_NAME + re.escape(value), text)
+    }
+    return [s._replace(is_certain=False) if text[s.start : s.end] in names else s for s in spans]
 
 
 class Scanner:
@@ -70,7 +79,7 @@ class Scanner:
         kind = classify(name[-64:]) if name and "\n" not in text else None
         if kind and is_secret(kind, text, Place.LITERAL):
             found.append(Span(0, len(text), SecretKind.NAMED))
-        return [_doubted_if_a_name(text, span) for span in self.tidied(text, found)]
+        return _doubting_names(text, self.tidied(text, found)) if found else []
 
     def _by_pattern(self, text: str) -> Iterator[Span]:
         for pattern in self._patterns:

@@ -25,7 +25,7 @@ _EXAMPLE = re.compile(
     re.IGNORECASE,
 )
 _REFERENCE = re.compile(
-    r"""\$\{[\w#!{ ]|\$\(\w+([ )]|$)|\{\{|\{%|<%|<\?|\#\{\w.*\}|%\{\w+\}
+    r"""\$\{[\w#!{ ]|\$\(\w+[ )]|^\$\(|\{\{|\{%|<%|<\?|\#\{\w.*\}|%\{\w+\}
       | \{\$?[A-Za-z_][\w.\[\]'"()>-]*\}
       | ^(<.*>|<[A-Za-z]+|\[.*\]|\{.*\}|\(.*\)|__\w+__|%[\w():.]+%|@[\w.]+@|`.*`|%(\(\w+\))?[sdvq])$
       | ^\$+([a-z_]+\d?|[A-Z_][A-Z_\d]*|[a-z]+([A-Z][a-z]+)+|\d|env:\w+)($|[^\w$])
@@ -35,15 +35,17 @@ _REFERENCE = re.compile(
 )
 _SOMETHING_ELSE = re.compile(
     r"""[a-z][\w+]*://.* | [A-Za-z]:\\.* | [\w.+-]+@[a-z\d-]+(\.[a-z\d-]+)*\.[a-z]{2,}
-      | [~^<>=v\ ]*\d+(\.[\dx*]+)+([-+\ ,].*)? | \d+(ms|[smhd]|px|r?em|[KMG]i?B?)
+      | [~^<>=v\ ]*\d+(\.[\dx*]+)+([-+\ ,|(].*)? | \d+(ms|[smhd]|px|r?em|[KMG]i?B?)
       | \d{4}-\d\d-\d\d.* | sha\d+[-:].* | \#[0-9a-fA-F]{3,8} | .*\[(\^|\w-\w).*\].*
       | [\w./~@-]*\.(pem|key|json|txt|crt|ya?ml|[jt]sx?|py|p12|pfx|jks|html?|php|png|svg|md|sh|conf)
-      | (required|nullable|sometimes|string)[|,:].* | \\\W.* | (\\[ux][0-9a-fA-F]{2,4}|[\ .:])+
+      | (required|nullable|sometimes|string)[|,:].* | \\\W.* | --[a-z]{2}.* | (/[A-Z][A-Za-z]{3,}){2}/.*
+      | .*\\u(?!00[2-7])[0-9a-fA-F]{4}.* | (\\x[0-9a-fA-F]{2})+
     """,
     re.VERBOSE,
 )
 _TEMPLATE_OR_PATTERN = re.compile(
-    r"^(\$[{(]|\{[{\d\"]|<%|/?\^|%\w)|\s|\\[dwsux]|[aA]-[zZ]|\.\.\.|\*\*\*"
+    r"^(\$[{(]|\{[{\d\"]|<%|/?\^|%\w)"
+    r"|\s|\\[dwsux]|[aA]-[zZ]|\d\.\d+\.\d|\.\.\.|\*\*\*"
 )
 _PATH = re.compile(r"(~|\.{1,2})?/[\w.@{}:-]+(/[\w.@{}:%#-]*)*|[a-z_.-]+(/[\w.-]+)+/?")
 _IDENTIFIERS = re.compile(r"[A-Za-z_][\w.:/-]*", re.ASCII)
@@ -66,7 +68,7 @@ _KEYWORDS = frozenset(
     md5 sha1 sha256 sha512 bcrypt scrypt argon2 argon2id pbkdf2 base64 oauth oauth2 hs256 rs256
     scram-sha-256 password passwort kennwort wachtwoord senha contrasenya parola salasana heslo
     haslo lozinka geslo passord adgangskode pasahitza pasvorto parool parole wagwoord sandi secret
-    compat files postgres mysql root admin guest user test token
+    compat files disable enable postgres mysql root admin guest user test token
     """.split()
 )
 # Passwords that everybody uses are made of these, and so are ordinary words.
@@ -76,6 +78,7 @@ _WORN = re.compile(
     r"|\d{1,4}(?!\d)|0?12345\d*)+",
     re.IGNORECASE,
 )
+_SURE = (Name.PASSWORD, Name.CREDENTIAL)
 _SMALL_WORDS = frozenset("to for is are be or if not no with your you this that it by as".split())
 
 
@@ -119,7 +122,7 @@ def is_expression(value: str) -> bool:
 
 
 def is_secret(name: Name, value: str, place: Place) -> bool:
-    if place in (Place.SETTING, Place.LITERAL) and name is not Name.VAGUE and _is_generated(value):
+    if place in (Place.SETTING, Place.LITERAL) and name in _SURE and _is_generated(value):
         return True
     shortest = 4 if name is Name.PASSWORD and place is Place.SETTING else 6
     if len(value) < shortest or _is_something_else(value):
@@ -170,7 +173,8 @@ def _is_made_up(name: Name, value: str, place: Place) -> bool:
         return True
     if has_digit:
         is_numbered = is_a_name and re.fullmatch(r"\D+\d", value)  # as in `VisitedAppsV2`
-        return name is Name.PASSWORD or (len(value) >= 8 and not is_numbered)
+        has_a_word = len(value) >= 8 and re.search("[A-Za-z]{4}", value)
+        return name is Name.PASSWORD or bool(has_a_word and not is_numbered)
     if place is Place.LOOSE or name is not Name.PASSWORD or _SPEAKS_OF_SECRETS.search(value):
         return False
     return len(value) >= 8 and not re.fullmatch(r"[A-Z][a-z]+\W?|[A-Z_]+|.*[.:/<].*", value)
@@ -181,7 +185,8 @@ def _is_a_passphrase(value: str) -> bool:
     words = value.lower().split()
     if len(words) <= 3 and re.match(r"[^\s(]*[a-z][^\s(]*\d", words[0]) and "=" not in value:
         return True
-    is_plain = value.isascii() and not _SPEAKS_OF_SECRETS.search(value)
+    is_plain = value.isascii() and not (value[0].isupper() and value[-1].isalpha())  # a label
+    is_plain = is_plain and not _SPEAKS_OF_SECRETS.search(value)
     is_code = re.search(r"[(){}<>|=%$]| [-+*/%?:] ", value)
     return is_plain and len(words) <= 8 and _SMALL_WORDS.isdisjoint(words) and not is_code
 

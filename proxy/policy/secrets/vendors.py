@@ -22,7 +22,7 @@ VENDORS = {
     "Amazon Bedrock": ("bedrock-api-key-", 20),
     "Cloudflare": ("cf(?:ut|at|k)_", 32),
     "Google": ("AIza", 35),
-    "Google OAuth": (r"GOCSPX-|ya29\.|1//0", 24),
+    "Google OAuth": (r"GOCSPX-|ya29\.|1//0(?=[\w-]{40})", 24),
     "Azure": (r"(?=[\w~.-]{3}\dQ~)", 34),
     "Alibaba": ("LTAI", 16),
     "Tencent": ("AKID", 32),
