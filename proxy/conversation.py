@@ -262,6 +262,12 @@ class Step:
     result: Content | None = None
     failed: bool = False
     blocked: Reason | None = None
+    _use: Use | None = field(default=None, compare=False, repr=False)
+
+    def use(self, conventions: Conventions) -> Use:
+        """Several guards ask, so it is read once."""
+        self._use = self._use or conventions.use(self.name, self.parsed() or {}, {})
+        return self._use
 
     def parsed(self) -> Json | None:
         """The arguments, if they are one JSON object."""

@@ -36,9 +36,8 @@ class ShownFiles:
 
     def use_behind(self, text: Text) -> Use | None:
         """The call that a result answers."""
-        if step := self._steps.get(id(text.holder)):
-            return self._conventions.use(step.name, step.parsed() or {}, {})
-        return None
+        step = self._steps.get(id(text.holder))
+        return step.use(self._conventions) if step else None
 
     @cached_property
     def _steps(self) -> dict[int, Step]:

@@ -13,6 +13,7 @@ from cachetools import FIFOCache, cached
 
 from proxy.conversation import READING, Conventions, Result, Role, Step, Use
 from proxy.digest import digest
+from proxy.policy.sieve import Sieve
 from proxy.reasons import Reason
 
 EDITS = (Role.EDIT, Role.WRITE)
@@ -43,6 +44,13 @@ _NOISE = re.compile(
       | (?:pid|PID|(?:[Rr]equest|[Tt]race|[Cc]hunk)[-_\ ]?(?:id|ID|Id))["':=\ ]{1,4}[\w-]{1,40}
     )""",
     re.VERBOSE | re.ASCII,
+)
+# What a line must have in it to be worth that pattern's time
+_MAY_BE_NOISE = Sieve(
+    [
+        rb"\d-\d\d-\d|\d:\d\d:\d|\d ?(?:[nu?]?s|m)|-[0-9a-f]{4}-|0x[0-9a-f]",
+        rb"(?:ses|msg|req|call|toolu)_|tmp/|pytest-\d|pid|(?:request|trace|chunk).?id",
+    ]
 )
 _UNDER_WAY = re.compile(
     r"\b(?:running|pending|queued|in[ _-]progress|waiting|building|deploying|starting|processing"
@@ -124,8 +132,7 @@ def _key(step: Step, result: str | None, conventions: Conventions) -> tuple[obje
 @cached(FIFOCache(4096), _key, Lock())  # each request repeats the history of the last
 def _mark_step(step: Step, result: str | None, conventions: Conventions) -> Mark:
     arguments = step.parsed()
-    use = conventions.use(step.name, arguments or {}, {})
-    mark = mark_call(use, step.arguments if arguments is None else arguments)
+    mark = mark_call(step.use(conventions), step.arguments if arguments is None else arguments)
     text = result or ""
     reading = conventions.result(text)
     is_unknown = result is None or reading is Result.CLEARED  # and so equal to no other
@@ -148,7 +155,16 @@ def _is_under_way(result: str) -> bool:
 
 def _without_noise(text: str) -> int:
     if len(text) <= 2 * _LOOKED_AT:
-        return hash(_NOISE.sub("", text))
+        return hash(_quieted(text))
     # Cut at line ends, which noise of another length does not move.
     start, end = text.rfind("\n", 0, _LOOKED_AT) + 1, text.find("\n", -_LOOKED_AT)
-    return hash((_NOISE.sub("", text[:start]), text[start:end], _NOISE.sub("", text[end:])))
+    return hash((_quieted(text[:start]), text[start:end], _quieted(text[end:])))
+
+
+def _quieted(text: str) -> str:
+    pieces: list[str] = []
+    position = 0
+    for start, end in _MAY_BE_NOISE.lines(text):
+        pieces += (text[position:start], _NOISE.sub("", text[start:end]))
+        position = end
+    return "".join([*pieces, text[position:]])

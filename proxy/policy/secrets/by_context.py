@@ -2,15 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterator
-from functools import cache
 
 from proxy.policy.file_types import Syntax, syntax_of
 from proxy.policy.secrets import assignments, credential_files, structure
 from proxy.policy.secrets.assignments import Reader
 from proxy.policy.secrets.escaped import Unescaped
 from proxy.policy.secrets.idioms import IDIOMS
-from proxy.policy.secrets.sieve import Sieve, as_ascii
 from proxy.policy.secrets.spans import Span
+from proxy.policy.sieve import Sieve, as_ascii
 from proxy.policy.views import LONGEST_LINE, View
 
 _AN_ESCAPE = re.compile(r'\\["n]')
@@ -42,15 +41,11 @@ _RULES: list[tuple[str, Callable[[Reader], Iterator[Span]]]] = [
     (r"""kind"?: ["']?Secret["',\r]*$""", structure.in_kubernetes_secret),
     (credential_files.CUE, credential_files.behind_its_path),
 ]
-
-
-@cache
-def _sieve() -> Sieve:
-    return Sieve([cue.encode() for cue, _ in _RULES])
+_SIEVE = Sieve([cue.encode() for cue, _ in _RULES])
 
 
 def find(text: str, files: tuple[str, ...], depth: int = 0) -> Iterator[Span]:
-    view, hits = View(text, files[0] if len(files) == 1 else ""), _sieve().hits(as_ascii(text))
+    view, hits = View(text, files[0] if len(files) == 1 else ""), _SIEVE.hits(as_ascii(text))
     read_up_to = [0] * len(_RULES)
     for number, end in hits:
         if end > read_up_to[number]:

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from proxy.policy.secrets.sieve import Sieve, as_ascii
 from proxy.policy.secrets.spans import SecretKind, Span
 from proxy.policy.secrets.spellings import spellings
 from proxy.policy.secrets.values import is_jumbled
+from proxy.policy.sieve import Sieve, as_ascii
 
 _BLOCK = 8
 _SHORTEST_FRAGMENT = 2 * _BLOCK  # so that it holds a whole block, wherever it starts

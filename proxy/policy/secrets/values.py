@@ -38,7 +38,8 @@ _SOMETHING_ELSE = re.compile(
       | [~^<>=v\ ]*\d+(\.[\dx*]+)+([-+\ ,|(].*)? | \d+(ms|[smhd]|px|r?em|[KMG]i?B?)
       | \d{4}-\d\d-\d\d.* | sha\d+[-:].* | \#[0-9a-fA-F]{3,8} | .*\[(\^|\w-\w).*\].*
       | [\w./~@-]*\.(pem|key|json|txt|crt|ya?ml|[jt]sx?|py|p12|pfx|jks|html?|php|png|svg|md|sh|conf)
-      | (required|nullable|sometimes|string)[|,:].* | \\\W.* | --[a-z]{2}.* | (/[A-Z][A-Za-z]{3,}){2}/.*
+      | (required|nullable|sometimes|string)[|,:].* | \\\W.* | --[a-z]{2}.*
+      | (/[A-Z][A-Za-z]{3,}){2}/.*
       | .*\\u(?!00[2-7])[0-9a-fA-F]{4}.* | (\\x[0-9a-fA-F]{2})+
     """,
     re.VERBOSE,

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterator
+from string import ascii_letters, digits
 
-from proxy.policy.secrets.sieve import as_ascii
 from proxy.policy.secrets.spans import SecretKind, Span
 from proxy.policy.secrets.values import is_example, looks_random
+from proxy.policy.sieve import Sieve, as_ascii
 
 # The prefix, and how many characters at least come after it.
 VENDORS = {
@@ -88,10 +89,22 @@ VENDORS = {
     "Mapbox": (r"sk\.eyJ", 40),
     "Dropbox": (r"sl\.(?=[\w.-]{120})", 120),
 }
-# Every key is one long word with a digit or stray capitals in it, and most text has few of those.
-# To turn each character of a word into `x` and seek a row of those is faster than any pattern.
-_MARKS = bytes(ord("x" if re.match(rb"[\w.:+/=~-]", bytes([byte])) else " ") for byte in range(256))
-_LONG_WORD = re.compile(b"x" * 16 + b"x*+")
+# What the sieve looks for where the prefix is no part of the key, or begins with anything at all
+_CUES = {
+    "Slack webhooks": r"slack\.com/services/",
+    "Discord webhooks": "api/webhooks/",
+    "Azure": r"\dQ~",
+    "Mailchimp": r"-us\d",
+    "Telegram": r"\d:A",
+    "Terraform": r"\.atlasv1\.",
+    "JSON web tokens": "eyJ",
+}
+_LOOKAHEAD = re.compile(r"\(\?=(?:[^()]|\([^()]*\))*\)")  # which the sieve cannot do
+_PLAIN_PREFIXES = {name: _LOOKAHEAD.sub("", start) for name, (start, _) in VENDORS.items()}
+_SIEVE = Sieve([f"(?-i:{cue})".encode() for cue in (_PLAIN_PREFIXES | _CUES).values()])
+_WORD_SIGNS = ascii_letters + digits + "_.:+/=~-"
+_REST_OF_WORD = re.compile(r"[\w.:+/=~-]*+", re.ASCII)
+_SHORTEST_KEY, _LONGEST_LEAD = 16, 64
 _UNLIKE_A_NAME = re.compile(r"[0-9]|[A-Z](?:[A-Z][a-z]|[A-Z]{15})")
 _START = r"(?:(?<![A-Za-z0-9+])|(?<=\\[nrt]))"
 _PREFIXES = "|".join(rf"(?:{start})(?=[\w+/=~.-]{{{size}}})" for start, size in VENDORS.values())
@@ -100,8 +113,19 @@ _KEY = re.compile(f"{_START}(?:{_PREFIXES}){_BODY}", re.ASCII)
 _JWT = re.compile(_START + r"eyJ[\w-]{8,}+\.ey[\w-]{8,}+\.[\w-]{16,}+", re.ASCII)
 
 
+def _words_with_a_prefix(text: str) -> Iterator[tuple[int, int]]:
+    end = 0
+    for _, hit in _SIEVE.hits(as_ascii(text)):
+        if hit > end:
+            before = text[max(end, hit - _LONGEST_LEAD) : hit]
+            start = hit - len(before) + len(before.rstrip(_WORD_SIGNS))
+            end = _REST_OF_WORD.match(text, hit).end()  # type: ignore[union-attr]
+            if end - start >= _SHORTEST_KEY:
+                yield start, end
+
+
 def find(text: str) -> Iterator[Span]:
-    for start, end in (run.span() for run in _LONG_WORD.finditer(as_ascii(text).translate(_MARKS))):
+    for start, end in _words_with_a_prefix(text):
         if not _UNLIKE_A_NAME.search(word := text[start:end]):
             continue
         for key in _KEY.finditer(text, start, end):

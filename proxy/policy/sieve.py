@@ -1,7 +1,8 @@
 """Looks for many patterns in one pass, with Hyperscan, so that Python reads only where they are."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import hyperscan
 
@@ -12,14 +13,19 @@ def as_ascii(text: str) -> bytes:
 
 
 class Sieve:
+    """It is compiled at its first use, which takes about a millisecond for each pattern."""
+
     def __init__(self, patterns: Sequence[bytes], *, literal: bool = False) -> None:
         """Unless they are literal, the patterns ignore case, and `^` is the start of a line."""
-        flags = 0 if literal else hyperscan.HS_FLAG_CASELESS | hyperscan.HS_FLAG_MULTILINE
-        self._database = hyperscan.Database()
-        self._database.compile(
-            list(patterns), ids=list(range(len(patterns))), flags=flags, literal=literal
-        )
+        self._patterns, self._literal = list(patterns), literal
         self._of_thread = threading.local()
+
+    @cached_property
+    def _database(self) -> hyperscan.Database:
+        flags = 0 if self._literal else hyperscan.HS_FLAG_CASELESS | hyperscan.HS_FLAG_MULTILINE
+        database, numbers = hyperscan.Database(), list(range(len(self._patterns)))
+        database.compile(self._patterns, ids=numbers, flags=flags, literal=self._literal)
+        return database
 
     def hits(self, text: bytes) -> list[tuple[int, int]]:
         """The number of each pattern that matches, and where that match ends."""
@@ -32,3 +38,12 @@ class Sieve:
 
         self._database.scan(text, note, scratch=scratch)
         return hits
+
+    def lines(self, text: str) -> Iterator[tuple[int, int]]:
+        """The start and the end of each line in which a match ends."""
+        end = -1
+        for _, hit in self.hits(as_ascii(text)):
+            if hit > end:
+                start, end = text.rfind("\n", 0, hit - 1) + 1, text.find("\n", hit)
+                end = len(text) if end < 0 else end
+                yield start, end
