@@ -73,7 +73,9 @@ class Control(Addon):
             return {"error": str(error)}
         if new.key != started.key:
             unchanged.append("the OpenRouter key")
-        rulebook.apply(replace(started, config=config, file=new.file))
+        rulebook.apply(
+            replace(started, config=config, file=new.file, nearby_secrets=new.nearby_secrets)
+        )
         log.info("reloaded the settings")
         if unchanged:
             log.warning("these need a restart: %s", ", ".join(unchanged))

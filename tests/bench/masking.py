@@ -19,7 +19,7 @@ SETTINGS = re.compile(
     r"(\.(example|sample|dist|j2|template))?)$"
 )
 NO_SETTINGS = re.compile(
-    r"lock\.|package\.json|schema|swagger|openapi|crds?/|locale|i18n|lang|translat|messages|strings"
+    r"lock\.|package\.json|schema|swagger|openapi|crds?/|local[ei]|i18n|lang|translat|messages|strings"
     r"|[/._-](en|de|fr)[._/-]",
     re.IGNORECASE,
 )

@@ -179,3 +179,9 @@ def test_a_key_alone(prefix):
 )
 def test_what_is_left_alone(path, text, view):
     assert last_text(view(path, text)) == text_of(view(path, text))
+
+
+@pytest.mark.parametrize("lead", ["integrity sha512-", "v1.2.3 h1:"])
+def test_a_checksum_may_hold_a_vendors_prefix(lead):
+    line = f"{lead}{secrets.made_up()[:20]}/AIza{secrets.made_up()[:20]}{secrets.made_up()[:15]}=="
+    assert last_text(line) == line != last_text(line.removeprefix(lead)).join([lead, ""])

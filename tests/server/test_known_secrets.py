@@ -3,11 +3,13 @@
 import hashlib
 import random
 import time
+from dataclasses import replace
 
 import pytest
 
 from proxy.policy import sessions
 from proxy.policy.secrets import restored, vault
+from proxy.server.control import Control
 from tests.server.test_secrets import CLEARED, ENV, PLACEHOLDER, TOKEN, using
 from tests.support import secrets, views
 from tests.support.masked import last_text
@@ -153,3 +155,11 @@ async def test_our_own_secrets_are_never_put_into_a_call(start, provider, seen):
         answer = await proxy.ask(headers=headers | {"x-session-id": session})
         assert answer.calls[0][0] == "invalid" and seen[-12:] not in str(answer.calls)
         assert "own_secret" in str(answer.calls) or session == "another"
+
+
+async def test_a_reload_learns_what_the_project_has_gained(proxy, provider):
+    value = made_up()
+    gained = replace(proxy.running.settings, nearby_secrets=(value,))
+    Control(proxy.running, lambda: gained, None).reload()
+    await proxy.ask(history=[f"got {value}"], headers=OPENCODE)
+    assert value not in provider.received[0].text

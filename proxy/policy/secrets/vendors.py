@@ -105,6 +105,8 @@ _SIEVE = Sieve([f"(?-i:{cue})".encode() for cue in (_PLAIN_PREFIXES | _CUES).val
 _WORD_SIGNS = ascii_letters + digits + "_.:+/=~-"
 _REST_OF_WORD = re.compile(r"[\w.:+/=~-]*+", re.ASCII)
 _SHORTEST_KEY, _LONGEST_LEAD = 16, 64
+_IN_A_CHECKSUM = re.compile(r"(?:sha\d{1,3}-|h1:)[A-Za-z0-9+/]*\Z")  # as lock files have them
+_LONGEST_CHECKSUM = 96
 _UNLIKE_A_NAME = re.compile(r"[0-9]|[A-Z](?:[A-Z][a-z]|[A-Z]{15})")
 _START = r"(?:(?<![A-Za-z0-9+])|(?<=\\[nrt]))"
 _PREFIXES = "|".join(rf"(?:{start})(?=[\w+/=~.-]{{{size}}})" for start, size in VENDORS.values())
@@ -129,7 +131,9 @@ def find(text: str) -> Iterator[Span]:
         if not _UNLIKE_A_NAME.search(word := text[start:end]):
             continue
         for key in _KEY.finditer(text, start, end):
-            if _is_no_phrase(key["body"]) and not is_example(key[0]):
+            lead = text[max(key.start() - _LONGEST_CHECKSUM, 0) : key.start()]
+            is_none = is_example(key[0]) or _IN_A_CHECKSUM.search(lead)
+            if _is_no_phrase(key["body"]) and not is_none:
                 yield Span(*key.span(), SecretKind.VENDOR)
         for token in _JWT.finditer(text, start, end) if ".ey" in word else ():
             yield Span(*token.span(), SecretKind.JWT)
