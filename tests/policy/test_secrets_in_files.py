@@ -55,6 +55,9 @@ SETTINGS = [
     ("run.sh", "sshpass -p § ssh a\nredis-cli -h a -a § ping\ndocker login -u a -p § b"),
     ("run.sh", "PGPASSWORD=§ psql -h db\ndocker run -e DB_PASSWORD=§ app"),
     ("run.sh", "curl -u admin:§ localhost\necho 'root:§' | chpasswd"),
+    ("compose.yml", 'test: ["CMD", "mysqladmin", "ping", "-uroot", "-p§"]'),
+    ("compose.yml", "test: ['CMD', 'redis-cli', '-a', '§', 'ping']"),
+    ("compose.yml", "command:\n  - redis-cli\n  - -a\n  - §\n  - blue_42x"),
     (".pgpass", "db:5432:shop:app:§\n*:*:*:reader:§"),
 ]
 # Here only the file's name tells.
@@ -80,6 +83,9 @@ CODE_AND_PROSE = [
     ("values.yaml", "secrets:\n  stripe: §\n  name: blue_42x\nencryption:\n  key: §"),
     ("secret.yaml", "kind: Secret\nmetadata:\n  name: blue_42x\nstringData:\n  smtp: §"),
     ("run.sh", "tool --password § --user blue_42x\ntool --db-password=§"),
+    ("compose.yml", 'command: ["redis-server", "--requirepass", "§", "--port", "blue_42x"]'),
+    ("compose.yml", "command:\n  - redis-server\n  - --requirepass\n  - §\n  - blue_42x"),
+    ("task.json", '"args": [\n  "--api-key",\n  "§",\n  "blue_42x"\n]'),
     ("notes.md", "The admin password is §.\nLog in with password: §, and change it."),
     ("a.log", "GET /login?user=ann&password=§&next=home"),
 ]
@@ -129,6 +135,26 @@ def test_a_password_managers_values(form):
     assert sum(value in last_text(form.replace("§", value)) for value in values) <= 2
 
 
+@pytest.mark.parametrize(
+    ("form", "value"),
+    [
+        ("DATABASE_URL=postgres://app:§@db:5432/shop", "Ab3/xY9+kLm2"),
+        ("url: https://ann:§@git.test/a.git", "/Ab3xY9/kLm2="),
+        ("A_PASSWORD='§'", "$ummer-Rain42"),
+        ('password: "§"', "$ummer!42"),
+    ],
+)
+def test_a_value_that_looks_like_syntax(form, value):
+    assert PLACEHOLDER.sub("§", last_text(form.replace("§", value))) == form
+
+
+@pytest.mark.parametrize("view", [views.grep_tool, views.grep_rn, views.git_diff])
+def test_a_part_of_a_kubernetes_secret(view):
+    form = "kind: Secret\ndata:\n" + "  a: x\n" * 5 + "  smtp: §\n  type: Opaque"
+    step = view("k8s/secret.yaml", form.replace("§", base64.b64encode(b"maple-41").decode()), {8})
+    assert PLACEHOLDER.sub("§", last_text(step)) == text_of(view("k8s/secret.yaml", form, {8}))
+
+
 def test_both_sides_of_a_diff():
     diff = "@@ -1,2 +1,2 @@\n - name: DB_PASSWORD\n-  value: {}\n+  value: {}".format
     sent = last_text(("bash", {"command": "git diff"}, diff("maple_orbit", "otter_brook")))
@@ -154,6 +180,9 @@ def test_a_key_alone(prefix):
         ("a.ts", "interface Login {\n  password: string;\n  apiKey?: Key<Base64>;\n}"),
         ("a.ts", "const type = shown ? 'password' : 'text-input-2';"),
         ("a.rb", "class User\n  validates :password, length: 8\n  secret = params[:secret2]\nend"),
+        ("a.py", 'run(["redis-cli", "-a", password, "ping_2"])'),
+        ("a.conf", "[app]\nsession[:password_recovery_token] = @token.value"),
+        ("a.md", "http://localhost:port/users/ann@a.test https://host:443/a2/b@c ws://a:$P/2@b"),
         ("a.php", "'password' => 'required|min:8|confirmed',"),
         ("compose.yml", "  - PASSWORD=${PASSWORD:?Variable not set}\n  - A_TOKEN=${A_TOKEN?no1}"),
         ("compose.yml", "secrets:\n  - db_password2\n  - source: site_cert1"),

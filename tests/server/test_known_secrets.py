@@ -163,3 +163,12 @@ async def test_a_reload_learns_what_the_project_has_gained(proxy, provider):
     Control(proxy.running, lambda: gained, None).reload()
     await proxy.ask(history=[f"got {value}"], headers=OPENCODE)
     assert value not in provider.received[0].text
+
+
+@pytest.mark.parametrize(
+    ("command", "runs"),
+    [("git grep -c ZDRSECRET || echo none", True), ("echo ZDRSECRET >a", False)],
+)
+async def test_a_search_for_stray_placeholders(proxy, provider, command, runs):
+    provider.script = [call("bash", command=command)]
+    assert ((await proxy.ask(headers=OPENCODE)).calls[0][0] == "bash") is runs

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from proxy.policy.file_types import Syntax, syntax_of
-from proxy.policy.secrets import assignments, credential_files, structure
+from proxy.policy.secrets import argument_lists, assignments, credential_files, structure
 from proxy.policy.secrets.assignments import Reader
 from proxy.policy.secrets.escaped import Unescaped
 from proxy.policy.secrets.idioms import IDIOMS
@@ -17,6 +17,7 @@ _DEEPEST_STRING = 3  # within strings
 # `key`, `token` and the like are everywhere in code, so their cue asks for more than the word.
 _NAME_CUE = (
     r"passw|passph|passcode|secret|credential|pwd|pepper|salt|masterauth"
+    r"|--[\w-]*(?:pass|pw|key|token) "
     r"|(?:pass|pw|_pat)[\d_]*(?:prod\w*|dev|test)?[\]\\\"' ]*(?:[:=,>]| \S+$)|_pass\W*$"
     r"|(?:key|token|auth)[\w.-]*[\]\\\"')]* *(?:[:=,>(|?{]|or |value).*(?:[\"'\d<]|[\w+/-]{16})"
     r"|(?:[_.-]key|(?-i:[a-z]Key)|token|apikey)s?[\]\\\"']* *(?:[:=<{]|,?\r?$| \S+$)"
@@ -35,10 +36,15 @@ def _by_names(reader: Reader) -> Iterator[Span]:
         yield from structure.beside_or_below(reader, mention)
 
 
+def _in_a_list(reader: Reader) -> Iterator[Span]:
+    return argument_lists.find(reader, lambda command: find(command, ("command.sh",)))
+
+
 _RULES: list[tuple[str, Callable[[Reader], Iterator[Span]]]] = [
     *((idiom.cue, idiom.find) for idiom in IDIOMS),
     (_NAME_CUE, _by_names),
     (r"""kind"?: ["']?Secret["',\r]*$""", structure.in_kubernetes_secret),
+    (argument_lists.CUE, _in_a_list),
     (credential_files.CUE, credential_files.behind_its_path),
 ]
 _SIEVE = Sieve([cue.encode() for cue, _ in _RULES])
@@ -54,6 +60,7 @@ def find(text: str, files: tuple[str, ...], depth: int = 0) -> Iterator[Span]:
             read_up_to[number] = line.outer_end - is_cut * LONGEST_LINE // 4
             yield from _RULES[number][1](Reader(view, line))
     yield from credential_files.find(view, files)
+    yield from structure.in_a_part_of_a_secret(view)
     if "\\" in text and depth < _DEEPEST_STRING:
         yield from _inside_strings(view, [end for _, end in hits], depth)
 

@@ -40,6 +40,11 @@ IDIOMS = (
         r"""([^\s/"'`]{3,400}|[\w+/=]{16,400})@[\w\[${<%/-]""",
         SecretKind.URL,
     ),
+    Idiom(  # a slash should be escaped there, and one from `openssl rand -base64` seldom is
+        r"://[\w.%+-]*:[^\s@]*/[^\s@]*@",
+        r"://[\w.%+-]{0,200}+:(?!\d{1,5}/)([\w+=!#%*.-]{0,200}+/[\w+/=!#%*.-]{1,200})(?<!/)@[\w\[]",
+        SecretKind.URL,
+    ),
     Idiom(r"://[\w-]+@", r"://([\w-]{16,400}+)@[\w\[-]", SecretKind.URL, Name.VAGUE),
     Idiom(r"@(?:tcp|unix)\(", r"""\b\w{1,64}+:([^\s"'`]{3,400})@(?:tcp|unix)\(""", SecretKind.URL),
     Idiom(

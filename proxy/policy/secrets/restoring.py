@@ -13,6 +13,7 @@ from proxy.conversation import Caller, Role, Speaker, Text, Use, strings_in
 from proxy.long_text import matches, replaced
 from proxy.policy import shell
 from proxy.policy.pending import Pending
+from proxy.policy.profiles.reading import only_reads
 from proxy.policy.secrets.masking import LIKE_A_PLACEHOLDER
 from proxy.policy.secrets.restored import Fingerprint
 from proxy.policy.secrets.scanner import Scanner
@@ -64,7 +65,7 @@ class Restoring:
             held_by = vault.literals.get(word)
             if value is not None and not (held_by and held_by.intersection(use.paths)):
                 yield word, value
-            elif value is None and held_by is None and use.role is not Role.SEARCH:
+            elif value is None and held_by is None and not _only_looks_for(word, use):
                 raise Refusal(Reason.UNKNOWN_PLACEHOLDER)
         rest = replaced(LIKE_A_PLACEHOLDER, lambda _: "", text.value) if vault.values else ""
         if any(PREFIX + digits[0] in vault.values for digits in matches(_BARE_HASH, rest)):
@@ -88,6 +89,11 @@ class Restoring:
         self._session.vault.values.update(spelled)
         prints = {Fingerprint.of(each, placeholder) for placeholder, each in spelled.items()}
         self._session.vault.restored.add(self._session.names_for(self._caller), value, prints)
+
+
+def _only_looks_for(word: str, use: Use) -> bool:
+    is_the_prefix = PREFIX.startswith(word) and use.role is Role.SHELL
+    return use.role is Role.SEARCH or (is_the_prefix and all(map(only_reads, use.commands)))
 
 
 def _check_stays_data(use: Use, values: Mapping[str, str]) -> None:

@@ -7,6 +7,7 @@ from itertools import islice, takewhile
 from proxy.policy.secrets.assignments import QUOTE, Mention, Reader, Value
 from proxy.policy.secrets.names import Name, classify, words_of
 from proxy.policy.secrets.spans import SecretKind, Span
+from proxy.policy.secrets.spellings import meanings
 from proxy.policy.secrets.values import Place
 from proxy.policy.views import Line, View
 
@@ -30,6 +31,11 @@ _NO_SECRET_BESIDE = frozenset(
     """.split()
 )
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{4,}={0,2}")
+_ENCODED_ENTRY = re.compile(
+    r"""  ["']?(?P<key>[\w.-]{1,100})["']?: ["']?(?P<value>[A-Za-z0-9+/]{6,}+={0,2})["']?\r?$""",
+    re.MULTILINE,
+)
+_NAMED_FOR_SECRETS = re.compile(r"(?i:secrets?)[\w.-]{0,60}\.ya?ml")
 
 
 def beside_or_below(reader: Reader, mention: Mention) -> Iterator[Span]:
@@ -161,6 +167,17 @@ def in_kubernetes_secret(reader: Reader) -> Iterator[Span]:
                 break
             if field in ("data", "stringData"):
                 yield from _in_data(view, line, is_encoded=field == "data")
+
+
+def in_a_part_of_a_secret(view: View) -> Iterator[Span]:
+    """A search or a diff may leave out `kind: Secret`. Then the file's name and base64 must do."""
+    text = view.text
+    if _NAMED_FOR_SECRETS.search(view.file) or (".y" in text and _NAMED_FOR_SECRETS.search(text)):
+        for entry in _ENCODED_ENTRY.finditer(text):
+            file = view.file_of(view.line_at(entry.start("key")))
+            is_likely = _NAMED_FOR_SECRETS.search(file) and _may_be_secret(entry["key"])
+            if is_likely and len(meanings(entry["value"])) > 1:
+                yield Span(*entry.span("value"), SecretKind.NAMED)
 
 
 def _in_data(view: View, data: Line, *, is_encoded: bool) -> Iterator[Span]:

@@ -1,0 +1,49 @@
+"""A command that is written as a list, on one line or an item to a line, read as one line."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate, islice, takewhile
+
+from proxy.policy.secrets.assignments import Reader
+from proxy.policy.secrets.spans import Span
+from proxy.policy.views import Line
+
+CUE = r"""(?:["']|- +)(?:-[paPw]|--[\w-]*(?:pass|secret|token|key))"""
+_MOST_ITEMS = 12
+_ITEM = r"""(?:"([^"\s]{1,400})"|'([^'\s]{1,400})')"""
+_LIST = re.compile(rf"{_ITEM}(?:, ?{_ITEM})+")
+_ALONE = re.compile(rf"""\s*(?:(?:- +)?{_ITEM},?|- +([^\s"']\S{{0,400}}))\s*""")
+
+Item = tuple[int, str]  # where it starts in the whole text
+
+
+def find(reader: Reader, in_a_command: Callable[[str], Iterable[Span]]) -> Iterator[Span]:
+    for items in _lists(reader):
+        starts = list(accumulate((len(text) + 1 for _, text in items), initial=0))
+        for span in in_a_command(" ".join(text for _, text in items)):
+            for start, (place, text) in zip(starts, items, strict=False):
+                if start <= span.start < span.end <= start + len(text):
+                    shift = place - start
+                    yield span._replace(start=span.start + shift, end=span.end + shift)
+
+
+def _lists(reader: Reader) -> Iterator[list[Item]]:
+    line, view = reader.line, reader.view
+    for found in _LIST.finditer(line.text):
+        items = re.compile(_ITEM).finditer(line.text, *found.span())
+        yield [_item(line, each) for each in items]
+    if _ALONE.fullmatch(line.text):
+        yield [
+            *reversed(_items_in(view.above(line))),
+            *_items_in([line, *islice(view.below(line), 1)]),
+        ]
+
+
+def _items_in(lines: Iterable[Line]) -> list[Item]:
+    matches = ((line, _ALONE.fullmatch(line.text)) for line in islice(lines, _MOST_ITEMS))
+    return [_item(line, m) for line, m in takewhile(lambda each: each[1], matches) if m]
+
+
+def _item(line: Line, match: re.Match[str]) -> Item:
+    group = match.lastindex or 0
+    return line.start + match.start(group), match[group]
