@@ -184,6 +184,8 @@ class Models(Section):
 class Privacy(Section):
     local_only: bool = False
     pass_fields: PassedFields = []
+    private_files: list[str] = []
+    ignore_files: list[str] = []
 
 
 class Secrets(Section):

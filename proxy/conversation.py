@@ -27,6 +27,7 @@ class Action(StrEnum):
     BLOCK = "block"  # a tool call was withheld
     REMOVE = "remove"  # text was taken out of a request
     MASK = "mask"  # a secret was replaced
+    WITHHOLD = "withhold"  # a private file's text was replaced
     COUNT = "count"  # a secret was found, and sent
     NUDGE = "nudge"
     STOP = "stop"
@@ -89,6 +90,14 @@ def strings_in(speaker: Speaker, holder: Any, key: str | int) -> Iterator[Text]:
             yield from strings_in(speaker, value, inner)
 
 
+class Attachment(NamedTuple):
+    """An image or a document that a request carries in itself."""
+
+    name: str  # if it has one
+    content: bytes
+    replace: Callable[[str], None]  # with a text
+
+
 class AllTexts(Protocol):
     """Every text of a request, found afresh at each reading. A part is a message or a field."""
 
@@ -96,6 +105,9 @@ class AllTexts(Protocol):
         """A hash of each part."""
 
     def of_part(self, number: int) -> Iterator[Text]: ...
+
+    def attachments(self, number: int) -> Iterator[Attachment]:
+        """Those in one part."""
 
 
 class Namespaced(str):
@@ -201,6 +213,8 @@ class Use:
     scripts: list[str] = field(default_factory=list)
     uploads: list[str] = field(default_factory=list)
     paths: list[str | None] = field(default_factory=list)  # None for one that is no string
+    likely_paths: list[str] = field(default_factory=list)  # of a tool that we do not know
+    folder: str = ""  # where its commands start, if not in the client's own
     globs: list[str | None] = field(default_factory=list)
     inner: list["Use"] = field(default_factory=list)  # the calls that a script makes
     unreadable: str = ""  # why there may be more of those
@@ -226,8 +240,8 @@ class Conventions(Protocol):
     def use(self, name: str, given: Json, declared: Mapping[str, ToolArguments]) -> Use:
         """Read a call. `declared` is what the user has said of tools' arguments."""
 
-    def project(self, prompt: "Prompt") -> str:
-        """The name of the folder that it works in, if it says."""
+    def folder(self, prompt: "Prompt") -> str:
+        """Where it works, if it says."""
 
     def escaped(self, use: Use, given: Mapping[str, object], key: str, text: str) -> str:
         """How to spell a text inside an argument, so that the tool takes it as it is."""

@@ -239,6 +239,22 @@ class Reason(StrEnum):
         "own_secret", 403, "This placeholder stands for zdrgate's own key, which no call may use.",
         "Leave the line that has it as it is, or ask the user.",
     )
+    PRIVATE_FILE = (
+        "private_file", 403, "The user keeps this file private, so no call may open it.",
+        "The file is {file}.", "Work without it. A program that uses it may still be run.",
+    )
+    PRIVATE_TEXT = (
+        "private_text", 200, "A passage of a private file was withheld from a request.",
+        "To ask about such a file, pick a model on your own server.",
+    )
+    WITHHELD_MARKER = (
+        "withheld_marker", 403, "This call has a marker in it, which would replace real text.",
+        "Change only the lines that you can see, with a smaller edit.",
+    )
+    PRIVATE_UNKNOWN = (
+        "private_unknown", 403, "zdrgate cannot tell what is private, so nothing was sent.",
+        "{problem}.", "Mend the list of private files, and send a message.",
+    )
     OWN_FILES = (
         "own_files", 403, "Only the user may change zdrgate's settings or state, or control it.",
         "Tell the user what you need.",

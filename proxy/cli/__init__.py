@@ -222,9 +222,9 @@ def doctor(
 
 @app.command()
 def explain(
-    subject: Annotated[str, typer.Argument(metavar="MODEL|URL|FILE")], config: ConfigFile = None
+    subject: Annotated[str, typer.Argument(metavar="MODEL|URL|PATH")], config: ConfigFile = None
 ) -> None:
-    """Say what would happen to a model name, a URL or a request file. Exits 1 on a refusal."""
+    """Say what would happen to a model name, a URL, a path or a request. Exits 1 on a refusal."""
     from proxy import settings
     from proxy.cli.explain import explain
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from ada_url import URL
 
 from proxy import hosts
+from proxy.cli.explain_path import explain_path
 from proxy.cli.models import facts_of, price
 from proxy.clients import OPENCODE_1
 from proxy.clients.identity import Identity
@@ -29,7 +30,8 @@ from proxy.policy.origins.egress import EgressPolicy
 from proxy.policy.origins.urls import OriginPolicy
 from proxy.policy.secrets.spans import PREFIX
 from proxy.policy.sessions import Sessions
-from proxy.reasons import Reason, Refusal, printable
+from proxy.private.keeper import PrivateFiles
+from proxy.reasons import Reason, Refusal, counted, printable
 from proxy.records import log as logs
 from proxy.settings import Settings, read_text
 from proxy.upstream.servers import connect
@@ -49,6 +51,9 @@ def explain(settings: Settings, subject: str) -> int:
     config, file = settings.config, Path(subject)
     is_named = subject in config.models.aliases or subject.partition("/")[0] in config.routes
     try:
+        code = None if is_named or "://" in subject else explain_path(settings, file)
+        if code is not None:
+            return code
         if "://" not in subject and _is_file(file):
             lines = asyncio.run(_explain_request(settings, _read_request(file)))
         elif _LOOKS_LIKE_URL.match(subject) and not is_named:
@@ -110,9 +115,13 @@ async def _explain_request(settings: Settings, body: Json) -> list[tuple[str, st
     request = Request.read(_dialect_of(body), _AS_OPENCODE, {}, body)
     async with connect(settings) as (servers, rulebook):
         rules = await rulebook.for_model(request.prompt.model)
-        admission = Admission(rules, request, Sessions().get(""))
+        files = PrivateFiles(settings.config, Path.cwd(), settings.state_dir, rules.secret)
+        private = files.refresh() if request.prompt.user_messages else None
+        admission = Admission(rules, request, session := Sessions().get(""), private)
         sealed, target = admission.admit(request), admission.target
         lines = [*_route(request, target, sealed), *_changes(request, admission.gate.notes, sealed)]
+        for name, times in session.withheld_files.items():
+            lines.append(("withholds", f"{counted(times, 'passage')} of {name}"))
         if request.prompt.user_messages and not target.route.is_free:
             lines.append(("cost", f"${admission.worst_case_usd:.4f} at worst"))
         try:
@@ -171,7 +180,7 @@ def _changes(
     if request.prompt.withdrawn:
         yield "removes", f"the tools {', '.join(request.prompt.withdrawn)}"
     for reason, action, _ in notes:
-        if reason is not Reason.SECRET_FOUND:
+        if reason not in (Reason.SECRET_FOUND, Reason.PRIVATE_TEXT):
             yield action.value, Refusal(reason).explanation
     if kinds := Counter(note.subject for note in notes if note.action is Action.MASK):
         yield "secrets", ", ".join(f"{kind} ({count})" for kind, count in kinds.items())

@@ -7,11 +7,13 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import partial
+from itertools import filterfalse
 
 import orjson
 
 from proxy import __version__
 from proxy.launch.opencode.places import all_logins, stored_key
+from proxy.private.scope import is_absolute
 from proxy.records import log as logs
 from proxy.records.log import log
 from proxy.server import service
@@ -70,6 +72,9 @@ async def _until_stopped(settings: Settings, read: Callable[[], Settings], as_js
             log.warning("%s is not set, so clients must send an OpenRouter key", KEY_VARIABLE)
         for warning in settings.route_warnings():
             log.warning("%s", warning)
+        running.private.start(log.warning)
+        for pattern in filterfalse(is_absolute, settings.config.privacy.private_files):
+            log.warning("`serve` has no project, so it ignores the private pattern %s", pattern)
         if not as_json:
             _print_snippet(running.url, api_key_for(settings))
         await stop.wait()

@@ -17,6 +17,7 @@ _TEXT_KEY = re.compile(
     r"(.*_)?(text|contents?|body|message|query|pattern|title|description|string|str|comment|note"
     r"|summary|prompt|search|value|diff|patch|thought|code)s?"
 )
+_PATH_KEY = re.compile(r"(.*_)?(paths?|files?|filenames?|filepaths?|attachments?|source)")
 _IS_URL = re.compile(r"\s*(view-source:|blob:)*(https?:|wss?:|file:/)\S*\s*", re.IGNORECASE)
 _OPENS_PAGES = re.compile(
     "brows|navigat|fetch|crawl|scrap|http|curl|download|url|goto|visit|page|web|screenshot|click"
@@ -62,6 +63,8 @@ def read(
         use.uploads += _under(leaves, uploads)
     if tool.guess and not declared:
         _guess_urls(use, leaves)
+        use.likely_paths += _guessed_paths(leaves)
+    use.folder = "".join(_under(leaves, ["workdir", "cwd"])[:1])
     acts_on_a_page = "evaluate" in use.tool or use.tool == "computer"
     scrolls = (found for leaf in leaves for text in leaf.texts for found in matches(_SCROLLS, text))
     if acts_on_a_page and any(scrolls):
@@ -100,9 +103,18 @@ def _commands(leaves: list[Leaf], keys: list[str]) -> Iterator[str]:
         yield from [shlex.join(leaf.value)] if is_one_commands_words else leaf.texts
 
 
+def _in_snake_case(key: str) -> str:
+    return _WORD_BREAK.sub("_", key[-100:]).lower()
+
+
+def _guessed_paths(leaves: list[Leaf]) -> list[str]:
+    named = (leaf for leaf in leaves if _PATH_KEY.fullmatch(_in_snake_case(leaf.key)))
+    return [text for leaf in named for text in leaf.texts]
+
+
 def _guess_urls(use: Use, leaves: list[Leaf]) -> None:
     for leaf in leaves:
-        key = _WORD_BREAK.sub("_", leaf.key[-100:]).lower()
+        key = _in_snake_case(leaf.key)
         for text in leaf.texts:
             is_url = not _TEXT_KEY.fullmatch(key) and _IS_URL.fullmatch(text[:8192])
             if not (is_url or _URL_KEY.fullmatch(key)):

@@ -95,9 +95,9 @@ class Client:
     def continuation(self, prompt: Prompt) -> Content | None:
         return None
 
-    def project(self, prompt: Prompt) -> str:
+    def folder(self, prompt: Prompt) -> str:
         named = _WORKING_FOLDER.search(prompt.system)
-        return printable(re.split(r"[/\\]", named[1].rstrip("/\\ \r"))[-1], 64) if named else ""
+        return named[1].rstrip("/\\ \r") if named else ""
 
     def message(self, refusal: Refusal) -> str:
         """For an error body. A passing fault keeps its words, which ask for a retry."""

@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from proxy.clients.generic import Client
 from proxy.conversation import Caller, Kind, Prompt
@@ -17,6 +18,7 @@ class Run:
 
     client: Client
     project: str  # its name
+    folder: Path | None = None
     session: str = field(default_factory=lambda: f"run_{secrets.token_hex(12)}")
     reviewers_token: str = field(default_factory=secrets.token_urlsafe, repr=False)
     # Where our plugin names the session and its parent. A project's config can set any header

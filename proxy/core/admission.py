@@ -9,18 +9,22 @@ from proxy.core.rules import Rules
 from proxy.core.seal import Sealed, seal
 from proxy.policy.budget import billing
 from proxy.policy.gate import Gate
+from proxy.policy.private.known import Private
 from proxy.policy.sessions import Session
 
 
 class Admission:
     """One request's. It outlives the request, and keeps nothing of its text."""
 
-    def __init__(self, rules: Rules, request: Request, session: Session) -> None:
+    def __init__(
+        self, rules: Rules, request: Request, session: Session, private: Private | None = None
+    ) -> None:
         """Finds the route. Raises Refusal."""
         model, needs_listing = request.prompt.model, request.dialect.needs_listing
         self.target: Target = rules.router.resolve(model, needs_listing=needs_listing)
         # The calls in the reply must pass the same gate.
-        self.gate = Gate(rules, session, request.caller, masks=self.target.route.masks_secrets)
+        masks = self.target.route.masks_secrets
+        self.gate = Gate(rules, session, request.caller, private=private, masks=masks)
         self.worst_case_usd = 0.0
         self.rules = rules
 

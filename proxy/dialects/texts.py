@@ -9,7 +9,8 @@ from functools import cached_property
 from itertools import repeat
 from typing import Any
 
-from proxy.conversation import Json, Speaker, Text, strings_in
+from proxy.conversation import Attachment, Json, Speaker, Text, strings_in
+from proxy.dialects.attachments import attachments_in
 from proxy.digest import digest
 
 _NOT_TEXT = frozenset(
@@ -65,6 +66,10 @@ class Texts:
         return (
             _described(holder, key) if field == "tools" else strings_in(Speaker.OPTION, holder, key)
         )
+
+    def attachments(self, number: int) -> Iterator[Attachment]:
+        _, holder, key = self._parts[number]
+        return attachments_in(holder[key])
 
 
 def _keys(value: Any) -> Any:

@@ -52,6 +52,10 @@ class Notices(Addon):
     def on_record(self, record: Record) -> None:
         if masked := sum(note.action is Action.MASK for note in record.interventions):
             self.say(f"Masked {counted(masked, 'secret')} before sending.", once_for="masked")
+        if any(note.action is Action.WITHHOLD for note in record.interventions):
+            session = self._proxy.sessions.get(record.session, record.parent).root
+            files = ", ".join(names := tuple(session.withheld_files))
+            self.say(f"Withheld private text of {files} before sending.", once_for=names)
         if record.cost:
             self._looking = asyncio.create_task(self._look_at_budgets(record))
 

@@ -117,7 +117,7 @@ async def run(settings: Settings, arguments: Arguments, options: Options) -> int
         if options.companion:
             arguments = options.companion.prepare(major, arguments, env)
         for_this_run = partial(for_one_run, logins=major.logins(env), token=token)
-        declared = Run(major.client, project_name(opencode.folder))
+        declared = Run(major.client, project_name(opencode.folder), opencode.folder)
         with_secrets = partial(_with_nearby_secrets, env=dict(env), folder=opencode.folder)
         settings = with_secrets(for_this_run(settings))
 
@@ -230,6 +230,7 @@ async def _attend(
     # A full-screen program must stay in the terminal's foreground group to be told of resizes.
     in_foreground = arguments.is_full_screen and sys.stdin.isatty() and not opencode.sandbox
     process = opencode.start(launch.words, launch.env, cwd=Path.cwd(), in_foreground=in_foreground)
+    _read_private_files(proxy, notices, cleanup, has_the_screen=arguments.is_full_screen)
     if companion := options.companion:
         beside = asyncio.create_task(
             companion.accompany(proxy, launch, opencode.folder, notices.say)
@@ -238,6 +239,21 @@ async def _attend(
         cleanup.callback(beside.cancel)
     child = Child(process, in_foreground=in_foreground)
     return await child.wait(_idleness(proxy.recorder, options.idle_seconds))
+
+
+def _read_private_files(
+    proxy: Proxy, notices: Notices, cleanup: AsyncExitStack, *, has_the_screen: bool
+) -> None:
+    """While OpenCode starts. If it has the screen, a note is a toast, and is repeated on exit."""
+
+    def tell(note: str) -> None:
+        if has_the_screen:
+            notices.say(f"{note[0].upper()}{note[1:]}.", "warning")
+            cleanup.callback(say, note)
+        else:
+            say(note)
+
+    proxy.private.start(tell)
 
 
 def _of_the_sandbox(opencode: Program) -> list[str]:

@@ -19,6 +19,7 @@ class Summary(Addon):
     providers: Counter[str] = field(default_factory=Counter)
     interventions: Counter[str] = field(default_factory=Counter)
     secrets: Counter[str] = field(default_factory=Counter)
+    passages: int = 0  # of private files
 
     def on_record(self, record: Record) -> None:
         if record.kind != EGRESS:
@@ -30,6 +31,8 @@ class Summary(Addon):
         for reason, action, subject in record.acted_on:
             if action is Action.MASK:
                 self.secrets[subject] += 1
+            elif action is Action.WITHHOLD:
+                self.passages += 1
             else:
                 self.interventions[reason.value] += 1
         if record.outcome is not Outcome.REFUSED:
@@ -40,9 +43,14 @@ class Summary(Addon):
         def listed(counts: Counter[str]) -> str:
             return ", ".join(f"{name} ({n})" for name, n in counts.most_common(8)) or "none"
 
-        return (
-            f"{counted(self.requests, 'request')};"
-            f" providers: {listed(self.providers)};"
-            f" cost: {'about ' if self.estimated else ''}${self.cost:.4f};"
-            f" interventions: {listed(self.interventions)}"
-        ) + (f"; secrets masked: {listed(self.secrets)}" if self.secrets else "")
+        facts = [
+            counted(self.requests, "request"),
+            f"providers: {listed(self.providers)}",
+            f"cost: {'about ' if self.estimated else ''}${self.cost:.4f}",
+            f"interventions: {listed(self.interventions)}",
+        ]
+        if self.secrets:
+            facts.append(f"secrets masked: {listed(self.secrets)}")
+        if self.passages:
+            facts.append(f"private text withheld: {counted(self.passages, 'passage')}")
+        return "; ".join(facts)

@@ -4,6 +4,7 @@ This is the one place where a tool call is released or blocked. A step refuses b
 Refusal. A call step that raises anything else has not said yes, so its call is blocked too.
 """
 
+import re
 from collections.abc import Callable, Mapping
 from functools import partial
 
@@ -20,12 +21,14 @@ from proxy.conversation import (
 )
 from proxy.policy.loops.guard import LoopGuard
 from proxy.policy.pending import Pending
+from proxy.policy.private.guard import PrivateGuard
+from proxy.policy.private.known import Private
 from proxy.policy.profiles.env_matches import EnvMatches
 from proxy.policy.profiles.tools import Profiles, names_in_force
 from proxy.policy.rules import GuardRules
 from proxy.policy.secrets.guard import SecretsGuard
 from proxy.policy.sessions import Session
-from proxy.reasons import Reason, Refusal
+from proxy.reasons import Reason, Refusal, printable
 
 RequestStep = Callable[[Prompt], None]
 CallStep = Callable[[Pending], None]
@@ -35,9 +38,15 @@ class Gate:
     """Whoever makes one, or calls it, must hold the session's lock; `loops.watch` needs none."""
 
     def __init__(
-        self, rules: GuardRules, session: Session, caller: Caller, *, masks: bool = True
+        self,
+        rules: GuardRules,
+        session: Session,
+        caller: Caller,
+        *,
+        private: Private | None = None,
+        masks: bool = True,
     ) -> None:
-        """`masks` is whether secrets are kept from this request's route."""
+        """`masks` is whether secrets and private files are kept from this request's route."""
         self.notes: list[Intervention] = []  # what the guards have done
         self.verdicts: list[tuple[str, bool]] = []  # each call's name, and whether it was released
         self.project = ""  # the name of the folder that the client says it works in
@@ -48,6 +57,7 @@ class Gate:
         self.loops = LoopGuard(rules.config, caller, session, notes)
         self._env_matches = EnvMatches(caller, session, notes, read_only=self._profiles.read_only)
         self._secrets = SecretsGuard(rules, session, caller, notes, route_masks=masks)
+        self._private = PrivateGuard(private, session, caller, notes, route_withholds=masks)
 
     def _request_steps(self) -> list[RequestStep]:
         return [
@@ -55,6 +65,7 @@ class Gate:
             self._env_matches.remove,
             self._conventions.explain_blocks,
             self._profiles.withdraw,
+            self._private.withhold,
             self._secrets.mask,  # last, so that it sees what the others have added
         ]
 
@@ -66,6 +77,8 @@ class Gate:
             partial(_of_each_use, self._profiles.judge),
             partial(_of_each_use, rules.destinations.judge),
             partial(_of_each_use, rules.own_files.judge),
+            partial(_of_each_use, self._private.judge),
+            self._private.check_for_markers,
             partial(_of_each_use, _readable),
             self.loops.judge,  # sees blocked calls too, and may replace the refusal
             self._env_matches.remember,
@@ -74,7 +87,8 @@ class Gate:
     def admit(self, prompt: Prompt) -> None:
         """Rewrite the request as it must leave, and keep nothing of it. Raises Refusal."""
         session = self._session
-        self.project = session.project = session.project or self._conventions.project(prompt)
+        session.folder = self._conventions.folder(prompt) or session.folder
+        self.project = printable(re.split(r"[/\\]", session.folder)[-1], 64)
         for step in self._request_steps():
             step(prompt)
 

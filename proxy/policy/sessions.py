@@ -5,15 +5,18 @@ subagents share. The server takes that lock around each use of the gate.
 """
 
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
 
-from cachetools import FIFOCache, TTLCache
+from cachetools import FIFOCache, LRUCache, TTLCache
 
 from proxy.conversation import Caller
 from proxy.policy.loops.activity import Mark
 from proxy.policy.secrets.restored import Restored
-from proxy.policy.secrets.vault import Findings, Memo, Vault
+from proxy.policy.secrets.vault import MAX_PARTS, Findings, Memo, Vault
 from proxy.reasons import Refusal
 
 MAX_SESSIONS = 1024
@@ -22,6 +25,21 @@ MAX_DEPTH = 10  # of subagents within subagents
 MAX_SUBAGENTS = 500  # in all, since a human last typed
 _MAX_GUARDED_SEARCHES = 4096
 MAX_RESTATED_CHARACTERS = 32_768
+
+Stretch = tuple[int, int, str]  # of a text, with the name of the private file that it is from
+
+
+class Withheld(NamedTuple):
+    """What is taken out of one part of a request, by position."""
+
+    texts: tuple[tuple[int, list[Stretch]], ...]
+    attachments: tuple[tuple[int, str], ...]
+
+    @property
+    def files(self) -> list[str]:
+        """One for each passage."""
+        in_texts = [name for _, stretches in self.texts for _, _, name in stretches]
+        return in_texts + [name for _, name in self.attachments]
 
 
 @dataclass(slots=True)
@@ -45,13 +63,15 @@ class Session:
     parent: "Session | None" = None
     id: str = ""
     turn: Turn = field(default_factory=Turn)
-    project: str = ""  # the name of its folder
+    folder: str = ""  # where its client says that it works
     profile: str = ""  # bound to its agent, and inherited by its subagents
     # The searches made under read-only, by hash, and whether a removal from each was recorded.
     guarded_searches: FIFOCache[int, bool] = field(
         default_factory=lambda: FIFOCache(_MAX_GUARDED_SEARCHES)
     )
     sent: dict[int, Findings] = field(default_factory=dict)  # what was masked in its last request
+    withheld_files: Counter[str] = field(default_factory=Counter)  # passages, of a root
+    saw_private_files: bool = False  # it has used a route that gets their real text
     is_counted: bool = False  # among its root's subagents
     is_surplus: bool = False  # it was started past the limits
 
@@ -62,6 +82,11 @@ class Session:
     @property
     def root(self) -> "Session":
         return self._top or self
+
+    @cached_property
+    def withheld(self) -> LRUCache[int, Withheld]:
+        """For each part that it has sent, by hash."""
+        return LRUCache(MAX_PARTS)
 
     @property
     def may_delegate(self) -> bool:

@@ -66,6 +66,7 @@ class Command:
     args: list[str]
     wrappers: list[str] = field(default_factory=list)
     files: list[str] = field(default_factory=list)  # redirected from or to
+    outputs: list[str] = field(default_factory=list)  # those of them that it writes
     # The commands whose output it gets, on standard input or as an argument.
     feeders: list["Command"] = field(default_factory=list)
     stdin: list[str] = field(default_factory=list)  # here-documents and here-strings
@@ -260,6 +261,8 @@ class _Reader:
                 target = command.stdin if node.type == "herestring_redirect" else command.files
                 words = self._words(child, depth, command.feeders)
                 (command.args if target_seen else target).extend(words)
+                is_output = not target_seen and any(">" in each.type for each in node.children)
+                command.outputs += words if is_output else []
                 target_seen = True
         return sequels
 

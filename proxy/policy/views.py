@@ -29,8 +29,18 @@ _LABEL = re.compile(
     """,
     re.VERBOSE,
 )
+_PATH_BEFORE_A_LINE = re.compile(  # which, unlike the above, may have spaces in it
+    r"^(?:[0-9a-f]{7,40}:|HEAD[~^\d]{0,4}:)?"
+    r"(?P<path>(?:[A-Za-z]:)?[^\s:][^\n:]{0,300}?)(?::\d{1,7}:|(?<=[a-z])-\d{1,7}-(?!\d\d\b)|:(?!//))",
+    re.MULTILINE,
+)
+_DECORATION = re.compile(
+    rf"^(?:{_LABEL.pattern}|\d{{1,7}}-|(?=[^\s:]{{0,300}}[./])(?:{_GREP_PATH.pattern}))",
+    re.VERBOSE | re.MULTILINE,
+)
 _CONTEXT_NUMBER = re.compile(r"\d{1,7}- ?")
 _NUMBERED_LINE = re.compile(r"\n\d{1,7}:")
+_MAY_BE_A_PATH = re.compile(r"[^(=\"']*[/\\.][\w-]+").fullmatch
 _HUNK = re.compile(r"@@ -\d|\*\*\* (?:Add|Update) File: ")
 _HEADER = re.compile(
     r"""\n(?:
@@ -97,6 +107,11 @@ class View:
         section = self.sections[count - 1]
         return section.file if section.is_plain or line.start > line.outer_start else ""
 
+    def paths_before_lines(self) -> Iterator[re.Match[str]]:
+        """What `grep -r` puts before a line, with its group `path`."""
+        prefixes = _PATH_BEFORE_A_LINE.finditer(self.text)
+        return (each for each in prefixes if each[0][-2].isdigit() or _MAY_BE_A_PATH(each["path"]))
+
     @cached_property
     def sections(self) -> list[Section]:
         headers = ((each, each[each.lastindex or 0]) for each in _HEADER.finditer("\n" + self.text))
@@ -131,6 +146,11 @@ class View:
     def _first_hunk(self) -> int:
         hunk = ("@@ -" in self.text or " File: " in self.text) and _HUNK.search(self.text)
         return hunk.start() if hunk else len(self.text)
+
+
+def undecorated(text: str) -> str:
+    """With spaces for all that may be decoration. It is quicker than a `View`, and less sure."""
+    return _DECORATION.sub(lambda found: " " * len(found[0]), text)
 
 
 def _is_a_path(word: str) -> bool:

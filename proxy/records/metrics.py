@@ -67,6 +67,7 @@ class Metrics:
         self._tool_calls = counter("tool_calls", "Tool calls judged", "tool", "verdict")
         self._loops = counter("loops", "Loops found", "rule", "action")
         self._secrets = counter("secrets", "Secrets found, once a session", "kind", "action")
+        self._withheld = counter("private_passages", "Passages withheld, once a session")
         self._repeated = counter("repeated_requests", "Requests equal to a recent one", "model")
         self._audits = counter("audit_findings", "Replies at odds with what was asked", "reason")
         self._dropped = counter("dropped_fields", "Request fields that were not passed on")
@@ -138,6 +139,8 @@ class Metrics:
     def _count_intervention(self, reason: Reason, action: Action, subject: str) -> None:
         if reason is Reason.SECRET_FOUND:
             self._secrets(subject, action.value).inc()
+        elif action is Action.WITHHOLD:
+            self._withheld().inc()
         elif action in _LOOP_ACTIONS:
             self._loops(reason.value, action.value).inc()
         elif action is Action.WARN:

@@ -68,6 +68,7 @@ class Control(Addon):
         try:
             new = self._read()
             config, unchanged = self._with_fixed_settings(new.config)
+            self._proxy.private.reload(config)
         except UserError as error:
             log.error("the settings were not reloaded: %s", error)
             return {"error": str(error)}

@@ -18,6 +18,7 @@ from proxy.core.request import Request
 from proxy.core.seal import Sealed
 from proxy.dialects.base import Dialect, invalid, parse_body
 from proxy.policy.sessions import Session, Sessions
+from proxy.private.keeper import PrivateFiles
 from proxy.reasons import Reason, Refusal
 from proxy.records.log import log
 from proxy.records.record import Outcome
@@ -48,6 +49,7 @@ class Shared:
     recorder: Recorder
     sessions: Sessions
     budget: Budget
+    private: PrivateFiles
     body_memory: BodyMemoryLimit = field(default_factory=BodyMemoryLimit)
     _locks: WeakKeyDictionary[Session, asyncio.Lock] = field(default_factory=WeakKeyDictionary)
 
@@ -149,9 +151,10 @@ class Exchange:
         request = await workers.run(partial(self._read, identity, raw), size, LARGE_BYTES)
         self._builder.read(request)
         rules = await shared.rulebook.for_model(request.prompt.model)
+        private = await shared.private.current()
         session = shared.sessions.get(request.caller.session, request.caller.parent)
         async with (lock := shared.lock_of(session)):
-            admission = Admission(rules, request, session)
+            admission = Admission(rules, request, session, private)
             self._builder.routed(admission)
             sealed = await workers.run(partial(admission.admit, request), size)
         self._builder.sealed(sealed)

@@ -42,9 +42,10 @@ class RecordBuilder:
         self._offered = request.prompt.tools
 
     def routed(self, admission: Admission) -> None:
-        if self._admission:  # it is judged again, and a secret is noted only when it is first met
+        if self._admission:  # it is judged again, and these are noted only when first met
+            earlier = self._admission.gate.notes
             admission.gate.notes += [
-                n for n in self._admission.gate.notes if n.action is Action.MASK
+                n for n in earlier if n.action in (Action.MASK, Action.WITHHOLD)
             ]
         self._admission, record, target = admission, self.record, admission.target
         record.route, record.model = target.route.name, printable(target.id, 128)

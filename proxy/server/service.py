@@ -16,6 +16,7 @@ from proxy import hosts
 from proxy.clients.identity import Run
 from proxy.egress.proxy import ConnectToPort, EgressProxy
 from proxy.policy.sessions import Sessions
+from proxy.private.keeper import PrivateFiles
 from proxy.reasons import UserError, printable
 from proxy.records import fingerprints
 from proxy.records.ledger import Ledger
@@ -82,7 +83,10 @@ async def prepare(settings: Settings, run: Run | None = None) -> AsyncIterator[P
         access = Access(lambda: rulebook.current, run)
         sessions = Sessions(restored=fingerprints.load(settings.state_dir))
         budget = Budget(ledger, lambda: rulebook.current)
-        shared = access, rulebook, servers, recorder, sessions, budget
+        folder, secret = run.folder if run else None, rulebook.current.secret
+        private = PrivateFiles(config, folder, settings.state_dir, secret)
+        stack.callback(private.close)
+        shared = access, rulebook, servers, recorder, sessions, budget, private
         yield Proxy(*shared, settings=settings, sockets=sockets, url=url, egress_url=egress_url)
 
 

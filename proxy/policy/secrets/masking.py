@@ -6,12 +6,9 @@ time, and goes out as it did before, which the provider's prompt cache needs.
 """
 
 import re
-from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 
-from proxy import lenient_json
 from proxy.conversation import (
     Action,
     Caller,
@@ -21,9 +18,9 @@ from proxy.conversation import (
     Role,
     Speaker,
     Text,
-    strings_in,
 )
 from proxy.long_text import matches
+from proxy.policy.parts import Part
 from proxy.policy.secrets.restored import Fingerprint, candidates
 from proxy.policy.secrets.scanner import Scanner
 from proxy.policy.secrets.spans import PREFIX, Span
@@ -39,35 +36,6 @@ NOTICE = (
 )
 LIKE_A_PLACEHOLDER = re.compile(r"[Zz](?i:DR[_-]?SECRET)[_-]?[A-Za-z0-9]*")
 _SHOWS_FILES = (Role.READ, Role.SEARCH, Role.SHELL, Role.SCRIPT)
-
-
-class _Part:
-    """The texts of one part. Arguments that are JSON in a string are opened, and closed again."""
-
-    def __init__(self, texts: Iterable[Text]) -> None:
-        self.texts: list[Text] = []
-        self._opened: dict[int, tuple[Text, list[object]]] = {}
-        for text in texts:
-            if text.speaker is not Speaker.SIGNED:
-                self._add(text)
-
-    def _add(self, text: Text) -> None:
-        if text.key == "arguments":
-            with suppress(ValueError):
-                opened = [lenient_json.loads(text.value)]
-                for inner in strings_in(Speaker.CALL, opened, 0):
-                    self._opened[len(self.texts)] = text, opened
-                    self.texts.append(inner)
-                return
-        self.texts.append(text)
-
-    def rewrite(self, new_texts: dict[int, str]) -> None:
-        for position, new in new_texts.items():
-            text = self.texts[position]
-            text.holder[text.key] = new
-        changed = {id(each[1]): each for at, each in self._opened.items() if at in new_texts}
-        for outer, opened in changed.values():
-            outer.holder[outer.key] = lenient_json.dumps(opened[0]).decode()
 
 
 @dataclass
@@ -110,7 +78,7 @@ class Masking:
         """Fills in the findings that are None."""
         vault, files = self._session.vault, ShownFiles(prompt, self._caller.conventions)
         new = [number for number, found in enumerate(findings) if found is None]
-        part = cache(lambda number: _Part(prompt.texts.of_part(number)))
+        part = cache(lambda number: Part(prompt.texts.of_part(number)))
         # Every rule first: a value that one message names may stand bare in an earlier one.
         certain: set[str] = set()
         for number in new:
@@ -131,7 +99,7 @@ class Masking:
         for number in new if vault.known or vault.in_calls else ():
             findings[number] = self._with_known(part(number), findings[number] or ())
 
-    def _by_rule(self, part: _Part, files: ShownFiles) -> Findings:
+    def _by_rule(self, part: Part, files: ShownFiles) -> Findings:
         scanned = enumerate(
             self._scanner.find(t.value, _name_of(t), files.of(t)) for t in part.texts
         )
@@ -144,7 +112,7 @@ class Masking:
             for word in matches(LIKE_A_PLACEHOLDER, text.value):
                 self._session.vault.literals.setdefault(word[0], set()).update(use.paths)
 
-    def _recover(self, part: _Part, sessions: frozenset[str]) -> None:
+    def _recover(self, part: Part, sessions: frozenset[str]) -> None:
         """Find again the values that were put into calls before a restart."""
         restored = self._session.vault.restored
         lost = restored.lost(sessions)
@@ -152,7 +120,7 @@ class Masking:
             if (fingerprint := Fingerprint.of(value, self._scanner.placeholder(value))) in lost:
                 restored.add(sessions, value, {fingerprint})
 
-    def _with_known(self, part: _Part, found: Findings) -> Findings:
+    def _with_known(self, part: Part, found: Findings) -> Findings:
         vault, by_rule, findings = self._session.vault, dict(found), []
         for position, text in enumerate(part.texts):
             spans = [*by_rule.get(position, ()), *vault.known.find(text.value)]
@@ -164,7 +132,7 @@ class Masking:
     def _replace(self, prompt: Prompt, findings: list[Findings | None]) -> None:
         for number, found in enumerate(findings):
             if found:
-                part = _Part(prompt.texts.of_part(number))
+                part = Part(prompt.texts.of_part(number))
                 masked = {
                     at: self._masked(part.texts[at].value, spans) for at, spans in found if spans
                 }

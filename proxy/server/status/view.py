@@ -136,6 +136,7 @@ def _from_the_ledger(db: Database, reader: str, choice: Choice, limits: Limits) 
         "warned": _added_up(counts, "reason", Action.WARN),
         "unverified": _added_up(counts, "subject", Action.NOTE),
         "masked": _added_up(counts, "subject", Action.MASK),
+        "withheld": _added_up(counts, "reason", Action.WITHHOLD).total(),
         "unmasked": _added_up(counts, "subject", Action.COUNT),
         "interventions": _table(
             "interventions", choice, _NOTE_ORDERS, "last", report.interventions

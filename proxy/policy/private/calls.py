@@ -1,0 +1,74 @@
+"""Blocks a call that would open a private file, or write a marker over real text."""
+
+import posixpath
+import re
+from collections.abc import Collection, Iterator
+from urllib.parse import unquote
+
+from proxy.conversation import READING, Role, Speaker, Use, strings_in
+from proxy.policy.pending import Pending
+from proxy.policy.private.commands import Touch, touched
+from proxy.policy.private.known import Private, PrivatePath
+from proxy.policy.profiles.reading import only_reads
+from proxy.reasons import Reason, Refusal
+
+_LIKE_A_MARKER = re.compile(r"\[\s*zdrgate[ :_-]+withh[eo]ld", re.IGNORECASE)
+_WRITES_NOTHING = (*READING, Role.DELEGATE, Role.NOTE)
+_BY_ROLE = {
+    Role.READ: Touch.PRINTS,
+    Role.SEARCH: Touch.PRINTS,
+    Role.EDIT: Touch.OVERWRITES,
+    Role.WRITE: Touch.OVERWRITES,
+}
+# For a tool of which only the name is known.
+_BY_NAME = {
+    Touch.UPLOADS: re.compile(r"upload|attach|send|share|publish"),
+    Touch.OVERWRITES: re.compile(r"write|edit|replace|insert|append|save"),
+    Touch.PRINTS: re.compile(r"(?<![a-z])(read|view|open|cat|head|tail)|get_?file(_?content|$)"),
+}
+_FILE_URL = re.compile(r"file://(?:localhost)?(?:/(?=[A-Za-z]:))?", re.IGNORECASE)
+
+
+def judge(private: Private, folder: str, blocked: Collection[Touch], use: Use) -> Refusal | None:
+    for touch, found in _touches(private, use, folder):
+        if touch in blocked:
+            return Refusal(Reason.PRIVATE_FILE, file=found.name)
+    return None
+
+
+def shows_a_private_file(private: Private, use: Use, folder: str) -> bool:
+    return any(touch is Touch.PRINTS for touch, _ in _touches(private, use, folder))
+
+
+def check_for_markers(pending: Pending) -> None:
+    """An edit is fuzzy, so a marker in the text that it looks for is as bad as one in the new."""
+    use = pending.use
+    texts = strings_in(Speaker.CALL, [pending.call.arguments], 0)
+    if use.role in _WRITES_NOTHING or not any(_LIKE_A_MARKER.search(t.value) for t in texts):
+        return
+    if not (use.role is Role.SHELL and all(map(only_reads, use.commands))):
+        raise Refusal(Reason.WITHHELD_MARKER)
+
+
+def _touches(private: Private, use: Use, folder: str) -> Iterator[tuple[Touch, PrivatePath]]:
+    def at(path: str) -> PrivatePath | None:
+        path = unquote(_FILE_URL.sub("", path)) if _FILE_URL.match(path) else path
+        return private.at(posixpath.join(use.folder, path), folder)
+
+    by_name = (touch for touch, words in _BY_NAME.items() if words.search(use.tool))
+    if touch := _BY_ROLE.get(use.role) or next(by_name, None):
+        for found in filter(None, map(at, filter(None, (*use.paths, *use.likely_paths)))):
+            if not (found.is_folder and use.role is Role.READ):  # which only lists it
+                yield touch, found
+    yield from ((Touch.PRINTS, found) for found in map(at, use.files) if found)
+    yield from ((Touch.UPLOADS, found) for found in map(at, use.uploads) if found)
+    for touch, path in (each for command in use.commands for each in touched(command)):
+        if (named := at(path)) and _does_harm(touch, named, path):
+            yield touch, named
+
+
+def _does_harm(touch: Touch, found: PrivatePath, path: str) -> bool:
+    """A program may make a new private file. And most words of an upload name no file at all."""
+    if touch is Touch.OVERWRITES:
+        return found.is_file
+    return touch is Touch.PRINTS or found.is_file or found.is_folder or "*" in path

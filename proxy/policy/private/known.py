@@ -1,0 +1,32 @@
+"""What a guard is told of the private files, as they are when a request arrives."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
+
+MARKER = "[zdrgate withheld"
+
+
+class PrivatePath(NamedTuple):
+    name: str  # as a marker or a reason gives it
+    rule: str  # the line that makes it private, and where that stands
+    is_file: bool
+    is_folder: bool
+
+
+class Private(Protocol):
+    @property
+    def version(self) -> int:
+        """Changes with the lists, and not with the files."""
+
+    def at(self, path: str, folder: str = "") -> PrivatePath | None:
+        """`folder` is where a relative path starts, if that is not the project's own."""
+
+    def passages(self, text: str) -> Iterator[tuple[int, int, str]]:
+        """The start, the end and the file of each stretch that has a private file's letters."""
+
+    def file_with(self, content: bytes) -> str | None:
+        """The private file of which this is a copy."""
+
+
+def marker(name: str) -> str:
+    return f"{MARKER} private text of {name}]"

@@ -1,0 +1,42 @@
+"""The lines that a tool itself says are a file's: under its name, or behind it.
+
+These need no index. So they cover short lines, a file's past in git, and a file past the limits.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from itertools import dropwhile, pairwise, takewhile
+
+from proxy.policy.views import Line, Section, View
+
+_OPENS_A_FILE = re.compile(r"<type>file|<content>|$")
+_WITHIN_A_FILE = re.compile(r"@@|\\ No newline|--$")
+
+
+def find(
+    text: str, name_of: Callable[[str], str | None], *, needs_numbers: bool
+) -> Iterator[tuple[int, int, str]]:
+    """Each stretch with its file's name. `name_of` gives none for a path that is not private."""
+    view = View(text)
+    for section, following in pairwise([*view.sections, Section(len(text) + 2, "", False)]):
+        if (name := name_of(section.file)) and (lines := _lines_under(view, section, following)):
+            yield lines[0].start, lines[-1].start + len(lines[-1].text), name
+    for prefix in view.paths_before_lines():
+        is_sure = not needs_numbers or prefix[0][-2].isdigit()
+        if is_sure and (name := name_of(prefix["path"])):
+            end = text.find("\n", prefix.end())
+            yield prefix.end(), len(text) if end < 0 else end, name
+
+
+def _lines_under(view: View, section: Section, following: Section) -> list[Line]:
+    def is_of_the_file(line: Line) -> bool:
+        is_the_rest_of_one = view.text[line.outer_start - 1] != "\n"
+        is_decorated = line.start > line.outer_start or is_the_rest_of_one
+        return section.is_plain or is_decorated or bool(_WITHIN_A_FILE.match(line.text))
+
+    def is_a_preamble(line: Line) -> bool:
+        return not is_of_the_file(line) and bool(_OPENS_A_FILE.match(line.text))
+
+    start = view.text.find("\n", section.start - 1) + 1 or len(view.text)
+    lines = takewhile(lambda line: line.outer_end < following.start, view.lines(start))
+    return list(takewhile(is_of_the_file, dropwhile(is_a_preamble, lines)))

@@ -1,0 +1,104 @@
+"""A text as a stream of its letters and digits, and keys for stretches of that stream.
+
+Case, spacing, punctuation and escapes are left out, since those are what a tool or a script changes
+when it prints a file. A character stands in the stream as often as it is telling: a letter once, a
+digit twice, an ideograph three times. So stretches of one length are about equally rare.
+"""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+Keys = NDArray[np.uint64]
+Places = NDArray[np.intp]
+
+WINDOW = 20  # the length of a stretch: about four words
+_WORDS_OF_A_LINE = 5  # a whole line with so many has a key, however short they are
+_PIECE = 2**16  # characters; working on one takes about a hundred bytes for each
+_FIRST_IDEOGRAPH, _LAST_CODE = 0x2E80, 0xFFFF
+_ESCAPE = re.compile(r"\\++(?:([nrt])|u([0-9a-fA-F]{4}))|\x1b\[[0-9;]*+[A-Za-z]")
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+
+_CHARACTERS = list(map(chr, range(_LAST_CODE + 1)))
+_FOLDED = np.array([ord(each.lower()[0]) for each in _CHARACTERS], np.uint16)
+_TIMES = np.array([each.isalnum() + each.isdecimal() for each in _CHARACTERS], np.uint8)
+_TIMES[_FIRST_IDEOGRAPH:][_TIMES[_FIRST_IDEOGRAPH:] > 0] = 3
+del _CHARACTERS
+
+
+def unescaped(text: str) -> str:
+    """Without JSON's escapes and a terminal's colours. Every position holds."""
+
+    def meant(escape: re.Match[str]) -> str:
+        character = chr(int(escape[2], 16)) if escape[2] else "\n" if escape[1] == "n" else " "
+        return character.ljust(len(escape[0]))
+
+    return _ESCAPE.sub(meant, text) if "\\" in text or "\x1b" in text else text
+
+
+def pieces(text: str) -> Iterator[tuple[int, int]]:
+    """Cut at line ends, where there are any."""
+    start = 0
+    while start < len(text):
+        end = start + _PIECE
+        if end < len(text):
+            end = text.rfind("\n", start, end) + 1 or end
+        yield start, end
+        start = end
+
+
+class Hash:
+    """A polynomial modulo 2**64, whose base is secret."""
+
+    def __init__(self, seed: int) -> None:
+        base = seed % 2**64 | 3
+        self.powers, self.inverses = (
+            np.cumprod(np.full(3 * _PIECE + 1, each, np.uint64))
+            for each in (base, pow(base, -1, 2**64))
+        )
+
+
+class Letters:
+    """Of one piece. A place is an index into the stream, and `at` has its position in the text."""
+
+    def __init__(self, text: str, hash: Hash) -> None:
+        self.text, self._hash = text, hash
+        codes = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
+        codes = np.minimum(codes, _LAST_CODE)
+        self.at: Places = np.repeat(np.arange(len(codes)), _TIMES[codes])
+        stream = _FOLDED[codes[self.at]]
+        self._sums = np.zeros(len(stream) + 1, np.uint64)
+        np.cumsum(hash.powers[: len(stream)] * stream, out=self._sums[1:])
+
+        steps = np.diff(self.at, prepend=-2)
+        self.words: Places = np.flatnonzero(steps + (stream >= _FIRST_IDEOGRAPH) > 1)
+        line_ends = np.searchsorted(self.at, np.flatnonzero(codes == ord("\n")))
+        self.line_bounds: Places = np.concatenate(([0], line_ends, [len(stream)]))
+
+    def keys(self, starts: Places, ends: Places) -> Keys:
+        keys: Keys = (self._sums[ends] - self._sums[starts]) * self._hash.inverses[starts]
+        return (keys ^ (keys >> np.uint64(32))) * _MIXER
+
+    def line_of(self, places: Places) -> Places:
+        return np.searchsorted(self.line_bounds, places, "right") - 1
+
+    @cached_property
+    def windows(self) -> Places:
+        """One starts at each word."""
+        return self.words[self.words <= len(self.at) - WINDOW]
+
+    @cached_property
+    def window_keys(self) -> Keys:
+        return self.keys(self.windows, self.windows + WINDOW)
+
+    @cached_property
+    def line_keys(self) -> Keys:
+        return self.keys(self.line_bounds[:-1], self.line_bounds[1:])
+
+    @cached_property
+    def is_telling_line(self) -> NDArray[np.bool_]:
+        words = np.diff(np.searchsorted(self.words, self.line_bounds))
+        return (words >= _WORDS_OF_A_LINE) | (np.diff(self.line_bounds) >= WINDOW)

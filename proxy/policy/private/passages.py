@@ -1,0 +1,129 @@
+"""Finds a private file's text by its letters, wherever it stands and however it is laid out.
+
+The stretches that a private file has too are joined where they overlap, into runs. A run counts
+only by what no other file of the project has, and only if that is too much to be chance.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from proxy.policy.private.index import Index
+from proxy.policy.private.letters import WINDOW, Keys, Letters, Places, pieces, unescaped
+from proxy.policy.views import undecorated
+
+_SHORTEST_TEXT = 9
+_LONG = 48  # about ten words; a shorter run must be a whole line, or most of one
+_MOST_OF_A_LINE = 2 / 3
+_FEWEST_WORDS = 4
+_WORDS_PAST_A_RUN = 12  # within which the private line that it is from has ended
+_FIELD_NAME = re.compile(r"""["'][\w .-]{1,40}+\\?["']:|\b\w{1,40}+=(?=['"\d])""")
+
+
+class Passage(NamedTuple):
+    start: int
+    end: int
+    file: int
+    keys: Keys  # by which it was known
+
+
+def find(text: str, index: Index) -> Iterator[Passage]:
+    """They may overlap."""
+    if len(text) < _SHORTEST_TEXT or not index.tables:
+        return
+    plain = unescaped(text)
+    for start, end in pieces(plain):
+        readings = [Letters(each, index.hash) for each in _readings(plain[start:end])]
+        is_shared = np.logical_or.reduce([index.shared.has(each.line_keys) for each in readings])
+        for letters in readings:
+            for found in _Reading(letters, index, is_shared).passages():
+                yield found._replace(start=start + found.start, end=start + found.end)
+
+
+def _readings(text: str) -> list[str]:
+    """What looks like a line number may be a row's first field, so each way is tried."""
+    bare = undecorated(text)
+    as_a_row = _FIELD_NAME.sub(lambda name: " " * len(name[0]), bare)  # of a printed record
+    return list(dict.fromkeys([text, bare, as_a_row]))
+
+
+class _Reading:
+    def __init__(self, letters: Letters, index: Index, is_shared: NDArray[np.bool_]) -> None:
+        """`is_shared` says of each line whether another file has it."""
+        self._letters, self._index, self._bounds = letters, index, letters.line_bounds
+        self._is_own_line = ~is_shared & (np.diff(self._bounds) > 0)
+
+        lines = np.flatnonzero(letters.is_telling_line)
+        keys = np.concatenate((letters.window_keys, letters.line_keys[lines]))
+        starts = np.concatenate((letters.windows, self._bounds[lines]))
+        ends = np.concatenate((letters.windows + WINDOW, self._bounds[lines + 1]))
+        files = index.files_of(keys)
+        hits = np.flatnonzero(files >= 0)
+        hits = hits[np.argsort(starts[hits], kind="stable")]
+        self._starts, self._ends = starts[hits], ends[hits]
+        self._keys, self._files = keys[hits], files[hits]
+        self._is_whole_line = hits >= len(letters.windows)
+
+    def passages(self) -> Iterator[Passage]:
+        if not len(self._keys) or not len(telling := self._telling_hits()):
+            return
+        reach = np.maximum.accumulate(self._ends)
+        run_starts = np.flatnonzero(self._starts >= np.concatenate(([0], reach[:-1])))
+        run_ends = np.append(run_starts[1:], len(reach))
+        runs, firsts = np.unique(np.searchsorted(run_starts, telling, "right"), return_index=True)
+        for run, hits in zip(runs - 1, np.split(telling, firsts[1:]), strict=True):
+            first, last = run_starts[run], run_ends[run]
+            if span := self._judged(hits, int(self._starts[first]), int(reach[last - 1])):
+                file = int(np.bincount(self._files[hits]).argmax())
+                yield Passage(*self._in_the_text(*span), file, self._keys[first:last])
+
+    def _telling_hits(self) -> Places:
+        own_lines_before = np.concatenate(([0], np.cumsum(self._is_own_line)))
+        first, last = self._letters.line_of(self._starts), self._letters.line_of(self._ends - 1)
+        touches_an_own_line = own_lines_before[last + 1] > own_lines_before[first]
+        return np.flatnonzero(touches_an_own_line & ~self._index.shared.has(self._keys))
+
+    def _judged(self, hits: Places, start: int, end: int) -> tuple[int, int] | None:
+        """What to withhold of a run. `hits` are the telling ones in it."""
+        first, last = self._letters.line_of(np.array([start, end - 1]))
+        first, last = first + np.flatnonzero(self._is_own_line[first : last + 1])[[0, -1]]
+        line_start, line_end = int(self._bounds[first]), int(self._bounds[last + 1])
+        start, end = max(start, line_start), min(end, line_end)
+        telling = min(end, self._ends[hits].max()) - max(start, self._starts[hits[0]])
+        words = np.diff(np.searchsorted(self._letters.words, [start, end]))[0]
+
+        fills_its_lines = end - start >= _MOST_OF_A_LINE * (line_end - line_start)
+        if fills_its_lines and line_end - end < WINDOW / 2:  # too little to have a window
+            end = line_end
+        if whole_line := self._private_line_from(start, end, line_end):
+            return start, whole_line
+        is_enough = telling >= _LONG or (fills_its_lines and telling >= WINDOW)
+        is_sure = self._is_whole_line[hits].any() or (is_enough and words >= _FEWEST_WORDS)
+        return (start, end) if is_sure else None
+
+    def _private_line_from(self, start: int, end: int, line_end: int) -> int | None:
+        """The end of one that stands inside a longer line, as after a log's time stamp."""
+        words = self._letters.words
+        following = words[np.searchsorted(words, end) :][:_WORDS_PAST_A_RUN]
+        ends = np.append(following[following < line_end], line_end)
+        keys = self._letters.keys(np.full(len(ends), start), ends)
+        found = ends[(self._index.files_of(keys) >= 0) & ~self._index.shared.has(keys)]
+        is_a_phrase = len(found) and np.diff(np.searchsorted(words, [start, found[-1]]))[0] > 2
+        return int(found[-1]) if is_a_phrase else None
+
+    def _in_the_text(self, start: int, end: int) -> tuple[int, int]:
+        """To the end of its last word, and with the signs between it and its lines' ends."""
+        letters, text = self._letters, self._letters.text
+        next_word = letters.words[np.searchsorted(letters.words, end) :][:1]
+        end = int(next_word[0]) if len(next_word) else len(letters.at)
+        left, right = int(letters.at[start]), int(letters.at[end - 1]) + 1
+        first, last = letters.line_of(np.array([start, end - 1]))
+        if start == self._bounds[first]:
+            left -= len(text[text.rfind("\n", 0, left) + 1 : left].lstrip())
+        if end == self._bounds[last + 1]:
+            line_end = text.find("\n", right)
+            right += len(text[right : None if line_end < 0 else line_end].rstrip())
+        return left, right

@@ -1,0 +1,77 @@
+"""A project with private files, made of words that stand nowhere else."""
+
+import json
+import random
+import re
+import subprocess
+import time
+
+from proxy import dialects
+from proxy.core.admission import Admission
+from proxy.core.request import Request
+from proxy.policy.sessions import Sessions
+from proxy.private.keeper import PrivateFiles
+from tests.core.test_router import rules
+from tests.core.test_seal import GENERIC, Identity
+from tests.support.formats import CHAT
+
+MARKER = re.compile(r"\[zdrgate withheld private text of ([^\]]+)\]")
+LICENCE = "# Copyright the shop's authors.\n# Licensed under the terms in the LICENSE file.\n"
+TELLTALE = re.compile(r"zq[a-z]{5}", re.IGNORECASE)
+
+
+def word(choose):
+    return "zq" + "".join(choose.choices("abcdefghiklmnoprstuv", k=5))
+
+
+def prose(seed, lines=6):
+    choose = random.Random(seed)
+    return "".join(" ".join(word(choose) for _ in range(9)) + ".\n" for _ in range(lines))
+
+
+def table(seed, rows=6):
+    choose = random.Random(seed)
+    row = "{},{} {},{}@mail.test,{}\n".format
+    lines = (row(1000 + n, *(word(choose) for _ in range(3)), 40 + n) for n in range(rows))
+    return "id,name,email,discount\n" + "".join(lines)
+
+
+def lay_out(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+
+
+class Project:
+    """The guard as `run` sets it up, with no server in between."""
+
+    def __init__(self, folder, files=None, inside="", **config):
+        self.folder = folder / "project"
+        self.folder.mkdir(exist_ok=True)
+        subprocess.run(["git", "init", "-q", self.folder], check=True)
+        lay_out(self.folder, files or {})
+        self.rules = rules(secrets={"mode": "off"}, loops={"mode": "observe"}, **config)
+        self.notes, self._state, self._inside = [], folder / "state", inside
+        self.restart()
+
+    def restart(self):
+        self.sessions = Sessions()
+        self.files = PrivateFiles(self.rules.config, self.folder / self._inside, self._state, b"k")
+        self.files._tell = self.notes.append
+        self.files.refresh()
+        time.sleep(0.005)  # a file's times come from a coarser clock
+
+    def admit(self, body, dialect=dialects.CHAT, session="s"):
+        request = Request.read(dialect, Identity(GENERIC), {"x-session-id": session}, body)
+        admission = Admission(self.rules, request, self.sessions.get(session), self.files.refresh())
+        return json.loads(admission.admit(request).body), admission.gate
+
+    def sent(self, *history, session=""):
+        """The last message, as the provider gets it."""
+        return self.admit(CHAT.body(["go", *history]), session=session)[0]["messages"][-1][
+            "content"
+        ]
+
+    def is_private(self, path):
+        private = self.files.refresh()
+        return bool(private and private.at(path))
