@@ -63,7 +63,7 @@ def read(
         use.uploads += _under(leaves, uploads)
     if tool.guess and not declared:
         _guess_urls(use, leaves)
-        use.likely_paths += _guessed_paths(leaves)
+    use.likely_paths += _guessed_paths(leaves) if tool.guess or tool.uploads else []
     use.folder = "".join(_under(leaves, ["workdir", "cwd"])[:1])
     acts_on_a_page = "evaluate" in use.tool or use.tool == "computer"
     scrolls = (found for leaf in leaves for text in leaf.texts for found in matches(_SCROLLS, text))

@@ -39,7 +39,7 @@ class Names:
             names += [twin] if twin and os.path.samefile(twin, path) else []
         names.append(_plain(os.path.realpath(path)))
         is_file, is_folder = stat.S_ISREG(mode), stat.S_ISDIR(mode)
-        for name in self._in_each_root(list(dict.fromkeys(names))):
+        for name in self._with_twins(list(dict.fromkeys(names)), exists=bool(mode)):
             rule = name.count("/") < _DEEPEST and self._lists.rule_for(name, is_folder=is_folder)
             if rule:
                 return PrivatePath(self.shown(name), self.shown(rule), is_file, is_folder)
@@ -54,16 +54,14 @@ class Names:
         paths = [path for path in joined if os.path.isabs(path) and "\0" not in path]
         return next(filter(os.path.lexists, paths), paths[0]) if paths else None
 
-    def _in_each_root(self, paths: list[str]) -> Iterator[str]:
-        """Each, and the same place in the worktrees whose lists have been read."""
+    def _with_twins(self, paths: list[str], *, exists: bool) -> Iterator[str]:
+        """What is in another worktree is judged as the same place in this one."""
         yield from paths
-        roots = self._scope.roots
-        is_plainly_here = all(
-            path.startswith(f"{roots[0]}/") and not os.path.exists(path) for path in paths if roots
-        )
-        for tree in roots[:1] if is_plainly_here else self._scope.worktrees():
-            inside = [path.removeprefix(tree) for path in paths if path.startswith(f"{tree}/")]
-            yield from (root + path for path in inside for root in roots if root != tree)
+        for root in self._scope.roots[:1]:
+            may_be_elsewhere = exists or not all(path.startswith(f"{root}/") for path in paths)
+            for tree in self._scope.worktrees() if may_be_elsewhere else ():
+                inside = (path for path in paths if path.startswith(f"{tree}/") and tree != root)
+                yield from (root + path.removeprefix(tree) for path in inside)
 
 
 def _plain(path: str) -> str:

@@ -41,6 +41,15 @@ class Scope:
         main = [each.main for each in self._checkouts[:1] if each.is_on_record]
         return list(dict.fromkeys(each.as_posix() for each in (self.root, *main) if each))
 
+    def brought_here(self, family: Family) -> Family:
+        """The main worktree's lists, at the same places in this one."""
+        return {
+            self.roots[0] + folder.removeprefix(main): patterns
+            for main in self.roots[1:]
+            for folder, patterns in family.items()
+            if f"{folder}/".startswith(f"{main}/")
+        }
+
     def worktrees(self) -> list[str]:
         return [tree.as_posix() for each in self._checkouts[:1] for tree in each.worktrees()]
 

@@ -42,7 +42,8 @@ class Survey:
     @property
     def families(self) -> list[Family]:
         """Those that are on the disk now."""
-        return [*self._users_own, *(dict(each) for each in self._by_name.values() if each)]
+        found = [dict(each) for each in self._by_name.values()]
+        return list(filter(None, [*self._users_own, *found, *map(self._scope.brought_here, found)]))
 
     @property
     def places(self) -> list[str]:
@@ -89,8 +90,9 @@ class Survey:
             self._folders.clear()
             self._watch, self._list_files = new_watch(), set()
             self._read_top_lists()
-            self._scan([*self._scope.roots, *self.places])
-            self._scan(self._scope.repositories(self.places))
+            for root in reversed(self._scope.roots):  # the main worktree's lists hold here too
+                self._scan([root])
+            self._scan([*self.places, *self._scope.repositories(self.places)])
 
     def changes(self) -> set[str] | None:
         """The private files that are new or changed. None if a list has changed."""

@@ -1,4 +1,4 @@
-"""An MCP server whose tools only note their calls, in the file named by its argument."""
+"""An MCP server whose tools note their calls in one file, and answer with another if it is given."""
 
 import json
 import sys
@@ -12,10 +12,15 @@ for line in sys.stdin:
         result = request["params"] | {"capabilities": {"tools": {}}}
         result["serverInfo"] = {"name": "stub", "version": "1"}
     elif request.get("method") == "tools/list":
-        result = {"tools": [{"name": "browser_navigate", "inputSchema": SCHEMA}]}
+        result = {
+            "tools": [
+                {"name": "lookup" if sys.argv[2:] else "browser_navigate", "inputSchema": SCHEMA}
+            ]
+        }
     elif request.get("method") == "tools/call":
         with Path(sys.argv[1]).open("a") as log:
             print(json.dumps(request["params"]["arguments"]), file=log)
-        result = {"content": [{"type": "text", "text": "noted"}]}
+        text = json.dumps({"found": Path(sys.argv[2]).read_text()}) if sys.argv[2:] else "noted"
+        result = {"content": [{"type": "text", "text": text}]}
     if "id" in request:
         print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)

@@ -29,7 +29,9 @@ from hypothesis.stateful import (
 from proxy.reasons import UserError
 from tests.promises.world import PEOPLE, SECRETS, Choices, World
 from tests.records.conftest import postgres_server  # noqa: F401
+from tests.support import views
 from tests.support.formats import CHAT, FORMATS
+from tests.support.private import MARKER, TELLTALE
 from tests.support.proxy import until
 
 BUDGETS = some.sampled_from([0.05, None, 0.1])
@@ -149,6 +151,20 @@ class Promises(RuleBasedStateMachine):
             ask(history=[("bash", {"command": "cat a"}, f"got {secret}")])
             self.come_to_rest()
 
+    @rule(
+        person=PERSONS,
+        form=some.sampled_from(FORMATS),
+        session=SESSIONS,
+        name=some.sampled_from(["a", "b/c"]),
+        view=some.sampled_from(views.EVERY_VIEW),
+        is_free=some.booleans(),
+    )
+    def show_a_private_file_as_soon_as_it_changes(self, person, form, session, name, view, is_free):
+        history = [view("copy", self.world.write_a_private_file(name))]
+        options = {"session": session[0], "parent": session[1], "is_free": is_free}
+        self.do(self.world.ask, person, form, history=history, **options)
+        self.come_to_rest()
+
     @rule()
     def answer_those_held(self):
         self.do(self.world.answer_those_held)
@@ -219,6 +235,7 @@ class Promises(RuleBasedStateMachine):
     def check_all(self):
         self._nothing_left_without_zdr_or_a_token()
         self._no_secret_got_out()
+        self._private_text_went_only_to_the_users_server()
         self._no_request_left_on_a_spent_budget()
 
     def _nothing_left_without_zdr_or_a_token(self):
@@ -227,6 +244,10 @@ class Promises(RuleBasedStateMachine):
         for asked in self.world.left:
             assert asked.person in asked.choices.people or not asked.needed_a_token
             assert asked.is_free or not asked.choices.denies_the_model
+
+    def _private_text_went_only_to_the_users_server(self):
+        assert not any(TELLTALE.search(sent.text) for sent in self.world.openrouter.received)
+        assert not any(MARKER.search(sent.text) for sent in self.world.own.received)
 
     def _no_secret_got_out(self):
         world = self.world

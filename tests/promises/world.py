@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import json
 import re
+import shutil
 import time
 from contextlib import AsyncExitStack, ExitStack, closing, suppress
 from dataclasses import dataclass, field
@@ -20,6 +21,7 @@ from proxy.server.control import Control
 from proxy.server.service import hang_up, listen, prepare
 from proxy.settings import Settings, validated
 from proxy.upstream.send import Upstream
+from tests.support.private import lay_out, prose
 from tests.support.provider import MODEL, Provider, Raw, Say, as_json
 from tests.support.proxy import KEY
 from tests.support.secrets import made_up
@@ -79,6 +81,15 @@ class World:
     ledger_is: str = "well"
     _ahead: float = 0
 
+    @property
+    def private_folder(self):
+        return self.folder.with_suffix(".private")
+
+    def write_a_private_file(self, name):
+        """Returns its text, which is new."""
+        lay_out(self.private_folder, {name: (text := prose(len(self.asked), lines=2))})
+        return text
+
     async def open(self):
         self._stack = AsyncExitStack()
         self._lock = self._stack.enter_context(ExitStack())
@@ -105,6 +116,7 @@ class World:
     async def close(self):
         await self.stop()
         await self._stack.aclose()
+        shutil.rmtree(self.private_folder, ignore_errors=True)
 
     # The proxy
 
@@ -127,6 +139,7 @@ class World:
             "models": {"deny": [MODEL] * choices.denies_the_model},
             "budget": {"daily_usd": choices.daily, "session_usd": choices.session},
             "secrets": {"mode": choices.mode},
+            "privacy": {"private_files": [str(self.private_folder)]},
             "ledger": {"url": self.ledger_url},
             "loops": {"mode": "observe"},
             "users": users,

@@ -17,7 +17,7 @@ from tests.support.formats import CHAT
 
 MARKER = re.compile(r"\[zdrgate withheld private text of ([^\]]+)\]")
 LICENCE = "# Copyright the shop's authors.\n# Licensed under the terms in the LICENSE file.\n"
-TELLTALE = re.compile(r"zq[a-z]{5}", re.IGNORECASE)
+TELLTALE = re.compile(r"(?<![a-z0-9])zq[a-z]{5}|(?<=\\[nt])zq[a-z]{5}", re.IGNORECASE)
 
 
 def word(choose):

@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from urllib.parse import unquote
 
 from proxy.conversation import READING, Role, Speaker, Use, strings_in
@@ -36,8 +37,10 @@ def judge(private: Private, folder: str, blocked: Collection[Touch], use: Use) -
     return None
 
 
-def shows_a_private_file(private: Private, use: Use, folder: str) -> bool:
-    return any(touch is Touch.PRINTS for touch, _ in _touches(private, use, folder))
+def shown_by(private: Private, use: Use, folder: str) -> list[str]:
+    with suppress(Refusal):  # a command past the limits
+        return [f.name for touch, f in _touches(private, use, folder) if touch is Touch.PRINTS]
+    return []
 
 
 def check_for_markers(pending: Pending) -> None:

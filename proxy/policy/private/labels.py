@@ -9,7 +9,8 @@ from itertools import dropwhile, pairwise, takewhile
 
 from proxy.policy.views import Line, Section, View
 
-_OPENS_A_FILE = re.compile(r"<type>file|<content>|$")
+_OPENS_A_FILE = re.compile(r"<type>file|<content>|\+\+\+ |$")
+_REST_OF_A_LINE = re.compile(r"[^\r\n]+")
 _WITHIN_A_FILE = re.compile(r"@@|\\ No newline|--$")
 
 
@@ -23,9 +24,9 @@ def find(
             yield lines[0].start, lines[-1].start + len(lines[-1].text), name
     for prefix in view.paths_before_lines():
         is_sure = not needs_numbers or prefix[0][-2].isdigit()
-        if is_sure and (name := name_of(prefix["path"])):
-            end = text.find("\n", prefix.end())
-            yield prefix.end(), len(text) if end < 0 else end, name
+        line = _REST_OF_A_LINE.match(text, prefix.end())
+        if is_sure and line and (name := name_of(prefix["path"])):
+            yield line.start(), line.end(), name
 
 
 def _lines_under(view: View, section: Section, following: Section) -> list[Line]:

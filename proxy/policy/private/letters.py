@@ -16,7 +16,8 @@ Keys = NDArray[np.uint64]
 Places = NDArray[np.intp]
 
 WINDOW = 20  # the length of a stretch: about four words
-_WORDS_OF_A_LINE = 5  # a whole line with so many has a key, however short they are
+WORDS_OF_A_LINE, LENGTH_OF_A_LINE = 5, 32  # with either, a whole line is too much to be chance
+REST_OF_AN_ESCAPE = "\x01"
 _PIECE = 2**16  # characters; working on one takes about a hundred bytes for each
 _FIRST_IDEOGRAPH, _LAST_CODE = 0x2E80, 0xFFFF
 _ESCAPE = re.compile(r"\\++(?:([nrt])|u([0-9a-fA-F]{4}))|\x1b\[[0-9;]*+[A-Za-z]")
@@ -33,8 +34,9 @@ def unescaped(text: str) -> str:
     """Without JSON's escapes and a terminal's colours. Every position holds."""
 
     def meant(escape: re.Match[str]) -> str:
-        character = chr(int(escape[2], 16)) if escape[2] else "\n" if escape[1] == "n" else " "
-        return character.ljust(len(escape[0]))
+        if escape[2]:
+            return chr(int(escape[2], 16)).ljust(len(escape[0]), REST_OF_AN_ESCAPE)
+        return ("\n" if escape[1] == "n" else "").ljust(len(escape[0]))
 
     return _ESCAPE.sub(meant, text) if "\\" in text or "\x1b" in text else text
 
@@ -101,4 +103,4 @@ class Letters:
     @cached_property
     def is_telling_line(self) -> NDArray[np.bool_]:
         words = np.diff(np.searchsorted(self.words, self.line_bounds))
-        return (words >= _WORDS_OF_A_LINE) | (np.diff(self.line_bounds) >= WINDOW)
+        return (words >= WORDS_OF_A_LINE) | (np.diff(self.line_bounds) >= LENGTH_OF_A_LINE)

@@ -12,13 +12,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from proxy.policy.private.index import Index
-from proxy.policy.private.letters import WINDOW, Keys, Letters, Places, pieces, unescaped
+from proxy.policy.private.letters import (
+    LENGTH_OF_A_LINE,
+    REST_OF_AN_ESCAPE,
+    WINDOW,
+    WORDS_OF_A_LINE,
+    Keys,
+    Letters,
+    Places,
+    pieces,
+    unescaped,
+)
 from proxy.policy.views import undecorated
 
 _SHORTEST_TEXT = 9
 _LONG = 48  # about ten words; a shorter run must be a whole line, or most of one
 _MOST_OF_A_LINE = 2 / 3
-_FEWEST_WORDS = 4
 _WORDS_PAST_A_RUN = 12  # within which the private line that it is from has ended
 _FIELD_NAME = re.compile(r"""["'][\w .-]{1,40}+\\?["']:|\b\w{1,40}+=(?=['"\d])""")
 
@@ -36,10 +45,10 @@ def find(text: str, index: Index) -> Iterator[Passage]:
         return
     plain = unescaped(text)
     for start, end in pieces(plain):
-        readings = [Letters(each, index.hash) for each in _readings(plain[start:end])]
-        is_shared = np.logical_or.reduce([index.shared.has(each.line_keys) for each in readings])
-        for letters in readings:
-            for found in _Reading(letters, index, is_shared).passages():
+        readings = [_Reading(text, index) for text in _readings(plain[start:end])]
+        if any(each.has_hits for each in readings):
+            is_shared = np.logical_or.reduce([each.shared_lines() for each in readings])
+            for found in (found for each in readings for found in each.passages(is_shared)):
                 yield found._replace(start=start + found.start, end=start + found.end)
 
 
@@ -51,11 +60,9 @@ def _readings(text: str) -> list[str]:
 
 
 class _Reading:
-    def __init__(self, letters: Letters, index: Index, is_shared: NDArray[np.bool_]) -> None:
-        """`is_shared` says of each line whether another file has it."""
+    def __init__(self, text: str, index: Index) -> None:
+        letters = Letters(text, index.hash)
         self._letters, self._index, self._bounds = letters, index, letters.line_bounds
-        self._is_own_line = ~is_shared & (np.diff(self._bounds) > 0)
-
         lines = np.flatnonzero(letters.is_telling_line)
         keys = np.concatenate((letters.window_keys, letters.line_keys[lines]))
         starts = np.concatenate((letters.windows, self._bounds[lines]))
@@ -66,9 +73,22 @@ class _Reading:
         self._starts, self._ends = starts[hits], ends[hits]
         self._keys, self._files = keys[hits], files[hits]
         self._is_whole_line = hits >= len(letters.windows)
+        self.has_hits = bool(len(hits))
 
-    def passages(self) -> Iterator[Passage]:
-        if not len(self._keys) or not len(telling := self._telling_hits()):
+    def shared_lines(self) -> NDArray[np.bool_]:
+        """Whether another file has each. Its windows must agree, since the filter can err."""
+        letters, shared = self._letters, self._index.shared
+        is_shared, own = (
+            shared.has(letters.line_keys),
+            letters.windows[~shared.has(letters.window_keys)],
+        )
+        lines = letters.line_of(own)
+        is_shared[lines[own + WINDOW <= self._bounds[lines + 1]]] = False
+        return is_shared
+
+    def passages(self, is_shared: NDArray[np.bool_]) -> Iterator[Passage]:
+        self._is_own_line = ~is_shared & (np.diff(self._bounds) > 0)
+        if not self.has_hits or not len(telling := self._telling_hits()):
             return
         reach = np.maximum.accumulate(self._ends)
         run_starts = np.flatnonzero(self._starts >= np.concatenate(([0], reach[:-1])))
@@ -93,15 +113,15 @@ class _Reading:
         line_start, line_end = int(self._bounds[first]), int(self._bounds[last + 1])
         start, end = max(start, line_start), min(end, line_end)
         telling = min(end, self._ends[hits].max()) - max(start, self._starts[hits[0]])
-        words = np.diff(np.searchsorted(self._letters.words, [start, end]))[0]
 
         fills_its_lines = end - start >= _MOST_OF_A_LINE * (line_end - line_start)
         if fills_its_lines and line_end - end < WINDOW / 2:  # too little to have a window
             end = line_end
         if whole_line := self._private_line_from(start, end, line_end):
             return start, whole_line
-        is_enough = telling >= _LONG or (fills_its_lines and telling >= WINDOW)
-        is_sure = self._is_whole_line[hits].any() or (is_enough and words >= _FEWEST_WORDS)
+        is_enough = telling >= _LONG or (fills_its_lines and telling >= LENGTH_OF_A_LINE)
+        is_enough = is_enough and self._words_in(start, end) >= WORDS_OF_A_LINE
+        is_sure = is_enough or self._is_whole_line[hits].any()
         return (start, end) if is_sure else None
 
     def _private_line_from(self, start: int, end: int, line_end: int) -> int | None:
@@ -111,8 +131,11 @@ class _Reading:
         ends = np.append(following[following < line_end], line_end)
         keys = self._letters.keys(np.full(len(ends), start), ends)
         found = ends[(self._index.files_of(keys) >= 0) & ~self._index.shared.has(keys)]
-        is_a_phrase = len(found) and np.diff(np.searchsorted(words, [start, found[-1]]))[0] > 2
+        is_a_phrase = len(found) and self._words_in(start, found[-1]) >= WORDS_OF_A_LINE
         return int(found[-1]) if is_a_phrase else None
+
+    def _words_in(self, start: int, end: int) -> int:
+        return int(np.diff(np.searchsorted(self._letters.words, [start, end]))[0])
 
     def _in_the_text(self, start: int, end: int) -> tuple[int, int]:
         """To the end of its last word, and with the signs between it and its lines' ends."""
@@ -120,6 +143,7 @@ class _Reading:
         next_word = letters.words[np.searchsorted(letters.words, end) :][:1]
         end = int(next_word[0]) if len(next_word) else len(letters.at)
         left, right = int(letters.at[start]), int(letters.at[end - 1]) + 1
+        right += text.count(REST_OF_AN_ESCAPE, right, right + len("u0000"))
         first, last = letters.line_of(np.array([start, end - 1]))
         if start == self._bounds[first]:
             left -= len(text[text.rfind("\n", 0, left) + 1 : left].lstrip())

@@ -21,7 +21,7 @@ from proxy.conversation import (
 from proxy.policy.file_types import has_known_type
 from proxy.policy.parts import Part
 from proxy.policy.private import labels
-from proxy.policy.private.calls import shows_a_private_file
+from proxy.policy.private.calls import shown_by
 from proxy.policy.private.known import Private, marker
 from proxy.policy.sessions import Session, Stretch, Withheld
 from proxy.policy.shown_files import ShownFiles
@@ -81,14 +81,16 @@ class Withholding:
 
     def _wholly_of(self, text: Text, files: ShownFiles) -> str | None:
         """The result of a call that showed only private files, or what a call wrote into one."""
-        names = [self._name_of(path) for path in files.of(text)]
-        if not (names and all(names) and text.value):
+        paths = files.of(text) if text.value else ()
+        if not (paths and all(paths)):
             return None
-        if use := files.use_behind(text):
-            was_given = self._conventions.result(text.value) is Result.GIVEN
-            if not (was_given and shows_a_private_file(self._private, use, self._session.folder)):
-                return None
-        return " and ".join(dict.fromkeys(filter(None, names)))
+        if not (use := files.use_behind(text)):
+            names = [name for name in map(self._name_of, paths) if name]
+        elif self._conventions.result(text.value) is Result.GIVEN:
+            names = shown_by(self._private, use, self._session.folder)
+        else:
+            names = []
+        return " and ".join(dict.fromkeys(names)) if len(names) >= len(paths) else None
 
     def _file_of(self, attachment: Attachment) -> str | None:
         return self._private.file_with(attachment.content) or self._name_of(attachment.name)
