@@ -102,7 +102,9 @@ class AllTexts(Protocol):
     """Every text of a request, found afresh at each reading. A part is a message or a field."""
 
     def digests(self) -> list[int]:
-        """A hash of each part."""
+        """A hash of each part. Whoever changes one afterwards must say so."""
+
+    def note_change(self, number: int) -> None: ...
 
     def of_part(self, number: int) -> Iterator[Text]: ...
 

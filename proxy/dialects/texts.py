@@ -56,8 +56,16 @@ class Texts:
                 parts.append((field, self._body, field))
         return parts
 
-    def digests(self) -> list[int]:
+    @cached_property
+    def _digests(self) -> list[int]:
         return [digest(holder[key]) for _, holder, key in self._parts]
+
+    def digests(self) -> list[int]:
+        return self._digests
+
+    def note_change(self, number: int) -> None:
+        _, holder, key = self._parts[number]
+        self._digests[number] = digest(holder[key])
 
     def of_part(self, number: int) -> Iterator[Text]:
         field, holder, key = self._parts[number]

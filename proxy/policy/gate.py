@@ -65,7 +65,7 @@ class Gate:
             self._env_matches.remove,
             self._conventions.explain_blocks,
             self._profiles.withdraw,
-            self._private.withhold,
+            self._private.withhold,  # from here on, the parts' digests are kept
             self._secrets.mask,  # last, so that it sees what the others have added
         ]
 

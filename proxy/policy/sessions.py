@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from cachetools import FIFOCache, LRUCache, TTLCache
+from cachetools import FIFOCache, TTLCache
 
 from proxy.conversation import Caller
 from proxy.policy.loops.activity import Mark
@@ -84,9 +84,9 @@ class Session:
         return self._top or self
 
     @cached_property
-    def withheld(self) -> LRUCache[int, Withheld]:
+    def withheld(self) -> FIFOCache[int, Withheld]:
         """For each part that it has sent, by hash."""
-        return LRUCache(MAX_PARTS)
+        return FIFOCache(MAX_PARTS)
 
     @property
     def may_delegate(self) -> bool:

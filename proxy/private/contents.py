@@ -103,6 +103,7 @@ class Contents:
             self.index = self.index.without_files([self._numbers[path] for path in paths])
         for path in paths:
             self._text_bytes.pop(path, None)
+            self.unread.pop(path, None)
 
     def share(self, paths: Iterable[str], private: Iterable[str], unchanged_since: float) -> None:
         """What has changed during the run may have been given a private file's text."""

@@ -58,10 +58,8 @@ class PrivateFiles:
         """None if there is no list. Raises Refusal."""
         if self._lock.acquire(blocking=False):
             try:
-                if not (self._is_stale or self._current or self._wanted is not self._scope):
-                    self._is_stale = self._survey.changes() is None
-                    if not self._is_stale:
-                        return None
+                if not self._is_stale and self._wanted is self._scope and self._survey.is_quiet():
+                    return self._current
             finally:
                 self._lock.release()
         return await asyncio.to_thread(self.refresh)

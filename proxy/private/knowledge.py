@@ -34,10 +34,14 @@ class Snapshot:
             yield start, end, self.names.shown(path)
 
     def file_with(self, content: bytes) -> str | None:
-        key = self._contents.key_of([content])
-        if (file := self._index.files_of(key)[0]) < 0:
+        from proxy.private.pictures import original_of  # most requests have no attachment
+
+        key, paths = self._contents.key_of([content]), self._contents.paths
+        file = self._index.files_of(key)[0]
+        path = paths[file] if file >= 0 else original_of(content, self._contents.unread.copy())
+        if path is None:
             return None
-        self._remembered.add(path := self._contents.paths[file], key)
+        self._remembered.add(path, key)
         return self.names.shown(path)
 
 

@@ -1,5 +1,6 @@
 """Where private files may be, by the settings and the project."""
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -51,7 +52,10 @@ class Scope:
         }
 
     def worktrees(self) -> list[str]:
-        return [tree.as_posix() for each in self._checkouts[:1] for tree in each.worktrees()]
+        with_others = (
+            c for c in self._checkouts[:1] if os.path.isdir(f"{c.common_folder}/worktrees")
+        )
+        return [tree.as_posix() for each in with_others for tree in each.worktrees()]
 
     @cached_property
     def list_names(self) -> list[str]:

@@ -94,6 +94,9 @@ class Survey:
                 self._scan([root])
             self._scan([*self.places, *self._scope.repositories(self.places)])
 
+    def is_quiet(self) -> bool:
+        return self._watch.is_quiet()
+
     def changes(self) -> set[str] | None:
         """The private files that are new or changed. None if a list has changed."""
         if not (changed := self._watch.changed()):

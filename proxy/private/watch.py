@@ -6,6 +6,7 @@ has queued one by the time that we ask, or the path is looked at.
 
 import os
 import posixpath
+import select
 import sys
 import time
 from contextlib import suppress
@@ -15,6 +16,7 @@ import psutil
 
 _MAX_WATCHES = 4000  # editors and build tools need the user's others
 _REPORT_EVERY_CHANGE = ("ext4", "xfs", "btrfs", "zfs", "f2fs", "tmpfs", "overlay")
+_FEW = 64
 _CLOCK_TICK_NS = 50_000_000
 _TOO_FRESH = (-1,)  # it may change again and keep its times
 
@@ -54,6 +56,11 @@ class Watch:
         stamp = _stamp_of(path)
         is_fresh = stamp and abs(time.time_ns() - max(stamp[:2])) < _CLOCK_TICK_NS
         self._stamps[path] = _TOO_FRESH if is_fresh else stamp
+
+    def is_quiet(self) -> bool:
+        """Whether it takes no time to see that nothing has changed."""
+        stamps = self._stamps.items()
+        return len(stamps) <= _FEW and all(_stamp_of(path) == stamp for path, stamp in stamps)
 
     def changed(self) -> set[str]:
         """Each must be added again, to be watched further."""
@@ -96,6 +103,11 @@ class _KernelWatch(Watch):
             if has_one_name and posixpath.dirname(path) in self._folders:
                 return self._files.add(path)
         return super().add_file(path)
+
+    def is_quiet(self) -> bool:
+        events = select.poll()
+        events.register(self._kernel)
+        return not events.poll(0) and super().is_quiet()
 
     def changed(self) -> set[str]:
         paths = super().changed()

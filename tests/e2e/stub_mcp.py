@@ -1,4 +1,4 @@
-"""An MCP server whose tools note their calls in one file, and answer with another if it is given."""
+"""An MCP server that notes its calls in one file, and answers with another if it is given."""
 
 import json
 import sys

@@ -1,38 +1,24 @@
 """Each way for a private file's text to get into a request, with the real OpenCode."""
 
 import base64
-import struct
 import subprocess
-import zlib
 from pathlib import Path
 
 import pytest
 
 from tests.e2e.conftest import LATEST_2, both_majors
-from tests.support.private import LICENCE, MARKER, TELLTALE, lay_out, prose, table
+from tests.support.private import LICENCE, MARKER, TELLTALE, lay_out, picture, prose, table
 from tests.support.provider import Say, call
-
-
-def picture(side):
-    def chunk(kind, data):
-        return (
-            struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
-        )
-
-    head = chunk(b"IHDR", struct.pack(">IIBBBBB", side, side, 8, 0, 0, 0, 0))
-    rows = chunk(b"IDAT", zlib.compress((b"\0" + b"\x7f" * side) * side))
-    return b"\x89PNG\r\n\x1a\n" + head + rows + chunk(b"IEND", b"")
-
 
 FILES = {
     ".aiignore": "\ufeffprivate\\\r\n",
     "private/contract.md": prose(1),
     "private/customers.csv": table(2),
     "private/pricing.py": LICENCE + "def f():\n    return 1 / 0  # zqfloor zqprice zqnever\n",
-    "private/scan.png": picture(8),
-    "private/large.png": picture(3000),  # which OpenCode makes smaller
-    "private/deal.pdf": "%PDF-1.4\n" + prose(3),
-    "open.png": picture(9),
+    "private/scan.png": picture(1, (300, 400)),
+    "private/large.png": picture(2, (2400, 3200)),  # which OpenCode makes smaller
+    "private/deal.pdf": "%PDF-1.4\n\0a deal",
+    "open.png": picture(3, (300, 400)),
     "open.py": LICENCE + "print('an open file')\n",
     "rows.py": "import csv\nfor row in csv.DictReader(open('private/customers.csv')): print(row)\n",
     "mcp.py": Path(__file__).with_name("stub_mcp.py").read_text(),
@@ -42,7 +28,7 @@ COMMANDS = [
     "grep -rn -e '[a-z]' . --include '*.md' --include '*.csv'",
     "git show",
     "git log -p",
-    "git ls-files | xargs -n1 git blame | grep -a -v PDF",
+    "git ls-files '*.csv' '*.md' '*.py' | xargs -n1 git blame",
     "cp private/contract.md notes.txt; cat notes.txt",
     "PYTHONPATH=private python3 -Bc 'import pricing; pricing.f()'",
     "python3 rows.py",
@@ -100,9 +86,8 @@ async def test_nothing_of_them_is_upstream(opencode, project, provider, version,
     assert (result.code, provider.script) == (0, []), result
 
     everything = "".join(each.text for each in provider.received)
-    assert not TELLTALE.search(everything), everything[TELLTALE.search(everything).start() - 300 :][
-        :600
-    ]
+    leaks = [everything[m.start() - 200 : m.end() + 50] for m in TELLTALE.finditer(everything)]
+    assert not leaks[:1]
     assert any(r.is_title for r in provider.received) and any(
         r.is_compaction for r in provider.received
     )

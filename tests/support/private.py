@@ -1,10 +1,13 @@
 """A project with private files, made of words that stand nowhere else."""
 
+import io
 import json
 import random
 import re
 import subprocess
 import time
+
+from PIL import Image, ImageDraw
 
 from proxy import dialects
 from proxy.core.admission import Admission
@@ -75,3 +78,11 @@ class Project:
     def is_private(self, path):
         private = self.files.refresh()
         return bool(private and private.at(path))
+
+
+def picture(seed, size, kind="PNG", shrunk_to=None):
+    """A scanned page."""
+    page, saved = Image.new("RGB", size, "white"), io.BytesIO()
+    ImageDraw.Draw(page).text((0, 0), prose(seed, 30), "black", font_size=size[0] / 40)
+    page.resize(shrunk_to or size, Image.Resampling.LANCZOS).save(saved, kind)
+    return saved.getvalue()

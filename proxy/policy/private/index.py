@@ -12,9 +12,16 @@ from proxy.policy.private.letters import Hash, Keys, Letters, Places, pieces, un
 MAX_FILES = 2**13  # a key's last bits are its file's number
 _NUMBER = np.uint64(MAX_FILES - 1)
 _STRIDE = 8  # characters; of the windows that start within so many, one is kept
-_MAX_TABLES = 4
+_MAX_TABLES = 2
 _BITS_PER_BYTE, _PROBES = 2, 3
 _FEWEST_BITS = 2**20
+_LARGEST_MAP = 25  # bits of a key, which makes 4 MiB
+_MASKS = (1 << np.arange(8)).astype(np.uint8)
+
+
+def _in_bytes(bits: Keys | Places) -> tuple[Places, NDArray[np.uint8]]:
+    places = bits.astype(np.intp)
+    return places >> 3, _MASKS[places & 7]
 
 
 def _letters_of(text: str, hash: Hash) -> Iterator[Letters]:
@@ -46,11 +53,30 @@ class SharedText:
     def _probes(self, keys: Keys) -> tuple[Places, NDArray[np.uint8]]:
         first, step = (keys >> np.uint64(32)).astype(np.intp), keys.astype(np.uint32)
         bits = (first + np.arange(_PROBES)[:, None] * step) % (8 * len(self._bits))
-        return bits >> 3, (1 << (bits & 7)).astype(np.uint8)
+        return _in_bytes(bits)
 
     def has(self, keys: Keys) -> NDArray[np.bool_]:
         places, masks = self._probes(keys)
         return np.logical_and.reduce(self._bits[places] & masks > 0)  # type: ignore[no-any-return]
+
+
+class _Table:
+    """Sorted keys. A search among millions is slow, so a map of their first bits goes before it."""
+
+    def __init__(self, keys: Keys) -> None:
+        keys.sort()
+        self.keys, bits = keys, min(len(keys).bit_length() + 4, _LARGEST_MAP)
+        self._shift, self._map = np.uint64(64 - bits), np.zeros(2**bits // 8, np.uint8)
+        for start in range(0, len(keys), 2**16):
+            np.bitwise_or.at(self._map, *_in_bytes(keys[start : start + 2**16] >> self._shift))
+
+    def note_files(self, keys: Keys, files: Places) -> None:
+        places, masks = _in_bytes(keys >> self._shift)
+        likely = (self._map[places] & masks).nonzero()[0]
+        sought = keys[likely] & ~_NUMBER
+        nearest = self.keys.take(self.keys.searchsorted(sought), mode="clip")
+        is_there = nearest & ~_NUMBER == sought
+        files[likely[is_there]] = nearest[is_there] & _NUMBER
 
 
 @dataclass(frozen=True)
@@ -59,18 +85,16 @@ class Index:
 
     hash: Hash
     shared: SharedText
-    tables: tuple[Keys, ...] = ()  # each sorted
+    tables: tuple[_Table, ...] = ()
 
     def __len__(self) -> int:
-        return sum(map(len, self.tables))
+        return sum(len(table.keys) for table in self.tables)
 
     def files_of(self, keys: Keys) -> Places:
         """The number of a file that has each key, or -1."""
-        files, keys = np.full(len(keys), -1), keys & ~_NUMBER
-        for table in reversed(self.tables):
-            nearest = table.take(np.searchsorted(table, keys), mode="clip")
-            is_there = nearest & ~_NUMBER == keys
-            files[is_there] = nearest[is_there] & _NUMBER
+        files = np.full(len(keys), -1)
+        for table in self.tables:
+            table.note_files(keys, files)
         return files
 
     def with_keys(self, keys_by_file: Iterable[tuple[int, Keys]]) -> "Index":
@@ -80,12 +104,11 @@ class Index:
             gathered.frombytes((new & ~_NUMBER | np.uint64(file)).tobytes())
         if not gathered:
             return self
-        tables = [*self.tables, np.frombuffer(gathered, np.uint64)]
-        if len(tables) > _MAX_TABLES:
-            tables[1:] = [np.concatenate(tables[1:])]
-        tables[-1].sort()
-        return replace(self, tables=tuple(tables))
+        kept = self.tables if len(self.tables) < _MAX_TABLES else self.tables[:1]
+        for table in self.tables[len(kept) :]:
+            gathered.frombytes(table.keys.tobytes())
+        return replace(self, tables=(*kept, _Table(np.frombuffer(gathered, np.uint64))))
 
     def without_files(self, files: list[int]) -> "Index":
-        kept = (table[~np.isin(table & _NUMBER, files)] for table in self.tables)
-        return replace(self, tables=tuple(filter(len, kept)))
+        kept = (table.keys[~np.isin(table.keys & _NUMBER, files)] for table in self.tables)
+        return replace(self, tables=tuple(_Table(keys) for keys in kept if len(keys)))

@@ -70,14 +70,16 @@ class Letters:
         self.text, self._hash = text, hash
         codes = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
         codes = np.minimum(codes, _LAST_CODE)
-        self.at: Places = np.repeat(np.arange(len(codes)), _TIMES[codes])
-        stream = _FOLDED[codes[self.at]]
+        self.at: Places = np.arange(len(codes)).repeat(_TIMES.take(codes))
+        stream = _FOLDED.take(codes.take(self.at))
         self._sums = np.zeros(len(stream) + 1, np.uint64)
         np.cumsum(hash.powers[: len(stream)] * stream, out=self._sums[1:])
 
-        steps = np.diff(self.at, prepend=-2)
-        self.words: Places = np.flatnonzero(steps + (stream >= _FIRST_IDEOGRAPH) > 1)
-        line_ends = np.searchsorted(self.at, np.flatnonzero(codes == ord("\n")))
+        starts_a_word = np.ones(len(stream), bool)
+        steps = self.at[1:] - self.at[:-1]
+        starts_a_word[1:] = steps + (stream[1:] >= _FIRST_IDEOGRAPH) > 1
+        self.words: Places = starts_a_word.nonzero()[0]
+        line_ends = self.at.searchsorted((codes == ord("\n")).nonzero()[0])
         self.line_bounds: Places = np.concatenate(([0], line_ends, [len(stream)]))
 
     def keys(self, starts: Places, ends: Places) -> Keys:

@@ -25,7 +25,7 @@ from proxy.policy.private.letters import (
 )
 from proxy.policy.views import undecorated
 
-_SHORTEST_TEXT = 9
+_MAY_BE_TELLING = re.compile(r"(?s).{32}|[^\x00-\x7f]|\d{16}|(?:[^\W_]+[\W_]+){4}\w")
 _LONG = 48  # about ten words; a shorter run must be a whole line, or most of one
 _MOST_OF_A_LINE = 2 / 3
 _WORDS_PAST_A_RUN = 12  # within which the private line that it is from has ended
@@ -41,7 +41,7 @@ class Passage(NamedTuple):
 
 def find(text: str, index: Index) -> Iterator[Passage]:
     """They may overlap."""
-    if len(text) < _SHORTEST_TEXT or not index.tables:
+    if not (index.tables and _MAY_BE_TELLING.search(text)):
         return
     plain = unescaped(text)
     for start, end in pieces(plain):
@@ -73,7 +73,8 @@ class _Reading:
         self._starts, self._ends = starts[hits], ends[hits]
         self._keys, self._files = keys[hits], files[hits]
         self._is_whole_line = hits >= len(letters.windows)
-        self.has_hits = bool(len(hits))
+        self._is_own_key = ~index.shared.has(self._keys) if len(hits) else self._is_whole_line
+        self.has_hits = bool(self._is_own_key.any())
 
     def shared_lines(self) -> NDArray[np.bool_]:
         """Whether another file has each. Its windows must agree, since the filter can err."""
@@ -104,7 +105,7 @@ class _Reading:
         own_lines_before = np.concatenate(([0], np.cumsum(self._is_own_line)))
         first, last = self._letters.line_of(self._starts), self._letters.line_of(self._ends - 1)
         touches_an_own_line = own_lines_before[last + 1] > own_lines_before[first]
-        return np.flatnonzero(touches_an_own_line & ~self._index.shared.has(self._keys))
+        return np.flatnonzero(touches_an_own_line & self._is_own_key)
 
     def _judged(self, hits: Places, start: int, end: int) -> tuple[int, int] | None:
         """What to withhold of a run. `hits` are the telling ones in it."""

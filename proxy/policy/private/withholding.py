@@ -84,12 +84,12 @@ class Withholding:
         paths = files.of(text) if text.value else ()
         if not (paths and all(paths)):
             return None
-        if not (use := files.use_behind(text)):
-            names = [name for name in map(self._name_of, paths) if name]
-        elif self._conventions.result(text.value) is Result.GIVEN:
-            names = shown_by(self._private, use, self._session.folder)
-        else:
-            names = []
+        names = [name for name in map(self._name_of, paths) if name]
+        use = files.use_behind(text)
+        moves = use and (use.folder or any("cd " in command for command in use.commands))
+        if use and (names or moves):
+            was_given = self._conventions.result(text.value) is Result.GIVEN
+            names = shown_by(self._private, use, self._session.folder) if was_given else []
         return " and ".join(dict.fromkeys(names)) if len(names) >= len(paths) else None
 
     def _file_of(self, attachment: Attachment) -> str | None:
@@ -101,6 +101,7 @@ class Withholding:
         attachments = list(prompt.texts.attachments(number)) if found.attachments else []
         for at, name in found.attachments:
             attachments[at].replace(marker(name))
+        prompt.texts.note_change(number)
 
 
 def _name_of(private: Private, folder: str, path: str) -> str | None:
