@@ -23,7 +23,7 @@ from tests.support.formats import CHAT
 from tests.support.network import free_port, isolate
 from tests.support.private import Project, lay_out, table
 from tests.support.provider import Provider, Say, call
-from tests.support.proxy import KEY, ROOT, base_environment, finish, variables
+from tests.support.proxy import KEY, base_environment, finish, variables
 
 SIZE, STEPS, ROUNDS = 20_000_000, 40, 3
 SOURCES = sorted(Path(sysconfig.get_path("stdlib")).glob("[!s]*/**/*.py"))
@@ -75,7 +75,11 @@ async def measure(kind, provider, folder):
     config = {"openrouter": {"base_url": provider.url}, "server": server}
     env = base_environment(folder / "home") | variables(config) | {"OPENROUTER_API_KEY": KEY}
     opencode = OpenCode(LATEST_2, env, folder, AsyncExitStack())
-    others = [f for f in sorted(ROOT.glob("[pt]*/**/*.py")) if f.stat().st_size > 4000][:300]
+    others = [
+        f
+        for f in sorted(Path(aiohttp.__path__[0]).parent.glob("[a-m]*/*.py"))
+        if f.stat().st_size > 4000
+    ][:300]
     lay_out(opencode.project, {f"src/{n}.py": f.read_bytes()[:4000] for n, f in enumerate(others)})
     lay_out(opencode.project, files := private_files(kind))
     rounds = {"": [], "private/": []}
@@ -92,14 +96,19 @@ async def measure(kind, provider, folder):
 def back_to_back(kind, folder):
     """The main benchmark's growing history of 400 KB, with no server and no pause."""
     lay_out(folder / "project", private_files(kind))
-    steps = history(100 + STEPS)
-    for listed in "", "private/":
-        project, times = Project(folder, {".aiignore": listed}), []
-        for body in (CHAT.body(steps[: 101 + n]) for n in range(STEPS)):
-            began = time.perf_counter()
+    projects = [
+        Project(
+            folder, {".aiignore": ""}, secrets={"mode": "mask"}, privacy={"private_files": listed}
+        )
+        for listed in ([], ["private/"])
+    ]
+    steps, times = history(100 + STEPS), ([], [])
+    for n in range(STEPS):
+        for project, its_times in zip(projects, times, strict=True):
+            body, began = CHAT.body(steps[: 101 + n]), time.perf_counter()
             project.admit(body)
-            times.append(time.perf_counter() - began)
-        print(f"  {listed or 'no list':9} back to back {median(times) * 1000:.2f} ms")
+            its_times.append((time.perf_counter() - began) * 1000)
+    print("  back to back: {:.2f} ms with no list, {:.2f} ms with".format(*map(median, times)))
 
 
 async def main():

@@ -53,7 +53,7 @@ class Project:
         self.folder.mkdir(exist_ok=True)
         subprocess.run(["git", "init", "-q", self.folder], check=True)
         lay_out(self.folder, files or {})
-        self.rules = rules(secrets={"mode": "off"}, loops={"mode": "observe"}, **config)
+        self.rules = rules(**{"secrets": {"mode": "off"}, "loops": {"mode": "observe"}} | config)
         self.notes, self._state, self._inside = [], folder / "state", inside
         self.restart()
 

@@ -29,6 +29,9 @@ _MAY_BE_TELLING = re.compile(r"(?s).{32}|[^\x00-\x7f]|\d{16}|(?:[^\W_]+[\W_]+){4
 _LONG = 48  # about ten words; a shorter run must be a whole line, or most of one
 _MOST_OF_A_LINE = 2 / 3
 _WORDS_PAST_A_RUN = 12  # within which the private line that it is from has ended
+_SURELY_A_NUMBER = re.compile(r"^ {0,8}(?:Line )?\d{1,7}:(?: |$)", re.MULTILINE)
+# As a program prints a row: `{'id': 1, 'name': 'Ann'}` or `Row(id=1, name='Ann')`.
+_HAS_FIELDS = re.compile(r""",\s*+(?:\\? ?["'][\w .-]{1,40}+\\?["']:|\w{1,40}+=['"\d])""")
 _FIELD_NAME = re.compile(r"""["'][\w .-]{1,40}+\\?["']:|\b\w{1,40}+=(?=['"\d])""")
 
 
@@ -55,8 +58,12 @@ def find(text: str, index: Index) -> Iterator[Passage]:
 def _readings(text: str) -> list[str]:
     """What looks like a line number may be a row's first field, so each way is tried."""
     bare = undecorated(text)
-    as_a_row = _FIELD_NAME.sub(lambda name: " " * len(name[0]), bare)  # of a printed record
-    return list(dict.fromkeys([text, bare, as_a_row]))
+    as_a_row = _FIELD_NAME.sub(_blank, bare) if _HAS_FIELDS.search(bare) else bare
+    return list(dict.fromkeys([_SURELY_A_NUMBER.sub(_blank, text), bare, as_a_row]))
+
+
+def _blank(found: re.Match[str]) -> str:
+    return " " * len(found[0])
 
 
 class _Reading:
