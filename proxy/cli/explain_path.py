@@ -23,7 +23,12 @@ def explain_path(settings: Settings, path: Path) -> int | None:
     if found and (exists or path.parent != Path() or path.suffix[1:].isalpha()):
         _print("private", f"{found.name}, by {found.rule}")
     elif exists and not _is_a_request(path):
-        _print("public", f"no list has {path}" if private else "there is no list of private files")
+        _print(
+            "public",
+            f"{path.resolve().name} is on no list"
+            if private
+            else "there is no list of private files",
+        )
     else:
         return None
     whole = path.resolve()

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from proxy.policy.file_types import has_known_type
 
 LONGEST_LINE = 16_384  # a longer one is read in stretches
+COLOUR = re.compile(r"\x1b\[[0-9;]*+[A-Za-z]")
 _LOOK_BACK = 1024  # from the middle of one
 
 _GREP_PATH = re.compile(

@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 from xxhash import xxh3_64
 
+from proxy.policy.private.fields import is_a_table
 from proxy.policy.private.index import MAX_FILES, Index, SharedText, private_keys
 from proxy.policy.private.letters import Hash, Keys
 
@@ -69,7 +70,8 @@ class Contents:
         return self._numbers.get(path, GONE)
 
     def add(self, paths: Iterable[str]) -> None:
-        self.index = self.index.with_keys(self._keys_of_all(paths))
+        index = self.index.with_keys(self._keys_of_all(paths))
+        self.index = replace(index, has_fields=index.has_fields or any(map(is_a_table, self.paths)))
 
     def _keys_of_all(self, paths: Iterable[str]) -> Iterator[tuple[int, Keys]]:
         text, attachable = sum(self._text_bytes.values()), 0
@@ -92,7 +94,7 @@ class Contents:
             if reason := None if has_room else f"past {MAX_TEXT_BYTES >> 20} MiB of text":
                 break
             self._text_bytes[path] = size
-            for keys in private_keys(piece, self.index.hash):
+            for keys in private_keys(piece, self.index.hash, is_a_table=is_a_table(path)):
                 yield self.number_of(path), keys
         self.unread.pop(path, None)
         self.unread |= {path: reason} if reason else {}
@@ -124,6 +126,7 @@ class Contents:
 
 def _joined(paths: list[str]) -> Iterator[str]:
     """Most files are so small that to take them one by one would cost more than their text."""
+    yield "\n".join(paths)  # which a private file may spell in an import
     text = ""
     for path in paths:
         with suppress(OSError):

@@ -2,7 +2,7 @@
 
 import hmac
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from proxy.policy.private import passages
@@ -80,7 +80,7 @@ class Knowledge:
         self._has_recalled, contents = True, self.contents
         if stored := list(self._remembered.by_file()):
             paths = {self._remembered.key_of(each): each for each in survey.private | survey.public}
-            contents.index = contents.index.with_keys(
+            contents.index = replace(contents.index, has_fields=True).with_keys(
                 (contents.number_of(paths[file]) if file in paths else GONE, keys)
                 for file, keys in stored
                 if paths.get(file) not in survey.public

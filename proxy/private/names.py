@@ -30,8 +30,10 @@ class Names:
         return printable(name[-_LONGEST_NAME:], _LONGEST_NAME) or "a file that is gone"
 
     def at(self, given: str, folder: str = "") -> PrivatePath | None:
-        if len(given) > _LONGEST_PATH or not (path := self._absolute(given, folder)):
-            return None
+        paths = self._meant_by(given, folder) if len(given) <= _LONGEST_PATH else []
+        return next(filter(None, map(self._at, paths)), None)
+
+    def _at(self, path: str) -> PrivatePath | None:
         mode, names = 0, [_plain(path)]
         with suppress(OSError):
             mode = (facts := os.stat(path)).st_mode
@@ -45,14 +47,14 @@ class Names:
                 return PrivatePath(self.shown(name), self.shown(rule), is_file, is_folder)
         return None
 
-    def _absolute(self, given: str, folder: str) -> str | None:
+    def _meant_by(self, given: str, folder: str) -> list[str]:
         """Git gives paths from the repository's root, wherever it is run."""
         given, scope = os.path.expanduser(given.replace("\0", "?")), self._scope
         starts = [os.fspath(each) for each in (folder, scope.folder, scope.root) if each] or [""]
         spellings = (given.replace("\\", "/"), given)
         joined = dict.fromkeys(os.path.join(start, each) for start in starts for each in spellings)
         paths = [path for path in joined if os.path.isabs(path) and "\0" not in path]
-        return next(filter(os.path.lexists, paths), paths[0]) if paths else None
+        return list(filter(os.path.lexists, paths))[:1] or paths[::-1]
 
     def _with_twins(self, paths: list[str], *, exists: bool) -> Iterator[str]:
         """What is in another worktree is judged as the same place in this one."""

@@ -66,6 +66,9 @@ def test_a_file_that_shares_lines_with_one(project, view):
         lambda row: " | ".join(row.values()).upper(),
         lambda row: "2026-01-02 10:00:00 INFO row: " + "\t".join(row.values()) + " (saved)",
         lambda row: "Customer({})".format(", ".join(f"{k}={v!r}" for k, v in row.items())),
+        lambda row: "\n".join(f"{key}: {value}" for key, value in row.items()),
+        lambda row: json.dumps(row, sort_keys=True),
+        lambda row: "<{email}> is {name}, who gets {discount}%".format(**row),
         lambda row: "\x1b[32m" + "\x1b[0m,\x1b[1m".join(row.values()),
     ],
 )
@@ -90,6 +93,14 @@ def test_only_the_passage_is_taken(project, form, passage):
     assert MARKER.sub("§", project.sent(form.replace("§", passage))) == form
 
 
+def test_the_values_of_json_and_a_table_in_a_windows_code_page(tmp_path):
+    german = "Jürgen Zqößmann;Mühlenstraße 14;Lüdenscheid;zahlt spät\n"
+    files = {"private/a.json": json.dumps(ROWS, indent=2), "private/b.csv": german.encode("cp1252")}
+    project = Project(tmp_path, files | {".aiignore": "private/"})
+    assert not TELLTALE.search(project.sent(printed(str([list(row.values()) for row in ROWS]))))
+    assert MARKER.sub("§", project.sent(printed(german))) == "§\n"
+
+
 def test_one_marker_for_each_file(project):
     sent = project.sent(printed(CONTRACT + CUSTOMERS + "between\n" + CONTRACT))
     names = ["private/contract.md", "private/customers.csv", "private/contract.md"]
@@ -102,6 +113,7 @@ def test_one_marker_for_each_file(project):
         "src/a.py:1:x\nprivate/short list.txt:1:§\nsrc/b.py:2:y",
         "./private/short list.txt:§",
         "private/old.md-3-§\nsrc/a.py:4:x",
+        "\x1b[35m\x1b[Kprivate/old.md\x1b[m\x1b[K\x1b[36m:\x1b[m§\nsrc/a.py:4:x",
         "HEAD~2:private/old.md:3:§",
         "Found 2 matches\nprivate/old.md:\n  Line 3: §\n\nsrc/a.py:\n  Line 1: x",
         "private/old.md\n3:§\n\nsrc/a.py\n1:x",
@@ -110,7 +122,7 @@ def test_one_marker_for_each_file(project):
     ],
 )
 def test_what_a_tool_says_is_a_private_files(project, form):
-    said = "@@ -1,2 +0,0 @@ zqtitle\n-zqother\n-zqalpha" if "/dev/null" in form else "zqalpha"
+    said = "@@ -1,2 +0,0 @@ zqtitle\n[-zqother-]\n-zqalpha" if "/dev/null" in form else "zqalpha"
     assert MARKER.sub("§", project.sent(printed(form.replace("§", said)))) == form
 
 
@@ -131,6 +143,7 @@ def test_the_result_of_a_call_that_another_route_allowed(project, call):
     [
         "private/contract.md: please leave that one alone",
         printed("private/contract.md\nprivate/customers.csv"),
+        f"Write to {ROWS[0]['name']} today, and tell {ROWS[0]['name']} of the price",
         printed(f"The discount of {ROWS[0]['name'].split()[0]} is high"),
         ("bash", {"command": "cat private/customers.csv | wc -l"}, "7"),
         ("read", {"filePath": "private/none.md"}, "File not found: private/none.md"),

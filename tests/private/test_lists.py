@@ -105,6 +105,9 @@ def test_a_list_in_a_subfolder_alone(tmp_path):
 def test_a_run_in_a_subfolder(tmp_path):
     project = Project(tmp_path, {".aiignore": "/p/", "p/a.md": TEXT, "src/b": ""}, inside="src")
     assert is_withheld(project) and project.is_private("../p/a.md")
+    assert is_withheld(
+        project, ("bash", {"command": "git log -p"}, "+++ b/p/old.md\n@@ -1\n+zqalpha")
+    )
 
 
 def test_links(tmp_path):

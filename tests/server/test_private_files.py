@@ -68,8 +68,11 @@ async def test_explain(env, folder):
     expected = {
         "p/a.md": (1, "private   p/a.md, by .aiignore:2: p/\n"),
         "p/new.md": (1, "private   p/new.md, by .aiignore:2: p/\n"),
-        "package.json": (0, "public    no list has package.json\n"),
-        ".": (0, "public    no list has .\nname only p/c.pdf (binary), so its text is not known\n"),
+        "package.json": (0, "public    package.json is on no list\n"),
+        ".": (
+            0,
+            "public    shop is on no list\nname only p/c.pdf (binary), so its text is not known\n",
+        ),
     }
     for subject, said in expected.items():
         result = await execute([*ZDRGATE, "explain", subject], env, folder)

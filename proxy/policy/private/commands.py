@@ -22,7 +22,7 @@ _TAKE_A_SCRIPT = frozenset("grep egrep fgrep zgrep rg ag sed awk gawk jq yq".spl
 _PRINTERS = _TAKE_A_SCRIPT | frozenset(
     """
     cat tac nl head tail less more bat zcat cut sort uniq paste column fold rev diff strings xxd od
-    hexdump base64 get-content gc type import-csv
+    hexdump base64 iconv get-content gc type import-csv
     """.split()
 )
 _OVERWRITERS = frozenset("tee truncate set-content add-content out-file clear-content".split())

@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from proxy.policy.private import fields
 from proxy.policy.private.letters import Hash, Keys, Letters, Places, pieces, unescaped
 
 MAX_FILES = 2**13  # a key's last bits are its file's number
 _NUMBER = np.uint64(MAX_FILES - 1)
-_STRIDE = 8  # characters; of the windows that start within so many, one is kept
+_STRIDE, _TABLES_STRIDE = 8, 14  # characters; of the windows that start within so many, one is kept
 _MAX_TABLES = 2
 _BITS_PER_BYTE, _PROBES = 2, 3
 _FEWEST_BITS = 2**20
@@ -29,11 +30,15 @@ def _letters_of(text: str, hash: Hash) -> Iterator[Letters]:
     return (Letters(text[start:end], hash) for start, end in pieces(text))
 
 
-def private_keys(text: str, hash: Hash) -> Iterator[Keys]:
+def private_keys(text: str, hash: Hash, *, is_a_table: bool) -> Iterator[Keys]:
     """A request is searched at every word, so a part of a file's windows is enough."""
     for letters in _letters_of(text, hash):
         windows = letters.windows
-        strides = letters.at[windows] // _STRIDE + letters.line_of(windows)
+        if is_a_table:
+            yield fields.keys_in_a_table(letters)
+        strides = letters.at[windows] // (
+            _TABLES_STRIDE if is_a_table else _STRIDE
+        ) + letters.line_of(windows)
         yield letters.window_keys[np.diff(strides, prepend=-1) > 0]
         yield letters.line_keys[letters.is_telling_line]
 
@@ -86,6 +91,7 @@ class Index:
     hash: Hash
     shared: SharedText
     tables: tuple[_Table, ...] = ()
+    has_fields: bool = False
 
     def __len__(self) -> int:
         return sum(len(table.keys) for table in self.tables)

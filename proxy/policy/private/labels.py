@@ -4,20 +4,33 @@ These need no index. So they cover short lines, a file's past in git, and a file
 """
 
 import re
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
-from itertools import dropwhile, pairwise, takewhile
+from itertools import accumulate, dropwhile, pairwise, takewhile
 
-from proxy.policy.views import Line, Section, View
+from proxy.policy.views import COLOUR, Line, Section, View
 
 _OPENS_A_FILE = re.compile(r"<type>file|<content>|\+\+\+ |$")
 _REST_OF_A_LINE = re.compile(r"[^\r\n]+")
-_WITHIN_A_FILE = re.compile(r"@@|\\ No newline|--$")
+_ENDS_A_DIFF = re.compile(r"diff -|commit [0-9a-f]{4}|[0-9a-f]{7,40} |\[[A-Z][a-z]+[\w ]*\]: |\Z")
+_WITHIN_A_FILE = re.compile(r"@@|--$")
 
 
 def find(
     text: str, name_of: Callable[[str], str | None], *, needs_numbers: bool
 ) -> Iterator[tuple[int, int, str]]:
     """Each stretch with its file's name. `name_of` gives none for a path that is not private."""
+    colours = list(COLOUR.finditer(text))
+    taken_out = list(accumulate((len(each[0]) for each in colours), initial=0))
+    places = [each.start() - before for each, before in zip(colours, taken_out, strict=False)]
+    for start, end, name in _in_plain(COLOUR.sub("", text), name_of, needs_numbers):
+        start += taken_out[bisect_right(places, start)]
+        yield start, end + taken_out[bisect_right(places, end)], name
+
+
+def _in_plain(
+    text: str, name_of: Callable[[str], str | None], needs_numbers: bool
+) -> Iterator[tuple[int, int, str]]:
     view = View(text)
     for section, following in pairwise([*view.sections, Section(len(text) + 2, "", False)]):
         if (name := name_of(section.file)) and (lines := _lines_under(view, section, following)):
@@ -40,4 +53,9 @@ def _lines_under(view: View, section: Section, following: Section) -> list[Line]
 
     start = view.text.find("\n", section.start - 1) + 1 or len(view.text)
     lines = takewhile(lambda line: line.outer_end < following.start, view.lines(start))
-    return list(takewhile(is_of_the_file, dropwhile(is_a_preamble, lines)))
+    body = list(dropwhile(is_a_preamble, lines))
+    if body and body[0].text.startswith("@@"):  # whose lines have no sign under `--word-diff`
+        return list(
+            takewhile(lambda line: not _ENDS_A_DIFF.match(view.text, line.outer_start), body)
+        )
+    return list(takewhile(is_of_the_file, body))

@@ -12,6 +12,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from proxy.policy.views import COLOUR
+
 Keys = NDArray[np.uint64]
 Places = NDArray[np.intp]
 
@@ -20,13 +22,14 @@ WORDS_OF_A_LINE, LENGTH_OF_A_LINE = 5, 32  # with either, a whole line is too mu
 REST_OF_AN_ESCAPE = "\x01"
 _PIECE = 2**16  # characters; working on one takes about a hundred bytes for each
 _FIRST_IDEOGRAPH, _LAST_CODE = 0x2E80, 0xFFFF
-_ESCAPE = re.compile(r"\\++(?:([nrt])|u([0-9a-fA-F]{4}))|\x1b\[[0-9;]*+[A-Za-z]")
+_ESCAPE = re.compile(r"\\++(?:([nrt])|u([0-9a-fA-F]{4}))|" + COLOUR.pattern)
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 _CHARACTERS = list(map(chr, range(_LAST_CODE + 1)))
 _FOLDED = np.array([ord(each.lower()[0]) for each in _CHARACTERS], np.uint16)
 _TIMES = np.array([each.isalnum() + each.isdecimal() for each in _CHARACTERS], np.uint8)
 _TIMES[_FIRST_IDEOGRAPH:][_TIMES[_FIRST_IDEOGRAPH:] > 0] = 3
+_TIMES[0x80:0x250] = 0  # accented letters, which a file in a Windows code page loses when read
 del _CHARACTERS
 
 
@@ -69,7 +72,7 @@ class Letters:
     def __init__(self, text: str, hash: Hash) -> None:
         self.text, self._hash = text, hash
         codes = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
-        codes = np.minimum(codes, _LAST_CODE)
+        codes = self.codes = np.minimum(codes, _LAST_CODE)
         self.at: Places = np.arange(len(codes)).repeat(_TIMES.take(codes))
         stream = _FOLDED.take(codes.take(self.at))
         self._sums = np.zeros(len(stream) + 1, np.uint64)

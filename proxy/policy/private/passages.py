@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from proxy.policy.private import fields
 from proxy.policy.private.index import Index
 from proxy.policy.private.letters import (
     LENGTH_OF_A_LINE,
@@ -25,7 +26,7 @@ from proxy.policy.private.letters import (
 )
 from proxy.policy.views import undecorated
 
-_MAY_BE_TELLING = re.compile(r"(?s).{32}|[^\x00-\x7f]|\d{16}|(?:[^\W_]+[\W_]+){4}\w")
+_MAY_BE_TELLING = re.compile(r"(?s).{20}|[^\x00-\x7f]|(?:[^\W_]+[\W_]+){4}\w")
 _LONG = 48  # about ten words; a shorter run must be a whole line, or most of one
 _MOST_OF_A_LINE = 2 / 3
 _WORDS_PAST_A_RUN = 12  # within which the private line that it is from has ended
@@ -49,9 +50,10 @@ def find(text: str, index: Index) -> Iterator[Passage]:
     plain = unescaped(text)
     for start, end in pieces(plain):
         readings = [_Reading(text, index) for text in _readings(plain[start:end])]
-        if any(each.has_hits for each in readings):
+        rows = _Rows(readings[0].letters, index) if index.has_fields else None
+        if hitting := [each for each in (*readings, rows) if each and each.has_hits]:
             is_shared = np.logical_or.reduce([each.shared_lines() for each in readings])
-            for found in (found for each in readings for found in each.passages(is_shared)):
+            for found in (found for each in hitting for found in each.passages(is_shared)):
                 yield found._replace(start=start + found.start, end=start + found.end)
 
 
@@ -66,10 +68,39 @@ def _blank(found: re.Match[str]) -> str:
     return " " * len(found[0])
 
 
+class _Rows:
+    def __init__(self, letters: Letters, index: Index) -> None:
+        starts, ends, keys = fields.candidates(letters)
+        files = index.files_of(keys)
+        hits = (files >= 0).nonzero()[0]
+        hits = hits[np.argsort(starts[hits], kind="stable")]
+        self._letters, self._hits = letters, (starts[hits], ends[hits], keys[hits], files[hits])
+        self.has_hits = len(hits) > 1
+
+    def passages(self, is_shared: NDArray[np.bool_]) -> Iterator[Passage]:
+        """From field to field, and never over a line that another file has."""
+        letters = self._letters
+        first, last = letters.line_of(self._hits[0]), letters.line_of(self._hits[1] - 1)
+        shared_before = np.append(0, np.cumsum(is_shared & (np.diff(letters.line_bounds) > 0)))
+        is_own = shared_before[last + 1] == shared_before[first]
+        starts, ends, keys, files = self._hits
+        starts, ends, keys, files = starts[is_own], ends[is_own], keys[is_own], files[is_own]
+        starts, ends, stretch = (
+            letters.at[starts],
+            letters.at[ends - 1] + 1,
+            shared_before[first[is_own]],
+        )
+        for row in fields.rows(starts, ends, keys, files):
+            for hits in np.split(row, np.diff(stretch[row]).nonzero()[0] + 1):
+                yield Passage(
+                    int(starts[hits[0]]), int(ends[hits].max()), files[hits[0]], keys[hits]
+                )
+
+
 class _Reading:
     def __init__(self, text: str, index: Index) -> None:
         letters = Letters(text, index.hash)
-        self._letters, self._index, self._bounds = letters, index, letters.line_bounds
+        self.letters, self._index, self._bounds = letters, index, letters.line_bounds
         lines = np.flatnonzero(letters.is_telling_line)
         keys = np.concatenate((letters.window_keys, letters.line_keys[lines]))
         starts = np.concatenate((letters.windows, self._bounds[lines]))
@@ -85,7 +116,7 @@ class _Reading:
 
     def shared_lines(self) -> NDArray[np.bool_]:
         """Whether another file has each. Its windows must agree, since the filter can err."""
-        letters, shared = self._letters, self._index.shared
+        letters, shared = self.letters, self._index.shared
         is_shared, own = (
             shared.has(letters.line_keys),
             letters.windows[~shared.has(letters.window_keys)],
@@ -110,13 +141,13 @@ class _Reading:
 
     def _telling_hits(self) -> Places:
         own_lines_before = np.concatenate(([0], np.cumsum(self._is_own_line)))
-        first, last = self._letters.line_of(self._starts), self._letters.line_of(self._ends - 1)
+        first, last = self.letters.line_of(self._starts), self.letters.line_of(self._ends - 1)
         touches_an_own_line = own_lines_before[last + 1] > own_lines_before[first]
         return np.flatnonzero(touches_an_own_line & self._is_own_key)
 
     def _judged(self, hits: Places, start: int, end: int) -> tuple[int, int] | None:
         """What to withhold of a run. `hits` are the telling ones in it."""
-        first, last = self._letters.line_of(np.array([start, end - 1]))
+        first, last = self.letters.line_of(np.array([start, end - 1]))
         first, last = first + np.flatnonzero(self._is_own_line[first : last + 1])[[0, -1]]
         line_start, line_end = int(self._bounds[first]), int(self._bounds[last + 1])
         start, end = max(start, line_start), min(end, line_end)
@@ -134,20 +165,20 @@ class _Reading:
 
     def _private_line_from(self, start: int, end: int, line_end: int) -> int | None:
         """The end of one that stands inside a longer line, as after a log's time stamp."""
-        words = self._letters.words
+        words = self.letters.words
         following = words[np.searchsorted(words, end) :][:_WORDS_PAST_A_RUN]
         ends = np.append(following[following < line_end], line_end)
-        keys = self._letters.keys(np.full(len(ends), start), ends)
+        keys = self.letters.keys(np.full(len(ends), start), ends)
         found = ends[(self._index.files_of(keys) >= 0) & ~self._index.shared.has(keys)]
         is_a_phrase = len(found) and self._words_in(start, found[-1]) >= WORDS_OF_A_LINE
         return int(found[-1]) if is_a_phrase else None
 
     def _words_in(self, start: int, end: int) -> int:
-        return int(np.diff(np.searchsorted(self._letters.words, [start, end]))[0])
+        return int(np.diff(np.searchsorted(self.letters.words, [start, end]))[0])
 
     def _in_the_text(self, start: int, end: int) -> tuple[int, int]:
         """To the end of its last word, and with the signs between it and its lines' ends."""
-        letters, text = self._letters, self._letters.text
+        letters, text = self.letters, self.letters.text
         next_word = letters.words[np.searchsorted(letters.words, end) :][:1]
         end = int(next_word[0]) if len(next_word) else len(letters.at)
         left, right = int(letters.at[start]), int(letters.at[end - 1]) + 1
