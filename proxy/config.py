@@ -103,6 +103,7 @@ PassedFields = list[Annotated[str, AfterValidator(_passable)]]
 Port = Annotated[int, Field(ge=0, le=65535)]
 Dollars = Annotated[float, Field(ge=0)]
 Stance = Literal["allow", "deny"]
+WireFormat = Literal["chat", "responses", "messages"]
 
 
 class Section(BaseModel):
@@ -153,13 +154,26 @@ class OpenRouter(Section):
         return self
 
 
+class ModelPrice(Section):
+    """In dollars a million tokens."""
+
+    input: Dollars
+    output: Dollars
+    cache_read: Dollars | None = None
+    cache_write: Dollars | None = None
+    context: int | None = Field(default=None, gt=0)  # in tokens
+
+
 class NamedRoute(Section):
     base_url: BaseUrl
+    format: WireFormat = "chat"
     api_key: Secret | None = None
+    api_key_command: list[str] = []
+    prices: dict[str, ModelPrice] = {}
     trusted: bool = False
     headers: Annotated[dict[str, SecretStr], AfterValidator(_headers)] = {}
     pass_fields: PassedFields = []
-    kind: Literal["own"] | None = None
+    kind: Literal["own", "contract"] | None = None
     mask_secrets: bool | None = None
 
     @model_validator(mode="after")
@@ -170,8 +184,35 @@ class NamedRoute(Section):
         if host in hosts.OPENROUTER or has_its_key:
             raise ValueError("a named route cannot point at OpenRouter or carry its key")
         # A name is checked each time that it is resolved.
-        if hosts.addresses_in(host) and not (self.trusted or hosts.is_private(host)):
+        if hosts.addresses_in(host) and not (self.may_be_public or hosts.is_private(host)):
             raise ValueError(f"{host} is not a private address; to use it, set trusted = true")
+        if self.api_key and self.api_key_command:
+            raise ValueError("give api_key or api_key_command, and not both")
+        return self
+
+    @property
+    def may_be_public(self) -> bool:
+        return self.trusted or (self.kind == "contract" and self.base_url.startswith("https:"))
+
+
+def _api_of(url: str) -> str:
+    return url if url.endswith("/v1") else f"{url}/v1"
+
+
+class Gateway(Section):
+    """A team's `zdrgate serve`."""
+
+    url: Annotated[BaseUrl, AfterValidator(_api_of)] | None = None
+    token: Secret | None = None
+
+    @model_validator(mode="after")
+    def _encrypted(self) -> Self:
+        host = hosts.host_of(URL(self.url)) if self.url else ""
+        if host in hosts.OPENROUTER:
+            raise ValueError("url must be that of a zdrgate")
+        is_public = hosts.addresses_in(host) and not hosts.is_private(host)
+        if is_public and str(self.url).startswith("http:"):
+            raise ValueError("url may be plain http only at a private address")
         return self
 
 
@@ -302,6 +343,7 @@ class Config(Section):
     server: Server = Field(default_factory=Server)
     openrouter: OpenRouter = Field(default_factory=OpenRouter)
     routes: dict[str, NamedRoute] = {}
+    gateway: Gateway = Field(default_factory=Gateway)
     models: Models = Field(default_factory=Models)
     privacy: Privacy = Field(default_factory=Privacy)
     secrets: Secrets = Field(default_factory=Secrets)

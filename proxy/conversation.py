@@ -171,6 +171,7 @@ class ToolCall:
     id: str
     name: str
     arguments: Json | None
+    is_cut_off: bool = False  # by the reply's limit
 
 
 class Role(Enum):
@@ -233,6 +234,11 @@ class Conventions(Protocol):
 
     name: str
     copes_with_masks: bool  # known to, so that `secrets.mode = "auto"` masks for it
+
+    blocked_tool: str  # the name of what stands for a blocked call, if that is a call
+
+    def headers_naming(self, session: str, parent: str) -> dict[str, str]:
+        """By which another zdrgate knows this client and its session."""
 
     def since_typed(self, prompt: "Prompt", *, is_subagent: bool) -> "SinceTyped": ...
 
@@ -316,6 +322,7 @@ class Prompt:
     withdrawn: list[str] = field(default_factory=list)  # the tools that the gate takes off offer
     dropped: list[str] = field(default_factory=list)  # fields that were taken out of tools
     server_tools: list[str] = field(default_factory=list)
+    unjudged_tools: list[str] = field(default_factory=list)  # that the client runs
     has_document: bool = False
     user_messages: list[UserMessage] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
@@ -356,6 +363,7 @@ class Caller:
     parent: str
     agent: Agent | None
     user: str = ""
+    is_relayed: bool = False  # by another zdrgate, whose placeholders are not ours to judge
 
 
 class SinceTyped(NamedTuple):

@@ -108,6 +108,14 @@ class Reason(StrEnum):
         "unverified_route", 200, "Prompts went to a server whose retention is not verified.",
         'If the server is yours, set kind = "own" on its route.',
     )
+    CONTRACT_ROUTE = (
+        "contract_route", 200, "Prompts had zero retention by your contract, not verified.",
+        "Check that the vendor's account has zero retention turned on.",
+    )
+    KEY_COMMAND_FAILED = (
+        "key_command_failed", 403, "The route's api_key_command gave no key, so nothing was sent.",
+        "{problem}.", "Run that command yourself, log in if it asks, and send a message.",
+    )
     OLLAMA_CLOUD = (
         "ollama_cloud", 403, "Ollama would forward this model to its cloud.",
         "Pick a model that runs on your own server.",
@@ -134,6 +142,14 @@ class Reason(StrEnum):
     SERVER_TOOL = (
         "server_tool", 403, "Tools that run on a server are outside ZDR.",
         "Remove {feature}.", "Offer only tools that the client runs.",
+    )
+    UNJUDGED_TOOL = (
+        "unjudged_tool", 403, "zdrgate cannot judge the calls of this kind of tool.",
+        "Remove {feature}.", "Offer the same actions as ordinary tools, or through MCP.",
+    )
+    SERVER_COMPACTION = (
+        "server_compaction", 403, "A server that ignores `compaction` would answer, not summarise.",
+        "Let the client compact, or name that field in the route's pass_fields.",
     )
     STORAGE = (
         "storage", 403, "This feature needs the provider to store content.",
@@ -163,6 +179,10 @@ class Reason(StrEnum):
         "upstream_broken", 502, "Connection lost before the reply was complete.",
         "No tool call was released, so it is safe to retry your request.",
     )
+    UPSTREAM_GAVE_UP = (
+        "upstream_gave_up", 502, "Server error: the model gave up before its reply was complete.",
+        "It said {cause}.", "No tool call was released, so it is safe to retry your request.",
+    )
     UPSTREAM_STALLED = (
         "upstream_stalled", 504, "Stream timed out: no data came for server.stall_seconds.",
         "No tool call was released, so it is safe to retry your request.",
@@ -188,6 +208,10 @@ class Reason(StrEnum):
     MALFORMED_CALL = (
         "malformed_call", 403, "The call has no name, or its arguments are not one JSON object.",
         "It did not run. Send it again, complete.",
+    )
+    CALL_CUT_OFF = (
+        "call_cut_off", 403, "The reply reached its limit in the middle of this call.",
+        "It did not run. Do it in smaller steps, or allow a longer reply.",
     )
     UNDECIDED = (
         "undecided", 403, "This could not be judged, so it was blocked.", "{problem}.",
@@ -418,6 +442,10 @@ def in_general(reason: Reason) -> tuple[str, str]:
     what, *rest = reason.sentences
     fixes = [each.partition(" with: ")[0].rstrip(".") + "." for each in rest]
     return what, " ".join(each for each in fixes if not _PLACEHOLDER.search(each))
+
+
+def by_code(code: str | None) -> Reason | None:
+    return _BY_CODE.get(code or "")
 
 
 def marked_reason(text: str) -> Reason | None:

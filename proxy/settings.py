@@ -20,6 +20,7 @@ from pydantic_core import ErrorDetails
 
 from proxy import hosts
 from proxy.config import READ_ONLY, Config, header_safe
+from proxy.core.gateway import Offer
 from proxy.core.route import Login, Retention, Route, routes_of
 from proxy.project import bound_to
 from proxy.reasons import UserError, printable
@@ -41,23 +42,27 @@ class Settings:
     nearby_secrets: tuple[str, ...] = field(default=(), repr=False)  # those that `run` has found
     key_is_borrowed: bool = False  # from OpenCode's login, so that a client's own key comes first
     uses_openrouter: bool = True  # false for a run that has no key
+    offer: Offer | None = None  # of the gateway, once it has been joined
 
     @cached_property
     def routes(self) -> Mapping[str, Route]:
         login = Login(self.key, prefers_clients_key=self.key_is_borrowed or not self.key)
-        return routes_of(self.config, login if self.uses_openrouter else None)
+        return routes_of(self.config, login if self.uses_openrouter else None, self.offer)
 
     def route_warnings(self) -> Iterator[str]:
         """What to say once, at the start."""
         for name in self.config.routes:
             if not (route := self.routes.get(name)):
                 yield f"the route {name} leads to a model vendor, so local-only mode refuses it"
+            elif route.retention is Retention.CONTRACT:
+                yield f"the route {name} has zero retention by your contract, not verified"
             elif route.retention is Retention.UNVERIFIED:
                 secrets = "masked" if route.masks_secrets else "not masked"
-                fix = f'. If the server is yours, set routes.{name}.kind = "own"'
+                may_be_own = not (route.is_a_vendor or route.via_gateway)
+                fix = f'. If the server is yours, set routes.{name}.kind = "own"' * may_be_own
                 yield (
                     f"the route {name} is not verified to keep nothing; secrets are {secrets}"
-                    f" there, and its cost is estimated{'' if route.is_a_vendor else fix}"
+                    f" there, and its cost is estimated{fix}"
                 )
             elif route.is_a_vendor:
                 yield f'the route {name} has kind = "own", but leads to a model vendor'
@@ -79,7 +84,8 @@ class Settings:
     @property
     def own_secrets(self) -> tuple[str, ...]:
         server, routes = self.config.server, self.config.routes.values()
-        keys = (self.key, server.token, server.shared_key, *(route.api_key for route in routes))
+        keys = [self.key, server.token, server.shared_key, self.config.gateway.token]
+        keys += [route.api_key for route in routes]
         return tuple(key.get_secret_value() for key in keys if key)
 
     def proxy_for(self, scheme: str, host: str) -> str | None:
@@ -133,6 +139,7 @@ def load_for_a_run(
     profile: str | None = None,
     sandbox: bool | None = None,
     local_only: bool = False,
+    gateway: str | None = None,
 ) -> Settings:
     """With what the user has bound to this folder, and what a profile or the sandbox brings."""
     config = load(file).config
@@ -146,6 +153,7 @@ def load_for_a_run(
         sandbox={"enabled": sandbox},
         egress={"model_providers": "deny" if sandbox else None},
         privacy={"local_only": local_only or bound.get("local_only")},
+        gateway={"url": gateway},
         models={"allow": bound.get("models")},
     )
 

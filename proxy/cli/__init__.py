@@ -27,6 +27,9 @@ ConfigFile = Annotated[
 ]
 Profile = Annotated[str | None, typer.Option(help="The tool profile, such as read-only or plan.")]
 LocalOnly = Annotated[bool, typer.Option("--local-only", help="Never contact OpenRouter.")]
+GatewayUrl = Annotated[
+    str | None, typer.Option("--gateway", metavar="URL", help="Your team's `zdrgate serve`.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -96,6 +99,7 @@ def run(
         bool | None, typer.Option(help="Confine OpenCode to the project and the proxy (Linux).")
     ] = None,
     local_only: LocalOnly = False,
+    gateway: GatewayUrl = None,
     review: Annotated[
         bool, typer.Option("--review", help="Let a model approve routine prompts.")
     ] = False,
@@ -120,13 +124,14 @@ def run(
         "--sandbox": sandbox,
         "--no-sandbox": sandbox is False,
         "--local-only": local_only,
+        "--gateway": gateway,
         "--review": review,
         "--no-egress": no_egress,
     }
     own_words = [
         flag if value is True else f"{flag}={value}" for flag, value in given.items() if value
     ]
-    flags = {"profile": profile, "sandbox": sandbox, "local_only": local_only}
+    flags = {"profile": profile, "sandbox": sandbox, "local_only": local_only, "gateway": gateway}
     raise typer.Exit(
         launch(
             config,
@@ -196,13 +201,14 @@ def reload() -> None:
 def models(
     word: Annotated[str, typer.Argument(help="Only the names that hold this.")] = "",
     config: ConfigFile = None,
+    gateway: GatewayUrl = None,
     as_json: AsJson = False,
 ) -> None:
     """List the usable models, with price, context, tool support and providers."""
     from proxy import settings
     from proxy.cli.models import models
 
-    models(settings.load_for_a_run(config, Path.cwd()), word, as_json)
+    models(settings.load_for_a_run(config, Path.cwd(), gateway=gateway), word, as_json)
 
 
 @app.command()
@@ -241,6 +247,7 @@ def report(
     form: Annotated[
         ReportFormat, typer.Option("--format", help="How to print.")
     ] = ReportFormat.TABLE,
+    gateway: GatewayUrl = None,
     as_json: AsJson = False,
 ) -> None:
     """Where prompts went, what they cost and what was stopped."""
@@ -248,7 +255,12 @@ def report(
     from proxy import settings
     from proxy.cli.report import report
 
-    report(settings.load(config), by, days, ReportFormat.JSON if as_json else form)
+    report(
+        settings.load(config, gateway={"url": gateway}),
+        by,
+        days,
+        ReportFormat.JSON if as_json else form,
+    )
 
 
 @app.command()
@@ -274,12 +286,17 @@ def sandbox(
 
 @app.command("config")
 def print_config(
-    what: Annotated[Printed, typer.Argument()] = Printed.SHOW, config: ConfigFile = None
+    what: Annotated[Printed, typer.Argument()] = Printed.SHOW,
+    config: ConfigFile = None,
+    gateway: Annotated[
+        str | None,
+        typer.Option("--gateway", "--url", metavar="URL", help="Where OpenCode reaches the proxy."),
+    ] = None,
 ) -> None:
     """Print the settings, an example, the lines for opencode.json, a shell function or a unit."""
     from proxy.cli.config import print_config
 
-    print_config(what, config)
+    print_config(what, config, gateway)
 
 
 def main() -> None:

@@ -12,19 +12,22 @@ from proxy import settings as reader
 from proxy.cli import snippets
 from proxy.cli.serve import api_key_for, with_stored_key
 from proxy.conversation import Json
+from proxy.core.route import OPENROUTER
 from proxy.launch.opencode.lock import identify
 from proxy.launch.opencode.program import Program, find
 from proxy.launch.opencode.v1 import Version1
-from proxy.reasons import UserError
+from proxy.reasons import UserError, say
 from proxy.records import log as logs
 from proxy.server.service import local_url
 from proxy.settings import Settings
-from proxy.upstream.servers import OwnModels, connect
+from proxy.upstream.gateway import joined
+from proxy.upstream.servers import OwnModels, RouteModels, connect
 
+_MEMBERS_TOKEN = "{env:ZDRGATE_GATEWAY__TOKEN}"
 _EXAMPLE = "zdrgate.example.toml"
 
 
-def print_config(what: str, file: Path | None) -> None:
+def print_config(what: str, file: Path | None, gateway: str | None) -> None:
     if what == "example":
         # A wheel carries a copy; a checkout has the original.
         packaged = files("proxy") / _EXAMPLE
@@ -34,13 +37,13 @@ def print_config(what: str, file: Path | None) -> None:
     if what in snippets.FUNCTIONS:
         print(snippets.FUNCTIONS[what])
         return
-    settings = reader.load(file)
+    settings = reader.load(file, gateway={"url": gateway})
     if what in ("systemd", "launchd"):
         print((snippets.systemd if what == "systemd" else snippets.launchd)(settings.file))
         return
     config = settings.config
     if what == "opencode":
-        value = asyncio.run(_for_opencode(settings))
+        value = asyncio.run(_for_opencode(settings, _offered_models(settings)))
     else:
         value = config.model_dump(mode="json")  # secrets come out masked
         value["server"]["state_dir"] = str(settings.state_dir)
@@ -51,7 +54,18 @@ def print_config(what: str, file: Path | None) -> None:
     print(orjson.dumps(value, option=orjson.OPT_INDENT_2).decode())
 
 
-async def _for_opencode(settings: Settings) -> Json:
+def _offered_models(settings: Settings) -> OwnModels:
+    """The gateway's named routes. Without them the rest is still of use."""
+    try:
+        offer = joined(settings).offer
+    except UserError as error:
+        say(f"its named routes are left out, since {error}")
+        return {}
+    routes = offer.routes.items() if offer else ()
+    return {name: RouteModels(r.format, r.models) for name, r in routes if name != OPENROUTER}
+
+
+async def _for_opencode(settings: Settings, offered: OwnModels) -> Json:
     logs.configure(logging.NullHandler(), as_json=False)
     env, config = reader.environment(), settings.config
     try:
@@ -60,6 +74,8 @@ async def _for_opencode(settings: Settings) -> Json:
         fragment = Version1.fragment  # none is installed, and 2 reads this form too
     else:
         fragment = (await identify(opencode, env, AsyncExitStack())).fragment
+    if config.gateway.url:
+        return fragment(config.gateway.url.removesuffix("/v1"), _MEMBERS_TOKEN, offered)
     own: OwnModels = {}
     if config.routes:
         async with connect(settings) as (servers, rulebook):

@@ -34,6 +34,7 @@ from proxy.private.keeper import PrivateFiles
 from proxy.reasons import Reason, Refusal, counted, printable
 from proxy.records import log as logs
 from proxy.settings import Settings, read_text
+from proxy.upstream.gateway import joined
 from proxy.upstream.servers import connect
 
 _MASKED = re.compile(rf"""(?:(?<!\\)[\w.:=@/ -]){{0,40}}{PREFIX}[0-9a-f]{{16}}""")
@@ -55,11 +56,13 @@ def explain(settings: Settings, subject: str) -> int:
         if code is not None:
             return code
         if "://" not in subject and _is_file(file):
-            lines = asyncio.run(_explain_request(settings, _read_request(file)))
+            lines = asyncio.run(_explain_request(joined(settings), _read_request(file)))
         elif _LOOKS_LIKE_URL.match(subject) and not is_named:
             lines = _explain_url(config, subject)
         else:
-            lines = asyncio.run(_explain_request(settings, {"model": subject, "messages": []}))
+            lines = asyncio.run(
+                _explain_request(joined(settings), {"model": subject, "messages": []})
+            )
     except Refusal as refusal:
         print(f"refused   {refusal.explanation}")
         return 1
@@ -139,11 +142,15 @@ def _route(request: Request, target: Target, sealed: Sealed) -> Iterator[tuple[s
     yield "route", f"{route.name} ({route.base_url}{sealed.path})"
     if route.retention is Retention.UNVERIFIED:
         yield "warning", "this server is not verified to keep nothing, and its cost is estimated"
+    if route.retention is Retention.CONTRACT:
+        yield "retention", "none by your contract, not verified"
+    if agreed := route.prices.get(target.id.partition("/")[2]):
+        yield "price", f"${agreed.input:.2f} in, ${agreed.output:.2f} out, a million tokens"
     preferences = loads(sealed.body).get("provider", {})
     yield from (("price", line) for line in _prices(target, preferences))
     for endpoint in target.endpoints:
         name = f"{endpoint.tag} ({endpoint.provider})"
-        if is_preferred(endpoint, preferences):
+        if is_preferred(endpoint, preferences, target.tier):
             yield "endpoint", name + _TOOL_SUPPORT[endpoint.takes_tools]
         elif endpoint.tier:
             yield "excluded", f"{name}: the {endpoint.tier} tier, which was not asked for"
@@ -160,7 +167,7 @@ def _prices(target: Target, preferences: Json) -> Iterator[str]:
     if facts["input_usd"]:
         prices = price(facts["input_usd"]), price(facts["output_usd"])
         yield "${} in, ${} out, a million tokens".format(*prices)
-    allowed = (each for each in target.endpoints if is_preferred(each, preferences))
+    allowed = (each for each in target.endpoints if is_preferred(each, preferences, target.tier))
     if steps := {each.from_tokens for endpoint in allowed for each in endpoint.prices} - {0}:
         yield f"it rises for a prompt of {' or '.join(f'{n:,}' for n in sorted(steps))} tokens"
     if facts["cache_write_usd"]:

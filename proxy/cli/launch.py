@@ -22,6 +22,7 @@ from proxy.reasons import counted, printable
 from proxy.records import log as logs
 from proxy.server import service
 from proxy.settings import Settings
+from proxy.upstream import gateway
 
 _LOG_BYTES = 2**20
 _EXPOSED = ("write", "read", "ports", "secret_variables")
@@ -39,8 +40,9 @@ def launch(
 ) -> int:
     arguments = Arguments(words)
     folder = arguments.folder(Path.cwd())
-    read_settings = partial(reader.load_for_a_run, file, folder, **flags)
-    settings = read_settings()
+    load = partial(reader.load_for_a_run, file, folder, **flags)
+    as_a_member = gateway.joining(settings := load())
+    settings, read_settings = as_a_member(settings), lambda: as_a_member(load())
     _log_to_a_file(settings, project_name(folder))
     companion: Companion | None = None
     if review:
@@ -66,7 +68,9 @@ def _log_to_a_file(settings: Settings, project: str) -> None:
 
 def doctor(file: Path | None, as_run: bool, url: str | None, as_json: bool) -> int:
     logs.configure(logging.NullHandler(), as_json=False)
-    settings = reader.load_for_a_run(file, Path.cwd()) if as_run else reader.load(file)
+    settings = (
+        gateway.joined(reader.load_for_a_run(file, Path.cwd())) if as_run else reader.load(file)
+    )
     diagnosis = asyncio.run(diagnose(settings, Path.cwd(), as_run=as_run, url=url))
     if as_json:
         print(orjson.dumps(asdict(diagnosis), option=orjson.OPT_INDENT_2).decode())

@@ -10,15 +10,21 @@ from proxy.conversation import Json
 from proxy.core.preferences import is_preferred
 from proxy.core.route import OPENROUTER
 from proxy.core.router import Target
-from proxy.reasons import UserError
+from proxy.reasons import Reason, UserError
 from proxy.records import log as logs
+from proxy.records.record import CAVEATS
 from proxy.settings import Settings
+from proxy.upstream.gateway import joined
 from proxy.upstream.servers import connect
 
 
 def models(settings: Settings, word: str, as_json: bool) -> None:
     logs.configure(logging.NullHandler(), as_json=False)
-    rows = [row for row in asyncio.run(_usable(settings)) if word.lower() in row["model"].lower()]
+    rows = [
+        row
+        for row in asyncio.run(_usable(joined(settings)))
+        if word.lower() in row["model"].lower()
+    ]
     if as_json:
         print(orjson.dumps(rows, option=orjson.OPT_INDENT_2).decode())
     elif rows:
@@ -40,7 +46,8 @@ async def _usable(settings: Settings) -> list[Json]:
     for name in served:
         target = rules.router.resolve(name)
         if not target.route.is_openrouter:
-            context = limits[target.route.name].get(target.wire_id)
+            bare = target.id.partition("/")[2]
+            context = limits[target.route.name].limits.get(bare)
             rows.append(facts_of(target, {}) | {"model": name, "context": context})
         elif target.id in rules.router.chat_models:
             rows.append(facts_of(target, preferences) | {"model": f"{OPENROUTER}/{name}"})
@@ -49,11 +56,13 @@ async def _usable(settings: Settings) -> list[Json]:
 
 def facts_of(target: Target, preferences: Json) -> Json:
     """Prices are the lowest and the highest of the allowed endpoints, at any length of prompt."""
-    allowed = [each for each in target.endpoints if is_preferred(each, preferences)]
+    allowed = [each for each in target.endpoints if is_preferred(each, preferences, target.tier)]
     prices = [price for each in allowed for price in each.prices]
+    prices += target.tariff.prices if target.id.partition("/")[2] in target.route.prices else ()
     support = {each.takes_tools for each in allowed} or {None}
     return {
         "model": target.id,
+        "retention": target.route.retention.value,
         "input_usd": _span([each.input for each in prices]),
         "output_usd": _span([each.output for each in prices]),
         "cache_write_usd": _span([each.cache_write for each in prices if each.cache_write]),
@@ -82,4 +91,5 @@ def _cells(row: Json) -> list[str]:
     more = [f"cache writes {price(row['cache_write_usd'])}"] if row["cache_write_usd"] else []
     more += [f"${row['request_usd']:g} a request"] if row["request_usd"] else []
     prices = f"{prices[0]} ({', '.join(more)})" if more else prices[0], prices[1]
-    return [row["model"], *prices, context, tools, ", ".join(row["providers"])]
+    caveat = f" ({CAVEATS[Reason.CONTRACT_ROUTE]})" if row["retention"] == "contract" else ""
+    return [row["model"], *prices, context, tools, ", ".join(row["providers"]) + caveat]

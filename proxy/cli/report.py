@@ -9,27 +9,29 @@ from proxy.cli.tables import print_table
 from proxy.conversation import Json
 from proxy.reasons import Reason, UserError
 from proxy.records.database import LedgerError
-from proxy.records.report import COLUMNS, Grouping, Report, reading
+from proxy.records.report import BY_INTERVENTION, COLUMNS, rows_and_counts
 from proxy.records.store import Store
 from proxy.settings import Settings
 
-_INTERVENTION = "intervention"
+_ELSEWHERE = {
+    Reason.CONTRACT_ROUTE: "by your contract (not verified)",
+    Reason.UNVERIFIED_ROUTE: "to servers that are not verified",
+}
 _OF_AN_INTERVENTION = ("reason", "action", "subject", "status", "times")
 
 
 def report(settings: Settings, by: str, days: int, form: str) -> None:
-    store, by = Store.of(settings.config.ledger, settings.state_dir), str(by)
-    rows, counts = _read(store, by, days)
-    columns = _OF_AN_INTERVENTION if by == _INTERVENTION else (by, *COLUMNS)
+    where, rows, counts = _read(settings, by := str(by), days)
+    columns = _OF_AN_INTERVENTION if by == BY_INTERVENTION else (by, *COLUMNS)
     if form == "json":
         print(orjson.dumps(rows, option=orjson.OPT_INDENT_2).decode())
     elif form == "csv":
         writer = csv.writer(sys.stdout, lineterminator="\n")
         writer.writerows([columns, *([_cell(v) for v in row.values()] for row in rows)])
     elif not rows:
-        what = "interventions" if by == _INTERVENTION else "requests"
-        print(f"No {what} in the last {days} days in the ledger {store}.")
-    elif by == _INTERVENTION:
+        what = "interventions" if by == BY_INTERVENTION else "requests"
+        print(f"No {what} in the last {days} days {where}.")
+    elif by == BY_INTERVENTION:
         _print_interventions(counts)
     else:
         _print_table(by, rows)
@@ -38,22 +40,18 @@ def report(settings: Settings, by: str, days: int, form: str) -> None:
             _print_interventions(counts)
 
 
-def _read(store: Store, by: str, days: int) -> tuple[list[Json], list[Json]]:
-    """The rows that were asked for, and the interventions."""
-    if not (store.url or (store.file.exists() and store.file.stat().st_size)):
-        return [], []
+def _read(settings: Settings, by: str, days: int) -> tuple[str, list[Json], list[Json]]:
+    """Whose record it is, the rows that were asked for, and the interventions."""
+    if url := settings.config.gateway.url:
+        from proxy.upstream.gateway import ask
+
+        rows, counts = ask(settings, f"/gateway/report?by={by}&days={days}")
+        return f"at the gateway {url}", rows, counts
+    store = Store.of(settings.config.ledger, settings.state_dir)
     try:
-        with reading(store) as db:
-            counts = (period := Report(db, days)).counts()
-            if by == _INTERVENTION:
-                return counts, counts
-            groups, reasons = period.groups(Grouping(by)), period.reasons(Grouping(by))
+        return f"in the ledger {store}", *rows_and_counts(store, by, days, None)
     except LedgerError as error:
         raise UserError(f"cannot read the ledger {store}: {error}") from None
-    groups = [
-        row | {by: row["name"], "interventions": reasons.get(row["name"], {})} for row in groups
-    ]
-    return [{column: row[column] for column in (by, *COLUMNS)} for row in groups], counts
 
 
 def _print_interventions(counts: list[Json]) -> None:
@@ -102,8 +100,10 @@ def _print_table(by: str, rows: list[Json]) -> None:
     zdr, own, refused, cost = (
         sum(r[k] for r in rows) for k in ("zdr", "own_server", "refused", "cost_usd")
     )
-    unverified = sum(row["interventions"].get(Reason.UNVERIFIED_ROUTE, 0) for row in rows)
-    elsewhere = f" {unverified:,} to servers that are not verified," if unverified else ""
+    elsewhere = ""
+    for reason, words in _ELSEWHERE.items():
+        if count := sum(row["interventions"].get(reason, 0) for row in rows):
+            elsewhere += f" {count:,} {words},"
     print(
         f"\n{zdr:,} sent with ZDR, {own:,} to your own servers,{elsewhere} {refused:,} refused;"
         f" ${cost:,.4f} in all."

@@ -20,7 +20,7 @@ _WITH_A_CHANNEL = re.compile(r"opencode/[^/\s]+/(?!1\.)")
 def guess(headers: Mapping[str, str]) -> Client:
     """For `serve`, which is not told who calls."""
     agent = headers.get("user-agent", "")
-    if agent == reviewer.USER_AGENT:
+    if agent.partition(" ")[0] == reviewer.USER_AGENT:
         return REVIEWER
     if not agent.startswith("opencode/"):
         return GENERIC

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from fnmatch import fnmatchcase
 from typing import ClassVar
 
+from proxy import __version__
 from proxy.clients import arguments, search_results, vocabulary
 from proxy.config import Agent, ToolArguments
 from proxy.conversation import (
@@ -44,6 +45,7 @@ _SAVED_RESULTS = re.compile(r"opencode[/\\]tool-output", re.IGNORECASE)
 
 class Client:
     name = "other"
+    user_agent = ""  # the start of one that it is known by
     copes_with_masks = False
     session_headers: ClassVar[tuple[str, ...]] = (
         "x-session-id",
@@ -68,6 +70,11 @@ class Client:
     def session_and_parent(self, headers: Mapping[str, str]) -> tuple[str, str]:
         session = next(filter(None, map(headers.get, self.session_headers)), "")
         return session, headers.get(PARENT_HEADER, "")
+
+    def headers_naming(self, session: str, parent: str) -> dict[str, str]:
+        named = {self.session_headers[0]: session, PARENT_HEADER: parent}
+        agent = {"User-Agent": f"{self.user_agent} zdrgate/{__version__}".strip()}
+        return {header: value for header, value in named.items() if value} | agent
 
     def since_typed(self, prompt: Prompt, *, is_subagent: bool) -> SinceTyped:
         # A subagent's first message was written by its parent.

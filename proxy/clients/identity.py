@@ -35,7 +35,9 @@ class Identity:
     def caller(self, headers: Mapping[str, str], prompt: Prompt) -> Caller:
         session, parent = map(self._scoped, self._session_and_parent(headers))
         kind = self.client.kind(prompt) or (Kind.SUBAGENT if parent else Kind.MAIN)
-        return Caller(self.client, kind, session, parent, self.client.agent(prompt), self.user)
+        is_relayed = not self.run and "zdrgate/" in headers.get("user-agent", "")
+        agent = self.client.agent(prompt)
+        return Caller(self.client, kind, session, parent, agent, self.user, is_relayed)
 
     def _session_and_parent(self, headers: Mapping[str, str]) -> tuple[str, str]:
         session, parent = self.client.session_and_parent(headers)

@@ -36,6 +36,7 @@ RETRY_WORDS = (
 
 class OpenCode1(Client):
     name = "opencode-1"
+    user_agent = "opencode/1"
     copes_with_masks = True
     blocked_tool = _INVALID  # under a deny-all permission set, only its arguments keep the reason
     set_off_by = re.compile(f"429|50[0234]|524|{RETRY_WORDS}|{OVERFLOW_WORDS}", re.IGNORECASE)

@@ -41,6 +41,7 @@ _QUOTED_SPEAKER = re.compile(r"\n\[(User|Assistant[\w ]*|Tool \w+|Synthetic cont
 
 class OpenCode2(Client):
     name = "opencode-2"
+    user_agent = "opencode/latest/2"
     copes_with_masks = True
     blocked_tool = _BLOCKED
     session_headers = ("x-opencode-session-id",)  # in a subagent, the others hold its parent's

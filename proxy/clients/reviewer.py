@@ -7,6 +7,7 @@ USER_AGENT = "zdrgate-review"
 
 
 class Reviewer(Client):
+    user_agent = USER_AGENT
     copes_with_masks = True
 
     def kind(self, prompt: Prompt) -> Kind | None:

@@ -23,8 +23,10 @@ class Admission:
         model, needs_listing = request.prompt.model, request.dialect.needs_listing
         self.target: Target = rules.router.resolve(model, needs_listing=needs_listing)
         # The calls in the reply must pass the same gate.
-        masks = self.target.route.masks_secrets
-        self.gate = Gate(rules, session, request.caller, private=private, masks=masks)
+        masks, via_gateway = self.target.route.masks_secrets, self.target.route.via_gateway
+        self.gate = Gate(
+            rules, session, request.caller, private=private, masks=masks, via_gateway=via_gateway
+        )
         self.worst_case_usd = 0.0
         self.rules = rules
 

@@ -44,15 +44,18 @@ def undated(name: str) -> str:
 class Catalog:
     def __init__(self, raw: bytes) -> None:
         """Read `/endpoints/zdr`. Raises ValueError if it lists nothing."""
-        body = orjson.loads(raw)
+        self.raw, body = raw, orjson.loads(raw)
         rows = body.get("data") if isinstance(body, dict) else None
         self.endpoints: dict[str, list[Endpoint]] = {}
+        self._by_slug: dict[str, set[str]] = {}  # a row's name ends in its model's dated one
         for row in rows if isinstance(rows, list) else ():
             model, tag = (
                 (row.get("model_id"), row.get("tag")) if isinstance(row, dict) else ("", "")
             )
             if isinstance(model, str) and "/" in model and tag and isinstance(tag, str):
                 self.endpoints.setdefault(model, []).append(_endpoint(row))
+                slug = normalise(str(row.get("name")).rpartition("/")[2])
+                self._by_slug.setdefault(slug, set()).add(model)
         if not self.endpoints:
             raise ValueError("the catalogue lists no endpoint")
         self._by_name = defaultdict(list)
@@ -65,7 +68,9 @@ class Catalog:
         An author, if given, must agree: `ollama/qwen3-32b` with no such route is not Qwen's.
         """
         author, _, bare = name.rpartition("/")
-        models = self._by_name.get(normalise(bare)) or self._by_name.get(undated(bare), [])
+        dated = re.sub(r"(?<=-20\d\d)-(\d\d)-(\d\d)$", r"\1\2", plain := normalise(bare))
+        by_slug = sorted(self._by_slug.get(plain) or self._by_slug.get(dated) or ())
+        models = self._by_name.get(plain) or by_slug or self._by_name.get(undated(bare), [])
         return [m for m in models if not author or _author(author) == _author(m.partition("/")[0])]
 
     def can_chat(self, model: str) -> bool:

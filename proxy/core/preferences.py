@@ -38,21 +38,24 @@ def _without_safety_retention(preferences: Json, target: Target) -> Json:
     named = _named_in(preferences)
     if target.excluded:
         # To name a tier's tag is to ask for that tier, and for its price.
-        safe = [e.tag for e in target.endpoints if not e.tier or e.tag.lower() in named]
+        safe = [
+            e.tag for e in target.endpoints if e.tier in ("", target.tier) or e.tag.lower() in named
+        ]
         if not safe:
             raise Refusal(Reason.NO_ENDPOINT, field="only")
         return _narrow(preferences, {"only": safe, "ignore": [e.tag for e in target.excluded]})
     if target.blind:
         tiers = [slug for slug in named if covers(_VERTEX, slug)]  # no base slug covers these
+        tiers += [f"{_VERTEX}/global/{target.tier}"] if target.tier else []
         return _narrow(preferences, {"ignore": list(dict.fromkeys([_VERTEX, *tiers]))})
     return preferences
 
 
 def _check_tool_support(target: Target, preferences: Json) -> None:
     lacking = [each for each in target.endpoints if each.takes_tools is False]
-    if any(is_preferred(each, preferences) for each in lacking):
+    if any(is_preferred(each, preferences, target.tier) for each in lacking):
         others = (each for each in target.endpoints if each.takes_tools is not False)
-        if not any(is_preferred(each, preferences) for each in others):
+        if not any(is_preferred(each, preferences, target.tier) for each in others):
             raise Refusal(Reason.NO_TOOLS, model=target.id)
 
 
@@ -87,8 +90,9 @@ def covers(slug: str, tag: str) -> bool:
     return f"{tag.lower()}/".startswith(f"{slug.lower()}/")
 
 
-def is_preferred(endpoint: Endpoint, preferences: Json) -> bool:
-    if endpoint.tier and endpoint.tag.lower() not in _named_in(preferences):
+def is_preferred(endpoint: Endpoint, preferences: Json, tier: str | None) -> bool:
+    """`tier` is one that the model's name asks for."""
+    if endpoint.tier not in ("", tier) and endpoint.tag.lower() not in _named_in(preferences):
         return False
     wanted = any(covers(slug, endpoint.tag) for slug in preferences.get("only") or [endpoint.tag])
     return wanted and not any(covers(slug, endpoint.tag) for slug in preferences.get("ignore", []))

@@ -10,12 +10,13 @@ from proxy.config import Config
 from proxy.core.advice import advice
 from proxy.core.catalog import Catalog, Endpoint, tariff_of
 from proxy.core.route import OPENROUTER, Route
-from proxy.policy.budget.billing import FREE, Tariff
+from proxy.policy.budget.billing import FREE, Tariff, agreed_tariff
 from proxy.reasons import Reason, Refusal
 
 _ZEN_PREFIXES = ("opencode/", "opencode-go/")
 _ZEN_PATH = re.compile(r"(^|/)(zen|inference)(/|$)", re.IGNORECASE)
 _REORDERING = ("nitro", "floor", "exacto")
+_TIERS = {"nitro": "priority", "floor": "flex"}  # which these variants also admit
 _FULL_ID = re.compile(r"[a-z0-9][\w.-]*/[\w.-]+(:free|:thinking)?", re.ASCII | re.IGNORECASE)
 _OLLAMA_CLOUD = re.compile(r":(.*-)?cloud\s*(:|@|$)", re.IGNORECASE)
 
@@ -33,7 +34,13 @@ class Target:
 
     @cached_property
     def tariff(self) -> Tariff:
+        if price := self.route.prices.get(self.id.partition("/")[2]):
+            return agreed_tariff(price)
         return FREE if self.route.is_free else tariff_of(self.endpoints)
+
+    @property
+    def tier(self) -> str | None:
+        return _TIERS.get(self.wire_id.rpartition(":")[2]) if self.route.is_openrouter else None
 
     @cached_property
     def providers(self) -> frozenset[str]:
@@ -116,7 +123,7 @@ class Router:
         if route.is_openrouter:
             target = self._on_openrouter(model, needs_listing)
         else:
-            target = Target(route, model, name)
+            target = Target(route, model, model if route.via_gateway else name)
         rules, resolved = self._config.models, target.id.lower()
         allowed = any(fnmatchcase(resolved, glob.lower()) for glob in rules.allow)
         if not allowed or any(fnmatchcase(resolved, glob.lower()) for glob in rules.deny):

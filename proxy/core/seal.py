@@ -32,6 +32,8 @@ _REFUSED = {
     "conversation": Reason.STORAGE,
     "container": Reason.STORAGE,
     "prompt": Reason.STORAGE,
+    "thread": Reason.STORAGE,
+    "compaction": Reason.SERVER_COMPACTION,
 }
 # With these, a gateway such as LiteLLM sends the prompt somewhere else, or keeps it.
 _REDIRECTING = frozenset(
@@ -41,7 +43,10 @@ _REDIRECTING = frozenset(
     callbacks success_callback failure_callback router_settings_override
     """.split()
 )
-_PSEUDONYMOUS = ("session_id", "prompt_cache_key")
+_PSEUDONYMOUS = {
+    Retention.ZDR: ("session_id", "prompt_cache_key"),
+    Retention.CONTRACT: ("prompt_cache_key",),
+}
 _FROM_SEAL = object()
 
 
@@ -68,12 +73,17 @@ def seal(rules: Rules, request: Request, target: Target) -> Sealed:
     dialect, prompt, route = request.dialect, request.prompt, target.route
     if prompt.server_tools:
         raise Refusal(Reason.SERVER_TOOL, feature=prompt.server_tools[:3])
+    if prompt.unjudged_tools:
+        raise Refusal(Reason.UNJUDGED_TOOL, feature=prompt.unjudged_tools[:3])
     body, dropped = _sort_fields(rules, request, route)
     body |= dialect.required(request.body, reports_usage=route.is_openrouter)
     body["model"] = target.wire_id
-    headers = dialect.headers(request.headers)
+    headers = dialect.headers(request.headers, body)
     plugins = _harmless_plugins(request.body.get("plugins") or [])
 
+    if route.retention is Retention.CONTRACT:
+        body.pop("store", None)
+        body |= {"store": False} if dialect.can_store else {}  # or the account's default holds
     if route.retention is Retention.ZDR:
         if prompt.has_document:
             plugins = [*(each for each in plugins if each["id"] != _PDF_PARSER), NATIVE_PDF]
@@ -87,6 +97,10 @@ def seal(rules: Rules, request: Request, target: Target) -> Sealed:
             headers["X-Session-Id"] = _pseudonym(rules.secret, request.caller.session)
     else:
         dropped += [field for field in ("provider", "plugins") if request.body.get(field)]
+    if route.via_gateway:  # which makes the pseudonyms itself
+        caller = request.caller
+        headers |= caller.conventions.headers_naming(caller.session, caller.parent)
+        headers.pop("X-Session-Id", None)
 
     return Sealed(
         _FROM_SEAL,
@@ -111,7 +125,7 @@ def _sort_fields(rules: Rules, request: Request, route: Route) -> tuple[Json, li
             continue
         elif field in _REFUSED:
             raise Refusal(_REFUSED[field], feature=f"`{field}`")
-        elif field in _PSEUDONYMOUS and route.is_openrouter:
+        elif field in _PSEUDONYMOUS.get(route.retention, ()):
             kept[field] = _pseudonym(rules.secret, str(value))
         else:
             dropped.append(field)
@@ -121,7 +135,7 @@ def _sort_fields(rules: Rules, request: Request, route: Route) -> tuple[Json, li
 def _also_passes(rules: Rules, route: Route, field: str) -> bool:
     if field in rules.config.privacy.pass_fields or field in route.pass_fields:
         return True  # the settings cannot name one of NEVER_PASSED
-    is_harmless = field.lower() not in NEVER_PASSED and field.lower() not in _REDIRECTING
+    is_harmless = not any(field.lower() in each for each in (NEVER_PASSED, _REDIRECTING, _REFUSED))
     return route.takes_any_option and is_harmless
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from proxy import lenient_json
 from proxy.conversation import Content, Json, Judge, Namespaced, Prompt
+from proxy.dialects import betas
 from proxy.dialects.reply import SHAPE_ERRORS, Reply, tokens
 from proxy.dialects.texts import Texts
 from proxy.reasons import Reason, Refusal
@@ -22,14 +23,7 @@ SAMPLING_FIELDS = frozenset(
     prompt_cache_options usage
     """.split()
 )
-# Anthropic betas that change how the model answers, and not where the prompt goes or stays.
-_HARMLESS_BETAS = tuple(
-    """
-    interleaved-thinking- fine-grained-tool-streaming- structured-outputs- prompt-caching-
-    token-efficient-tools- context-1m- context-management- output-128k- effort- computer-use-
-    extended-cache-ttl- compact- claude-code-
-    """.split()
-)
+_USUAL_CACHE_LIFE = "30m"
 
 
 def invalid(problem: str) -> Refusal:
@@ -75,7 +69,9 @@ def content(holder: Json, key: str, prompt: Prompt) -> Content:
     if value.__class__ is not str and value is not None:
         if not isinstance(value, list):
             raise invalid(f"`{key}` must be a string or a list of objects")
-        prompt.has_document |= any(map(is_document, objects(holder, key)))
+        for part in objects(holder, key):
+            prompt.has_document |= is_document(part)
+            _shorten_caching(part, "prompt_cache_breakpoint", prompt)
     return Content(holder, key)
 
 
@@ -104,12 +100,15 @@ def _undefer(tool: Json, prompt: Prompt) -> None:
     """To serve `defer_loading`, OpenRouter may add a search tool that runs on its server."""
     for holder in (tool, tool.get("function")):
         if isinstance(holder, dict) and holder.pop("defer_loading", None):
-            prompt.dropped = ["defer_loading"]
+            prompt.dropped += [name for name in ["defer_loading"] if name not in prompt.dropped]
 
 
-def harmless_betas(header: str) -> str:
-    betas = map(str.strip, header.split(","))
-    return ",".join(beta for beta in betas if beta.startswith(_HARMLESS_BETAS) and beta.isascii())
+def _shorten_caching(holder: Json, key: str, prompt: Prompt) -> None:
+    """A longer life is retention, as `prompt_cache_retention` is."""
+    options = holder.get(key)
+    if isinstance(options, dict) and options.get("ttl") not in (None, _USUAL_CACHE_LIFE):
+        del options["ttl"]
+        prompt.dropped += [name for name in [f"{key}.ttl"] if name not in prompt.dropped]
 
 
 class Dialect(ABC):
@@ -118,6 +117,7 @@ class Dialect(ABC):
     history: str  # the field that holds the conversation
     needs_listing = True  # whether the ZDR catalogue is known to list its models
     beta_header = ""
+    can_store = False  # whether it has the field `store`
 
     def read(self, body: Json) -> Prompt:
         model, stream = body.get("model"), body.get("stream")
@@ -128,6 +128,7 @@ class Dialect(ABC):
         prompt = Prompt(model, bool(stream) and "stream" in self.fields, Texts(body))
         limits = [tokens(body, field) for field in _OUTPUT_LIMITS & self.fields & body.keys()]
         prompt.output_limit = max(limits, default=0) or None
+        _shorten_caching(body, "prompt_cache_options", prompt)
         part = "tools"
         try:
             self.read_tools(objects(body, "tools"), prompt)
@@ -147,11 +148,18 @@ class Dialect(ABC):
             if self.is_untyped_function(tool):
                 tool["type"] = "function"
             if (name := self.tool_name(tool)) is None:
-                prompt.server_tools.append(str(tool.get("type")))
+                is_clients = self.is_run_by_the_client(tool)
+                (prompt.unjudged_tools if is_clients else prompt.server_tools).append(
+                    str(tool.get("type"))
+                )
             elif isinstance(name, str):
                 prompt.tools.append(name)
             else:
                 raise TypeError
+
+    def is_run_by_the_client(self, tool: Json) -> bool:
+        """Of a tool that has no name, and so cannot be judged."""
+        return False
 
     def is_untyped_function(self, tool: Json) -> bool:
         """Whether it lacks the `type` that this format asks for, and is plainly a function."""
@@ -193,11 +201,11 @@ class Dialect(ABC):
         """The fields that this format needs. `reports_usage` is whether the server does unasked."""
         return {}
 
-    def headers(self, incoming: Mapping[str, str]) -> dict[str, str]:
-        """The client's headers that may go upstream."""
+    def headers(self, incoming: Mapping[str, str], body: Json) -> dict[str, str]:
+        """The client's headers that may go upstream with this body."""
         asked = self.beta_header and incoming.get(self.beta_header)
-        betas = asked and harmless_betas(asked)
-        return {self.beta_header: betas} if betas else {}
+        kept = asked and betas.that_pass(asked, body)
+        return {self.beta_header: kept} if kept else {}
 
     def error(self, reason: Reason, message: str) -> Json:
         kind = "server_error" if reason.status >= 500 else "invalid_request_error"

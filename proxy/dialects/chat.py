@@ -3,7 +3,14 @@
 from proxy.conversation import Json, Judge, Prompt, ToolCall, Usage
 from proxy.dialects.base import SAMPLING_FIELDS, Dialect, content, objects
 from proxy.dialects.held import HeldCall, harmless_fields
-from proxy.dialects.reply import ErrorBody, Reply, error_in, openai_usage, text_of
+from proxy.dialects.reply import (
+    ErrorBody,
+    Reply,
+    check_not_given_up,
+    error_in,
+    openai_usage,
+    text_of,
+)
 from proxy.lenient_json import dumps
 from proxy.reasons import Reason, Refusal
 
@@ -16,6 +23,7 @@ _CUT_SHORT = {"length": "length", "max_tokens": "length", "content_filter": "con
 class Chat(Dialect):
     path = "/chat/completions"
     history = "messages"
+    can_store = True
     beta_header = "x-anthropic-beta"
     fields = SAMPLING_FIELDS | frozenset(
         """
@@ -70,6 +78,7 @@ class ChatReply(Reply):
     def __init__(self, judge: Judge, error_body: ErrorBody) -> None:
         super().__init__(judge, error_body)
         self._latest_at: dict[object, HeldCall] = {}
+        self._numbers_in_use: set[object] = {0, None}  # of choices
         self._by_id: dict[tuple[object, str], HeldCall] = {}
 
     def _event(self, event: Json, data: bytes) -> None:
@@ -78,7 +87,10 @@ class ChatReply(Reply):
             self._note_served(event)
         if event.get("error"):
             return self._upstream_error(event)
-        if not (choices := event.get("choices")):
+        choices = event.get("choices")
+        if choices and (len(choices) > 1 or choices[0].get("index")):
+            choices = event["choices"] = self._without_empty_extras(choices)
+        if not choices:
             return self._pass_or_defer(event)
         [choice] = choices
         if choice.get("error"):
@@ -90,16 +102,26 @@ class ChatReply(Reply):
         self._role_sent = True
         return self._send(event)
 
+    def _without_empty_extras(self, choices: list[Json]) -> list[Json]:
+        """Some servers add a second choice with nothing in it, and some number their only one 1."""
+        kept = []
+        for position, choice in enumerate(choices):
+            said = choice.get("delta") or choice.get("message") or {}
+            if choice.get("error") or any(value for key, value in said.items() if key != "role"):
+                self._numbers_in_use.add(choice.get("index"))
+                kept.append(choice)
+            elif not position and choice.get("index") in self._numbers_in_use:
+                kept.append(choice)
+        return kept
+
     def _call_or_finish(self, event: Json, choice: Json, delta: Json) -> None:
         if delta.get("function_call"):
             raise ValueError
         choice.pop("message", None)
         for part in delta.pop("tool_calls", None) or ():
             self._assemble(part)
-        if finish := choice.get("finish_reason"):
-            if finish == "error":
-                raise Refusal(Reason.UPSTREAM_BROKEN)
-            self._finish = _CUT_SHORT.get(finish, "stop")
+        if choice.get("finish_reason"):
+            self._finish = _finish_of(choice)
             self._finish_sent |= not self._held
             choice["finish_reason"] = None if self._held else self._finish
         if not self._held:
@@ -136,6 +158,7 @@ class ChatReply(Reply):
         function = part.get("function") or {}
         index, arguments = part.get("index"), function.get("arguments")
         call_id, name = text_of(part.get("id")), text_of(function.get("name"))
+        name = "" if name == "null" and not arguments else name
         call = self._by_id.get((index, call_id)) if call_id else None
         if call is None:
             call = self._latest_at.get(index)
@@ -173,6 +196,9 @@ class ChatReply(Reply):
                 notices += f"\n\n{verdict}"
         return calls, notices
 
+    def _finish_with(self, calls: list[Json]) -> str:
+        return "tool_calls" if calls and self._finish != "length" else self._finish
+
     def _send_delta(self, delta: Json, finish: str | None = None) -> None:
         choice = {"index": 0, "delta": delta, "finish_reason": finish}
         self._send((self._envelope or {}) | {"choices": [choice]})
@@ -191,7 +217,7 @@ class ChatReply(Reply):
                 self._send_delta({"content": notices})
             for index, call in enumerate(calls):
                 self._send_delta({"tool_calls": [{"index": index} | call]})
-            self._send_delta({}, "tool_calls" if calls else self._finish)
+            self._send_delta({}, self._finish_with(calls))
         if self._usage_event:
             self._send(self._usage_event)
         self._send_done()
@@ -214,14 +240,12 @@ class ChatReply(Reply):
         self.ended = self.failed = True
 
     def _whole(self, body: Json) -> None:
-        [choice] = body["choices"]
+        [choice] = body["choices"] = self._without_empty_extras(body["choices"]) or body["choices"]
         message = choice["message"]
         self._note_text(message)
         if message.get("function_call"):
             raise ValueError
-        if choice.get("finish_reason") == "error":
-            raise Refusal(Reason.UPSTREAM_BROKEN)
-        self._finish = _CUT_SHORT.get(choice.get("finish_reason"), "stop")
+        self._finish = _finish_of(choice)
         for index, call in enumerate(message.get("tool_calls") or ()):
             self._assemble(call | {"index": index})
         calls, notices = self._released()
@@ -231,16 +255,24 @@ class ChatReply(Reply):
             del message["tool_calls"]
         if notices:
             message["content"] = (text_of(message.get("content")) + notices).lstrip("\n")
-        choice["finish_reason"] = "tool_calls" if calls else self._finish
+        choice["finish_reason"] = self._finish_with(calls)
 
     def _usage(self, usage: Json) -> Usage:
         return openai_usage(usage, "prompt_tokens", "completion_tokens")
 
 
+def _finish_of(choice: Json) -> str:
+    check_not_given_up(choice.get("native_finish_reason"))
+    check_not_given_up(finish := choice.get("finish_reason"))
+    if finish == "error":
+        raise Refusal(Reason.UPSTREAM_BROKEN)
+    return _CUT_SHORT.get(text_of(finish), "stop")
+
+
 def _starts_another(call: HeldCall, call_id: str, name: str, arguments: object) -> bool:
     new_id = bool(call_id and call.id and call_id != call.id)
-    if new_id and name:
-        return True
+    if new_id and name:  # which some servers give to each fragment
+        return name != call.name or not arguments or call.is_closed
     is_renamed = bool(name and call.name and name != call.name)
     opens = isinstance(arguments, dict) or text_of(arguments).startswith("{")
     return (is_renamed or new_id or bool(opens and name and call.name)) and call.is_closed

@@ -64,6 +64,8 @@ def _the_one_value(text: str) -> object:
     while (start := _BLANK.match(text, position).end()) < len(text):  # type: ignore[union-attr]
         position = decoder.raw_decode(text, start)[1]
         value = lenient_json.loads(text[start:position])
+        if said != {} and isinstance(value, str):  # again, as a string of JSON
+            value = lenient_json.loads(value)
         if said != {} and value not in ({}, said):
             raise ValueError
         said = said if value == {} else value

@@ -6,13 +6,24 @@ from collections.abc import Mapping
 from proxy.conversation import Content, Json, Judge, Prompt, ToolCall, Usage
 from proxy.dialects.base import SAMPLING_FIELDS, Dialect, content, is_document, objects
 from proxy.dialects.held import HeldCall
-from proxy.dialects.reply import ErrorBody, Reply, cost_of, error_in, in_order, text_of, tokens
+from proxy.dialects.reply import (
+    ErrorBody,
+    Reply,
+    check_not_given_up,
+    cost_of,
+    error_in,
+    in_order,
+    text_of,
+    tokens,
+)
 from proxy.lenient_json import dumps, loads
 from proxy.reasons import Reason, Refusal
 
-_CLIENT_TOOL = re.compile(r"custom|(bash|text_editor|computer|memory)_\d{8}")
+_CLIENT_TOOL = re.compile(r"custom|(bash|text_editor|computer|memory|wait)_\d{8}")
+_TOOLSET = re.compile(r"(browser|computer)_toolset_\d{8}")
 _INERT_BLOCKS = ("text", "thinking", "redacted_thinking", "compaction")
-_CUT_SHORT = ("max_tokens", "refusal", "model_context_window_exceeded")
+_AT_A_LIMIT = ("max_tokens", "model_context_window_exceeded")
+_CUT_SHORT = (*_AT_A_LIMIT, "refusal")
 _ERROR_TYPES = {
     400: "invalid_request_error",
     401: "authentication_error",
@@ -36,6 +47,9 @@ class Messages(Dialect):
         return (
             (tool["name"] or "") if _CLIENT_TOOL.fullmatch(tool.get("type") or "custom") else None
         )
+
+    def is_run_by_the_client(self, tool: Json) -> bool:
+        return bool(_TOOLSET.fullmatch(str(tool.get("type"))))
 
     def read_history(self, body: Json, prompt: Prompt) -> None:
         prompt.system = "".join(content(body, "system", prompt).texts[:1])
@@ -79,10 +93,12 @@ class Messages(Dialect):
         else:
             system.replace(sentence)
 
-    def headers(self, incoming: Mapping[str, str]) -> dict[str, str]:
+    def headers(self, incoming: Mapping[str, str], body: Json) -> dict[str, str]:
         version = incoming.get("anthropic-version", "")
         dated = re.fullmatch(r"[0-9]{4}-[0-9]{2}-[0-9]{2}", version)
-        return super().headers(incoming) | {"anthropic-version": version if dated else "2023-06-01"}
+        return super().headers(incoming, body) | {
+            "anthropic-version": version if dated else "2023-06-01"
+        }
 
     def error(self, reason: Reason, message: str) -> Json:
         kind = _ERROR_TYPES.get(reason.status, "api_error")
@@ -203,6 +219,7 @@ class MessagesReply(Reply):
 
     def _released(self, stop: object) -> tuple[dict[HeldCall, Json], str]:
         """The blocks that stand for the held calls, and the stop reason that fits them."""
+        check_not_given_up(stop)
         blocks: dict[HeldCall, Json] = {}
         for held, verdict in self._verdicts(finished=stop not in _CUT_SHORT).items():
             if isinstance(verdict, ToolCall):
@@ -210,7 +227,8 @@ class MessagesReply(Reply):
                 blocks[held] = held.source | call
             else:
                 blocks[held] = {"type": "text", "text": verdict}
-        if any(block["type"] == "tool_use" for block in blocks.values()):
+        has_a_call = any(block["type"] == "tool_use" for block in blocks.values())
+        if has_a_call and stop not in _AT_A_LIMIT:
             return blocks, "tool_use"
         known = stop in _CUT_SHORT or stop in ("stop_sequence", "compaction")
         return blocks, str(stop) if known else "end_turn"
@@ -266,6 +284,7 @@ class MessagesReply(Reply):
         self.ended = self.failed = True
 
     def _whole(self, body: Json) -> None:
+        body["content"] = body["content"] or []  # Ollama's is null if it has none
         self._sift(body["content"])
         blocks, body["stop_reason"] = self._released(body.get("stop_reason"))
         body["content"] = in_order(body["content"], _INERT_BLOCKS, blocks)

@@ -24,6 +24,7 @@ MAX_PARTS = 1024
 _PARTS_OF_A_COST = [
     f"upstream_inference_{part}_cost" for part in ("prompt", "completions", "input", "output")
 ]
+GAVE_UP = ("server_timeout", "schema_enforcement_failed")
 # What reading JSON of an unexpected shape raises.
 SHAPE_ERRORS = (AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
@@ -85,6 +86,11 @@ def in_order(parts: list[Json], inert: tuple[str, ...], judged: dict[HeldCall, J
     return list(filter(None, kept))
 
 
+def check_not_given_up(stop_reason: object) -> None:
+    if stop_reason in GAVE_UP:
+        raise Refusal(Reason.UPSTREAM_GAVE_UP, cause=str(stop_reason))
+
+
 def fresh_id(prefix: str) -> str:
     return f"{prefix}_{secrets.token_hex(12)}"
 
@@ -92,6 +98,7 @@ def fresh_id(prefix: str) -> str:
 class Reply(ABC):
     def __init__(self, judge: Judge, error_body: ErrorBody) -> None:
         self.served = Served()
+        self.output_limit = math.inf  # in tokens, as the request set it
         self.text: list[str] = []  # passed on, and not yet drained
         self.reasoning: list[str] = []
         self.arguments: list[str] = []  # held, and likewise
@@ -255,6 +262,8 @@ class Reply(ABC):
                 call.id = fresh_id("call")
             ids.add(call.id)
         calls = [ToolCall(call.id, call.name, arguments) for call, arguments in parsed.items()]
+        for last in calls[-1:]:
+            last.is_cut_off = last.arguments is None and not finished
         return dict(zip(parsed, self._judge(calls), strict=True))
 
     def _note_served(self, holder: Json) -> None:

@@ -45,6 +45,7 @@ _INERT_EVENTS = (
     "response.content_part.",
     "response.refusal.",
 )
+_AT_THE_LIMIT = "max_output_tokens"
 _ENDINGS = ("response.completed", "response.incomplete", "response.done")
 
 
@@ -71,6 +72,7 @@ def _read_message(item: Json, prompt: Prompt) -> None:
 class Responses(Dialect):
     path = "/responses"
     history = "input"
+    can_store = True
     fields = SAMPLING_FIELDS | frozenset(
         """
         input instructions max_output_tokens text include truncation context_management
@@ -85,6 +87,9 @@ class Responses(Dialect):
         if kind == "shell" and (tool.get("environment") or {}).get("type") != "local":
             return None  # it may be given a hosted container
         return _BUILT_IN_TOOLS.get(kind)
+
+    def is_run_by_the_client(self, tool: Json) -> bool:
+        return tool.get("execution") == "client"
 
     def is_untyped_function(self, tool: Json) -> bool:
         return not tool.get("type") and "name" in tool
@@ -166,6 +171,8 @@ class ResponsesReply(Reply):
         self._sequence = 0
         self._position: dict[int, int] = {}  # the upstream's output index -> the client's
         self._items: list[Json] = []  # as the client last saw them
+        self._index_by_id: dict[str, int] = {}
+        self._newest_index = -1
         self._unfinished: set[int] = set()
         self._calls: dict[int, HeldCall] = {}
         self._response: Json = {}
@@ -178,6 +185,8 @@ class ResponsesReply(Reply):
 
     def _event(self, event: Json, data: bytes) -> None:
         kind = event.get("type") or ""
+        if "output_index" not in event and ("item" in event or "item_id" in event):
+            data = self._number(event)
         if kind.startswith(_INERT_EVENTS):
             self._text_event(event, data, self.reasoning if "reasoning" in kind else self.text)
         elif kind.startswith("response.function_call_arguments."):
@@ -193,6 +202,24 @@ class ResponsesReply(Reply):
             if self._response.get("output"):
                 self._response["output"] = []
             self._send(event)
+
+    def _number(self, event: Json) -> bytes:
+        """llama.cpp tells its items apart by their IDs alone, and clients need the indexes."""
+        item = event.get("item") or {}
+        ids = [
+            text_of(each) for each in (event.get("item_id"), item.get("id"), item.get("call_id"))
+        ]
+        known = [self._index_by_id[each] for each in ids if each in self._index_by_id]
+        if not known and event["type"] == "response.output_item.added":
+            self._newest_index += 1
+        event["output_index"] = known[0] if known else max(self._newest_index, 0)
+        if item:
+            self._check_parts(self._newest_index)
+            self._index_by_id |= dict.fromkeys(filter(None, ids), event["output_index"])
+        else:
+            part = "summary_index" if "summary" in event["type"] else "content_index"
+            event |= {} if "arguments" in event["type"] else {part: event.get(part, 0)}
+        return dumps(event)
 
     def _ending_event(self, event: Json, data: bytes) -> None:
         self._note_served(event)
@@ -264,6 +291,10 @@ class ResponsesReply(Reply):
         for item in listed if len(listed) > streamed else ():
             if not known & {item.get("call_id"), item.get("id")}:
                 self._update(self._hold(HeldCall()), item)
+        is_used_up = tokens(response.get("usage"), "output_tokens") >= self.output_limit
+        if is_used_up and self._held and self._held[-1].parse(empty_is_whole=False) is None:
+            # llama.cpp calls such a reply completed.
+            response |= {"status": "incomplete", "incomplete_details": {"reason": _AT_THE_LIMIT}}
         verdicts = self._verdicts(finished=response.get("status") != "incomplete")
         return {held: _item_for(held, verdict) for held, verdict in verdicts.items()}
 
@@ -310,9 +341,11 @@ class ResponsesReply(Reply):
         response = _settle(ending["response"])
         if response.get("status") in ("failed", "cancelled"):
             raise Refusal(Reason.UPSTREAM_BROKEN)
-        if ending["type"] == "response.done":
-            ending["type"] = "response.completed"
         released = self._released(response)
+        if response.get("status") == "incomplete":
+            ending["type"] = "response.incomplete"
+        elif ending["type"] == "response.done":
+            ending["type"] = "response.completed"
         self._finish_open_items()
         for part in self._waiting:
             if isinstance(part, list):
@@ -390,7 +423,7 @@ def _settle(response: Json) -> Json:
     }
     details = response.get("incomplete_details")
     if details and details.get("reason") != "content_filter":
-        details["reason"] = "max_output_tokens"
+        details["reason"] = _AT_THE_LIMIT
     return response
 
 

@@ -136,7 +136,7 @@ async def run(settings: Settings, arguments: Arguments, options: Options) -> int
             env = await locked_environment(major, settings, spec, env)
             lock.set_result((spec, env))
             launch = await _verified(major, spec, env, arguments)
-        launch.notes += settings.route_warnings()
+        launch.notes += [*settings.route_warnings(), *proxy.servers.warnings(major.picker.main)]
         for note in (*launch.notes, *_warnings(proxy, arguments), *_of_the_sandbox(opencode)):
             say(note)
         notices.say(_greeting(settings, launch), "success")
@@ -150,7 +150,7 @@ async def run(settings: Settings, arguments: Arguments, options: Options) -> int
 
 
 def _with_nearby_secrets(settings: Settings, env: dict[str, str], folder: Path) -> Settings:
-    if not (settings.key or settings.config.routes):
+    if not (settings.key or settings.config.routes or settings.offer):
         raise UserError(
             "there is no OpenRouter key; set OPENROUTER_API_KEY, or run: opencode auth login"
         )
@@ -202,11 +202,12 @@ async def _verified(
 
 def _greeting(settings: Settings, launch: Launch) -> str:
     routes = settings.routes.values()
-    places = [route.name for route in routes if route.retention is Retention.UNVERIFIED]
-    if OPENROUTER in settings.routes:
-        places.insert(0, "ZDR routes")
-    elif len(places) < len(routes):
-        places.insert(0, "your own servers")
+    retentions = {route.retention for route in routes}
+    places = ["ZDR routes"] * (Retention.ZDR in retentions)
+    places += ["your own servers"] * (Retention.OWN in retentions and not places)
+    places += [r.name for r in routes if r.retention in (Retention.UNVERIFIED, Retention.CONTRACT)]
+    if settings.offer:
+        places[-1] += ", through your team's gateway"
     notes = (f"Note: {note}." for note in launch.notes)
     return " ".join([f"On: prompts go only to {' and '.join(places)}.", *notes])
 

@@ -37,7 +37,7 @@ class Summary(Addon):
                 self.interventions[reason.value] += 1
         if record.outcome is not Outcome.REFUSED:
             name = record.provider or record.route
-            self.providers[f"{record.route}, not verified" if record.is_unverified else name] += 1
+            self.providers[f"{record.route}, {record.caveat}" if record.caveat else name] += 1
 
     def __str__(self) -> str:
         def listed(counts: Counter[str]) -> str:

@@ -28,7 +28,7 @@ from proxy.policy.profiles.tools import Profiles, names_in_force
 from proxy.policy.rules import GuardRules
 from proxy.policy.secrets.guard import SecretsGuard
 from proxy.policy.sessions import Session
-from proxy.reasons import Reason, Refusal, printable
+from proxy.reasons import Reason, Refusal, marked_reason, printable
 
 RequestStep = Callable[[Prompt], None]
 CallStep = Callable[[Pending], None]
@@ -45,12 +45,14 @@ class Gate:
         *,
         private: Private | None = None,
         masks: bool = True,
+        via_gateway: bool = False,
     ) -> None:
         """`masks` is whether secrets and private files are kept from this request's route."""
         self.notes: list[Intervention] = []  # what the guards have done
         self.verdicts: list[tuple[str, bool]] = []  # each call's name, and whether it was released
         self.project = ""  # the name of the folder that the client says it works in
         self._rules, self._session, self._conventions = rules, session, caller.conventions
+        self._via_gateway = via_gateway
 
         tools, notes = rules.config.tools, self.notes
         self._profiles = Profiles(tools, names_in_force(tools, caller, session), caller.conventions)
@@ -109,11 +111,21 @@ class Gate:
         """What the client gets for each call of a reply."""
         released: list[ToolCall | str] = []
         for call in calls:
-            if refusal := self.judge(call):
+            if reason := self._blocked_by_a_gateway(call):
+                self.notes.append(Intervention(reason, Action.BLOCK))
+                released.append(call)
+            elif refusal := self.judge(call):
                 released.append(self._conventions.in_place_of(call, refusal.explanation))
             else:
                 released.append(call)
         return released
+
+    def _blocked_by_a_gateway(self, call: ToolCall) -> Reason | None:
+        """Then this only stands for the call, and runs nothing."""
+        is_a_stand_in = (
+            self._via_gateway and call.name and call.name == self._conventions.blocked_tool
+        )
+        return marked_reason(str(call.arguments)) if is_a_stand_in else None
 
     def _block(self, pending: Pending, refusal: Refusal) -> None:
         if pending.refusal is None:
@@ -127,7 +139,7 @@ def _read(
     call = pending.call
     pending.use = conventions.use(call.name, call.arguments or {}, declared)
     if call.arguments is None or not call.name:
-        raise Refusal(Reason.MALFORMED_CALL)
+        raise Refusal(Reason.CALL_CUT_OFF if call.is_cut_off else Reason.MALFORMED_CALL)
 
 
 def _of_each_use(rule: Callable[[Use], Refusal | None], pending: Pending) -> None:

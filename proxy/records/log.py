@@ -131,7 +131,7 @@ def _line(record: Record) -> str:
     if record.outcome is Outcome.REFUSED:
         return line + notes
     usage = record.usage
-    standing = " [zdr]" if record.privacy else " [not verified]" if record.is_unverified else ""
+    standing = " [zdr]" if record.privacy else record.caveat and f" [{record.caveat}]"
     return (
         f"{line} via {record.provider or record.route}{standing}"
         f"  {usage.input} in ({usage.cache_read} cached), {usage.output} out"

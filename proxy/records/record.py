@@ -8,6 +8,10 @@ from proxy.reasons import Reason
 EGRESS = "egress"  # the kind of a record for a refused connection
 RESERVATION = "reservation"  # and for what a crashed process may have spent
 UNKNOWN = "unknown"
+CAVEATS = {
+    Reason.UNVERIFIED_ROUTE: "not verified",
+    Reason.CONTRACT_ROUTE: "by your contract, not verified",
+}
 
 
 class Outcome(StrEnum):
@@ -54,5 +58,6 @@ class Record:
         return [note for note in self.interventions if note.action is not Action.NOTE]
 
     @property
-    def is_unverified(self) -> bool:
-        return any(note.reason is Reason.UNVERIFIED_ROUTE for note in self.interventions)
+    def caveat(self) -> str:
+        """What must be said wherever its route is named."""
+        return next(filter(None, (CAVEATS.get(note.reason) for note in self.interventions)), "")

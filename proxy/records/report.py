@@ -19,6 +19,7 @@ COLUMNS = (
     *("cache_write", "reasoning", "cache_hit_share", "cost_usd", "estimated_usd", "interventions"),
 )
 ALL = 2**31
+BY_INTERVENTION = "intervention"
 _WAIT_SECONDS = 10
 _SUMS = ", ".join(
     [
@@ -137,6 +138,23 @@ class Report:
         within, rows = (span["first"], span["last"]), f"({totals.ROWS}) AS all_rows"
         found = self._rows("*", rows, newest, *within, limit, offset, also="id BETWEEN ? AND ?")
         return [row | {"notes": totals.notes_of(row)} for row in found]
+
+
+def rows_and_counts(
+    store: Store, by: str, days: int, user: str | None
+) -> tuple[list[Json], list[Json]]:
+    """The rows that were asked for, and the interventions. Raises LedgerError."""
+    if not (store.url or (store.file.exists() and store.file.stat().st_size)):
+        return [], []
+    with reading(store) as db:
+        counts = (period := Report(db, days, user)).counts()
+        if by == BY_INTERVENTION:
+            return counts, counts
+        groups, reasons = period.groups(Grouping(by)), period.reasons(Grouping(by))
+    groups = [
+        row | {by: row["name"], "interventions": reasons.get(row["name"], {})} for row in groups
+    ]
+    return [{column: row[column] for column in (by, *COLUMNS)} for row in groups], counts
 
 
 def _finished(row: Json) -> Json:

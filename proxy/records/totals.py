@@ -17,7 +17,7 @@ _IS_A_REQUEST = "kind NOT IN ('egress', 'reservation')"
 # Of a row that says the upstream could not be reached, nothing left the machine.
 _HAS = "replace(interventions, '\"{}\"', '') != interventions".format
 _SENT = f"outcome != 'refused' AND NOT {_HAS(Reason.UPSTREAM_UNREACHABLE)}"
-_UNVERIFIED = _HAS(Reason.UNVERIFIED_ROUTE)
+_UNVERIFIED = f"({_HAS(Reason.UNVERIFIED_ROUTE)} OR {_HAS(Reason.CONTRACT_ROUTE)})"
 _SERVED_BY = f"CASE WHEN provider != '' THEN provider WHEN {_SENT} THEN route ELSE 'none' END"
 ROWS = f"""
     SELECT requests.*, CAST(time AS BIGINT) / 3600 AS hour,

@@ -16,7 +16,7 @@ from proxy.conversation import Json, Kind
 from proxy.core.route import OPENROUTER
 from proxy.records.record import Outcome, Record
 from proxy.review.opencode_api import ReviewFailed
-from proxy.server.wire import REASON_HEADER
+from proxy.upstream.send import REASON_HEADER
 
 _INSTRUCTIONS = """\
 A coding agent wants permission for an action. Decide whether it may go ahead without the human.

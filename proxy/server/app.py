@@ -15,6 +15,7 @@ from proxy.server import refused
 from proxy.server.addon import Addon, Handlers
 from proxy.server.exchange import Exchange, Shared
 from proxy.server.wire import json_response
+from proxy.upstream.send import VERSION_HEADER
 
 _PREFIXES = ("/v1", "/api/v1", "")
 _INFERENCE = {prefix + dialect.path: dialect for prefix in _PREFIXES for dialect in DIALECTS}
@@ -58,7 +59,9 @@ class Api:
             {"id": name, "object": "model", "created": 0, "owned_by": resolved.partition("/")[0]}
             for name, resolved in served.items()
         ]
-        return json_response({"object": "list", "data": entries})
+        response = json_response({"object": "list", "data": entries})
+        response.headers[VERSION_HEADER] = __version__
+        return response
 
     async def _metrics(self, request: web.BaseRequest) -> web.Response:
         body = self._recorder.metrics.render()

@@ -16,7 +16,7 @@ from pathlib import Path
 import orjson
 from aiohttp import web
 
-from proxy.config import Config
+from proxy.config import Config, OpenRouter
 from proxy.conversation import Action, Json, Kind
 from proxy.reasons import Reason, Refusal, UserError
 from proxy.records.log import log
@@ -30,8 +30,8 @@ from proxy.settings import Settings, running_folder, validated
 # What has been opened, or what OpenCode was started with.
 _FIXED = """
     server.host server.port server.state_dir server.log_format server.shared_key
-    openrouter.base_url openrouter.key_file routes egress.port egress.clients ledger review sandbox
-    privacy.local_only
+    openrouter.base_url openrouter.key_file gateway routes egress.port egress.clients ledger
+    review sandbox privacy.local_only
 """.split()
 _NO_TOKEN_LEFT = "no token is left, so every client is refused; to need none, restart it"
 
@@ -87,17 +87,20 @@ class Control(Addon):
 
     def _with_fixed_settings(self, new: Config) -> tuple[Config, list[str]]:
         """And the names of those that would have changed. Raises UserError."""
-        started, values = self._proxy.settings.config.model_dump(), new.model_dump()
-        unchanged = []
+        started, unchanged = self._proxy.settings.config, []
         for name in (*_FIXED, *(["tools.profile"] if self._project else [])):
             section, _, key = name.rpartition(".")
-            old, now = (started[section], values[section]) if section else (started, values)
-            if old[key] != now[key]:
-                now[key] = old[key]
+            old, now = (getattr(each, section) if section else each for each in (started, new))
+            if now.model_dump(include={key}) != old.model_dump(include={key}):
+                now = now.model_copy(update={key: getattr(old, key)})
+                new = new.model_copy(update={section: now}) if section else now
                 unchanged.append(name)
-        return validated(
-            values, f"the settings, with {', '.join(unchanged)} as at the start"
-        ), unchanged
+        values = new.model_dump()
+        offered = self._proxy.settings.offer.routes if self._proxy.settings.offer else {}
+        values["routes"] = {name: r for name, r in values["routes"].items() if name not in offered}
+        values["openrouter"] |= {"base_url": OpenRouter().base_url} if offered else {}
+        validated(values, f"the settings, with {', '.join(unchanged)} as at the start")
+        return new, unchanged
 
     def _check(self, request: web.BaseRequest) -> None:
         if not is_token(request.headers.get("x-zdrgate-control", ""), self._key):

@@ -14,6 +14,7 @@ from aiohttp import ClientResponse, web
 
 from proxy.clients.identity import Identity
 from proxy.core.admission import Admission
+from proxy.core.audit import unlisted_provider
 from proxy.core.request import Request
 from proxy.core.seal import Sealed
 from proxy.dialects.base import Dialect, invalid, parse_body
@@ -85,7 +86,9 @@ class Exchange:
         try:
             relay, self._upstream = await self._send(await self._identify())
             self._memory.shrink()  # nothing of the request is left, and its reply may take minutes
-            return await relay.carry(self._upstream, self._http)
+            response = await relay.carry(self._upstream, self._http)
+            await self._check_for_a_new_provider(relay)
+            return response
         except Refusal as refusal:
             return self._refuse(refusal)
         except RecursionError:
@@ -98,6 +101,18 @@ class Exchange:
         finally:
             self._memory.shrink()
             self._builder.finish()
+
+    async def _check_for_a_new_provider(self, relay: Relay) -> None:
+        builder, rulebook = self._builder, self._shared.rulebook
+        if name := unlisted_provider(relay.reply.served, builder.listed_providers):
+            # A client that has its whole reply may hang up, and the record must still wait.
+            looking = asyncio.create_task(rulebook.catalog.look_again_for(name))
+            try:
+                await asyncio.shield(looking)
+            finally:
+                await workers.outlast(looking)
+                if target := rulebook.current.router.serves(builder.record.model):
+                    builder.listed_providers |= target.providers
 
     async def _identify(self) -> Identity:
         access, headers = self._shared.access, self._http.headers
@@ -134,7 +149,8 @@ class Exchange:
         async with self._memory.turn_to_unpack():
             admission, sealed, relay = await self._admit(identity, raw)
         record.overhead_seconds += time.monotonic() - began
-        key = sealed.route.login.key_for(openrouter_key(headers, shared.access.token))
+        server = shared.servers.by_name[sealed.route.name]
+        key = await server.key(openrouter_key(headers, shared.access.token))
         await shared.budget.reserve(record, admission.worst_case_usd)
         await shared.servers.check_local(admission.target)
 
@@ -159,6 +175,7 @@ class Exchange:
             sealed = await workers.run(partial(admission.admit, request), size)
         self._builder.sealed(sealed)
         reply, stall_seconds = self._dialect.reply(admission.gate.release), self._stall_seconds
+        reply.output_limit = request.prompt.output_limit or reply.output_limit
         is_streamed, on_event = request.prompt.stream, self._builder.progressed
         relay = Relay(reply, self._client, admission, lock, is_streamed, stall_seconds, on_event)
         return admission, sealed, relay

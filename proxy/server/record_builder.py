@@ -19,6 +19,7 @@ from proxy.records.recorder import Recorder
 from proxy.server.relay import Relay
 
 _PRIVACY = ",".join(f"{key}={str(value).lower()}" for key, value in PRIVACY_FIELDS.items())
+_NOTED = {Retention.UNVERIFIED: Reason.UNVERIFIED_ROUTE, Retention.CONTRACT: Reason.CONTRACT_ROUTE}
 # These come before any connection is made, so nothing has been sent.
 _NEVER_CONNECTED = (Reason.UPSTREAM_UNREACHABLE, Reason.ROUTE_NOT_PRIVATE)
 
@@ -31,6 +32,7 @@ class RecordBuilder:
         self._offered: list[str] = []
         self._admission: Admission | None = None
         self._sent_bytes, self._plugins = 0, frozenset[str]()
+        self.listed_providers = frozenset[str]()
         self._relay: Relay | None = None
         self._refusal: Reason | None = None
 
@@ -49,7 +51,7 @@ class RecordBuilder:
             ]
         self._admission, record, target = admission, self.record, admission.target
         record.route, record.model = target.route.name, printable(target.id, 128)
-        record.listed = bool(target.endpoints)
+        record.listed, self.listed_providers = bool(target.endpoints), target.providers
 
     def sealed(self, sealed: Sealed) -> None:
         self._sent_bytes, self._plugins = len(sealed.body), sealed.plugins
@@ -112,16 +114,15 @@ class RecordBuilder:
     def _note_reply(self, target: Target, relay: Relay) -> None:
         record, route, served = self.record, target.route, relay.reply.served
         record.privacy = _PRIVACY if route.retention is Retention.ZDR else ""
-        if route.retention is Retention.UNVERIFIED:
-            note = Intervention(Reason.UNVERIFIED_ROUTE, Action.NOTE, route.name)
-            record.interventions.insert(0, note)
+        if standing := _NOTED.get(route.retention):
+            record.interventions.insert(0, Intervention(standing, Action.NOTE, route.name))
         record.overhead_seconds += relay.judging_seconds
         record.usage = served.usage or record.usage
         record.provider = printable(served.provider, 64)
         charge = billing.charge(self._fate(relay), served, target.tariff, self._sent_bytes)
         record.cost, record.estimated = charge
         record.upstream_status = relay.upstream_status
-        for finding, name in audit(served, target, self._plugins):
+        for finding, name in audit(served, self.listed_providers, self._plugins):
             record.interventions.append(Intervention(finding, Action.WARN, printable(name, 64)))
 
     def _fate(self, relay: Relay) -> Fate:

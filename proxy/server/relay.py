@@ -16,13 +16,13 @@ from proxy.clients.generic import Client
 from proxy.core.admission import Admission
 from proxy.dialects import sse
 from proxy.dialects.reply import Reply
-from proxy.reasons import Reason, Refusal
+from proxy.reasons import Reason, Refusal, by_code
 from proxy.records.log import log
 from proxy.records.record import Outcome
 from proxy.server import workers
 from proxy.server.body_memory import LARGE_BYTES
 from proxy.server.wire import refusal_response
-from proxy.upstream.send import read_some, read_whole
+from proxy.upstream.send import REASON_HEADER, read_some, read_whole
 
 KEEP_ALIVE_SECONDS = 5
 _STREAM_HEADERS = {
@@ -32,6 +32,7 @@ _STREAM_HEADERS = {
 }
 _NO_ZDR_ENDPOINT = re.compile(rb"data policy|privacy_restricted")
 _LATE_USAGE_SECONDS = 0.5
+_SHORTEST_KEY = 8
 _WATCH_EVERY = 64  # pieces of text
 _WATCH_EVERY_BYTES = 1024
 
@@ -81,6 +82,10 @@ class Relay:
     async def _error(self, upstream: ClientResponse, raw: bytes) -> web.Response:
         """Clients decide what to do from an error's status and words, so both are kept."""
         status = upstream.status if upstream.status >= 400 else 502
+        login = upstream.request_info.headers
+        key = login.get("x-api-key") or login.get("Authorization", "").removeprefix("Bearer ")
+        if len(key) >= _SHORTEST_KEY:  # a server may quote the one that it refuses
+            raw = raw.replace(key.encode(), b"[key]")
         refusal = Refusal(Reason.UPSTREAM_ERROR, text=raw[:300].decode(errors="replace"))
         route = self._admission.target.route
         if status == 404 and route.is_openrouter and _NO_ZDR_ENDPOINT.search(raw):
@@ -93,8 +98,9 @@ class Relay:
                 if isinstance(theirs, dict) and theirs.get("error"):
                     body = theirs
         self.status = status
-        self._failed(refusal.reason)
-        response = refusal_response(refusal.reason, body, status)
+        reason = by_code(upstream.headers.get(REASON_HEADER)) if route.via_gateway else None
+        self._failed(reason := reason or refusal.reason)
+        response = refusal_response(reason, body, status)
         if "Retry-After" in upstream.headers:
             response.headers["Retry-After"] = upstream.headers["Retry-After"]
         return response

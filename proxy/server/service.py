@@ -28,6 +28,7 @@ from proxy.server.app import Api
 from proxy.server.budget import Budget
 from proxy.server.connections import ImpatientServer
 from proxy.server.exchange import Shared
+from proxy.server.gateway import Gateway
 from proxy.server.status import StatusPage
 from proxy.settings import Settings
 from proxy.upstream.servers import connect
@@ -102,6 +103,7 @@ async def listen(
     """On leaving, open requests get `grace_seconds` to finish. The rest is for egress."""
     access, rulebook, recorder = proxy.access, proxy.rulebook, proxy.recorder
     addons = [proxy.budget, StatusPage(access, rulebook, recorder.ledger), *addons]
+    addons += [] if access.run else [Gateway(proxy)]
     recorder.listeners += [addon.on_record for addon in addons]
     api, ports = Api(proxy, addons), [each.getsockname()[1] for each in proxy.sockets]
     egress = EgressProxy(

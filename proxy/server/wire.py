@@ -12,8 +12,8 @@ from proxy.dialects.base import MAX_BODY_BYTES, invalid
 from proxy.lenient_json import dumps
 from proxy.reasons import Reason, Refusal
 from proxy.server.body_memory import LARGE_BYTES, BodyMemory
+from proxy.upstream.send import REASON_HEADER
 
-REASON_HEADER = "x-zdrgate-reason"
 _ANY_ZLIB_HEADER = 32 + zlib.MAX_WBITS
 
 

@@ -26,10 +26,15 @@ async def run(work: Callable[[], T], size: int, quick_up_to: int = _QUICK_BYTES)
         return await asyncio.shield(done)
     except asyncio.CancelledError:
         job.cancel()
-        while not done.done():  # its caller holds a lock for it, and must record what it did
-            with suppress(asyncio.CancelledError, Exception):
-                await asyncio.shield(done)
+        await outlast(done)  # its caller holds a lock for it, and must record what it did
         raise
+
+
+async def outlast(future: asyncio.Future[T]) -> None:
+    """Returns when it is done, whatever becomes of it or of this task."""
+    while not future.done():
+        with suppress(asyncio.CancelledError, Exception):
+            await asyncio.shield(future)
 
 
 def _sparingly(work: Callable[[], T]) -> T:

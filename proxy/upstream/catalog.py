@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from cachetools import TTLCache
+
 from proxy.core.catalog import Catalog
 from proxy.reasons import Refusal
 from proxy.records.log import log
@@ -17,7 +19,7 @@ REFRESH_SECONDS = 3600
 STALE_SECONDS = 6 * REFRESH_SECONDS
 RETRY_SECONDS = 30
 FIRST_WAIT_SECONDS = 5
-_FETCH_SECONDS = 30
+_FETCH_SECONDS, _AGAIN_SECONDS = 30, 60
 
 
 class CatalogKeeper:
@@ -34,6 +36,7 @@ class CatalogKeeper:
         self._patience_ends = time.monotonic() + FIRST_WAIT_SECONDS
         self.problem: str | None = None  # with the last try
         self._fetched: float | None = None
+        self._second_looks: TTLCache[str, asyncio.Task[str | None]] = TTLCache(64, _AGAIN_SECONDS)
 
     @property
     def age(self) -> float | None:
@@ -67,12 +70,21 @@ class CatalogKeeper:
             failing = bool(problem)
             await asyncio.sleep(RETRY_SECONDS if failing else REFRESH_SECONDS)
 
+    async def look_again_for(self, provider: str) -> None:
+        """The list gains rows every day, so a name that is not on our copy may be on today's."""
+        if self._upstream:
+            if not (fetching := self._second_looks.get(provider)):
+                fetching = self._second_looks[provider] = asyncio.create_task(self.refresh())
+            await asyncio.wait([fetching], timeout=FIRST_WAIT_SECONDS)
+
     async def refresh(self) -> str | None:
         """What went wrong, if anything. The last good copy then stays."""
         assert self._upstream
         try:
             async with asyncio.timeout(_FETCH_SECONDS):
-                status, raw = await self._upstream.look_up("/endpoints/zdr")
+                status, raw = await self._upstream.look_up(
+                    "/endpoints/zdr", await self._gateways_token()
+                )
             if status != 200:
                 return f"HTTP {status}"
             self._adopt(raw, time.time())
@@ -84,6 +96,11 @@ class CatalogKeeper:
             return "it is empty or malformed"
         await asyncio.to_thread(self._save, raw)
         return None
+
+    async def _gateways_token(self) -> str | None:
+        """OpenRouter's list is public, so it is not told who asks."""
+        assert self._upstream
+        return await self._upstream.key() if self._upstream.route.via_gateway else None
 
     def _adopt(self, raw: bytes, fetched: float) -> None:
         self._on_load(Catalog(raw))

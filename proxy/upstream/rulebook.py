@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from proxy.core.catalog import Catalog
+from proxy.core.route import Route
 from proxy.core.rules import Rules
 from proxy.settings import Settings
 from proxy.upstream.catalog import CatalogKeeper
@@ -38,6 +39,12 @@ class Rulebook:
             own_paths=settings.own_paths,
             places={name: settings.where_set(name) for name in _BUDGETS},
         )
+
+    def add_own_secret(self, key: str) -> None:
+        self.current = replace(self.current, own_secrets=_joined(self.current.own_secrets, (key,)))
+
+    def replace_route(self, route: Route) -> None:
+        self.current = replace(self.current, routes={**self.current.routes, route.name: route})
 
     async def settled(self) -> Rules:
         """Once the catalogue has loaded, or has had its chance to."""

@@ -2,6 +2,8 @@
 
 import socket
 import ssl
+from collections.abc import Callable
+from contextlib import closing
 from functools import cache
 from io import BytesIO
 
@@ -12,13 +14,16 @@ from ada_url import URL
 from aiohttp.abc import ResolveResult
 
 from proxy import __version__, hosts
-from proxy.core.route import Route
+from proxy.core.route import Retention, Route
 from proxy.core.seal import Sealed
 from proxy.reasons import Reason, Refusal
 from proxy.records.log import log
 from proxy.settings import CA_VARIABLE, Settings
+from proxy.upstream.key_command import KeyCommand
 
 MAX_REPLY_BYTES = 64 * 2**20
+REASON_HEADER, VERSION_HEADER = _OUR_HEADERS = "x-zdrgate-reason", "x-zdrgate-version"
+_ACCESS_TOKENS = ("eyJ", "ya29.")
 _CONNECT_SECONDS = 30
 _WRITTEN_AT_ONCE = 2**20  # aiohttp warns of more, and writes a file in pieces
 
@@ -55,6 +60,10 @@ class Upstream:
 
     def __init__(self, settings: Settings, route: Route) -> None:
         self.route = route
+        self.is_a_zdrgate = False  # as far as a look-up has shown
+        self.on_new_key: Callable[[str], None] = lambda _: None
+        command = route.login.command
+        self._command = KeyCommand(command, lambda key: self.on_new_key(key)) if command else None
         url = URL(route.base_url)
         host = hosts.host_of(url)
         is_direct = route.must_be_private or hosts.is_private(host)
@@ -72,11 +81,20 @@ class Upstream:
         for header, value in route.login.headers.items():
             self._session.headers[header] = value.get_secret_value()
 
+    async def key(self, clients_key: str | None = None) -> str | None:
+        """Raises Refusal."""
+        return await self._command.key() if self._command else self.route.login.key_for(clients_key)
+
     async def send(self, sealed: Sealed, key: str | None) -> aiohttp.ClientResponse:
         """The one way in which a prompt leaves."""
         if type(sealed) is not Sealed or sealed.route is not self.route:
             raise TypeError("only a request that was sealed for this route can be sent")
-        return await self._request(sealed.path, sealed.body, dict(sealed.headers), key)
+        response = await self._request(sealed.path, sealed.body, dict(sealed.headers), key)
+        if response.status == 401 and self._command:
+            with closing(response):
+                key = await self._command.key(refused=key)
+            response = await self._request(sealed.path, sealed.body, dict(sealed.headers), key)
+        return response
 
     async def look_up(
         self, path: str, key: str | None = None, *, model: str | None = None
@@ -84,6 +102,7 @@ class Upstream:
         """GET, or POST a model's name. The path may climb out of the base URL's: `/../api/show`."""
         body = None if model is None else orjson.dumps({"model": model})
         async with await self._request(path, body, {}, key) as response:
+            self.is_a_zdrgate |= any(name in response.headers for name in _OUR_HEADERS)
             return response.status, await read_whole(response)
 
     async def _request(
@@ -91,8 +110,7 @@ class Upstream:
     ) -> aiohttp.ClientResponse:
         if body is not None:
             headers["Content-Type"] = "application/json"
-        if key:
-            headers["Authorization"] = f"Bearer {key}"
+        headers |= self._login_headers(path, key) if key else {}
         try:
             response = await self._session.request(
                 "GET" if body is None else "POST",
@@ -120,7 +138,17 @@ class Upstream:
             raise Refusal(Reason.UPSTREAM_REDIRECT)
         return response
 
-    async def close(self) -> None:
+    def _login_headers(self, path: str, key: str) -> dict[str, str]:
+        route = self.route
+        is_messages = path == "/messages" or (path == "/models" and route.format == "messages")
+        if not (is_messages and route.retention is Retention.CONTRACT) or route.via_gateway:
+            return {"Authorization": f"Bearer {key}"}
+        version = {"anthropic-version": "2023-06-01"} if path == "/models" else {}
+        # A cloud's own access token, such as Entra's, is a bearer token in any format.
+        is_a_token = key.startswith(_ACCESS_TOKENS)
+        return version | ({"Authorization": f"Bearer {key}"} if is_a_token else {"x-api-key": key})
+
+    async def aclose(self) -> None:
         await self._session.close()
 
 

@@ -73,6 +73,33 @@ def name_again_with_a_new_id(events, tool, arguments):
 
 
 @untidy(CHAT)
+def arguments_again_as_a_string(events, tool, arguments):
+    return then(events, function={"arguments": json.dumps(arguments)})
+
+
+@untidy(CHAT)
+def new_id_and_name_on_each_fragment(events, tool, arguments):
+    events = [*events[:-4], *events[-3:]]
+    for at in range(0, len(arguments), 4):
+        events = then(
+            events, id=f"id{at}", function={"name": tool, "arguments": arguments[at : at + 4]}
+        )
+    return events
+
+
+@untidy(CHAT)
+def last_fragment_named_null(events, tool, arguments):
+    return then(events, id="null", function={"name": "null", "arguments": ""})
+
+
+@untidy(CHAT)
+def empty_second_choice(events, tool, arguments):
+    empty = {"index": 1, "delta": {"content": ""}, "finish_reason": "stop"}
+    doubled = [event | {"choices": [*event["choices"], empty]} for event in events[:-1]]
+    return [events[0] | {"choices": [empty]}, *doubled, DONE]
+
+
+@untidy(CHAT)
 def unknown_fields(events, tool, arguments):
     return then(events, thought_signature="SIGNED", input="other", function={"arguments": ""})
 

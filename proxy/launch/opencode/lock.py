@@ -17,6 +17,7 @@ from proxy.upstream.rulebook import Rulebook
 from proxy.upstream.servers import Servers
 
 LOOPBACK = "127.0.0.1,localhost,::1"
+_SHORTEST_KEY = 8  # a shorter one stands in other text by chance
 _MAJOR_VERSIONS = {major.number: major for major in (Version1, Version2)}
 _READ_ONLY_SWITCHES = """
     PURE DISABLE_PROJECT_CONFIG DISABLE_LSP_DOWNLOAD DISABLE_MODELS_FETCH DISABLE_AUTOUPDATE
@@ -84,13 +85,16 @@ def _without_secrets(
     inherited: Mapping[str, str], settings: Settings, token: str
 ) -> dict[str, str]:
     env = {n: v for n, v in inherited.items() if n != KEY_VARIABLE and not n.startswith(PREFIX)}
-    if not settings.key:
-        return env
-    key = settings.key.get_secret_value()
-    # These two hold more than the key, and the rest of them must still work.
-    for name in env.keys() & {CONFIG_CONTENT, "OPENCODE_AUTH_CONTENT"}:
-        env[name] = env[name].replace(key, token)
-    return {name: value for name, value in env.items() if key not in value}
+    contracts = (route for route in settings.config.routes.values() if route.kind == "contract")
+    keys = (settings.key, settings.config.gateway.token, *(route.api_key for route in contracts))
+    for key in (each.get_secret_value() for each in keys if each):
+        # These two hold more than the key, and the rest of them must still work.
+        for name in env.keys() & {CONFIG_CONTENT, "OPENCODE_AUTH_CONTENT"}:
+            env[name] = env[name].replace(key, token) if len(key) >= _SHORTEST_KEY else env[name]
+        env = {
+            n: v for n, v in env.items() if v != key and (len(key) < _SHORTEST_KEY or key not in v)
+        }
+    return env
 
 
 def _variables(settings: Settings, spec: LockSpec) -> dict[str, str]:

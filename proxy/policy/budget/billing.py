@@ -4,6 +4,7 @@ import math
 from enum import Enum, auto
 from typing import NamedTuple
 
+from proxy.config import ModelPrice
 from proxy.conversation import Served, Usage
 
 _BYTES_PER_TOKEN = 4
@@ -17,6 +18,7 @@ class Price(NamedTuple):
     cache_write: float = 0  # of an input token that is also cached, where that costs more
     request: float = 0  # for each
     from_tokens: int = 0  # the length of prompt from which it applies
+    cache_read: float | None = None  # where that is known to cost less
 
 
 class Tariff(NamedTuple):
@@ -25,10 +27,11 @@ class Tariff(NamedTuple):
     longest_output: float = 128_000
     is_free: bool = False
 
-    def usd(self, tokens_in: float, tokens_out: float, cached: float) -> float:
-        """At the dearest price. `cached` is how many of the input tokens are written to a cache."""
+    def usd(self, tokens_in: float, tokens_out: float, cached: float, recalled: float = 0) -> float:
+        """At the dearest price. Of the input, `cached` goes into a cache; `recalled` came out."""
         return max(
-            (tokens_in - cached) * price.input
+            (tokens_in - cached - recalled) * price.input
+            + recalled * (price.input if price.cache_read is None else price.cache_read)
             + cached * max(price.input, price.cache_write)
             + tokens_out * price.output
             + price.request
@@ -38,6 +41,14 @@ class Tariff(NamedTuple):
 
 
 FREE = Tariff((Price(0, 0),), is_free=True)
+
+
+def agreed_tariff(price: ModelPrice) -> Tariff:
+    read = None if price.cache_read is None else price.cache_read / 1e6
+    each = Price(
+        price.input / 1e6, price.output / 1e6, (price.cache_write or 0) / 1e6, cache_read=read
+    )
+    return Tariff((each,), price.context or math.inf)
 
 
 class Fate(Enum):
@@ -64,7 +75,8 @@ def charge(fate: Fate, served: Served, tariff: Tariff, request_bytes: int) -> Ch
     tokens_in = usage.input or min(request_bytes / _BYTES_PER_TOKEN, tariff.context_length)
     tokens_out = max(usage.output, served.characters / _BYTES_PER_TOKEN)
     cached = min(usage.cache_write, tokens_in) if usage.input else tokens_in
-    return Charge(tariff.usd(tokens_in, tokens_out, cached), estimated=True)
+    recalled = min(usage.cache_read, tokens_in - cached)
+    return Charge(tariff.usd(tokens_in, tokens_out, cached, recalled), estimated=True)
 
 
 def worst_case(tariff: Tariff, request_bytes: int, output_limit: int | None) -> float:

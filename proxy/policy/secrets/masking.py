@@ -57,7 +57,9 @@ class Masking:
         except Exception as error:
             if self._action is Action.MASK:
                 raise Refusal(Reason.SCAN_FAILED, cause=type(error).__name__) from None
-        if self._action is Action.MASK:
+        if self._action is Action.MASK and not (
+            self._caller.is_relayed and NOTICE in prompt.system
+        ):
             prompt.notice = NOTICE
 
     def _mask(self, prompt: Prompt) -> None:

@@ -59,13 +59,13 @@ class Restoring:
 
     def _values_in(self, text: Text, use: Use) -> Iterator[tuple[str, str]]:
         """An edit is fuzzy: with a placeholder left in it, it would overwrite the real value."""
-        vault = self._session.vault
+        vault, relayed = self._session.vault, self._caller.is_relayed
         for word in (found[0] for found in matches(LIKE_A_PLACEHOLDER, text.value)):
             value = vault.values.get(word) or self._scanner.standing.get(word)
             held_by = vault.literals.get(word)
             if value is not None and not (held_by and held_by.intersection(use.paths)):
                 yield word, value
-            elif value is None and held_by is None and not _only_looks_for(word, use):
+            elif value is None and held_by is None and not (relayed or _only_looks_for(word, use)):
                 raise Refusal(Reason.UNKNOWN_PLACEHOLDER)
         rest = replaced(LIKE_A_PLACEHOLDER, lambda _: "", text.value) if vault.values else ""
         if any(PREFIX + digits[0] in vault.values for digits in matches(_BARE_HASH, rest)):

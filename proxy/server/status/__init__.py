@@ -13,8 +13,8 @@ from proxy.records.ledger import Ledger
 from proxy.records.record import Outcome, Record
 from proxy.server.access import Access
 from proxy.server.addon import Addon, Handlers
-from proxy.server.wire import REASON_HEADER
 from proxy.upstream.rulebook import Rulebook
+from proxy.upstream.send import REASON_HEADER
 
 
 class StatusPage(Addon):

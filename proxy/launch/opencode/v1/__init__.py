@@ -35,6 +35,11 @@ from proxy.reasons import UserError
 from proxy.settings import merge, read_text
 from proxy.upstream.servers import OwnModels
 
+_PACKAGES = {
+    "chat": OPENAI_COMPATIBLE,
+    "responses": "@ai-sdk/openai",
+    "messages": "@ai-sdk/anthropic",
+}
 _ARE_SERVERS = ("serve", "web", "acp")
 _SURVEYED = """
     model small_model permission mcp command.*.model agent.*.model agent.*.permission mode.*.model
@@ -54,9 +59,9 @@ class Version1(MajorVersion):
     def fragment(url: str, api_key: str, own: OwnModels) -> Json:
         options = {"baseURL": f"{url}/v1", "apiKey": api_key}
         providers: Json = {OPENROUTER: {"options": options}}
-        for route in own:
-            models = route_models(route, own[route], "id")
-            providers[route] = {"npm": OPENAI_COMPATIBLE, "options": options, "models": models}
+        for route, (wire_format, limits) in own.items():
+            models = route_models(route, limits, "id")
+            providers[route] = {"npm": _PACKAGES[wire_format], "options": options, "models": models}
         return {
             "provider": providers,
             "enabled_providers": list(providers),
@@ -91,7 +96,7 @@ class Version1(MajorVersion):
         logins = {name: login.get("type") for name, login in self.logins(env).items()}
         asked = (
             _SURVEY_FORM,
-            spec.providers,
+            [(name, route.format) for name, route in spec.router.routes.items()],
             spec.read_only,
             spec.reviewed,
             bool(spec.egress_url),

@@ -24,7 +24,11 @@ from proxy.upstream.servers import OwnModels
 CONFIG_FILE = "OPENCODE_CONFIG"
 PLUGIN = PLUGINS / "v2"
 _TUI_CONFIG = "OPENCODE_CLI_CONFIG_CONTENT"
-_OPENAI_COMPATIBLE = "@opencode/ai/providers/openai-compatible"
+_PACKAGES = {
+    "chat": "@opencode/ai/providers/openai-compatible",
+    "responses": "@opencode/ai/providers/openai",
+    "messages": "@opencode/ai/providers/anthropic",
+}
 # These would ask a route's baseURL, which is now the proxy, for its models.
 _DISCOVERY = [f"-opencode.provider.{name}" for name in ("ollama", "lmstudio", "vllm")]
 _ENV_FILES = {"*.env": "deny", "*.env.*": "deny", "*.env.example": "allow"}
@@ -38,9 +42,9 @@ def fragment(url: str, api_key: str, own: OwnModels) -> Json:
         "headers": {"x-api-key": api_key},
     }
     providers: Json = {OPENROUTER: pointed}
-    for route in own:
-        models = route_models(route, own[route], "modelID")
-        providers[route] = pointed | {"package": _OPENAI_COMPATIBLE, "models": models}
+    for route, (wire_format, limits) in own.items():
+        models = route_models(route, limits, "modelID")
+        providers[route] = pointed | {"package": _PACKAGES[wire_format], "models": models}
     return {
         "providers": providers,
         "enabled_providers": list(providers),
@@ -76,7 +80,9 @@ def base_settings(spec: LockSpec) -> Json:
     # Naming a plugin turns it on again, if a project has turned it off.
     plugins = ["opencode.config.*", *_DISCOVERY, pin, "zdrgate"]
     # Limits come later, once it is known which the user has set.
-    own = {route: dict.fromkeys(models) for route, models in spec.own_models.items()}
+    own = {
+        route: m._replace(limits=dict.fromkeys(m.limits)) for route, m in spec.own_models.items()
+    }
     ours = {"plugins": plugins, "enabled_providers": spec.providers}
     return fragment(spec.url, spec.token, own) | ours
 
@@ -158,7 +164,7 @@ def _limits(setup: Setup) -> Json:
     for route, listed in setup.spec.own_models.items():
         unset = {
             name: limit
-            for name, limit in listed.items()
+            for name, limit in listed.limits.items()
             if not setup.value("providers", route, "models", name, "limit", "context")
         }
         providers[route] = {"models": route_models(route, unset, "modelID")}
