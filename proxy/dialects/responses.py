@@ -215,7 +215,7 @@ class ResponsesReply(Reply):
         event["output_index"] = known[0] if known else max(self._newest_index, 0)
         if item:
             self._check_parts(self._newest_index)
-            self._index_by_id |= dict.fromkeys(filter(None, ids), event["output_index"])
+            self._index_by_id |= {each: event["output_index"] for each in ids if each}
         else:
             part = "summary_index" if "summary" in event["type"] else "content_index"
             event |= {} if "arguments" in event["type"] else {part: event.get(part, 0)}

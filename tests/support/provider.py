@@ -265,6 +265,7 @@ class Provider:
         self.catalog = as_json({"data": CATALOG})
         self.local_models = {"qwen3": {}, "sneaky": {"remote_host": "https://ollama.com:443"}}
         self.listed = {}  # more fields for a model in /models
+        self.loaded = []  # as Ollama lists them
         self.received = []
         self.remember = True
 
@@ -301,6 +302,8 @@ class Provider:
             return as_json(
                 {"data": [{"id": n} | self.listed.get(n, {}) for n in self.local_models]}
             )
+        if path == "/api/ps":
+            return as_json({"models": self.loaded})
         if path == "/api/show":
             shown = self.local_models.get(body["model"])
             return (

@@ -134,7 +134,8 @@ def _from_the_ledger(db: Database, reader: str, choice: Choice, limits: Limits) 
         "stopped": _added_up(counts, "reason", *_STOPS),
         "observed": _added_up(counts, "reason", Action.OBSERVE),
         "warned": _added_up(counts, "reason", Action.WARN),
-        "unverified": _added_up(counts, "subject", Action.NOTE),
+        "unverified": _by_route(counts, Reason.UNVERIFIED_ROUTE),
+        "by_contract": _by_route(counts, Reason.CONTRACT_ROUTE),
         "masked": _added_up(counts, "subject", Action.MASK),
         "withheld": _added_up(counts, "reason", Action.WITHHOLD).total(),
         "unmasked": _added_up(counts, "subject", Action.COUNT),
@@ -167,6 +168,10 @@ def _added_up(counts: list[Json], key: str, *actions: Action) -> Counter[str]:
         if row["action"] in actions and row["reason"] != Reason.BLOCKED_RETRIES:
             sums[row[key]] += row["times"]
     return sums
+
+
+def _by_route(counts: list[Json], reason: Reason) -> Counter[str]:
+    return _added_up([row for row in counts if row["reason"] == reason], "subject", Action.NOTE)
 
 
 def _table(
