@@ -71,6 +71,7 @@ class Upstream:
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(
                 limit=0,
+                force_close=route.is_free,  # llama.cpp hangs up after a stream, and does not say so
                 ssl=_trust(settings.extra_certificates) if url.protocol == "https:" else True,
                 resolver=_PrivateResolver() if route.must_be_private else None,
             ),

@@ -37,7 +37,9 @@ async def test_the_real_servers(start, http, tmp_path, request):
         for case in CASES:
             for _ in range(2):  # the second is computed from the cache, as ours will be
                 async with http.post(
-                    urls[case.server] + case.form.path, json=case.body("smol")
+                    urls[case.server] + case.form.path,
+                    json=case.body("smol"),
+                    headers={"Connection": "close"},
                 ) as own:
                     raw = await own.read()
                 if "call" in case.scene:

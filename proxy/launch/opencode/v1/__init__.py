@@ -40,6 +40,8 @@ _PACKAGES = {
     "responses": "@ai-sdk/openai",
     "messages": "@ai-sdk/anthropic",
 }
+# That package acts on a provider's name: one called `azure` would lose its reasoning.
+_OPTIONS = {"responses": {"name": "openai"}}
 _ARE_SERVERS = ("serve", "web", "acp")
 _SURVEYED = """
     model small_model permission mcp command.*.model agent.*.model agent.*.permission mode.*.model
@@ -61,7 +63,11 @@ class Version1(MajorVersion):
         providers: Json = {OPENROUTER: {"options": options}}
         for route, (wire_format, limits) in own.items():
             models = route_models(route, limits, "id")
-            providers[route] = {"npm": _PACKAGES[wire_format], "options": options, "models": models}
+            providers[route] = {
+                "npm": _PACKAGES[wire_format],
+                "options": options | _OPTIONS.get(wire_format, {}),
+                "models": models,
+            }
         return {
             "provider": providers,
             "enabled_providers": list(providers),

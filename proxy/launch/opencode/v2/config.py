@@ -147,9 +147,14 @@ def _models(setup: Setup) -> Json:
         shown, ids = picker.menu(provider, spec.served)
         known = {model["id"] for model in setup.models if model["providerID"] == provider}
         # With no catalogue, any full ID is served.
-        hidden = known.difference(shown) if spec.router.has_catalog else ()
-        models: Json = {name: {"disabled": True} for name in sorted(hidden)}
-        providers[provider] = {"models": models | {n: {"modelID": i} for n, i in ids.items()}}
+        is_open = provider == OPENROUTER and not spec.router.has_catalog
+        models: Json = {name: {"disabled": True} for name in sorted(known) if not is_open}
+        models = {name: model for name, model in models.items() if name not in shown}
+        models |= {name: {"modelID": sent} for name, sent in ids.items()}
+        if provider != OPENROUTER:  # a provider of its own with that name gives each model one
+            package = {"package": _PACKAGES[spec.router.routes[provider].format]}
+            models = merge(models, dict.fromkeys(known.intersection(shown), package))
+        providers[provider] = {"models": models}
     settings: Json = {"providers": merge(providers, _limits(setup))}
     if asked or picker.main != configured:  # else the config's own variant must stand
         settings["model"] = f"{picker.main}{mark}{variant}"
