@@ -3,6 +3,7 @@
 Git's files are read directly. The program may be missing, and may refuse another user's repository.
 """
 
+import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -48,11 +49,21 @@ def checkouts_around(folder: Path) -> Iterator[Checkout]:
             yield Checkout(root, git_folder, named_in(git_folder / "commondir") or git_folder)
 
 
-def project_name(folder: Path) -> str:
+def project_folder(folder: Path) -> Path:
     nearest = next(checkouts_around(folder), None)
     if not nearest or is_same(nearest.root, Path.home()):  # dotfiles make no project of all below
-        return folder.name
-    return nearest.main.name.removesuffix(".git")
+        return folder
+    return nearest.main
+
+
+def project_name(folder: Path) -> str:
+    main = project_folder(folder)
+    return main.name.removesuffix(".git") or main.name
+
+
+def project_key(folder: Path | str) -> str:
+    """Tells projects of one name apart in the ledger, which holds no path."""
+    return hashlib.sha256(os.fsencode(os.path.normcase(folder))).hexdigest()[:16]
 
 
 def bound_to(config: Config, folder: Path) -> dict[str, Any]:

@@ -372,6 +372,10 @@ class Reason(StrEnum):
         "user_budget", 402, "Your spend today has reached your own daily budget.",
         "That is {amounts}.", "It starts afresh at midnight, or ask whoever runs this proxy.",
     )
+    RUN_BUDGET = (
+        "run_budget", 402, "This run has spent its --budget.", "That is {amounts}.",
+        "To go on, start another run with `zdrgate run --budget USD -- --continue`.",
+    )
     BUDGET_RESERVED = (
         "budget_reserved", 503, "Requests in flight have held the rest of the budget for too long.",
         "Nothing was sent, so it is safe to retry your request.",
@@ -415,7 +419,8 @@ def word(reason: Reason, facts: Mapping[str, Fact], avoid: re.Pattern[str] | Non
     """Say what happened and how to fix it, leaving out any fact that holds words to avoid."""
     sentences = []
     left_out = False
-    for sentence in reason.sentences:
+    # A `remedy` takes the place of the usual one.
+    for sentence in (reason.sentences[0], "{remedy}") if "remedy" in facts else reason.sentences:
         if placeholder := _PLACEHOLDER.search(sentence):
             fact = facts.get(placeholder[1]) or ()
             values = [

@@ -1,9 +1,11 @@
 """The command line. Each command imports what it needs when it runs, so that all start quickly."""
 
 import gc
+import math
 import re
 import shlex
 import sys
+from datetime import datetime
 from difflib import get_close_matches
 from enum import StrEnum
 from itertools import takewhile
@@ -30,6 +32,12 @@ LocalOnly = Annotated[bool, typer.Option("--local-only", help="Never contact Ope
 GatewayUrl = Annotated[
     str | None, typer.Option("--gateway", metavar="URL", help="Your team's `zdrgate serve`.")
 ]
+CaptureFolder = Annotated[
+    Path | None, typer.Option("--capture", metavar="DIR", help="Keep each request as it left.")
+]
+Day = Annotated[
+    datetime | None, typer.Option(formats=["%Y-%m-%d"], metavar="YYYY-MM-DD", help="Inclusive.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -42,6 +50,7 @@ class ReportFormat(StrEnum):
     TABLE = "table"
     JSON = "json"
     CSV = "csv"
+    HTML = "html"
 
 
 class By(StrEnum):
@@ -111,6 +120,13 @@ def run(
         float | None,
         typer.Option(min=0, metavar="SECONDS", help="End a run with no model traffic."),
     ] = None,
+    budget: Annotated[
+        float | None, typer.Option(min=0, metavar="USD", help="The most that this run may spend.")
+    ] = None,
+    summary: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write how it ended and what left, as JSON.")
+    ] = None,
+    capture: CaptureFolder = None,
 ) -> None:
     """Start OpenCode, locked to a proxy that lives as long as it does."""
     gc.disable()  # importing makes no garbage; `service.run` turns it on again
@@ -118,6 +134,8 @@ def run(
 
     words = arguments or []
     _check_flags(words, [name for each in context.command.params for name in each.opts])
+    if budget is not None and not math.isfinite(budget):
+        raise UserError("--budget must be an amount in dollars")
     given = {
         "--config": config and config.absolute(),
         "--profile": profile,
@@ -127,6 +145,7 @@ def run(
         "--gateway": gateway,
         "--review": review,
         "--no-egress": no_egress,
+        "--budget": budget,
     }
     own_words = [
         flag if value is True else f"{flag}={value}" for flag, value in given.items() if value
@@ -134,12 +153,15 @@ def run(
     flags = {"profile": profile, "sandbox": sandbox, "local_only": local_only, "gateway": gateway}
     raise typer.Exit(
         launch(
+            summary,
             config,
             words,
             own_words,
             review=review,
             use_egress=not no_egress,
             idle_seconds=idle_timeout,
+            budget_usd=budget,
+            capture_into=capture,
             **flags,
         )
     )
@@ -167,6 +189,7 @@ def serve(
     profile: Profile = None,
     local_only: LocalOnly = False,
     log_format: Annotated[LogFormat | None, typer.Option(help="How to write the log.")] = None,
+    capture: CaptureFolder = None,
 ) -> None:
     """Run the proxy until it is stopped."""
     gc.disable()  # importing makes no garbage; `service.run` turns it on again
@@ -178,7 +201,9 @@ def serve(
         "egress": {"port": egress_port},
         "privacy": {"local_only": local_only or None},
     }
-    serve(lambda: settings.load(config, server=server, tools={"profile": profile}, **flags))
+    serve(
+        lambda: settings.load(config, server=server, tools={"profile": profile}, **flags), capture
+    )
 
 
 @app.command()
@@ -244,6 +269,11 @@ def report(
     days: Annotated[
         int, typer.Option(min=1, max=10_000, help="How many days, counting today.")
     ] = 30,
+    since: Day = None,
+    until: Day = None,
+    project: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Only the project that this folder is in.")
+    ] = None,
     form: Annotated[
         ReportFormat, typer.Option("--format", help="How to print.")
     ] = ReportFormat.TABLE,
@@ -253,14 +283,11 @@ def report(
     """Where prompts went, what they cost and what was stopped."""
     gc.disable()  # it makes many rows, and no garbage
     from proxy import settings
-    from proxy.cli.report import report
+    from proxy.cli.report import report, selection_of
 
-    report(
-        settings.load(config, gateway={"url": gateway}),
-        by,
-        days,
-        ReportFormat.JSON if as_json else form,
-    )
+    selection = selection_of(days, since and since.date(), until and until.date(), project)
+    loaded = settings.load(config, gateway={"url": gateway})
+    report(loaded, selection, by, ReportFormat.JSON if as_json else form)
 
 
 @app.command()

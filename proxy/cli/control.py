@@ -10,7 +10,7 @@ import psutil
 
 from proxy.conversation import Json
 from proxy.policy.budget.limits import dollars
-from proxy.reasons import UserError, printable, say
+from proxy.reasons import UserError, counted, printable, say
 from proxy.settings import running_folder
 
 _ANSWER_SECONDS = 10
@@ -80,8 +80,14 @@ def _described(proxy: Json) -> str:
         f"{each['reason']} at {time.strftime('%H:%M', time.localtime(each['time']))}"
         for each in reversed(proxy["interventions"])
     ]
+    if passages := proxy.get("passages_withheld"):  # a proxy that is older does not say
+        stopped.insert(0, f"{counted(passages, 'private passage')} withheld")
+    if masked := proxy.get("secrets_masked"):
+        stopped.insert(0, f"{counted(masked, 'secret')} masked")
+    has_its_own = proxy.get("run_budget_usd") is not None
     lines = {
         "model": proxy["model"] or "none yet",
+        **({"this run": _spent(proxy["run_usd"], proxy["run_budget_usd"])} if has_its_own else {}),
         "session": _spent(proxy["session_usd"], proxy["session_budget_usd"]),
         "today": _spent(proxy["today_usd"], proxy["daily_budget_usd"]),
         "acted on": ", ".join(stopped) or "nothing",

@@ -17,10 +17,14 @@ from proxy.conversation import Json
 from proxy.launch.doctor import Diagnosis, diagnose
 from proxy.launch.opencode.arguments import Arguments
 from proxy.launch.run import Companion, Options, run
+from proxy.launch.summary import Summary
+from proxy.launch.summary_file import SummaryFile
 from proxy.project import project_name
-from proxy.reasons import counted, printable
+from proxy.reasons import UserError, counted, printable, say
 from proxy.records import log as logs
 from proxy.server import service
+from proxy.server.capture import Capture
+from proxy.server.departures import Left
 from proxy.settings import Settings
 from proxy.upstream import gateway
 
@@ -28,7 +32,25 @@ _LOG_BYTES = 2**20
 _EXPOSED = ("write", "read", "ports", "secret_variables")
 
 
-def launch(
+def launch(summary: Path | None, *given: Any, **options: Any) -> int:
+    """A run that could not start has a summary too."""
+    file = summary and SummaryFile(summary)
+    facts = Summary("").as_json(1, timed_out=False) | Left().as_json()
+    try:
+        facts = _launch(*given, **options)
+    except UserError as error:
+        facts |= {"exit_code": 2, "error": str(error)}
+        raise
+    except KeyboardInterrupt:
+        facts |= {"exit_code": 130}
+        raise
+    finally:
+        if file:
+            file.write(facts)
+    return int(facts["exit_code"])
+
+
+def _launch(
     file: Path | None,
     words: list[str],
     own_words: list[str],
@@ -36,8 +58,10 @@ def launch(
     review: bool,
     use_egress: bool,
     idle_seconds: float | None,
+    budget_usd: float | None,
+    capture_into: Path | None,
     **flags: Any,
-) -> int:
+) -> Json:
     arguments = Arguments(words)
     folder = arguments.folder(Path.cwd())
     load = partial(reader.load_for_a_run, file, folder, **flags)
@@ -51,8 +75,15 @@ def launch(
         companion = Review()
     # Until OpenCode has started, SIGTERM unwinds as Ctrl-C does.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-    options = Options(read_settings, use_egress, idle_seconds, companion, own_words)
-    return service.run(run(settings, arguments, options))
+    capture = Capture(capture_into) if capture_into else None
+    options = Options(
+        read_settings, use_egress, idle_seconds, companion, own_words, budget_usd, capture
+    )
+    try:
+        return service.run(run(settings, arguments, options))
+    finally:
+        if capture and (problem := capture.close()):
+            say(problem)
 
 
 def _log_to_a_file(settings: Settings, project: str) -> None:

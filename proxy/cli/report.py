@@ -2,14 +2,20 @@
 
 import csv
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import date
+from pathlib import Path
 
 import orjson
 
 from proxy.cli.tables import print_table
 from proxy.conversation import Json
-from proxy.reasons import Reason, UserError
+from proxy.project import project_folder, project_key, project_name
+from proxy.reasons import Reason, UserError, counted, say
 from proxy.records.database import LedgerError
-from proxy.records.report import BY_INTERVENTION, COLUMNS, rows_and_counts
+from proxy.records.period import BY_INTERVENTION, Selection, rows_and_counts
+from proxy.records.report import COLUMNS
 from proxy.records.store import Store
 from proxy.settings import Settings
 
@@ -20,8 +26,25 @@ _ELSEWHERE = {
 _OF_AN_INTERVENTION = ("reason", "action", "subject", "status", "times")
 
 
-def report(settings: Settings, by: str, days: int, form: str) -> None:
-    where, rows, counts = _read(settings, by := str(by), days)
+def selection_of(
+    days: int, since: date | None, until: date | None, project: Path | None
+) -> Selection:
+    """`days` count back from the last day, unless the first is given."""
+    until = until or max(date.today(), since or date.min)
+    since = since or date.fromordinal(max(until.toordinal() - days + 1, 1))
+    if since > until:
+        raise UserError(f"--since {since} is after --until {until}")
+    if not project:
+        return Selection(since, until)
+    folder = project.expanduser().resolve()  # which may have been deleted since
+    return Selection(since, until, None, project_key(project_folder(folder)), project_name(folder))
+
+
+def report(settings: Settings, selection: Selection, by: str, form: str) -> None:
+    if form == "html":
+        sys.stdout.buffer.write(_statement(settings, selection).encode())
+        return
+    where, rows, counts = _read(settings, selection, by := str(by))
     columns = _OF_AN_INTERVENTION if by == BY_INTERVENTION else (by, *COLUMNS)
     if form == "json":
         print(orjson.dumps(rows, option=orjson.OPT_INDENT_2).decode())
@@ -30,7 +53,7 @@ def report(settings: Settings, by: str, days: int, form: str) -> None:
         writer.writerows([columns, *([_cell(v) for v in row.values()] for row in rows)])
     elif not rows:
         what = "interventions" if by == BY_INTERVENTION else "requests"
-        print(f"No {what} in the last {days} days {where}.")
+        print(f"No {what} {_in_words(selection)} {where}.")
     elif by == BY_INTERVENTION:
         _print_interventions(counts)
     else:
@@ -40,18 +63,43 @@ def report(settings: Settings, by: str, days: int, form: str) -> None:
             _print_interventions(counts)
 
 
-def _read(settings: Settings, by: str, days: int) -> tuple[str, list[Json], list[Json]]:
-    """Whose record it is, the rows that were asked for, and the interventions."""
-    if url := settings.config.gateway.url:
-        from proxy.upstream.gateway import ask
+def _in_words(selection: Selection) -> str:
+    project = f"of {selection.project_name} " if selection.project else ""
+    if selection.until == date.today():
+        return f"{project}in the last {(selection.until - selection.since).days + 1} days"
+    return f"{project}from {selection.since} to {selection.until}"
 
-        rows, counts = ask(settings, f"/gateway/report?by={by}&days={days}")
-        return f"at the gateway {url}", rows, counts
+
+@contextmanager
+def _ledger(settings: Settings) -> Iterator[Store]:
     store = Store.of(settings.config.ledger, settings.state_dir)
     try:
-        return f"in the ledger {store}", *rows_and_counts(store, by, days, None)
+        yield store
     except LedgerError as error:
         raise UserError(f"cannot read the ledger {store}: {error}") from None
+
+
+def _statement(settings: Settings, selection: Selection) -> str:
+    """A member's own ledger has it, since only that knows what was in force on this machine."""
+    from proxy.server.status.statement import statement
+
+    with _ledger(settings) as store:
+        return statement(store, selection)
+
+
+def _read(settings: Settings, selection: Selection, by: str) -> tuple[str, list[Json], list[Json]]:
+    """Whose record it is, the rows that were asked for, and the interventions."""
+    if (url := settings.config.gateway.url) and not selection.project:
+        from proxy.upstream.gateway import ask
+
+        query = f"by={by}&since={selection.since}&until={selection.until}"
+        rows, counts = ask(settings, f"/gateway/report?{query}")
+        return f"at the gateway {url}", rows, counts
+    with _ledger(settings) as store:
+        if left_out := store.exists and selection.left_out(store):
+            requests, name = counted(left_out, "request"), selection.project_name
+            say(f"left out: {requests} of some {name}, whose folder is not recorded")
+        return f"in the ledger {store}", *rows_and_counts(store, selection, by)
 
 
 def _print_interventions(counts: list[Json]) -> None:

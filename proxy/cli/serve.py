@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import partial
 from itertools import filterfalse
+from pathlib import Path
 
 import orjson
 
@@ -17,6 +18,7 @@ from proxy.private.scope import is_absolute
 from proxy.records import log as logs
 from proxy.records.log import log
 from proxy.server import service
+from proxy.server.capture import Capture
 from proxy.server.control import Control
 from proxy.settings import KEY_VARIABLE, Settings, environment
 
@@ -37,14 +39,17 @@ def with_stored_key(settings: Settings) -> Settings:
     return replace(settings, key=key, key_is_borrowed=True)
 
 
-def serve(read: Callable[[], Settings]) -> None:
+def serve(read: Callable[[], Settings], capture_into: Path | None) -> None:
     settings = with_stored_key(read())
     as_json = settings.config.server.log_format == "json"
     logs.configure(logs.BackgroundStream(sys.stderr), as_json=as_json)
-    service.run(_until_stopped(settings, lambda: with_stored_key(read()), as_json))
+    capture = Capture(capture_into) if capture_into else None
+    service.run(_until_stopped(settings, lambda: with_stored_key(read()), as_json, capture))
 
 
-async def _until_stopped(settings: Settings, read: Callable[[], Settings], as_json: bool) -> None:
+async def _until_stopped(
+    settings: Settings, read: Callable[[], Settings], as_json: bool, capture: Capture | None
+) -> None:
     stop, loop = asyncio.Event(), asyncio.get_running_loop()
 
     def on_signal(number: int, frame: object) -> None:
@@ -54,7 +59,11 @@ async def _until_stopped(settings: Settings, read: Callable[[], Settings], as_js
     async with AsyncExitStack() as cleanup:
         running = await cleanup.enter_async_context(service.prepare(settings))
         control = Control(running, read, None)
-        server = await cleanup.enter_async_context(service.listen(running, [control]))
+        if capture:
+            cleanup.callback(capture.close)
+            log.warning("%s", capture.announcement)
+        addons = [control, *filter(None, [capture])]
+        server = await cleanup.enter_async_context(service.listen(running, addons))
         cleanup.enter_context(control.announced())
         if hasattr(signal, "SIGHUP"):
             signal.signal(signal.SIGHUP, lambda *_: loop.call_soon_threadsafe(control.reload))

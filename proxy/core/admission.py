@@ -28,7 +28,7 @@ class Admission:
             rules, session, request.caller, private=private, masks=masks, via_gateway=via_gateway
         )
         self.worst_case_usd = 0.0
-        self.rules = rules
+        self.rules, self.session, self.has_private_files = rules, session, private is not None
 
     def admit(self, request: Request) -> Sealed:
         """Rewrites `request` in place, so the caller must not admit it again. Raises Refusal."""

@@ -46,11 +46,12 @@ class EgressProxy:
         is_own_port: Callable[[int], bool],
         this_machine: ConnectToPort | None,
         on_refusal: Sequence[Callable[[Refusal], None]],
+        on_host: Callable[[str], None],
     ) -> None:
         """`this_machine` is given for a sandbox, to which its own addresses must lead back."""
         self._is_own_port = is_own_port
         self._this_machine = this_machine
-        self._on_refusal = on_refusal
+        self._on_refusal, self._on_host = on_refusal, on_host
         self._settings = settings
         self._policy = policy
         self._is_basic_token = is_basic_token
@@ -118,6 +119,7 @@ class EgressProxy:
             server = await dial.as_peer(dial.connect(answers))
         cleanup.callback(server.writer.transport.abort)
         self._metrics.egress("allowed").inc()
+        self._on_host(host)
         self._keep_open_while_used(deadline, sent=client, received=server)
 
         credentials = dial.credentials(parent)

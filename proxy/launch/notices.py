@@ -56,6 +56,10 @@ class Notices(Addon):
             session = self._proxy.sessions.get(record.session, record.parent).root
             files = ", ".join(names := tuple(session.withheld_files))
             self.say(f"Withheld private text of {files} before sending.", once_for=names)
+        run = self._proxy.budget.of_the_run
+        if run.limit and run.spent >= _NEARLY_SPENT * run.limit:
+            text = f"This run has used {dollars(run.spent)} of its {dollars(run.limit)} budget."
+            self.say(text, "warning", "run")
         if record.cost:
             self._looking = asyncio.create_task(self._look_at_budgets(record))
 

@@ -36,6 +36,7 @@ from proxy.reasons import UserError, printable, say
 from proxy.records.recorder import Recorder
 from proxy.server import service
 from proxy.server.addon import Addon
+from proxy.server.capture import Capture
 from proxy.server.control import Control
 from proxy.server.service import Proxy
 from proxy.settings import Settings, environment
@@ -67,6 +68,8 @@ class Options:
     idle_seconds: float | None
     companion: Companion | None
     own_words: list[str]  # zdrgate's options, as they were typed
+    budget_usd: float | None = None
+    capture: Capture | None = None
 
 
 @contextmanager
@@ -101,7 +104,8 @@ def _check(settings: Settings, arguments: Arguments, options: Options) -> None:
         raise UserError(f"{'; '.join(causes)}; add one under [routes]")
 
 
-async def run(settings: Settings, arguments: Arguments, options: Options) -> int:
+async def run(settings: Settings, arguments: Arguments, options: Options) -> Json:
+    """What `--summary` writes, with the exit code."""
     _check(settings, arguments, options)
     env, token = environment(), secrets.token_urlsafe(24)
     async with AsyncExitStack() as cleanup:
@@ -117,7 +121,9 @@ async def run(settings: Settings, arguments: Arguments, options: Options) -> int
         if options.companion:
             arguments = options.companion.prepare(major, arguments, env)
         for_this_run = partial(for_one_run, logins=major.logins(env), token=token)
-        declared = Run(major.client, project_name(opencode.folder), opencode.folder)
+        declared = Run(
+            major.client, project_name(opencode.folder), opencode.folder, options.budget_usd
+        )
         with_secrets = partial(_with_nearby_secrets, env=dict(env), folder=opencode.folder)
         settings = with_secrets(for_this_run(settings))
 
@@ -128,7 +134,12 @@ async def run(settings: Settings, arguments: Arguments, options: Options) -> int
         summary, notices = Summary(declared.session), Notices(proxy)
         folders = Folders(major, lock := asyncio.get_running_loop().create_future(), proxy)
         addons = [control, summary, notices, folders, LastModel(settings.state_dir)]
-        await _listen(proxy, [*addons, *filter(None, [options.companion])], opencode, outlasting)
+        await _listen(
+            proxy,
+            [*addons, *filter(None, [options.companion, options.capture])],
+            opencode,
+            outlasting,
+        )
         outlasting.enter_context(control.announced())
 
         with _progress("checking OpenCode's config"):
@@ -137,16 +148,17 @@ async def run(settings: Settings, arguments: Arguments, options: Options) -> int
             lock.set_result((spec, env))
             launch = await _verified(major, spec, env, arguments)
         launch.notes += [*settings.route_warnings(), *proxy.servers.warnings(major.picker.main)]
+        launch.notes += [options.capture.announcement] if options.capture else []
         for note in (*launch.notes, *_warnings(proxy, arguments), *_of_the_sandbox(opencode)):
             say(note)
         notices.say(_greeting(settings, launch), "success")
         code = await _attend(opencode, proxy, launch, arguments, options, notices, cleanup)
-    if code == IDLE_EXIT_CODE and options.idle_seconds:
+    if timed_out := bool(code == IDLE_EXIT_CODE and options.idle_seconds):
         say(f"ended the run after {options.idle_seconds:g} s with no model traffic")
     say(str(summary))
     if arguments.is_full_screen and summary.session:
         _say_how_to_resume(summary.session, arguments, options)
-    return code
+    return summary.as_json(code, timed_out=timed_out) | proxy.departures.in_all().as_json()
 
 
 def _with_nearby_secrets(settings: Settings, env: dict[str, str], folder: Path) -> Settings:

@@ -3,10 +3,12 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from proxy.conversation import Action, Kind
-from proxy.reasons import counted
+from proxy.conversation import Action, Json, Kind
+from proxy.reasons import Reason, counted
 from proxy.records.record import EGRESS, Outcome, Record
 from proxy.server.addon import Addon
+
+_LOOP_STOPS = {Reason.LOOP_STOPPED, Reason.MAX_STEPS, Reason.COMPACTION_LOOP}
 
 
 @dataclass
@@ -20,8 +22,11 @@ class Summary(Addon):
     interventions: Counter[str] = field(default_factory=Counter)
     secrets: Counter[str] = field(default_factory=Counter)
     passages: int = 0  # of private files
+    ending: str = "ok"  # by the last step of the main session
 
     def on_record(self, record: Record) -> None:
+        if record.kind in (Kind.MAIN, Kind.COMPACTION):
+            self.ending = _ending_of(record)
         if record.kind != EGRESS:
             self.requests += 1
         if record.kind == Kind.MAIN and record.session not in ("", self.runs_own_session):
@@ -39,6 +44,19 @@ class Summary(Addon):
             name = record.provider or record.route
             self.providers[f"{record.route}, {record.caveat}" if record.caveat else name] += 1
 
+    def as_json(self, exit_code: int, *, timed_out: bool) -> Json:
+        failed = "error" if exit_code and self.ending == "ok" else self.ending
+        return {
+            "outcome": "timeout" if timed_out else failed,
+            "exit_code": exit_code,
+            "session": self.session or None,
+            "requests": self.requests,
+            "cost_usd": round(self.cost, 9),
+            "cost_is_estimated": self.estimated,
+            "providers": dict(self.providers),
+            "interventions": dict(self.interventions),
+        }
+
     def __str__(self) -> str:
         def listed(counts: Counter[str]) -> str:
             return ", ".join(f"{name} ({n})" for name, n in counts.most_common(8)) or "none"
@@ -54,3 +72,15 @@ class Summary(Addon):
         if self.passages:
             facts.append(f"private text withheld: {counted(self.passages, 'passage')}")
         return "; ".join(facts)
+
+
+def _ending_of(record: Record) -> str:
+    reasons = {note.reason for note in record.acted_on if note.action is not Action.OBSERVE}
+    if any(reason.status == 402 for reason in reasons):
+        return "budget"
+    if reasons & _LOOP_STOPS or any(note.action is Action.STOP for note in record.acted_on):
+        return "loop"
+    if record.outcome is Outcome.UPSTREAM_ERROR:
+        failures = (note.reason for note in record.acted_on if note.action is Action.FAIL)
+        return "refused" if any(each.status == 403 for each in failures) else "error"
+    return "refused" if record.outcome is Outcome.REFUSED else "ok"

@@ -5,9 +5,13 @@ Refusal. A call step that raises anything else has not said yes, so its call is 
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 
+from ada_url import URL
+
+from proxy import hosts
 from proxy.config import ToolArguments
 from proxy.conversation import (
     Action,
@@ -28,6 +32,7 @@ from proxy.policy.profiles.tools import Profiles, names_in_force
 from proxy.policy.rules import GuardRules
 from proxy.policy.secrets.guard import SecretsGuard
 from proxy.policy.sessions import Session
+from proxy.policy.stock import Hider, Stocktaking
 from proxy.reasons import Reason, Refusal, marked_reason, printable
 
 RequestStep = Callable[[Prompt], None]
@@ -53,9 +58,11 @@ class Gate:
         self.project = ""  # the name of the folder that the client says it works in
         self._rules, self._session, self._conventions = rules, session, caller.conventions
         self._via_gateway = via_gateway
+        self.hosts: list[str] = []  # those that released calls fetch or browse
 
         tools, notes = rules.config.tools, self.notes
-        self._profiles = Profiles(tools, names_in_force(tools, caller, session), caller.conventions)
+        self.profiles = list(names_in_force(tools, caller, session))
+        self._profiles = Profiles(tools, self.profiles, caller.conventions)
         self.loops = LoopGuard(rules.config, caller, session, notes)
         self._env_matches = EnvMatches(caller, session, notes, read_only=self._profiles.read_only)
         self._secrets = SecretsGuard(rules, session, caller, notes, route_masks=masks)
@@ -94,6 +101,17 @@ class Gate:
         for step in self._request_steps():
             step(prompt)
 
+    @property
+    def secrets_action(self) -> Action | None:
+        """What is done about a secret in this request, if anything."""
+        return self._secrets.action
+
+    def stocktaking(self, prompt: Prompt) -> Stocktaking:
+        """For a request that has been admitted."""
+        session, is_masked = self._session, self.secrets_action is Action.MASK
+        hider = Hider(self._rules.scanner, session.vault)
+        return Stocktaking(prompt, self._conventions, session.folder, hider, is_masked)
+
     def judge(self, call: ToolCall) -> Refusal | None:
         pending = Pending(call, Use(call.name, Role.OTHER, ()))
         for step in self._call_steps():
@@ -105,6 +123,7 @@ class Gate:
                 problem = f"A rule raised {type(error).__name__}"
                 self._block(pending, Refusal(Reason.UNDECIDED, problem=problem))
         self.verdicts.append((call.name, pending.refusal is None))
+        self.hosts += () if pending.refusal else _hosts_of(pending.use)
         return pending.refusal
 
     def release(self, calls: list[ToolCall]) -> list[ToolCall | str]:
@@ -148,6 +167,12 @@ def _of_each_use(rule: Callable[[Use], Refusal | None], pending: Pending) -> Non
         for use in (pending.use, *pending.use.inner):
             if refusal := rule(use):
                 raise refusal
+
+
+def _hosts_of(use: Use) -> Iterator[str]:
+    for url in (url for each in (use, *use.inner) for url in (*each.urls, *each.likely_urls)):
+        with suppress(ValueError):
+            yield from filter(None, [hosts.host_of(URL(url))])
 
 
 def _readable(use: Use) -> Refusal | None:

@@ -89,7 +89,7 @@ class Postgres(Database):
             raise
 
     def _prepare(self) -> None:
-        if not self.value("SELECT to_regclass('zdrgate_schema')"):
+        if not self.value(f"SELECT to_regclass('{schema.NEWEST_TABLE}')"):
             with self.transaction():
                 for statement in schema.statements(serial="BIGINT PRIMARY KEY", compact=""):
                     self.execute(statement)

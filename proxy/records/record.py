@@ -1,6 +1,7 @@
 import time
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import NamedTuple
 
 from proxy.conversation import Action, Intervention, Usage
 from proxy.reasons import Reason
@@ -22,6 +23,34 @@ class Outcome(StrEnum):
     UPSTREAM_ERROR = "upstream_error"
 
 
+class Standing(StrEnum):
+    """What held of a request's route when it was sent."""
+
+    ZDR = "zdr"
+    NO_CATALOG = "no_catalog"  # ZDR was demanded, and Safety Retention could not be ruled out
+    SAFETY_RETENTION = "safety_retention"  # likewise, and it was allowed
+    OWN = "own"
+    CONTRACT = "contract"
+    UNVERIFIED = "unverified"
+
+
+class Masking(StrEnum):
+    ON = "on"
+    COUNTED = "counted"
+    OFF = "off"
+
+
+class InForce(NamedTuple):
+    """As the ledger keeps it. Each is empty where it does not apply, or is not known."""
+
+    project_key: str = ""
+    standing: str = ""
+    masking: str = ""
+    private_files: str = ""  # on, off, or sent to a server that may see them
+    sandbox: str = ""  # on or off
+    profile: str = ""
+
+
 @dataclass(slots=True)
 class Record:
     time: float = field(default_factory=time.time)
@@ -37,6 +66,7 @@ class Record:
     route: str = "none"
     provider: str = ""
     privacy: str = ""  # the privacy fields that were sent
+    in_force: InForce = field(default_factory=InForce)
     status: int = 0
     upstream_status: int = 0
     outcome: Outcome = Outcome.CANCELLED

@@ -15,9 +15,9 @@ _RECENT_BODIES, _RECENT_SECONDS = 1024, 600
 
 
 class Recorder:
-    def __init__(self, ledger: Ledger, project: str = "") -> None:
-        """`project` is given if every request is from one."""
-        self._project = project
+    def __init__(self, ledger: Ledger, project: str = "", **of_the_run: str) -> None:
+        """`project` is given if every request is from one, with what holds for all of them."""
+        self._project, self._of_the_run = project, of_the_run
         self.ledger = ledger
         self.metrics = Metrics()
         self.listeners: list[Callable[[Record], None]] = [
@@ -33,6 +33,7 @@ class Recorder:
 
     def add(self, record: Record) -> None:
         record.project = self._project or record.project
+        record.in_force = record.in_force._replace(**self._of_the_run)
         for listener in self.listeners:
             listener(record)
 

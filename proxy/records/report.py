@@ -19,7 +19,6 @@ COLUMNS = (
     *("cache_write", "reasoning", "cache_hit_share", "cost_usd", "estimated_usd", "interventions"),
 )
 ALL = 2**31
-BY_INTERVENTION = "intervention"
 _WAIT_SECONDS = 10
 _SUMS = ", ".join(
     [
@@ -57,12 +56,20 @@ class Report:
     days: int | None  # counting today; None for all that is kept
     user: str | None = None  # None for everyone
     session: str | None = None
+    since: date | None = None  # in place of `days`
+    until: date | None = None
 
     def _rows(
         self, columns: str, table: str, rest: str = "", *more: Any, also: str = "true"
     ) -> list[Json]:
-        since = (date.today() - timedelta(self.days - 1)).isoformat() if self.days else None
-        tests = {"day >= ?": since, "username = ?": self.user, "root = ?": self.session}
+        first = date.today() - timedelta(self.days - 1) if self.days else self.since
+        since, until = (day and day.isoformat() for day in (first, self.until))
+        tests = {
+            "day >= ?": since,
+            "day <= ?": until,
+            "username = ?": self.user,
+            "root = ?": self.session,
+        }
         tests = {test: value for test, value in tests.items() if value is not None}
         sql = f"SELECT {columns} FROM {table} WHERE {' AND '.join([*tests, also])} {rest}"
         return self.db.named_rows(sql, (*tests.values(), *more))
@@ -127,6 +134,19 @@ class Report:
         paged = f"GROUP BY {_NOTED} ORDER BY {order}, {_NOTED} LIMIT ? OFFSET ?"
         return self._rows(columns, "notes", paged, limit, offset, also=test)
 
+    def standings(self) -> dict[str, int]:
+        """How many requests were sent with each."""
+        columns = "standing, CAST(sum(requests) AS BIGINT) AS requests"
+        return {
+            r["standing"]: r["requests"] for r in self._rows(columns, "by_standing", "GROUP BY 1")
+        }
+
+    def sent(self) -> list[Json]:
+        """The requests that left, by route and by what was in force. It reads every row."""
+        keys = "route, served_by, model, standing, masking, private_files, sandbox, profile"
+        sums = "count(*) AS requests, sum(cost) AS cost_usd, sum(cost * estimated) AS estimated_usd"
+        return self._rows(f"{keys}, {sums}", f"({totals.SENT_ROWS}) AS sent", f"GROUP BY {keys}")
+
     def tokens(self, by: str) -> list[Json]:
         """By `hour` or by `day`."""
         return self._rows(f"{by} AS slot, {_SUMS}", "by_hour", f"GROUP BY {by}")
@@ -138,23 +158,6 @@ class Report:
         within, rows = (span["first"], span["last"]), f"({totals.ROWS}) AS all_rows"
         found = self._rows("*", rows, newest, *within, limit, offset, also="id BETWEEN ? AND ?")
         return [row | {"notes": totals.notes_of(row)} for row in found]
-
-
-def rows_and_counts(
-    store: Store, by: str, days: int, user: str | None
-) -> tuple[list[Json], list[Json]]:
-    """The rows that were asked for, and the interventions. Raises LedgerError."""
-    if not (store.url or (store.file.exists() and store.file.stat().st_size)):
-        return [], []
-    with reading(store) as db:
-        counts = (period := Report(db, days, user)).counts()
-        if by == BY_INTERVENTION:
-            return counts, counts
-        groups, reasons = period.groups(Grouping(by)), period.reasons(Grouping(by))
-    groups = [
-        row | {by: row["name"], "interventions": reasons.get(row["name"], {})} for row in groups
-    ]
-    return [{column: row[column] for column in (by, *COLUMNS)} for row in groups], counts
 
 
 def _finished(row: Json) -> Json:

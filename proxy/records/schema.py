@@ -1,10 +1,14 @@
 """The ledger's tables, in SQL that SQLite and PostgreSQL both take.
 
 Schema 2 only adds tables to schema 1. So the upgrade is one quick transaction, and an older zdrgate
-that has the file open goes on writing to it.
+that has the file open goes on writing to it. The tables of standings came later still, and are made
+wherever they are missing. They did not change the version, so replicas can be upgraded one by one.
 """
 
+from proxy.records.record import InForce
+
 VERSION = 2
+NEWEST_TABLE = "by_standing"
 _TEXT, _COUNT, _REAL = "TEXT NOT NULL", "BIGINT NOT NULL", "DOUBLE PRECISION NOT NULL"
 REQUEST_COLUMNS = """
     time day session root kind asked model route provider privacy status outcome input output
@@ -77,6 +81,9 @@ _TABLES = [
     _table("notes", NOTE_KEYS, "requests", "times", "last_seen"),
     "CREATE INDEX IF NOT EXISTS notes_by_action ON notes (action, last_seen)",
     _table("acknowledged", ("username",), "seen"),  # up to when each reader has seen the breaches
+    # What held when each request was sent. One that an older zdrgate wrote has no row.
+    _table("standings", ("request",), *InForce._fields),
+    _table(NEWEST_TABLE, ("day", "username", "standing"), "requests"),
 ]
 
 

@@ -51,7 +51,7 @@ class Sqlite(Database):
             return self._make_temporary_tables()
         self.execute("PRAGMA journal_mode = WAL")
         self.execute("PRAGMA synchronous = NORMAL")
-        if version < schema.VERSION:
+        if not self.value("SELECT 1 FROM sqlite_master WHERE name = ?", schema.NEWEST_TABLE):
             with self.transaction():
                 for statement in (*_TABLES, f"PRAGMA user_version = {schema.VERSION}"):
                     self.execute(statement)

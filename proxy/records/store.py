@@ -27,6 +27,10 @@ class Store:
         return "in PostgreSQL" if self.url else str(self.file)
 
     @property
+    def exists(self) -> bool:
+        return bool(self.url or (self.file.exists() and self.file.stat().st_size))
+
+    @property
     def fix(self) -> str:
         if self.url:
             return "Check that the database is up, and ledger.url"

@@ -26,6 +26,17 @@ ROWS = f"""
         {_SERVED_BY} AS served_by
     FROM requests LEFT JOIN details ON request = id
 """
+# An older zdrgate's row has no standing, but for what its route and its notes tell.
+SENT_ROWS = f"""
+    SELECT all_rows.*, coalesce(nullif(standing, ''), CASE
+            WHEN {_HAS(Reason.UNVERIFIED_ROUTE)} THEN 'unverified'
+            WHEN route = 'openrouter' THEN 'not_recorded' ELSE 'own' END
+        ) AS standing,
+        coalesce(masking, '?') AS masking, coalesce(private_files, '?') AS private_files,
+        coalesce(sandbox, '?') AS sandbox, coalesce(profile, '?') AS profile
+    FROM ({ROWS}) AS all_rows LEFT JOIN standings ON request = id
+    WHERE {_IS_A_REQUEST} AND served_by != 'none' AND coalesce(standing, '?') != ''
+"""
 _COUNTED = {
     "requests": _IS_A_REQUEST,
     "zdr": "privacy != ''",

@@ -1,7 +1,7 @@
 """What goes into the ledger, and what leaves it. Each function runs inside a transaction."""
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import date
 
@@ -48,6 +48,7 @@ def write(db: Database, records: Sequence[Record]) -> None:
         details.append((row_id, r.user, r.project, r.client, r.upstream_status))
     db.execute_many(_INSERT, rows)
     db.execute_many("INSERT INTO details VALUES (?, ?, ?, ?, ?)", details)
+    _write_standings(db, rows[0][0] if rows else 0, records)
     db.execute_many(
         "INSERT INTO sessions VALUES (?, ?, ?, ?) ON CONFLICT (id)"
         " DO UPDATE SET cost = sessions.cost + excluded.cost, seen = excluded.seen",
@@ -65,6 +66,17 @@ def write(db: Database, records: Sequence[Record]) -> None:
     )
 
 
+def _write_standings(db: Database, first_id: int, records: Sequence[Record]) -> None:
+    rows = [(row_id, *map(str, r.in_force)) for row_id, r in enumerate(records, first_id)]
+    db.execute_many("INSERT INTO standings VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+    sent = Counter((day_of(r.time), r.user, str(r.in_force.standing)) for r in records)
+    db.execute_many(
+        "INSERT INTO by_standing VALUES (?, ?, ?, ?) ON CONFLICT (day, username, standing)"
+        " DO UPDATE SET requests = by_standing.requests + excluded.requests",
+        [(*key, requests) for key, requests in sent.items() if key[2]],
+    )
+
+
 def _last_id(db: Database) -> int:
     """Past the folded rows too, which may all have been pruned."""
     [ids] = db.execute("SELECT (SELECT max(id) FROM requests), (SELECT upto FROM folded)")
@@ -74,13 +86,14 @@ def _last_id(db: Database) -> int:
 def prune(db: Database, oldest: float, most_rows: int) -> bool:
     """Whether all that is older has gone."""
     old = "SELECT id FROM requests WHERE time < ? ORDER BY time LIMIT ?"
-    db.execute(f"DELETE FROM details WHERE request IN ({old})", (oldest, most_rows))
+    for table in "details", "standings":
+        db.execute(f"DELETE FROM {table} WHERE request IN ({old})", (oldest, most_rows))
     db.execute(f"DELETE FROM requests WHERE id IN ({old})", (oldest, most_rows))
     if db.execute(old, (oldest, 1)):
         return False
     db.execute("DELETE FROM sessions WHERE seen < ?", (oldest,))
     db.execute("DELETE FROM writers WHERE expires < ?", (oldest,))
     db.execute("DELETE FROM reservations WHERE time < ?", (oldest,))
-    for table in ("days", "user_days", "by_hour", "by_session", "notes"):
+    for table in ("days", "user_days", "by_hour", "by_session", "by_standing", "notes"):
         db.execute(f"DELETE FROM {table} WHERE day < ?", (day_of(oldest),))
     return True

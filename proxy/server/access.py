@@ -3,7 +3,6 @@
 import hashlib
 import hmac
 import re
-import secrets
 from base64 import b64decode
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -36,7 +35,8 @@ class Access:
 
     def __init__(self, rules: Callable[[], Rules], run: Run | None) -> None:
         self._rules, self.run = rules, run
-        self.page_key = secrets.token_urlsafe(12)  # opens the status page, and nothing else
+        # It opens the status page and nothing else, and outlasts a restart, as an open tab does.
+        self.page_key = hashlib.sha256(b"page:" + rules().secret).hexdigest()[:20]
 
     @property
     def token(self) -> str:
@@ -92,6 +92,11 @@ class Access:
             return ""
         user = self.owner_of(password)
         return self.check_token(headers) if user is None else user
+
+    def has_a_password(self, headers: Mapping[str, str]) -> bool:
+        """One that opens what a session has sent. `server.token` does not: the agent has it."""
+        password = _basic_password(headers.get("authorization", ""))
+        return is_token(password, self.page_key) or bool(self.owner_of(password))
 
 
 def is_token(offered: str, token: str) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping
 
 from aiohttp import web
 
+from proxy.core.seal import Sealed
 from proxy.reasons import Refusal
 from proxy.records.record import Record
 
@@ -14,6 +15,9 @@ class Addon:
     def handlers(self) -> Handlers:
         """By method and path."""
         return {}
+
+    def on_departure(self, sealed: Sealed) -> None:
+        """A request has left."""
 
     def on_record(self, record: Record) -> None:
         """A request has ended."""

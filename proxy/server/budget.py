@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from weakref import WeakValueDictionary
 
@@ -15,19 +15,22 @@ from proxy.records.ledger import Ledger
 from proxy.records.record import Record
 from proxy.records.reservations import Standing
 from proxy.server.addon import Addon
+from proxy.server.run_budget import RunBudget
 
 _LOOK_AGAIN_SECONDS = 0.1  # since another process's request ends without telling us
 _MAX_MODELS = 1024
 
 
 class Budget(Addon):
-    def __init__(self, ledger: Ledger, rules: Callable[[], Rules]) -> None:
+    def __init__(self, ledger: Ledger, rules: Callable[[], Rules], run_usd: float | None) -> None:
+        self.of_the_run = RunBudget(run_usd)
         self._ledger, self._rules = ledger, rules
         self._has_charged: LRUCache[str, bool] = LRUCache(_MAX_MODELS)
         self._settled = asyncio.Event()
         self._queues: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
 
     def on_record(self, record: Record) -> None:
+        self.of_the_run.settle(record)
         if record.cost:
             self._has_charged[record.model] = True
         if record.reservation:
@@ -39,14 +42,20 @@ class Budget(Addon):
         rules, record.time = self._rules(), time.time()
         # A server of the user's own is free, unless it says otherwise, as a gateway may.
         is_free = not (worst_case_usd or record.model in self._has_charged)
-        if is_free or not Limits.of(rules.config, record.user).are_set:
+        if is_free:
             return
-        if not await self._try(record, worst_case_usd):
-            try:
-                async with asyncio.timeout(rules.config.server.stall_seconds):
-                    await self._wait_in_line(record, worst_case_usd)
-            except TimeoutError:
-                raise Refusal(Reason.BUDGET_RESERVED) from None
+        if self.of_the_run.limit is not None:
+            await self._in_good_time(self.of_the_run.reserve(record, worst_case_usd))
+        are_set = Limits.of(rules.config, record.user).are_set
+        if are_set and not await self._try(record, worst_case_usd):
+            await self._in_good_time(self._wait_in_line(record, worst_case_usd))
+
+    async def _in_good_time(self, waiting: Awaitable[None]) -> None:
+        try:
+            async with asyncio.timeout(self._rules().config.server.stall_seconds):
+                await waiting
+        except TimeoutError:
+            raise Refusal(Reason.BUDGET_RESERVED) from None
 
     async def _wait_in_line(self, record: Record, usd: float) -> None:
         """Of those that wait for the same budgets, only the first asks the ledger."""

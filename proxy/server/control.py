@@ -7,7 +7,7 @@ The token that OpenCode holds does not open these routes.
 import os
 import secrets
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -33,6 +33,7 @@ _FIXED = """
     openrouter.base_url openrouter.key_file gateway routes egress.port egress.clients ledger
     review sandbox privacy.local_only
 """.split()
+_ONLY_COUNTED = (Action.MASK, Action.WITHHOLD)
 _NO_TOKEN_LEFT = "no token is left, so every client is refused; to need none, restart it"
 
 
@@ -42,6 +43,7 @@ class Control(Addon):
         self._proxy, self._read, self._project = proxy, read, project
         self._key = secrets.token_urlsafe(24)
         self._latest = Record(asked="")
+        self._counts: Counter[Action] = Counter()
         self._interventions: deque[Json] = deque(maxlen=5)
 
     def handlers(self) -> Handlers:
@@ -113,7 +115,8 @@ class Control(Addon):
     def on_record(self, record: Record) -> None:
         if record.kind == Kind.MAIN and record.outcome is Outcome.OK:
             self._latest = record
-        for reason in {n.reason: None for n in record.acted_on if n.action is not Action.MASK}:
+        self._counts.update(note.action for note in record.acted_on)
+        for reason in {n.reason: None for n in record.acted_on if n.action not in _ONLY_COUNTED}:
             self._interventions.append({"time": time.time(), "reason": reason.value})
 
     async def _status(self, request: web.BaseRequest) -> web.Response:
@@ -127,6 +130,10 @@ class Control(Addon):
             "session_usd": None,
             "today_usd": None,
             "interventions": list(self._interventions),
+            "secrets_masked": self._counts[Action.MASK],
+            "passages_withheld": self._counts[Action.WITHHOLD],
+            "run_usd": proxy.budget.of_the_run.spent,
+            "run_budget_usd": proxy.budget.of_the_run.limit,
             "page": proxy.url.replace("//", f"//me:{proxy.access.page_key}@") + "/",
         }
         with suppress(Refusal):

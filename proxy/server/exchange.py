@@ -5,6 +5,7 @@ It does the I/O around `core`, which decides: identify, read, admit, reserve, se
 
 import asyncio
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -19,6 +20,7 @@ from proxy.core.request import Request
 from proxy.core.seal import Sealed
 from proxy.dialects.base import Dialect, invalid, parse_body
 from proxy.policy.sessions import Session, Sessions
+from proxy.policy.stock import Stocktaking
 from proxy.private.keeper import PrivateFiles
 from proxy.reasons import Reason, Refusal
 from proxy.records.log import log
@@ -29,7 +31,8 @@ from proxy.server import workers
 from proxy.server.access import Access, openrouter_key
 from proxy.server.body_memory import LARGE_BYTES, BodyMemory, BodyMemoryLimit
 from proxy.server.budget import Budget
-from proxy.server.record_builder import RecordBuilder
+from proxy.server.departures import Departures
+from proxy.server.record_builder import NEVER_CONNECTED, RecordBuilder
 from proxy.server.refused import zen_refusal
 from proxy.server.relay import Relay
 from proxy.server.wire import read_body, refusal_response
@@ -51,6 +54,8 @@ class Shared:
     sessions: Sessions
     budget: Budget
     private: PrivateFiles
+    departures: Departures = field(default_factory=Departures)
+    on_departure: list[Callable[[Sealed], None]] = field(default_factory=list)
     body_memory: BodyMemoryLimit = field(default_factory=BodyMemoryLimit)
     _locks: WeakKeyDictionary[Session, asyncio.Lock] = field(default_factory=WeakKeyDictionary)
 
@@ -69,6 +74,7 @@ class Exchange:
         self._client = shared.access.client_of(http.headers)
         self._builder = RecordBuilder(shared.recorder)
         self._upstream: ClientResponse | None = None
+        self._admitted: tuple[Admission, Stocktaking] | None = None
         self._stall_seconds = shared.rulebook.current.config.server.stall_seconds
         self._memory = BodyMemory(shared.body_memory, self._stall_seconds)
 
@@ -100,6 +106,8 @@ class Exchange:
             return self._refuse(Refusal(Reason.PROXY_FAULT))
         finally:
             self._memory.shrink()
+            if self._admitted and (hosts := self._admitted[0].gate.hosts):
+                self._shared.departures.add_hosts(self._admitted[0].session.root.id, hosts)
             self._builder.finish()
 
     async def _check_for_a_new_provider(self, relay: Relay) -> None:
@@ -134,11 +142,25 @@ class Exchange:
         raw.clear()
         sealed, key, relay = cleared
         self._builder.sent(relay)
+        has_left = True
         try:
             async with asyncio.timeout(self._stall_seconds):
                 return relay, await shared.servers.by_name[sealed.route.name].send(sealed, key)
         except TimeoutError:
             raise Refusal(Reason.UPSTREAM_STALLED) from None
+        except Refusal as refusal:
+            has_left = refusal.reason not in NEVER_CONNECTED
+            raise
+        finally:
+            if has_left:
+                self._note_departure(sealed, identity.user)
+
+    def _note_departure(self, sealed: Sealed, user: str) -> None:
+        assert self._admitted
+        admission, stocktaking = self._admitted
+        self._shared.departures.add(admission.session.root.id, user, sealed, stocktaking)
+        for tell in self._shared.on_departure:
+            tell(sealed)
 
     async def _cleared(
         self, identity: Identity, raw: bytearray
@@ -162,7 +184,7 @@ class Exchange:
         return (sealed, key, relay) if still_holds else None
 
     async def _admit(self, identity: Identity, raw: bytearray) -> tuple[Admission, Sealed, Relay]:
-        """The parsed request lives no longer than this."""
+        """A large request lives no longer than this in its parsed form."""
         shared, size = self._shared, len(raw)
         request = await workers.run(partial(self._read, identity, raw), size, LARGE_BYTES)
         self._builder.read(request)
@@ -174,6 +196,11 @@ class Exchange:
             self._builder.routed(admission)
             sealed = await workers.run(partial(admission.admit, request), size)
         self._builder.sealed(sealed)
+        self._admitted = admission, admission.gate.stocktaking(request.prompt)
+        if size > LARGE_BYTES:  # too much to hold while the upstream thinks
+            await workers.run(
+                partial(shared.departures.take_stock, session.root.id, self._admitted[1]), size
+            )
         reply, stall_seconds = self._dialect.reply(admission.gate.release), self._stall_seconds
         reply.output_limit = request.prompt.output_limit or reply.output_limit
         is_streamed, on_event = request.prompt.stream, self._builder.progressed

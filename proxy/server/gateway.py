@@ -1,6 +1,7 @@
 """What a member's `zdrgate run --gateway` asks of this proxy, beside its prompts."""
 
 import asyncio
+from datetime import date
 
 from aiohttp import web
 
@@ -8,7 +9,8 @@ from proxy.core.gateway import Offer, OfferedRoute
 from proxy.dialects.base import invalid
 from proxy.reasons import Reason, Refusal
 from proxy.records.database import LedgerError
-from proxy.records.report import BY_INTERVENTION, Grouping, rows_and_counts
+from proxy.records.period import BY_INTERVENTION, Selection, rows_and_counts
+from proxy.records.report import Grouping
 from proxy.server.addon import Addon, Handlers
 from proxy.server.exchange import Shared
 from proxy.server.wire import json_response
@@ -63,14 +65,15 @@ class Gateway(Addon):
             self._shared.access.check_token(request.headers),
             self._shared.recorder.ledger,
         )
-        by, days = request.query.get("by", ""), request.query.get("days", "")
-        if by not in (*Grouping, BY_INTERVENTION) or not (days.isdecimal() and len(days) < 6):
-            raise invalid("`by` must be a grouping, and `days` a number")
+        try:
+            since, until = (date.fromisoformat(request.query[key]) for key in ("since", "until"))
+            by = by if (by := request.query["by"]) == BY_INTERVENTION else Grouping(by).value
+        except (KeyError, ValueError):
+            raise invalid("`by` must be a grouping, and `since` and `until` days") from None
         await ledger.flush()
         try:
-            found = await asyncio.to_thread(
-                rows_and_counts, ledger.store, by, int(days), user or None
-            )
+            selection = Selection(since, until, user or None)
+            found = await asyncio.to_thread(rows_and_counts, ledger.store, selection, by)
         except LedgerError:
             raise Refusal(Reason.LEDGER_FAILED, problem="Tell whoever runs this proxy") from None
         return json_response(found)

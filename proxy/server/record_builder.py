@@ -13,15 +13,17 @@ from proxy.core.seal import Sealed
 from proxy.policy.budget import billing
 from proxy.policy.budget.billing import Fate
 from proxy.policy.gate import Gate
+from proxy.project import project_key
 from proxy.reasons import Reason, Refusal, printable
-from proxy.records.record import UNKNOWN, Outcome, Record
+from proxy.records.record import UNKNOWN, InForce, Masking, Outcome, Record, Standing
 from proxy.records.recorder import Recorder
 from proxy.server.relay import Relay
 
 _PRIVACY = ",".join(f"{key}={str(value).lower()}" for key, value in PRIVACY_FIELDS.items())
 _NOTED = {Retention.UNVERIFIED: Reason.UNVERIFIED_ROUTE, Retention.CONTRACT: Reason.CONTRACT_ROUTE}
+_MASKING = {Action.MASK: Masking.ON, Action.COUNT: Masking.COUNTED, None: Masking.OFF}
 # These come before any connection is made, so nothing has been sent.
-_NEVER_CONNECTED = (Reason.UPSTREAM_UNREACHABLE, Reason.ROUTE_NOT_PRIVATE)
+NEVER_CONNECTED = (Reason.UPSTREAM_UNREACHABLE, Reason.ROUTE_NOT_PRIVATE)
 
 
 class RecordBuilder:
@@ -69,7 +71,7 @@ class RecordBuilder:
 
     def refused(self, refusal: Refusal) -> None:
         self._refusal = refusal.reason
-        if refusal.reason in _NEVER_CONNECTED:
+        if refusal.reason in NEVER_CONNECTED:
             self._relay = None
 
     def finish(self) -> None:
@@ -79,6 +81,7 @@ class RecordBuilder:
         record.seconds = now - self._started
         if admission:
             self._note_gate(admission.gate)
+            record.in_force = _in_force(admission, was_sent=bool(relay))
         self._note_ending()
         if admission and relay:
             self._note_reply(admission.target, relay)
@@ -130,3 +133,20 @@ class RecordBuilder:
             return Fate.FAILED if relay.reply.failed else Fate.ACCEPTED
         gave_up = self._refusal in (None, Reason.UPSTREAM_STALLED)
         return Fate.ABANDONED if gave_up and not relay.upstream_status else Fate.DECLINED
+
+
+def _in_force(admission: Admission, *, was_sent: bool) -> InForce:
+    gate, target, folder = admission.gate, admission.target, admission.session.folder
+    standing = Standing(target.route.retention.value)
+    if standing is Standing.ZDR and target.blind:
+        standing = Standing.NO_CATALOG
+    elif any(each.safety_retention for each in target.endpoints):
+        standing = Standing.SAFETY_RETENTION
+    listed = "on" if target.route.masks_secrets else "sent"
+    return InForce(
+        project_key=folder and project_key(folder),
+        standing=standing if was_sent else "",
+        masking=_MASKING[gate.secrets_action],
+        private_files=listed if admission.has_private_files else "off",
+        profile=", ".join(dict.fromkeys(filter(None, gate.profiles))),
+    )

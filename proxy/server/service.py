@@ -17,6 +17,7 @@ from proxy.clients.identity import Run
 from proxy.egress.proxy import ConnectToPort, EgressProxy
 from proxy.policy.sessions import Sessions
 from proxy.private.keeper import PrivateFiles
+from proxy.project import project_folder, project_key
 from proxy.reasons import UserError, printable
 from proxy.records import fingerprints
 from proxy.records.ledger import Ledger
@@ -67,6 +68,14 @@ def _bind(host: str, port: int, setting: str, *, or_any_port: bool) -> socket.so
         ) from None
 
 
+def _recorder(ledger: Ledger, settings: Settings, run: Run | None) -> Recorder:
+    if not run:
+        return Recorder(ledger)
+    key = project_key(project_folder(run.folder.resolve())) if run.folder else ""
+    sandbox = "on" if settings.config.sandbox.enabled else "off"
+    return Recorder(ledger, printable(run.project, 64), project_key=key, sandbox=sandbox)
+
+
 @asynccontextmanager
 async def prepare(settings: Settings, run: Run | None = None) -> AsyncIterator[Proxy]:
     config = settings.config
@@ -79,16 +88,19 @@ async def prepare(settings: Settings, run: Run | None = None) -> AsyncIterator[P
         ledger = Ledger(Store.of(config.ledger, settings.state_dir), config.ledger.retention_days)
         stack.push_async_callback(ledger.close)
         ledger.start()
-        recorder = Recorder(ledger, printable(run.project, 64) if run else "")
+        recorder = _recorder(ledger, settings, run)
         servers, rulebook = await stack.enter_async_context(connect(settings))
         access = Access(lambda: rulebook.current, run)
         sessions = Sessions(restored=fingerprints.load(settings.state_dir))
-        budget = Budget(ledger, lambda: rulebook.current)
+        budget = Budget(ledger, lambda: rulebook.current, run.budget_usd if run else None)
+        rulebook.add_own_secret(access.page_key)
         folder, secret = run.folder if run else None, rulebook.current.secret
         private = PrivateFiles(config, folder, settings.state_dir, secret)
         stack.callback(private.close)
         shared = access, rulebook, servers, recorder, sessions, budget, private
-        yield Proxy(*shared, settings=settings, sockets=sockets, url=url, egress_url=egress_url)
+        proxy = Proxy(*shared, settings=settings, sockets=sockets, url=url, egress_url=egress_url)
+        stack.callback(proxy.departures.close)
+        yield proxy
 
 
 @asynccontextmanager
@@ -102,9 +114,10 @@ async def listen(
 ) -> AsyncIterator[web.Server]:
     """On leaving, open requests get `grace_seconds` to finish. The rest is for egress."""
     access, rulebook, recorder = proxy.access, proxy.rulebook, proxy.recorder
-    addons = [proxy.budget, StatusPage(access, rulebook, recorder.ledger), *addons]
+    addons = [proxy.budget, StatusPage(proxy), *addons]
     addons += [] if access.run else [Gateway(proxy)]
     recorder.listeners += [addon.on_record for addon in addons]
+    proxy.on_departure.extend(addon.on_departure for addon in addons)
     api, ports = Api(proxy, addons), [each.getsockname()[1] for each in proxy.sockets]
     egress = EgressProxy(
         proxy.settings,
@@ -114,6 +127,7 @@ async def listen(
         is_own_port=lambda port: port in ports or port in closed_ports,
         this_machine=this_machine,
         on_refusal=[addon.on_egress_refusal for addon in addons],
+        on_host=lambda host: proxy.departures.add_hosts(None, [host]),
     )
     server = ImpatientServer(api.handle, lambda: rulebook.current.config.server.stall_seconds)
     # aiohttp waits twice over before it cancels a handler.

@@ -40,15 +40,23 @@ class Destinations:
     def _refusals(self, use: Use) -> Iterator[Refusal | None]:
         origins = self._origins
         yield from map(origins.judge_url, use.urls)
-        for refusal in map(origins.judge_url, use.likely_urls):
-            # What does not parse is no URL at all: a template, a name or a search.
-            yield None if refusal and refusal.reason is Reason.UNDECIDED else refusal
+        yield from (self._judge_likely_url(use.tool, url) for url in use.likely_urls)
         yield from (origins.judge_url(link, browser=False) for link in use.links)
         yield from map(self._judge_file, use.files)
         yield from map(origins.judge_page_script, use.scripts)
         yield from (judge_script(command, origins) for command in use.commands)
         if any(map(is_secret_file, use.uploads)):
             yield Refusal(Reason.SECRET_FILE)
+
+    def _judge_likely_url(self, tool: str, url: str) -> Refusal | None:
+        refusal = self._origins.judge_url(url)
+        if refusal and refusal.reason is Reason.UNDECIDED:
+            return None  # what does not parse is no URL at all: a template, a name or a search
+        is_a_programs_own = not self._origins.judge_url(url, browser=False) and "://" in url
+        if refusal and is_a_programs_own:
+            remedy = f'If this tool opens no page, the user can add [tools.arguments."{tool}"].'
+            return Refusal(refusal.reason, remedy=remedy)
+        return refusal
 
     def _judge_file(self, url: str) -> Refusal | None:
         """An editor or a language server names the project's files by URL."""

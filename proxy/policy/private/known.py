@@ -1,9 +1,10 @@
 """What a guard is told of the private files, as they are when a request arrives."""
 
+import re
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
-MARKER = "[zdrgate withheld"
+MARKED = re.compile(r"\[zdrgate withheld private text of ([^\n]{1,999}?)\](?![\w./-])")
 
 
 class PrivatePath(NamedTuple):
@@ -29,4 +30,4 @@ class Private(Protocol):
 
 
 def marker(name: str) -> str:
-    return f"{MARKER} private text of {name}]"
+    return f"[zdrgate withheld private text of {name}]"

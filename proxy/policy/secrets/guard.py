@@ -25,6 +25,7 @@ class SecretsGuard:
         if not route_masks:
             action = None  # but a session that began elsewhere may still use its placeholders
         self._searches = mode != "off" and bool(self._masks or action)
+        self.action = action if self._searches else None
         self._masking = Masking(rules.scanner, session, caller, notes, action)
 
     def mask(self, prompt: Prompt) -> None:

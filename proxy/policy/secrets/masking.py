@@ -146,6 +146,8 @@ class Masking:
         position, values = 0, self._session.vault.values
         for start, end, kind, _ in spans:
             placeholder = self._scanner.placeholder(value := text[start:end])
+            if placeholder not in self._session.vault.kinds:
+                self._session.vault.kinds[placeholder] = kind.value
             if placeholder not in values:
                 values[placeholder] = value
                 if self._action:

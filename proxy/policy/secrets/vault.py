@@ -39,6 +39,7 @@ class Vault:
     def __init__(self, memo: Memo, restored: Restored) -> None:
         self.memo, self.restored = memo, restored
         self.values: FIFOCache[str, str] = FIFOCache(MAX_VALUES)  # by placeholder
+        self.kinds: FIFOCache[str, str] = FIFOCache(MAX_VALUES)  # likewise
         self.known = Known()  # those that are sought even where no rule would find them
         self.in_calls = Known()  # too plain for that, and sought only where they were put
         # Text like a placeholder that files really hold, with those files' paths

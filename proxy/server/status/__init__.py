@@ -8,18 +8,18 @@ from contextlib import suppress
 
 from aiohttp import web
 
-from proxy.reasons import Refusal
-from proxy.records.ledger import Ledger
+from proxy.reasons import Reason, Refusal
 from proxy.records.record import Outcome, Record
-from proxy.server.access import Access
 from proxy.server.addon import Addon, Handlers
-from proxy.upstream.rulebook import Rulebook
+from proxy.server.exchange import Shared
 from proxy.upstream.send import REASON_HEADER
 
 
 class StatusPage(Addon):
-    def __init__(self, access: Access, rulebook: Rulebook, ledger: Ledger) -> None:
-        self._access, self._rulebook, self._ledger = access, rulebook, ledger
+    def __init__(self, shared: Shared) -> None:
+        self._access, self._rulebook = shared.access, shared.rulebook
+        self._ledger, self._departures = shared.recorder.ledger, shared.departures
+        self._run_budget = shared.budget.of_the_run
         self._latest: Record | None = None  # of the requests that we tried to send
         self._one_at_a_time = asyncio.Lock()
 
@@ -32,23 +32,38 @@ class StatusPage(Addon):
 
     def _reader(self, request: web.BaseRequest) -> str:
         try:
-            return self._access.check_reader(request.headers)
-        except Refusal as refusal:
-            headers = {"WWW-Authenticate": 'Basic realm="zdrgate"', REASON_HEADER: refusal.reason}
-            text = "The password is your token. `zdrgate status` prints a link that needs none."
-            raise web.HTTPUnauthorized(text=text, headers=headers) from None
+            reader = self._access.check_reader(request.headers)
+        except Refusal:
+            raise _challenge(request, "The password is your token.") from None
+        if "unlock" in request.query and not self._access.has_a_password(request.headers):
+            raise _challenge(request, "What a session has sent needs a password of its own.")
+        return reader
 
     async def _show(self, request: web.BaseRequest) -> web.Response:
-        reader = self._reader(request)
+        reader, has_a_password = self._reader(request), self._access.has_a_password(request.headers)
         await self._ledger.flush()
+        await self._departures.flush()
         async with self._one_at_a_time:
-            return await asyncio.to_thread(self._render, reader, dict(request.query), request.host)
+            given = reader, has_a_password, dict(request.query), request.host
+            return await asyncio.to_thread(self._render, *given)
 
-    def _render(self, reader: str, query: dict[str, str], host: str) -> web.Response:
-        from proxy.server.status import rendering, view  # Jinja2 is not needed at the start
+    def _render(
+        self, reader: str, has_a_password: bool, query: dict[str, str], host: str
+    ) -> web.Response:
+        # Jinja2 is not needed at the start.
+        from proxy.server.status import readable, rendering, view
 
-        live = view.Live(self._rulebook.current, self._rulebook.catalog, self._ledger, self._latest)
-        page = rendering.render(view.facts(live, reader, view.Choice(query)) | {"host": host})
+        rulebook, choice = self._rulebook, view.Choice(query)
+        live = view.Live(
+            rulebook.current, rulebook.catalog, self._ledger, self._latest, self._run_budget
+        )
+        facts = view.facts(live, reader, choice) | {"host": host, "may_see_content": has_a_password}
+        kept = has_a_password and self._departures.of(choice.session or "", reader)
+        left, newest = kept or (None, None)
+        blocks = readable.blocks_of(newest) if newest and newest.body else []
+        page = rendering.render(
+            "page.html", facts | {"left": left, "newest": newest, "blocks": blocks}
+        )
         return web.Response(text=page, content_type="text/html", headers=rendering.HEADERS)
 
     async def _acknowledge(self, request: web.BaseRequest) -> web.Response:
@@ -57,3 +72,11 @@ class StatusPage(Addon):
         with suppress(ValueError):
             await self._ledger.acknowledge(reader, float(request.query.get("seen", "")))
         return web.Response(status=303, headers={"Location": "./"})
+
+
+def _challenge(request: web.BaseRequest, text: str) -> web.HTTPException:
+    text += " `zdrgate status` prints a link that has one."
+    if "x-zdrgate-refresh" in request.headers and "authorization" in request.headers:
+        return web.HTTPForbidden(text=text)  # a challenge would hold the page's script for good
+    headers = {"WWW-Authenticate": 'Basic realm="zdrgate"', REASON_HEADER: Reason.BAD_TOKEN}
+    return web.HTTPUnauthorized(text=text, headers=headers)

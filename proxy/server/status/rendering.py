@@ -3,16 +3,21 @@
 import hashlib
 import time
 from base64 import b64encode
+from collections.abc import Iterator
 from importlib.resources import files
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
+from jinja2.runtime import Context
+from markupsafe import Markup
 
 from proxy import __version__
 from proxy.conversation import Json
 from proxy.policy.budget.limits import is_spent
 from proxy.reasons import counted
-from proxy.server.status.view import explained
+from proxy.server.status.fixes import explained
+from proxy.server.status.view import Table
 
+_AMOUNTS = ("cost", "cost_usd", "estimated_usd", "spent", "limits")
 _STYLE, _SCRIPT = (
     (files(__package__) / name).read_text("utf-8") for name in ("status.css", "status.js")
 )
@@ -31,10 +36,29 @@ HEADERS = {
 }
 
 
-def _dollars(amount: float, estimated: float = 0) -> str:
-    """With the digits that it takes for a column to add up."""
-    digits = 2 if abs(amount - round(amount, 2)) < 5e-5 else 4
-    return f"{'~' if estimated else ''}${amount:,.{digits}f}"
+def _amounts_in(value: object) -> Iterator[float]:
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            if key in _AMOUNTS:
+                yield from filter(None, inner if isinstance(inner, tuple) else [inner])
+            else:
+                yield from _amounts_in(inner)
+    elif isinstance(value, list | Table):
+        for inner in value:
+            yield from _amounts_in(inner)
+
+
+@pass_context
+def _dollars(page: Context, amount: float, estimated: float = 0) -> str:
+    return f"{'~' if estimated else ''}${amount:,.{page['digits']}f}"
+
+
+def _with_code(text: str) -> Markup:
+    pieces = (
+        Markup("<code>{}</code>" if n % 2 else "{}").format(p)
+        for n, p in enumerate(text.split("`"))
+    )
+    return Markup().join(pieces)
 
 
 def _span(seconds: float) -> str:
@@ -57,15 +81,22 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters |= {"dollars": _dollars, "span": _span, "moment": _moment, "counted": counted}
-_TEMPLATES.filters |= {"grouped": "{:,}".format, "percent": "{:.0%}".format}
+_TEMPLATES.filters |= {
+    "grouped": "{:,}".format,
+    "percent": "{:.0%}".format,
+    "with_code": _with_code,
+}
 _TEMPLATES.globals |= {
     "explained": explained,
     "is_spent": is_spent,
     "version": __version__,
     "style": _STYLE,
+    "style_hash": _hash(_STYLE),
     "script": _SCRIPT,
 }
 
 
-def render(facts: Json) -> str:
-    return _TEMPLATES.get_template("page.html").render(facts)
+def render(template: str, facts: Json) -> str:
+    """All amounts have the same digits: as many as it takes for each column to add up."""
+    are_in_cents = all(abs(usd - round(usd, 2)) < 5e-5 for usd in _amounts_in(facts))
+    return _TEMPLATES.get_template(template).render(facts, digits=2 if are_in_cents else 4)

@@ -14,11 +14,13 @@ from proxy.core.route import OPENROUTER
 from proxy.core.rules import Rules
 from proxy.policy.budget.limits import Limits
 from proxy.reasons import Reason, in_general
-from proxy.records import reservations
+from proxy.records import reservations, writing
 from proxy.records.database import Database, LedgerError
 from proxy.records.ledger import Ledger
-from proxy.records.record import Outcome, Record
+from proxy.records.record import Outcome, Record, Standing
 from proxy.records.report import Grouping, Report, reading
+from proxy.server.run_budget import RunBudget
+from proxy.server.status.fixes import explained
 from proxy.upstream.catalog import STALE_SECONDS, CatalogKeeper
 
 PERIODS = {"1": "Today", "7": "7 days", "30": "30 days", "90": "90 days"}
@@ -32,12 +34,7 @@ _ORDERS = {
 }
 _NOTE_ORDERS = {"last": "last_seen DESC", "times": "times DESC", "name": "reason"}
 _STOPS = (Action.REFUSE, Action.BLOCK, Action.NUDGE, Action.STOP)
-_BY_STATUS = {
-    401: ("The upstream refused the key (401).", "Check the key that zdrgate was given."),
-    402: ("The upstream says that the credit has run out (402).", "Add credit to the account."),
-    429: ("The upstream is limiting requests (429).", "Wait, or pick another model."),
-}
-_REASONS = {reason.value: reason for reason in Reason}
+_WITH_ZDR = (Standing.ZDR, Standing.NO_CATALOG, Standing.SAFETY_RETENTION)
 
 
 @dataclass(frozen=True)
@@ -48,6 +45,7 @@ class Live:
     catalog: CatalogKeeper
     ledger: Ledger
     latest: Record | None
+    run_budget: RunBudget
 
 
 class Choice:
@@ -66,6 +64,11 @@ class Choice:
         text = self._query.get(f"{table}-page", "")
         return int(text) if text.isdecimal() and len(text) < 7 else 0
 
+    def link_to_period(self, days: str) -> str:
+        """The sort stays, and each table starts at its first page."""
+        pages = [key for key in self._query if key.endswith("-page")]
+        return self.link(dict.fromkeys(pages) | {"days": days})
+
     def link(self, changes: Mapping[str, object]) -> str:
         merged = {**self._query, **changes}
         return "?" + urlencode({key: value for key, value in merged.items() if value is not None})
@@ -78,16 +81,6 @@ class Table(NamedTuple):
     page: int
     size: int
     rows_in_all: int
-
-
-def explained(reason: str, status: int = 0) -> tuple[str, str]:
-    """What happened, and the fix."""
-    if reason == Reason.UPSTREAM_ERROR and status in _BY_STATUS:
-        return _BY_STATUS[status]
-    what, fix = in_general(_REASONS[reason]) if reason in _REASONS else (reason, "")
-    if reason == Reason.UPSTREAM_UNREACHABLE:
-        return "The upstream could not be reached, so nothing was sent.", fix
-    return (f"{what[:-1]} ({status})." if reason == Reason.UPSTREAM_ERROR and status else what), fix
 
 
 def facts(live: Live, reader: str, choice: Choice) -> Json:
@@ -124,6 +117,7 @@ def _from_the_ledger(db: Database, reader: str, choice: Choice, limits: Limits) 
     user = reader or None
     always = Report(db, None, user)
     seen = db.value("SELECT seen FROM acknowledged WHERE username = ?", reader) or 0
+    subagent = _move_to_the_root(db, choice, user)
     days = int(choice.period) if choice.session is None else None
     report = Report(db, days, user, choice.session)
     counts = report.counts()
@@ -152,13 +146,25 @@ def _from_the_ledger(db: Database, reader: str, choice: Choice, limits: Limits) 
         rows = report.timeline(_TIMELINE_ROWS + 1, page * _TIMELINE_ROWS)
         count = max(total["requests"], page * _TIMELINE_ROWS + len(rows))
         return found | {
-            "timeline": Table("timeline", rows[:_TIMELINE_ROWS], "", page, _TIMELINE_ROWS, count)
+            "subagent": subagent,
+            "timeline": Table("timeline", rows[:_TIMELINE_ROWS], "", page, _TIMELINE_ROWS, count),
         }
     groups = {}
     for by in (each for each in Grouping if each is not Grouping.DAY):
         default = "last" if by is Grouping.SESSION else "cost"
         groups[by] = _table(by, choice, _ORDERS, default, partial(report.groups, by))
-    return found | {"groups": groups, "chart": _chart(report)}
+    standings = Counter(report.standings())
+    standings["not_recorded"] = max(total["zdr"] - sum(standings[each] for each in _WITH_ZDR), 0)
+    return found | {"groups": groups, "chart": _chart(report), "standings": standings}
+
+
+def _move_to_the_root(db: Database, choice: Choice, user: str | None) -> str | None:
+    """A subagent's work is a part of its session's. Returns its ID, if that was asked for."""
+    asked, root = choice.session, writing.root_of(db, choice.session or "", "")
+    if not asked or root == asked or not Report(db, None, user, root).total()["requests"]:
+        return None
+    choice.session = root
+    return asked
 
 
 def _added_up(counts: list[Json], key: str, *actions: Action) -> Counter[str]:
