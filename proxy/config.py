@@ -34,7 +34,7 @@ def _base_url(text: str) -> str:
     try:
         url = URL(text)
     except ValueError:
-        raise ValueError("is not a URL such as http://127.0.0.1:11434/v1") from None
+        raise ValueError("is not a URL that starts with http:// or https://") from None
     if url.protocol not in ("http:", "https:") or url.username or url.search or url.hash:
         raise ValueError("must be an http(s) URL with no credentials or query")
     if hosts.host_of(url) in hosts.OPENCODE:

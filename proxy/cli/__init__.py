@@ -253,13 +253,15 @@ def doctor(
 
 @app.command()
 def explain(
-    subject: Annotated[str, typer.Argument(metavar="MODEL|URL|PATH")], config: ConfigFile = None
+    subject: Annotated[str, typer.Argument(metavar="MODEL|URL|PATH")],
+    config: ConfigFile = None,
+    gateway: GatewayUrl = None,
 ) -> None:
     """Say what would happen to a model name, a URL, a path or a request. Exits 1 on a refusal."""
     from proxy import settings
     from proxy.cli.explain import explain
 
-    raise typer.Exit(explain(settings.load_for_a_run(config, Path.cwd()), subject))
+    raise typer.Exit(explain(settings.load_for_a_run(config, Path.cwd(), gateway=gateway), subject))
 
 
 @app.command()

@@ -23,7 +23,8 @@ from proxy.settings import Settings
 from proxy.upstream.gateway import joined
 from proxy.upstream.servers import OwnModels, RouteModels, connect
 
-_MEMBERS_TOKEN = "{env:ZDRGATE_GATEWAY__TOKEN}"
+_TOKEN_VARIABLE = "ZDRGATE_GATEWAY__TOKEN"
+_MEMBERS_TOKEN = f"{{env:{_TOKEN_VARIABLE}}}"
 _EXAMPLE = "zdrgate.example.toml"
 
 
@@ -75,6 +76,8 @@ async def _for_opencode(settings: Settings, offered: OwnModels) -> Json:
     else:
         fragment = (await identify(opencode, env, AsyncExitStack())).fragment
     if config.gateway.url:
+        if _TOKEN_VARIABLE not in env:
+            say(f"start OpenCode with your token in {_TOKEN_VARIABLE}")
         return fragment(config.gateway.url.removesuffix("/v1"), _MEMBERS_TOKEN, offered)
     own: OwnModels = {}
     if config.routes:

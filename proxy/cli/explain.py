@@ -39,6 +39,7 @@ from proxy.upstream.servers import connect
 
 _MASKED = re.compile(rf"""(?:(?<!\\)[\w.:=@/ -]){{0,40}}{PREFIX}[0-9a-f]{{16}}""")
 _AS_OPENCODE = Identity(OPENCODE_1)  # whose secrets are masked by default
+_DIALECTS = {"chat": CHAT, "responses": RESPONSES, "messages": MESSAGES}
 _TOOL_SUPPORT = {True: ", takes tools", False: ", takes no tools", None: ""}
 _LOOKS_LIKE_URL = re.compile(
     r"\s*([\w+.-]+:[/\\]|(file|about|data|blob|view-source|javascript|https?):|[\[/]"
@@ -118,6 +119,11 @@ async def _explain_request(settings: Settings, body: Json) -> list[tuple[str, st
     request = Request.read(_dialect_of(body), _AS_OPENCODE, {}, body)
     async with connect(settings) as (servers, rulebook):
         rules = await rulebook.for_model(request.prompt.model)
+        if body.get("messages") == []:  # a model's name alone, which `run` would ask for thus
+            wire_format = rules.router.resolve(request.prompt.model).route.format
+            history: Json = {"input" if wire_format == "responses" else "messages": []}
+            body = {"model": request.prompt.model} | history
+            request = Request.read(_DIALECTS[wire_format], _AS_OPENCODE, {}, body)
         files = PrivateFiles(settings.config, Path.cwd(), settings.state_dir, rules.secret)
         private = files.refresh() if request.prompt.user_messages else None
         admission = Admission(rules, request, session := Sessions().get(""), private)
@@ -133,7 +139,7 @@ async def _explain_request(settings: Settings, body: Json) -> list[tuple[str, st
             if refusal.reason.status < 500:
                 raise
             lines.append(("warning", "the server did not answer, so its model was not checked"))
-        return lines
+        return lines + [("warning", each) for each in servers.warnings(target.id)]
 
 
 def _route(request: Request, target: Target, sealed: Sealed) -> Iterator[tuple[str, str]]:
@@ -143,9 +149,9 @@ def _route(request: Request, target: Target, sealed: Sealed) -> Iterator[tuple[s
     if route.retention is Retention.UNVERIFIED:
         yield "warning", "this server is not verified to keep nothing, and its cost is estimated"
     if route.retention is Retention.CONTRACT:
-        yield "retention", "none by your contract, not verified"
-    if agreed := route.prices.get(target.id.partition("/")[2]):
-        yield "price", f"${agreed.input:.2f} in, ${agreed.output:.2f} out, a million tokens"
+        yield "retention", "zero, by your contract; not verified"
+    if not (route.is_free or route.is_openrouter or route.prices):
+        yield "warning", f"its cost is a guess; routes.{route.name}.prices would make it exact"
     preferences = loads(sealed.body).get("provider", {})
     yield from (("price", line) for line in _prices(target, preferences))
     for endpoint in target.endpoints:

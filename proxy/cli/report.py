@@ -45,6 +45,8 @@ def report(settings: Settings, selection: Selection, by: str, form: str) -> None
         sys.stdout.buffer.write(_statement(settings, selection).encode())
         return
     where, rows, counts = _read(settings, selection, by := str(by))
+    if rows and where.startswith("at the gateway"):
+        say(f"as it is recorded {where}")
     columns = _OF_AN_INTERVENTION if by == BY_INTERVENTION else (by, *COLUMNS)
     if form == "json":
         print(orjson.dumps(rows, option=orjson.OPT_INDENT_2).decode())

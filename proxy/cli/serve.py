@@ -78,20 +78,23 @@ async def _until_stopped(
         if settings.key_is_borrowed:
             log.info("using the OpenRouter key in OpenCode's login")
         if not (settings.key or settings.config.privacy.local_only):
-            log.warning("%s is not set, so clients must send an OpenRouter key", KEY_VARIABLE)
+            log.warning("%s is not set, so OpenRouter needs the client's key", KEY_VARIABLE)
         for warning in settings.route_warnings():
             log.warning("%s", warning)
         running.private.start(log.warning)
         for pattern in filterfalse(is_absolute, settings.config.privacy.private_files):
             log.warning("`serve` has no project, so it ignores the private pattern %s", pattern)
         if not as_json:
-            _print_snippet(running.url, api_key_for(settings))
+            _print_snippet(running.url, settings)
         await stop.wait()
         log.info("stopping once open requests finish; signal again to end them now")
 
 
-def _print_snippet(url: str, api_key: str) -> None:
-    options = orjson.dumps({"baseURL": f"{url}/v1", "apiKey": api_key}).decode()
+def _print_snippet(url: str, settings: Settings) -> None:
+    if settings.config.routes:  # whose models take too many lines
+        print("\nFor OpenCode, paste what `zdrgate config opencode` prints.\n", flush=True)
+        return
+    options = orjson.dumps({"baseURL": f"{url}/v1", "apiKey": api_key_for(settings)}).decode()
     print(
         "\nTo point OpenCode here, paste into opencode.json:\n\n"
         f'  "provider": {{"openrouter": {{"options": {options}}}}},\n'

@@ -64,6 +64,10 @@ class Route:
     def is_openrouter(self) -> bool:
         return self.name == OPENROUTER
 
+    @property
+    def lists_all_its_models(self) -> bool:
+        return self.retention is Retention.CONTRACT and bool(self.prices)
+
 
 def routes_of(
     config: Config, openrouter: Login | None, offer: Offer | None = None

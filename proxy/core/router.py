@@ -82,7 +82,7 @@ class Router:
             return self._resolve_again(model, needs_listing)
         except Refusal as refusal:
             if refusal.reason is Reason.UNKNOWN_MODEL:
-                refusal.facts = dict(advice(model, self.chat_models))
+                refusal.facts = dict(advice(model, [*self.chat_models, *self._agreed]))
             elif refusal.reason is Reason.ZEN:
                 name = self._config.models.aliases.get(model, model)
                 refusal.facts = {"equivalent": self.equivalent(name)}
@@ -105,6 +105,12 @@ class Router:
     def chat_models(self) -> list[str]:
         return list(filter(self._catalog.can_chat, self.usable)) if self._catalog else []
 
+    @cached_property
+    def _agreed(self) -> list[str]:
+        """A contract that names its models covers no others."""
+        routes = (each for each in self.routes.values() if each.lists_all_its_models)
+        return [f"{route.name}/{model}" for route in routes for model in route.prices]
+
     def equivalent(self, model: str) -> str | None:
         """The usable OpenRouter ID for a model of Zen's or of its maker's own API."""
         matches = self._catalog.named(model.rpartition("/")[2]) if self._catalog else []
@@ -116,6 +122,9 @@ class Router:
             raise Refusal(Reason.ZEN)
         prefix, _, name = model.partition("/")
         route = self.routes.get(prefix if name and prefix in self._config.routes else OPENROUTER)
+        lacks_its_route = not self._catalog and model in (m.partition("/")[2] for m in self._agreed)
+        if lacks_its_route or (route and route.lists_all_its_models and model not in self._agreed):
+            raise Refusal(Reason.UNKNOWN_MODEL)
         if route is None:
             raise Refusal(Reason.LOCAL_ONLY)
         if route.may_be_ollama and _OLLAMA_CLOUD.search(name):

@@ -82,5 +82,6 @@ def _ending_of(record: Record) -> str:
         return "loop"
     if record.outcome is Outcome.UPSTREAM_ERROR:
         failures = (note.reason for note in record.acted_on if note.action is Action.FAIL)
-        return "refused" if any(each.status == 403 for each in failures) else "error"
+        is_ours = any(each.status == 403 or each is Reason.NO_ZDR_ENDPOINT for each in failures)
+        return "refused" if is_ours else "error"
     return "refused" if record.outcome is Outcome.REFUSED else "ok"

@@ -32,10 +32,12 @@ SENT_ROWS = f"""
             WHEN {_HAS(Reason.UNVERIFIED_ROUTE)} THEN 'unverified'
             WHEN route = 'openrouter' THEN 'not_recorded' ELSE 'own' END
         ) AS standing,
-        coalesce(masking, '?') AS masking, coalesce(private_files, '?') AS private_files,
-        coalesce(sandbox, '?') AS sandbox, coalesce(profile, '?') AS profile
+        coalesce(masking, 'not_recorded') AS masking,
+        coalesce(private_files, 'not_recorded') AS private_files,
+        coalesce(sandbox, 'not_recorded') AS sandbox,
+        coalesce(profile, 'not_recorded') AS profile
     FROM ({ROWS}) AS all_rows LEFT JOIN standings ON request = id
-    WHERE {_IS_A_REQUEST} AND served_by != 'none' AND coalesce(standing, '?') != ''
+    WHERE {_IS_A_REQUEST} AND served_by != 'none' AND coalesce(standing, 'not_recorded') != ''
 """
 _COUNTED = {
     "requests": _IS_A_REQUEST,

@@ -76,6 +76,8 @@ class RecordBuilder:
 
     def finish(self) -> None:
         """Hand the record to the recorder."""
+        if self._relay and self._relay.declined:
+            self._refusal, self._relay = self._relay.declined, None
         record, admission, relay = self.record, self._admission, self._relay
         self._recorder.last_activity = now = time.monotonic()
         record.seconds = now - self._started
@@ -121,7 +123,8 @@ class RecordBuilder:
             record.interventions.insert(0, Intervention(standing, Action.NOTE, route.name))
         record.overhead_seconds += relay.judging_seconds
         record.usage = served.usage or record.usage
-        record.provider = printable(served.provider, 64)
+        if route.retention is not Retention.CONTRACT:  # whose vendor is the provider
+            record.provider = printable(served.provider, 64)
         charge = billing.charge(self._fate(relay), served, target.tariff, self._sent_bytes)
         record.cost, record.estimated = charge
         record.upstream_status = relay.upstream_status

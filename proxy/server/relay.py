@@ -31,6 +31,7 @@ _STREAM_HEADERS = {
     "X-Accel-Buffering": "no",
 }
 _NO_ZDR_ENDPOINT = re.compile(rb"data policy|privacy_restricted")
+_FROM_UPSTREAM = (Reason.UPSTREAM_ERROR, Reason.NO_ZDR_ENDPOINT)
 _LATE_USAGE_SECONDS = 0.5
 _SHORTEST_KEY = 8
 _WATCH_EVERY = 64  # pieces of text
@@ -54,6 +55,7 @@ class Relay:
     status: int = 0
     outcome: Outcome = Outcome.CANCELLED
     failure: Reason | None = None
+    declined: Reason | None = None  # by a gateway, which then passed nothing on
     judging_seconds: float = 0
 
     _last_event: float = 0
@@ -99,6 +101,8 @@ class Relay:
                     body = theirs
         self.status = status
         reason = by_code(upstream.headers.get(REASON_HEADER)) if route.via_gateway else None
+        if reason and reason.status < 500 and reason not in _FROM_UPSTREAM:
+            self.declined = reason
         self._failed(reason := reason or refusal.reason)
         response = refusal_response(reason, body, status)
         if "Retry-After" in upstream.headers:

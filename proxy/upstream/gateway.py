@@ -35,10 +35,9 @@ def ask(settings: Settings, path: str) -> Any:
         cause = facts.get("cause") or f"{error}; a public address needs https"
         raise UserError(f"cannot reach the gateway {gateway.url}: {cause}") from None
     if status == 401:
-        raise UserError(
-            f"the gateway {gateway.url} did not take your token;"
-            " set gateway.token, or ZDRGATE_GATEWAY__TOKEN"
-        )
+        fault = "did not take your token" if gateway.token else "wants a token"
+        fix = "set gateway.token, or ZDRGATE_GATEWAY__TOKEN"
+        raise UserError(f"the gateway {gateway.url} {fault}; {fix}")
     with suppress(ValueError):
         if status == 200:
             return orjson.loads(raw)

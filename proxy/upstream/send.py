@@ -129,6 +129,8 @@ class Upstream:
             if isinstance(error.__cause__, _NotPrivate):
                 raise Refusal(Reason.ROUTE_NOT_PRIVATE) from None
             cause = type(error.__cause__ or error).__name__
+            if isinstance(error, aiohttp.ClientSSLError):
+                cause = "no TLS handshake; the server may speak plain http"
             raise Refusal(Reason.UPSTREAM_UNREACHABLE, cause=cause) from None
         except (aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError) as error:
             raise Refusal(Reason.UPSTREAM_UNREACHABLE, cause=type(error).__name__) from None

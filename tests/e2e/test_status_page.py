@@ -2,24 +2,28 @@
 
 import json
 import re
+from functools import partial
 
 import pytest
 
 from tests.e2e.test_browser import browser, mcp_server  # noqa: F401
+from tests.support.network import free_port
 from tests.support.provider import Say
 from tests.support.proxy import until
 
 MARKUP = "\"><img src=x onerror=document.title='run'>"
 
 
+async def evaluate(use, script):
+    result = await use("evaluate", function=f"async () => {{ {script} }}")
+    return json.loads(re.search(r"### Result\n(.*?)\n###", result, re.S)[1])
+
+
 @pytest.mark.parametrize("width", [1200, 390])
 async def test_the_page(start, provider, browser, width):  # noqa: F811
     proxy = await start(server={"token": "tok"})
     use = await browser("--timeout-settle", "50")
-
-    async def value(script):
-        result = await use("evaluate", function=f"async () => {{ {script} }}")
-        return json.loads(re.search(r"### Result\n(.*?)\n###", result, re.S)[1])
+    value = partial(evaluate, use)
 
     async def text():
         return await value("return document.body.innerText")
@@ -75,3 +79,37 @@ async def test_the_page(start, provider, browser, width):  # noqa: F811
     await proxy.stop()
     await after_a_refresh()
     assert "not answering" in await text()
+
+
+async def test_focus_selection_and_a_restart(start, browser):  # noqa: F811
+    settings = {"token": "tok", "port": free_port()}
+    proxy, use = await start(server=settings), await browser("--timeout-settle", "50")
+    value = partial(evaluate, use)
+
+    async def ask(session):
+        await proxy.ask(headers={"x-api-key": "tok", "x-session-id": session})
+
+    await ask("older")
+    await use("navigate", url=proxy.url.replace("//", f"//me:{proxy.running.access.page_key}@"))
+    await value("document.querySelector('#session td a').focus(); return 1")
+    await ask("newer")  # which takes the first row
+    rows = "document.querySelectorAll('#session td a').length"
+    assert await value(f"await refresh(); return [{rows}, document.activeElement.innerText]") == [
+        2,
+        "older",
+    ]
+
+    select = "getSelection().selectAllChildren(document.querySelector('#cost strong'))"
+    assert "Updates wait" not in await value("return document.body.innerText")
+    await value(f"{select}; return 1")
+    assert "Updates wait" in await value("return document.body.innerText")
+    await value("getSelection().empty(); return 1")
+
+    await proxy.stop()
+    proxy = await start(server=settings)
+    await ask("after")
+    assert await value(f"await refresh(); return {rows}") == 3
+
+    await proxy.stop()
+    await start(server=settings | {"shared_key": "another-key-and-so-another-password"})
+    assert "no longer works" in await value("await refresh(); return document.body.innerText")

@@ -138,3 +138,9 @@ def test_a_public_address_needs_https():
     assert validated({"routes": {"a": route}}, "a test")
     with pytest.raises(UserError, match="not a private address"):
         validated({"routes": {"a": route | {"base_url": "http://203.0.113.9/v1"}}}, "a test")
+
+
+@pytest.mark.parametrize("model", ["azure/o1-pro", "azure/gpt-5-mini", "azure/GPT-5"])
+async def test_a_model_that_has_no_agreed_price_is_refused(contract, vendor, model):
+    answer = await (await contract()).ask(model=model)
+    assert answer.reason == "unknown_model" and not vendor.received

@@ -90,7 +90,9 @@ async def test_models_and_budgets_are_the_gateways(team, member):
         (await ann.ask(headers=each)).reason for each in (SESSION, child, {"x-session-id": "t"})
     ]
     assert reasons == [None, "session_budget", None]
-    assert ann.records[1].interventions[0].reason == "session_budget"
+    refused = ann.records[1]  # and so counted as sent by neither side
+    assert [note.reason for note in refused.interventions] == ["session_budget"]
+    assert (refused.outcome, refused.in_force.standing) == ("refused", "")
     assert Control(ann.running, lambda: ann.running.settings, None).reload() == {
         "needs_restart": []
     }

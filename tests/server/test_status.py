@@ -8,16 +8,18 @@ from contextlib import closing
 
 import pytest
 
+from proxy.reasons import Reason
 from proxy.records import writing
 from proxy.records.record import Outcome, Record
+from proxy.server.status.fixes import explained
 from tests.support.network import free_port
 from tests.support.provider import COST, Say, as_json, call
 from tests.support.proxy import OPENCODE, ZDRGATE, execute
 
 
-async def read(proxy, query="", part=None):
+async def read(proxy, query="", part=None, **login):
     """The text of the page, or of one section of it."""
-    page = (await proxy.get(f"/{query}"))[1].partition("<main>")[2].partition("</main>")[0]
+    page = (await proxy.get(f"/{query}", **login))[1].partition("<main>")[2].partition("</main>")[0]
     page = re.search(rf'id="{part}".*?</section>', page, re.S)[0] if part else page
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page)).split())
 
@@ -101,6 +103,7 @@ async def test_a_spent_budget_and_an_estimate(start, provider):
         await proxy.ask()
     card = await read(proxy, part="cost")
     assert "~$0.01" in card and "is an estimate" in card and "budget is spent" in card
+    assert "raise budget.daily_usd" in card
 
 
 async def test_tables_add_up_sort_and_page_as_the_report_does(proxy, env):
@@ -139,3 +142,48 @@ async def test_a_sessions_timeline(proxy, provider):
     ):
         assert phrase in page
     assert "maple" not in page and "other" not in page
+
+
+@pytest.mark.parametrize("reason", Reason)
+def test_every_reason_has_a_fix_that_stands_alone(reason):
+    what, fix = explained(reason)
+    assert what and fix and not re.search(r"\{[a-z_]*\}", what + fix)
+
+
+async def test_a_session_that_is_unknown_or_a_subagents(proxy):
+    await proxy.ask(headers=OPENCODE | {"x-session-id": "child", "x-parent-session-id": "ses_1"})
+    page = await read(proxy, "?session=nobody")
+    assert "no such session" in page and "$0" not in page
+    page = await read(proxy, "?session=child")
+    assert "Session ses_1 from its start" in page and "child is a subagent" in page
+    assert "$0.01" in page
+
+
+async def test_small_things(start, provider):
+    proxy = await start(budget={"daily_usd": 5})
+    await proxy.get("/v1/models")
+    assert "Ready. Nothing sent" in await read(proxy, part="privacy")
+    provider.script = [Say("a", cost=0.0012), Say("a", cost=1.5)]
+    for model in "openai/gpt-5", "qwen/qwen3-32b", "nobody/knows":
+        await proxy.ask(model=model)
+    page = await read(proxy)
+    assert "that zdrgate models lists" in page and "`" not in page
+    assert {len(cents) for cents in re.findall(r"\$\d+\.(\d+)", page)} == {4}
+    _, page = await proxy.get("/?model-by=name&model-page=1")
+    assert 'href="?model-by=name&amp;days=7"' in page
+
+
+async def test_status_counts_what_was_masked(start_process, env):
+    proxy = await start_process()
+    await proxy.ask(headers=OPENCODE, history=["DB_PASSWORD=maple-orbit-41"])
+    assert "1 secret masked" in (await execute([*ZDRGATE, "status"], env)).out
+
+
+async def test_an_address_that_is_no_page_has_its_own_remedy(proxy, provider):
+    provider.script = [
+        call("db_query", url="postgres://db/shop"),
+        call("webfetch", url="file:///a"),
+    ]
+    tools = ["db_query", "webfetch"]
+    database, page = [(await proxy.ask(headers=OPENCODE, tools=tools)).raw for _ in tools]
+    assert b"tools.arguments" in database and b"localhost" not in database and b"localhost" in page

@@ -239,6 +239,7 @@ class Received:
     path: str
     headers: object
     body: dict
+    raw: bytes
     finished: asyncio.Event = field(default_factory=asyncio.Event)
     chunks_sent: int = 0
 
@@ -287,8 +288,8 @@ class Provider:
         return [each for each in self.received if not (each.is_title or each.is_compaction)]
 
     async def _handle(self, request):
-        body = json.loads(await request.content.read() or b"{}")
-        received = Received(request.path, request.headers, body)
+        body = json.loads((raw := await request.content.read()) or b"{}")
+        received = Received(request.path, request.headers, body, raw)
         try:
             return await self._send(request, self._answer(received), received)
         finally:
