@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from dataclasses import dataclass, field
 from itertools import islice
-from pathlib import Path
 from threading import Lock
 from typing import NamedTuple
 
@@ -73,8 +72,7 @@ class Newest(NamedTuple):
 
 
 class Departures:
-    def __init__(self, project: Path | None) -> None:
-        self._project = str(project or "")
+    def __init__(self) -> None:
         self._sessions: LRUCache[str, tuple[Left, FIFOCache[int, None]]] = LRUCache(MAX_SESSIONS)
         self._newest: LRUCache[str, Newest] = LRUCache(
             _MAX_BYTES, lambda each: len(each.body) + 999
@@ -86,7 +84,6 @@ class Departures:
         if not session:
             taking.skip()
             return
-        taking.folder = taking.folder or self._project  # a request for a title names none
         size, hider = len(sealed.body), None if taking.is_masked else taking.hider
         body = sealed.body if size <= MAX_REQUEST_BYTES else b""
         with self._lock:
