@@ -60,6 +60,6 @@ def both(folder):
         ]
         command += ["-m", folder / ".ollama/models/blobs" / weights["digest"].replace(":", "-")]
         command += ["--chat-template-file", HERE / "template.jinja", "--reasoning-budget", "6"]
-        command += ["-c", str(CONTEXT), "-t", "2", "-np", "1"]
+        command += ["-c", str(CONTEXT), "-t", "1", "-np", "1"]
         stack.enter_context(_running(command, f"http://127.0.0.1:{llama}/health"))
         yield urls
