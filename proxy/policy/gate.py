@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
+from pathlib import PurePath
 
 from ada_url import URL
 
@@ -106,11 +107,12 @@ class Gate:
         """What is done about a secret in this request, if anything."""
         return self._secrets.action
 
-    def stocktaking(self, prompt: Prompt) -> Stocktaking:
-        """For a request that has been admitted."""
+    def stocktaking(self, prompt: Prompt, project: PurePath | None) -> Stocktaking:
+        """For a request that has been admitted. One for a title names no folder."""
         session, is_masked = self._session, self.secrets_action is Action.MASK
         hider = Hider(self._rules.scanner, session.vault)
-        return Stocktaking(prompt, self._conventions, session.folder, hider, is_masked)
+        folder = session.folder or str(project or "")
+        return Stocktaking(prompt, self._conventions, folder, hider, is_masked)
 
     def judge(self, call: ToolCall) -> Refusal | None:
         pending = Pending(call, Use(call.name, Role.OTHER, ()))

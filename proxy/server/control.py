@@ -122,6 +122,8 @@ class Control(Addon):
     async def _status(self, request: web.BaseRequest) -> web.Response:
         self._check(request)
         proxy, budget = self._proxy, self._proxy.rulebook.current.config.budget
+        # A browser sends the link's password only once it has been asked for one.
+        query = "" if proxy.rulebook.current.needs_token else "?unlock=1"
         facts: Json = {
             "project": self._project and str(self._project),
             "model": self._latest.model if self._latest.asked else None,
@@ -134,7 +136,7 @@ class Control(Addon):
             "passages_withheld": self._counts[Action.WITHHOLD],
             "run_usd": proxy.budget.of_the_run.spent,
             "run_budget_usd": proxy.budget.of_the_run.limit,
-            "page": proxy.url.replace("//", f"//me:{proxy.access.page_key}@") + "/",
+            "page": proxy.url.replace("//", f"//me:{proxy.access.page_key}@") + f"/{query}",
         }
         with suppress(Refusal):
             spend = await proxy.recorder.ledger.spend(self._latest)

@@ -196,7 +196,11 @@ class Exchange:
             self._builder.routed(admission)
             sealed = await workers.run(partial(admission.admit, request), size)
         self._builder.sealed(sealed)
-        self._admitted = admission, admission.gate.stocktaking(request.prompt)
+        run = shared.access.run
+        self._admitted = (
+            admission,
+            admission.gate.stocktaking(request.prompt, run.folder if run else None),
+        )
         if size > LARGE_BYTES:  # too much to hold while the upstream thinks
             await workers.run(
                 partial(shared.departures.take_stock, session.root.id, self._admitted[1]), size

@@ -83,7 +83,7 @@ async def test_two_projects_of_one_name(store, start, provider, env, tmp_path):
             await proxy.ask(history=[f"API_KEY={made_up()}"])
         await proxy.stop()
     anns, bobs = [await statement(env, "--project", tmp_path / f"{o}/app") for o in ("ann", "bob")]
-    assert "Requests sent 1 " in anns and "<i>Elsewhere" in anns
+    assert "Requests sent 1 " in anns and "<i>Elsewhere" in anns and "see the exceptions" in anns
     assert "Requests sent 2 " in bobs and "Elsewhere" not in bobs and "Exceptions None" in bobs
     for words in "secrets on (2 requests)", "Sandbox off (2", "profile plan (2", "cannot know":
         assert words in bobs
