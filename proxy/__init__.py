@@ -19,4 +19,4 @@ What must hold on every path:
 5. No prompt, reply, tool argument or key reaches a log, a metric or the disk.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"

@@ -208,7 +208,8 @@ class Use:
     names: tuple[str, ...]  # all that a setting may call it
     # Names that other tools may share: enough to deny it or to describe it, not to allow it.
     loose_names: tuple[str, ...] = ()
-    commands: list[str] = field(default_factory=list)
+    commands: list[str] = field(default_factory=list)  # in bash
+    as_typed: list[str] = field(default_factory=list)  # those of them that were translated
     urls: list[str] = field(default_factory=list)  # that a browser or a fetcher opens
     likely_urls: list[str] = field(default_factory=list)  # the same, or else no URL at all
     links: list[str] = field(default_factory=list)  # which may have a program's own scheme
@@ -319,6 +320,7 @@ class Prompt:
     notice: str = ""  # a sentence that the gate adds to it
     output_limit: int | None = None  # in tokens
     tools: list[str] = field(default_factory=list)
+    shell: str = ""  # the one that a tool says it runs commands with
     withdrawn: list[str] = field(default_factory=list)  # the tools that the gate takes off offer
     dropped: list[str] = field(default_factory=list)  # fields that were taken out of tools
     server_tools: list[str] = field(default_factory=list)

@@ -187,7 +187,11 @@ def usual_file() -> Path:
 
 def running_folder() -> Path:
     """Where each running proxy leaves its address, whatever its own state folder is."""
-    return platformdirs.user_state_path("zdrgate", appauthor=False) / "running"
+    usual = platformdirs.user_state_path("zdrgate", appauthor=False)
+    nearest = next(each for each in (usual, *usual.parents) if os.access(each, os.F_OK))
+    # A container's user has no home to write in.
+    own = None if os.access(nearest, os.W_OK) else os.environ.get(f"{PREFIX}SERVER__STATE_DIR")
+    return Path(own or usual) / "running"
 
 
 def _read_file(file: Path) -> dict[str, Any]:

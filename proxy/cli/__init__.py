@@ -8,6 +8,7 @@ import sys
 from datetime import datetime
 from difflib import get_close_matches
 from enum import StrEnum
+from io import TextIOWrapper
 from itertools import takewhile
 from pathlib import Path
 from typing import Annotated, Any
@@ -329,8 +330,12 @@ def print_config(
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, TextIOWrapper):  # a pipe on Windows would get the legacy code page
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        app(prog_name="zdrgate")
+        # Given none, it would expand variables and globs on Windows, in a prompt too.
+        app(sys.argv[1:], prog_name="zdrgate")
     except UserError as error:
         say(str(error))
         sys.exit(2)

@@ -36,7 +36,9 @@ def selection_of(
         raise UserError(f"--since {since} is after --until {until}")
     if not project:
         return Selection(since, until)
-    folder = project.expanduser().resolve()  # which may have been deleted since
+    folder = project.expanduser().resolve()
+    if not folder.is_dir():  # it may have been deleted since
+        say(f"--project takes a folder, and there is none at {folder}")
     return Selection(since, until, None, project_key(project_folder(folder)), project_name(folder))
 
 

@@ -6,15 +6,24 @@ from pathlib import Path
 
 # These send no prompt, and must reach the real program.
 _DIRECT = "auth providers upgrade uninstall completion --version -v --help -h".split()
+# It does not fall back to the plain program, which would send prompts with no guard.
+_GONE = (
+    "zdrgate is not installed. For plain OpenCode, delete the function opencode"
+    " from your shell's start-up file, and open a new terminal."
+)
 _POSIX = f"""opencode() {{
   case "${{1-}}" in
     {"|".join(_DIRECT)}) command opencode "$@" ;;
-    *) zdrgate run -- "$@" ;;
+    *) command -v zdrgate >/dev/null || {{ echo "{_GONE}" >&2; return 127; }}
+       zdrgate run -- "$@" ;;
   esac
 }}"""
 _FISH = f"""function opencode
     if contains -- "$argv[1]" {" ".join(_DIRECT)}
         command opencode $argv
+    else if not command -q zdrgate
+        echo "{_GONE}" >&2
+        return 127
     else
         zdrgate run -- $argv
     end
@@ -22,6 +31,8 @@ end"""
 _POWERSHELL = f"""function opencode {{
     if ($args[0] -in {", ".join(map(repr, _DIRECT))}) {{
         & (Get-Command opencode -CommandType Application)[0] @args
+    }} elseif (-not (Get-Command zdrgate -ErrorAction Ignore)) {{
+        Write-Error "{_GONE}"
     }} else {{
         zdrgate run '--' @args
     }}
@@ -54,4 +65,6 @@ WantedBy=default.target"""
 
 def launchd(file: Path | None) -> str:
     agent = {"Label": "zdrgate", "ProgramArguments": _command(file), "RunAtLoad": True}
+    log = str(Path.home() / "Library/Logs/zdrgate.log")
+    agent |= {"StandardOutPath": log, "StandardErrorPath": log}
     return plistlib.dumps(agent | {"KeepAlive": {"SuccessfulExit": False}}).decode().rstrip()

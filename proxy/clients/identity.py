@@ -20,6 +20,7 @@ class Run:
     project: str  # its name
     folder: Path | None = None
     budget_usd: float | None = None
+    root: Path | None = None  # of the checkout that the folder is in
     session: str = field(default_factory=lambda: f"run_{secrets.token_hex(12)}")
     reviewers_token: str = field(default_factory=secrets.token_urlsafe, repr=False)
     # Where our plugin names the session and its parent. A project's config can set any header

@@ -1,5 +1,6 @@
 """What every wire format provides on the way out, and the request shapes that they share."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from json import JSONDecodeError
@@ -12,6 +13,7 @@ from proxy.dialects.reply import SHAPE_ERRORS, Reply, tokens
 from proxy.dialects.texts import Texts
 from proxy.reasons import Reason, Refusal
 
+_NAMED_SHELL = re.compile(r"(?:Commands run on \w+ using|OS: \w+, Shell:) (\w+)")  # OpenCode 2, 1
 MAX_BODY_BYTES = 64 * 2**20
 _MAX_MODEL_LENGTH = 256
 _OUTPUT_LIMITS = {"max_tokens", "max_completion_tokens", "max_output_tokens"}
@@ -96,6 +98,11 @@ def _chosen_name(tool: Json) -> str:
     return str(named.get("name") or tool.get("type"))  # a built-in tool has only a type
 
 
+def _shell_of(tool: Json) -> str:
+    named = _NAMED_SHELL.search(str((tool.get("function") or tool).get("description"))[:2000])
+    return named[1].lower() if named else ""
+
+
 def _undefer(tool: Json, prompt: Prompt) -> None:
     """To serve `defer_loading`, OpenRouter may add a search tool that runs on its server."""
     for holder in (tool, tool.get("function")):
@@ -154,6 +161,7 @@ class Dialect(ABC):
                 )
             elif isinstance(name, str):
                 prompt.tools.append(name)
+                prompt.shell = _shell_of(tool) if name in ("bash", "shell") else prompt.shell
             else:
                 raise TypeError
 

@@ -22,6 +22,7 @@ from proxy.policy.secrets.names import Name, classify
 from proxy.policy.secrets.scanner import Scanner
 from proxy.policy.secrets.spellings import meanings
 from proxy.policy.secrets.values import Place, is_distinctive, is_example, is_jumbled, is_secret
+from proxy.programs import program
 
 _ENV_FILES = (".env*", "*/.env*", "apps/*/.env*", "packages/*/.env*")  # tracked or not
 _NOT_SETTINGS = re.compile(
@@ -95,10 +96,14 @@ def _holds_settings(file: Path) -> bool:
 def _untracked(project: Path) -> Iterator[Path]:
     """With the ignored ones. Outside a repository, that is every file."""
     # A repository's config may name a program as its monitor.
-    command = ["git", "-c", "core.fsmonitor=false", "ls-files", "-z", "--others", "--directory"]
+    words = ["-c", "core.fsmonitor=false", "ls-files", "-z", "--others", "--directory"]
     try:
         listed = subprocess.run(
-            command, cwd=project, capture_output=True, check=True, timeout=_GIT_SECONDS
+            [program("git"), *words],
+            cwd=project,
+            capture_output=True,
+            check=True,
+            timeout=_GIT_SECONDS,
         ).stdout
         names = [os.fsdecode(name) for name in listed.split(b"\0") if name]
     except (OSError, subprocess.SubprocessError):

@@ -31,7 +31,7 @@ from proxy.launch.opencode.program import Program
 from proxy.launch.process import IDLE_EXIT_CODE, Child, ending_with_us
 from proxy.launch.sandbox.sessions import check_resuming
 from proxy.launch.summary import Summary
-from proxy.project import project_name
+from proxy.project import checkouts_around, project_name
 from proxy.reasons import UserError, printable, say
 from proxy.records.recorder import Recorder
 from proxy.server import service
@@ -121,9 +121,9 @@ async def run(settings: Settings, arguments: Arguments, options: Options) -> Jso
         if options.companion:
             arguments = options.companion.prepare(major, arguments, env)
         for_this_run = partial(for_one_run, logins=major.logins(env), token=token)
-        declared = Run(
-            major.client, project_name(opencode.folder), opencode.folder, options.budget_usd
-        )
+        folder = opencode.folder
+        root = next((each.root for each in checkouts_around(folder)), folder)
+        declared = Run(major.client, project_name(folder), folder, options.budget_usd, root)
         with_secrets = partial(_with_nearby_secrets, env=dict(env), folder=opencode.folder)
         settings = with_secrets(for_this_run(settings))
 

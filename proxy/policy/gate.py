@@ -24,6 +24,7 @@ from proxy.conversation import (
     ToolCall,
     Use,
 )
+from proxy.policy import shell_kinds
 from proxy.policy.loops.guard import LoopGuard
 from proxy.policy.pending import Pending
 from proxy.policy.private.guard import PrivateGuard
@@ -32,6 +33,7 @@ from proxy.policy.profiles.env_matches import EnvMatches
 from proxy.policy.profiles.tools import Profiles, names_in_force
 from proxy.policy.rules import GuardRules
 from proxy.policy.secrets.guard import SecretsGuard
+from proxy.policy.sent_files import SentFiles
 from proxy.policy.sessions import Session
 from proxy.policy.stock import Hider, Stocktaking
 from proxy.reasons import Reason, Refusal, marked_reason, printable
@@ -58,7 +60,7 @@ class Gate:
         self.verdicts: list[tuple[str, bool]] = []  # each call's name, and whether it was released
         self.project = ""  # the name of the folder that the client says it works in
         self._rules, self._session, self._conventions = rules, session, caller.conventions
-        self._via_gateway = via_gateway
+        self._via_gateway, self._shell_and_folder = via_gateway, ("", "")
         self.hosts: list[str] = []  # those that released calls fetch or browse
 
         tools, notes = rules.config.tools, self.notes
@@ -81,9 +83,12 @@ class Gate:
 
     def _call_steps(self) -> list[CallStep]:
         rules = self._rules
+        translate = partial(_of_each_use, partial(shell_kinds.translate, *self._shell_and_folder))
         return [
             partial(_read, self._conventions, rules.config.tools.arguments),
+            translate,
             self._secrets.restore,
+            translate,  # since a call with its secrets back is read afresh
             partial(_of_each_use, self._profiles.judge),
             partial(_of_each_use, rules.destinations.judge),
             partial(_of_each_use, rules.own_files.judge),
@@ -98,6 +103,7 @@ class Gate:
         """Rewrite the request as it must leave, and keep nothing of it. Raises Refusal."""
         session = self._session
         session.folder = self._conventions.folder(prompt) or session.folder
+        self._shell_and_folder = prompt.shell, session.folder
         self.project = printable(re.split(r"[/\\]", session.folder)[-1], 64)
         for step in self._request_steps():
             step(prompt)
@@ -107,12 +113,12 @@ class Gate:
         """What is done about a secret in this request, if anything."""
         return self._secrets.action
 
-    def stocktaking(self, prompt: Prompt, project: PurePath | None) -> Stocktaking:
+    def stocktaking(self, prompt: Prompt, root: PurePath | None) -> Stocktaking:
         """For a request that has been admitted. One for a title names no folder."""
         session, is_masked = self._session, self.secrets_action is Action.MASK
         hider = Hider(self._rules.scanner, session.vault)
-        folder = session.folder or str(project or "")
-        return Stocktaking(prompt, self._conventions, folder, hider, is_masked)
+        files = SentFiles(session.folder or str(root or ""), str(root or session.folder))
+        return Stocktaking(prompt, self._conventions, files, hider, is_masked)
 
     def judge(self, call: ToolCall) -> Refusal | None:
         pending = Pending(call, Use(call.name, Role.OTHER, ()))

@@ -8,21 +8,19 @@ import codecs
 import math
 import re
 import shlex
+from base64 import b64decode
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import count, product
+from itertools import product
 
 import tree_sitter_bash
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Language, Node
 
-from proxy.reasons import Reason, Refusal
+from proxy.policy import paths, powershell, syntax
+from proxy.policy.syntax import MAX_SCRIPT_BYTES, too_much
 
 UNKNOWN = "\x00"
-MAX_SCRIPT_BYTES = 256 * 1024
-_ALWAYS_QUICK_BYTES = 4096
-_MAX_PARSER_STEPS = 500  # each 100 operations or 4 KiB read; a here-document takes few
-_MAX_EXPANSIONS = 4000
 _MAX_NESTING = 8
 _MAX_SPELLINGS = 256
 _MAX_WORK = 16 * MAX_SCRIPT_BYTES  # in characters
@@ -30,7 +28,10 @@ _WORD_WORK = 128
 _WORK_FOR_ANY = 100_000  # however short it is
 
 SHELLS = frozenset({"sh", "bash", "zsh", "dash", "ksh", "ash", "fish", "pwsh", "powershell", "cmd"})
-_SCRIPT_FLAG = re.compile(r"-[a-z]*c[a-z]*|--?command|/c", re.IGNORECASE)
+_SCRIPT_FLAG = re.compile(r"-[a-z]*c[a-z]*|--?command")
+_WINDOWS_SCRIPT_FLAG = re.compile(r"-c(om\w*)?|--command|//?[ck]|(-e(c|n\w*)?)", re.IGNORECASE)
+_OF_WINDOWS = dict.fromkeys(("pwsh", "powershell"), powershell.as_bash)
+_OF_WINDOWS |= {"cmd": powershell.cmd_as_bash}
 # Each wrapper's options that take a value, and how many operands come before the command.
 _WRAPPERS = {
     "sudo": ("-u -g -h -p -C -D -R -T -U --user --group", 0),
@@ -56,7 +57,7 @@ _ESCAPE = re.compile(r"\\\n|\\(.)")
 _ESCAPE_IN_QUOTES = re.compile(r'\\([$`"\\])|\\\n')
 TEMPORARY = "/tmp/mktemp"
 _MAKES_A_TEMPORARY = re.compile(rb"(\$\(|`)mktemp( -[dq]+)*( -t [\w.-]+| /tmp/[\w.-]+)?[)`]")
-_WELL_KNOWN = {"HOME": "~", "TMPDIR": "/tmp"}
+_WELL_KNOWN = paths.FROM_HOME | {"TMPDIR": "/tmp"}
 _SUBSTITUTIONS = ("command_substitution", "process_substitution")
 
 
@@ -96,37 +97,12 @@ def parse(text: str) -> Script:
 
 def syntax_tree(text: str) -> Node:
     """Raises Refusal for a script past the limits."""
-    source = text.encode(errors="replace")
-    if len(source) > MAX_SCRIPT_BYTES:
-        raise _too_much("is over 256 KiB")
-    if len(source) > _ALWAYS_QUICK_BYTES:
-        _try_parsing(source)
-    return _parser().parse(source).root_node
-
-
-def _try_parsing(source: bytes) -> None:
-    """Recovering from errors is quadratic in the grammar, and only this form can be stopped."""
-    # In a here-document, each expansion has its line read again.
-    expansions = min(source.count(b"$"), _MAX_EXPANSIONS) if b"<<" in source else 0
-    steps, reads = count(), 0
-
-    def read(start: int, _: object) -> bytes:
-        nonlocal reads
-        reads += 1  # looking ahead over the same text again is work too
-        return source[start : start + _ALWAYS_QUICK_BYTES]
-
-    def is_too_much(*_: object) -> bool:
-        return next(steps) + max(reads - 3 * expansions, 0) > _MAX_PARSER_STEPS + expansions // 5
-
-    try:
-        Parser(_parser().language).parse(read, progress_callback=is_too_much)
-    except ValueError:
-        raise _too_much("has too many parts") from None
+    return syntax.syntax_tree(text, _language())
 
 
 @cache
-def _parser() -> Parser:
-    return Parser(Language(tree_sitter_bash.language()))
+def _language() -> Language:
+    return Language(tree_sitter_bash.language())
 
 
 def _text(node: Node) -> str:
@@ -135,10 +111,6 @@ def _text(node: Node) -> str:
 
 def _unescaped(escape: re.Pattern[str], text: str) -> str:
     return escape.sub(r"\1", text) if "\\" in text else text
-
-
-def _too_much(what: str) -> Refusal:
-    return Refusal(Reason.UNDECIDED, problem=f"The command {what}")
 
 
 class _Reader:
@@ -151,11 +123,11 @@ class _Reader:
     def _spend(self, amount: int) -> None:
         self._work += amount
         if self._work > self._allowance:
-            raise _too_much("expands too far")
+            raise too_much("expands too far")
 
     def read(self, text: str, depth: int) -> list[Command]:
         if depth > _MAX_NESTING:
-            raise _too_much("is nested too deeply")
+            raise too_much("is nested too deeply")
         self._spend(len(text))
         root = syntax_tree(text.replace(UNKNOWN, "${UNKNOWN_}"))
         if root.has_error:
@@ -270,13 +242,14 @@ class _Reader:
         words = command.args
         while words and (name := _program(words[0])) in _WRAPPERS:
             if len(command.wrappers) > _MAX_NESTING:
-                raise _too_much("is nested too deeply")
+                raise too_much("is nested too deeply")
             command.wrappers.append(name)
             words = _after_options(name, words[1:])
             if name in ("env", "watch", "parallel", "flock") and words and " " in words[0]:
                 words = ["eval", *words]
         command.name, command.args = (_program(words[0]), words[1:]) if words else ("", [])
         self.script.commands.append(command)
+        self.script.unparsed += command.args if command.name == powershell.UNREADABLE else []
         found = [command]
         for text in self._scripts_run_by(command):
             start = len(self.script.commands)
@@ -289,8 +262,12 @@ class _Reader:
 
     def _scripts_run_by(self, command: Command) -> list[str]:
         name, args = command.name, command.args
-        if name in ("eval", "iex", "invoke-expression"):
+        if name == "eval":
             return [" ".join(args)]
+        if name in ("iex", "invoke-expression"):
+            return list(map(powershell.as_bash, [" ".join(args), *_fed_to(command)]))
+        if name in _OF_WINDOWS:
+            return list(map(_OF_WINDOWS[name], _given_to_shell(command)))
         if name == "trap":
             return args[:1]
         if name == "find":
@@ -362,13 +339,23 @@ class _Reader:
 
 def _given_to_shell(command: Command) -> list[str]:
     """The script after its -c, or else whatever is on its standard input."""
-    is_windows = command.name in ("pwsh", "powershell", "cmd")
     for position, arg in enumerate(command.args):
-        if _SCRIPT_FLAG.fullmatch(arg) and (is_windows or arg == arg.lower()):
-            rest = command.args[position + 1 :]
-            if is_windows:
-                return [" ".join(rest)]
+        rest = command.args[position + 1 :]
+        if command.name not in _OF_WINDOWS and _SCRIPT_FLAG.fullmatch(arg):
             return [each for each in rest if not each.startswith("-")][:1]
+        if command.name in _OF_WINDOWS and (flag := _WINDOWS_SCRIPT_FLAG.fullmatch(arg)):
+            return [_decoded("".join(rest[:1])) if flag[2] else " ".join(rest)]
+    return _fed_to(command)
+
+
+def _decoded(encoded_command: str) -> str:
+    try:
+        return b64decode(encoded_command).decode("utf-16-le")
+    except ValueError:
+        raise too_much("has an -EncodedCommand that cannot be read") from None
+
+
+def _fed_to(command: Command) -> list[str]:
     texts = list(command.stdin)
     for source in command.feeders:
         if source.name in ("echo", "printf"):
@@ -383,7 +370,7 @@ def expand_braces(word: str) -> list[str]:
     pieces = re.split(r"\{([^{}]+)\}", word)
     choices = [piece.split(",") if i % 2 else [piece] for i, piece in enumerate(pieces)]
     if math.prod(map(len, choices)) > _MAX_SPELLINGS:
-        raise _too_much("expands too far")
+        raise too_much("expands too far")
     return ["".join(each) for each in product(*choices)]
 
 

@@ -1,27 +1,26 @@
 """Takes stock of a request as it left: whose files it shows, and which secrets it had."""
 
 import re
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from proxy.conversation import Conventions, Prompt, Result, Speaker, Text
-from proxy.policy.file_types import has_known_type
 from proxy.policy.parts import Part
 from proxy.policy.private.known import MARKED
 from proxy.policy.secrets.names import classify
 from proxy.policy.secrets.scanner import Scanner
 from proxy.policy.secrets.spans import PREFIX
 from proxy.policy.secrets.vault import Vault
+from proxy.policy.sent_files import SentFiles
 from proxy.policy.shown_files import ShownFiles
 from proxy.policy.views import Line, View
-from proxy.reasons import printable
 
 PLACEHOLDER = re.compile(rf"{PREFIX}[0-9a-f]{{16}}")
 _NAME = re.compile(r"""(?<![\w.-])-{0,2}[A-Za-z_][\w.-]{0,80}+(?=["']? ?[:=>,](?!//)| ZDR)""")
-_ATTACHED = re.compile(r"""Instructions from: ([^\n]{1,999})|<file name="([^"\n]{1,999})">""")
+_PICTURE = re.compile(r"\.(png|jpe?g|gif|webp|pdf)$", re.IGNORECASE)
 _IN_NO_FILE = {Speaker.USER: "a message", Speaker.SYSTEM: "the system prompt"}
-_SHORTEST_VALUE, _LONGEST_NAME = 4, 300
+_SHORTEST_VALUE = 4
 
 
 class FoundSecret(NamedTuple):
@@ -65,7 +64,7 @@ class Stocktaking:
 
     prompt: Prompt | None
     conventions: Conventions
-    folder: str
+    files: SentFiles
     hider: Hider
     is_masked: bool
     stock: Stock = field(default_factory=Stock)
@@ -88,10 +87,10 @@ class Stocktaking:
     def _add_part(self, prompt: Prompt, number: int, files: ShownFiles) -> None:
         for text in Part(prompt.texts.of_part(number)).texts:
             self._add(text, files)
-        attached = (each.name for each in prompt.texts.attachments(number))
-        self.stock.files += [
-            self._shown(name or "(an attachment with no name)") for name in attached
-        ]
+        for each in prompt.texts.attachments(number):
+            # A picture that a tool has read comes again with no name.
+            if each.name or not any(map(_PICTURE.search, self.stock.files)):
+                self.stock.files.append(self.files.name(each.name) or "(an unnamed attachment)")
 
     def _add(self, text: Text, files: ShownFiles) -> None:
         value, named, use = text.value, files.of(text), files.use_behind(text)
@@ -100,35 +99,17 @@ class Stocktaking:
             value, kinds = self.hider.hidden(value, named)
         self.stock.withheld += (withheld := MARKED.findall(value))
         view = View(value, named[0] if len(named) == 1 and use else "")
-        if text.speaker in (Speaker.RESULT, *_IN_NO_FILE):
-            was_given = use and self.conventions.result(value) is Result.GIVEN
-            shown = (self._shown(each) for each in _files_in(view, named if was_given else ()))
-            self.stock.files += [name for name in dict.fromkeys(shown) if name not in withheld]
+        has_failed = use and self.conventions.result(value) is not Result.GIVEN
+        if text.speaker in (Speaker.RESULT, *_IN_NO_FILE) and not has_failed:
+            shown = dict.fromkeys(self.files.shown_in(View(value, ""), use))
+            self.stock.files += [name for name in shown if name and name not in withheld]
         place = f"the result of {use.tool}" if use else _IN_NO_FILE.get(text.speaker, "a reply")
         for found in PLACEHOLDER.finditer(value):
             if (key := (found[0], self.is_masked)) not in self.stock.secrets and found[0] in kinds:
                 line = view.line_at(found.start())
-                name, where = _name_at(view, line, found.start()), self._shown(view.file_of(line))
+                name = _name_at(view, line, found.start())
+                where = self.files.name(view.file_of(line), self.files.start_of(view, use))
                 self.stock.secrets[key] = FoundSecret(name, where or place, kinds[found[0]], key[1])
-
-    def _shown(self, path: str) -> str:
-        inside = path.replace("\\", "/").removeprefix(
-            self.folder.replace("\\", "/") + "/" * bool(self.folder)
-        )
-        return printable(inside.removeprefix("./"), _LONGEST_NAME)
-
-
-def _files_in(view: View, named: tuple[str, ...]) -> Iterator[str]:
-    """`named` are those that its call printed, or failed to."""
-    text = view.text
-    yield from (path for path in named if path and f"{path}: No such file" not in text)
-    if not (named and all(named)):
-        yield from (each[1] or each[2] for each in _ATTACHED.finditer(text))
-        for section in view.sections:
-            if section.is_plain or has_known_type(section.file) or "/" in section.file:
-                yield section.file
-        numbered = (each for each in view.paths_before_lines() if " " not in each["path"])
-        yield from (each["path"] for each in numbered if has_known_type(each["path"]))
 
 
 def _name_at(view: View, line: Line, position: int) -> str:

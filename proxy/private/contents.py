@@ -12,6 +12,7 @@ from xxhash import xxh3_64
 from proxy.policy.private.fields import is_a_table
 from proxy.policy.private.index import MAX_FILES, Index, SharedText, private_keys
 from proxy.policy.private.letters import Hash, Keys
+from proxy.programs import program
 
 MAX_TEXT_BYTES = 32 * 2**20
 _MAX_KEYS = 8_000_000  # with those of what the files said before
@@ -141,10 +142,14 @@ def _joined(paths: list[str]) -> Iterator[str]:
 def not_ignored(repository: str, paths: set[str]) -> set[str]:
     """A build or a log that git ignores may well have been made from a private file."""
     # A repository's config may name a program as its monitor.
-    command = ["git", "-c", "core.fsmonitor=false", "ls-files", "-zco", "--exclude-standard"]
+    words = ["-c", "core.fsmonitor=false", "ls-files", "-zco", "--exclude-standard"]
     try:
         listed = subprocess.run(
-            command, cwd=repository, capture_output=True, check=True, timeout=_GIT_SECONDS
+            [program("git"), *words],
+            cwd=repository,
+            capture_output=True,
+            check=True,
+            timeout=_GIT_SECONDS,
         ).stdout
     except (OSError, subprocess.SubprocessError):
         return {path for path in paths if path.startswith(f"{repository}/")}

@@ -9,6 +9,7 @@ from pathlib import Path
 import orjson
 
 from proxy.conversation import Json
+from proxy.programs import program
 
 _ANSWER_SECONDS = 5
 _ELSEWHERE = re.compile(
@@ -17,12 +18,12 @@ _ELSEWHERE = re.compile(
 _REPOSITORY = re.compile(r"(?:://[^/\s]+/|@[^:\s]+:|\brepos/)([\w.-]+/[\w.-]+)")
 
 
-async def _output(folder: Path, *command: str) -> str:
+async def _output(folder: Path, name: str, *words: str) -> str:
     """Empty if the program is missing, fails or hangs."""
     with suppress(OSError):
         nothing, pipe = asyncio.subprocess.DEVNULL, asyncio.subprocess.PIPE
         process = await asyncio.create_subprocess_exec(
-            *command, cwd=folder, stdin=nothing, stdout=pipe, stderr=nothing
+            program(name), *words, cwd=folder, stdin=nothing, stdout=pipe, stderr=nothing
         )
         try:
             output, _ = await asyncio.wait_for(process.communicate(), _ANSWER_SECONDS)

@@ -9,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 
 from proxy.core.seal import Sealed
+from proxy.project import checkouts_around
 from proxy.reasons import UserError
 from proxy.records.log import log
 from proxy.server.addon import Addon
@@ -23,6 +24,8 @@ class Capture(Addon):
         """Raises UserError."""
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not any(folder.iterdir()) and any(checkouts_around(folder.resolve())):
+                (folder / ".gitignore").write_text("*\n")  # from commits, and the agent's searches
             TemporaryFile(dir=folder).close()
             self._folder = folder.resolve()
             earlier = sorted(f for f in self._folder.iterdir() if _OURS.fullmatch(f.name))

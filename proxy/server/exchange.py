@@ -199,7 +199,7 @@ class Exchange:
         run = shared.access.run
         self._admitted = (
             admission,
-            admission.gate.stocktaking(request.prompt, run.folder if run else None),
+            admission.gate.stocktaking(request.prompt, run.root if run else None),
         )
         if size > LARGE_BYTES:  # too much to hold while the upstream thinks
             await workers.run(

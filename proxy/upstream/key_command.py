@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from proxy.programs import find_program
+from proxy.programs import program
 from proxy.reasons import Reason, Refusal
 
 _WAIT_SECONDS = 60
@@ -46,7 +46,12 @@ class KeyCommand:
         name, *arguments = self._words
         try:
             done = subprocess.run(
-                [find_program(name) or Path(name).expanduser(), *arguments],
+                [
+                    program(name)
+                    if Path(name).name == name
+                    else Path.home() / Path(name).expanduser(),
+                    *arguments,
+                ],
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 cwd=Path.home(),  # a project's files must not steer it

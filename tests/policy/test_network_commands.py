@@ -5,7 +5,7 @@ import pytest
 from proxy.config import Origins
 from proxy.policy.origins.network_commands import judge_script
 from proxy.policy.origins.urls import OriginPolicy
-from proxy.policy.shell import MAX_SCRIPT_BYTES
+from proxy.policy.syntax import MAX_SCRIPT_BYTES
 from proxy.reasons import Refusal
 
 BLOCKED = r"""

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import subprocess
 from base64 import b64encode
 
 import pytest
@@ -135,3 +136,9 @@ async def test_a_bad_flag_stops_the_run_before_it_starts(env, tmp_path, words, c
 
 def test_only_the_flag_turns_the_capture_on():
     assert not [name for name in setting_names() if "capture" in name]
+
+
+def test_a_capture_inside_a_project_is_ignored_by_git(tmp_path):
+    subprocess.run(["git", "init", "-q", tmp_path], check=True)
+    capture.Capture(tmp_path / "prompts").close()
+    assert subprocess.run(["git", "check-ignore", "prompts/a.json"], cwd=tmp_path).returncode == 0

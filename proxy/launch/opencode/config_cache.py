@@ -20,6 +20,7 @@ from proxy import __version__
 from proxy.config import Secrets
 from proxy.conversation import Json
 from proxy.launch.opencode.places import (
+    administrators_folders,
     config_folders,
     database_of,
     in_database,
@@ -32,11 +33,6 @@ from proxy.policy.secrets.scanner import Scanner
 _MAX_AGE_SECONDS = 7 * 86_400
 _MAX_FILES, _MAX_FILE_BYTES = 2000, 2**22
 _NO_CONFIG = ("node_modules", ".git", "bin", "plan", "plans")
-_MANAGED = (
-    "/etc/opencode",
-    "/Library/Application Support/opencode",
-    "/Library/Managed Preferences",
-)
 _INCLUDES = re.compile(rb"\{(env|file):([^}]+)\}")
 
 
@@ -99,7 +95,7 @@ def _files(project: Path, env: Mapping[str, str]) -> Iterator[Path]:
     for folder in (project, *project.parents):
         yield from sorted(folder.glob("opencode.json*"))
     yield from map(Path, filter(None, [env.get("OPENCODE_CONFIG")]))
-    managed = (*map(Path, _MANAGED), Path(env.get("PROGRAMDATA", "/"), "opencode"))
+    managed = administrators_folders(env)
     above = (each / ".opencode" for each in project.parents if each not in project_folders(project))
     tops: list[Path] = [*config_folders(project, env), *above, *managed]
     for top in tops:

@@ -1,6 +1,7 @@
 """Where OpenCode keeps its config and its logins."""
 
 import sqlite3
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
 from pathlib import Path
@@ -23,8 +24,17 @@ def users_folder(env: Mapping[str, str]) -> Path:
     return Path(env.get("OPENCODE_CONFIG_DIR") or configs / "opencode")
 
 
+def administrators_folders(env: Mapping[str, str]) -> list[Path]:
+    if sys.platform == "darwin":
+        return [Path("/Library/Application Support/opencode"), Path("/Library/Managed Preferences")]
+    if sys.platform == "win32":
+        return [Path(env.get("PROGRAMDATA") or "C:/ProgramData", "opencode")]
+    return [Path("/etc/opencode")]
+
+
 def home_of(env: Mapping[str, str]) -> Path:
-    return Path(env.get("HOME") or Path.home())
+    """As OpenCode finds it. On Windows, Git Bash's HOME does not count."""
+    return Path(env.get("USERPROFILE" if sys.platform == "win32" else "HOME") or Path.home())
 
 
 def project_folders(folder: Path) -> Iterator[Path]:

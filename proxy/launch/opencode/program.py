@@ -3,7 +3,6 @@
 import asyncio
 import os
 import re
-import shutil
 import socket
 import subprocess
 import sys
@@ -19,6 +18,7 @@ import json5
 
 from proxy.conversation import Json
 from proxy.launch import process as processes
+from proxy.programs import find_program
 from proxy.reasons import UserError
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ _WINDOWS_PACKAGES = (
 
 
 def find(env: Mapping[str, str]) -> Path:
-    found = shutil.which("opencode", path=env.get("PATH"))
+    found = find_program("opencode", env)
     if not found:
         raise UserError(
             "opencode is not on the PATH; install version 2 with: npm install -g @opencode/cli"

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import shutil
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from proxy.launch.sandbox.git_config import system_program
 from proxy.launch.sandbox.plan import Access, Mount, Plan
+from proxy.programs import find_program
 from proxy.reasons import UserError
 
 _ISOLATED = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL")
@@ -25,9 +25,12 @@ _ON_UBUNTU = (
 def command(env: Mapping[str, str]) -> list[str]:
     """Raises UserError, with the cause and the fix, if there can be no sandbox here."""
     if sys.platform != "linux":
-        way_out = "run zdrgate in WSL 2" if sys.platform == "win32" else "use the compose sidecar"
-        raise UserError(f"the sandbox needs Linux; {way_out}")
-    if not shutil.which("bwrap", path=env.get("PATH")):
+        way_out = "run zdrgate and OpenCode in WSL 2, or " * (sys.platform == "win32")
+        raise UserError(
+            f"the sandbox needs Linux; {way_out}use the docker-compose sidecar in deploy/,"
+            " as with Docker Desktop, or a Linux virtual machine"
+        )
+    if not find_program("bwrap", env):
         raise UserError(
             "the sandbox needs bubblewrap; install it, as with: sudo apt install bubblewrap"
         )

@@ -2,13 +2,13 @@
 
 import os
 import re
-import shutil
 import subprocess
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from proxy.programs import find_program
 from proxy.project import checkouts_around
 
 # Not a local path or a transport of another program's: a fetch or a push would run code from there.
@@ -36,7 +36,7 @@ class Entry(NamedTuple):
 
 def system_program(name: str, env: Mapping[str, str]) -> str | None:
     """The system's copy first, since the PATH may lead into a project that an agent has written."""
-    return shutil.which(name, path=_SYSTEM_PATH) or shutil.which(name, path=env.get("PATH"))
+    return find_program(name, {"PATH": _SYSTEM_PATH}) or find_program(name, env)
 
 
 def run(*words: str | Path, cwd: Path = Path("/"), env: Mapping[str, str] | None = None) -> str:

@@ -1,7 +1,6 @@
 """The user's global git settings, brought in without their logins, and the files that they name."""
 
 import re
-import shutil
 from collections.abc import Collection
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from proxy.launch.sandbox.planner import Planner
 from proxy.launch.sandbox.tool_settings import without_logins
 from proxy.policy.secrets.names import classify
 from proxy.policy.secrets.scanner import Scanner
+from proxy.programs import find_program
 
 _LOGINS = re.compile(
     r"credential\..*|core\.askpass|http\.(.*\.)?(extraheader|cookiefile|ssl(key|cert))"
@@ -37,7 +37,7 @@ def add(
         Entry(without_logins(e.key), without_logins(e.value)) for e in usable if e.scope == "global"
     ]
 
-    if planner.env.get("GH_TOKEN") and shutil.which("gh", path=planner.env.get("PATH")):
+    if planner.env.get("GH_TOKEN") and find_program("gh", planner.env):
         kept.append(Entry("credential.https://github.com.helper", "!gh auth git-credential"))
     elif secret:
         names = ", ".join(dict.fromkeys(without_logins(entry.key) for entry in secret))

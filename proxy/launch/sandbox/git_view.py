@@ -18,6 +18,7 @@ from proxy.launch.sandbox import git_config
 from proxy.launch.sandbox.git_config import Entry
 from proxy.launch.sandbox.locks import locked
 from proxy.launch.sandbox.plan import OURS, Access, Mount, Plan
+from proxy.programs import find_program
 from proxy.project import named_in
 from proxy.reasons import UserError
 
@@ -116,7 +117,7 @@ class GitView:
         }
 
     def _place_stand_ins(self) -> None:
-        has_lfs = ["lfs"] if shutil.which("git-lfs") else []
+        has_lfs = ["lfs"] if find_program("git-lfs") else []
         for name in ("hooks", "info", "logs", "worktrees", *has_lfs):
             if not os.path.lexists(self.real / name):
                 (self.real / name).mkdir()

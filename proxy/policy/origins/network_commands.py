@@ -38,7 +38,8 @@ _DATA_OPTIONS = {
 }
 _LONG_DATA_OPTION = re.compile(
     r"--?(data(-\w+)?|json|form(-string)?|headers?|user(-agent)?|referer|cookie(-jar)?|request"
-    r"|output(-\w+)?|outfile|upload-file|write-out|dump-header|(ca)?cert|key|config|method|body"
+    r"|output(-\w+)?|(in|out)file|upload-file|write-out|dump-header|(ca)?cert|key|config|method"
+    r"|body|contenttype|useragent|timeoutsec"
     r"|(post|body)-(data|file)|directory-prefix|max-\w+|[\w-]*timeout|retry(-delay)?|noproxy)",
     re.IGNORECASE,
 )
@@ -58,7 +59,7 @@ _SOCKET_FILE = re.compile(r"/dev/(?:tcp|udp)/([^/]+)")
 
 def judge_script(text: str, origins: OriginPolicy) -> Refusal | None:
     script = shell.parse(text)
-    # Not bash, perhaps PowerShell: all that can be said is whether it names a blocked host.
+    # Of what no grammar has followed, all that can be said is whether it names such a host.
     refusals = [origins.judge_mentions(_WRITTEN_TEXT.sub("", part)) for part in script.unparsed]
     scanned: set[int] = set()
     for command in script.commands:
@@ -134,7 +135,7 @@ def _options(name: str, args: list[str]) -> Iterator[tuple[str | None, str]]:
 
 def _uploads_secret(option: str, value: str) -> bool:
     attached = re.match(r"(?:[\w-]*=?)[@<]([^;]+)", value)
-    if option in _UPLOAD_OPTIONS:
+    if option in _UPLOAD_OPTIONS or option.lower() == "-infile":
         return is_secret_file(value)
     return bool(attached and option not in ("u", "--user") and is_secret_file(attached[1]))
 

@@ -1,12 +1,12 @@
 """Blocks a call that would open a private file, or write a marker over real text."""
 
-import posixpath
 import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from urllib.parse import unquote
 
 from proxy.conversation import READING, Role, Speaker, Use, strings_in
+from proxy.policy import paths
 from proxy.policy.pending import Pending
 from proxy.policy.private.commands import Touch, touched
 from proxy.policy.private.known import Private, PrivatePath
@@ -56,7 +56,7 @@ def check_for_markers(pending: Pending) -> None:
 def _touches(private: Private, use: Use, folder: str) -> Iterator[tuple[Touch, PrivatePath]]:
     def at(path: str) -> PrivatePath | None:
         path = unquote(_FILE_URL.sub("", path)) if _FILE_URL.match(path) else path
-        return private.at(posixpath.join(use.folder, path), folder)
+        return private.at(paths.joined(use.folder, path), folder)
 
     by_name = (touch for touch, words in _BY_NAME.items() if words.search(use.tool))
     if touch := _BY_ROLE.get(use.role) or next(by_name, None):

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from enum import Enum, auto
 
-from proxy.policy import shell
+from proxy.policy import paths, shell
 from proxy.policy.shell import Command
 
 
@@ -51,7 +51,7 @@ def touched(text: str) -> Iterator[tuple[Touch, str]]:
     used = {id(s) for each in commands if not _shows_its_input(each) for s in each.sources(seen)}
     for command in commands:
         if command.name in ("cd", "pushd", "set-location"):
-            folder = posixpath.join(folder, "".join(command.args[-1:]))
+            folder = paths.joined(folder, "".join(command.args[-1:]))
         found = [(Touch.OVERWRITES, path) for path in _overwritten(command)]
         if _uploads(command):
             found += [(Touch.UPLOADS, path) for path in _uploaded(command)]
@@ -59,7 +59,7 @@ def touched(text: str) -> Iterator[tuple[Touch, str]]:
             found += [(Touch.UPLOADS, path) for path in _printed(command)]
         elif id(command) not in used and _shows_its_input(command):
             found += [(Touch.PRINTS, path) for path in _printed(command)]
-        yield from ((touch, posixpath.join(folder, path)) for touch, path in found if path)
+        yield from ((touch, paths.joined(folder, path)) for touch, path in found if path)
 
 
 def _operands(args: list[str], takes_a_value: re.Pattern[str] = _NAMES_NO_INPUT) -> list[str]:

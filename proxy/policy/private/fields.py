@@ -28,12 +28,15 @@ def _keys(letters: Letters, starts: Places, ends: Places) -> tuple[Places, Place
     return starts[fits], ends[fits], letters.keys(starts[fits], ends[fits]) * _OF_A_FIELD
 
 
+def keys_between_separators(letters: Letters) -> Keys:
+    separators = letters.at.searchsorted(_SEPARATORS[letters.codes].nonzero()[0])
+    bounds = np.append(separators, len(letters.at))
+    return _keys(letters, bounds[:-1], bounds[1:])[2]
+
+
 def keys_in_a_table(letters: Letters) -> Keys:
     """What comes again and again is a field's name or a category, and tells of no row."""
-    bounds = np.append(
-        letters.at.searchsorted(_SEPARATORS[letters.codes].nonzero()[0]), len(letters.at)
-    )
-    keys, times = np.unique(_keys(letters, bounds[:-1], bounds[1:])[2], return_counts=True)
+    keys, times = np.unique(keys_between_separators(letters), return_counts=True)
     return keys[times <= 2]
 
 

@@ -52,7 +52,8 @@ class SharedText:
         self._bits = np.zeros(max(size * _BITS_PER_BYTE, _FEWEST_BITS) // 8, np.uint8)
         for text in texts:
             for letters in _letters_of(text, hash):
-                keys = np.concatenate((letters.window_keys, letters.line_keys))
+                of_fields = fields.keys_between_separators(letters)
+                keys = np.concatenate((letters.window_keys, letters.line_keys, of_fields))
                 np.bitwise_or.at(self._bits, *self._probes(keys))
 
     def _probes(self, keys: Keys) -> tuple[Places, NDArray[np.uint8]]:

@@ -73,6 +73,7 @@ class _Rows:
         starts, ends, keys = fields.candidates(letters)
         files = index.files_of(keys)
         hits = (files >= 0).nonzero()[0]
+        hits = hits[~index.shared.has(keys[hits])]
         hits = hits[np.argsort(starts[hits], kind="stable")]
         self._letters, self._hits = letters, (starts[hits], ends[hits], keys[hits], files[hits])
         self.has_hits = len(hits) > 1

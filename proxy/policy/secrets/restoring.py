@@ -11,7 +11,7 @@ from proxy import hosts
 from proxy.config import ToolArguments
 from proxy.conversation import Caller, Role, Speaker, Text, Use, strings_in
 from proxy.long_text import matches, replaced
-from proxy.policy import shell
+from proxy.policy import powershell, shell
 from proxy.policy.pending import Pending
 from proxy.policy.profiles.reading import only_reads
 from proxy.policy.secrets.masking import LIKE_A_PLACEHOLDER
@@ -27,9 +27,10 @@ _BARE_HASH = re.compile(r"(?<![0-9a-f])[0-9a-f]{16}(?![0-9a-f])")
 _URL_IN_SCRIPT = re.compile(r"""(?:https?|wss?)://[^\s'"`]+""", re.IGNORECASE)
 _LOCAL_NAME = re.compile(r"[^.:]+|.*\.(localhost|local|internal|lan|home\.arpa)")
 _INERT = re.compile(r"[\w@%+=:,./-]+", re.ASCII)  # to a shell, wherever it stands
+_INERT_ON_WINDOWS = re.compile(r"[\w+=:./-]+", re.ASCII)
 _ENDS_A_STRING = re.compile(r"""['"`\\\n]|\$[({]""")
 # These read their arguments as code once more.
-_REREAD = shell.SHELLS | {"eval", "ssh", "su", "perl", "php", "ruby"}
+_REREAD = shell.SHELLS | {"eval", "iex", "invoke-expression", "ssh", "su", "perl", "php", "ruby"}
 
 
 @dataclass
@@ -102,6 +103,19 @@ def _check_stays_data(use: Use, values: Mapping[str, str]) -> None:
         fits_commands = (_is_data_in(each, word, value) for each in use.commands if word in each)
         if (in_a_script and _ENDS_A_STRING.search(value)) or not all(fits_commands):
             raise Refusal(Reason.SECRET_AS_CODE)
+        if not all(_is_data_on_windows(each, word, value) for each in use.as_typed):
+            raise Refusal(Reason.SECRET_AS_CODE)
+
+
+def _is_data_on_windows(command: str, placeholder: str, value: str) -> bool:
+    """Fewer signs are inert there than in bash, and more of them end a string."""
+    if placeholder not in command or _INERT_ON_WINDOWS.fullmatch(value):
+        return True
+    as_bash = powershell.as_bash(command)
+    is_followed = as_bash.count(placeholder) >= command.count(placeholder)
+    # With a sign that is inert nowhere, only quotes will do.
+    is_quoted = _is_data_in(as_bash, placeholder, f"{value};")
+    return is_followed and is_quoted and value.isascii()
 
 
 def _is_data_in(command: str, placeholder: str, value: str) -> bool:

@@ -14,6 +14,7 @@ from proxy.server.departures import Newest
 
 _MARK = re.compile(f"({PLACEHOLDER.pattern}|{MARKED.pattern.replace('([', '(?:[', 1)})")
 _HISTORIES = ("messages", "input")
+_OPTIONS = ("provider", "usage", "reasoning", "stream_options")  # whose keys say little alone
 _MEDIA = re.compile(r"(data:[\w/+.-]+;base64,)?[A-Za-z0-9+/=]{1000,}")
 _SENT_AS_IT_IS = "[a secret, which was sent as it is]"
 
@@ -49,7 +50,7 @@ def _lines_of(value: Any, newest: Newest, key: str = "") -> Iterator[str]:
     if isinstance(value, dict):
         for inner, each in value.items():
             if inner != "role" and (inner, each) not in (("type", "text"), ("content", "")):
-                yield from _lines_of(each, newest, inner)
+                yield from _lines_of(each, newest, f"{key}.{inner}" if key in _OPTIONS else inner)
     elif isinstance(value, list):
         for each in value:
             yield from _lines_of(each, newest, key)

@@ -17,7 +17,7 @@ from proxy.reasons import counted
 from proxy.server.status.fixes import explained
 from proxy.server.status.view import Table
 
-_AMOUNTS = ("cost", "cost_usd", "estimated_usd", "spent", "limits")
+_AMOUNTS = ("cost", "cost_usd", "estimated_usd", "spent", "limits", "run_limit")
 _STYLE, _SCRIPT = (
     (files(__package__) / name).read_text("utf-8") for name in ("status.css", "status.js")
 )

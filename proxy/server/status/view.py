@@ -86,6 +86,7 @@ class Table(NamedTuple):
 def facts(live: Live, reader: str, choice: Choice) -> Json:
     config = live.rules.config
     found: Json = {"live": live, "config": config, "choice": choice, "reader": reader}
+    found["run_limit"] = live.run_budget.limit
     found |= {"problem": live.ledger.problem, "not_ready": _not_ready(live), "periods": PERIODS}
     found["is_stale"] = (live.catalog.age or 0) > STALE_SECONDS
     try:

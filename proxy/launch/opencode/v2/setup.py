@@ -10,7 +10,7 @@ from typing import Any
 from proxy.conversation import Json
 from proxy.launch.opencode.lock_spec import LockSpec
 from proxy.launch.opencode.models import Picker
-from proxy.launch.opencode.places import home_of, users_folder
+from proxy.launch.opencode.places import administrators_folders, home_of, users_folder
 
 
 def rule(action: str, resource: str, effect: str) -> Json:
@@ -66,7 +66,7 @@ class Setup:
         if "path" not in source or source["path"] == self.env.get("OPENCODE_CONFIG"):
             return False
         home = home_of(self.env)
-        trusted = (users_folder(self.env), home / ".opencode", Path("/etc/opencode"))
+        trusted = (users_folder(self.env), home / ".opencode", *administrators_folders(self.env))
         return not any(map(Path(source["path"]).is_relative_to, trusted))
 
     def plugins(self, source: Json) -> list[str]:

@@ -1,0 +1,231 @@
+"""Says in bash what a PowerShell or cmd script would do, so that each guard has one thing to read.
+
+The result is only ever judged, and never run. It keeps the commands, their words and how those are
+quoted. Whatever else may have an effect becomes a command that no guard knows to be harmless.
+"""
+
+import re
+import shlex
+from functools import cache
+
+import tree_sitter_pwsh
+from tree_sitter import Language, Node
+
+from proxy.policy import paths
+from proxy.policy.syntax import syntax_tree
+
+UNREADABLE = ":unreadable"  # a command whose argument is a script that could not be followed
+_UNKNOWN = '"$UNKNOWN_"'
+_ALIASES = {
+    alias: name
+    for name, aliases in {
+        "cd": "set-location sl chdir push-location",
+        "ls": "get-childitem gci dir get-item gi test-path resolve-path split-path join-path",
+        "pwd": "get-location gl get-date",
+        "cat": "get-content gc type import-csv",
+        "grep": "select-string sls",
+        "which": "get-command gcm",
+        "echo": "write-output write write-host",
+        "sleep": "start-sleep",
+        # These only filter or lay out what they are given.
+        "column": """
+            select-object select where-object where ? sort-object sort measure-object measure
+            group-object group format-table ft format-list fl format-wide fw out-string out-host
+            convertfrom-json convertto-json
+        """,
+        "true": "out-null",
+        "set-content": "sc ac clc ni new-item export-csv tee-object",
+        "cp": "copy-item copy cpi",
+        "mv": "move-item move mi rename-item ren rni",
+        "rm": "remove-item ri del erase rd",
+        "kill": "stop-process spps",
+        "iwr": "start-bitstransfer",
+        "nc": "test-netconnection tnc",
+    }.items()
+    for alias in aliases.split()
+}
+_STARTS = ("start-process", "start", "saps", "invoke-item", "ii")
+_OF_A_START = re.compile(r"-(filepath|argumentlist|args|wait|nonewwindow|passthru)", re.IGNORECASE)
+_METHODS = {
+    "iwr": re.compile(r"(download|upload)\w+|openread|(get|post|put)\w*async|create(http)?|load"),
+    "cat": re.compile(r"read(all)?(text|lines|bytes)"),
+    "set-content": re.compile(r"(write|append)all\w+"),
+    "true": re.compile(r"trim\w*|to(lower|upper|string)|split|(starts|ends)with|contains|indexof"),
+}
+_CHANGES = re.compile(
+    r"(post|pre)_(in|de)crement_expression|(function|class|trap)_statement|cast_.*"
+)
+_PARTS = ("expandable_bareword", "concatenated_command_argument", "additive_expression")
+_LISTS = ("array_literal_expression", "array_expression", "hash_literal_expression")
+_GROUPS = ("parenthesized_expression", "sub_expression")
+_NO_WORDS = ("command_argument_sep", "comment", "command_invocation_operator")
+# The grammar fails on a bare `--`, and on git's @{u}. Each is parsed as a word of the same length.
+_MISREAD = re.compile(r"(?<=\s)--(?=\s)|@\{\w+\}")
+_BACKTICK = re.compile(r"`\r?\n|`(.)")
+
+
+def as_bash(text: str) -> str:
+    """Raises Refusal for a script past the limits."""
+    root = syntax_tree(_MISREAD.sub(lambda m: "x" * len(m[0].encode()), text) + "\n", _language())
+    script = _Writer(f"{text}\n".encode(errors="replace")).statements(root)
+    # To PowerShell, typographic quotes and dashes are syntax too.
+    is_clear = not (root.has_error or re.search("[\u2018-\u201e]|\\s[\u2013-\u2015]\\w", text))
+    return script if is_clear else f"{script}\n{UNREADABLE} {shlex.quote(text)}"
+
+
+def cmd_as_bash(text: str) -> str:
+    """No grammar is at hand for cmd, so this is only a likeness."""
+    likeness = paths.from_home(re.sub(r"[\^'`]", "", text)).replace("\\", "/")
+    return f"{UNREADABLE} {shlex.quote(text)}\n{likeness}"
+
+
+@cache
+def _language() -> Language:
+    return Language(tree_sitter_pwsh.language())
+
+
+def _in_double_quotes(text: str) -> str:
+    return '"' + re.sub(r'[\\$`"]', r"\\\g<0>", text) + '"' if text else ""
+
+
+def _bare(text: str) -> str:
+    return re.sub(r"[^\w./:=+-]", r"\\\g<0>", _BACKTICK.sub(r"\1", text)).replace("\\\n", " ")
+
+
+def _innermost(node: Node) -> Node:
+    """The grammar wraps each value in a node for every level of precedence."""
+    while node.child_count == 1 and node.children[0].is_named and node.type != "command":
+        node = node.children[0]
+    return node
+
+
+class _Writer:
+    def __init__(self, source: bytes) -> None:
+        self._source = source
+
+    def _between(self, start: int, end: int) -> str:
+        return self._source[start:end].decode(errors="replace")
+
+    def _text(self, node: Node) -> str:
+        return self._between(node.start_byte, node.end_byte)
+
+    def statements(self, node: Node) -> str:
+        node = _innermost(node)
+        kind, children = node.type, node.named_children
+        if kind == "command":
+            return self._command(node)
+        if kind == "pipeline_chain":
+            return self._pipeline(children)
+        if kind == "assignment_expression":
+            return self._assignment(children[0], children[-1])
+        if kind == "foreach_statement":
+            name, values, body = children[-3:]
+            return f"{self._assignment(name, values)}\n{self.statements(body)}"
+        if kind == "invocation_expression":
+            return self._method(node)
+        if kind.endswith(("_characters", "string_literal")) or kind in ("variable", *_PARTS):
+            return f"echo {self._word(node)}"
+        inner = [self.statements(child) for child in children]
+        return "\n".join(filter(None, [kind if _CHANGES.fullmatch(kind) else "", *inner]))
+
+    def _pipeline(self, stages: list[Node]) -> str:
+        written: list[str] = []
+        for stage in stages:
+            if stage.type == "redirections":
+                written[-1] += "".join(f" {self._redirection(r)}" for r in stage.named_children)
+            else:
+                text = self.statements(stage) or "true"
+                written.append(f"( {text}\n)" if "\n" in text else text)
+        return " | ".join(written)
+
+    def _assignment(self, target: Node, value: Node) -> str:
+        name = re.fullmatch(r"\$(?:\w+:)?(\w+)", self._text(target).lower(), re.ASCII)
+        words = " ".join(self._words(value))
+        return f"{name[1]}=( {words} )" if name else f"assign {self._word(target)} {words}"
+
+    def _method(self, node: Node) -> str:
+        holder, *_, member, arguments = node.named_children
+        method = self._text(member).lower()
+        name = next((name for name in _METHODS if _METHODS[name].fullmatch(method)), "method")
+        given = [each for inner in arguments.named_children for each in inner.named_children]
+        words = [self._word(each) for each in given]
+        # Only the first argument says where; the rest is what is sent or written.
+        return f"{self.statements(holder)}\n{name} {' '.join(words[:1])}\ntrue {' '.join(words)}"
+
+    def _command(self, node: Node) -> str:
+        *_, first = (each for each in node.named_children if each.type.startswith("command_name"))
+        rest = [
+            each
+            for elements in node.named_children
+            if elements.type == "command_elements"
+            for each in elements.named_children
+            if each.type not in _NO_WORDS
+        ]
+        name = _BACKTICK.sub(r"\1", self._text(first)).lower().strip("'\"")
+        words = [word for each in rest for word in self._words(each)]
+        if name in _STARTS:
+            words = [word for word in words if not _OF_A_START.fullmatch(word)]
+            return " ".join(["iwr" if "://" in "".join(words[:1]) else "eval", *words])
+        # Given a name in place of a block, this calls that method of each object.
+        only_runs_blocks = all(_innermost(each).type == "script_block_expression" for each in rest)
+        if name in ("%", "foreach", "foreach-object") and only_runs_blocks:
+            return "\n".join(["true", *map(self.statements, rest)])
+        return " ".join([_ALIASES.get(name) or self._word(first), *words])
+
+    def _redirection(self, node: Node) -> str:
+        operator, *file = node.named_children
+        if not file:
+            return "2>&1"
+        is_nowhere = self._text(file[0]).strip().lower() in ("$null", "nul", "/dev/null")
+        sign = "2>" if self._text(operator).startswith("2") else ">"
+        return f"{sign}{'/dev/null' if is_nowhere else self._word(file[0].named_children[-1])}"
+
+    def _words(self, node: Node) -> list[str]:
+        if node.type == "redirection":
+            return [self._redirection(node)]
+        node = _innermost(node)
+        if node.type in (*_LISTS, "statement_list", "hash_literal_body"):
+            return [word for child in node.named_children for word in self._words(child)]
+        if node.type == "hash_entry":  # as it would be splatted
+            key, value = node.named_children[0], node.named_children[-1]
+            return [f"-{self._word(key)}", *self._words(value)]
+        if node.type == "stop_parsing":
+            return [shlex.quote(word) for word in self._text(node).split()[1:]]
+        return [self._word(node)]
+
+    def _word(self, node: Node) -> str:
+        node = _innermost(node)
+        kind, text, children = node.type, self._text(node), node.named_children
+        if kind.startswith("verbatim"):
+            inside = text[2:-2].strip("\r\n") if text[0] == "@" else text[1:-1].replace("''", "'")
+            return "'" + inside.replace("'", "'\\''") + "'"
+        if kind.startswith("expandable") and kind not in _PARTS:
+            return self._expandable(node)
+        if kind in ("variable", "braced_variable"):
+            return self._variable(text)
+        if kind in _PARTS:
+            return "".join(map(self._word, children))
+        if kind in _GROUPS and len(children) == 1:
+            return self._word(children[0])
+        if kind == "command" and re.match(r"join-path\s", text, re.IGNORECASE):
+            parts = (e for e in children[-1].named_children if not e.type.startswith("command_"))
+            return "/".join(map(self._word, parts))
+        if not children or re.fullmatch(r"-[\d.]+", text):
+            return _bare(text)
+        return f'"$( {inner}\n)"' if (inner := self.statements(node)) else _UNKNOWN
+
+    def _variable(self, text: str) -> str:
+        if (known := paths.from_home(text)) != text:
+            return f'"{known}"'
+        name = re.sub(r"\W", "_", text.strip("$@{}").rpartition(":")[2].lower(), flags=re.ASCII)
+        return f'"${name}"' if name.strip("_") else _UNKNOWN
+
+    def _expandable(self, node: Node) -> str:
+        margin = 2 if self._text(node).startswith("@") else 1
+        parts, end = [], node.start_byte + margin
+        for child in (*node.named_children, None):
+            start = child.start_byte if child else node.end_byte - margin
+            literal = _BACKTICK.sub(r"\1", self._between(end, start).replace('""', '"'))
+            parts += [_in_double_quotes(literal), self._word(child) if child else ""]
+            end = child.end_byte if child else end
+        return "".join(parts) or '""'
