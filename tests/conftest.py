@@ -2,6 +2,7 @@ import gc
 import logging
 import os
 import re
+import sys
 from contextlib import AsyncExitStack
 from dataclasses import replace
 
@@ -23,6 +24,17 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_configure(config):
     config.isolated = not os.environ.get("NO_NAMESPACE") and network.isolate()
+
+
+# Real programs are run only in a network namespace.
+collect_ignore = [] if sys.platform == "linux" else ["e2e"]
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("posix") and os.name != "posix":
+        pytest.skip("needs POSIX's signals, modes, links or scripts")
+    if item.get_closest_marker("linux") and sys.platform != "linux":
+        pytest.skip("needs Linux")
 
 
 def pytest_collection_finish():

@@ -33,7 +33,9 @@ def variables(config):
 
 def base_environment(home):
     home.mkdir(exist_ok=True)
-    return {
+    on_windows = {name: os.environ.get(name, "") for name in ("SYSTEMROOT", "PATHEXT", "TEMP")}
+    on_windows |= {"USERPROFILE": str(home), "WIN_PD_OVERRIDE_LOCAL_APPDATA": str(home / "Local")}
+    return (on_windows if os.name == "nt" else {}) | {
         "PATH": os.environ["PATH"],
         "HOME": str(home),
         "PYTHONPATH": str(ROOT),
