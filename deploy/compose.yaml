@@ -41,6 +41,7 @@ services:
       PLAYWRIGHT_MCP_PROXY_SERVER: *egress
       NO_PROXY: &direct zdrgate,localhost,127.0.0.1
       no_proxy: *direct
+      # What `zdrgate config opencode` prints for either version, with a model. A test keeps it so.
       OPENCODE_CONFIG_CONTENT: |
         {
           "provider": {
@@ -53,7 +54,8 @@ services:
           "small_model": "openrouter/${MODEL:-z-ai/glm-5.3-flash}",
           "share": "disabled",
           "autoupdate": false,
-          "permission": { "websearch": "deny" }
+          "permission": { "websearch": "deny" },
+          "experimental": { "image_generate": false }
         }
     volumes: ["${WORKSPACE:-./workspace}:/workspace", "opencode:/home/node"]
     networks: [agent]

@@ -185,12 +185,17 @@ def usual_file() -> Path:
     return platformdirs.user_config_path("zdrgate", appauthor=False) / "config.toml"
 
 
+def is_writable(folder: Path) -> bool:
+    """Or could be made."""
+    existing = (each for each in (folder, *folder.parents) if os.access(each, os.F_OK))
+    return os.access(next(existing, folder), os.W_OK)
+
+
 def running_folder() -> Path:
     """Where each running proxy leaves its address, whatever its own state folder is."""
     usual = platformdirs.user_state_path("zdrgate", appauthor=False)
-    nearest = next(each for each in (usual, *usual.parents) if os.access(each, os.F_OK))
     # A container's user has no home to write in.
-    own = None if os.access(nearest, os.W_OK) else os.environ.get(f"{PREFIX}SERVER__STATE_DIR")
+    own = None if is_writable(usual) else os.environ.get(f"{PREFIX}SERVER__STATE_DIR")
     return Path(own or usual) / "running"
 
 

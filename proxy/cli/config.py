@@ -13,9 +13,8 @@ from proxy.cli import snippets
 from proxy.cli.serve import api_key_for, with_stored_key
 from proxy.conversation import Json
 from proxy.core.route import OPENROUTER
-from proxy.launch.opencode.lock import identify
+from proxy.launch.opencode.lock import fragment_for_either, identify
 from proxy.launch.opencode.program import Program, find
-from proxy.launch.opencode.v1 import Version1
 from proxy.reasons import UserError, say
 from proxy.records import log as logs
 from proxy.server.service import local_url
@@ -72,7 +71,7 @@ async def _for_opencode(settings: Settings, offered: OwnModels) -> Json:
     try:
         opencode = Program(find(env), Path.cwd())
     except UserError:
-        fragment = Version1.fragment  # none is installed, and 2 reads this form too
+        fragment = fragment_for_either
     else:
         fragment = (await identify(opencode, env, AsyncExitStack())).fragment
     if config.gateway.url:

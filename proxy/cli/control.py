@@ -11,12 +11,14 @@ import psutil
 from proxy.conversation import Json
 from proxy.policy.budget.limits import dollars
 from proxy.reasons import UserError, counted, printable, say
-from proxy.settings import running_folder
+from proxy.settings import is_writable, running_folder
 
 _ANSWER_SECONDS = 10
 
 
 def _ask_each(method: str, path: str) -> Iterator[Json]:
+    if not is_writable(running_folder()):
+        raise UserError(f"cannot tell what is running, since {running_folder()} cannot be written")
     for file in sorted(running_folder().glob("*.json")):
         with suppress(OSError, ValueError):
             entry = orjson.loads(file.read_bytes())

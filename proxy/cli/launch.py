@@ -16,6 +16,7 @@ from proxy import settings as reader
 from proxy.conversation import Json
 from proxy.launch.doctor import Diagnosis, diagnose
 from proxy.launch.opencode.arguments import Arguments
+from proxy.launch.opencode.findings import Finding
 from proxy.launch.run import Companion, Options, run
 from proxy.launch.summary import Summary
 from proxy.launch.summary_file import SummaryFile
@@ -117,6 +118,12 @@ def _sandbox(facts: Json) -> str:
     return f"{'on' if facts['enabled'] else 'off, and would work'}; {'; '.join(shown)}"
 
 
+def _print_findings(findings: list[Finding]) -> None:
+    for finding in findings:
+        print(f"\n{finding.level.upper():5}  {printable(finding.message, 1000)}")
+        print(f"       Fix: {printable(finding.fix, 1000)}")
+
+
 def _print(diagnosis: Diagnosis, as_run: bool) -> None:
     facts = diagnosis.facts
     age = facts["catalog_age_seconds"]
@@ -130,10 +137,13 @@ def _print(diagnosis: Diagnosis, as_run: bool) -> None:
     print(f"sandbox: {printable(_sandbox(facts['sandbox']), 4000)}")
     for note in facts["sandbox"].get("notes", ()):
         print(f"         {printable(note, 1000)}")
-    for finding in diagnosis.findings:
-        closed = "  [zdrgate run closes this]" if finding.closed_by_run and not as_run else ""
-        print(f"\n{finding.level.upper():5}  {printable(finding.message, 1000)}{closed}")
-        print(f"       Fix: {printable(finding.fix, 1000)}")
+    closed = [each for each in diagnosis.findings if each.closed_by_run and not as_run]
+    left = [each for each in diagnosis.findings if each not in closed]
+    print("\nStill wrong under `zdrgate run`:" if left else "\nAll is well under `zdrgate run`.")
+    _print_findings(left)
+    if closed:
+        print("\nOnly if you start `opencode` without it, since zdrgate run closes these:")
+        _print_findings(closed)
     leaks = sum(finding.level == "leak" for finding in diagnosis.findings)
     judged = "`zdrgate run`" if as_run else "a plain `opencode`"
     print(f"\n{counted(leaks, 'leak') if leaks else 'No leaks'} in {judged}.")

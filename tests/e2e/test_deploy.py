@@ -14,6 +14,7 @@ from pathlib import Path
 import aiohttp
 import pytest
 
+from proxy.launch.opencode.lock import fragment_for_either
 from tests.e2e.conftest import LATEST_1, LATEST_2, both_majors, installed, need
 from tests.support.network import free_port
 from tests.support.provider import Say, as_json, call
@@ -97,6 +98,12 @@ def test_the_compose_file(compose):
     assert KEY not in json.dumps(config)
     mounts = [mount for service in services.values() for mount in service["volumes"]]
     assert all(Path(mount["source"]).exists() for mount in mounts if mount["type"] == "bind")
+
+
+def test_its_config_for_opencode_is_the_one_that_zdrgate_makes(compose):
+    config = json.loads(compose()["services"]["opencode"]["environment"]["OPENCODE_CONFIG_CONTENT"])
+    own = {key: config[key] for key in ("model", "small_model", "autoupdate")}
+    assert config == own | fragment_for_either("http://zdrgate:8484", "{env:ZDRGATE_TOKEN}", {})
 
 
 @pytest.mark.parametrize("package", ["", f"@opencode/cli@{LATEST_2}"])
@@ -191,6 +198,7 @@ async def test_the_topology(
         2,
         True,
     ), seen
+    assert not re.search("image_gen|websearch", json.dumps(provider.received[0].body["tools"]))
     assert KEY not in seen and provider.received[1].headers["Authorization"] == f"Bearer {KEY}"
 
 
@@ -231,9 +239,8 @@ async def test_prometheus(sidecar, provider, http, cleanup, tmp_path):
     await proxy.ask(headers=headers, history=["go", *[("read", {"n": n}, "") for n in range(500)]])
     panels = json.loads((DEPLOY / "grafana/dashboard.json").read_text())["panels"]
     empty = {target["expr"] for panel in panels for target in panel["targets"]}
-    for seed in range(3, 30):  # rates need traffic on both sides of a scrape
-        await proxy.ask(headers=proxy.auth, seed=seed, stream=True)
-        empty = {expression for expression in empty if not await query(expression)}
+    for _ in range(30):  # with no more traffic, so each panel must show that first burst
+        empty = {e for e in empty if not any(float(each["value"][1]) for each in await query(e))}
         firing = {
             alert["metric"]["alertname"] for alert in await query('ALERTS{alertstate="firing"}')
         }

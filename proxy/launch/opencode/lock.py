@@ -4,17 +4,19 @@ from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from pathlib import Path
 
+from proxy.conversation import Json
 from proxy.launch.opencode.lock_spec import LockSpec
 from proxy.launch.opencode.major_version import MajorVersion
 from proxy.launch.opencode.program import CONFIG_CONTENT, Program, find
 from proxy.launch.opencode.v1 import Version1
 from proxy.launch.opencode.v2 import Version2
+from proxy.launch.opencode.v2.config import NO_IMAGES
 from proxy.launch.sandbox import Sandbox
 from proxy.launch.sandbox.journal import check_accepted, settle_dead_runs
 from proxy.reasons import UserError
 from proxy.settings import KEY_VARIABLE, PREFIX, Settings
 from proxy.upstream.rulebook import Rulebook
-from proxy.upstream.servers import Servers
+from proxy.upstream.servers import OwnModels, Servers
 
 LOOPBACK = "127.0.0.1,localhost,::1"
 _SHORTEST_KEY = 8  # a shorter one stands in other text by chance
@@ -106,3 +108,8 @@ def _variables(settings: Settings, spec: LockSpec) -> dict[str, str]:
     elif own := settings.proxies.get("no"):
         proxies["NO_PROXY"] = own if own == "*" else f"{own},{LOOPBACK}"
     return variables | proxies | {name.lower(): value for name, value in proxies.items()}
+
+
+def fragment_for_either(url: str, api_key: str, own: OwnModels) -> Json:
+    """For an OpenCode whose version is not known. Version 2 reads the form of 1 too."""
+    return Version1.fragment(url, api_key, own) | NO_IMAGES

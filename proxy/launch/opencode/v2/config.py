@@ -32,6 +32,7 @@ _PACKAGES = {
 # These would ask a route's baseURL, which is now the proxy, for its models.
 _DISCOVERY = [f"-opencode.provider.{name}" for name in ("ollama", "lmstudio", "vllm")]
 _ENV_FILES = {"*.env": "deny", "*.env.*": "deny", "*.env.example": "allow"}
+NO_IMAGES: Json = {"experimental": {"image_generate": False}}  # no ZDR route is known for them
 _RELATIVE_FILE = re.compile(r"(?<=\{file:)(?![/~\\]|\w:)")
 
 
@@ -49,8 +50,7 @@ def fragment(url: str, api_key: str, own: OwnModels) -> Json:
         "providers": providers,
         "enabled_providers": list(providers),
         "websearch": False,
-        "experimental": {"image_generate": False},  # no ZDR route is known for images
-    }
+    } | NO_IMAGES
 
 
 def users_own(env: Mapping[str, str]) -> Json:
