@@ -4,6 +4,20 @@ Text and reasoning pass at once. Nothing of a tool call passes: calls are held u
 ended well, and then judged together. In a format where order counts, what follows a call waits with
 it. No byte is forwarded as it came: the client gets what we read, written afresh, so no parser can
 find more in it than ours did. Every stream ends in exactly one of `close`, `cut` and `fail`.
+
+What works on a direct connection works here: repeated deltas, a missing finish reason, a
+mislabelled stream, JSON that only JavaScript reads. These differ on purpose:
+
+
+
+- A call runs as soon as its arguments parse, even if junk follows or the stream breaks off. Here:
+  it does not run.
+- Text after a call streams at once. Here: in Responses and Messages it waits with the call, to keep
+  its place.
+- Every field of a call arrives. Here: one that could change what runs, such as `input`, is dropped.
+- Half of a character, in a request or in arguments. Here: it becomes U+FFFD.
+- Several choices (`n`), and the old `function_call`. Here: refused.
+- Server tools, storage and identifying fields. Here: refused or dropped.
 """
 
 import math

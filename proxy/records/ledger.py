@@ -1,6 +1,18 @@
 """Writes to the ledger off the event loop, and outlives its failures.
 
 One thread does all the work, in order, so a budget check sees every record added before it.
+
+A row is written within a quarter of a second of its request's end, or at once if its cost was
+reserved against a budget. A clean stop loses none, and `kill -9` only those still waiting or in
+flight.
+
+- If the disk is full or the file is damaged: zdrgate says so, overwrites nothing and keeps serving,
+  unless a budget is set. It recovers once there is space, or the file has been moved away.
+- If another program locks it: a request under a budget gets a 503 within about a second, and can be
+  retried
+- If it is deleted while in use: it is put back, and the log says so
+- If the clock jumps ahead: nothing is pruned for that. If every row looks too old at the start,
+  pruning waits a day.
 """
 
 import asyncio

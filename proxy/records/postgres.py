@@ -2,6 +2,14 @@
 
 Nothing rests on the server's defaults, or on state that outlasts a transaction, since a pooler such
 as PgBouncer may give each transaction another connection.
+
+PgBouncer in transaction mode works, as does any default isolation level.
+
+While the database is down or does not answer, records wait in memory, and requests go on unless a
+budget is set. Then a request waits three seconds for it to come back, and is refused with a 503
+that OpenCode retries (`ledger_unreachable`), and `/readyz` is 503. That holds for `/readyz` even if
+only one user has a budget. It recovers by itself, and no record goes in twice. If the proxy is
+stopped meanwhile, the waiting records are lost, and the log counts them.
 """
 
 import os

@@ -1,4 +1,11 @@
-"""What stays with the human whatever the reviewer says, decided from the parsed command."""
+"""What stays with the human whatever the reviewer says, decided from the parsed command.
+
+These are decided from the parsed command, and the model is not asked: removal outside the workspace
+and the temporary folders (or of the workspace or its `.git`), `sudo`, running a download, reading
+credentials, `.env` or the environment, force pushes, deleting branches, merging a pull request,
+changing repository settings, touching OpenCode's server or its password, and anything that does not
+parse.
+"""
 
 import ntpath
 import posixpath

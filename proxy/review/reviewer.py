@@ -1,4 +1,22 @@
-"""Asks the model, through the proxy's own API, so that the route, budget and ledger all apply."""
+"""Asks the model, through the proxy's own API, so that the route, budget and ledger all apply.
+
+The model is asked whether the action is routine, or justified by what the user asked for. It has no
+tools, gets its evidence as JSON data, and only a strictly parsed verdict counts. The evidence is:
+
+- the path, or the whole command, even where OpenCode 2 asks about its parts;
+- the last three messages that the user typed in the root session, and never the agent's text, tool
+  output, a prompt to a subagent or a synthetic message;
+- the user's last 20 decisions in the session, kept in memory; its own approvals are not among them;
+- for a `git` or `gh` command, the branch and open pull request pinned at launch, while the live
+  ones still match and the command names no other repository.
+
+A safe verdict on a folder is remembered for a minute.
+
+
+
+Of a command over 300 characters, a notification shows the start, the end and the length. If it is
+risky, it can be approved only in OpenCode.
+"""
 
 import asyncio
 import json

@@ -1,4 +1,20 @@
-"""The one rule for where work runs: what may take long leaves the event loop to the streams."""
+"""The one rule for where work runs: what may take long leaves the event loop to the streams.
+
+One event loop carries every stream, so nothing on it may take long. Each step of a request or a
+reply goes through this module, which hands it to a pool of threads if its input is over 2 KiB (1
+MiB for the parsing of a request). The ledger has a thread that does every query in order, so that a
+budget check sees each earlier record. The log has one, so that a reader who stops holds up nothing.
+
+A session's state is touched only by the request that holds its lock, which its subagents share. The
+few caches that all sessions use have locks of their own.
+
+Only one body of over 1 MiB is in its parsed form at a time. Python cannot switch threads inside one
+search or parse, so a long text is taken in pieces, and each parser has a budget of work.
+
+A single string of many megabytes can hold up other requests for a fifth of a second, since Python
+parses it in one step. A request over 1 MiB is handled in a way that is slower and needs less
+memory: twelve of 30 MB that all wait on the upstream take under 500 MB.
+"""
 
 import asyncio
 from collections.abc import Callable

@@ -1,4 +1,10 @@
-"""What a named route's server says of its models."""
+"""What a named route's server says of its models.
+
+A route never gets the OpenRouter key. Unless it is a vendor's, it may be Ollama, whose cloud models
+are refused by their tag, and by asking `/api/show`, whose answer is trusted for 30 s. Options that
+could make a gateway send the prompt on (`api_base`) pass only if the route's `pass_fields` names
+them.
+"""
 
 import asyncio
 import re

@@ -9,7 +9,7 @@ from tests.support.proxy import ROOT, execute
 
 
 def set_up(language, proxy):
-    manual = (ROOT / "docs/other-clients.md").read_text()
+    manual = (ROOT / "docs/recipes.md").read_text().partition("## Other clients")[2]
     return re.search(rf"```{language}\n(.*?)```", manual, re.S)[1].replace(
         "http://127.0.0.1:8484", proxy.url
     )

@@ -1,4 +1,26 @@
-"""The environment in which OpenCode can reach models only through the proxy."""
+"""The environment in which OpenCode can reach models only through the proxy.
+
+Through OPENCODE_CONFIG_CONTENT, merged with any that the user has set, it points each provider at
+the proxy with a one-time token, shows only served models, and makes the small model the main one
+unless the user's is usable.
+
+What OpenCode has made of all its configs is then read back. Version 2's running server is asked
+each time. Version 1 must be started to be asked, so its verdict is kept, for up to a week, under a
+hash of every file and variable that goes into its config.
+
+The proxy knows OpenCode by the run's token, so no `User-Agent` changes what is masked. Budgets and
+loop limits go by session, and a project's config or plugin can override the headers that name it.
+So a plugin of ours names the session again, in a header that is new for each run. A request with no
+session belongs to the run itself. Version 1's `--pure` turns our plugin off, and is refused if the
+config sets such a header. A program that takes the token from OpenCode's environment can still name
+any session; only `budget.daily_usd` bounds that.
+
+`serve`, `web` and `acp` open any folder that a client names. Before the first prompt in each, a
+plugin of ours has its config checked as the first folder's was, which takes a few seconds. If it
+could divert a prompt, search the web or browse with no proxy, the prompt is refused as
+`unlocked_folder`; start another `zdrgate run` there. Version 1's `--pure` turns that plugin off, so
+a server that is given it reads no project's config at all.
+"""
 
 from collections.abc import Mapping
 from contextlib import AsyncExitStack

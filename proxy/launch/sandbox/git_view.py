@@ -4,6 +4,29 @@ Git takes the config and hooks from the folder that a `commondir` file names. In
 folder of ours whose other entries link to the real ones. So commits and the index are shared as
 they are made, while the real config and hooks cannot be changed. `git_return` brings back what is
 harmless.
+
+What differs inside, for a command that:
+
+- writes a submodule's config or a `config.worktree` directly: `git mv` of a submodule, `submodule
+  sync`, `sparse-checkout disable`. It fails with "Device or resource busy", after its other steps.
+  Do these outside.
+- adds a worktree inside the project. It works. Outside, git knows of it only once the run has
+  ended, so leave its branch alone until then.
+- lists worktrees, or asks for `--git-common-dir`. It shows `/run/zdrgate/git-0`, which holds that
+  config, as the main one, and the project as a locked one. So `worktree repair` and `submodule
+  absorbgitdirs` fail, and `count-objects -v` calls real files such as `packed-refs` garbage: leave
+  them.
+- asks for the current branch by name: `git rebase main topic` on `topic`, or git 2.39's `bisect
+  reset`. It fails with "already checked out". Use `git rebase main`, or first `git switch
+  --ignore-other-worktrees topic`.
+
+While a sandbox runs, `.git` has three more small files: `commondir`, `gitdir` and `locked`. Only
+what exists can be made read-only, and git outside works the same with them. The last run to end
+removes them.
+
+If the user replaces `.git/config` from outside during a run, as `git config` does, the sandbox goes
+on with its copy, and can write the real one. A change there that could run code is named at the
+end.
 """
 
 import os

@@ -2,6 +2,9 @@
 
 They stay writable, since branches and installs change them. Each is fingerprinted before a run and
 after it, and those that differ are named.
+
+A file in the home folder that a global hook needs is named at the start only if the hook spells out
+its path.
 """
 
 import hashlib

@@ -1,4 +1,18 @@
-"""What a request may cost, and what it did. Where nobody says, the guess errs on the dear side."""
+"""What a request may cost, and what it did. Where nobody says, the guess errs on the dear side.
+
+Cost is what the upstream reports, with what your own key at a provider (BYOK) was charged. Where it
+reports none, as for a cancelled stream, it is estimated and marked so: four bytes a token, at the
+model's dearest endpoint, or at $3 and $15 a million input and output tokens if there is no price.
+
+Before a request leaves, its worst case is reserved: a token for each byte, written to the cache
+where that is dearer; the longest reply that it allows; any price for a request; and the higher
+prices that start at some length of prompt. The day on which it leaves pays for it. It goes if the
+spend and the other reservations are under the budget. If only reservations are in its way, it waits
+for them, so parallel work slows near the limit and is not refused. A budget is overshot by at most
+one request, across processes. That rests on the catalogue's prices.
+
+If a process crashes, its reservations count as estimated spend after a minute.
+"""
 
 import math
 from enum import Enum, auto

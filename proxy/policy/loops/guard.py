@@ -1,4 +1,14 @@
-"""What is done about a loop in one request: nudge, stop, or only observe."""
+"""What is done about a loop in one request: nudge, stop, or only observe.
+
+A run is also stopped at `loops.max_steps`, and at a third compaction with no tool call since the
+first. A reply is cut off once it is one passage, of up to 4 KB, 20 times over: after 8 KB of text,
+or 32 KB of a call's arguments. Rows, numbers and your own words may repeat for 256 KB. `loops.mode
+= "observe"` only counts and logs. A repeated request body is counted and never refused, since
+retries look the same.
+
+Step counts and hashes of the calls outlive a compaction, in memory. With `compaction.restate`, so
+does the last human message, which is put back into later requests.
+"""
 
 from proxy.config import Config
 from proxy.conversation import (

@@ -2,6 +2,10 @@
 
 All ask one thing: are the steps still bringing anything new? `_staleness` asks it in general, and
 needs a long run to be sure. The others know a plainer case, and answer sooner.
+
+Waiting, scrolling and a job that answers `running` get 20 identical results. Different edits,
+writes and searches may all answer alike. Subagents and common file-changing commands count as
+edits; a script of your own does not. A subagent has a history and a step count of its own.
 """
 
 from collections.abc import Sequence

@@ -2,6 +2,10 @@
 
 The stretches that a private file has too are joined where they overlap, into runs. A run counts
 only by what no other file of the project has, and only if that is too much to be chance.
+
+A passage is a whole line of five words or more, most of a line, about ten words in a row across any
+lines, or two fields of a table near each other. So if a private folder is source code, a common
+line in it is withheld from other text too, unless another file of the project has it.
 """
 
 import re

@@ -1,4 +1,10 @@
-"""Which tools an agent may use. The gate asks twice: of the tools on offer, and of each call."""
+"""Which tools an agent may use. The gate asks twice: of the tools on offer, and of each call.
+
+A tool in a Responses namespace is named `NAMESPACE__TOOL`; a `deny` entry may also give its bare
+name. In Code Mode a tool is named `SERVER_TOOL` too, and an `allow` list must also name `execute`.
+Version 1's names `bash`, `task` and `apply_patch` also mean version 2's `shell`, `subagent` and
+`patch`.
+"""
 
 import posixpath
 import re

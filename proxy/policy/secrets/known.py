@@ -1,4 +1,10 @@
-"""Finds values that are already known to be secret: as whole words, or long random ones in part."""
+"""Finds values that are already known to be secret: as whole words, or long random ones in part.
+
+A value is known as it is, percent-encoded, escaped for JSON, HTML or a shell, and in base64. Of a
+long random one, any 16 characters are enough. One plain word, `secret123` or the project's own name
+never becomes known: it is masked where a rule finds it, and in the calls that it was put into. A
+password that is also a folder's name spreads there too, unless it is in `secrets.exempt`.
+"""
 
 import re
 from collections.abc import Iterable, Iterator

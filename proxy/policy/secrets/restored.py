@@ -2,6 +2,9 @@
 
 A call may hold one where no rule would find it, and a result or a summary may quote that call
 when the value's source has long left the history. Only this can then tell that it is a secret.
+
+The state folder keeps each one's keyed hash, its length and a one-byte checksum. A client with no
+session ID has one such memory for each user.
 """
 
 import re

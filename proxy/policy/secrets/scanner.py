@@ -1,4 +1,20 @@
-"""Every rule that needs no session, and the making of placeholders."""
+"""Every rule that needs no session, and the making of placeholders.
+
+Every text is searched: titles, summaries, reviews, embeddings and past calls too. Signed reasoning,
+IDs and media are never touched. No rule rests on randomness alone, and no comment turns one off.
+
+Line numbers, `path:line:`, diff signs and JSON's escapes are taken off first, so a file is judged
+alike under `cat`, `read`, `grep` and `git diff`. Its name then says how sure a rule must be. In
+settings, any value under a password's name is one, but for references, examples and words such as
+`null` or `guest`. In code it must be a quoted string that looks like one, and in a translation or a
+lock file, a random key. Text with no file name is judged by the lines around it.
+
+
+
+The rules are our own, since scanners for repositories look for random keys in whole files, and need
+not find exactly where a value ends. Hyperscan finds the few lines that a rule must read, and a
+message is searched once.
+"""
 
 import hmac
 import re

@@ -1,6 +1,8 @@
 """The status page: is my traffic private, what is it costing, what was stopped and why?
 
 This is its HTTP side. `view` gathers what it says, and the templates lay that out.
+
+It is green only when the ledger works and shows that every prompt took a ZDR route.
 """
 
 import asyncio
