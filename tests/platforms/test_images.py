@@ -8,7 +8,7 @@ import pytest
 
 from tests.e2e.test_deploy import compose  # noqa: F401
 from tests.support.provider import Say, call
-from tests.support.proxy import KEY, execute, spawn, stop, until
+from tests.support.proxy import KEY, execute, spawn, stop
 from tests.support.secrets import made_up
 
 STORAGE = os.environ.get("IMAGES")
@@ -21,23 +21,21 @@ BUILDAH = [
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not STORAGE, reason="run .ci/platforms images")]
 
 
-def inside(image, variables, *options):
+def inside(image, variables):
     """The start of a command that runs in a new container, as the image's own user."""
     name = subprocess.check_output([*BUILDAH, "from", "--pull-never", image], text=True).strip()
     given = [f"--env={name}={value}" for name, value in variables.items()]
-    return [*BUILDAH, "run", "--isolation=chroot", *given, *options, name, "--"]
+    return [*BUILDAH, "run", "--isolation=chroot", *given, name, "--"]
 
 
-async def test_the_agent_works_through_the_sidecar(compose, provider, cleanup, tmp_path):  # noqa: F811
+async def test_the_agent_works_through_the_sidecar(compose, provider, cleanup):  # noqa: F811
     services, secret = compose()["services"], made_up()
     own = services["zdrgate"]["environment"] | {"ZDRGATE_OPENROUTER__BASE_URL": provider.url}
     own |= {"OPENROUTER_API_KEY": KEY}
-    (state := tmp_path / "state").mkdir()
-    os.chown(state, 10001, 10001)
-    sidecar = inside("zdrgate", own, f"--volume={state}:/state")
+    sidecar = inside("zdrgate", own)
     server = await spawn([*sidecar, "zdrgate", *services["zdrgate"]["command"]], None)
     cleanup.push_async_callback(stop, server)
-    await until(lambda: list(state.glob("running/*")), 60)
+    assert b" is at " in await server.stderr.readline()
 
     provider.script = [
         call("shell", command=f"echo API_KEY=$(echo {secret[::-1]} | rev)"),
