@@ -101,6 +101,8 @@ def test_files_as_windows_saves_them(load, tmp_path):
     ],
 )
 def test_mistakes(load, text, message):
+    if "'~" in text and os.name == "nt":
+        pytest.skip("on Windows, any name after ~ is taken for a user's")
     with pytest.raises(UserError) as error:
         load(text)
     assert message in str(error.value)

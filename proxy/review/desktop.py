@@ -22,7 +22,8 @@ class Desktop:
         if is_available():
             from desktop_notifier import DesktopNotifier
 
-            self._notifier = DesktopNotifier(app_name="zdrgate", app_icon=None)
+            with suppress(OSError):  # a system with no service for them
+                self._notifier = DesktopNotifier(app_name="zdrgate", app_icon=None)
 
     async def tell(
         self,

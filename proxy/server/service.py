@@ -1,6 +1,7 @@
 """Starts and stops the API and the egress proxy together."""
 
 import asyncio
+import errno
 import gc
 import socket
 import sys
@@ -62,7 +63,8 @@ def _bind(host: str, port: int, setting: str, *, or_any_port: bool) -> socket.so
         if or_any_port and port:
             return _bind(host, 0, setting, or_any_port=False)
         cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
-        where = hosts.authority(host, port)
+        is_taken = getattr(error, "errno", None) == errno.EADDRINUSE  # Windows words it otherwise
+        cause, where = "Address already in use" if is_taken else cause, hosts.authority(host, port)
         raise UserError(
             f"cannot listen on {where}: {cause}; see server.host and {setting}"
         ) from None

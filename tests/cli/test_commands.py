@@ -15,6 +15,7 @@ def zdrgate(env):
     return lambda *words, **variables: execute([*ZDRGATE, *words], env | variables)
 
 
+@pytest.mark.posix
 async def test_sigterm_lets_open_streams_finish(start_process, provider):
     proxy, go_on = await start_process(), asyncio.Event()
     provider.script = [Say("to the end", edit=lambda chunks: Raw([chunks[0], go_on, *chunks[1:]]))]
@@ -51,6 +52,7 @@ async def test_mistakes_get_one_line(zdrgate, tmp_path):
 
 
 @pytest.mark.parametrize("command", [["run"], ["doctor"], ["config", "opencode"]])
+@pytest.mark.posix
 async def test_an_unknown_major_version(zdrgate, tmp_path, command):
     (program := tmp_path / "opencode").write_text('#!/bin/sh\necho "$@" >>$0.log; echo v3.0.1')
     program.chmod(0o755)

@@ -30,6 +30,7 @@ def zdrgate(env):
     return lambda *words: execute([*ZDRGATE, *words], env)
 
 
+@pytest.mark.posix
 async def test_reload(start_process, provider, config, zdrgate):
     proxy, go_on = await start_process(), asyncio.Event()
     await proxy.ask()

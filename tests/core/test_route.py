@@ -83,7 +83,7 @@ def test_what_is_said_at_the_start(tmp_path):
 
 
 async def test_explain_goes_by_the_projects_entry(env, tmp_path):
-    (file := tmp_path / "c.toml").write_text(f'projects."{tmp_path}".local_only = true')
+    (file := tmp_path / "c.toml").write_text(f"projects.'{tmp_path}'.local_only = true")
     explained = await execute([*ZDRGATE, "explain", "--config", file, "gpt-5"], env, tmp_path)
     assert (explained.code, "local_only" in explained.out) == (1, True)
 

@@ -42,6 +42,7 @@ def test_variables_and_unnamed_values(tmp_path):
     assert found_in(tmp_path, files, GH_TOKEN=VALUE, EDITOR="vi") == {made_up(), VALUE}
 
 
+@pytest.mark.posix
 def test_what_is_tracked_fetched_or_a_template_is_not_read(tmp_path):
     names = ("tracked.yml", "node_modules/a/b.yml", ".env.sample", "new/a.yml", "ignored.yml")
     files = {name: f"DB_PASSWORD: otter-{n}-brook" for n, name in enumerate(names)}

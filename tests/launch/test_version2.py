@@ -31,7 +31,13 @@ def agent(name, *rules, **fields):
 
 
 def setup(sources=(), models=(PROXIED,), agents=(), spec=None):
-    return Setup(spec or spec_for(), {"HOME": "/home/me"}, [*sources], [*models], [*agents])
+    return Setup(
+        spec or spec_for(),
+        dict.fromkeys(("HOME", "USERPROFILE"), "/home/me"),
+        [*sources],
+        [*models],
+        [*agents],
+    )
 
 
 SHELL_OFF, SEARCH_OFF = rule("shell", "*", "deny"), rule("websearch", "*", "deny")

@@ -1,5 +1,7 @@
 """Which calls are blocked for a private file."""
 
+import re
+
 import pytest
 
 from proxy.conversation import ToolCall
@@ -25,6 +27,11 @@ def project(tmp_path_factory):
 
 
 def verdict(project, name, arguments, **fields):
+    if (
+        re.search("link.csv|shortcut", str(arguments))
+        and not (project.folder / "link.csv").exists()
+    ):
+        pytest.skip("needs links, which Wine does not make")
     _, gate = project.admit(CHAT.body(**fields), session="")
     refusal = gate.judge(ToolCall("id", name, arguments))
     return refusal and refusal.reason

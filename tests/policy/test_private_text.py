@@ -201,6 +201,7 @@ def test_text_that_got_into_another_file_during_the_run(tmp_path):
     assert project.sent(CONTRACT) == CONTRACT and not TELLTALE.search(project.sent(CUSTOMERS))
 
 
+@pytest.mark.posix
 def test_a_build_that_git_ignores_shares_nothing(tmp_path):
     project = Project(tmp_path, FILES | {".gitignore": "out/", "out/bundle.txt": CONTRACT})
     assert not TELLTALE.search(project.sent(CONTRACT))

@@ -27,6 +27,7 @@ def either_watch(request, monkeypatch):
 
 
 @pytest.mark.parametrize("seed", range(25))
+@pytest.mark.posix
 def test_as_git_reads_them(tmp_path, seed):
     choose, folders = random.Random(seed), ["", "a/", "b/", "a/b/", "a/a/", "b/c/"]
     pieces = "a b a/ b/ /a /b/c a/* a/** **/b *.csv x.* a/b/x.csv * */ **/c/*.md [xy].md ?.csv"
@@ -110,6 +111,7 @@ def test_a_run_in_a_subfolder(tmp_path):
     )
 
 
+@pytest.mark.posix
 def test_links(tmp_path):
     texts = {"outside/a.md": prose(1), "outside/more/b.md": prose(2), "project/p/c.md": prose(3)}
     lay_out(tmp_path, texts | {"project/.aiignore": "p/"})
@@ -130,6 +132,7 @@ def test_links(tmp_path):
     assert is_withheld(project, prose(4))
 
 
+@pytest.mark.posix
 def test_a_sandboxed_agents_link_is_not_followed(tmp_path):
     project = Project(tmp_path, {".aiignore": "p/", "p/a": "a"}, sandbox={"enabled": True})
     lay_out(tmp_path, {"outside.md": TEXT})
@@ -137,6 +140,7 @@ def test_a_sandboxed_agents_link_is_not_followed(tmp_path):
     assert project.sent(TEXT) == TEXT
 
 
+@pytest.mark.posix
 def test_worktrees(tmp_path):
     lay_out(main := tmp_path / "main", {"tracked.md": prose(2), "p/a.md": TEXT})
     git = ["git", "-C", main, "-c", "user.name=a", "-c", "user.email=a@a.test"]

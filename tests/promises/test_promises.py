@@ -316,6 +316,7 @@ def check(examples, new_ledger, caplog):
     run_state_machine_as_test(machine, settings=chosen)
 
 
+@pytest.mark.posix
 def test_on_sqlite(caplog):
     check(40, lambda: None, caplog)
 

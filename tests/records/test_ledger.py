@@ -107,6 +107,7 @@ async def test_a_full_disk(start, tmp_path, cleanup):
     ]
 
 
+@pytest.mark.posix
 async def test_retention_and_file_modes(start, store, rows):
     with contextlib.closing(store.connect(1)) as db:
         writing.write(
@@ -145,6 +146,7 @@ async def test_a_locked_ledger_is_a_quick_and_passing_fault(start, store):
     await until(works)
 
 
+@pytest.mark.posix
 async def test_a_deleted_file_is_put_back(start, caplog):
     proxy = await start(budget={"daily_usd": COST})
     await proxy.ask()

@@ -231,6 +231,7 @@ async def test_clients_that_hang_up_on_a_silent_server(proxy, cleanup):
     assert (await proxy.http.get(site.url, proxy=proxy.egress_url)).status == 200
 
 
+@pytest.mark.posix
 async def test_nobody_reads_the_log(env, http, cleanup):
     process = await spawn([*ZDRGATE, "serve"], env, limit=1024)
     cleanup.push_async_callback(stop, process)

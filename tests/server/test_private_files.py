@@ -53,7 +53,7 @@ async def test_serve_honours_absolute_patterns(start, provider, folder):
     body = CHAT.body([TEXT], system=f"Working directory: {folder}")
     blocked, allowed = [await proxy.ask(body) for _ in range(2)]
     assert "private_file" in blocked.text and allowed.calls
-    assert MARKER.findall(provider.received[0].text) == [f"{folder}/p/a.md"]
+    assert MARKER.findall(provider.received[0].text) == [f"{folder.as_posix()}/p/a.md"]
 
 
 async def test_nothing_leaves_while_a_list_is_broken(routed, provider, folder):

@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-import subprocess
 from base64 import b64encode
 
 import pytest
@@ -13,6 +12,7 @@ from proxy.server import capture, departures
 from proxy.settings import setting_names
 from tests.server.test_status import read
 from tests.support.formats import FORMATS
+from tests.support.git import git, repository
 from tests.support.provider import COST, call
 from tests.support.proxy import KEY, OPENCODE, ZDRGATE, execute, until
 from tests.support.secrets import made_up
@@ -139,6 +139,6 @@ def test_only_the_flag_turns_the_capture_on():
 
 
 def test_a_capture_inside_a_project_is_ignored_by_git(tmp_path):
-    subprocess.run(["git", "init", "-q", tmp_path], check=True)
+    repository(tmp_path)
     capture.Capture(tmp_path / "prompts").close()
-    assert subprocess.run(["git", "check-ignore", "prompts/a.json"], cwd=tmp_path).returncode == 0
+    assert git(tmp_path, "check-ignore", "prompts/a.json")

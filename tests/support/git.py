@@ -1,13 +1,18 @@
 """Repositories made by the real git."""
 
 import os
+import shutil
 import subprocess
+
+import pytest
 
 _WHO = {"NAME": "Test", "EMAIL": "test@example.com"}
 _ENV = {f"GIT_{role}_{k}": v for role in ("AUTHOR", "COMMITTER") for k, v in _WHO.items()}
 
 
 def git(folder, *words):
+    if not shutil.which("git"):
+        pytest.skip("needs git")
     env = _ENV | {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
     command = [
         "git",

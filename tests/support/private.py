@@ -4,6 +4,7 @@ import io
 import json
 import random
 import re
+import shutil
 import subprocess
 import time
 
@@ -51,7 +52,9 @@ class Project:
     def __init__(self, folder, files=None, inside="", **config):
         self.folder = folder / "project"
         self.folder.mkdir(exist_ok=True)
-        subprocess.run(["git", "init", "-q", self.folder], check=True)
+        (self.folder / ".git").mkdir(exist_ok=True)
+        if shutil.which("git"):  # which Wine lacks
+            subprocess.run(["git", "init", "-q", self.folder], check=True)
         lay_out(self.folder, files or {})
         self.rules = rules(**{"secrets": {"mode": "off"}, "loops": {"mode": "observe"}} | config)
         self.notes, self._state, self._inside = [], folder / "state", inside

@@ -85,7 +85,10 @@ class Proxy:
 
 class Finished:
     def __init__(self, code, out, err):
-        self.code, self.out, self.err = code, out.decode(), err.decode()
+        self.code, self.out, self.err = (
+            code,
+            *(each.decode().replace(os.linesep, "\n") for each in (out, err)),
+        )
         self.output = self.out + self.err
 
     def __repr__(self):
