@@ -10,13 +10,14 @@ from proxy.conversation import Role, Use
 from proxy.policy import paths, shell
 from proxy.policy.file_types import has_known_type
 from proxy.policy.private.commands import Touch, touched
+from proxy.policy.private.known import MARKED
 from proxy.policy.views import View
 from proxy.reasons import Refusal, printable
 
 UNNAMED = "(files that a command printed without naming them)"
 _ATTACHED = re.compile(r"""Instructions from: ([^\n]{1,999})|<file name="([^"\n]{1,999})">""")
 _SHOWS_NO_FILE = re.compile(
-    r"\s*(\(no output\)|No \w+ found|(Command )?exited with code \d+\.?|\s)*$"
+    r"(\(no output\)|No \w+ found|(Command )?exited with code \d+\.?|\s)*+$"
     r"|Read directory|[^\n]*\n<type>directory",
     re.IGNORECASE,
 )
@@ -47,7 +48,7 @@ class SentFiles:
 
     def shown_in(self, view: View, use: Use | None) -> Iterator[str]:
         """`use` is the call that it answers, if that has not failed."""
-        if use and _SHOWS_NO_FILE.match(view.text[:2000]):
+        if use and _SHOWS_NO_FILE.match(MARKED.sub("", view.text[:2000])):
             return
         if use and use.role is Role.READ:
             yield from (self.name(path) for path in use.paths if path)

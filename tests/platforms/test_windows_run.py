@@ -12,7 +12,7 @@ from tests.support.provider import MODEL, Say, call
 from tests.support.proxy import ZDRGATE, execute
 from tests.support.secrets import made_up
 
-IS_READY = sys.platform == "win32" and "WINEPATH" in os.environ
+IS_READY = sys.platform == "win32" and "UNDER_WINE" in os.environ
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not IS_READY, reason="run .ci/platforms wine")]
 PROMPT = "why is $X unset, and %X%? it costs $$5 <a> ~"
 

@@ -18,6 +18,7 @@ CASES = [
     ("git diff --stat", " web/a.py | 2 +-", ""),
     ("grep -l x a.py", "a.py", ""),
     ("grep x a.py", "(no output)", ""),
+    ("cat p*.md", "[zdrgate withheld private text of web/plan.md]\n", ""),
     ("cat a.py | wc -l", "27", ""),
     ("cat a.py", "cat: a.py: No such file or directory", ""),
 ]

@@ -116,7 +116,11 @@ def with_field(text):
         (with_field('"messages": [{"role": "user", "content": 1}]'), "`content`"),
         (with_field('"messages": [{"role": "assistant", "tool_calls": [1]}]'), "`messages`"),
         (with_field('"tools": [{"type": "function"}]'), "`tools`"),
-        (with_field('"session_id": ' + "[" * 1100 + "]" * 1100), "nested too deeply"),
+        pytest.param(
+            with_field('"session_id": ' + "[" * 1010 + "]" * 1010),
+            "nested too deeply",
+            marks=pytest.mark.skipif("sys.version_info >= (3, 12)", reason="it can go deeper"),
+        ),
         (with_field('"stream": "yes"'), "`stream`"),
         (with_field('"provider": {"only": "a"}'), "`provider.only`"),
         (with_field('"stop": ' + "[" * 300 + "]" * 300), "nested too deeply"),

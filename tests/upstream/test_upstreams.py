@@ -177,7 +177,7 @@ async def test_listed_context_limits_reach_opencode(another_provider, env, tmp_p
     }
 
 
-@pytest.mark.xfail("WINEPATH" in os.environ, reason="under Wine, an extra CA is not trusted")
+@pytest.mark.xfail("UNDER_WINE" in os.environ, reason="under Wine, an extra CA is not trusted")
 @pytest.mark.parametrize("trusted", [True, False])
 async def test_an_extra_certificate_authority(
     start_process, another_provider, env, tmp_path, trusted

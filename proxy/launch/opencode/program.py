@@ -77,7 +77,8 @@ def parse_jsonc(text: str, source: object) -> Json:
 
 def _scratch_file() -> IO[bytes]:
     """OpenCode exits before a pipe has taken all of a long answer, so it gets a nameless file."""
-    in_memory = os.access(_SHARED_MEMORY, os.W_OK)  # preferred, since the answer may hold keys
+    # Preferred, since the answer may hold keys
+    in_memory = sys.platform == "linux" and os.access(_SHARED_MEMORY, os.W_OK)
     return tempfile.TemporaryFile(dir=_SHARED_MEMORY if in_memory else None)
 
 
