@@ -374,7 +374,7 @@ class Reason(StrEnum):
     )
     RUN_BUDGET = (
         "run_budget", 402, "This run has spent its --budget.", "That is {amounts}.",
-        "To go on, start another run with `zdrgate run --budget USD -- --continue`.",
+        "To go on, start it again with `--continue` and a new `--budget`.",
     )
     BUDGET_RESERVED = (
         "budget_reserved", 503, "Requests in flight have held the rest of the budget for too long.",

@@ -75,12 +75,7 @@ async def _until_stopped(
             running.url,
             running.egress_url,
         )
-        if settings.key_is_borrowed:
-            log.info("using the OpenRouter key in OpenCode's login")
-        if not (settings.key or settings.config.privacy.local_only):
-            log.warning("%s is not set, so OpenRouter needs the client's key", KEY_VARIABLE)
-        for warning in settings.route_warnings():
-            log.warning("%s", warning)
+        _log_what_to_know(settings)
         running.private.start(log.warning)
         for pattern in filterfalse(is_absolute, settings.config.privacy.private_files):
             log.warning("`serve` has no project, so it ignores the private pattern %s", pattern)
@@ -88,6 +83,17 @@ async def _until_stopped(
             _print_snippet(running.url, settings)
         await stop.wait()
         log.info("stopping once open requests finish; signal again to end them now")
+
+
+def _log_what_to_know(settings: Settings) -> None:
+    if (host := settings.config.server.host) in ("0.0.0.0", "::"):
+        log.info("it listens on %s, which is every address of this machine", host)
+    if settings.key_is_borrowed:
+        log.info("using the OpenRouter key in OpenCode's login")
+    if not (settings.key or settings.config.privacy.local_only):
+        log.warning("%s is not set, so OpenRouter needs the client's key", KEY_VARIABLE)
+    for warning in settings.route_warnings():
+        log.warning("%s", warning)
 
 
 def _print_snippet(url: str, settings: Settings) -> None:

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 # These send no prompt, and must reach the real program.
-_DIRECT = "auth providers upgrade uninstall completion --version -v --help -h".split()
+_DIRECT = "auth providers upgrade update uninstall completion --version -v --help -h".split()
 # It does not fall back to the plain program, which would send prompts with no guard.
 _GONE = (
     "zdrgate is not installed. For plain OpenCode, delete the function opencode"

@@ -101,3 +101,11 @@ async def test_the_snippet_asks_for_a_token_once_there_are_users(zdrgate, tmp_pa
     (config := tmp_path / "team.toml").write_text((await zdrgate("user", "ann")).out)
     printed = await zdrgate("config", "opencode", "--config", config, PATH=str(tmp_path))
     assert "{env:ZDRGATE_SERVER__TOKEN}" in printed.out
+
+
+@pytest.mark.posix
+async def test_a_user_is_not_appended_twice(env, tmp_path):
+    (config := tmp_path / "team.toml").touch()
+    command = ["sh", "-c", f'"$@" user ann >>{config}', "-", *ZDRGATE]
+    codes = [(await execute(command, env | {"ZDRGATE_CONFIG": str(config)})).code for _ in "ab"]
+    assert codes == [0, 2] and list(tomllib.loads(config.read_text())["users"]) == ["ann"]

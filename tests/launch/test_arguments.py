@@ -57,3 +57,7 @@ def test_read_only_has_the_last_word():
     ]
     assert denied == ["bash", "mcp_x", "grep"]
     assert permissions.rules_for(merged, "read")["secrets/*"] == "deny"
+
+
+def test_flags_before_run_go_after_it():
+    assert Arguments(["-m", "run", "-c", "run", "go"]).words == ["run", "-m", "run", "-c", "go"]

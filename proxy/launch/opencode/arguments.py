@@ -49,8 +49,8 @@ class Arguments:
     operands: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        waiting = ""
-        for word in self.words[: self._end()]:
+        waiting, first_operand = "", 0
+        for place, word in enumerate(self.words[: self._end()]):
             if word.startswith("-") and " " not in word.partition("=")[0] and word != "-":
                 name, equals, value = word.lstrip("-").partition("=")
                 name = _SHORT.get(name, name)
@@ -60,9 +60,12 @@ class Arguments:
                 self.flags[waiting].append(word)
                 waiting = waiting if waiting == "file" else ""  # --file takes all that follow
             else:
+                first_operand = first_operand if self.operands else place
                 self.operands.append(word)
         if self.operands and self.operands[0] in _COMMANDS:
             self.command = self.operands.pop(0)
+        if self.command == "run":  # version 2 takes no flag of it before its name
+            self.words = ["run", *self.words[:first_operand], *self.words[first_operand + 1 :]]
 
     def _end(self) -> int:
         return self.words.index("--") if "--" in self.words else len(self.words)
