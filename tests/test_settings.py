@@ -101,7 +101,7 @@ def test_files_as_windows_saves_them(load, tmp_path):
     ],
 )
 def test_mistakes(load, text, message):
-    if "'~" in text and os.name == "nt":
+    if "'~" in str(text) and os.name == "nt":
         pytest.skip("on Windows, any name after ~ is taken for a user's")
     with pytest.raises(UserError) as error:
         load(text)

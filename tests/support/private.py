@@ -52,9 +52,10 @@ class Project:
     def __init__(self, folder, files=None, inside="", **config):
         self.folder = folder / "project"
         self.folder.mkdir(exist_ok=True)
-        (self.folder / ".git").mkdir(exist_ok=True)
-        if shutil.which("git"):  # which Wine lacks
+        if shutil.which("git"):
             subprocess.run(["git", "init", "-q", self.folder], check=True)
+        else:  # as under Wine
+            (self.folder / ".git").mkdir(exist_ok=True)
         lay_out(self.folder, files or {})
         self.rules = rules(**{"secrets": {"mode": "off"}, "loops": {"mode": "observe"}} | config)
         self.notes, self._state, self._inside = [], folder / "state", inside
