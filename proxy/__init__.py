@@ -16,7 +16,7 @@ What must hold on every path:
 2. The client runs only the tool calls that the gate judged, exactly as it judged them.
 3. What cannot be parsed or decided is not forwarded, in either direction.
 4. Every intervention has one `Reason`.
-5. No prompt, reply, tool argument or key reaches a log, a metric or the disk.
+5. No prompt, reply, tool argument or key reaches a log, a metric or, but for --capture, the disk.
 """
 
 __version__ = "0.3.0"

@@ -6,9 +6,7 @@ it. No byte is forwarded as it came: the client gets what we read, written afres
 find more in it than ours did. Every stream ends in exactly one of `close`, `cut` and `fail`.
 
 What works on a direct connection works here: repeated deltas, a missing finish reason, a
-mislabelled stream, JSON that only JavaScript reads. These differ on purpose:
-
-
+mislabelled stream, JSON that only JavaScript reads. These differ from one on purpose:
 
 - A call runs as soon as its arguments parse, even if junk follows or the stream breaks off. Here:
   it does not run.

@@ -7,6 +7,7 @@ from proxy.policy import paths, powershell
 
 _TRANSLATORS = {"pwsh": powershell.as_bash, "powershell": powershell.as_bash}
 _TRANSLATORS |= {"cmd": powershell.cmd_as_bash}
+_HERE_DOCUMENT = re.compile(r"""\A[^\n'"#]*<<""")
 _ONLY_POWERSHELL = re.compile(
     r"\$env:|^\s*\$\w+\s*=|\]::|\b(?:Get|Set|New|Add|Out|Invoke|Start|Remove|Copy|Move)-[A-Z]", re.M
 )
@@ -20,5 +21,12 @@ def translate(shell: str, folder: str, use: Use) -> None:
         use.as_typed, use.commands = use.commands, [translator(each) for each in use.commands]
     elif not shell:
         on_windows = paths.is_windows(folder) and use.tool != "bash"
-        use.as_typed = [c for c in use.commands if on_windows or _ONLY_POWERSHELL.search(c)]
+        use.as_typed = [c for c in use.commands if _may_be_powershell(c, on_windows)]
         use.commands += map(powershell.as_bash, use.as_typed)
+
+
+def _may_be_powershell(command: str, on_windows: bool) -> bool:
+    """It has no here-documents, and one may hold any language."""
+    return not _HERE_DOCUMENT.search(command) and (
+        on_windows or bool(_ONLY_POWERSHELL.search(command))
+    )

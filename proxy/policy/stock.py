@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Container, Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from proxy.conversation import Conventions, Prompt, Result, Speaker, Text
@@ -13,8 +14,10 @@ from proxy.policy.secrets.scanner import Scanner
 from proxy.policy.secrets.spans import PREFIX
 from proxy.policy.secrets.vault import Vault
 from proxy.policy.sent_files import SentFiles
+from proxy.policy.shell_kinds import translate
 from proxy.policy.shown_files import ShownFiles
 from proxy.policy.views import Line, View
+from proxy.reasons import Refusal
 
 PLACEHOLDER = re.compile(rf"{PREFIX}[0-9a-f]{{16}}")
 _NAME = re.compile(r"""(?<![\w.-])-{0,2}[A-Za-z_][\w.-]{0,80}+(?=["']? ?[:=>,](?!//)| ZDR)""")
@@ -86,14 +89,17 @@ class Stocktaking:
 
     def _add_part(self, prompt: Prompt, number: int, files: ShownFiles) -> None:
         for text in Part(prompt.texts.of_part(number)).texts:
-            self._add(text, files)
+            self._add(text, files, prompt.shell)
         for each in prompt.texts.attachments(number):
             # A picture that a tool has read comes again with no name.
             if each.name or not any(map(_PICTURE.search, self.stock.files)):
                 self.stock.files.append(self.files.name(each.name) or "(an unnamed attachment)")
 
-    def _add(self, text: Text, files: ShownFiles) -> None:
+    def _add(self, text: Text, files: ShownFiles, shell: str) -> None:
         value, named, use = text.value, files.of(text), files.use_behind(text)
+        if use and use.commands:
+            with suppress(Refusal):
+                translate(shell, self.files.folder, use := replace(use, commands=[*use.commands]))
         kinds: Mapping[str, str] = self.hider.vault.kinds
         if not self.is_masked:
             value, kinds = self.hider.hidden(value, named)

@@ -9,8 +9,8 @@ flight.
 - If the disk is full or the file is damaged: zdrgate says so, overwrites nothing and keeps serving,
   unless a budget is set. It recovers once there is space, or the file has been moved away.
 - If another program locks it: a request under a budget gets a 503 within about a second, and can be
-  retried
-- If it is deleted while in use: it is put back, and the log says so
+  retried.
+- If it is deleted while in use: it is put back, and the log says so.
 - If the clock jumps ahead: nothing is pruned for that. If every row looks too old at the start,
   pruning waits a day.
 """

@@ -15,9 +15,9 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from itertools import dropwhile, takewhile
 
-from proxy.policy import shell
+from proxy.policy import powershell, shell
 from proxy.policy.origins.network_commands import DOWNLOADERS, INTERPRETERS, git_command
-from proxy.policy.paths import is_inside
+from proxy.policy.paths import is_inside, is_windows
 from proxy.policy.secret_files import is_secret_file
 from proxy.policy.shell import UNKNOWN, Command
 from proxy.reasons import Refusal
@@ -57,6 +57,10 @@ class Floor:
         """Why the command is risky, or None if that is for the reviewer to say."""
         try:
             script = shell.parse(text)
+            if is_windows(self.workspace):  # where the shell may be either
+                as_powershell = shell.parse(powershell.as_bash(text))
+                script.commands += as_powershell.commands
+                script.unparsed += as_powershell.unparsed
         except (Refusal, RecursionError):
             return "it does not parse"
         if script.unparsed or not script.commands:

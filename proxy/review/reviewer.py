@@ -12,8 +12,6 @@ tools, gets its evidence as JSON data, and only a strictly parsed verdict counts
 
 A safe verdict on a folder is remembered for a minute.
 
-
-
 Of a command over 300 characters, a notification shows the start, the end and the length. If it is
 risky, it can be approved only in OpenCode.
 """

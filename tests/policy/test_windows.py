@@ -8,6 +8,7 @@ import pytest
 from proxy.conversation import Role, Use
 from proxy.policy import shell_kinds
 from proxy.policy.own_files import OwnFiles
+from proxy.review.floor import Floor
 from tests.support.formats import CHAT
 from tests.support.provider import call
 from tests.support.proxy import OPENCODE_2
@@ -186,3 +187,13 @@ def test_our_own_files_by_path(path):
 def test_our_own_files_by_command(shell, command, is_blocked):
     shell_kinds.translate(shell, "", use := Use("shell", Role.SHELL, (), commands=[command]))
     assert bool((MACOS if shell == "zsh" else WINDOWS).judge(use)) == is_blocked
+
+
+async def test_a_here_document_is_not_taken_for_powershell(ask):
+    command = "cat >a.php <<'E'\n" + f"$a = array('{URL}');\n" * 2000 + "E"
+    assert await ask(command, shell="") == command
+
+
+def test_delegated_approval_reads_it_too():
+    floor = Floor(r"C:\Users\me\app", 4096)
+    assert floor.judge_command(r"$a = ri -Recurse D:\data") and not floor.judge_command("npm test")

@@ -9,8 +9,6 @@ settings, any value under a password's name is one, but for references, examples
 `null` or `guest`. In code it must be a quoted string that looks like one, and in a translation or a
 lock file, a random key. Text with no file name is judged by the lines around it.
 
-
-
 The rules are our own, since scanners for repositories look for random keys in whole files, and need
 not find exactly where a value ends. Hyperscan finds the few lines that a rule must read, and a
 message is searched once.
