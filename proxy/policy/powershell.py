@@ -178,7 +178,8 @@ class _Writer:
             return "2>&1"
         is_nowhere = self._text(file[0]).strip().lower() in ("$null", "nul", "/dev/null")
         sign = "2>" if self._text(operator).startswith("2") else ">"
-        return f"{sign}{'/dev/null' if is_nowhere else self._word((file[0].named_children or file)[-1])}"
+        target = (file[0].named_children or file)[-1]
+        return sign + ("/dev/null" if is_nowhere else self._word(target))
 
     def _words(self, node: Node) -> list[str]:
         if node.type == "redirection":
