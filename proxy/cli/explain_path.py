@@ -34,7 +34,8 @@ def explain_path(settings: Settings, path: Path) -> int | None:
     whole = path.resolve()
     for each, reason in sorted(files.unread.items()):
         if whole.is_relative_to(each) or Path(each).is_relative_to(whole):
-            _print("name only", f"{os.path.relpath(each)} ({reason}), so its text is not known")
+            shown = Path(os.path.relpath(each)).as_posix()
+            _print("name only", f"{shown} ({reason}), so its text is not known")
     return int(bool(found))
 
 

@@ -44,6 +44,7 @@ async def test_a_daily_budget_holds_across_two_processes(start_process, provider
     assert (statuses, len(provider.received)) == ([200] * 3 + [402] * 3, 3)
 
 
+@pytest.mark.posix
 async def test_kill_9_under_load_loses_at_most_a_second(start_process):
     proxy, answered = await start_process(), []
 
