@@ -1,6 +1,7 @@
 """Finds a program on the PATH, and never in the working folder, which may be a stranger's clone."""
 
 import os
+import subprocess
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -26,3 +27,16 @@ def program(name: str) -> str:
     if not (found := find_program(name)):
         raise FileNotFoundError(2, "it is not on the PATH", name)
     return found
+
+
+def git_ls_files(folder: Path | str, *options: str, seconds: float) -> list[str] | None:
+    """None if git is missing, fails or takes too long."""
+    # A repository's config may name a program as its monitor.
+    words = ["-c", "core.fsmonitor=false", "ls-files", "-z", *options]
+    try:
+        done = subprocess.run(
+            [program("git"), *words], cwd=folder, capture_output=True, check=True, timeout=seconds
+        )
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return [os.fsdecode(name) for name in done.stdout.split(b"\0") if name]

@@ -5,7 +5,6 @@ To know a value is better than to guess at it: it is then masked wherever it tur
 
 import os
 import re
-import subprocess
 from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -22,7 +21,7 @@ from proxy.policy.secrets.names import Name, classify
 from proxy.policy.secrets.scanner import Scanner
 from proxy.policy.secrets.spellings import meanings
 from proxy.policy.secrets.values import Place, is_distinctive, is_example, is_jumbled, is_secret
-from proxy.programs import program
+from proxy.programs import git_ls_files
 
 _ENV_FILES = (".env*", "*/.env*", "apps/*/.env*", "packages/*/.env*")  # tracked or not
 _NOT_SETTINGS = re.compile(
@@ -95,19 +94,8 @@ def _holds_settings(file: Path) -> bool:
 
 def _untracked(project: Path) -> Iterator[Path]:
     """With the ignored ones. Outside a repository, that is every file."""
-    # A repository's config may name a program as its monitor.
-    words = ["-c", "core.fsmonitor=false", "ls-files", "-z", "--others", "--directory"]
-    try:
-        listed = subprocess.run(
-            [program("git"), *words],
-            cwd=project,
-            capture_output=True,
-            check=True,
-            timeout=_GIT_SECONDS,
-        ).stdout
-        names = [os.fsdecode(name) for name in listed.split(b"\0") if name]
-    except (OSError, subprocess.SubprocessError):
-        names = ["./"]
+    listed = git_ls_files(project, "--others", "--directory", seconds=_GIT_SECONDS)
+    names = ["./"] if listed is None else listed
     yield from (project / name for name in names if not name.endswith("/"))
     folders = deque(project / name for name in names if name.endswith("/"))
     for _ in range(_MAX_FOLDERS):

@@ -79,6 +79,9 @@ def cmd_as_bash(text: str) -> str:
     return f"{UNREADABLE} {shlex.quote(text)}\n{likeness}"
 
 
+TRANSLATORS = {"pwsh": as_bash, "powershell": as_bash, "cmd": cmd_as_bash}  # by the shell's name
+
+
 @cache
 def _language() -> Language:
     return Language(tree_sitter_pwsh.language())

@@ -30,8 +30,6 @@ _WORK_FOR_ANY = 100_000  # however short it is
 SHELLS = frozenset({"sh", "bash", "zsh", "dash", "ksh", "ash", "fish", "pwsh", "powershell", "cmd"})
 _SCRIPT_FLAG = re.compile(r"-[a-z]*c[a-z]*|--?command")
 _WINDOWS_SCRIPT_FLAG = re.compile(r"-c(om\w*)?|--command|//?[ck]|(-e(c|n\w*)?)", re.IGNORECASE)
-_OF_WINDOWS = dict.fromkeys(("pwsh", "powershell"), powershell.as_bash)
-_OF_WINDOWS |= {"cmd": powershell.cmd_as_bash}
 # Each wrapper's options that take a value, and how many operands come before the command.
 _WRAPPERS = {
     "sudo": ("-u -g -h -p -C -D -R -T -U --user --group", 0),
@@ -266,8 +264,8 @@ class _Reader:
             return [" ".join(args)]
         if name in ("iex", "invoke-expression"):
             return list(map(powershell.as_bash, [" ".join(args), *_fed_to(command)]))
-        if name in _OF_WINDOWS:
-            return list(map(_OF_WINDOWS[name], _given_to_shell(command)))
+        if name in powershell.TRANSLATORS:
+            return list(map(powershell.TRANSLATORS[name], _given_to_shell(command)))
         if name == "trap":
             return args[:1]
         if name == "find":
@@ -341,9 +339,9 @@ def _given_to_shell(command: Command) -> list[str]:
     """The script after its -c, or else whatever is on its standard input."""
     for position, arg in enumerate(command.args):
         rest = command.args[position + 1 :]
-        if command.name not in _OF_WINDOWS and _SCRIPT_FLAG.fullmatch(arg):
+        if command.name not in powershell.TRANSLATORS and _SCRIPT_FLAG.fullmatch(arg):
             return [each for each in rest if not each.startswith("-")][:1]
-        if command.name in _OF_WINDOWS and (flag := _WINDOWS_SCRIPT_FLAG.fullmatch(arg)):
+        if command.name in powershell.TRANSLATORS and (flag := _WINDOWS_SCRIPT_FLAG.fullmatch(arg)):
             return [_decoded("".join(rest[:1])) if flag[2] else " ".join(rest)]
     return _fed_to(command)
 

@@ -5,8 +5,6 @@ import re
 from proxy.conversation import Use
 from proxy.policy import paths, powershell
 
-_TRANSLATORS = {"pwsh": powershell.as_bash, "powershell": powershell.as_bash}
-_TRANSLATORS |= {"cmd": powershell.cmd_as_bash}
 _HERE_DOCUMENT = re.compile(r"""\A[^\n'"#]*<<""")
 _ONLY_POWERSHELL = re.compile(
     r"\$env:|^\s*\$\w+\s*=|\]::|\b(?:Get|Set|New|Add|Out|Invoke|Start|Remove|Copy|Move)-[A-Z]", re.M
@@ -17,7 +15,7 @@ def translate(shell: str, folder: str, use: Use) -> None:
     """`shell` is the one that the client names. If it names none, a doubt gets both readings."""
     if use.as_typed or not use.commands:
         return
-    if translator := _TRANSLATORS.get("powershell" if use.tool == "powershell" else shell):
+    if translator := powershell.TRANSLATORS.get(use.tool if use.tool == "powershell" else shell):
         use.as_typed, use.commands = use.commands, [translator(each) for each in use.commands]
     elif not shell:
         on_windows = paths.is_windows(folder) and use.tool != "bash"

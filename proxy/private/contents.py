@@ -1,7 +1,6 @@
 """Reads the private files into an index, and the project's other files into what is shared."""
 
 import os
-import subprocess
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -12,7 +11,7 @@ from xxhash import xxh3_64
 from proxy.policy.private.fields import is_a_table
 from proxy.policy.private.index import MAX_FILES, Index, SharedText, private_keys
 from proxy.policy.private.letters import Hash, Keys
-from proxy.programs import program
+from proxy.programs import git_ls_files
 
 MAX_TEXT_BYTES = 32 * 2**20
 _MAX_KEYS = 8_000_000  # with those of what the files said before
@@ -141,16 +140,7 @@ def _joined(paths: list[str]) -> Iterator[str]:
 
 def not_ignored(repository: str, paths: set[str]) -> set[str]:
     """A build or a log that git ignores may well have been made from a private file."""
-    # A repository's config may name a program as its monitor.
-    words = ["-c", "core.fsmonitor=false", "ls-files", "-zco", "--exclude-standard"]
-    try:
-        listed = subprocess.run(
-            [program("git"), *words],
-            cwd=repository,
-            capture_output=True,
-            check=True,
-            timeout=_GIT_SECONDS,
-        ).stdout
-    except (OSError, subprocess.SubprocessError):
+    names = git_ls_files(repository, "-co", "--exclude-standard", seconds=_GIT_SECONDS)
+    if names is None:
         return {path for path in paths if path.startswith(f"{repository}/")}
-    return paths & {f"{repository}/{name}" for name in os.fsdecode(listed).split("\0")}
+    return paths & {f"{repository}/{name}" for name in names}
