@@ -269,11 +269,19 @@ class Agent(StrEnum):
     EXPLORE = "explore"
 
 
+def _with_usual_profiles(agents: dict[Agent, str]) -> dict[Agent, str]:
+    """Both look read-only to the user, and OpenCode gives both a shell."""
+    return dict.fromkeys(Agent, PLAN) | agents
+
+
 class Tools(Section):
     profile: str = STANDARD
     workspace: AbsolutePath | None = None
     allow_host_code: bool = False
-    agents: dict[Agent, str] = {}
+    agents: Annotated[dict[Agent, str], AfterValidator(_with_usual_profiles)] = (
+        _with_usual_profiles({})
+    )
+    plan_allows: list[str] = []
     profiles: dict[str, Profile] = {}
     arguments: dict[str, ToolArguments] = {}
 

@@ -63,6 +63,8 @@ _SUBSTITUTIONS = ("command_substitution", "process_substitution")
 class Command:
     name: str  # in lower case, with no folder or .exe
     args: list[str]
+    typed: list[str] = field(default_factory=list)  # every word, with its wrappers
+    has_open_words: bool = False  # something that is filled in at run time could be an option
     wrappers: list[str] = field(default_factory=list)
     files: list[str] = field(default_factory=list)  # redirected from or to
     outputs: list[str] = field(default_factory=list)  # those of them that it writes
@@ -83,7 +85,8 @@ class Command:
 @dataclass(slots=True)
 class Script:
     commands: list[Command] = field(default_factory=list)
-    unparsed: list[str] = field(default_factory=list)  # texts that are not valid bash
+    sources: list[str] = field(default_factory=list)  # its text, and each script within it
+    unparsed: list[str] = field(default_factory=list)  # those that are not valid bash
 
 
 def parse(text: str) -> Script:
@@ -116,6 +119,7 @@ class _Reader:
         self._allowance = allowance
         self.script = Script()
         self._variables: dict[str, list[str]] = {}
+        self._set_by: dict[str, list[Command]] = {}  # the commands whose output each one holds
         self._work = 0
 
     def _spend(self, amount: int) -> None:
@@ -127,7 +131,8 @@ class _Reader:
         if depth > _MAX_NESTING:
             raise too_much("is nested too deeply")
         self._spend(len(text))
-        root = syntax_tree(text.replace(UNKNOWN, "${UNKNOWN_}"))
+        self.script.sources.append(source := text.replace(UNKNOWN, "${UNKNOWN_}"))
+        root = syntax_tree(source)
         if root.has_error:
             self.script.unparsed.append(text)
         return self._walk(root, depth, [])
@@ -149,7 +154,7 @@ class _Reader:
                     found += stage
             elif node.type == "declaration_command":  # `export` with no name prints the environment
                 name, *args = _text(node).split()
-                self.script.commands.append(Command(name, args))
+                self.script.commands.append(Command(name, args, [name, *args]))
                 stack += reversed(node.named_children)
             elif node.type in ("variable_assignment", "for_statement"):
                 found += self._assign(node, depth)
@@ -167,7 +172,7 @@ class _Reader:
             for word in self._words(value, depth, inner)
         ]
         if name:
-            self._variables[_text(name)] = values or [""]
+            self._variables[_text(name)], self._set_by[_text(name)] = values or [""], inner
         return inner
 
     def _redirected(self, node: Node, depth: int, feeders: list[Command]) -> list[Command]:
@@ -203,7 +208,10 @@ class _Reader:
                 # Only an unquoted expansion is split into words.
                 split = _text(child).startswith("$") and not _text(child).startswith("$'")
                 command.args += [w for word in words for w in word.split()] if split else words
+                command.has_open_words |= _could_be_options(child, words)
         found = self._unwrap(command, depth)
+        for name in command.args if command.name == "read" else ():
+            self._variables[name], self._set_by[name] = [UNKNOWN], [command]
         for sequel in sequels:
             found += self._walk(sequel, depth, [command])
         return found
@@ -237,7 +245,7 @@ class _Reader:
         return sequels
 
     def _unwrap(self, command: Command, depth: int) -> list[Command]:
-        words = command.args
+        words = command.typed = command.args
         while words and (name := _program(words[0])) in _WRAPPERS:
             if len(command.wrappers) > _MAX_NESTING:
                 raise too_much("is nested too deeply")
@@ -294,6 +302,7 @@ class _Reader:
         if kind in ("simple_expansion", "expansion"):
             inner += self._walk(node, depth, []) if kind == "expansion" else []
             name, _, default = text.strip("${}").partition(":-")
+            inner += self._set_by.get(name, ())
             return self._variables.get(name) or [_WELL_KNOWN.get(name) or default or UNKNOWN]
         if kind == "array":
             return [w for child in node.named_children for w in self._words(child, depth, inner)]
@@ -333,6 +342,15 @@ class _Reader:
             words = [each for word in words for each in expand_braces(word)]
             self._spend(sum(map(len, words)) + len(words) * _WORD_WORK)
         return words
+
+
+def _could_be_options(node: Node, words: list[str]) -> bool:
+    """Outside quotes, any part of a word may bring a space, and an option after it."""
+    parts = node.children if node.type == "concatenation" else [node]
+    is_quoted = not any("expansion" in each.type or "substitution" in each.type for each in parts)
+    if is_quoted:
+        return any(re.match(rf"(-[\w-]*)?{UNKNOWN}", word) for word in words)
+    return any(UNKNOWN in word or " -" in word for word in words)
 
 
 def _given_to_shell(command: Command) -> list[str]:

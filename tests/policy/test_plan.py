@@ -1,8 +1,17 @@
 """The built-in plan profile. No command here is run."""
 
+import gzip
+import hashlib
+import json
+import re
+import tomllib
+from pathlib import Path
+
 import pytest
 
-from tests.policy.test_gate import judge
+from proxy.conversation import ToolCall
+from tests.policy.test_gate import PLAN, guards_for, judge, open_gate
+from tests.support.proxy import SHARED
 
 READS = r"""
 git log --oneline -20
@@ -17,6 +26,22 @@ for f in *.md; do wc -l "$f"; done
 cat $(git ls-files) | wc -l
 rg -n "foo|bar" --glob '*.{ts,js}'
 gh pr view 12 --json title
+python3 --version && node -v; java -version 2>&1; command -v cargo
+npm ls --depth=0; python -m pip list; pip3 show a; go env GOPATH; docker compose ps
+gh api repos/a/b/pulls/1/comments --paginate | jq '.[].body'
+gh api graphql -f query='{viewer{login}}'
+curl -sS -H 'Accept: a/b' -o /dev/null -w '%{http_code}' https://example.com/a?b=1
+git diff $(git merge-base main HEAD)..HEAD --stat
+base=$(git rev-parse --short HEAD); git log "$base" && git branch -a --contains "$base"
+git config --global --list; git config user.name; git tag -l -n1; git reflog show HEAD
+if [ -f a ]; then sed -n '1,9p;/x/,+2p' a; else printf '%s\n' none; fi
+git ls-files | while read -r f; do git log -1 --format=%s -- "$f"; done
+find . -name '*.py' -exec grep -l a {} + | sed 's#^\./##'
+find . -type f | xargs rg -n a
+awk 'NR>=3 && NR<=9 {print NR " | " $0}' a
+LC_ALL=C timeout 5 sort a | diff - <(sort b)
+ps aux | grep node; env | sort
+sh -c 'ls | head'
 """.strip().split("\n")
 WRITES = r"""
 echo a > b
@@ -57,7 +82,63 @@ uniq a b
 rg --pre sh a
 ls | xargs rm
 ls | xargs sed
-sh -c ls
+sh -c 'ls > a'
+sh a.sh
+echo 'rm a' | sh
+ls | xargs -I{} sh -c 'cat {}'
+git ls-files | xargs git branch
+cat a | xargs find
+find . $(cat a)
+find . -name a$(cat b)
+find . $UNSET
+cat a | while read -r x; do find . $x; done
+read PATH < a; ls
+find . -exec sed -i s/a/b/ {} +
+sed -n "/$(cat a)/p" b
+sed -e p -e 'w b' a
+sed 's/a/b/w c' a
+awk '{print | "sh"}' a
+awk -f a.awk b
+uniq *
+xxd a b
+time -o a ls
+env PATH=. ls
+sudo ls
+export A=1
+[ a > b ]
+echo ${a@P}
+echo $((a))
+printf -v PATH .
+npm install
+npm audit fix
+npm run lint --help
+npm version patch
+./configure --help
+release --version
+pip install a
+python -m json.tool a b
+go env -w A=1
+cargo tree
+docker compose up
+gh api repos/a/b/issues -f title=a
+gh api -XDELETE repos/a/b
+gh api graphql -f query='mutation{a}'
+curl -o a https://example.com
+curl -sO https://example.com/a
+curl -d a https://example.com
+curl -X POST https://example.com
+curl -w '%output{a}' https://example.com
+git branch -a --list -D a
+git branch -v new
+git reflog expire --all
+git symbolic-ref HEAD refs/heads/a
+git remote add a b
+git ls-remote --upload-pack=sh .
+yq -i .a=1 a.yml
+sqlite3 a.db 'select 1'
+sqlite3 -readonly a.db '.output b'
+tar xf a.tar
+date -s 2020-01-01
 python -c 1
 [[ 'a[$(rm a)]' -eq 0 ]]
 cat < /dev/tcp/a.test/80
@@ -89,6 +170,11 @@ def test_the_shell_only_reads(command):
         ),
         ("apply_patch", {"path": ".opencode/plans/a.md", "patchText": "*** Add File: b"}, False),
         ("github_create_issue", {}, False),
+        ("github_get_issue", {}, True),
+        ("context7_resolve-library-id", {}, True),
+        ("notes_get_or_create", {}, False),
+        ("postgres_query", {}, False),
+        ("pw_browser_click", {}, False),
     ],
 )
 def test_tools(name, arguments, allowed):
@@ -99,3 +185,66 @@ def test_the_users_own_profile_of_that_name_stands():
     own = {"profile": "plan", "profiles": {"plan": {"deny": ["grep"]}}}
     assert judge("bash", {"command": "touch a"}, **own) is None
     assert judge("grep", {}, **own) == "profile_denied"
+
+
+EXPLORING = {"system": "You are a file search specialist"}
+PLANNING = {"history": [PLAN]}
+
+
+@pytest.mark.parametrize(
+    ("agents", "prompt", "is_blocked"),
+    [
+        ({}, PLANNING, True),
+        ({}, EXPLORING, True),
+        ({}, {}, False),
+        ({"explore": "standard"}, EXPLORING, False),
+        ({"explore": "standard"}, PLANNING, True),
+    ],
+)
+def test_plan_and_explore_are_bound_unless_the_user_says_otherwise(agents, prompt, is_blocked):
+    gate, _ = open_gate(guards_for({"tools": {"agents": agents}} if agents else {}), **prompt)
+    refusal = gate.judge(ToolCall("id", "bash", {"command": "ls && sed -i s/a/b/ a.py"}))
+    assert bool(refusal) == is_blocked
+    if refusal:
+        assert "`sed -i s/a/b/ a.py`" in refusal.explanation
+        assert "tools.plan_allows" in refusal.explanation
+
+
+@pytest.mark.parametrize(
+    ("name", "command", "allowed"),
+    [
+        ("bash", "make help", True),
+        ("bash", "cd a && make help V=1 | head", True),
+        ("bash", "make helper", False),
+        ("bash", "make help; make", False),
+        ("bash", "make help > a", False),
+        ("bash", "make help $(rm a)", False),
+        ("PW_browser_click", "", True),
+    ],
+)
+def test_a_setting_adds_commands_and_tools(name, command, allowed):
+    tools = {"profile": "plan", "plan_allows": ["make help *", "PW_*"]}
+    assert judge(name, {"command": command}, **tools) == (None if allowed else "profile_denied")
+
+
+@pytest.mark.skipif(not SHARED.exists(), reason="the recorded runs are not here")
+def test_the_recorded_runs_commands():
+    labels = tomllib.loads(Path(__file__).with_name("recorded_commands.toml").read_text())
+    reads, unclear = (set(labels[name].split()) for name in ("reads", "unclear"))
+    with gzip.open(SHARED / "recorded-runs.jsonl.gz") as lines:
+        steps = [step for run in map(json.loads, lines) for step in run["steps"]]
+    calls = (call for step in steps for call in step.get("calls", ()) if call["name"] == "bash")
+    commands = {call["arguments"].get("command") for call in calls} - {None}
+    gate, _ = open_gate(guards_for({"tools": {"profile": "plan"}, "loops": {"mode": "off"}}))
+    refused, writes, allowed_writes = 0, 0, []
+    for command in commands:
+        key = hashlib.sha256(command.encode()).hexdigest()[:8]
+        if key in unclear or re.search(r" #\w{2,8}(; \w+ \w+)?$", command):  # cut short
+            continue
+        is_allowed = not gate.judge(ToolCall("id", "bash", {"command": command}))
+        refused += key in reads and not is_allowed
+        writes += key not in reads
+        allowed_writes += [command] * (key not in reads and is_allowed)
+    print(f"refused {refused} of {len(reads)} that read; {writes} write")
+    assert (len(reads), writes, allowed_writes) == (2224, 1820, [])
+    assert refused < 0.03 * len(reads)

@@ -2,24 +2,61 @@
 
 import posixpath
 import re
+from fnmatch import fnmatchcase
 
 from proxy.config import PLAN
 from proxy.conversation import READING, Role, Use
-from proxy.policy.profiles.reading import only_reads
+from proxy.policy.profiles.reading import first_change
+from proxy.policy.secrets.names import words_of
 from proxy.reasons import Reason, Refusal
 
 _FREE = (*READING, Role.NOTE, Role.DELEGATE, Role.FETCH, Role.SCRIPT)  # a script's calls are judged
-ROLES = (*_FREE, Role.SHELL, Role.EDIT, Role.WRITE)
+_LIMITED = (Role.SHELL, Role.EDIT, Role.WRITE)
 _PLAN_FILE = re.compile(r"(^|/)(\.opencode/plans?|opencode/plans)/[^/]+\.md$")
+_ONLY_THE_PLAN = "Only the plan file may be written"
+_SETTING = "tools.plan_allows"
+# Of an MCP tool, only the name says what it does.
+_LOOKS = frozenset(
+    "get list search read fetch find view show describe lookup docs library websearch".split()
+)
+_ACTS = frozenset(
+    """
+    create add set put post write edit update patch replace insert append save delete remove drop
+    clear move rename merge push commit send submit publish upload download run exec execute start
+    stop install deploy mark apply and or
+    """.split()
+)
 
 
-def judge(use: Use) -> Refusal | None:
-    limit = ""
-    if use.role is Role.SHELL and not (use.commands and all(map(only_reads, use.commands))):
-        limit = "Its shell runs only plain commands that read, such as ls, grep and git log"
-    if use.role in (Role.EDIT, Role.WRITE) and not (use.paths and all(map(_is_plan, use.paths))):
-        limit = "Only the plan file may be written"
-    return Refusal(Reason.PROFILE_DENIED, profile=PLAN, limit=limit) if limit else None
+class PlanProfile:
+    def __init__(self, extras: list[str]) -> None:
+        """`extras` are the user's globs on further tools and commands."""
+        self._extras = [glob.lower() for glob in extras]
+
+    def offers(self, use: Use) -> bool:
+        words = set(words_of(use.tool))
+        only_looks = use.role is Role.OTHER and words & _LOOKS and not words & _ACTS
+        return use.role in (*_FREE, *_LIMITED) or bool(only_looks) or self._is_extra(use.tool)
+
+    def judge(self, use: Use) -> Refusal | None:
+        if self._is_extra(use.tool):
+            return None
+        if use.role in (Role.EDIT, Role.WRITE) and not (
+            use.paths and all(map(_is_plan, use.paths))
+        ):
+            return Refusal(Reason.PROFILE_DENIED, profile=PLAN, limit=_ONLY_THE_PLAN)
+        if use.role is Role.SHELL and not use.commands:
+            return Refusal(Reason.PROFILE_DENIED, profile=PLAN)
+        for command in use.commands:
+            if (change := first_change(command, self._is_extra)) is not None:
+                limit = f"Its shell only reads, and `{change}` is not known to"
+                return Refusal(Reason.PROFILE_DENIED, profile=PLAN, limit=limit, setting=_SETTING)
+        return None
+
+    def _is_extra(self, name_or_command: str) -> bool:
+        """As in OpenCode's permissions, `make help *` also means plain `make help`."""
+        text = name_or_command.lower()
+        return any(fnmatchcase(each, glob) for each in (text, f"{text} ") for glob in self._extras)
 
 
 def _is_plan(path: str | None) -> bool:

@@ -1,134 +1,135 @@
-"""Whether a shell command plainly does nothing but read. Whatever is not known to, does not."""
+"""Whether a shell script plainly does nothing but read. Whatever is not known to, does not."""
 
 import re
-import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from tree_sitter import Node
 
 from proxy.policy import shell
+from proxy.policy.profiles import reading_programs
+from proxy.policy.shell import UNKNOWN, Command
 
 _SYNTAX = frozenset(
     """
-    program list pipeline subshell command command_name redirected_statement file_redirect comment
-    file_descriptor word number string string_content raw_string concatenation negated_command
-    simple_expansion variable_name special_variable_name command_substitution for_statement do_group
+    program list pipeline subshell compound_statement command command_name negated_command comment
+    redirected_statement file_redirect herestring_redirect file_descriptor word number string
+    string_content raw_string ansi_c_string concatenation brace_expression regex extglob_pattern
+    simple_expansion expansion variable_name special_variable_name variable_assignment
+    variable_assignments command_substitution process_substitution for_statement while_statement
+    do_group if_statement elif_clause else_clause case_statement case_item test_command
+    test_operator unary_expression binary_expression heredoc_redirect heredoc_start heredoc_body
+    heredoc_end
     """.split()
 )
-# No argument makes these write or run anything, so theirs may be computed.
-_HARMLESS = frozenset(
-    """
-    ls cat head tail wc pwd cd echo grep egrep fgrep stat du df basename dirname realpath readlink
-    which type whoami uname id cut tr nl tac rev column comm cmp diff jq true false sleep seq paste
-    md5sum sha1sum sha256sum strings od hexdump fold
-    """.split()
+_MAY_HIDE_A_COMMAND = ("word", "string_content", "regex", "extglob_pattern")
+_SUBSTITUTION = re.compile(r"(?<!\\)(?:\\\\)*(`|\$[(\[{])")
+# Other expansions, and these tests, evaluate a variable's text, in which a command may hide.
+_PLAIN_EXPANSION = re.compile(r"\$\{#?\w+((:?-|[#%/])[^`(\[]*)?\}")
+_EVALUATING_TEST = re.compile(r"\[\[.*\s-(eq|ne|[lg][te])\s|.*\s-v\s", re.DOTALL)
+_WRITES_NOWHERE = re.compile(r"(\d?>>?|&>) ?/dev/(null|stderr|stdout)|\d?>&\d")
+_STEERS_PROGRAMS = re.compile(
+    r"(?i:\w*path)|HOME|IFS|ENV|SHELL\w*|PS4|EDITOR|VISUAL|BROWSER|LESS\w*|\w*(OPTIONS|OPTS|PAGER)"
+    r"|(BASH|ZSH|LD|DYLD|GIT|GH|XDG|SSH|NODE|PYTHON|PERL|RUBY|GO|npm_|NPM_)\w*|\w*_(CONFIG|HOME)\w*"
+    r"|S?RANDOM|OPTIND|HISTCMD|SECONDS"  # these evaluate what they are given
 )
-_GIT_READS = frozenset(
-    """
-    log show diff status blame grep ls-files ls-tree rev-parse rev-list describe shortlog cat-file
-    merge-base show-ref for-each-ref name-rev diff-tree check-ignore count-objects
-    """.split()
-)
-_GIT_LISTS = re.compile(
-    r"(branch|tag)( -[rvln]+| --(all|list|remotes|show-current|sort=\S+|contains \w\S*))*"
-    r"|branch -[arv]+"
-    r"|(branch|tag) (-l|--list) [^-\s]\S*|remote( -v| get-url \w+)?|(stash|worktree) list"
-    r"|reflog( -n? ?\d+)?|config (--get \S+|--list|-l)"
-)
-_SED_PRINTS = re.compile(r"(((\d+|\$|/[^/\\\[]*/),?){0,2}[pqd];?)+|s/[^/\\\[]*/[^/\\]*/[gip]*")
-_NOWHERE = re.compile(r"(\d?>>?|&>) ?/dev/null|\d?>&\d|< ?(?!/dev/(tcp|udp))[\w./-]+")
-_EXPANDS = re.compile(r"\$[\w({@*#?!$'\"-]|`|\{[^\s}]*(,|\.\.)")
-_SINGLE_QUOTED = re.compile(r"""\\.|("(?:\\.|[^"\\])*+")|'[^']*+'""", re.DOTALL)
-
-Check = Callable[[list[str]], bool]
+_HARMLESS_SETTING = re.compile(r"(LC_\w+|LANG|TZ|NO_COLOR|COLUMNS)=[\w./+-]*|\w*PAGER=(cat)?")
+_HARMLESS_WRAPPERS = frozenset("command builtin env timeout nice time xargs".split())
+_LONGEST_QUOTE = 120
 
 
-def only_reads(command: str) -> bool:
-    root = shell.syntax_tree(command)
-    waiting = [root]
+def only_reads(text: str) -> bool:
+    return first_change(text) is None
+
+
+def first_change(text: str, is_allowed: Callable[[str], bool] = lambda line: False) -> str | None:
+    """The first part of a script that may change something. `is_allowed` knows more commands."""
+    script = shell.parse(text)
+    doubted = (each for each in script.commands if not _command_reads(each))
+    lines = (" ".join(each.typed).replace(UNKNOWN, "…") for each in doubted)
+    changes = [line for line in lines if not is_allowed(line)]
+    changes += (part for source in script.sources for part in _doubted_syntax(source))
+    return next((each[:_LONGEST_QUOTE] for each in (*changes, *script.unparsed)), None)
+
+
+def _doubted_syntax(source: str) -> Iterator[str]:
+    waiting = [shell.syntax_tree(source)]
     while waiting:
-        node = waiting.pop()
-        if not _is_reading(node):
-            return False
-        waiting += node.named_children
-    return not root.has_error
+        if not _syntax_reads(node := waiting.pop()):
+            yield (node.text or b"").decode(errors="replace")
+        waiting += reversed(node.named_children)
 
 
-def _is_reading(node: Node) -> bool:
-    if node.type not in ("command", "file_redirect", "for_statement", "string_content", "word"):
-        return node.type in _SYNTAX
-    text = (node.text or b"").decode(errors="replace")
-    if node.type == "file_redirect":
-        return bool(_NOWHERE.fullmatch(text))
-    if node.type == "for_statement":  # its variable must not be one that steers programs
-        return bool(re.match(r"for (?!path\b)[a-z]+ ", text))
-    if node.type != "command":  # a substitution that the grammar has missed
-        return not re.search(r"`|\$[(\[{]", text)
-    unquoted = _SINGLE_QUOTED.sub(r"\1", text := text.replace("\\\n", ""))
-    try:
-        name, *args = shlex.split(text)
-    except ValueError:
+def _syntax_reads(node: Node) -> bool:
+    if node.type not in _SYNTAX:
         return False
-    return name in _HARMLESS or (not _EXPANDS.search(unquoted) and _reads(name, args))
+    if check := _SYNTAX_CHECKS.get(node.type):
+        return check(node, (node.text or b"").decode(errors="replace"))
+    return True
 
 
-def _reads(name: str, args: list[str]) -> bool:
-    return name in _CHECKS and _CHECKS[name](args)
+def _redirect_reads(node: Node, text: str) -> bool:
+    is_input = node.children[0].type == "<" and not re.search("/dev/(tcp|udp)", text)
+    return is_input or bool(_WRITES_NOWHERE.fullmatch(text))
 
 
-def _without(options: str) -> Check:
-    return lambda args: not any(re.match(options, arg) for arg in args)
+def _assignment_reads(node: Node, text: str) -> bool:
+    is_for_a_command = node.parent is not None and node.parent.type == "command"
+    steers = is_for_a_command or _STEERS_PROGRAMS.fullmatch(re.split(r"\+?=", text)[0])
+    return not steers or bool(_HARMLESS_SETTING.fullmatch(text))
 
 
-def _operands(args: list[str]) -> list[str]:
-    return [arg for arg in args if arg == "-" or not arg.startswith("-")]
+def _here_document_reads(node: Node, text: str) -> bool:
+    is_literal = re.match(r"<<-? *['\"\\]", text)
+    return bool(is_literal) or not _SUBSTITUTION.search(text)
 
 
-def _git(args: list[str]) -> bool:
-    while args[:1] in (["--no-pager"], ["-C"]):
-        args = args[2 if args[0] == "-C" else 1 :]
-    if args[:1] and args[0] in _GIT_READS:
-        return _without(r"--(ou|op|ext-|textc|filters)|-\w*O")(args[1:])
-    return bool(_GIT_LISTS.fullmatch(" ".join(args)))
+_SYNTAX_CHECKS: dict[str, Callable[[Node, str], bool]] = {
+    "file_redirect": _redirect_reads,
+    "heredoc_redirect": _here_document_reads,
+    "variable_assignment": _assignment_reads,
+    "for_statement": lambda _, text: not _STEERS_PROGRAMS.fullmatch(text.split(maxsplit=2)[1]),
+    "compound_statement": lambda _, text: text.startswith("{"),  # and is no arithmetic
+    "expansion": lambda _, text: bool(_PLAIN_EXPANSION.fullmatch(text)),
+    "test_command": lambda _, text: not _EVALUATING_TEST.match(text) and not _redirects(text),
+} | dict.fromkeys(_MAY_HIDE_A_COMMAND, lambda _, text: not _SUBSTITUTION.search(text))
 
 
-def _gh(args: list[str]) -> bool:
-    reads = re.match(
-        r"(pr|issue|run|repo|release) (view|list|diff|checks|status)\b", " ".join(args)
+def _redirects(test: str) -> bool:
+    """In single brackets, `>` is no comparison."""
+    return not test.startswith("[[") and ">" in test
+
+
+def _command_reads(command: Command) -> bool:
+    name, args = command.name, command.args
+    wrapping = command.typed[: len(command.typed) - len(args) - bool(name)]
+    if not (_HARMLESS_WRAPPERS.issuperset(command.wrappers) and all(map(_wraps_only, wrapping))):
+        return False
+    if not name:
+        return True
+    if not re.fullmatch(r"((/usr)?/bin/)?[\w.:\[+-]+", command.typed[len(wrapping)]):
+        return False  # a program of the project's, under a well-known name
+    if name in reading_programs.HARMLESS:
+        return True
+    if name == "read":
+        return all(re.fullmatch(r"-r|\w+", a) and not _STEERS_PROGRAMS.fullmatch(a) for a in args)
+    if "xargs" in command.wrappers:
+        filled = [arg.replace("{}", UNKNOWN) for arg in args]
+        args = filled if filled != args else [*args, UNKNOWN, UNKNOWN]
+    return not _may_get_unseen_options(command) and reading_programs.reads(name, args)
+
+
+def _wraps_only(word: str) -> bool:
+    """Of a wrapper and its options: `time -o` writes, and `env PATH=.` steers."""
+    is_plain = re.fullmatch(r"[\w%{][\w.%}+-]*|-[0dIiLnPprvV]\S*|\\n", word)
+    return bool(is_plain or _HARMLESS_SETTING.fullmatch(word))
+
+
+def _may_get_unseen_options(command: Command) -> bool:
+    """Unless all that is filled in at run time is the name of a file or of a commit."""
+    if not (command.has_open_words or "xargs" in command.wrappers):
+        return False
+    sources = list(command.sources(set()))
+    return not sources or not all(
+        reading_programs.prints_names(each.name, each.args, is_fed=bool(each.feeders))
+        for each in sources
     )
-    return bool(reads) and _without("-w$|--web")(args)
-
-
-def _sed(args: list[str]) -> bool:
-    options = [arg for arg in args if arg.startswith("-")]
-    has_plain_options = all(re.fullmatch(r"-[nEr]+", option) for option in options)
-    return has_plain_options and bool(_SED_PRINTS.fullmatch("".join(_operands(args)[:1])))
-
-
-def _awk(args: list[str]) -> bool:
-    writes_or_runs = re.search(r"system|getline|[|@>\\]", "".join(_operands(args)))
-    return _without(r"-(?!F)")(args) and not writes_or_runs
-
-
-def _xargs(args: list[str]) -> bool:
-    """What it adds are arguments that nobody has seen."""
-    rest = re.sub(r"^((-[0r]|-[nI] ?\S+) )*", "", " ".join(args))
-    return rest.partition(" ")[0] in _HARMLESS and not any(" " in arg for arg in args[:3])
-
-
-_CHECKS: dict[str, Check] = {
-    "git": _git,
-    "gh": _gh,
-    "sed": _sed,
-    "awk": _awk,
-    "xargs": _xargs,
-    "find": _without(r"-(delete|exec|ok|fprint|fls)"),
-    "fd": _without(r"-\w*[xX]|--exec"),
-    "rg": _without(r"--(pre|hostname-bin)"),
-    "sort": _without(r"-\w*o|--(o|co)"),
-    "tree": _without(r"-\w*[oR]"),
-    "file": _without(r"-\w*C|--co"),
-    "test": _without(r"-v"),
-    "uniq": lambda args: len(_operands(args)) <= 1 and "--" not in args,
-    "date": lambda args: all(arg.startswith("+") or arg == "-u" for arg in args),
-}

@@ -13,7 +13,7 @@ from fnmatch import fnmatchcase
 from proxy.config import PLAN, READ_ONLY, Profile, Tools
 from proxy.conversation import READING, Caller, Conventions, Kind, Prompt, Use
 from proxy.policy.paths import is_inside
-from proxy.policy.profiles import plan
+from proxy.policy.profiles.plan import PlanProfile
 from proxy.policy.secret_files import is_env_file
 from proxy.policy.sessions import Session
 from proxy.policy.shell import expand_braces
@@ -41,7 +41,8 @@ class Profiles:
     def __init__(self, tools: Tools, names: list[str], conventions: Conventions) -> None:
         self._own: dict[str, Profile] = {n: tools.profiles[n] for n in names if n in tools.profiles}
         self.read_only = READ_ONLY in names
-        self._plans = PLAN in names and PLAN not in tools.profiles
+        is_planning = PLAN in names and PLAN not in tools.profiles
+        self._plan = PlanProfile(tools.plan_allows) if is_planning else None
         self._workspace = tools.workspace
         self._conventions = conventions
 
@@ -49,7 +50,7 @@ class Profiles:
         return self._denied_by(self._conventions.use(tool, {}, {})) is None
 
     def withdraw(self, prompt: Prompt) -> None:
-        if self.read_only or self._plans or self._own:
+        if self.read_only or self._plan or self._own:
             prompt.withdrawn = [tool for tool in prompt.tools if not self.offers(tool)]
 
     def judge(self, use: Use) -> Refusal | None:
@@ -57,7 +58,7 @@ class Profiles:
             return Refusal(Reason.PROFILE_DENIED, profile=profile)
         if self.read_only:
             return self._judge_paths(use)
-        return plan.judge(use) if self._plans else None
+        return self._plan.judge(use) if self._plan else None
 
     def _judge_paths(self, use: Use) -> Refusal | None:
         if None in use.paths or None in use.globs:
@@ -76,7 +77,7 @@ class Profiles:
     def _denied_by(self, use: Use) -> str | None:
         if self.read_only and use.role not in READING:
             return READ_ONLY
-        if self._plans and use.role not in plan.ROLES:
+        if self._plan and not self._plan.offers(use):
             return PLAN
         for name, profile in self._own.items():
             is_denied = is_named(use.names + use.loose_names, profile.deny)
