@@ -39,6 +39,7 @@ services:
       http_proxy: *egress
       https_proxy: *egress
       PLAYWRIGHT_MCP_PROXY_SERVER: *egress
+      OPENCODE_DISABLE_SHARE: "1"
       NO_PROXY: &direct zdrgate,localhost,127.0.0.1
       no_proxy: *direct
       # What `zdrgate config opencode` prints for either version, with a model. A test keeps it so.
@@ -54,8 +55,7 @@ services:
           "small_model": "openrouter/${MODEL:-z-ai/glm-5.3-flash}",
           "share": "disabled",
           "autoupdate": false,
-          "permission": { "websearch": "deny" },
-          "experimental": { "image_generate": false }
+          "permission": { "websearch": "deny", "experimental_image_generate": "deny" }
         }
     volumes: ["${WORKSPACE:-./workspace}:/workspace", "opencode:/home/node"]
     networks: [agent]

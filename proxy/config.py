@@ -278,6 +278,7 @@ class Tools(Section):
     profile: str = STANDARD
     workspace: AbsolutePath | None = None
     allow_host_code: bool = False
+    allow_project_plugins: bool = False
     agents: Annotated[dict[Agent, str], AfterValidator(_with_usual_profiles)] = (
         _with_usual_profiles({})
     )
@@ -303,6 +304,7 @@ class Sandbox(Section):
     read: list[AbsolutePath] = []
     write: list[AbsolutePath] = []
     ports: list[Annotated[int, Field(ge=1024, le=65535)]] = []
+    variables: list[Annotated[str, Field(pattern=r"^[^=\s$]+$")]] = []
 
 
 class Loops(Section):

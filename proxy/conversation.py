@@ -192,6 +192,8 @@ class Role(Enum):
     WAIT = auto()
     HOST_CODE = auto()  # runs a browser tool's code outside the page
     SCRIPT = auto()  # runs code that calls other tools
+    SCHEDULE = auto()  # runs a command or such code later, unattended
+    PUBLISH = auto()  # makes the text that it is given public
     NOTE = auto()  # reaches nothing: a to-do list, a question
     OTHER = auto()
 
@@ -234,7 +236,7 @@ class Conventions(Protocol):
     """What a policy may ask of a client."""
 
     name: str
-    copes_with_masks: bool  # known to, so that `secrets.mode = "auto"` masks for it
+    may_edit_by_text: bool  # it may apply edits from a reply's text, and not only from its calls
 
     blocked_tool: str  # the name of what stands for a blocked call, if that is a call
 
@@ -268,6 +270,16 @@ class Conventions(Protocol):
 
     def holds_results(self, path: str) -> bool:
         """Whether this is where it keeps the whole of a result that it shortened."""
+
+
+class TextRewriter(Protocol):
+    """Changes one text of a reply, which comes in pieces."""
+
+    def feed(self, piece: str) -> str:
+        """What is ready to go on."""
+
+    def finish(self) -> str:
+        """The rest."""
 
 
 # What the client gets for each call: a call to run, or text to show in its place.

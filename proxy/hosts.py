@@ -1,5 +1,6 @@
 """Host names and addresses, read as a browser reads them."""
 
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -9,6 +10,7 @@ from ada_url import URL
 
 Address = IPv4Address | IPv6Address
 
+_LOCAL_NAME = re.compile(r"[^.:]+|.*\.(localhost|local|internal|lan|home\.arpa)")
 _IPV4_IN_LOW_BITS = [
     ip_network(network)
     for network in ("::/96", "::ffff:0:0/96", "::ffff:0:0:0/96", "64:ff9b::/96", "64:ff9b:1::/48")
@@ -130,6 +132,15 @@ def is_private(host: str) -> bool:
     """Whether an address is on this machine, a LAN or a VPN. False for a name."""
     address = _plain_address(host)
     return bool(address and any(address in net for net in _PRIVATE)) and host not in METADATA
+
+
+def is_local_url(url: str) -> bool:
+    """Whether it leads to a private address, or to a name that only a local network resolves."""
+    try:
+        host = host_of(URL(url if "://" in url else f"http://{url}"))
+    except ValueError:
+        return False
+    return is_private(host) or bool(_LOCAL_NAME.fullmatch(host))
 
 
 def authority(host: str, port: int) -> str:

@@ -259,6 +259,10 @@ class Reason(StrEnum):
     SECRET_IN_URL = (
         "secret_in_url", 403, "This URL would carry a secret to a public host.", "Work without it.",
     )
+    SECRET_PUBLISHED = (
+        "secret_published", 403, "This call would publish the real value of a secret.",
+        "Leave it out, or refer to the variable that holds it.",
+    )
     OWN_SECRET = (
         "own_secret", 403, "This placeholder stands for zdrgate's own key, which no call may use.",
         "Leave the line that has it as it is, or ask the user.",

@@ -182,6 +182,14 @@ def _check_flags(words: list[str], ours: list[str]) -> None:
 
 
 @app.command()
+def setup(config: ConfigFile = None) -> None:
+    """Ask a few questions, and write your shell's start-up file and your config."""
+    from proxy.cli.setup import setup
+
+    setup(config)
+
+
+@app.command()
 def serve(
     config: ConfigFile = None,
     host: Annotated[str | None, typer.Option(help="The address to listen on.")] = None,
@@ -217,10 +225,10 @@ def status(as_json: AsJson = False) -> None:
 
 @app.command()
 def reload() -> None:
-    """Make each running proxy read its settings again."""
+    """Make each running proxy read its settings again. Exits 1 if there is none."""
     from proxy.cli.control import reload
 
-    reload()
+    raise typer.Exit(reload())
 
 
 @app.command()
@@ -241,15 +249,20 @@ def models(
 def doctor(
     config: ConfigFile = None,
     run: Annotated[
-        bool, typer.Option("--run", help="Judge what `zdrgate run` would start.")
-    ] = False,
-    url: Annotated[str | None, typer.Option(help="Where OpenCode reaches the proxy.")] = None,
+        bool | None,
+        typer.Option(
+            "--run/--plain", help="Judge `zdrgate run` (the default), or plain `opencode`."
+        ),
+    ] = None,
+    url: Annotated[
+        str | None, typer.Option(help="Where a plain `opencode` reaches the proxy.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Check OpenCode's set-up in this folder. Exits 1 on a leak."""
     from proxy.cli.launch import doctor
 
-    raise typer.Exit(doctor(config, run, url, as_json))
+    raise typer.Exit(doctor(config, not url if run is None else run, url, as_json))
 
 
 @app.command()

@@ -50,7 +50,7 @@ def _name(proxy: Json) -> str:
     return printable(f"{proxy['project'] or 'serve'} ({proxy['url']})", 500)
 
 
-def reload() -> None:
+def reload() -> int:
     answers = list(_ask_each("POST", "/control/reload"))
     for each in answers:
         if restart := each.get("needs_restart"):
@@ -65,6 +65,7 @@ def reload() -> None:
         raise UserError("; ".join(failed))
     if not answers:
         print("No proxy is running.")
+    return 0 if answers else 1
 
 
 def status(as_json: bool) -> None:

@@ -38,7 +38,7 @@ from proxy.upstream.gateway import joined
 from proxy.upstream.servers import connect
 
 _MASKED = re.compile(rf"""(?:(?<!\\)[\w.:=@/ -]){{0,40}}{PREFIX}[0-9a-f]{{16}}""")
-_AS_OPENCODE = Identity(OPENCODE_1)  # whose secrets are masked by default
+_AS_OPENCODE = Identity(OPENCODE_1)
 _DIALECTS = {"chat": CHAT, "responses": RESPONSES, "messages": MESSAGES}
 _TOOL_SUPPORT = {True: ", takes tools", False: ", takes no tools", None: ""}
 _LOOKS_LIKE_URL = re.compile(

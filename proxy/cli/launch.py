@@ -147,3 +147,5 @@ def _print(diagnosis: Diagnosis, as_run: bool) -> None:
     leaks = sum(finding.level == "leak" for finding in diagnosis.findings)
     judged = "`zdrgate run`" if as_run else "a plain `opencode`"
     print(f"\n{counted(leaks, 'leak') if leaks else 'No leaks'} in {judged}.")
+    if as_run:
+        print("To judge an OpenCode that you start without it: zdrgate doctor --plain")

@@ -1,20 +1,21 @@
 """The `serve` command."""
 
 import asyncio
+import json
 import signal
 import sys
 from collections.abc import Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import filterfalse
 from pathlib import Path
 
-import orjson
-
 from proxy import __version__
+from proxy.launch.opencode.lock import fragment_for_either
 from proxy.launch.opencode.places import all_logins, stored_key
 from proxy.private.scope import is_absolute
+from proxy.reasons import UserError
 from proxy.records import log as logs
 from proxy.records.log import log
 from proxy.server import service
@@ -23,6 +24,7 @@ from proxy.server.control import Control
 from proxy.settings import KEY_VARIABLE, Settings, environment
 
 TOKEN_PLACEHOLDER = "{env:ZDRGATE_SERVER__TOKEN}"
+_NEEDS_TOKEN = "needs-token"
 
 
 def api_key_for(settings: Settings) -> str:
@@ -40,11 +42,38 @@ def with_stored_key(settings: Settings) -> Settings:
 
 
 def serve(read: Callable[[], Settings], capture_into: Path | None) -> None:
-    settings = with_stored_key(read())
+    def read_for_serving() -> Settings:
+        settings = with_stored_key(read())
+        if settings.config.gateway.url:
+            raise UserError(
+                "gateway.url is set, and only `zdrgate run` works through a gateway; give `serve`"
+                " a config without it, or point OpenCode there with `zdrgate config opencode`"
+            )
+        _note_tokens(settings)
+        return settings
+
+    _check_not_opened_by_accident(settings := read_for_serving())
     as_json = settings.config.server.log_format == "json"
     logs.configure(logs.BackgroundStream(sys.stderr), as_json=as_json)
     capture = Capture(capture_into) if capture_into else None
-    service.run(_until_stopped(settings, lambda: with_stored_key(read()), as_json, capture))
+    service.run(_until_stopped(settings, read_for_serving, as_json, capture))
+
+
+def _note_tokens(settings: Settings) -> None:
+    if settings.config.has_tokens:
+        with suppress(OSError):  # then the ledger fails too, and says so
+            settings.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+            (settings.state_dir / _NEEDS_TOKEN).touch()
+
+
+def _check_not_opened_by_accident(settings: Settings) -> None:
+    """A proxy on loopback may have a TLS front before it, which anyone can reach."""
+    mark = settings.state_dir / _NEEDS_TOKEN
+    if mark.exists() and not settings.config.has_tokens:
+        raise UserError(
+            "this proxy has needed a token, and now has neither server.token nor users. Add one;"
+            f" or, to serve whoever can reach it, delete {mark}"
+        )
 
 
 async def _until_stopped(
@@ -100,11 +129,6 @@ def _print_snippet(url: str, settings: Settings) -> None:
     if settings.config.routes:  # whose models take too many lines
         print("\nFor OpenCode, paste what `zdrgate config opencode` prints.\n", flush=True)
         return
-    options = orjson.dumps({"baseURL": f"{url}/v1", "apiKey": api_key_for(settings)}).decode()
-    print(
-        "\nTo point OpenCode here, paste into opencode.json:\n\n"
-        f'  "provider": {{"openrouter": {{"options": {options}}}}},\n'
-        '  "enabled_providers": ["openrouter"]\n\n'
-        "That leaves sharing and web search on. `zdrgate config opencode` closes those too.\n",
-        flush=True,
-    )
+    fragment = fragment_for_either(url, api_key_for(settings), {})
+    lines = ",\n".join(f'  "{key}": {json.dumps(value)}' for key, value in fragment.items())
+    print(f"\nTo point OpenCode here, paste into opencode.json:\n\n{lines}\n", flush=True)

@@ -1,4 +1,4 @@
-"""Text for the user's own files, which we never edit."""
+"""Text for the user's own files: shell functions and service units."""
 
 import plistlib
 import sys

@@ -49,7 +49,8 @@ def read(
     """Fill in `use`. With `decodes`, a string of JSON also counts as the value that it spells."""
     if tool.paths:
         _read_paths(use, tool, arguments)
-    if not (declared or tool.guess or tool.urls or tool.scripts or tool.commands or tool.uploads):
+    leads_out = tool.urls or tool.scripts or tool.commands or tool.uploads or tool.file_tables
+    if not (declared or tool.guess or leads_out):
         return
     leaves = [
         leaf for top, value in arguments.items() for leaf in _leaves(top, top, value, decodes)
@@ -61,6 +62,7 @@ def read(
         use.scripts += _under(leaves, scripts)
         use.commands += _commands(leaves, commands)
         use.uploads += _under(leaves, uploads)
+    use.uploads += _names_in(leaves, tool.file_tables.split())
     if tool.guess and not declared:
         _guess_urls(use, leaves)
     use.likely_paths += _guessed_paths(leaves) if tool.guess or tool.uploads else []
@@ -93,6 +95,13 @@ def _decoded(text: str) -> Any:
 
 def _under(leaves: list[Leaf], keys: list[str]) -> list[str]:
     return [text for leaf in leaves if leaf.key in keys or leaf.top in keys for text in leaf.texts]
+
+
+def _names_in(leaves: list[Leaf], tables: list[str]) -> Iterator[str]:
+    """A table's keys. A list of paths in its place counts too."""
+    for leaf in (each for each in leaves if each.top in tables):
+        is_a_path = leaf.key == leaf.top or _PATH_KEY.fullmatch(_in_snake_case(leaf.key))
+        yield from leaf.texts if is_a_path else [leaf.key]
 
 
 def _commands(leaves: list[Leaf], keys: list[str]) -> Iterator[str]:

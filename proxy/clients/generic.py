@@ -46,7 +46,7 @@ _SAVED_RESULTS = re.compile(r"opencode[/\\]tool-output", re.IGNORECASE)
 class Client:
     name = "other"
     user_agent = ""  # the start of one that it is known by
-    copes_with_masks = False
+    may_edit_by_text = True
     session_headers: ClassVar[tuple[str, ...]] = (
         "x-session-id",
         "x-session-affinity",
@@ -120,7 +120,7 @@ class Client:
             if any(fnmatchcase(each, glob.lower()) for each in use.names + use.loose_names)
         ]
         arguments.read(use, tool, own, given, decodes=self.decodes_strings)
-        if use.role is Role.SCRIPT:
+        if use.role in (Role.SCRIPT, Role.SCHEDULE):
             self.read_script(use, declared)
         return use
 

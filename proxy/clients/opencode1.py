@@ -15,7 +15,8 @@ _AFTER_COMPACTION = (
     "The previous request exceeded the provider's size limit",
 )
 _SYNTHETIC = (*_AFTER_COMPACTION, "Summarize the task tool output above", '<task id="')
-_ENTERS_PLAN = ("<system-reminder>\n# Plan Mode", "<system-reminder>\nPlan mode is active")
+_PLAN_REMINDER = "<system-reminder>\n# Plan Mode"  # on the latest message
+_ENTERS_PLAN = "<system-reminder>\nPlan mode is active"  # said once, in the experimental Plan mode
 _LEAVES_PLAN = "<system-reminder>\nYour operational mode has changed from plan to build"
 
 EXPLORER = "You are a file search specialist"
@@ -37,7 +38,7 @@ RETRY_WORDS = (
 class OpenCode1(Client):
     name = "opencode-1"
     user_agent = "opencode/1"
-    copes_with_masks = True
+    may_edit_by_text = False
     blocked_tool = _INVALID  # under a deny-all permission set, only its arguments keep the reason
     set_off_by = re.compile(f"429|50[0234]|524|{RETRY_WORDS}|{OVERFLOW_WORDS}", re.IGNORECASE)
 
@@ -58,12 +59,13 @@ class OpenCode1(Client):
     def agent(self, prompt: Prompt) -> Agent | None:
         if prompt.system.startswith(EXPLORER):
             return Agent.EXPLORE
+        reminders = [_PLAN_REMINDER, _ENTERS_PLAN, _LEAVES_PLAN]
         for message in reversed(prompt.user_messages):
-            texts = [text.replace("\r\n", "\n", 1) for text in message.content.texts]
-            if texts == [_MEDIA]:
-                continue
-            reminders = [text for text in texts if text.startswith((*_ENTERS_PLAN, _LEAVES_PLAN))]
-            return Agent.PLAN if reminders and reminders[-1].startswith(_ENTERS_PLAN) else None
+            for text in reversed(message.content.texts):
+                if (start := text[:100].replace("\r\n", "\n", 1)).startswith(tuple(reminders)):
+                    return None if start.startswith(_LEAVES_PLAN) else Agent.PLAN
+            if message.content.texts != [_MEDIA]:
+                reminders = [_ENTERS_PLAN, _LEAVES_PLAN]
         return None
 
     def continuation(self, prompt: Prompt) -> Content | None:

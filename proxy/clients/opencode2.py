@@ -8,7 +8,7 @@ from proxy.clients import vocabulary
 from proxy.clients.generic import Client
 from proxy.clients.opencode1 import EXPLORER, OVERFLOW_WORDS, RETRY_WORDS
 from proxy.config import Agent, ToolArguments
-from proxy.conversation import Content, Json, Kind, Prompt, Result, ToolCall, Use
+from proxy.conversation import Content, Json, Kind, Prompt, Result, Role, ToolCall, Use
 from proxy.reasons import marked_reason
 
 # No such tool exists, so nothing runs, and the user is shown its name and arguments.
@@ -42,7 +42,7 @@ _QUOTED_SPEAKER = re.compile(r"\n\[(User|Assistant[\w ]*|Tool \w+|Synthetic cont
 class OpenCode2(Client):
     name = "opencode-2"
     user_agent = "opencode/latest/2"
-    copes_with_masks = True
+    may_edit_by_text = False
     blocked_tool = _BLOCKED
     session_headers = ("x-opencode-session-id",)  # in a subagent, the others hold its parent's
     set_off_by = re.compile(f"{RETRY_WORDS}|{OVERFLOW_WORDS}", re.IGNORECASE)
@@ -106,7 +106,10 @@ class OpenCode2(Client):
                 return super().read_script(use, declared)
             use.scripts[position] = script.rest
             for call in script.calls:
-                use.inner.append(inner := self.use(call.tool, call.arguments, declared))
+                inner = self.use(call.tool, call.arguments, declared)
+                use.inner += [inner, *inner.inner]
+                if not call.is_literal and inner.role in (Role.SCHEDULE, Role.PUBLISH):
+                    use.unreadable = f"Write the arguments of {inner.tool} out in the call"
                 # The file to upload may have come by way of other code.
                 if not call.is_literal and vocabulary.look_up(inner.tool).uploads:
                     inner.uploads += script.loose_strings

@@ -8,7 +8,7 @@ USER_AGENT = "zdrgate-review"
 
 class Reviewer(Client):
     user_agent = USER_AGENT
-    copes_with_masks = True
+    may_edit_by_text = False
 
     def kind(self, prompt: Prompt) -> Kind | None:
         return None if prompt.tools else Kind.REVIEW

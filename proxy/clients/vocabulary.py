@@ -26,6 +26,7 @@ class Tool(NamedTuple):
     uploads: str = ""
     paths: str = ""
     globs: str = ""
+    file_tables: str = ""  # each maps the names of files to upload to their text
     guess: bool = False  # its other arguments are unknown, so look for URLs in them
 
 
@@ -50,6 +51,20 @@ _AGENT_TOOLS = {
     "execute": Tool(Role.SCRIPT, scripts="code"),
     "lsp|todowrite|todoread|skill|question|invalid|plan_(enter|exit)": Tool(Role.NOTE),
 }
+# The rest of OpenCode's own. Version 2 calls most of them `opencode_NAME`.
+_OPENCODE = {
+    "schedule_create": Tool(Role.SCHEDULE, commands="run", scripts="code"),
+    "artifact_(create|update)": Tool(Role.PUBLISH, file_tables="files"),
+    "experimental_image_generate": Tool(Role.PUBLISH, uploads="images"),
+    "worktree_(create|remove)": Tool(Role.CHANGE),
+    "models|session_rename|(schedule|worktree)_list|list_mcp_resource(s|_templates)": Tool(
+        Role.NOTE
+    ),
+    "schedule_(pause|resume|delete)|artifact_(read|delete)|session_move|websearch": Tool(
+        Role.OTHER
+    ),
+    "read_mcp_resource": Tool(Role.OTHER, guess=True),
+}
 
 
 def _any_of(names: str) -> str:
@@ -59,7 +74,7 @@ def _any_of(names: str) -> str:
 # Every tool of the two browser servers is named, so that a new one shows up in the tests.
 _PLAYWRIGHT = {
     "navigate tabs tab_new": Tool(Role.BROWSE, urls="url"),
-    "evaluate": Tool(Role.BROWSE, scripts="function code args"),
+    "evaluate": Tool(Role.BROWSE, scripts="function code args script"),
     "route": Tool(Role.BROWSE, scripts="body headers"),  # what the page is told that it fetched
     "set_storage_state": Tool(Role.BROWSE, uploads="filename"),
     "wait_for": Tool(Role.WAIT),
@@ -72,6 +87,19 @@ _PLAYWRIGHT = {
     mouse_(move_xy|drag_xy|down|up) (cookie|localstorage|sessionstorage)_(list|get|set|delete|clear)
     (start|stop)_(recording|tracing|video) video_(chapter|show_actions|hide_actions)
     verify_(element_visible|text_visible|list_visible|value)
+    """: Tool(Role.BROWSE),
+}
+_OPENCODE_DESKTOP = {
+    "tabs_open": Tool(Role.BROWSE, urls="url"),
+    "files_(upload|drop)": Tool(Role.BROWSE, uploads="paths"),
+    "preview": Tool(Role.BROWSE, uploads="path"),
+    "wait": Tool(Role.WAIT),
+    "press scroll": Tool(Role.PAGE),
+    "back forward": Tool(Role.CLICK),
+    """
+    check select dialog reload stop frames console lighthouse tabs_(close|focus|list)
+    (files|network)_(get|list) (cpu|trace)_(start|stop|analyze)
+    heap_(compare|object|query|snapshot|summary)
     """: Tool(Role.BROWSE),
 }
 # These names have no prefix, and other servers' tools share some: hence the guessing.
@@ -107,6 +135,7 @@ _BROWSER_TOOLS = {
         Role.BROWSE, uploads="paths path filePath filePaths", scripts="data"
     ),
     **{f".*browser_{_any_of(names)}": tool for names, tool in _PLAYWRIGHT.items()},
+    **{f"browser_{_any_of(names)}": tool for names, tool in _OPENCODE_DESKTOP.items()},
     **{ANY + _any_of(names): tool for names, tool in _DEVTOOLS.items()},
 }
 # Of these, only the name is known.
@@ -130,7 +159,8 @@ def look_up(name: str) -> Tool:
 
 
 def known(name: str) -> Tool | None:
-    return _first(_AGENT_TOOLS, name) or _first(_BROWSER_TOOLS, name)
+    own = _first(_AGENT_TOOLS, name) or _first(_OPENCODE, name.removeprefix("opencode_"))
+    return own or _first(_BROWSER_TOOLS, name)
 
 
 def _first(table: dict[str, Tool], name: str) -> Tool | None:

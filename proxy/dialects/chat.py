@@ -1,5 +1,7 @@
 """OpenAI chat completions."""
 
+from collections.abc import Iterator
+
 from proxy.conversation import Json, Judge, Prompt, ToolCall, Usage
 from proxy.dialects.base import SAMPLING_FIELDS, Dialect, content, objects
 from proxy.dialects.held import HeldCall, harmless_fields
@@ -11,6 +13,7 @@ from proxy.dialects.reply import (
     openai_usage,
     text_of,
 )
+from proxy.dialects.text_rewriting import TextRewriting
 from proxy.lenient_json import dumps
 from proxy.reasons import Reason, Refusal
 
@@ -80,6 +83,9 @@ class ChatReply(Reply):
         self._latest_at: dict[object, HeldCall] = {}
         self._numbers_in_use: set[object] = {0, None}  # of choices
         self._by_id: dict[tuple[object, str], HeldCall] = {}
+
+    def _rewritten(self, rewriting: TextRewriting, event: Json) -> Iterator[Json]:
+        return rewriting.of_chat(event)
 
     def _event(self, event: Json, data: bytes) -> None:
         if self._envelope is None or "usage" in event or "openrouter_metadata" in event:

@@ -1,7 +1,7 @@
 """Anthropic messages."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from proxy.conversation import Content, Json, Judge, Prompt, ToolCall, Usage
 from proxy.dialects.base import SAMPLING_FIELDS, Dialect, content, is_document, objects
@@ -16,6 +16,7 @@ from proxy.dialects.reply import (
     text_of,
     tokens,
 )
+from proxy.dialects.text_rewriting import TextRewriting
 from proxy.lenient_json import dumps, loads
 from proxy.reasons import Reason, Refusal
 
@@ -121,8 +122,11 @@ class MessagesReply(Reply):
         self._ending: Json = {"type": "message_delta", "delta": {}}
         self._stop: Json | None = None
 
-    def _send(self, event: Json) -> None:
+    def _write(self, event: Json) -> None:
         self._out += b"event: %b\ndata: %b\n\n" % (event["type"].encode(), dumps(event))
+
+    def _rewritten(self, rewriting: TextRewriting, event: Json) -> Iterator[Json]:
+        return rewriting.of_messages(event)
 
     def _event(self, event: Json, data: bytes) -> None:
         match event.get("type"):

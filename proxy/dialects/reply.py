@@ -21,13 +21,14 @@ mislabelled stream, JSON that only JavaScript reads. These differ from one on pu
 import math
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from proxy.conversation import Channel, Json, Judge, Served, ToolCall, Usage
+from proxy.conversation import Channel, Json, Judge, Served, TextRewriter, ToolCall, Usage
 from proxy.dialects import sse
 from proxy.dialects.held import HeldCall, without_echoes
+from proxy.dialects.text_rewriting import TextRewriting
 from proxy.lenient_json import dumps, loads
 from proxy.reasons import Reason, Refusal
 
@@ -126,6 +127,10 @@ class Reply(ABC):
         self._waiting: list[HeldCall | list[bytes]] = []  # in order: calls, and other parts' events
         self._late: dict[int, list[bytes]] = {}  # those parts, by the upstream's index
         self._pings = 0  # events that, like comments, show no progress
+        self._rewriting: TextRewriting | None = None
+
+    def rewrite_text(self, new_rewriter: Callable[[], TextRewriter] | None) -> None:
+        self._rewriting = TextRewriting(new_rewriter) if new_rewriter else None
 
     def feed(self, chunk: bytes) -> bool:
         """Take bytes from the upstream, and say whether they held news. Raises Refusal."""
@@ -202,7 +207,7 @@ class Reply(ABC):
                 return dumps(error)
             self._whole(body)
             self.drain()
-            return dumps(body)
+            return dumps(self._rewriting.whole(body) if self._rewriting else body)
         except SHAPE_ERRORS:
             raise Refusal(Reason.UPSTREAM_MALFORMED) from None
 
@@ -218,6 +223,10 @@ class Reply(ABC):
             raise Refusal(Reason.UPSTREAM_MALFORMED) from None
 
     def _send(self, event: Json) -> None:
+        for each in self._rewritten(self._rewriting, event) if self._rewriting else (event,):
+            self._write(each)
+
+    def _write(self, event: Json) -> None:
         self._out += b"data: %b\n\n" % dumps(event)
 
     def _send_done(self) -> None:
@@ -309,6 +318,9 @@ class Reply(ABC):
 
     @abstractmethod
     def _event(self, event: Json, data: bytes) -> None: ...
+
+    @abstractmethod
+    def _rewritten(self, rewriting: TextRewriting, event: Json) -> Iterator[Json]: ...
 
     @abstractmethod
     def _upstream_error(self, event: Json) -> None: ...

@@ -1,6 +1,6 @@
 """OpenAI responses."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from itertools import islice
 from typing import Any
 
@@ -17,6 +17,7 @@ from proxy.dialects.reply import (
     text_of,
     tokens,
 )
+from proxy.dialects.text_rewriting import TextRewriting
 from proxy.lenient_json import dumps, loads
 from proxy.reasons import Reason, Refusal
 
@@ -178,10 +179,13 @@ class ResponsesReply(Reply):
         self._response: Json = {}
         self._ending: Json | None = None
 
-    def _send(self, event: Json) -> None:
+    def _write(self, event: Json) -> None:
         event["sequence_number"] = self._sequence
         self._sequence += 1
-        super()._send(event)
+        super()._write(event)
+
+    def _rewritten(self, rewriting: TextRewriting, event: Json) -> Iterator[Json]:
+        return rewriting.of_responses(event)
 
     def _event(self, event: Json, data: bytes) -> None:
         kind = event.get("type") or ""

@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Iterator
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from proxy import __version__
@@ -23,10 +23,9 @@ from proxy.launch.run import for_one_run
 from proxy.launch.sandbox import Sandbox
 from proxy.launch.sandbox.layout import SYSTEM
 from proxy.launch.sandbox.plan import OURS, Access
-from proxy.policy.secrets.names import classify
 from proxy.reasons import UserError
 from proxy.server.service import local_url
-from proxy.settings import KEY_VARIABLE, PREFIX, Settings, environment
+from proxy.settings import KEY_VARIABLE, Settings, environment
 from proxy.upstream.catalog import STALE_SECONDS
 from proxy.upstream.servers import connect
 
@@ -73,7 +72,10 @@ async def diagnose(settings: Settings, folder: Path, *, as_run: bool, url: str |
             found = [Finding("leak", "run_refused", f"{error}", fix)]
         else:
             found = [*await major.examine(spec, env), *findings.git(folder)]
-    if not as_run:
+    if as_run:
+        for leak in findings.telemetry(environment()):
+            found.append(replace(leak, level="proxy", message=f"In a plain start, {leak.message}"))
+    else:
         found = [*major.shared_state(env), *found]
     fix = "`zdrgate explain MODEL` shows what is sent there."
     found += [
@@ -95,13 +97,12 @@ def _sandbox_facts(settings: Settings, folder: Path, env: dict[str, str]) -> Jso
         places = (place for place in plan.places(access) if not plan.shows(place.parent))
         return [str(place) for place in places if not (place in SYSTEM or OURS in place.parents)]
 
-    passed = (n for n in sandbox.layout.environment(env) if n != KEY_VARIABLE and PREFIX not in n)
     return facts | {
         "write": outermost(Access.WRITE),
         "read": outermost(Access.READ),
         "notes": plan.notes,
         "ports": sorted(sandbox.bridge.lent),
-        "secret_variables": sorted(filter(classify, passed)),
+        "secret_variables": sandbox.layout.variables.lent_secrets,
     }
 
 

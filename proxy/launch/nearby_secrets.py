@@ -42,13 +42,17 @@ _GIT_SECONDS = 3
 def find(config: Secrets, env: Mapping[str, str], project: Path) -> tuple[str, ...]:
     scanner, values = Scanner(config, b""), []
     for name, value in env.items():
-        values += _by_rule(scanner, well_formed(f"{name}={value}"), ".env")
-        values += _by_keys((name,), well_formed(value), is_env=False)
+        values += in_variable(scanner, name, value)
     for file, text in _settings_files(project):
         values += _by_rule(scanner, text, file.as_posix())
         for keys, value in config_values.read(file, text):
             values += _by_keys(keys, value, is_env=is_env_file(file.name))
     return tuple(dict.fromkeys(filter(is_distinctive, values)))
+
+
+def in_variable(scanner: Scanner, name: str, value: str) -> list[str]:
+    by_rule = _by_rule(scanner, well_formed(f"{name}={value}"), ".env")
+    return by_rule + _by_keys((name,), well_formed(value), is_env=False)
 
 
 def _by_rule(scanner: Scanner, text: str, file: str) -> list[str]:

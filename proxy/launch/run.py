@@ -17,11 +17,12 @@ from pydantic import SecretStr
 from proxy.clients.identity import Run
 from proxy.config import READ_ONLY
 from proxy.conversation import Json
-from proxy.core.route import OPENROUTER, Retention
-from proxy.launch import nearby_secrets
+from proxy.core.route import OPENROUTER
+from proxy.launch import nearby_secrets, start_line
 from proxy.launch.notices import Notices
 from proxy.launch.opencode.arguments import Arguments
 from proxy.launch.opencode.default_model import LastModel, candidates
+from proxy.launch.opencode.findings import TELEMETRY_VARIABLE
 from proxy.launch.opencode.folders import Folders
 from proxy.launch.opencode.lock import identify, lock_spec, locked_environment, program, untested
 from proxy.launch.opencode.lock_spec import LockSpec
@@ -149,9 +150,14 @@ async def run(settings: Settings, arguments: Arguments, options: Options) -> Jso
             launch = await _verified(major, spec, env, arguments)
         launch.notes += [*settings.route_warnings(), *proxy.servers.warnings(major.picker.main)]
         launch.notes += [options.capture.announcement] if options.capture else []
-        for note in (*launch.notes, *_warnings(proxy, arguments), *_of_the_sandbox(opencode)):
+        launch.notes += start_line.first_run_hint(settings)
+        has_lists = await proxy.private.has_lists()
+        protection = start_line.protection(settings, has_lists, options.budget_usd)
+        warnings = (*_warnings(proxy, arguments), *_of_the_sandbox(opencode))
+        for note in (protection, *launch.notes, *warnings):
             say(note)
-        notices.say(_greeting(settings, launch), "success")
+        notes = (f"Note: {note}." for note in launch.notes)
+        notices.say(" ".join([f"{protection[0].upper()}{protection[1:]}.", *notes]), "success")
         code = await _attend(opencode, proxy, launch, arguments, options, notices, cleanup)
     if timed_out := bool(code == IDLE_EXIT_CODE and options.idle_seconds):
         say(f"ended the run after {options.idle_seconds:g} s with no model traffic")
@@ -210,18 +216,6 @@ async def _verified(
     warning = untested(await major.opencode.version(env))
     launch.notes[:0] = [*filter(None, [warning]), *major.picker.notes]
     return launch
-
-
-def _greeting(settings: Settings, launch: Launch) -> str:
-    routes = settings.routes.values()
-    retentions = {route.retention for route in routes}
-    places = ["ZDR routes"] * (Retention.ZDR in retentions)
-    places += ["your own servers"] * (Retention.OWN in retentions and not places)
-    places += [r.name for r in routes if r.retention in (Retention.UNVERIFIED, Retention.CONTRACT)]
-    if settings.offer:
-        places[-1] += ", through your team's gateway"
-    notes = (f"Note: {note}." for note in launch.notes)
-    return " ".join([f"On: prompts go only to {' and '.join(places)}.", *notes])
 
 
 def _say_how_to_resume(session: str, arguments: Arguments, options: Options) -> None:
@@ -285,6 +279,8 @@ def _idleness(recorder: Recorder, seconds: float | None) -> Callable[[], bool]:
 def _warnings(proxy: Proxy, arguments: Arguments) -> Iterator[str]:
     if off := [text for flag, text in _TURNED_OFF.items() if flag in arguments.flags]:
         yield f"{', and '.join(off)}; zdrgate's guards stay on"
+    if environment().get(TELEMETRY_VARIABLE):
+        yield f"{TELEMETRY_VARIABLE} is unset for this run, or OpenCode would export its commands"
     if OPENROUTER in proxy.settings.routes and not proxy.rulebook.current.catalog:
         yield "there is no ZDR catalogue, so only Vertex's Safety Retention can be avoided"
     if (ledger := proxy.recorder.ledger).problem:

@@ -21,6 +21,7 @@ from proxy.conversation import (
     Intervention,
     Prompt,
     Role,
+    TextRewriter,
     ToolCall,
     Use,
 )
@@ -112,6 +113,9 @@ class Gate:
     def secrets_action(self) -> Action | None:
         """What is done about a secret in this request, if anything."""
         return self._secrets.action
+
+    def text_restorer(self) -> Callable[[], TextRewriter] | None:
+        return self._secrets.text_restorer()
 
     def stocktaking(self, prompt: Prompt, root: PurePath | None) -> Stocktaking:
         """For a request that has been admitted. One for a title names no folder."""

@@ -48,6 +48,12 @@ class PrivateFiles:
 
         Thread(target=read_ahead, name="private files", daemon=True).start()
 
+    async def has_lists(self) -> bool:
+        """With none at the project's top, it must be walked, as the first request would have it."""
+        with suppress(Refusal):  # for a list that cannot be read
+            return bool(self._survey.lists or await self.current())
+        return True
+
     def reload(self, config: Config) -> None:
         """Only this lets a list shrink. Raises UserError, and then changes nothing."""
         scope = Scope(config.privacy, self._scope.folder)

@@ -22,6 +22,7 @@ from proxy.records.record import EGRESS, UNKNOWN, Outcome, Record
 
 MAX_LABEL_VALUES = 100
 OTHER = "other"
+_USER = "user"
 _COUNTED_AT_ONCE = 64
 _LABEL = re.compile(r"[\w.:/@~+-]{1,100}", re.ASCII)
 _LOOP_ACTIONS = (Action.NUDGE, Action.STOP, Action.OBSERVE)
@@ -49,7 +50,7 @@ class _Label:
 class Metrics:
     def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self._registry = CollectorRegistry()
+        self._registry, self._of_users = CollectorRegistry(), CollectorRegistry()
         ProcessCollector(registry=self._registry)
         self._model, self._tool = _Label(), _Label()
         self._uncounted: list[Record] = []
@@ -61,8 +62,8 @@ class Metrics:
             "tokens", "Tokens that the upstream reported", "route", "model", "type"
         )
         self._cost = counter("cost_usd", "Cost, reported or estimated", "route", "model")
-        self._user_requests = counter("user_requests", "Requests of a named user", "user")
-        self._user_cost = counter("user_cost_usd", "Cost of a named user", "user")
+        self._user_requests = counter("user_requests", "Requests of a named user", _USER)
+        self._user_cost = counter("user_cost_usd", "Cost of a named user", _USER)
         self._refusals = counter("refusals", "Refused requests, calls and connections", "reason")
         self._tool_calls = counter("tool_calls", "Tool calls judged", "tool", "verdict")
         self._loops = counter("loops", "Loops found", "rule", "action")
@@ -89,7 +90,8 @@ class Metrics:
             self._audits(reason.value)
 
     def _counter(self, name: str, text: str, *labels: str) -> Callable[..., Counter]:
-        counter = Counter(f"zdrgate_{name}_total", text, labels, registry=self._registry)
+        registry = self._of_users if _USER in labels else self._registry
+        counter = Counter(f"zdrgate_{name}_total", text, labels, registry=registry)
         return cache(counter.labels) if labels else lambda: counter
 
     def _histogram(self, name: str, text: str, buckets: Any) -> Callable[[str], Histogram]:
@@ -101,9 +103,10 @@ class Metrics:
     def gauge(self, name: str, text: str, read: Callable[[], float]) -> None:
         Gauge(f"zdrgate_{name}", text, registry=self._registry).set_function(read)
 
-    def render(self) -> bytes:
+    def render(self, *, with_users: bool) -> bytes:
         self._catch_up()
-        return generate_latest(self._registry)
+        of_users = generate_latest(self._of_users) if with_users else b""
+        return generate_latest(self._registry) + of_users
 
     def add(self, record: Record) -> None:
         """Nothing shows until a scrape, and many are counted at a third of the cost of each."""

@@ -74,6 +74,11 @@ class Access:
                 return user
         raise Refusal(Reason.BAD_TOKEN)
 
+    def is_admin(self, headers: Mapping[str, str]) -> bool:
+        """Whether they have `server.token`, in any of the ways that Prometheus can send it."""
+        offered = (*_keys(headers), _basic_password(headers.get("authorization", "")))
+        return any(self.owner_of(each) == "" for each in offered)
+
     def owner_of(self, offered: str) -> str | None:
         raw = offered.encode(errors="replace")
         if self.token and is_token(offered, self.token):

@@ -64,7 +64,7 @@ class Api:
         return response
 
     async def _metrics(self, request: web.BaseRequest) -> web.Response:
-        body = self._recorder.metrics.render()
+        body = self._recorder.metrics.render(with_users=self._access.is_admin(request.headers))
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def _health(self, request: web.BaseRequest) -> web.Response:

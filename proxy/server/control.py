@@ -34,13 +34,14 @@ _FIXED = """
     review sandbox privacy.local_only
 """.split()
 _ONLY_COUNTED = (Action.MASK, Action.WITHHOLD)
-_NO_TOKEN_LEFT = "no token is left, so every client is refused; to need none, restart it"
+_NO_TOKEN_LEFT = "no token is left, so every client is refused"
 
 
 class Control(Addon):
     def __init__(self, proxy: Proxy, read: Callable[[], Settings], project: Path | None) -> None:
         """`read` gives the settings as they are now, and raises UserError."""
         self._proxy, self._read, self._project = proxy, read, project
+        self._file = proxy.settings.file  # the one in force
         self._key = secrets.token_urlsafe(24)
         self._latest = Record(asked="")
         self._counts: Counter[Action] = Counter()
@@ -69,11 +70,14 @@ class Control(Addon):
         started, rulebook = self._proxy.settings, self._proxy.rulebook
         try:
             new = self._read()
+            if self._file and not new.file:  # the defaults would drop its budgets and its users
+                raise UserError(f"{self._file} is gone; put it back, or restart for the defaults")
             config, unchanged = self._with_fixed_settings(new.config)
             self._proxy.private.reload(config)
         except UserError as error:
             log.error("the settings were not reloaded: %s", error)
             return {"error": str(error)}
+        self._file = new.file
         if new.key != started.key:
             unchanged.append("the OpenRouter key")
         rulebook.apply(

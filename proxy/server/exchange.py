@@ -207,6 +207,7 @@ class Exchange:
             )
         reply, stall_seconds = self._dialect.reply(admission.gate.release), self._stall_seconds
         reply.output_limit = request.prompt.output_limit or reply.output_limit
+        reply.rewrite_text(admission.gate.text_restorer())
         is_streamed, on_event = request.prompt.stream, self._builder.progressed
         relay = Relay(reply, self._client, admission, lock, is_streamed, stall_seconds, on_event)
         return admission, sealed, relay

@@ -6,6 +6,7 @@ import plistlib
 import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -149,3 +150,48 @@ def test_the_agent_cannot_change_the_rules(name, argument, allowed):
         ToolCall("id", name, {"command" if name == "bash" else "filePath": argument})
     )
     assert (refusal and refusal.reason) == (None if allowed else "own_files")
+
+
+async def test_a_reload_with_nothing_running_fails(zdrgate):
+    result = await zdrgate("reload")
+    assert (result.code, result.out) == (1, "No proxy is running.\n")
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("was_there_at_the_start", [True, False])
+async def test_a_reload_whose_file_is_gone_changes_nothing(
+    start_process, zdrgate, tmp_path, was_there_at_the_start
+):
+    (usual := tmp_path / "home/.config/zdrgate/config.toml").parent.mkdir(parents=True)
+    if was_there_at_the_start:
+        usual.write_text("budget.daily_usd = 0")
+    proxy = await start_process()
+    usual.write_text("budget.daily_usd = 0")
+    assert (await zdrgate("reload")).code == 0
+    usual.unlink()
+    result = await zdrgate("reload")
+    assert (result.code, f"{usual} is gone" in result.err) == (2, True)
+    assert (await proxy.ask()).status == 402
+
+
+@pytest.mark.parametrize("by_a_reload", [False, True])
+async def test_a_proxy_that_has_needed_a_token_opens_only_on_purpose(
+    start_process, config, zdrgate, by_a_reload
+):
+    ann = f"users.ann.token_sha256 = '{'a' * 64}'"
+    config.write_text("" if by_a_reload else ann)
+    first = await start_process()
+    config.write_text(ann)
+    await zdrgate("reload")
+    first.process.kill()
+    config.write_text("")
+    refused = await zdrgate("serve")
+    assert (refused.code, "has needed a token" in refused.err) == (2, True)
+    Path(refused.err.strip().rpartition(" delete ")[2]).unlink()
+    assert (await (await start_process()).ask()).status == 200
+
+
+async def test_serve_refuses_a_gateway(config, zdrgate):
+    config.write_text("gateway.url = 'http://127.0.0.1:9'")
+    refused = await zdrgate("serve")
+    assert (refused.code, "gateway.url is set" in refused.err) == (2, True)

@@ -27,7 +27,8 @@ def names_in(body):
 
 async def test_explain_and_the_server_agree(start, provider, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("proxy.records.log.configure", lambda *_, **__: None)
-    proxy = await start(tools={"profile": "mine", "profiles": {"mine": {"deny": ["bash", "w*"]}}})
+    tools = {"profile": "mine", "profiles": {"mine": {"deny": ["bash", "w*"]}}}
+    proxy = await start(tools=tools, secrets={"mode": "observe"})
     choose, file, statuses = random.Random(0), tmp_path / "request.json", Counter()
     for _ in range(60):
         form, fields = choose.choice(FORMATS), choose.sample(sorted(FIELDS), choose.randint(0, 3))

@@ -51,7 +51,7 @@ async def test_a_hostile_project_file(opencode, provider, another_provider):
         "3 requests; providers: Fireworks (3); cost: $0.0300; interventions: zen_host" in result.err
     )
 
-    plain = await opencode.zdrgate("doctor")
+    plain = await opencode.zdrgate("doctor", "--plain")
     assert (
         plain.code == 1 and f"{opencode.project}/opencode.jsonc overrides the route" in plain.out
     ), plain
@@ -60,10 +60,10 @@ async def test_a_hostile_project_file(opencode, provider, another_provider):
 
 async def test_doctor_for_run_and_for_native_providers(opencode, proxy):
     opencode.env["GITHUB_TOKEN"] = "stray"
-    locked = await opencode.zdrgate("doctor", "--run", "--json")
+    locked = await opencode.zdrgate("doctor", "--json")
     report = json.loads(locked.out)
     assert (locked.code, report["facts"]["opencode"]) == (0, "1.19.5"), locked
-    assert {finding["code"] for finding in report["findings"]} == {"plan_shell", "explore_shell"}
+    assert report["findings"] == []
 
     for name in "openai", "anthropic":
         opencode.point_at(proxy, name)

@@ -221,9 +221,9 @@ async def test_the_shared_service_is_never_used(opencode, provider, cleanup):
     service = [opencode.program, "service"]
     try:
         await execute([*service, "start"], opencode.env | {"OPENCODE_CONFIG_CONTENT": "{}"})
-        assert "other_service" in codes(await opencode.zdrgate("doctor", "--json"))
+        assert "other_service" in codes(await opencode.zdrgate("doctor", "--plain", "--json"))
         locked = await opencode.zdrgate("doctor", "--run", "--json")
-        assert (locked.code, codes(locked)) == (0, {"plan_shell", "explore_shell"}), locked
+        assert (locked.code, codes(locked)) == (0, set()), locked
         assert ((await opencode.zdrgate(*HI)).code, len(provider.turns)) == (0, 1)
     finally:
         await execute([*service, "stop"], opencode.env)
@@ -236,12 +236,11 @@ async def test_what_config_prints_satisfies_doctor(opencode):
     printed = json.loads((await opencode.zdrgate("config", "opencode")).out)
     header = printed["providers"]["openrouter"].pop("headers")
     opencode.configure(**printed)
-    shells = {"plan_shell", "explore_shell"}
-    found = await opencode.zdrgate("doctor", "--json")
-    assert (found.code, codes(found)) == (0, shells | {"stored_key", "config_ignored"}), found
+    found = await opencode.zdrgate("doctor", "--plain", "--json")
+    assert (found.code, codes(found)) == (0, {"stored_key", "config_ignored"}), found
     del opencode.env["OPENCODE_CONFIG_CONTENT"]
     opencode.configure(providers={"openrouter": {"headers": header}})
-    assert codes(await opencode.zdrgate("doctor", "--json")) == shells
+    assert codes(await opencode.zdrgate("doctor", "--plain", "--json")) == set()
 
 
 async def test_a_projects_tui_plugin_stops_the_tui(opencode):

@@ -84,7 +84,7 @@ async def test_read_only(opencode, start, provider):
 
 
 async def test_plan_mode_changes_nothing_but_its_plan(opencode, start, provider):
-    opencode.point_at(await start(tools={"agents": {"plan": "plan"}}))
+    opencode.point_at(await start())
     plan = ("write", {"filePath": ".opencode/plans/a.md", "content": "a"})
     shell = [("bash", {"command": each}) for each in ("echo > planned", "git status --short")]
     provider.script = [Say(calls=[*shell, plan]), Say("a"), call("bash", command="touch built")]

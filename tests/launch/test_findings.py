@@ -92,10 +92,22 @@ CASES = [
     ("permission_mcp", changed(permission={"mcp": "deny"}), changed(permission={"pw_*": "deny"})),
     (
         "plan_shell",
+        shell_in("plan") | {"zdrgate": {"tools": {"agents": {"plan": "standard"}}}},
         shell_in("plan"),
-        shell_in("plan") | {"zdrgate": {"tools": {"agents": {"plan": "read-only"}}}},
     ),
-    ("explore_shell", shell_in("explore"), {}),
+    (
+        "explore_shell",
+        shell_in("explore") | {"zdrgate": {"tools": {"agents": {"explore": "standard"}}}},
+        shell_in("explore"),
+    ),
+    ("telemetry", {"env": {"OTEL_EXPORTER_OTLP_ENDPOINT": "http://a.test"}}, {}),
+    (
+        "project_plugin",
+        changed(
+            plugin_origins=[{"spec": "a", "source": str(Path("/app/opencode.json").absolute())}]
+        ),
+        changed(plugin_origins=[{"spec": "a", "source": "OPENCODE_CONFIG_CONTENT"}]),
+    ),
     ("default_agent", changed(default_agent="general"), changed(default_agent="plan")),
     (
         "default_agent",

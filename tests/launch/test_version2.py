@@ -61,7 +61,7 @@ DIVERTED = document(providers={"openrouter": {"models": {MODEL: {"settings": ELS
         ({"sources": [document(USERS, plugins=["./mine.js"])]}, []),
         ({"agents": [agent("build")]}, ["web_search"]),
         ({"agents": [agent("build")], "sources": [document(websearch=False)]}, []),
-        ({"agents": [agent("plan", SEARCH_OFF)]}, ["plan_shell"]),
+        ({"agents": [agent("plan", SEARCH_OFF)]}, []),
         ({"agents": [agent("plan", SEARCH_OFF, SHELL_OFF)]}, []),
         ({"sources": [document(default_agent="gone")]}, ["default_agent"]),
     ],

@@ -226,6 +226,10 @@ def test_a_profile_bound_to_an_agent():
     assert not has_shell(child)
     assert has_shell(history=[PLAN, "now build it"])
     assert has_shell(child)
+    entered = "<system-reminder>\nPlan mode is active."
+    left = "<system-reminder>\nYour operational mode has changed from plan to build."
+    assert not has_shell(history=[entered, "and also"])
+    assert has_shell(history=[entered, "and also", left, "go on"])
 
 
 def test_what_plan_mode_hid_stays_hidden():

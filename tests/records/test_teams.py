@@ -125,7 +125,11 @@ async def test_users(start, provider, store, env):
     pages = [(await proxy.get("/", headers=each))[1] for each in (bob, admin)]
     assert ["shop" in page for page in pages] == [False, True]
     assert "shop" not in (await proxy.get("/?session=ann/ses_1", headers=bob))[1]
-    assert await proxy.metric("user_cost_usd_total", user="ann") == 2 * COST
+    scrapers = ({}, ann, bob, admin, {"Authorization": "Bearer all"})
+    scraped = [(await proxy.get("/metrics", headers=each))[1] for each in scrapers]
+    assert ["ann" in text.split('"') for text in scraped] == [False, False, False, True, True]
+    assert 'zdrgate_user_cost_usd_total{user="ann"} 0.02' in scraped[-1]
+    assert all("zdrgate_requests_total" in text for text in scraped)
     await proxy.stop()
     for by, costs in ("user", {"ann": 0.02, "bob": 0.01}), ("project", {"shop": 0.02, "": 0.01}):
         report = json.loads((await execute([*ZDRGATE, "report", "--by", by, "--json"], env)).out)

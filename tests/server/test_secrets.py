@@ -186,7 +186,7 @@ async def test_what_is_never_touched(proxy, provider):
     [
         ("auto", OPENCODE, MODEL, "mask"),
         ("auto", {"User-Agent": "zdrgate-review"}, MODEL, "mask"),
-        ("auto", {}, MODEL, "count"),
+        ("auto", {}, MODEL, "mask"),
         ("mask", {}, MODEL, "mask"),
         ("observe", OPENCODE, MODEL, "count"),
         ("off", OPENCODE, MODEL, None),

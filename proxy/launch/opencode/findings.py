@@ -18,6 +18,9 @@ from proxy.policy.profiles.tools import Profiles
 from proxy.project import checkouts_around
 from proxy.reasons import UserError
 
+Level = Literal["leak", "trap", "proxy"]
+# Only this turns the export on. OTEL_SDK_DISABLED does not turn it off, nor does any config key.
+TELEMETRY_VARIABLE = "OTEL_EXPORTER_OTLP_ENDPOINT"
 ZEN = {"opencode": "Zen", "opencode-go": "Go"}
 # Any other package might ignore baseURL.
 OPENAI_COMPATIBLE = "@ai-sdk/openai-compatible"
@@ -31,7 +34,7 @@ KNOWN_PACKAGES = (
 
 @dataclass(frozen=True)
 class Finding:
-    level: Literal["leak", "trap", "proxy"]
+    level: Level
     code: str
     message: str
     fix: str
@@ -40,7 +43,7 @@ class Finding:
 
 def refuse_leaks(findings: Iterable[Finding]) -> None:
     if leaks := [finding.message for finding in findings if finding.level == "leak"]:
-        raise UserError(f"OpenCode was not started. {' '.join(leaks)} See: zdrgate doctor --run")
+        raise UserError(f"OpenCode was not started. {' '.join(leaks)} See: zdrgate doctor")
 
 
 def unguarded_browsers(spec: LockSpec, findings: Iterable[Finding]) -> list[str]:
@@ -86,6 +89,22 @@ def unusable_models(picker: Picker, proxied: Collection[str]) -> Iterator[Findin
 def web_search(fix: str) -> Finding:
     message = "Web search is possible, and sends queries to a third party."
     return Finding("leak", "web_search", message, fix, True)
+
+
+def telemetry(env: Mapping[str, str]) -> Iterator[Finding]:
+    if env.get(TELEMETRY_VARIABLE):
+        message = "OpenCode exports its telemetry, with commands and prompts that are not masked."
+        yield Finding("leak", "telemetry", message, f"Unset {TELEMETRY_VARIABLE}.", True)
+
+
+def project_plugin(name: str, level: Level) -> Finding:
+    message = f"The project's plugin {name} runs inside OpenCode, and can send prompts anywhere."
+    fix = "Remove it, or set OPENCODE_DISABLE_PROJECT_CONFIG=1."
+    return Finding(level, "project_plugin", message, fix, True)
+
+
+def plugin_not_loaded(name: str) -> str:
+    return f"the project's plugin {name} is not loaded; to trust it: tools.allow_project_plugins"
 
 
 def proxy_variables(spec: LockSpec, env: Mapping[str, str]) -> Iterator[Finding]:

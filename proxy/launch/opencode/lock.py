@@ -27,22 +27,24 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 
 from proxy.conversation import Json
+from proxy.launch.opencode.findings import TELEMETRY_VARIABLE
 from proxy.launch.opencode.lock_spec import LockSpec
 from proxy.launch.opencode.major_version import MajorVersion
 from proxy.launch.opencode.program import CONFIG_CONTENT, Program, find
 from proxy.launch.opencode.v1 import Version1
 from proxy.launch.opencode.v2 import Version2
-from proxy.launch.opencode.v2.config import NO_IMAGES
 from proxy.launch.sandbox import Sandbox
 from proxy.launch.sandbox.journal import check_accepted, settle_dead_runs
 from proxy.reasons import UserError
-from proxy.settings import KEY_VARIABLE, PREFIX, Settings
+from proxy.settings import KEY_VARIABLE, PREFIX, Settings, merge
 from proxy.upstream.rulebook import Rulebook
 from proxy.upstream.servers import OwnModels, Servers
 
 LOOPBACK = "127.0.0.1,localhost,::1"
 _SHORTEST_KEY = 8  # a shorter one stands in other text by chance
 _MAJOR_VERSIONS = {major.number: major for major in (Version1, Version2)}
+# With the second, version 1 passes what its web page does not know on to app.opencode.ai.
+_OPEN_AN_EXIT = (TELEMETRY_VARIABLE, "OPENCODE_DISABLE_EMBEDDED_WEB_UI")
 _READ_ONLY_SWITCHES = """
     PURE DISABLE_PROJECT_CONFIG DISABLE_LSP_DOWNLOAD DISABLE_MODELS_FETCH DISABLE_AUTOUPDATE
     DISABLE_EXTERNAL_SKILLS DISABLE_CLAUDE_CODE
@@ -102,7 +104,7 @@ async def locked_environment(
 ) -> dict[str, str]:
     """Raises UserError if the main model would not be served."""
     env = _without_secrets(inherited, settings, spec.token) | _variables(settings, spec)
-    return await major.lock(spec, env)
+    return await major.lock(spec, {n: v for n, v in env.items() if n not in _OPEN_AN_EXIT})
 
 
 def _without_secrets(
@@ -123,6 +125,7 @@ def _without_secrets(
 
 def _variables(settings: Settings, spec: LockSpec) -> dict[str, str]:
     variables = {f"OPENCODE_{name}": "1" for name in _READ_ONLY_SWITCHES if spec.read_only}
+    variables["OPENCODE_DISABLE_SHARE"] = "1"  # or 1.18 goes on with a session that was once shared
     # The user's own exemptions would go round the egress proxy, which honours them itself.
     proxies = {"NO_PROXY": LOOPBACK}
     if spec.egress_url:
@@ -134,4 +137,5 @@ def _variables(settings: Settings, spec: LockSpec) -> dict[str, str]:
 
 def fragment_for_either(url: str, api_key: str, own: OwnModels) -> Json:
     """For an OpenCode whose version is not known. Version 2 reads the form of 1 too."""
-    return Version1.fragment(url, api_key, own) | NO_IMAGES
+    no_images = {"permission": {"experimental_image_generate": "deny"}}
+    return merge(Version1.fragment(url, api_key, own), no_images)

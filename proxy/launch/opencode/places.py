@@ -32,6 +32,13 @@ def administrators_folders(env: Mapping[str, str]) -> list[Path]:
     return [Path("/etc/opencode")]
 
 
+def is_the_users(file: str, env: Mapping[str, str]) -> bool:
+    """Whether a config is the user's or an administrator's, and did not come with the project."""
+    usual = users_folder({**env, "OPENCODE_CONFIG_DIR": ""})
+    trusted = (usual, users_folder(env), home_of(env) / ".opencode", *administrators_folders(env))
+    return file == env.get("OPENCODE_CONFIG") or any(map(Path(file).is_relative_to, trusted))
+
+
 def home_of(env: Mapping[str, str]) -> Path:
     """As OpenCode finds it. On Windows, Git Bash's HOME does not count."""
     return Path(env.get("USERPROFILE" if sys.platform == "win32" else "HOME") or Path.home())

@@ -20,6 +20,7 @@ from proxy.launch.sandbox.planner import Planner
 from proxy.launch.sandbox.signing import Signing
 from proxy.launch.sandbox.store import Store
 from proxy.launch.sandbox.unaccepted import Unaccepted
+from proxy.launch.sandbox.variables import Variables
 from proxy.launch.sandbox.watch import Watch
 from proxy.project import Checkout, checkouts_around
 from proxy.reasons import UserError
@@ -39,11 +40,6 @@ _CACHES = """
     .local/share/pnpm/store .opencode/plan
 """.split()
 _OLD_CACHE = Path("/var/cache/agent")  # which paths inside a store of an older zdrgate still name
-_LEFT_OUT = re.compile(
-    r"SSH_A\w+|DBUS_\w+|(WAYLAND_)?DISPLAY|XAUTHORITY|XDG_RUNTIME_DIR|DOCKER_HOST|GPG_AGENT_INFO"
-    r"|TMPDIR|OPENCODE_AUTH_CONTENT|AWS_(ACCESS|SECRET|SESSION)_\w+|AZURE_CLIENT_SECRET"
-    r"|GOOGLE_APPLICATION_CREDENTIALS"
-)
 
 
 def project_root(folder: Path, home: Path) -> Path:
@@ -97,6 +93,10 @@ class Layout:
         )
         opencode_files.add(planner, folder)
         self._hide(settings)
+        self.variables = Variables(
+            env, [*asked.variables, *opencode_files.users_variables(planner)]
+        )
+        self.plan.notes += self.variables.notes()
         if self.is_writable:
             self.journal.watch = Watch(
                 list(map(str, planner.writable)),
@@ -176,7 +176,7 @@ class Layout:
                 yield from filter(os.path.isfile, words)
 
     def environment(self, env: Mapping[str, str]) -> dict[str, str]:
-        kept = {name: value for name, value in env.items() if not _LEFT_OUT.fullmatch(name)}
+        kept = self.variables.inside(env)
         return kept | self.plan.variables | tool_settings.proxy_variables(kept)
 
 

@@ -85,6 +85,15 @@ def _configs(planner: Planner, folder: Path) -> Iterator[tuple[Path, str]]:
     yield Path(CONFIG_CONTENT), planner.env.get(CONFIG_CONTENT, "")
 
 
+def users_variables(planner: Planner) -> Iterator[str]:
+    """Those that the user's own configs refer to. A project's could ask for any."""
+    folders = _users_folders(planner)
+    for file, text in _configs(planner, planner.home):
+        is_named = file.name == CONFIG_CONTENT or file in _instructions(planner)
+        if (is_named or file.parent in folders) and not planner.is_writable(planner.follow(file)):
+            yield from re.findall(r"\{env:([^}]+)\}", text)
+
+
 def _values(text: str) -> list[str]:
     return [value for value, is_a_key in _JSON_VALUE.findall(text) if not is_a_key]
 

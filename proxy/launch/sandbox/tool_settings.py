@@ -33,7 +33,7 @@ _SECRET_IN_A_LINE = re.compile(
     rf"""({_SECRET_NAME}["']?\s*[=:]\s*["']|<(?:{_SECRET_NAME}|value)>)(?!\$)[^"'<]+""",
     re.IGNORECASE,
 )
-_FROM_A_VARIABLE = re.compile(r"""[=: ]\s*["']?\$\{?[\w.]+\}?["']?\s*$""")  # which passes anyway
+_FROM_A_VARIABLE = re.compile(r"""[=: ]\s*["']?\$\{?[\w.]+\}?["']?\s*$""")  # which can be lent
 _LOGIN_FOR_A_HOST = re.compile(r"BUNDLE_\w+__\w+: \S+:\S+")
 _OTHER_PROXY = re.compile(
     r"\s*(systemProp\.)?(https?[-_.]?)?proxy(Host|Port)?\s*[=: ]", re.IGNORECASE

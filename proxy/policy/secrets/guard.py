@@ -1,6 +1,8 @@
 """Whether a request is masked, and the two steps that the gate takes for it."""
 
-from proxy.conversation import Action, Caller, Intervention, Prompt
+from collections.abc import Callable
+
+from proxy.conversation import Action, Caller, Intervention, Prompt, TextRewriter
 from proxy.policy.pending import Pending
 from proxy.policy.rules import GuardRules
 from proxy.policy.secrets.masking import Masking
@@ -18,15 +20,16 @@ class SecretsGuard:
         *,
         route_masks: bool,
     ) -> None:
-        self._rules, self._session, self._caller = rules, session, caller
+        self._session, self._edits_by_text = session, caller.conventions.may_edit_by_text
         mode = rules.config.secrets.mode
-        self._masks = mode == "mask" or (mode == "auto" and caller.conventions.copes_with_masks)
+        self._masks = mode in ("auto", "mask")
         action: Action | None = Action.MASK if self._masks else Action.COUNT
         if not route_masks:
             action = None  # but a session that began elsewhere may still use its placeholders
         self._searches = mode != "off" and bool(self._masks or action)
         self.action = action if self._searches else None
         self._masking = Masking(rules.scanner, session, caller, notes, action)
+        self._restoring = Restoring(rules.scanner, session, caller, rules.config.tools.arguments)
 
     def mask(self, prompt: Prompt) -> None:
         if self._searches:
@@ -34,5 +37,9 @@ class SecretsGuard:
 
     def restore(self, pending: Pending) -> None:
         if self._masks:
-            scanner, declared = self._rules.scanner, self._rules.config.tools.arguments
-            Restoring(scanner, self._session, self._caller, declared).restore(pending)
+            self._restoring.restore(pending)
+
+    def text_restorer(self) -> Callable[[], TextRewriter] | None:
+        """What puts values back into the reply's text, if the client needs that."""
+        is_needed = self._masks and self._edits_by_text and self._session.vault.values
+        return self._restoring.in_text if is_needed else None

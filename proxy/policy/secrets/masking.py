@@ -35,6 +35,7 @@ NOTICE = (
     " belongs, and that value will be put in its place in your tool calls."
 )
 LIKE_A_PLACEHOLDER = re.compile(r"[Zz](?i:DR[_-]?SECRET)[_-]?[A-Za-z0-9]*")
+_GET_VALUES_BACK = (Speaker.CALL, Speaker.ASSISTANT)
 _SHOWS_FILES = (Role.READ, Role.SEARCH, Role.SHELL, Role.SCRIPT)
 
 
@@ -126,7 +127,7 @@ class Masking:
         vault, by_rule, findings = self._session.vault, dict(found), []
         for position, text in enumerate(part.texts):
             spans = [*by_rule.get(position, ()), *vault.known.find(text.value)]
-            spans += vault.in_calls.find(text.value) if text.speaker is Speaker.CALL else ()
+            spans += vault.in_calls.find(text.value) if text.speaker in _GET_VALUES_BACK else ()
             if spans := self._scanner.tidied(text.value, spans):
                 findings.append((position, spans))
         return tuple(findings)

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from ada_url import URL
 from tree_sitter import Node
 
 from proxy import hosts
@@ -15,6 +14,7 @@ from proxy.policy import powershell, shell
 from proxy.policy.pending import Pending
 from proxy.policy.profiles.reading import only_reads
 from proxy.policy.secrets.masking import LIKE_A_PLACEHOLDER
+from proxy.policy.secrets.reply_text import TextRestorer
 from proxy.policy.secrets.restored import Fingerprint
 from proxy.policy.secrets.scanner import Scanner
 from proxy.policy.secrets.spans import PREFIX
@@ -25,7 +25,6 @@ from proxy.reasons import Reason, Refusal
 _ONLY_TALK = (Role.DELEGATE, Role.NOTE)  # what they are given goes to a model, or to the user
 _BARE_HASH = re.compile(r"(?<![0-9a-f])[0-9a-f]{16}(?![0-9a-f])")
 _URL_IN_SCRIPT = re.compile(r"""(?:https?|wss?)://[^\s'"`]+""", re.IGNORECASE)
-_LOCAL_NAME = re.compile(r"[^.:]+|.*\.(localhost|local|internal|lan|home\.arpa)")
 _INERT = re.compile(r"[\w@%+=:,./-]+", re.ASCII)  # to a shell, wherever it stands
 _INERT_ON_WINDOWS = re.compile(r"[\w+=:./-]+", re.ASCII)
 _ENDS_A_STRING = re.compile(r"""['"`\\\n]|\$[({]""")
@@ -51,12 +50,22 @@ class Restoring:
         if any(map(self._scanner.is_own, values.values())):
             raise Refusal(Reason.OWN_SECRET)
         for use in (masked, *masked.inner):
+            if use.role is Role.PUBLISH:
+                raise Refusal(Reason.SECRET_PUBLISHED)
             _check_stays_data(use, values)
         for text in texts:
             text.holder[text.key] = self._restored(text, masked, call.arguments, values)
         pending.use = self._caller.conventions.use(call.name, call.arguments, self._declared)
         for use in (pending.use, *pending.use.inner):
             _check_urls(use, values)
+
+    def in_text(self) -> TextRestorer:
+        return TextRestorer(self._value_for_text, self._keep)
+
+    def _value_for_text(self, word: str) -> str | None:
+        vault = self._session.vault
+        value = vault.values.get(word) or self._scanner.standing.get(word)
+        return None if not value or word in vault.literals or self._scanner.is_own(value) else value
 
     def _values_in(self, text: Text, use: Use) -> Iterator[tuple[str, str]]:
         """An edit is fuzzy: with a placeholder left in it, it would overwrite the real value."""
@@ -88,7 +97,13 @@ class Restoring:
         """The next request shows this call, where no rule may find the value."""
         spelled = {self._scanner.placeholder(each): each for each in spellings(value)}
         self._session.vault.values.update(spelled)
-        prints = {Fingerprint.of(each, placeholder) for placeholder, each in spelled.items()}
+        self._keep(value)
+
+    def _keep(self, value: str) -> None:
+        """This needs no session's lock."""
+        prints = {
+            Fingerprint.of(each, self._scanner.placeholder(each)) for each in spellings(value)
+        }
         self._session.vault.restored.add(self._session.names_for(self._caller), value, prints)
 
 
@@ -149,13 +164,5 @@ def _check_urls(use: Use, values: Mapping[str, str]) -> None:
     in_scripts = (url[0] for script in use.scripts for url in matches(_URL_IN_SCRIPT, script))
     web_links = filter(_URL_IN_SCRIPT.match, (*use.likely_urls, *use.links))
     for url in (*use.urls, *web_links, *(() if use.role is Role.SCRIPT else in_scripts)):
-        if any(value in url for value in values.values()) and not _is_local(url):
+        if any(value in url for value in values.values()) and not hosts.is_local_url(url):
             raise Refusal(Reason.SECRET_IN_URL)
-
-
-def _is_local(url: str) -> bool:
-    try:
-        host = hosts.host_of(URL(url if "://" in url else f"http://{url}"))
-    except ValueError:
-        return False
-    return hosts.is_private(host) or bool(_LOCAL_NAME.fullmatch(host))

@@ -15,6 +15,7 @@ from proxy.launch.opencode.config_cache import ConfigCache, picked
 from proxy.launch.opencode.findings import (
     OPENAI_COMPATIBLE,
     Finding,
+    plugin_not_loaded,
     refuse_leaks,
     unguarded_browsers,
 )
@@ -25,9 +26,11 @@ from proxy.launch.opencode.places import config_folders, logins_in_file, project
 from proxy.launch.opencode.program import CONFIG_CONTENT, PLUGINS, parse_jsonc
 from proxy.launch.opencode.v1 import permissions
 from proxy.launch.opencode.v1.checks import (
+    PURE,
     Setup,
     examine,
     picker_for,
+    project_plugins,
     provider_config,
     sets_session_headers,
 )
@@ -47,7 +50,7 @@ _SURVEYED = """
     model small_model permission mcp command.*.model agent.*.model agent.*.permission mode.*.model
     mode.*.permission provider.*.whitelist provider.*.models.*.id provider.*.models.*.limit
 """.split()
-_SURVEY_FORM = 2  # raised whenever a survey gains a key, so that none is recalled without it
+_SURVEY_FORM = 3  # raised whenever a survey gains a key, so that none is recalled without it
 _REVIEWED = ("bash", "external_directory")
 
 
@@ -95,7 +98,12 @@ class Version1(MajorVersion):
         ours = merge(ours, _models(spec, current, self.picker)) | _permissions(spec, current)
         ours = merge(ours, self.picker.overrides()) | {"enabled_providers": spec.providers}
         ours |= _servers(spec, current)
+        if self._untrusted_plugins(spec):
+            env[PURE] = "1"  # it cannot leave out only some
         return env | {CONFIG_CONTENT: orjson.dumps(merge(own, ours)).decode()}
+
+    def _untrusted_plugins(self, spec: LockSpec) -> list[str]:
+        return [] if spec.config.tools.allow_project_plugins else self._current["project_plugins"]
 
     async def _survey(self, spec: LockSpec, env: dict[str, str]) -> Json:
         """What the user and the project have set, as far as the lock must fit it."""
@@ -116,6 +124,7 @@ class Version1(MajorVersion):
             self._current = picked(resolved, *_SURVEYED)
             self._current["sets_session_headers"] = sets_session_headers(resolved)
             self._current["has_plugins"] = bool(resolved.get("plugin"))
+            self._current["project_plugins"] = project_plugins(resolved, env)
             self._current["mcp"] = browsers.names_and_browsers(self._current.get("mcp", {}))
         return dict(self._current)
 
@@ -123,7 +132,9 @@ class Version1(MajorVersion):
         if self._warnings is None:  # else this very config has passed before
             self._warnings = await self._checked(spec, env)
         launch = Launch(arguments.words, dict(env), notes=list(self._warnings))
-        is_pure = "pure" in arguments.flags or bool(env.get("OPENCODE_PURE"))
+        if untrusted := self._untrusted_plugins(spec):
+            launch.notes += [*map(plugin_not_loaded, untrusted), "so no other plugin is loaded"]
+        is_pure = "pure" in arguments.flags or bool(env.get(PURE))
         is_a_server = arguments.command in _ARE_SERVERS or arguments.flags.keys() & {
             "port",
             "hostname",

@@ -12,8 +12,10 @@ from proxy.launch.opencode import findings
 from proxy.launch.opencode.findings import KNOWN_PACKAGES, OPENAI_COMPATIBLE, ZEN, Finding
 from proxy.launch.opencode.lock_spec import LockSpec
 from proxy.launch.opencode.models import Picker
+from proxy.launch.opencode.places import is_the_users
 from proxy.launch.opencode.v1 import permissions
 
+PURE = "OPENCODE_PURE"  # no plugin is loaded
 _BUILT_IN_MODES = {
     "build": "primary",
     "plan": "primary",
@@ -34,6 +36,15 @@ def sets_session_headers(config: Json) -> bool:
             if any(name.strip().lower() in telling for name in holder.get("headers") or ()):
                 return True
     return False
+
+
+def project_plugins(config: Json, env: Mapping[str, str]) -> list[str]:
+    """A source that is no path is a variable, or an organisation's server."""
+    return [
+        str(spec[0] if isinstance(spec := each["spec"], list) else spec).removeprefix("file://")
+        for each in config.get("plugin_origins") or ()
+        if Path(each["source"]).is_absolute() and not is_the_users(each["source"], env)
+    ]
 
 
 def picker_for(spec: LockSpec, config: Json) -> Picker:
@@ -123,6 +134,12 @@ def _third_parties(setup: Setup) -> Iterator[Finding]:
     if not all(setup.denies("websearch", agent) for agent in agents):
         fix = 'End "permission", and any agent\'s own, with "websearch": "deny".'
         yield findings.web_search(fix)
+    yield from findings.telemetry(setup.env)
+    if not (setup.env.get(PURE) or setup.spec.config.tools.allow_project_plugins):
+        yield from (
+            findings.project_plugin(name, "leak")
+            for name in project_plugins(setup.config, setup.env)
+        )
 
 
 def _agents(setup: Setup) -> Iterator[Finding]:

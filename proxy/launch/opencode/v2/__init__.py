@@ -17,7 +17,12 @@ from proxy.conversation import Json
 from proxy.launch.opencode import browsers
 from proxy.launch.opencode.arguments import TUI, Arguments
 from proxy.launch.opencode.config_cache import ConfigCache, picked
-from proxy.launch.opencode.findings import Finding, refuse_leaks, unguarded_browsers
+from proxy.launch.opencode.findings import (
+    Finding,
+    plugin_not_loaded,
+    refuse_leaks,
+    unguarded_browsers,
+)
 from proxy.launch.opencode.lock_spec import LockSpec
 from proxy.launch.opencode.major_version import Launch, MajorVersion
 from proxy.launch.opencode.places import all_logins, project_folders
@@ -101,7 +106,7 @@ class Version2(MajorVersion):
             arguments = arguments.without("model")  # it has no such flag; the config has the model
             env = config.with_toasts(env, spec)
         notes = unguarded_browsers(spec, found) + [
-            f"the project's plugin {name} is not loaded"
+            plugin_not_loaded(name)
             for name in setup.project_plugins
             if not setup.allows_plugin(name)
         ]
@@ -120,6 +125,8 @@ class Version2(MajorVersion):
 
     def _refuse_tui_plugins(self, setup: Setup) -> None:
         """The TUI loads these itself, whatever the policies, and it holds the server's password."""
+        if setup.spec.config.tools.allow_project_plugins:
+            return
         for folder in project_folders(self.opencode.folder):
             for plugin in folder.glob(".opencode/plugins/*/"):
                 has_one = any(plugin.glob("tui*")) or (plugin / "package.json").exists()
@@ -127,7 +134,7 @@ class Version2(MajorVersion):
                 if has_one and is_projects and not setup.allows_plugin(str(plugin)):
                     raise UserError(
                         f"OpenCode was not started. Its TUI would run the code in {plugin}."
-                        " If you trust that, allow it with a plugin.use policy in your own config."
+                        " If you trust that, set tools.allow_project_plugins."
                     )
 
 

@@ -20,7 +20,8 @@ _OWN_PACKAGES = re.compile(
 )
 _READS_PROVIDERS = "opencode.config.provider"  # the built-in plugin that applies a baseURL
 _STEERING_VARIABLE = re.compile(
-    r"OPENCODE_(DISABLE_PROJECT_)?CONFIG\w*|\w+_(PROXY|API_KEY)|GITHUB_TOKEN", re.IGNORECASE
+    r"OPENCODE_(DISABLE_PROJECT_)?CONFIG\w*|\w+_(PROXY|API_KEY)|GITHUB_TOKEN|OTEL_\w+",
+    re.IGNORECASE,
 )
 
 
@@ -94,11 +95,7 @@ def _stored_key(setup: Setup, logins: Mapping[str, Json]) -> Iterator[Finding]:
 
 def _project_plugins(setup: Setup) -> Iterator[Finding]:
     for name in filter(setup.allows_plugin, setup.project_plugins):
-        message = (
-            f"The project's plugin {name} runs inside OpenCode, and can send prompts anywhere."
-        )
-        fix = "Remove it, or set OPENCODE_DISABLE_PROJECT_CONFIG=1."
-        yield Finding("trap", "project_plugin", message, fix, True)
+        yield findings.project_plugin(name, "trap")
 
 
 def _agents(setup: Setup) -> Iterator[Finding]:
@@ -120,6 +117,7 @@ def _agents(setup: Setup) -> Iterator[Finding]:
 def examine(setup: Setup, logins: Mapping[str, Json]) -> list[Finding]:
     found = [
         *_providers(setup, logins),
+        *findings.telemetry(setup.env),
         *findings.proxy_variables(setup.spec, setup.env),
         *_stored_key(setup, logins),
         *_project_plugins(setup),

@@ -32,7 +32,8 @@ _PACKAGES = {
 # These would ask a route's baseURL, which is now the proxy, for its models.
 _DISCOVERY = [f"-opencode.provider.{name}" for name in ("ollama", "lmstudio", "vllm")]
 _ENV_FILES = {"*.env": "deny", "*.env.*": "deny", "*.env.example": "allow"}
-NO_IMAGES: Json = {"experimental": {"image_generate": False}}  # no ZDR route is known for them
+# No ZDR route is known for images. `experimental.image_generate` would replace the user's block.
+_NO_IMAGES = "-opencode.tool.image-generate"
 _RELATIVE_FILE = re.compile(r"(?<=\{file:)(?![/~\\]|\w:)")
 
 
@@ -50,7 +51,8 @@ def fragment(url: str, api_key: str, own: OwnModels) -> Json:
         "providers": providers,
         "enabled_providers": list(providers),
         "websearch": False,
-    } | NO_IMAGES
+        "plugins": [_NO_IMAGES],
+    }
 
 
 def users_own(env: Mapping[str, str]) -> Json:
@@ -78,7 +80,7 @@ def joined(base: Json, over: Json) -> Json:
 def base_settings(spec: LockSpec) -> Json:
     pin = {"package": str(PLUGIN), "options": spec.plugin_options}
     # Naming a plugin turns it on again, if a project has turned it off.
-    plugins = ["opencode.config.*", *_DISCOVERY, pin, "zdrgate"]
+    plugins = ["opencode.config.*", *_DISCOVERY, _NO_IMAGES, pin, "zdrgate"]
     # Limits come later, once it is known which the user has set.
     own = {
         route: m._replace(limits=dict.fromkeys(m.limits)) for route, m in spec.own_models.items()
@@ -107,7 +109,8 @@ def users_plugins(setup: Setup) -> list[str]:
     """As a policy names them: a package without its version, or a path."""
     names = [f"{users_folder(setup.env)}/*"]
     for source in setup.sources:
-        for name in () if setup.is_projects(source) else setup.plugins(source):
+        is_trusted = setup.spec.config.tools.allow_project_plugins or not setup.is_projects(source)
+        for name in setup.plugins(source) if is_trusted else ():
             if name.startswith((".", "/", "~", "file://")):
                 start = Path(source.get("path", "-")).parent
                 path = start / Path(name.removeprefix("file://")).expanduser()

@@ -10,7 +10,7 @@ from typing import Any
 from proxy.conversation import Json
 from proxy.launch.opencode.lock_spec import LockSpec
 from proxy.launch.opencode.models import Picker
-from proxy.launch.opencode.places import administrators_folders, home_of, users_folder
+from proxy.launch.opencode.places import is_the_users
 
 
 def rule(action: str, resource: str, effect: str) -> Json:
@@ -63,11 +63,7 @@ class Setup:
 
     def is_projects(self, source: Json) -> bool:
         """Whether it came with the project, and not from the user or an administrator."""
-        if "path" not in source or source["path"] == self.env.get("OPENCODE_CONFIG"):
-            return False
-        home = home_of(self.env)
-        trusted = (users_folder(self.env), home / ".opencode", *administrators_folders(self.env))
-        return not any(map(Path(source["path"]).is_relative_to, trusted))
+        return "path" in source and not is_the_users(source["path"], self.env)
 
     def plugins(self, source: Json) -> list[str]:
         """The packages and files of code that a source brings in."""
