@@ -106,11 +106,11 @@ Stance = Literal["allow", "deny"]
 WireFormat = Literal["chat", "responses", "messages"]
 
 
-class Section(BaseModel):
+class ConfigTable(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
 
-class Server(Section):
+class ServerTable(ConfigTable):
     host: str = "127.0.0.1"
     port: Port = 8484
     token: Secret | None = None
@@ -120,7 +120,7 @@ class Server(Section):
     log_format: Literal["text", "json"] = "text"
 
 
-class Preferences(Section):
+class Preferences(ConfigTable):
     """OpenRouter's `provider` object, as far as it is known to be harmless."""
 
     zdr: Literal[True] = True
@@ -139,7 +139,7 @@ class Preferences(Section):
     preferred_max_latency: float | dict[str, float] | None = None
 
 
-class OpenRouter(Section):
+class OpenRouter(ConfigTable):
     base_url: BaseUrl = "https://openrouter.ai/api/v1"
     key_file: Path | None = None
     safety_retention: Stance = "deny"
@@ -154,7 +154,7 @@ class OpenRouter(Section):
         return self
 
 
-class ModelPrice(Section):
+class ModelPrice(ConfigTable):
     """In dollars a million tokens."""
 
     input: Dollars
@@ -164,7 +164,7 @@ class ModelPrice(Section):
     context: int | None = Field(default=None, gt=0)  # in tokens
 
 
-class NamedRoute(Section):
+class NamedRoute(ConfigTable):
     base_url: BaseUrl
     format: WireFormat = "chat"
     api_key: Secret | None = None
@@ -199,7 +199,7 @@ def _api_of(url: str) -> str:
     return url if url.endswith("/v1") else f"{url}/v1"
 
 
-class Gateway(Section):
+class GatewayTable(ConfigTable):
     """A team's `zdrgate serve`."""
 
     url: Annotated[BaseUrl, AfterValidator(_api_of)] | None = None
@@ -216,44 +216,44 @@ class Gateway(Section):
         return self
 
 
-class Models(Section):
+class Models(ConfigTable):
     allow: list[str] = ["*"]
     deny: list[str] = []
     aliases: dict[str, str] = {}
 
 
-class Privacy(Section):
+class Privacy(ConfigTable):
     local_only: bool = False
     pass_fields: PassedFields = []
     private_files: list[str] = []
     ignore_files: list[str] = []
 
 
-class Secrets(Section):
+class Secrets(ConfigTable):
     mode: Literal["auto", "mask", "observe", "off"] = "auto"
     patterns: list[Annotated[str, AfterValidator(_pattern)]] = []
     exempt: list[SecretStr] = []
 
 
-class Origins(Section):
+class Origins(ConfigTable):
     default: Stance = "allow"
     block: Hosts = []
     allow: Hosts = []
 
 
-class Egress(Section):
+class Egress(ConfigTable):
     port: Port = 8485
     clients: Annotated[list[str], AfterValidator(_networks)] = []
     private_networks: Stance = "allow"
     model_providers: Stance = "allow"
 
 
-class Profile(Section):
+class Profile(ConfigTable):
     allow: list[str] = ["*"]
     deny: list[str] = []
 
 
-class ToolArguments(Section):
+class ToolArguments(ConfigTable):
     """Which arguments of a tool hold URLs, page scripts, shell commands and files to upload."""
 
     urls: list[str] = []
@@ -274,7 +274,7 @@ def _with_usual_profiles(agents: dict[Agent, str]) -> dict[Agent, str]:
     return dict.fromkeys(Agent, PLAN) | agents
 
 
-class Tools(Section):
+class Tools(ConfigTable):
     profile: str = STANDARD
     workspace: AbsolutePath | None = None
     allow_host_code: bool = False
@@ -299,7 +299,7 @@ class Tools(Section):
             raise ValueError(f"there is no profile {name!r}; choose from {', '.join(known)}")
 
 
-class Sandbox(Section):
+class SandboxTable(ConfigTable):
     enabled: bool = False
     read: list[AbsolutePath] = []
     write: list[AbsolutePath] = []
@@ -307,33 +307,33 @@ class Sandbox(Section):
     variables: list[Annotated[str, Field(pattern=r"^[^=\s$]+$")]] = []
 
 
-class Loops(Section):
+class Loops(ConfigTable):
     mode: Literal["enforce", "observe", "off"] = "enforce"
     repeats: int = Field(default=3, ge=2, le=20)
     exempt: list[str] = []
     max_steps: int = Field(default=500, ge=0)
 
 
-class Compaction(Section):
+class Compaction(ConfigTable):
     restate: bool = False
 
 
-class Budget(Section):
+class BudgetTable(ConfigTable):
     session_usd: Dollars | None = None
     daily_usd: Dollars | None = None
 
 
-class User(Section):
+class User(ConfigTable):
     token_sha256: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
     daily_usd: Dollars | None = None
 
 
-class Ledger(Section):
+class LedgerTable(ConfigTable):
     url: Annotated[SecretStr, AfterValidator(_postgres_url)] | None = None
     retention_days: int = Field(default=90, ge=0)
 
 
-class Review(Section):
+class ReviewTable(ConfigTable):
     model: str | None = None
     countdown_seconds: float = Field(default=5, ge=0)
     timeout_seconds: float = Field(default=15, gt=0)
@@ -341,7 +341,7 @@ class Review(Section):
     decisions: int = Field(default=20, ge=0)
 
 
-class Project(Section):
+class Project(ConfigTable):
     """What `run` uses in one folder, below it, and in its repository's other worktrees."""
 
     local_only: bool | None = None
@@ -349,23 +349,23 @@ class Project(Section):
     models: list[str] | None = None
 
 
-class Config(Section):
-    server: Server = Field(default_factory=Server)
+class Config(ConfigTable):
+    server: ServerTable = Field(default_factory=ServerTable)
     openrouter: OpenRouter = Field(default_factory=OpenRouter)
     routes: dict[str, NamedRoute] = {}
-    gateway: Gateway = Field(default_factory=Gateway)
+    gateway: GatewayTable = Field(default_factory=GatewayTable)
     models: Models = Field(default_factory=Models)
     privacy: Privacy = Field(default_factory=Privacy)
     secrets: Secrets = Field(default_factory=Secrets)
     origins: Origins = Field(default_factory=Origins)
     egress: Egress = Field(default_factory=Egress)
     tools: Tools = Field(default_factory=Tools)
-    sandbox: Sandbox = Field(default_factory=Sandbox)
+    sandbox: SandboxTable = Field(default_factory=SandboxTable)
     loops: Loops = Field(default_factory=Loops)
     compaction: Compaction = Field(default_factory=Compaction)
-    budget: Budget = Field(default_factory=Budget)
-    ledger: Ledger = Field(default_factory=Ledger)
-    review: Review = Field(default_factory=Review)
+    budget: BudgetTable = Field(default_factory=BudgetTable)
+    ledger: LedgerTable = Field(default_factory=LedgerTable)
+    review: ReviewTable = Field(default_factory=ReviewTable)
     projects: dict[AbsolutePath, Project] = {}
     users: dict[Annotated[str, Field(pattern=USER_NAME)], User] = {}
 

@@ -174,7 +174,7 @@ class ToolCall:
     is_cut_off: bool = False  # by the reply's limit
 
 
-class Role(Enum):
+class ToolRole(Enum):
     """What a tool is for."""
 
     READ = auto()  # one file
@@ -198,15 +198,15 @@ class Role(Enum):
     OTHER = auto()
 
 
-READING = (Role.READ, Role.LIST, Role.SEARCH)
+READING = (ToolRole.READ, ToolRole.LIST, ToolRole.SEARCH)
 
 
 @dataclass(slots=True)
-class Use:
+class ToolAction:
     """What a call would do, as its client will run it."""
 
     tool: str  # in lower case
-    role: Role
+    role: ToolRole
     names: tuple[str, ...]  # all that a setting may call it
     # Names that other tools may share: enough to deny it or to describe it, not to allow it.
     loose_names: tuple[str, ...] = ()
@@ -222,7 +222,7 @@ class Use:
     likely_paths: list[str] = field(default_factory=list)  # of a tool that we do not know
     folder: str = ""  # where its commands start, if not in the client's own
     globs: list[str | None] = field(default_factory=list)
-    inner: list["Use"] = field(default_factory=list)  # the calls that a script makes
+    inner: list["ToolAction"] = field(default_factory=list)  # the calls that a script makes
     unreadable: str = ""  # why there may be more of those
 
 
@@ -248,13 +248,13 @@ class Conventions(Protocol):
     def continuation(self, prompt: "Prompt") -> Content | None:
         """The message that carries a run on after a compaction."""
 
-    def use(self, name: str, given: Json, declared: Mapping[str, ToolArguments]) -> Use:
+    def use(self, name: str, given: Json, declared: Mapping[str, ToolArguments]) -> ToolAction:
         """Read a call. `declared` is what the user has said of tools' arguments."""
 
     def folder(self, prompt: "Prompt") -> str:
         """Where it works, if it says."""
 
-    def escaped(self, use: Use, given: Mapping[str, object], key: str, text: str) -> str:
+    def escaped(self, use: ToolAction, given: Mapping[str, object], key: str, text: str) -> str:
         """How to spell a text inside an argument, so that the tool takes it as it is."""
 
     def in_place_of(self, call: ToolCall, why: str) -> ToolCall | str:
@@ -297,9 +297,9 @@ class Step:
     result: Content | None = None
     failed: bool = False
     blocked: Reason | None = None
-    _use: Use | None = field(default=None, compare=False, repr=False)
+    _use: ToolAction | None = field(default=None, compare=False, repr=False)
 
-    def use(self, conventions: Conventions) -> Use:
+    def use(self, conventions: Conventions) -> ToolAction:
         """Several guards ask, so it is read once."""
         self._use = self._use or conventions.use(self.name, self.parsed() or {}, {})
         return self._use

@@ -17,7 +17,7 @@ from typing import Any
 import orjson
 
 MAX_VALUES = 4_000_000
-_LARGE = 2**21
+LARGE_BYTES = 2**21
 _SLICE = 2**18
 # An escaped backslash, a whole pair, or half of one
 _SURROGATES = re.compile(
@@ -44,7 +44,7 @@ def loads(raw: bytes | bytearray | str, *, keep_halves: bool = False) -> Any:
     """`keep_halves` is for a stream, where the other half may follow. Raises ValueError."""
     if isinstance(raw, str):
         raw = raw.encode()
-    if len(raw) <= _LARGE and raw.translate(_DIGITS_AS_ZERO).find(_LONG_NUMBER) < 0:
+    if len(raw) <= LARGE_BYTES and raw.translate(_DIGITS_AS_ZERO).find(_LONG_NUMBER) < 0:
         try:
             return orjson.loads(raw)
         except orjson.JSONDecodeError:

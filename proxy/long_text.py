@@ -6,18 +6,20 @@ A pattern given here must not match the empty text, nor set flags inline for the
 import re
 from collections.abc import Callable, Iterator
 
-_QUICK = 2**17  # characters
-_STRETCH = 2**15
+QUICK_CHARACTERS = 2**17  # characters
+STRETCH_CHARACTERS = 2**15
 
 
 def matches(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
     """The same as `pattern.finditer(text)`."""
-    return pattern.finditer(text) if len(text) <= _QUICK else _by_stretches(pattern, text)
+    return pattern.finditer(text) if len(text) <= QUICK_CHARACTERS else _by_stretches(pattern, text)
 
 
 def _by_stretches(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
     # The text is not cut, so a match may cross into the next stretch, or look behind its own.
-    next_start = re.compile(rf"(?s:.){{0,{_STRETCH}}}?(?={pattern.pattern})", pattern.flags)
+    next_start = re.compile(
+        rf"(?s:.){{0,{STRETCH_CHARACTERS}}}?(?={pattern.pattern})", pattern.flags
+    )
     position = 0
     while position < len(text):
         skipped = next_start.match(text, position)
@@ -25,7 +27,7 @@ def _by_stretches(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]
             yield found
             position = found.end()
         else:
-            position += _STRETCH
+            position += STRETCH_CHARACTERS
 
 
 def replaced(pattern: re.Pattern[str], by: Callable[[re.Match[str]], str], text: str) -> str:

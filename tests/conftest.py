@@ -11,10 +11,8 @@ import hypothesis
 import pytest
 from pydantic import SecretStr
 
-from proxy.config import Config
-from proxy.server.service import listen, prepare
-from proxy.settings import Settings, merge
 from tests.support import network
+from tests.support.product import Config, Settings, listen, merge, prepare
 from tests.support.provider import Provider
 from tests.support.proxy import KEY, ZDRGATE, Proxy, base_environment, spawn, until, variables
 

@@ -1,7 +1,6 @@
 import re
 
-from proxy import settings
-from proxy.reasons import Reason, Refusal
+from tests.support.product import Reason, Refusal, settings
 from tests.support.proxy import ROOT
 
 
@@ -38,3 +37,9 @@ def test_the_manual_shows_a_real_nudge_and_stop():
     stop = Refusal(Reason.LOOP_STOPPED, why=Reason.REPEATED_EDIT.sentences[0], tool="edit")
     page = (ROOT / "docs/guards.md").read_text()
     assert nudge.explanation in page and stop.explanation in page
+
+
+def test_no_test_imports_another():
+    sources = {file: file.read_text() for file in (ROOT / "tests").rglob("*.py")}
+    imports = re.compile(r"^\s*from tests[\w.]*(\.| import )(test_|conftest)", re.MULTILINE)
+    assert len(sources) > 100 and not [file for file in sources if imports.search(sources[file])]

@@ -4,18 +4,16 @@ from unittest import mock
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy import long_text
-from proxy.policy.origins import urls
-from proxy.policy.secrets.masking import LIKE_A_PLACEHOLDER
-from tests.policy.test_gate import judge
+from tests.support.gate import judge
+from tests.support.product import LIKE_A_PLACEHOLDER, long_text, urls
 
-PATTERNS = [urls._AUTHORITY, urls._BARE_HOST, LIKE_A_PLACEHOLDER, re.compile(r"(?<!a)1+|\n$")]
+PATTERNS = [urls.AUTHORITY, urls.BARE_HOST, LIKE_A_PLACEHOLDER, re.compile(r"(?<!a)1+|\n$")]
 WORDS = ["HTTP:", "/", "\\", "a", ".", "1", ":", " ", "\n", "'", "zdr_secret", "a.b", "    "]
 
 
 @given(st.sampled_from(PATTERNS), st.lists(st.sampled_from(WORDS), min_size=20).map("".join))
 def test_stretches_find_what_one_search_does(pattern, text):
-    with mock.patch.multiple(long_text, _QUICK=0, _STRETCH=3):
+    with mock.patch.multiple(long_text, QUICK_CHARACTERS=0, STRETCH_CHARACTERS=3):
         found = [(each.span(), each.groups()) for each in long_text.matches(pattern, text)]
         assert found == [(each.span(), each.groups()) for each in pattern.finditer(text)]
         assert long_text.replaced(pattern, lambda _: "#", text) == pattern.sub("#", text)

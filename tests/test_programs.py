@@ -7,11 +7,13 @@ import sys
 
 import pytest
 
-from proxy.cli import snippets
-from proxy.launch.opencode.places import administrators_folders
-from proxy.launch.sandbox import bubblewrap
-from proxy.programs import find_program
-from proxy.reasons import UserError
+from tests.support.product import (
+    UserError,
+    administrators_folders,
+    bubblewrap,
+    find_program,
+    snippets,
+)
 from tests.support.proxy import ROOT, ZDRGATE, execute
 
 

@@ -4,9 +4,8 @@ import subprocess
 
 import pytest
 
-from proxy.config import Config
-from proxy.project import bound_to, project_name
 from tests.support.git import git, repository
+from tests.support.product import Config, bound_to, project_name
 
 LOCAL = {"local_only": True}
 

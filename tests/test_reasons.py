@@ -3,9 +3,7 @@ import re
 import orjson
 import pytest
 
-from proxy.clients import OPENCODE_1
-from proxy.dialects import DIALECTS
-from proxy.reasons import Reason, Refusal, marked_reason
+from tests.support.product import DIALECTS, OPENCODE_1, Reason, Refusal, marked_reason
 
 # Written apart from the product's own pattern, from what OpenCode was seen to react to.
 RETRIED = re.compile(

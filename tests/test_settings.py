@@ -3,9 +3,7 @@ import tomllib
 
 import pytest
 
-from proxy import settings
-from proxy.config import Config
-from proxy.reasons import UserError
+from tests.support.product import Config, UserError, settings
 from tests.support.proxy import ROOT
 
 

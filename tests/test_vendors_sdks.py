@@ -8,10 +8,17 @@ from typing import Literal, get_args, get_origin, get_type_hints
 
 import pytest
 
-from proxy.config import NEVER_PASSED
-from proxy.core import seal
-from proxy.dialects import CHAT, MESSAGES, RESPONSES, betas, chat, messages
-from proxy.dialects.reply import GAVE_UP
+from tests.support.product import (
+    CHAT,
+    GAVE_UP,
+    MESSAGES,
+    NEVER_PASSED,
+    RESPONSES,
+    betas,
+    chat,
+    messages,
+    seal,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -85,7 +92,7 @@ def sdks():
 
 
 def test_fields(sdks):
-    known = {*NEVER_PASSED, *seal._REFUSED, *DROPPED_FIELDS}
+    known = {*NEVER_PASSED, *seal.REFUSED_FIELDS, *DROPPED_FIELDS}
     found = {
         (d.path, f) for d, kinds in sdks[0].items() for k in kinds for f in k.keys() - d.fields
     }
@@ -96,7 +103,7 @@ def test_betas():
     from anthropic.types import AnthropicBetaParam
 
     found = literals(AnthropicBetaParam)
-    passing = betas.that_pass(",".join(found), betas._OF_A_FIELD).split(",")
+    passing = betas.that_pass(",".join(found), betas.BETAS_BY_FIELD).split(",")
     assert passing and not sorted(
         b for b in found - set(passing) if not b.startswith(tuple(DROPPED_BETAS))
     )
@@ -120,8 +127,8 @@ def test_tool_types(sdks):
 
 def test_stop_reasons(sdks):
     known = {
-        *chat._CUT_SHORT,
-        *messages._CUT_SHORT,
+        *chat.CUT_SHORT_FINISHES,
+        *messages.CUT_SHORT_STOPS,
         *GAVE_UP,
         *PLAIN_ENDINGS,
         *AS_A_LIMIT,

@@ -83,11 +83,11 @@ def _described(proxy: Json) -> str:
         f"{each['reason']} at {time.strftime('%H:%M', time.localtime(each['time']))}"
         for each in reversed(proxy["interventions"])
     ]
-    if passages := proxy.get("passages_withheld"):  # a proxy that is older does not say
+    if passages := proxy["passages_withheld"]:
         stopped.insert(0, f"{counted(passages, 'private passage')} withheld")
-    if masked := proxy.get("secrets_masked"):
+    if masked := proxy["secrets_masked"]:
         stopped.insert(0, f"{counted(masked, 'secret')} masked")
-    has_its_own = proxy.get("run_budget_usd") is not None
+    has_its_own = proxy["run_budget_usd"] is not None
     lines = {
         "model": proxy["model"] or "none yet",
         **({"this run": _spent(proxy["run_usd"], proxy["run_budget_usd"])} if has_its_own else {}),

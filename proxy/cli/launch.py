@@ -25,7 +25,7 @@ from proxy.reasons import UserError, counted, printable, say
 from proxy.records import log as logs
 from proxy.server import service
 from proxy.server.capture import Capture
-from proxy.server.departures import Left
+from proxy.server.departures import SentContent
 from proxy.settings import Settings
 from proxy.upstream import gateway
 
@@ -36,7 +36,7 @@ _EXPOSED = ("write", "read", "ports", "secret_variables")
 def launch(summary: Path | None, *given: Any, **options: Any) -> int:
     """A run that could not start has a summary too."""
     file = summary and SummaryFile(summary)
-    facts = Summary("").as_json(1, timed_out=False) | Left().as_json()
+    facts = Summary("").as_json(1, timed_out=False) | SentContent().as_json()
     try:
         facts = _launch(*given, **options)
     except UserError as error:

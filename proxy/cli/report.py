@@ -16,7 +16,7 @@ from proxy.reasons import Reason, UserError, counted, say
 from proxy.records.database import LedgerError
 from proxy.records.period import BY_INTERVENTION, Selection, rows_and_counts
 from proxy.records.report import COLUMNS
-from proxy.records.store import Store
+from proxy.records.store import LedgerStore
 from proxy.settings import Settings
 
 _ELSEWHERE = {
@@ -75,8 +75,8 @@ def _in_words(selection: Selection) -> str:
 
 
 @contextmanager
-def _ledger(settings: Settings) -> Iterator[Store]:
-    store = Store.of(settings.config.ledger, settings.state_dir)
+def _ledger(settings: Settings) -> Iterator[LedgerStore]:
+    store = LedgerStore.of(settings.config.ledger, settings.state_dir)
     try:
         yield store
     except LedgerError as error:

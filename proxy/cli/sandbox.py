@@ -7,8 +7,8 @@ from proxy.cli.tables import print_table
 from proxy.launch.sandbox.journal import settle_dead_runs
 from proxy.launch.sandbox.layout import project_root
 from proxy.launch.sandbox.sessions import count_sessions
-from proxy.launch.sandbox.store import Store
-from proxy.launch.sandbox.unaccepted import Unaccepted
+from proxy.launch.sandbox.store import SandboxStore
+from proxy.launch.sandbox.unaccepted import UnacceptedChanges
 from proxy.reasons import UserError, printable
 
 
@@ -19,15 +19,17 @@ def sandbox(state_dir: Path, action: str, everywhere: bool) -> None:
     if action == "list":
         _list(state_dir)
     elif action == "accept":
-        accepted = Unaccepted(state_dir).accept(Path.cwd())
+        accepted = UnacceptedChanges(state_dir).accept(Path.cwd())
         lines = [f"Accepted {printable(path, 1000)}" for path in accepted]
         print("\n".join(lines) or "Nothing here is waiting to be accepted.")
     else:
-        this_projects = Store.of(state_dir, project_root(Path.cwd(), Path.home()))
-        _clear([each for each in Store.all(state_dir) if everywhere or each == this_projects])
+        this_projects = SandboxStore.of(state_dir, project_root(Path.cwd(), Path.home()))
+        _clear(
+            [each for each in SandboxStore.all(state_dir) if everywhere or each == this_projects]
+        )
 
 
-def _name(store: Store) -> str:
+def _name(store: SandboxStore) -> str:
     return printable(str(store.project or store.folder.name), 1000)
 
 
@@ -39,18 +41,18 @@ def _list(state_dir: Path) -> None:
             f"{store.size() / 1e6:,.0f} MB",
             time.strftime("%Y-%m-%d", time.localtime(store.last_used)),
         )
-        for store in Store.all(state_dir)
+        for store in SandboxStore.all(state_dir)
     ]
     if rows:
         print_table(("project", "sessions", "size", "last used"), rows, ("sessions", "size"))
         print(f"\nAll of it is in {state_dir / 'sandbox'}.")
     else:
         print("No sandbox has kept anything.")
-    for path in Unaccepted(state_dir).read():
+    for path in UnacceptedChanges(state_dir).read():
         print(f"Changed under a sandbox, and not accepted: {printable(path, 1000)}")
 
 
-def _clear(stores: list[Store]) -> None:
+def _clear(stores: list[SandboxStore]) -> None:
     in_use = []
     for store in stores:
         name = _name(store)

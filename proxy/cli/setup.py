@@ -28,7 +28,7 @@ _USUAL_DAILY_USD = "20"
 
 
 @dataclass(frozen=True)
-class Change:
+class FileEdit:
     file: Path
     before: str
     after: str
@@ -66,7 +66,7 @@ def _start_up_file(env: dict[str, str]) -> tuple[str, Path | None]:
     return shell, files.get(shell)
 
 
-def _shell_function(env: dict[str, str]) -> Change | None:
+def _shell_function(env: dict[str, str]) -> FileEdit | None:
     shell, file = _start_up_file(env)
     if not file:
         print("Your shell is not known; `zdrgate config bash` prints a function to adapt.")
@@ -81,7 +81,7 @@ def _shell_function(env: dict[str, str]) -> Change | None:
         return None
     function = f"# Added by `zdrgate setup`\n{snippets.FUNCTIONS[shell]}\n"
     gap = "" if not text else "\n" if text.endswith("\n") else "\n\n"
-    return Change(file, text, text + gap + function)
+    return FileEdit(file, text, text + gap + function)
 
 
 def _chosen_settings(settings: Settings, env: dict[str, str]) -> dict[tuple[str, str], Any]:
@@ -117,14 +117,14 @@ def _sandbox_works(env: dict[str, str]) -> bool:
     return True
 
 
-def _config(file: Path, chosen: dict[tuple[str, str], Any]) -> Change:
+def _config(file: Path, chosen: dict[tuple[str, str], Any]) -> FileEdit:
     document = tomlkit.parse((text := _read(file)).removeprefix("\ufeff"))
     for (section, key), value in chosen.items():
         if value is not None:
             document.setdefault(section, tomlkit.table())[key] = value
         elif key in document.get(section, ()):
             del document[section][key]
-    return Change(file, text, tomlkit.dumps(document) if chosen else text)
+    return FileEdit(file, text, tomlkit.dumps(document) if chosen else text)
 
 
 def _read(file: Path) -> str:
@@ -138,7 +138,7 @@ def _read(file: Path) -> str:
     return content.decode(errors="surrogateescape")
 
 
-def _show(change: Change) -> None:
+def _show(change: FileEdit) -> None:
     """Only the lines that change, since the others may hold keys."""
     print(f"\n{change.file}")
     lines = difflib.unified_diff(change.before.splitlines(), change.after.splitlines(), n=0)
@@ -147,7 +147,7 @@ def _show(change: Change) -> None:
             print(f"  {line[0]} {printable(line[1:], 300)}")
 
 
-def _write(change: Change) -> None:
+def _write(change: FileEdit) -> None:
     try:
         write_whole(change.file.resolve(), change.after.encode(errors="surrogateescape"))
     except OSError as error:

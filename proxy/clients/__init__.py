@@ -38,7 +38,7 @@ from proxy.clients.opencode1 import OpenCode1
 from proxy.clients.opencode2 import OpenCode2
 
 GENERIC, OPENCODE_1, OPENCODE_2 = Client(), OpenCode1(), OpenCode2()
-REVIEWER = reviewer.Reviewer()
+REVIEWER = reviewer.ReviewerClient()
 # 1 says `opencode/1.19.5 ...`, and 2 says `opencode/latest/2.2.5/cli`.
 _WITH_A_CHANNEL = re.compile(r"opencode/[^/\s]+/(?!1\.)")
 

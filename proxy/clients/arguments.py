@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from proxy.clients.vocabulary import Tool
 from proxy.config import ToolArguments
-from proxy.conversation import Json, Role, Use
+from proxy.conversation import Json, ToolAction, ToolRole
 from proxy.long_text import matches
 
 # For tools that we have never heard of.
@@ -44,7 +44,12 @@ class Leaf(NamedTuple):
 
 
 def read(
-    use: Use, tool: Tool, declared: Sequence[ToolArguments], arguments: Json, *, decodes: bool
+    use: ToolAction,
+    tool: Tool,
+    declared: Sequence[ToolArguments],
+    arguments: Json,
+    *,
+    decodes: bool,
 ) -> None:
     """Fill in `use`. With `decodes`, a string of JSON also counts as the value that it spells."""
     if tool.paths:
@@ -70,7 +75,7 @@ def read(
     acts_on_a_page = "evaluate" in use.tool or use.tool == "computer"
     scrolls = (found for leaf in leaves for text in leaf.texts for found in matches(_SCROLLS, text))
     if acts_on_a_page and any(scrolls):
-        use.role = Role.PAGE
+        use.role = ToolRole.PAGE
 
 
 def _leaves(top: str, key: str, value: Any, decodes: bool) -> Iterator[Leaf]:
@@ -121,7 +126,7 @@ def _guessed_paths(leaves: list[Leaf]) -> list[str]:
     return [text for leaf in named for text in leaf.texts]
 
 
-def _guess_urls(use: Use, leaves: list[Leaf]) -> None:
+def _guess_urls(use: ToolAction, leaves: list[Leaf]) -> None:
     for leaf in leaves:
         key = _in_snake_case(leaf.key)
         for text in leaf.texts:
@@ -136,18 +141,18 @@ def _guess_urls(use: Use, leaves: list[Leaf]) -> None:
                 use.links.append(text)
 
 
-def _read_paths(use: Use, tool: Tool, arguments: Json) -> None:
+def _read_paths(use: ToolAction, tool: Tool, arguments: Json) -> None:
     # An all-in-one editor tool edits only when its command says so.
     is_editor = "editor" in use.tool or "based_edit" in use.tool
     if is_editor and arguments.get("command") not in _EDITOR_COMMANDS:
-        use.role = Role.OTHER
+        use.role = ToolRole.OTHER
     if isinstance(arguments.get("operation"), dict):
         arguments = arguments | arguments["operation"]
     for keys, found in ((tool.paths, use.paths), (tool.globs, use.globs)):
         for key, value in arguments.items():
             if value is not None and key.lower() in keys.lower().split():
                 found.append(value if isinstance(value, str) else None)
-    if use.role is Role.EDIT:
+    if use.role is ToolRole.EDIT:
         patch = str(arguments.get("patchText") or arguments.get("input") or "")
         files = [file.strip() for file in _PATCHED_FILE.findall(patch)]
         use.paths += files if len(files) <= _MAX_PATCHED_FILES else [None]

@@ -49,16 +49,16 @@ class Call(NamedTuple):
 
 
 @dataclass
-class Script:
+class ScriptCalls:
     calls: list[Call] = field(default_factory=list)
     rest: str = ""  # the script without the strings that go straight into a call
     loose_strings: list[str] = field(default_factory=list)  # the strings in `rest`
 
 
-def read(text: str) -> Script:
+def read(text: str) -> ScriptCalls:
     """Raises Unreadable."""
     source = text.encode(errors="replace")
-    return _Reader(_parse(source)).script(source)
+    return _CallFinder(_parse(source)).script(source)
 
 
 @cache
@@ -115,7 +115,7 @@ def _assignment(node: Node) -> tuple[Node, Node] | None:
     return (target, value) if target and value else None
 
 
-class _Reader:
+class _CallFinder:
     def __init__(self, root: Node) -> None:
         self._mentions: dict[str, list[Node]] = defaultdict(list)
         self._assigned: dict[str, list[Node]] = defaultdict(list)
@@ -136,14 +136,14 @@ class _Reader:
             elif node.type in _STRINGS:
                 self._strings.append(node)
 
-    def script(self, source: bytes) -> Script:
+    def script(self, source: bytes) -> ScriptCalls:
         self._follow_name("tools", ())
         self._follow_name("fetch", _FETCH)
         rest = bytearray(source)
         for node in self._passed:
             rest[node.start_byte : node.end_byte] = b" " * (node.end_byte - node.start_byte)
         loose = [_text(node)[1:-1] for node in self._strings if node not in self._passed]
-        return Script(self._calls, rest.decode(errors="replace"), loose)
+        return ScriptCalls(self._calls, rest.decode(errors="replace"), loose)
 
     def _spend(self, amount: int) -> None:
         self._work += amount

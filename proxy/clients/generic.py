@@ -16,11 +16,11 @@ from proxy.conversation import (
     Namespaced,
     Prompt,
     Result,
-    Role,
     SinceTyped,
     Step,
+    ToolAction,
     ToolCall,
-    Use,
+    ToolRole,
 )
 from proxy.reasons import MARK, Refusal, marked_reason, printable
 
@@ -112,7 +112,7 @@ class Client:
 
     # Calls
 
-    def use(self, name: str, given: Json, declared: Mapping[str, ToolArguments]) -> Use:
+    def use(self, name: str, given: Json, declared: Mapping[str, ToolArguments]) -> ToolAction:
         use, tool = self._look_up(name)
         own = [
             keys
@@ -120,27 +120,27 @@ class Client:
             if any(fnmatchcase(each, glob.lower()) for each in use.names + use.loose_names)
         ]
         arguments.read(use, tool, own, given, decodes=self.decodes_strings)
-        if use.role in (Role.SCRIPT, Role.SCHEDULE):
+        if use.role in (ToolRole.SCRIPT, ToolRole.SCHEDULE):
             self.read_script(use, declared)
         return use
 
-    def _look_up(self, name: str) -> tuple[Use, vocabulary.Tool]:
+    def _look_up(self, name: str) -> tuple[ToolAction, vocabulary.Tool]:
         lowered = name.strip().lower()
         if not isinstance(name, Namespaced):
             tool = vocabulary.look_up(lowered[-_LONGEST_TOOL_NAME:])
-            return Use(lowered, tool.role, (lowered, *self.synonyms.get(lowered, ()))), tool
+            return ToolAction(lowered, tool.role, (lowered, *self.synonyms.get(lowered, ()))), tool
         bare = name.bare.strip().lower()
         tool = vocabulary.look_up(bare[-_LONGEST_TOOL_NAME:])
         if tool.role in READING:  # some server's `read` is not known to be harmless
-            tool = vocabulary.Tool(Role.OTHER, guess=True)
-        return Use(lowered, tool.role, (lowered, name.namespace.lower()), (bare,)), tool
+            tool = vocabulary.Tool(ToolRole.OTHER, guess=True)
+        return ToolAction(lowered, tool.role, (lowered, name.namespace.lower()), (bare,)), tool
 
-    def read_script(self, use: Use, declared: Mapping[str, ToolArguments]) -> None:
+    def read_script(self, use: ToolAction, declared: Mapping[str, ToolArguments]) -> None:
         """Find the calls that a script makes. Its language is unknown, so go by what it names."""
         if named := re.search(vocabulary.HOST_CODE, "\n".join(use.scripts)):
             use.inner.append(self.use(named[0], {}, declared))
 
-    def escaped(self, use: Use, given: Mapping[str, object], key: str, text: str) -> str:
+    def escaped(self, use: ToolAction, given: Mapping[str, object], key: str, text: str) -> str:
         return text
 
     def in_place_of(self, call: ToolCall, why: str) -> ToolCall | str:

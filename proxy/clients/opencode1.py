@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from proxy.clients.generic import Client
 from proxy.config import Agent
-from proxy.conversation import Content, Kind, Prompt, ToolCall, Use
+from proxy.conversation import Content, Kind, Prompt, ToolAction, ToolCall
 
 _INVALID = "invalid"  # a hidden tool that only reports its `error` to the model and the user
 _MEDIA = "Attached media from tool result:"
@@ -74,7 +74,7 @@ class OpenCode1(Client):
                 return message.content
         return None
 
-    def escaped(self, use: Use, given: Mapping[str, object], key: str, text: str) -> str:
+    def escaped(self, use: ToolAction, given: Mapping[str, object], key: str, text: str) -> str:
         # It hands this to JavaScript's replaceAll, which expands `$$` and `$&`.
         expands = use.tool == "edit" and key == "newString" and given.get("replaceAll")
         return text.replace("$", "$$") if expands else text

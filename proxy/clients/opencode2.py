@@ -8,7 +8,7 @@ from proxy.clients import vocabulary
 from proxy.clients.generic import Client
 from proxy.clients.opencode1 import EXPLORER, OVERFLOW_WORDS, RETRY_WORDS
 from proxy.config import Agent, ToolArguments
-from proxy.conversation import Content, Json, Kind, Prompt, Result, Role, ToolCall, Use
+from proxy.conversation import Content, Json, Kind, Prompt, Result, ToolAction, ToolCall, ToolRole
 from proxy.reasons import marked_reason
 
 # No such tool exists, so nothing runs, and the user is shown its name and arguments.
@@ -92,10 +92,10 @@ class OpenCode2(Client):
                 return message.content
         return None
 
-    def use(self, name: str, given: Json, declared: Mapping[str, ToolArguments]) -> Use:
+    def use(self, name: str, given: Json, declared: Mapping[str, ToolArguments]) -> ToolAction:
         return super().use("shell" if name == "bash" else name, given, declared)  # as it does
 
-    def read_script(self, use: Use, declared: Mapping[str, ToolArguments]) -> None:
+    def read_script(self, use: ToolAction, declared: Mapping[str, ToolArguments]) -> None:
         from proxy.clients import code_mode  # its grammar is not needed at the start
 
         for position, text in enumerate(use.scripts):
@@ -108,7 +108,7 @@ class OpenCode2(Client):
             for call in script.calls:
                 inner = self.use(call.tool, call.arguments, declared)
                 use.inner += [inner, *inner.inner]
-                if not call.is_literal and inner.role in (Role.SCHEDULE, Role.PUBLISH):
+                if not call.is_literal and inner.role in (ToolRole.SCHEDULE, ToolRole.PUBLISH):
                     use.unreadable = f"Write the arguments of {inner.tool} out in the call"
                 # The file to upload may have come by way of other code.
                 if not call.is_literal and vocabulary.look_up(inner.tool).uploads:

@@ -6,7 +6,7 @@ from proxy.conversation import Kind, Prompt
 USER_AGENT = "zdrgate-review"
 
 
-class Reviewer(Client):
+class ReviewerClient(Client):
     user_agent = USER_AGENT
     may_edit_by_text = False
 

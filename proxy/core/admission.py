@@ -9,7 +9,7 @@ from proxy.core.rules import Rules
 from proxy.core.seal import Sealed, seal
 from proxy.policy.budget import billing
 from proxy.policy.gate import Gate
-from proxy.policy.private.known import Private
+from proxy.policy.private.known import PrivateFileView
 from proxy.policy.sessions import Session
 
 
@@ -17,7 +17,11 @@ class Admission:
     """One request's. It outlives the request, and keeps nothing of its text."""
 
     def __init__(
-        self, rules: Rules, request: Request, session: Session, private: Private | None = None
+        self,
+        rules: Rules,
+        request: Request,
+        session: Session,
+        private: PrivateFileView | None = None,
     ) -> None:
         """Finds the route. Raises Refusal."""
         model, needs_listing = request.prompt.model, request.dialect.needs_listing

@@ -5,18 +5,18 @@ from pydantic import BaseModel, ConfigDict
 from proxy.config import ModelPrice, WireFormat
 
 
-class _Said(BaseModel):
+class _GatewayMessage(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)  # a newer gateway may say more
 
 
-class OfferedRoute(_Said):
+class OfferedRoute(_GatewayMessage):
     retention: str
     format: WireFormat = "chat"
     prices: dict[str, ModelPrice] = {}
     models: dict[str, int | None] = {}  # with their context limits
 
 
-class Offer(_Said):
+class Offer(_GatewayMessage):
     user: str
     routes: dict[str, OfferedRoute]
     aliases: dict[str, str] = {}

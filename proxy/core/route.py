@@ -11,7 +11,7 @@ from ada_url import URL
 from pydantic import SecretStr
 
 from proxy import hosts
-from proxy.config import Config, Gateway, ModelPrice, NamedRoute, WireFormat
+from proxy.config import Config, GatewayTable, ModelPrice, NamedRoute, WireFormat
 from proxy.core.gateway import Offer
 from proxy.reasons import Reason, Refusal
 
@@ -98,7 +98,7 @@ def routes_of(
     return routes
 
 
-def gateway_route(gateway: Gateway) -> Route:
+def gateway_route(gateway: GatewayTable) -> Route:
     """It is another machine, so it gets no secret, whatever server is behind it."""
     url, login = str(gateway.url), Login(gateway.token)
     is_plain = url.startswith("http:")

@@ -20,7 +20,7 @@ _PDF_PARSER = "file-parser"
 NATIVE_PDF = {"id": _PDF_PARSER, "pdf": {"engine": "native"}}
 
 # Dropping these would silently change what was asked for.
-_REFUSED = {
+REFUSED_FIELDS = {
     "models": Reason.OTHER_MODEL,
     "fallbacks": Reason.OTHER_MODEL,
     "route": Reason.OTHER_MODEL,
@@ -123,8 +123,8 @@ def _sort_fields(rules: Rules, request: Request, route: Route) -> tuple[Json, li
             kept[field] = False  # left out, it would fall to the server's default
         elif value in (None, False, [], "") or field in ("provider", "plugins"):
             continue
-        elif field in _REFUSED:
-            raise Refusal(_REFUSED[field], feature=f"`{field}`")
+        elif field in REFUSED_FIELDS:
+            raise Refusal(REFUSED_FIELDS[field], feature=f"`{field}`")
         elif field in _PSEUDONYMOUS.get(route.retention, ()):
             kept[field] = _pseudonym(rules.secret, str(value))
         else:
@@ -135,7 +135,9 @@ def _sort_fields(rules: Rules, request: Request, route: Route) -> tuple[Json, li
 def _also_passes(rules: Rules, route: Route, field: str) -> bool:
     if field in rules.config.privacy.pass_fields or field in route.pass_fields:
         return True  # the settings cannot name one of NEVER_PASSED
-    is_harmless = not any(field.lower() in each for each in (NEVER_PASSED, _REDIRECTING, _REFUSED))
+    is_harmless = not any(
+        field.lower() in each for each in (NEVER_PASSED, _REDIRECTING, REFUSED_FIELDS)
+    )
     return route.takes_any_option and is_harmless
 
 

@@ -14,7 +14,7 @@ _HARMLESS = tuple(
     """.split()
 )
 # These go only where the settings let their field through.
-_OF_A_FIELD = {
+BETAS_BY_FIELD = {
     "resumption": "resumption-",
     "thread": "message-threads-",
     "fallback_credit_token": "fallback-credit-",
@@ -24,6 +24,6 @@ _OF_A_FIELD = {
 
 
 def that_pass(header: str, fields: Collection[str]) -> str:
-    passing = (*_HARMLESS, *(beta for field, beta in _OF_A_FIELD.items() if field in fields))
+    passing = (*_HARMLESS, *(beta for field, beta in BETAS_BY_FIELD.items() if field in fields))
     asked = map(str.strip, header.split(","))
     return ",".join(beta for beta in asked if beta.startswith(passing) and beta.isascii())

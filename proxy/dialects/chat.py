@@ -20,7 +20,11 @@ from proxy.reasons import Reason, Refusal
 _USUAL_FIELDS = {"index", "id", "type", "function", "name", "arguments"}
 _ENVELOPE = ("id", "object", "created", "model", "provider")
 # Any other finish reason makes OpenCode ask again without limit, so it becomes "stop".
-_CUT_SHORT = {"length": "length", "max_tokens": "length", "content_filter": "content_filter"}
+CUT_SHORT_FINISHES = {
+    "length": "length",
+    "max_tokens": "length",
+    "content_filter": "content_filter",
+}
 
 
 class Chat(Dialect):
@@ -272,7 +276,7 @@ def _finish_of(choice: Json) -> str:
     check_not_given_up(finish := choice.get("finish_reason"))
     if finish == "error":
         raise Refusal(Reason.UPSTREAM_BROKEN)
-    return _CUT_SHORT.get(text_of(finish), "stop")
+    return CUT_SHORT_FINISHES.get(text_of(finish), "stop")
 
 
 def _starts_another(call: HeldCall, call_id: str, name: str, arguments: object) -> bool:

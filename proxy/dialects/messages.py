@@ -24,7 +24,7 @@ _CLIENT_TOOL = re.compile(r"custom|(bash|text_editor|computer|memory|wait)_\d{8}
 _TOOLSET = re.compile(r"(browser|computer)_toolset_\d{8}")
 _INERT_BLOCKS = ("text", "thinking", "redacted_thinking", "compaction")
 _AT_A_LIMIT = ("max_tokens", "model_context_window_exceeded")
-_CUT_SHORT = (*_AT_A_LIMIT, "refusal")
+CUT_SHORT_STOPS = (*_AT_A_LIMIT, "refusal")
 _ERROR_TYPES = {
     400: "invalid_request_error",
     401: "authentication_error",
@@ -225,7 +225,7 @@ class MessagesReply(Reply):
         """The blocks that stand for the held calls, and the stop reason that fits them."""
         check_not_given_up(stop)
         blocks: dict[HeldCall, Json] = {}
-        for held, verdict in self._verdicts(finished=stop not in _CUT_SHORT).items():
+        for held, verdict in self._verdicts(finished=stop not in CUT_SHORT_STOPS).items():
             if isinstance(verdict, ToolCall):
                 call = {"id": verdict.id, "name": verdict.name, "input": verdict.arguments}
                 blocks[held] = held.source | call
@@ -234,7 +234,7 @@ class MessagesReply(Reply):
         has_a_call = any(block["type"] == "tool_use" for block in blocks.values())
         if has_a_call and stop not in _AT_A_LIMIT:
             return blocks, "tool_use"
-        known = stop in _CUT_SHORT or stop in ("stop_sequence", "compaction")
+        known = stop in CUT_SHORT_STOPS or stop in ("stop_sequence", "compaction")
         return blocks, str(stop) if known else "end_turn"
 
     def _stop_open_blocks(self) -> None:

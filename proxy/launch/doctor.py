@@ -22,7 +22,7 @@ from proxy.launch.opencode.lock import (
 from proxy.launch.run import for_one_run
 from proxy.launch.sandbox import Sandbox
 from proxy.launch.sandbox.layout import SYSTEM
-from proxy.launch.sandbox.plan import OURS, Access
+from proxy.launch.sandbox.plan import OURS, MountKind
 from proxy.reasons import UserError
 from proxy.server.service import local_url
 from proxy.settings import KEY_VARIABLE, Settings, environment
@@ -93,13 +93,13 @@ def _sandbox_facts(settings: Settings, folder: Path, env: dict[str, str]) -> Jso
         return facts | {"problem": str(error)}
     plan = sandbox.layout.plan
 
-    def outermost(access: Access) -> list[str]:
+    def outermost(access: MountKind) -> list[str]:
         places = (place for place in plan.places(access) if not plan.shows(place.parent))
         return [str(place) for place in places if not (place in SYSTEM or OURS in place.parents)]
 
     return facts | {
-        "write": outermost(Access.WRITE),
-        "read": outermost(Access.READ),
+        "write": outermost(MountKind.WRITE),
+        "read": outermost(MountKind.READ),
         "notes": plan.notes,
         "ports": sorted(sandbox.bridge.lent),
         "secret_variables": sandbox.layout.variables.lent_secrets,

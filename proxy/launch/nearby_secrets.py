@@ -17,7 +17,7 @@ from proxy.lenient_json import well_formed
 from proxy.policy.file_types import Syntax, syntax_of
 from proxy.policy.secret_files import is_env_file, is_secret_file
 from proxy.policy.secrets.credential_files import layout_of
-from proxy.policy.secrets.names import Name, classify
+from proxy.policy.secrets.names import NameKind, classify
 from proxy.policy.secrets.scanner import Scanner
 from proxy.policy.secrets.spellings import meanings
 from proxy.policy.secrets.values import Place, is_distinctive, is_example, is_jumbled, is_secret
@@ -63,7 +63,7 @@ def _by_rule(scanner: Scanner, text: str, file: str) -> list[str]:
 def _by_keys(keys: tuple[str, ...], value: str, *, is_env: bool) -> list[str]:
     value = value.strip()
     name = classify("_".join(keys[-1:]))
-    if name in (None, Name.VAGUE):
+    if name in (None, NameKind.VAGUE):
         name = classify("_".join(keys[-2:])) if name else None
     is_named = name and "\n" not in value and is_secret(name, value, Place.SETTING)
     # In a `.env` file, a long random string needs no telling name.

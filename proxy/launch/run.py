@@ -23,7 +23,7 @@ from proxy.launch.notices import Notices
 from proxy.launch.opencode.arguments import Arguments
 from proxy.launch.opencode.default_model import LastModel, candidates
 from proxy.launch.opencode.findings import TELEMETRY_VARIABLE
-from proxy.launch.opencode.folders import Folders
+from proxy.launch.opencode.folders import FolderCheck
 from proxy.launch.opencode.lock import identify, lock_spec, locked_environment, program, untested
 from proxy.launch.opencode.lock_spec import LockSpec
 from proxy.launch.opencode.major_version import Launch, MajorVersion
@@ -133,7 +133,7 @@ async def run(settings: Settings, arguments: Arguments, options: Options) -> Jso
             proxy, lambda: with_secrets(for_this_run(options.read_settings())), opencode.folder
         )
         summary, notices = Summary(declared.session), Notices(proxy)
-        folders = Folders(major, lock := asyncio.get_running_loop().create_future(), proxy)
+        folders = FolderCheck(major, lock := asyncio.get_running_loop().create_future(), proxy)
         addons = [control, summary, notices, folders, LastModel(settings.state_dir)]
         await _listen(
             proxy,

@@ -20,16 +20,16 @@ from proxy.conversation import (
     Conventions,
     Intervention,
     Prompt,
-    Role,
     TextRewriter,
+    ToolAction,
     ToolCall,
-    Use,
+    ToolRole,
 )
 from proxy.policy import shell_kinds
 from proxy.policy.loops.guard import LoopGuard
-from proxy.policy.pending import Pending
+from proxy.policy.pending import CallUnderReview
 from proxy.policy.private.guard import PrivateGuard
-from proxy.policy.private.known import Private
+from proxy.policy.private.known import PrivateFileView
 from proxy.policy.profiles.env_matches import EnvMatches
 from proxy.policy.profiles.tools import Profiles, names_in_force
 from proxy.policy.rules import GuardRules
@@ -40,7 +40,7 @@ from proxy.policy.stock import Hider, Stocktaking
 from proxy.reasons import Reason, Refusal, marked_reason, printable
 
 RequestStep = Callable[[Prompt], None]
-CallStep = Callable[[Pending], None]
+CallStep = Callable[[CallUnderReview], None]
 
 
 class Gate:
@@ -52,7 +52,7 @@ class Gate:
         session: Session,
         caller: Caller,
         *,
-        private: Private | None = None,
+        private: PrivateFileView | None = None,
         masks: bool = True,
         via_gateway: bool = False,
     ) -> None:
@@ -125,7 +125,7 @@ class Gate:
         return Stocktaking(prompt, self._conventions, files, hider, is_masked)
 
     def judge(self, call: ToolCall) -> Refusal | None:
-        pending = Pending(call, Use(call.name, Role.OTHER, ()))
+        pending = CallUnderReview(call, ToolAction(call.name, ToolRole.OTHER, ()))
         for step in self._call_steps():
             try:
                 step(pending)
@@ -158,14 +158,14 @@ class Gate:
         )
         return marked_reason(str(call.arguments)) if is_a_stand_in else None
 
-    def _block(self, pending: Pending, refusal: Refusal) -> None:
+    def _block(self, pending: CallUnderReview, refusal: Refusal) -> None:
         if pending.refusal is None:
             pending.refusal = refusal.with_traceback(None)  # which would keep the request alive
             self.notes.append(Intervention(refusal.reason, Action.BLOCK, pending.call.name))
 
 
 def _read(
-    conventions: Conventions, declared: Mapping[str, ToolArguments], pending: Pending
+    conventions: Conventions, declared: Mapping[str, ToolArguments], pending: CallUnderReview
 ) -> None:
     call = pending.call
     pending.use = conventions.use(call.name, call.arguments or {}, declared)
@@ -173,7 +173,7 @@ def _read(
         raise Refusal(Reason.CALL_CUT_OFF if call.is_cut_off else Reason.MALFORMED_CALL)
 
 
-def _of_each_use(rule: Callable[[Use], Refusal | None], pending: Pending) -> None:
+def _of_each_use(rule: Callable[[ToolAction], Refusal | None], pending: CallUnderReview) -> None:
     """The calls inside a script are judged as if they had been made directly."""
     if pending.refusal is None:
         for use in (pending.use, *pending.use.inner):
@@ -181,11 +181,11 @@ def _of_each_use(rule: Callable[[Use], Refusal | None], pending: Pending) -> Non
                 raise refusal
 
 
-def _hosts_of(use: Use) -> Iterator[str]:
+def _hosts_of(use: ToolAction) -> Iterator[str]:
     for url in (url for each in (use, *use.inner) for url in (*each.urls, *each.likely_urls)):
         with suppress(ValueError):
             yield from filter(None, [hosts.host_of(URL(url))])
 
 
-def _readable(use: Use) -> Refusal | None:
+def _readable(use: ToolAction) -> Refusal | None:
     return Refusal(Reason.UNDECIDED, problem=use.unreadable) if use.unreadable else None

@@ -6,7 +6,7 @@ A model that reads "raise that setting" will try to. Only the sandbox stops one 
 import re
 from collections.abc import Iterator, Sequence
 
-from proxy.conversation import READING, Role, Use
+from proxy.conversation import READING, ToolAction, ToolRole
 from proxy.policy import shell
 from proxy.policy.paths import from_home, joined, loosely
 from proxy.policy.profiles.reading import only_reads
@@ -38,13 +38,13 @@ class OwnFiles:
         patterns = [(r"(?<![\w.-])" if name[0] != "/" else "") + re.escape(name) for name in names]
         self._mention = re.compile(rf"(?:{'|'.join([*patterns, _BY_VARIABLE])})(?![\w.-])")
 
-    def judge(self, use: Use) -> Refusal | None:
+    def judge(self, use: ToolAction) -> Refusal | None:
         reaches = (self._is_ours(path, use.role) for path in filter(None, use.paths))
         controls = (self._controls(command, use.folder) for command in use.commands)
         is_refused = any(reaches) or any(controls)
         return Refusal(Reason.OWN_FILES) if is_refused else None
 
-    def _is_ours(self, path: str, role: Role) -> bool:
+    def _is_ours(self, path: str, role: ToolRole) -> bool:
         path = loosely(path, self._workspace)
         if path.startswith("~"):
             is_ours = bool(self._mention.search(path))

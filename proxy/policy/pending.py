@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from proxy.conversation import ToolCall, Use
+from proxy.conversation import ToolAction, ToolCall
 from proxy.reasons import Refusal
 
 
 @dataclass(slots=True)
-class Pending:
+class CallUnderReview:
     call: ToolCall
-    use: Use
+    use: ToolAction
     refusal: Refusal | None = None  # the verdict so far

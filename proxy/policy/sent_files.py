@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from proxy.conversation import Role, Use
+from proxy.conversation import ToolAction, ToolRole
 from proxy.policy import paths, shell
 from proxy.policy.file_types import has_known_type
 from proxy.policy.private.commands import Touch, touched
@@ -36,7 +36,7 @@ class SentFiles:
         inside = self.root.replace("\\", "/").rstrip("/") + "/" if self.root else "./"
         return printable(posixpath.normpath(whole).removeprefix(inside), _LONGEST_NAME)
 
-    def start_of(self, view: View, use: Use | None) -> str:
+    def start_of(self, view: View, use: ToolAction | None) -> str:
         """The folder from which the paths in a result start."""
         if "diff --git " in view.text:
             return self.root
@@ -46,11 +46,11 @@ class SentFiles:
                 folder = paths.joined(folder, "".join(command.args[-1:]))
         return folder
 
-    def shown_in(self, view: View, use: Use | None) -> Iterator[str]:
+    def shown_in(self, view: View, use: ToolAction | None) -> Iterator[str]:
         """`use` is the call that it answers, if that has not failed."""
         if use and _SHOWS_NO_FILE.match(MARKED.sub("", view.text[:2000])):
             return
-        if use and use.role is Role.READ:
+        if use and use.role is ToolRole.READ:
             yield from (self.name(path) for path in use.paths if path)
             return
         start = self.start_of(view, use)
@@ -62,13 +62,13 @@ class SentFiles:
                 yield self.name(path, use.folder if use else "")
 
 
-def _commands_of(use: Use | None) -> Iterator[shell.Command]:
+def _commands_of(use: ToolAction | None) -> Iterator[shell.Command]:
     for text in use.commands if use else ():
         with suppress(Refusal):  # one past the limits
             yield from shell.parse(text).commands
 
 
-def _printed_by(use: Use) -> Iterator[str]:
+def _printed_by(use: ToolAction) -> Iterator[str]:
     for text in use.commands:
         with suppress(Refusal):
             for touch, path in touched(text):

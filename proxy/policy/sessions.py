@@ -14,9 +14,9 @@ from typing import NamedTuple
 from cachetools import FIFOCache, TTLCache
 
 from proxy.conversation import Caller
-from proxy.policy.loops.activity import Mark
-from proxy.policy.secrets.restored import Restored
-from proxy.policy.secrets.vault import MAX_PARTS, Findings, Memo, Vault
+from proxy.policy.loops.activity import StepDigest
+from proxy.policy.secrets.restored import RestoredValues
+from proxy.policy.secrets.vault import MAX_PARTS, Findings, FindingsCache, Vault
 from proxy.reasons import Refusal
 
 MAX_SESSIONS = 1024
@@ -49,8 +49,8 @@ class Turn:
     human: int | None = None  # a hash of what they typed
     restated: str = ""  # the text itself, only with compaction.restate
     steps: int = 0
-    latest: list[Mark] = field(default_factory=list)  # the end of the trail as last seen
-    carried: list[Mark] = field(default_factory=list)  # and as it was at the last compaction
+    latest: list[StepDigest] = field(default_factory=list)  # the end of the trail as last seen
+    carried: list[StepDigest] = field(default_factory=list)  # and as it was at the last compaction
     idle_compactions: int = 0  # with no tool call since
     just_compacted: bool = False
     subagents: int = 0
@@ -107,9 +107,9 @@ class Sessions:
     """Finds each session by its ID. Only the event loop uses this table."""
 
     def __init__(
-        self, clock: Callable[[], float] = time.monotonic, restored: Restored | None = None
+        self, clock: Callable[[], float] = time.monotonic, restored: RestoredValues | None = None
     ) -> None:
-        self._memo, self._restored = Memo(), restored or Restored()
+        self._memo, self._restored = FindingsCache(), restored or RestoredValues()
         self.by_id: TTLCache[str, Session] = TTLCache(MAX_SESSIONS, MAX_AGE_SECONDS, clock)
 
     def get(self, session_id: str, parent_id: str = "") -> Session:

@@ -2,7 +2,7 @@
 
 import re
 
-from proxy.conversation import Use
+from proxy.conversation import ToolAction
 from proxy.policy import paths, powershell
 
 _HERE_DOCUMENT = re.compile(r"""\A[^\n'"#]*<<""")
@@ -11,7 +11,7 @@ _ONLY_POWERSHELL = re.compile(
 )
 
 
-def translate(shell: str, folder: str, use: Use) -> None:
+def translate(shell: str, folder: str, use: ToolAction) -> None:
     """`shell` is the one that the client names. If it names none, a doubt gets both readings."""
     if use.as_typed or not use.commands:
         return

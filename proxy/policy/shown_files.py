@@ -3,7 +3,7 @@
 import re
 from functools import cached_property
 
-from proxy.conversation import Conventions, Prompt, Role, Speaker, Step, Text, Use
+from proxy.conversation import Conventions, Prompt, Speaker, Step, Text, ToolAction, ToolRole
 
 _SCRIPT = "command.sh"
 _LONGEST_COMMAND = 1000
@@ -30,11 +30,11 @@ class ShownFiles:
             return tuple(path for path in paths if isinstance(path, str) and path != text.value)
         if not (use := self.use_behind(text)):
             return ()
-        if use.role is Role.READ:
+        if use.role is ToolRole.READ:
             return tuple(filter(None, use.paths))
         return tuple(file for command in use.commands for file in _printed_by(command))
 
-    def use_behind(self, text: Text) -> Use | None:
+    def use_behind(self, text: Text) -> ToolAction | None:
         """The call that a result answers."""
         step = self._steps.get(id(text.holder))
         return step.use(self._conventions) if step else None

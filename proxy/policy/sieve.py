@@ -12,7 +12,7 @@ def as_ascii(text: str) -> bytes:
     return text.encode("ascii", "replace")
 
 
-class Sieve:
+class MultiPatternSearch:
     """It is compiled at its first use, which takes about a millisecond for each pattern."""
 
     def __init__(self, patterns: Sequence[bytes], *, literal: bool = False) -> None:

@@ -46,7 +46,7 @@ def _facts_of(paths: Iterable[str]) -> list[tuple[str, os.stat_result]]:
     return sorted(found, key=lambda each: (each[1].st_size, each[0]))
 
 
-class Contents:
+class FileIndexer:
     def __init__(self, seed: int) -> None:
         self._seed, hash = seed, Hash(seed)
         self.index = Index(hash, SharedText((), 0, hash))

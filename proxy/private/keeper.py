@@ -10,14 +10,14 @@ from threading import Lock, Thread
 from typing import TYPE_CHECKING
 
 from proxy.config import Config
-from proxy.policy.private.known import Private
+from proxy.policy.private.known import PrivateFileView
 from proxy.private.lists import Family
 from proxy.private.scope import Scope
-from proxy.private.survey import Survey
+from proxy.private.survey import ProjectScan
 from proxy.reasons import Reason, Refusal, UserError
 
 if TYPE_CHECKING:
-    from proxy.private.knowledge import Knowledge, Snapshot
+    from proxy.private.knowledge import PrivateIndexBuilder, Snapshot
 
 _NAMED_IN_A_NOTE = 5
 _SHRUNK = "a list of private files has shrunk; that counts only after `zdrgate reload`"
@@ -30,17 +30,17 @@ class PrivateFiles:
         # Our answer to a request would tell a sandboxed agent what a file outside says.
         self._links_until = self._started if config.sandbox.enabled else math.inf
         self._scope = self._wanted = Scope(config.privacy, folder)
-        self._survey = Survey(self._scope, [], self._links_until)
+        self._survey = ProjectScan(self._scope, [], self._links_until)
         self._is_stale, self._lock = bool(folder or self._survey.lists), Lock()
-        self._knowledge: Knowledge | None = None
+        self._knowledge: PrivateIndexBuilder | None = None
         self._current: Snapshot | None = None
-        self._tell: Callable[[str], object] = lambda _: None
+        self.tell: Callable[[str], object] = lambda _: None
         self._told: set[str] = set()
 
     def start(self, tell: Callable[[str], None]) -> None:
         """So that the first request need not wait for all of it. `tell` gets notes for the user."""
         loop = asyncio.get_running_loop()
-        self._tell = lambda note: loop.is_closed() or loop.call_soon_threadsafe(tell, note)
+        self.tell = lambda note: loop.is_closed() or loop.call_soon_threadsafe(tell, note)
 
         def read_ahead() -> None:
             with suppress(Refusal):
@@ -57,10 +57,10 @@ class PrivateFiles:
     def reload(self, config: Config) -> None:
         """Only this lets a list shrink. Raises UserError, and then changes nothing."""
         scope = Scope(config.privacy, self._scope.folder)
-        Survey(scope, [], self._links_until)
+        ProjectScan(scope, [], self._links_until)
         self._wanted = scope
 
-    async def current(self) -> Private | None:
+    async def current(self) -> PrivateFileView | None:
         """None if there is no list. Raises Refusal."""
         if self._lock.acquire(blocking=False):
             try:
@@ -70,7 +70,7 @@ class PrivateFiles:
                 self._lock.release()
         return await asyncio.to_thread(self.refresh)
 
-    def refresh(self) -> Private | None:
+    def refresh(self) -> PrivateFileView | None:
         with self._lock:
             try:
                 was_stale, self._is_stale = self._is_stale or self._wanted is not self._scope, True
@@ -88,7 +88,7 @@ class PrivateFiles:
     def _survey_afresh(self) -> None:
         scope, old = self._wanted, self._survey
         earlier = old.lists.families if scope is self._scope else []
-        survey = Survey(scope, earlier, self._links_until)
+        survey = ProjectScan(scope, earlier, self._links_until)
         try:
             survey.walk()
         except UserError:
@@ -97,14 +97,16 @@ class PrivateFiles:
         old.close()
         self._scope, self._survey = scope, survey
         if earlier and _lines_of(old.families) - _lines_of(survey.families):
-            self._tell(_SHRUNK)
+            self.tell(_SHRUNK)
         if not survey.lists:
             self._knowledge = self._current = None
             return
-        from proxy.private.knowledge import Knowledge  # NumPy is not needed with no list
+        from proxy.private.knowledge import PrivateIndexBuilder  # NumPy is not needed with no list
 
         if not self._knowledge:
-            self._knowledge = Knowledge(scope, self._state_dir, self._secret, self._started)
+            self._knowledge = PrivateIndexBuilder(
+                scope, self._state_dir, self._secret, self._started
+            )
         self._adopt(self._knowledge.with_new_lists(scope, survey))
 
     def _adopt(self, snapshot: "Snapshot") -> None:
@@ -117,7 +119,7 @@ class PrivateFiles:
         if rest := len(new) - len(named):
             named.append(f"and {rest:,} more, which `zdrgate explain .` lists")
         if named:
-            self._tell(f"private, but guarded by name only: {', '.join(named)}")
+            self.tell(f"private, but guarded by name only: {', '.join(named)}")
 
     @property
     def unread(self) -> dict[str, str]:

@@ -8,11 +8,11 @@ from pathlib import Path
 from proxy.policy.private import passages
 from proxy.policy.private.index import Index
 from proxy.policy.private.known import PrivatePath
-from proxy.private.contents import GONE, Contents, not_ignored
-from proxy.private.names import Names
-from proxy.private.remembered import Remembered
+from proxy.private.contents import GONE, FileIndexer, not_ignored
+from proxy.private.names import PrivatePaths
+from proxy.private.remembered import WithheldHashes
 from proxy.private.scope import Scope
-from proxy.private.survey import Survey
+from proxy.private.survey import ProjectScan
 
 
 @dataclass(frozen=True)
@@ -20,10 +20,10 @@ class Snapshot:
     """A `Private`. A request keeps using its own while a later one has the files read again."""
 
     version: int
-    names: Names
+    names: PrivatePaths
     _index: Index
-    _contents: Contents
-    _remembered: Remembered
+    _contents: FileIndexer
+    _remembered: WithheldHashes
 
     def at(self, path: str, folder: str = "") -> PrivatePath | None:
         return self.names.at(path, folder)
@@ -45,16 +45,16 @@ class Snapshot:
         return self.names.shown(path)
 
 
-class Knowledge:
+class PrivateIndexBuilder:
     def __init__(self, scope: Scope, state_dir: Path, secret: bytes, started: float) -> None:
-        self.contents = Contents(int.from_bytes(hmac.digest(secret, b"private", "sha256")[:8]))
-        self._remembered = Remembered(state_dir, secret, "".join(scope.roots[-1:]))
+        self.contents = FileIndexer(int.from_bytes(hmac.digest(secret, b"private", "sha256")[:8]))
+        self._remembered = WithheldHashes(state_dir, secret, "".join(scope.roots[-1:]))
         self._started = started
         self._has_recalled = False
 
-    def with_new_lists(self, scope: Scope, survey: Survey) -> Snapshot:
+    def with_new_lists(self, scope: Scope, survey: ProjectScan) -> Snapshot:
         contents, lists = self.contents, survey.lists
-        self._names = Names(scope, lists)
+        self._names = PrivatePaths(scope, lists)
         self._version = hash(tuple(each for family in lists.families for each in family.items()))
         contents.forget([p for p in contents.paths[1:] if not lists.rule_for(p, is_folder=False)])
         contents.add(survey.private)
@@ -63,7 +63,7 @@ class Knowledge:
         self._share(scope, survey)
         return self._snapshot(survey.private)
 
-    def with_changed_files(self, scope: Scope, survey: Survey, changed: set[str]) -> Snapshot:
+    def with_changed_files(self, scope: Scope, survey: ProjectScan, changed: set[str]) -> Snapshot:
         is_one_new = not changed <= set(self.contents.paths)
         self.contents.add(changed)
         # A file that has been moved into a private folder must no longer vouch for its own text.
@@ -76,7 +76,7 @@ class Knowledge:
         contents = self.contents
         return Snapshot(self._version, self._names, contents.index, contents, self._remembered)
 
-    def _recall(self, survey: Survey) -> None:
+    def _recall(self, survey: ProjectScan) -> None:
         self._has_recalled, contents = True, self.contents
         if stored := list(self._remembered.by_file()):
             paths = {self._remembered.key_of(each): each for each in survey.private | survey.public}
@@ -86,7 +86,7 @@ class Knowledge:
                 if paths.get(file) not in survey.public
             )
 
-    def _share(self, scope: Scope, survey: Survey) -> None:
+    def _share(self, scope: Scope, survey: ProjectScan) -> None:
         repositories = scope.repositories(survey.places)
         others = (path for each in repositories for path in not_ignored(each, survey.public))
         self.contents.share(others, survey.private, self._started)

@@ -13,7 +13,7 @@ from proxy.reasons import printable
 _LONGEST_PATH, _LONGEST_NAME, _DEEPEST = 4096, 200, 200
 
 
-class Names:
+class PrivatePaths:
     def __init__(self, scope: Scope, lists: Lists) -> None:
         self._scope, self._lists = scope, lists
         self._by_identity: dict[tuple[int, int], str] = {}

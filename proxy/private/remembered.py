@@ -17,7 +17,7 @@ from proxy.policy.private.letters import Keys
 _ENTRY_BYTES, _MAX_BYTES = 16, 4 * 2**20
 
 
-class Remembered:
+class WithheldHashes:
     def __init__(self, state_dir: Path, secret: bytes, project: str) -> None:
         self._secret = secret
         self._file = state_dir / "withheld" / f"{self.key_of(project):016x}"

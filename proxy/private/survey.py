@@ -24,7 +24,7 @@ _DEPENDENCIES = frozenset(
 _MARKS_A_CACHE = ("CACHEDIR.TAG", "pyvenv.cfg")
 
 
-class Survey:
+class ProjectScan:
     """Raises UserError for a list that cannot be read."""
 
     def __init__(self, scope: Scope, earlier: list[Family], links_until: float) -> None:

@@ -7,16 +7,16 @@ from pathlib import Path
 
 import orjson
 
-from proxy.policy.secrets.restored import Fingerprint, Restored
+from proxy.policy.secrets.restored import Fingerprint, RestoredValues
 from proxy.records.log import log
 
 FILE_NAME = "restored-fingerprints.jsonl"
 _MAX_ENTRIES = 10_000
 
 
-def load(state_dir: Path) -> Restored:
+def load(state_dir: Path) -> RestoredValues:
     file = state_dir / FILE_NAME
-    return Restored(_entries(file), partial(_append, file))
+    return RestoredValues(_entries(file), partial(_append, file))
 
 
 def _entries(file: Path) -> Iterator[tuple[str, Fingerprint]]:

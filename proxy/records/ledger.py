@@ -30,16 +30,16 @@ from proxy.records import reservations, totals, writing
 from proxy.records.database import Database, LedgerError
 from proxy.records.log import log
 from proxy.records.record import Record
-from proxy.records.reservations import Standing
-from proxy.records.retention import Retention
-from proxy.records.store import Store
+from proxy.records.reservations import BudgetUsage
+from proxy.records.retention import Pruning
+from proxy.records.store import LedgerStore
 
 MAX_WAITING_RECORDS = 20_000
 _BATCH_SECONDS = 0.25
 _LARGEST_BATCH = 1000
-_PATIENCE_SECONDS = 3  # for a database that is restarting
+PATIENCE_SECONDS = 3  # for a database that is restarting
 _RETRY_SECONDS = 0.1
-_TEND_SECONDS = 2
+MAINTENANCE_SECONDS = 2
 _LOCK_SECONDS = 0.5  # to wait for another writer
 _SLOW_FAILURE_SECONDS = 0.2
 
@@ -47,10 +47,10 @@ T = TypeVar("T")
 
 
 class Ledger:
-    def __init__(self, store: Store, retention_days: int) -> None:
+    def __init__(self, store: LedgerStore, retention_days: int) -> None:
         self.store = store
         self.failure: LedgerError | None = None
-        self._retention = Retention(retention_days)
+        self._retention = Pruning(retention_days)
         self._writer = secrets.token_hex(8)
         self._waiting: deque[Record] = deque()
         # A batch keeps its number until it is known to be in, so that it cannot go in twice.
@@ -59,7 +59,7 @@ class Ledger:
         self._lost = 0
         self._thread = ThreadPoolExecutor(1, "ledger")
         self._timer: asyncio.TimerHandle | None = None
-        self._tending: asyncio.Task[None] | None = None
+        self._maintenance: asyncio.Task[None] | None = None
         self._db: Database | None = None
         self._renew_at = self._retry_at = 0.0
 
@@ -68,7 +68,7 @@ class Ledger:
         return str(self.failure) if self.failure else None
 
     def start(self) -> None:
-        self._tending = asyncio.create_task(self._tend())
+        self._maintenance = asyncio.create_task(self._maintenance_loop())
 
     def add(self, record: Record) -> None:
         record.is_finished = True
@@ -76,16 +76,18 @@ class Ledger:
             self._waiting.append(record)
         else:
             self._lost += 1
-        if self._tending and record.reservation:  # others may be waiting for it to be settled
+        if self._maintenance and record.reservation:  # others may be waiting for it to be settled
             self._flush_now()
-        elif self._tending and self._timer is None:
+        elif self._maintenance and self._timer is None:
             self._timer = asyncio.get_running_loop().call_later(_BATCH_SECONDS, self._flush_now)
 
     async def spend(self, record: Record) -> Spend:
         """Of this record's session, user and day. Raises Refusal if the ledger cannot say."""
         return (await self._answer(lambda db: reservations.standing(db, record, time.time()))).spent
 
-    async def reserve(self, record: Record, usd: float, fits: Callable[[Standing], bool]) -> bool:
+    async def reserve(
+        self, record: Record, usd: float, fits: Callable[[BudgetUsage], bool]
+    ) -> bool:
         """`fits` decides while no other process can write. Raises Refusal."""
 
         def attempt(db: Database) -> bool:
@@ -100,7 +102,7 @@ class Ledger:
                     reservations.reserve(db, self._writer, record, standing.root, usd)
             return is_admitted
 
-        return await self._answer(attempt, _PATIENCE_SECONDS)
+        return await self._answer(attempt, PATIENCE_SECONDS)
 
     async def acknowledge(self, reader: str, seen: float) -> None:
         """Raises Refusal."""
@@ -116,11 +118,11 @@ class Ledger:
             await self._answer(lambda db: None)
 
     async def close(self) -> None:
-        if self._tending:
-            self._tending.cancel()
+        if self._maintenance:
+            self._maintenance.cancel()
         if self._timer:
             self._timer.cancel()
-        self._tending, self._retry_at = None, 0
+        self._maintenance, self._retry_at = None, 0
         if self._db or self._waiting or self._batch:
             await self.flush()
         if unwritten := len(self._waiting) + len(self._batch) + self._lost:
@@ -135,12 +137,12 @@ class Ledger:
         if not self.failure:  # else it is tried again in good time
             self._thread.submit(self._write_then, lambda db: None)
 
-    async def _tend(self) -> None:
+    async def _maintenance_loop(self) -> None:
         while True:
             is_done = True
             with suppress(Refusal):
                 is_done = await self._answer(self._upkeep)
-            await asyncio.sleep(_TEND_SECONDS if is_done else _BATCH_SECONDS / 5)
+            await asyncio.sleep(MAINTENANCE_SECONDS if is_done else _BATCH_SECONDS / 5)
 
     async def _answer(self, query: Callable[[Database], T], patience_seconds: float = 0) -> T:
         deadline = time.monotonic() + patience_seconds

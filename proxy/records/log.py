@@ -50,7 +50,7 @@ class BackgroundStream(QueueHandler):
         self._lines: Queue[logging.LogRecord] = Queue(_MAX_WAITING_LINES)
         super().__init__(self._lines)
         self._dropped = 0
-        _Writer(self._lines, stream).start()
+        _LineWriter(self._lines, stream).start()
 
     def enqueue(self, entry: logging.LogRecord) -> None:
         if self._lines.full():
@@ -69,7 +69,7 @@ class BackgroundStream(QueueHandler):
             )
 
 
-class _Writer(QueueListener):
+class _LineWriter(QueueListener):
     """Goes past the stream's buffer, whose lock a stuck write would hold through the exit."""
 
     def __init__(self, lines: Queue[logging.LogRecord], stream: TextIO) -> None:

@@ -8,7 +8,7 @@ from datetime import date
 from proxy.conversation import Json
 from proxy.records.excerpt import excerpt, namesakes
 from proxy.records.report import COLUMNS, Grouping, Report, reading
-from proxy.records.store import Store
+from proxy.records.store import LedgerStore
 
 BY_INTERVENTION = "intervention"
 
@@ -22,7 +22,7 @@ class Selection:
     project_name: str = ""
 
     @contextmanager
-    def report(self, store: Store, *, by_project: bool = False) -> Iterator[Report]:
+    def report(self, store: LedgerStore, *, by_project: bool = False) -> Iterator[Report]:
         """Raises LedgerError."""
         days = "day BETWEEN ? AND ?", self.since.isoformat(), self.until.isoformat()
         with ExitStack() as stack:
@@ -35,7 +35,7 @@ class Selection:
                 db = stack.enter_context(excerpt(db, *days))
             yield Report(db, None, self.user, since=self.since, until=self.until)
 
-    def left_out(self, store: Store) -> int:
+    def left_out(self, store: LedgerStore) -> int:
         """The requests that had the project's name, from before projects were told apart."""
         if not self.project:
             return 0
@@ -51,7 +51,9 @@ class Selection:
             )
 
 
-def rows_and_counts(store: Store, selection: Selection, by: str) -> tuple[list[Json], list[Json]]:
+def rows_and_counts(
+    store: LedgerStore, selection: Selection, by: str
+) -> tuple[list[Json], list[Json]]:
     """The rows that were asked for, and the interventions. Raises LedgerError."""
     if not store.exists:
         return [], []

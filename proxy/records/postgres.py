@@ -53,7 +53,7 @@ class _Watchdog:
 
     def __init__(self, descriptor: int, seconds: float) -> None:
         self.asked_at: float | None = None
-        self.has_barked = False
+        self.timed_out = False
         self.is_done = Event()
         connection = socket.socket(fileno=os.dup(descriptor))
         Thread(target=self._watch, args=(connection, seconds), daemon=True).start()
@@ -62,7 +62,7 @@ class _Watchdog:
         with connection, suppress(OSError):
             while not self.is_done.wait(seconds / 8):
                 if (asked_at := self.asked_at) and time.monotonic() - asked_at > seconds:
-                    self.has_barked = True
+                    self.timed_out = True
                     connection.shutdown(socket.SHUT_RDWR)
 
 
@@ -121,7 +121,7 @@ class Postgres(Database):
         try:
             yield
         except psycopg.Error as error:
-            if self._watchdog.has_barked:
+            if self._watchdog.timed_out:
                 raise LedgerError("it did not answer in time", Reason.LEDGER_UNREACHABLE) from None
             raise self._translated(error) from None
         finally:

@@ -23,7 +23,7 @@ class Outcome(StrEnum):
     UPSTREAM_ERROR = "upstream_error"
 
 
-class Standing(StrEnum):
+class RouteAssurance(StrEnum):
     """What held of a request's route when it was sent."""
 
     ZDR = "zdr"
@@ -34,7 +34,7 @@ class Standing(StrEnum):
     UNVERIFIED = "unverified"
 
 
-class Masking(StrEnum):
+class MaskingState(StrEnum):
     ON = "on"
     COUNTED = "counted"
     OFF = "off"

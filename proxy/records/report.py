@@ -12,7 +12,7 @@ from proxy.conversation import Action, Json
 from proxy.records import totals
 from proxy.records.database import Database
 from proxy.records.schema import COUNTS
-from proxy.records.store import Store
+from proxy.records.store import LedgerStore
 
 COLUMNS = (
     *("requests", "zdr", "own_server", "refused", "providers", "input", "output", "cache_read"),
@@ -43,9 +43,9 @@ _KEYS = {Grouping.PROVIDER: "served_by", Grouping.SESSION: "root", Grouping.USER
 
 
 @contextmanager
-def reading(store: Store) -> Iterator[Database]:
+def reading(store: LedgerStore) -> Iterator[Database]:
     """Raises LedgerError."""
-    with closing(store.connect(_WAIT_SECONDS, upgrade=False)) as db:
+    with closing(store.connect(_WAIT_SECONDS)) as db:
         totals.catch_up(db)
         yield db
 

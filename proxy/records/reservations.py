@@ -26,20 +26,20 @@ _STANDING = """
 """
 
 
-class Standing(NamedTuple):
+class BudgetUsage(NamedTuple):
     root: str
     spent: Spend
     reserved: Spend
 
 
-def standing(db: Database, record: Record, moment: float) -> Standing:
+def standing(db: Database, record: Record, moment: float) -> BudgetUsage:
     """Without what the record itself has reserved."""
     root, today = writing.root_of(db, record.session, record.parent), writing.day_of(moment)
     [row] = db.execute(
         _STANDING, (root, today, record.user, today, root, record.user, record.reservation)
     )
     amounts = [amount or 0.0 for amount in row]
-    return Standing(root, Spend(*amounts[:3]), Spend(*amounts[3:]))
+    return BudgetUsage(root, Spend(*amounts[:3]), Spend(*amounts[3:]))
 
 
 def reserve(db: Database, writer: str, record: Record, root: str, usd: float) -> None:

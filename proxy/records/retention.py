@@ -6,11 +6,11 @@ from proxy.records import writing
 from proxy.records.database import Database
 from proxy.records.writing import DAY_SECONDS
 
-_EVERY_SECONDS = 3600
+PRUNE_EVERY_SECONDS = 3600
 _AT_ONCE = 5000  # rows
 
 
-class Retention:
+class Pruning:
     def __init__(self, days: int) -> None:
         self._seconds = days * DAY_SECONDS
         self._started, self._clock_at_start = time.monotonic(), time.time()
@@ -28,5 +28,5 @@ class Retention:
             return True
         with db.transaction():
             is_done = writing.prune(db, oldest, _AT_ONCE)
-        self._due = elapsed + _EVERY_SECONDS if is_done else 0
+        self._due = elapsed + PRUNE_EVERY_SECONDS if is_done else 0
         return is_done

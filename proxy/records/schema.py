@@ -1,8 +1,6 @@
 """The ledger's tables, in SQL that SQLite and PostgreSQL both take.
 
-Schema 2 only adds tables to schema 1. So the upgrade is one quick transaction, and an older zdrgate
-that has the file open goes on writing to it. The tables of standings came later still, and are made
-wherever they are missing. They did not change the version, so replicas can be upgraded one by one.
+Each release has only added tables, so an older ledger is upgraded by making those that it lacks.
 """
 
 from proxy.records.record import InForce

@@ -21,8 +21,7 @@ _TABLES = schema.statements(serial="INTEGER PRIMARY KEY", compact="WITHOUT ROWID
 class Sqlite(Database):
     _begin = "BEGIN IMMEDIATE"
 
-    def __init__(self, file: Path, wait_seconds: float, *, upgrade: bool = True) -> None:
-        """Without `upgrade`, a schema 1 file is left as it is, and what it lacks is temporary."""
+    def __init__(self, file: Path, wait_seconds: float) -> None:
         self._file = file
         try:
             file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -33,12 +32,12 @@ class Sqlite(Database):
         except (sqlite3.Error, OSError) as error:
             raise _translated(error) from None
         try:
-            self._prepare(upgrade)
+            self._prepare()
         except BaseException:
             self._db.close()
             raise
 
-    def _prepare(self, upgrade: bool) -> None:
+    def _prepare(self) -> None:
         [(version, tables)] = self.execute(
             "SELECT user_version, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version"
         )
@@ -47,21 +46,12 @@ class Sqlite(Database):
         is_small = self._facts.st_size <= _CHECKED_UP_TO_BYTES
         if is_small and self.value("PRAGMA quick_check(1)") != "ok":
             raise LedgerError("the file is damaged")
-        if version == 1 and not upgrade:
-            return self._make_temporary_tables()
         self.execute("PRAGMA journal_mode = WAL")
         self.execute("PRAGMA synchronous = NORMAL")
         if not self.value("SELECT 1 FROM sqlite_master WHERE name = ?", schema.NEWEST_TABLE):
             with self.transaction():
                 for statement in (*_TABLES, f"PRAGMA user_version = {schema.VERSION}"):
                     self.execute(statement)
-        return None
-
-    def _make_temporary_tables(self) -> None:
-        self._begin = "BEGIN"
-        for statement in _TABLES:
-            if not any(f"EXISTS {name}" in statement for name in ("requests", "sessions", "days")):
-                self.execute(statement.replace("CREATE TABLE", "CREATE TEMP TABLE"))
 
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
         try:

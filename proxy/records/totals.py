@@ -1,7 +1,4 @@
-"""Adds new rows into the tables that reports read, so that no report reads a million rows.
-
-It goes by the rows' IDs, and so takes in those that an older zdrgate wrote as well.
-"""
+"""Adds new rows into the tables that reports read, so that no report reads a million rows."""
 
 from collections import Counter
 

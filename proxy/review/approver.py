@@ -15,9 +15,9 @@ from proxy.conversation import Json
 from proxy.reasons import printable
 from proxy.records.log import log
 from proxy.review.desktop import Desktop
-from proxy.review.floor import Floor
+from proxy.review.floor import AlwaysAskRules
 from proxy.review.opencode_api import OUTSIDE, SHELL, Ask, OpenCodeApi, Replied, ReviewFailed
-from proxy.review.repository import Checkout
+from proxy.review.repository import RepositoryFacts
 from proxy.review.reviewer import Reviewer, Verdict
 
 RECONNECT_SECONDS = 0.5
@@ -47,7 +47,7 @@ class Approver:
         api: OpenCodeApi,
         reviewer: Reviewer,
         desktop: Desktop,
-        pinned: Checkout,
+        pinned: RepositoryFacts,
         port: int,
     ) -> None:
         self._config = config.review
@@ -82,7 +82,7 @@ class Approver:
         async for event in self._api.events():
             if isinstance(event, Ask):
                 folders.add(event.directory)
-                self._asked(event)
+                self.on_ask(event)
             elif isinstance(event, Replied):
                 self._replied(*event)
             else:
@@ -101,9 +101,9 @@ class Approver:
         for gone in self._open.keys() - pending.keys():
             self._replied(gone, None)
         for ask in pending.values():
-            self._asked(ask)
+            self.on_ask(ask)
 
-    def _asked(self, ask: Ask) -> None:
+    def on_ask(self, ask: Ask) -> None:
         if ask.permission in (SHELL, OUTSIDE) and ask.id not in self._open:
             prompt = self._open[ask.id] = _Open(ask)
             prompt.task = asyncio.create_task(self._handle(prompt))
@@ -144,7 +144,7 @@ class Approver:
         ask = prompt.ask
         root = prompt.root = await self._api.root_session(ask)
         await self._api.complete(ask)
-        floor = Floor(ask.directory, self._port)
+        floor = AlwaysAskRules(ask.directory, self._port)
         request: Json = {"permission": ask.permission, "workspace": ask.directory}
         why = None
         if ask.permission == SHELL or ask.command:

@@ -8,7 +8,7 @@ import aiohttp
 
 from proxy.launch.opencode.arguments import TUI, Arguments
 from proxy.launch.opencode.major_version import Launch, MajorVersion
-from proxy.launch.opencode.program import Server, free_port
+from proxy.launch.opencode.program import OpenCodeServer, free_port
 from proxy.launch.run import Companion
 from proxy.reasons import UserError, say
 from proxy.records.record import Record
@@ -16,7 +16,7 @@ from proxy.review import desktop
 from proxy.review.approver import Approver
 from proxy.review.opencode2_api import OpenCode2Api
 from proxy.review.opencode_api import OpenCodeApi
-from proxy.review.repository import Checkout
+from proxy.review.repository import RepositoryFacts
 from proxy.review.reviewer import Reviewer
 from proxy.server.service import Proxy, local_url
 
@@ -24,7 +24,7 @@ _APIS = {1: OpenCodeApi, 2: OpenCode2Api}
 
 
 class Review(Companion):
-    _server: Server
+    _server: OpenCodeServer
     _reviewer: Reviewer | None = None
 
     def on_record(self, record: Record) -> None:
@@ -60,7 +60,7 @@ class Review(Companion):
         password = env["OPENCODE_SERVER_PASSWORD"] = given or secrets.token_urlsafe(24)
         if not given and arguments.command != TUI:
             say(f"sign in to {url} as {user}, with the password {password}")
-        self._server = Server(url, password, user)
+        self._server = OpenCodeServer(url, password, user)
         return arguments
 
     async def accompany(
@@ -74,6 +74,6 @@ class Review(Companion):
             reviewer = self._reviewer = Reviewer(
                 http, proxy.url, token, config.review.timeout_seconds
             )
-            pinned = await Checkout.at(folder)
+            pinned = await RepositoryFacts.at(folder)
             approver = Approver(config, api, reviewer, desktop.Desktop(toast), pinned, server.port)
             await approver.follow(folder)

@@ -45,7 +45,7 @@ _GH_WRITES = re.compile(r" (-[fFX]|--(raw-field|field|input|method))")
 
 
 @dataclass(frozen=True)
-class Floor:
+class AlwaysAskRules:
     workspace: str
     server_port: int
 

@@ -11,7 +11,7 @@ import orjson
 
 from proxy.conversation import Json
 from proxy.dialects import sse
-from proxy.launch.opencode.program import Server
+from proxy.launch.opencode.program import OpenCodeServer
 
 SHELL, OUTSIDE = "bash", "external_directory"  # the permissions that are reviewed
 _MAX_DEPTH = 16
@@ -58,7 +58,7 @@ class OpenCodeApi:
     def __init__(self, http: aiohttp.ClientSession, url: str, user: str, password: str) -> None:
         self._http = http
         self._url = url
-        self._headers = Server(url, password, user).headers
+        self._headers = OpenCodeServer(url, password, user).headers
 
     @staticmethod
     def sign_in(env: Mapping[str, str]) -> tuple[str, str | None]:

@@ -35,13 +35,13 @@ async def _output(folder: Path, name: str, *words: str) -> str:
 
 
 @dataclass(frozen=True)
-class Checkout:
+class RepositoryFacts:
     top: str
     branch: str
     pull_request: str  # its URL
 
     @classmethod
-    async def at(cls, folder: Path) -> "Checkout":
+    async def at(cls, folder: Path) -> "RepositoryFacts":
         top = await _output(folder, "git", "rev-parse", "--show-toplevel")
         branch = top and await _output(folder, "git", "branch", "--show-current")
         url = ""
@@ -59,7 +59,7 @@ class Checkout:
         named = {name.lower().removesuffix(".git") for name in _REPOSITORY.findall(command)}
         if not named <= set(_REPOSITORY.findall(self.pull_request.lower())):
             return {}
-        if await Checkout.at(folder) != self:
+        if await RepositoryFacts.at(folder) != self:
             return {}
         facts = {"branch": self.branch, "pull_request": self.pull_request}
         return {name: value for name, value in facts.items() if value}

@@ -13,7 +13,7 @@ from proxy.policy.budget.limits import Limits
 from proxy.reasons import Refusal
 from proxy.server import refused
 from proxy.server.addon import Addon, Handlers
-from proxy.server.exchange import Exchange, Shared
+from proxy.server.exchange import Exchange, ServerState
 from proxy.server.wire import json_response
 from proxy.upstream.send import VERSION_HEADER
 
@@ -22,7 +22,7 @@ _INFERENCE = {prefix + dialect.path: dialect for prefix in _PREFIXES for dialect
 
 
 class Api:
-    def __init__(self, shared: Shared, addons: Sequence[Addon]) -> None:
+    def __init__(self, shared: ServerState, addons: Sequence[Addon]) -> None:
         self._shared = shared
         self._access, self._rulebook = shared.access, shared.rulebook
         self._servers, self._recorder = shared.servers, shared.recorder

@@ -13,7 +13,7 @@ from proxy.policy.budget.limits import Limits
 from proxy.reasons import Reason, Refusal
 from proxy.records.ledger import Ledger
 from proxy.records.record import Record
-from proxy.records.reservations import Standing
+from proxy.records.reservations import BudgetUsage
 from proxy.server.addon import Addon
 from proxy.server.run_budget import RunBudget
 
@@ -70,7 +70,7 @@ class Budget(Addon):
         rules = self._rules()  # a budget may be raised while a request waits
         limits = Limits.of(rules.config, record.user)
 
-        def fits(standing: Standing) -> bool:
+        def fits(standing: BudgetUsage) -> bool:
             limits.check(standing.spent, rules.places)
             return not usd or limits.have_room(standing.spent, standing.reserved)
 

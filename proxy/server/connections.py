@@ -9,7 +9,7 @@ Connection = web.RequestHandler
 Handle = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 
-class ImpatientServer(web.Server):
+class RequestDeadlineServer(web.Server):
     def __init__(self, handle: Handle, patience_seconds: Callable[[], float]) -> None:
         # A client that hangs up cancels its handler, and with it the upstream request.
         super().__init__(

@@ -25,7 +25,7 @@ _AFTER_SECONDS = 0.05  # so that the reply's first bytes do not wait for this wo
 
 
 @dataclass
-class Left:
+class SentContent:
     user: str = ""
     files: Counter[str] = field(default_factory=Counter)
     secrets: dict[tuple[str, bool], FoundSecret] = field(default_factory=dict)
@@ -62,7 +62,7 @@ class Left:
         }
 
 
-class Newest(NamedTuple):
+class NewestRequest(NamedTuple):
     time: float
     route: str
     path: str
@@ -71,13 +71,15 @@ class Newest(NamedTuple):
     hider: Hider | None  # if it left with its secrets in it
 
 
-class Departures:
+class SentLog:
     def __init__(self) -> None:
-        self._sessions: LRUCache[str, tuple[Left, FIFOCache[int, None]]] = LRUCache(MAX_SESSIONS)
-        self._newest: LRUCache[str, Newest] = LRUCache(
+        self._sessions: LRUCache[str, tuple[SentContent, FIFOCache[int, None]]] = LRUCache(
+            MAX_SESSIONS
+        )
+        self._newest: LRUCache[str, NewestRequest] = LRUCache(
             _MAX_BYTES, lambda each: len(each.body) + 999
         )
-        self._unassigned = Left()  # the egress proxy cannot tell whose a connection is
+        self._unassigned = SentContent()  # the egress proxy cannot tell whose a connection is
         self._thread, self._lock = ThreadPoolExecutor(1, "departures"), Lock()
 
     def add(self, session: str, user: str, sealed: Sealed, taking: Stocktaking) -> None:
@@ -87,10 +89,12 @@ class Departures:
         size, hider = len(sealed.body), None if taking.is_masked else taking.hider
         body = sealed.body if size <= MAX_REQUEST_BYTES else b""
         with self._lock:
-            self._newest[session] = Newest(
+            self._newest[session] = NewestRequest(
                 time.time(), sealed.route.name, sealed.path, size, body, hider
             )
-            left, seen = self._sessions.setdefault(session, (Left(user), FIFOCache(MAX_PARTS)))
+            left, seen = self._sessions.setdefault(
+                session, (SentContent(user), FIFOCache(MAX_PARTS))
+            )
         due = time.monotonic() + _AFTER_SECONDS
         self._thread.submit(self._enter, session, left, seen, taking, due)
 
@@ -106,7 +110,12 @@ class Departures:
             return taking.stock
 
     def _enter(
-        self, session: str, left: Left, seen: FIFOCache[int, None], taking: Stocktaking, due: float
+        self,
+        session: str,
+        left: SentContent,
+        seen: FIFOCache[int, None],
+        taking: Stocktaking,
+        due: float,
     ) -> None:
         time.sleep(max(due - time.monotonic(), 0))
         stock = self.take_stock(session, taking)
@@ -125,7 +134,7 @@ class Departures:
     async def flush(self) -> None:
         await asyncio.wrap_future(self._thread.submit(lambda: None))
 
-    def of(self, session: str, user: str) -> tuple[Left, Newest | None] | None:
+    def of(self, session: str, user: str) -> tuple[SentContent, NewestRequest | None] | None:
         """Only for its own user."""
         with self._lock:
             if session not in self._sessions or (left := self._sessions[session][0]).user != user:
@@ -134,8 +143,8 @@ class Departures:
             left.count(left.hosts, () if user else self._unassigned.hosts)
             return left, self._newest.get(session)
 
-    def in_all(self) -> Left:
-        whole = Left()
+    def in_all(self) -> SentContent:
+        whole = SentContent()
         with self._lock:
             for left in (*(each for each, _ in self._sessions.values()), self._unassigned):
                 whole.files += left.files

@@ -31,7 +31,7 @@ from proxy.server import workers
 from proxy.server.access import Access, openrouter_key
 from proxy.server.body_memory import LARGE_BYTES, BodyMemory, BodyMemoryLimit
 from proxy.server.budget import Budget
-from proxy.server.departures import Departures
+from proxy.server.departures import SentLog
 from proxy.server.record_builder import NEVER_CONNECTED, RecordBuilder
 from proxy.server.refused import zen_refusal
 from proxy.server.relay import Relay
@@ -44,7 +44,7 @@ _BUFFERED_BYTES = 32 * 2**10
 
 
 @dataclass(frozen=True)
-class Shared:
+class ServerState:
     """What all exchanges share."""
 
     access: Access
@@ -54,7 +54,7 @@ class Shared:
     sessions: Sessions
     budget: Budget
     private: PrivateFiles
-    departures: Departures = field(default_factory=Departures)
+    departures: SentLog = field(default_factory=SentLog)
     on_departure: list[Callable[[Sealed], None]] = field(default_factory=list)
     body_memory: BodyMemoryLimit = field(default_factory=BodyMemoryLimit)
     _locks: WeakKeyDictionary[Session, asyncio.Lock] = field(default_factory=WeakKeyDictionary)
@@ -67,7 +67,7 @@ class Shared:
 class Exchange:
     """One request, from its arrival to its record."""
 
-    def __init__(self, shared: Shared, dialect: Dialect, http: web.BaseRequest) -> None:
+    def __init__(self, shared: ServerState, dialect: Dialect, http: web.BaseRequest) -> None:
         self._shared = shared
         self._dialect = dialect
         self._http = http
@@ -118,7 +118,7 @@ class Exchange:
             try:
                 await asyncio.shield(looking)
             finally:
-                await workers.outlast(looking)
+                await workers.wait_ignoring_cancel(looking)
                 if target := rulebook.current.router.serves(builder.record.model):
                     builder.listed_providers |= target.providers
 
@@ -137,7 +137,7 @@ class Exchange:
         self._memory.shrink(len(raw))
         self._builder.record.repeated = shared.recorder.is_repeat(raw)
         # Every step may wait, and a reload, a new catalogue or midnight may come meanwhile.
-        while not (cleared := await self._cleared(identity, raw)):
+        while not (cleared := await self._admit_and_reserve(identity, raw)):
             identity = await self._identify()
         raw.clear()
         sealed, key, relay = cleared
@@ -162,7 +162,7 @@ class Exchange:
         for tell in self._shared.on_departure:
             tell(sealed)
 
-    async def _cleared(
+    async def _admit_and_reserve(
         self, identity: Identity, raw: bytearray
     ) -> tuple[Sealed, str | None, Relay] | None:
         """All that is needed to send it. None if what it was judged by no longer holds."""

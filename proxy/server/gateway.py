@@ -12,12 +12,12 @@ from proxy.records.database import LedgerError
 from proxy.records.period import BY_INTERVENTION, Selection, rows_and_counts
 from proxy.records.report import Grouping
 from proxy.server.addon import Addon, Handlers
-from proxy.server.exchange import Shared
+from proxy.server.exchange import ServerState
 from proxy.server.wire import json_response
 
 
-class Gateway(Addon):
-    def __init__(self, shared: Shared) -> None:
+class GatewayApi(Addon):
+    def __init__(self, shared: ServerState) -> None:
         self._shared = shared
 
     def handlers(self) -> Handlers:

@@ -15,13 +15,17 @@ from proxy.policy.budget.billing import Fate
 from proxy.policy.gate import Gate
 from proxy.project import project_key
 from proxy.reasons import Reason, Refusal, printable
-from proxy.records.record import UNKNOWN, InForce, Masking, Outcome, Record, Standing
+from proxy.records.record import UNKNOWN, InForce, MaskingState, Outcome, Record, RouteAssurance
 from proxy.records.recorder import Recorder
 from proxy.server.relay import Relay
 
 _PRIVACY = ",".join(f"{key}={str(value).lower()}" for key, value in PRIVACY_FIELDS.items())
 _NOTED = {Retention.UNVERIFIED: Reason.UNVERIFIED_ROUTE, Retention.CONTRACT: Reason.CONTRACT_ROUTE}
-_MASKING = {Action.MASK: Masking.ON, Action.COUNT: Masking.COUNTED, None: Masking.OFF}
+_MASKING = {
+    Action.MASK: MaskingState.ON,
+    Action.COUNT: MaskingState.COUNTED,
+    None: MaskingState.OFF,
+}
 # These come before any connection is made, so nothing has been sent.
 NEVER_CONNECTED = (Reason.UPSTREAM_UNREACHABLE, Reason.ROUTE_NOT_PRIVATE)
 
@@ -140,11 +144,11 @@ class RecordBuilder:
 
 def _in_force(admission: Admission, *, was_sent: bool) -> InForce:
     gate, target, folder = admission.gate, admission.target, admission.session.folder
-    standing = Standing(target.route.retention.value)
-    if standing is Standing.ZDR and target.blind:
-        standing = Standing.NO_CATALOG
+    standing = RouteAssurance(target.route.retention.value)
+    if standing is RouteAssurance.ZDR and target.blind:
+        standing = RouteAssurance.NO_CATALOG
     elif any(each.safety_retention for each in target.endpoints):
-        standing = Standing.SAFETY_RETENTION
+        standing = RouteAssurance.SAFETY_RETENTION
     listed = "on" if target.route.masks_secrets else "sent"
     return InForce(
         project_key=folder and project_key(folder),

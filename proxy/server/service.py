@@ -23,14 +23,14 @@ from proxy.reasons import UserError, printable
 from proxy.records import fingerprints
 from proxy.records.ledger import Ledger
 from proxy.records.recorder import Recorder
-from proxy.records.store import Store
+from proxy.records.store import LedgerStore
 from proxy.server.access import Access
 from proxy.server.addon import Addon
 from proxy.server.app import Api
 from proxy.server.budget import Budget
-from proxy.server.connections import ImpatientServer
-from proxy.server.exchange import Shared
-from proxy.server.gateway import Gateway
+from proxy.server.connections import RequestDeadlineServer
+from proxy.server.exchange import ServerState
+from proxy.server.gateway import GatewayApi
 from proxy.server.status import StatusPage
 from proxy.settings import Settings
 from proxy.upstream.servers import connect
@@ -40,7 +40,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Proxy(Shared):
+class Proxy(ServerState):
     """It has its addresses, so addons can be built on it. `listen` makes it answer."""
 
     settings: Settings
@@ -87,7 +87,9 @@ async def prepare(settings: Settings, run: Run | None = None) -> AsyncIterator[P
         sockets = [stack.enter_context(bind(port, setting)) for setting, port in ports.items()]
         url, egress_url = (local_url(config.server.host, s.getsockname()[1]) for s in sockets)
 
-        ledger = Ledger(Store.of(config.ledger, settings.state_dir), config.ledger.retention_days)
+        ledger = Ledger(
+            LedgerStore.of(config.ledger, settings.state_dir), config.ledger.retention_days
+        )
         stack.push_async_callback(ledger.close)
         ledger.start()
         recorder = _recorder(ledger, settings, run)
@@ -117,7 +119,7 @@ async def listen(
     """On leaving, open requests get `grace_seconds` to finish. The rest is for egress."""
     access, rulebook, recorder = proxy.access, proxy.rulebook, proxy.recorder
     addons = [proxy.budget, StatusPage(proxy), *addons]
-    addons += [] if access.run else [Gateway(proxy)]
+    addons += [] if access.run else [GatewayApi(proxy)]
     recorder.listeners += [addon.on_record for addon in addons]
     proxy.on_departure.extend(addon.on_departure for addon in addons)
     api, ports = Api(proxy, addons), [each.getsockname()[1] for each in proxy.sockets]
@@ -131,7 +133,7 @@ async def listen(
         on_refusal=[addon.on_egress_refusal for addon in addons],
         on_host=lambda host: proxy.departures.add_hosts(None, [host]),
     )
-    server = ImpatientServer(api.handle, lambda: rulebook.current.config.server.stall_seconds)
+    server = RequestDeadlineServer(api.handle, lambda: rulebook.current.config.server.stall_seconds)
     # aiohttp waits twice over before it cancels a handler.
     runner = web.ServerRunner(server, shutdown_timeout=grace_seconds / 2)
     async with AsyncExitStack() as stack:

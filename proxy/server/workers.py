@@ -42,11 +42,13 @@ async def run(work: Callable[[], T], size: int, quick_up_to: int = _QUICK_BYTES)
         return await asyncio.shield(done)
     except asyncio.CancelledError:
         job.cancel()
-        await outlast(done)  # its caller holds a lock for it, and must record what it did
+        await wait_ignoring_cancel(
+            done
+        )  # its caller holds a lock for it, and must record what it did
         raise
 
 
-async def outlast(future: asyncio.Future[T]) -> None:
+async def wait_ignoring_cancel(future: asyncio.Future[T]) -> None:
     """Returns when it is done, whatever becomes of it or of this task."""
     while not future.done():
         with suppress(asyncio.CancelledError, Exception):

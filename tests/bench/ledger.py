@@ -9,15 +9,20 @@ from statistics import median
 
 import aiohttp
 
-from proxy.conversation import Action, Intervention
-from proxy.reasons import Reason
-from proxy.records import totals, writing
-from proxy.records.record import Outcome, Record
-from proxy.records.store import Store
 from tests.bench.harness import Subject
 from tests.bench.workloads import small
 from tests.support.network import isolate
 from tests.support.postgres import Postgres
+from tests.support.product import (
+    Action,
+    Intervention,
+    LedgerStore,
+    Outcome,
+    Reason,
+    Record,
+    totals,
+    writing,
+)
 from tests.support.provider import MODEL, Provider
 from tests.support.proxy import ZDRGATE, base_environment, execute
 
@@ -55,7 +60,7 @@ async def stores(subjects, url):
 def a_million_rows(folder):
     """Over 30 days: sessions of 50 requests, and an intervention in one of 50."""
     note, now = [Intervention(Reason.CYCLE, Action.NUDGE, "bash")], time.time()
-    with closing(Store(folder / "ledger.sqlite3").connect(1)) as db:
+    with closing(LedgerStore(folder / "ledger.sqlite3").connect(1)) as db:
         for start in range(0, 10**6, 10**4):
             with db.transaction():
                 writing.write(db, [

@@ -18,10 +18,10 @@ import aiohttp
 import psutil
 
 from tests.bench.workloads import history
-from tests.e2e.conftest import LATEST_2, OpenCode
 from tests.support.formats import CHAT
 from tests.support.network import free_port, isolate
 from tests.support.private import Project, lay_out, table
+from tests.support.programs import LATEST_2, OpenCode
 from tests.support.provider import Provider, Say, call
 from tests.support.proxy import KEY, base_environment, finish, variables
 

@@ -9,19 +9,22 @@ from pathlib import Path
 
 import aiohttp
 
-from proxy.clients import OPENCODE_1, code_mode
-from proxy.config import Secrets
-from proxy.conversation import ToolCall
-from proxy.policy.secret_files import is_env_file
-from proxy.policy.secrets.scanner import Scanner
-from proxy.review.floor import Floor
 from tests.bench.harness import Subject
-from tests.dialects.test_replies import chat, part, relay
-from tests.policy.test_gate import guards_for, open_gate
 from tests.support.formats import CHAT
+from tests.support.gate import guards_for, open_gate
 from tests.support.network import isolate
+from tests.support.product import (
+    OPENCODE_1,
+    AlwaysAskRules,
+    Scanner,
+    Secrets,
+    ToolCall,
+    code_mode,
+    is_env_file,
+)
 from tests.support.provider import Provider, Say
 from tests.support.proxy import OPENCODE_2
+from tests.support.replies import chat, part, relay
 from tests.support.secrets import made_up
 
 SIZE = 4000  # and ten times that
@@ -60,7 +63,7 @@ SCANS = {
     "unknown tool": judging("new", "link"),
     "patch": judging("apply_patch", "patchText"),
     "Code Mode": code_mode.read,
-    "review": Floor("/w", 1).judge_command,
+    "review": AlwaysAskRules("/w", 1).judge_command,
     "a result": lambda text: open_gate(guards_for({}), history=["go", ("bash", {}, text)]),
     "a call in pieces": one_call_in_pieces,
 }

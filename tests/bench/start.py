@@ -9,8 +9,8 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from statistics import median
 
-from tests.e2e.conftest import LATEST_1, LATEST_2, OpenCode
 from tests.support.network import isolate
+from tests.support.programs import LATEST_1, LATEST_2, OpenCode
 from tests.support.provider import Provider, Say
 from tests.support.proxy import KEY, ZDRGATE, base_environment, execute, variables
 

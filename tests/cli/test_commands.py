@@ -30,7 +30,7 @@ async def test_sigterm_lets_open_streams_finish(start_process, provider):
         0,
         1,
     )
-    assert f'"baseURL":"{proxy.url}/v1"' in proxy.log.read_text()
+    assert f'"baseURL": "{proxy.url}/v1"' in proxy.log.read_text()
 
 
 async def test_mistakes_get_one_line(zdrgate, tmp_path):

@@ -10,11 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from proxy.config import Config
-from proxy.conversation import ToolCall
-from proxy.policy.rules import GuardRules
-from proxy.policy.sessions import Sessions
-from tests.policy.test_gate import open_gate
+from tests.support.gate import open_gate
+from tests.support.product import Config, GuardRules, Sessions, ToolCall
 from tests.support.provider import Raw, Say
 from tests.support.proxy import OPENCODE, ZDRGATE, execute, until
 

@@ -5,8 +5,8 @@ import json
 import random
 from collections import Counter
 
-from proxy.cli.explain import explain
 from tests.support.formats import FORMATS, TOOLS
+from tests.support.product import explain, logs
 from tests.support.provider import MODEL
 
 MODELS = [MODEL, MODEL, "claude-sonnet-4-5", "gpt-5", "google/gemini-2.5-pro", "opencode/x", "no"]
@@ -26,7 +26,7 @@ def names_in(body):
 
 
 async def test_explain_and_the_server_agree(start, provider, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("proxy.records.log.configure", lambda *_, **__: None)
+    monkeypatch.setattr(logs, "configure", lambda *_, **__: None)
     tools = {"profile": "mine", "profiles": {"mine": {"deny": ["bash", "w*"]}}}
     proxy = await start(tools=tools, secrets={"mode": "observe"})
     choose, file, statuses = random.Random(0), tmp_path / "request.json", Counter()

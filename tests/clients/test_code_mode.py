@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.policy.test_gate import URL, judge
+from tests.support.gate import URL, judge
 from tests.support.proxy import OPENCODE_2
 
 NO_CLICKS = {"profile": "p", "profiles": {"p": {"deny": ["*-pw_browser_click", "webfetch"]}}}

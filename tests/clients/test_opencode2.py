@@ -4,11 +4,9 @@ import json
 
 import pytest
 
-from proxy import clients, dialects
-from proxy.clients.identity import Identity
-from tests.policy.test_gate import FOUND, URL, judge
-from tests.policy.test_loops import first_block
 from tests.support.formats import CHAT, FORMATS
+from tests.support.gate import FOUND, URL, first_block, judge
+from tests.support.product import Identity, clients, dialects
 from tests.support.provider import call
 from tests.support.proxy import OPENCODE_2
 

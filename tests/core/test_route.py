@@ -6,14 +6,12 @@ import socket
 
 import pytest
 
-from proxy.config import Config
-from proxy.core.route import Login, routes_of
-from proxy.settings import Settings
-from tests.core.test_router import outcome, router
-from tests.server.test_status import is_green, read
 from tests.support.formats import FORMATS
+from tests.support.page import is_green, read
+from tests.support.product import Config, Login, Settings, routes_of
 from tests.support.provider import Say, as_json
 from tests.support.proxy import OPENCODE, ZDRGATE, execute
+from tests.support.routing import outcome, router
 from tests.support.secrets import made_up
 
 LAN, PUBLIC = "http://192.168.1.9:8000/v1", "https://203.0.113.5/v1"

@@ -3,40 +3,10 @@ import re
 
 import pytest
 
-from proxy.config import Config
-from proxy.core.catalog import Catalog
-from proxy.core.route import Login, routes_of
-from proxy.core.rules import Rules
-from proxy.reasons import Refusal
+from tests.support.product import Refusal
 from tests.support.provider import CATALOG, MODEL, row
 from tests.support.proxy import SHARED
-
-SONNET = "anthropic/claude-sonnet-4.5"
-CONFIG = {
-    "routes": {"ollama": {"base_url": "http://127.0.0.1:11434/v1"}},
-    "models": {
-        "aliases": {"fast": MODEL, "own": "ollama/qwen3", "zen": "opencode/x", "opencode/y": MODEL},
-        "deny": ["*/GPT-5-nano", "ollama/secret*"],
-    },
-}
-
-
-def rules(rows=CATALOG, secret=b"", **sections):
-    catalog = Catalog(json.dumps({"data": rows}).encode()) if rows else None
-    config = Config.model_validate(CONFIG | sections)
-    return Rules(config, secret, routes=routes_of(config, Login()), catalog=catalog)
-
-
-def router(rows=CATALOG, **sections):
-    return rules(rows, **sections).router
-
-
-def outcome(router, model, **options):
-    try:
-        target = router.resolve(model, **options)
-    except Refusal as refusal:
-        return refusal.reason
-    return f"{target.route.name}: {target.wire_id}"
+from tests.support.routing import SONNET, outcome, router
 
 
 @pytest.mark.parametrize(

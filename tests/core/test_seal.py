@@ -4,27 +4,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from proxy.clients import GENERIC
-from proxy.clients.identity import Identity
-from proxy.config import NEVER_PASSED, Config
-from proxy.core.admission import Admission
-from proxy.core.request import Request
-from proxy.core.seal import Sealed
-from proxy.dialects import CHAT, DIALECTS
-from proxy.policy.sessions import Sessions
-from proxy.reasons import Refusal
-from tests.core.test_router import SONNET, rules
+from tests.support.product import CHAT, DIALECTS, NEVER_PASSED, Config, Refusal, Sealed
 from tests.support.provider import MODEL, call
+from tests.support.routing import SONNET, admit, rules
 
 # Spelled out, so that a change to the source's own constant cannot change what is expected.
 PRIVACY_FIELDS = {"zdr": True, "data_collection": "deny"}
 SAFE = {"only": ["amazon-bedrock", "fireworks"], "ignore": ["google-vertex/global"]}
-
-
-def admit(rules, dialect, body, identity=None, sessions=None):
-    request = Request.read(dialect, identity or Identity(GENERIC), {"x-session-id": "ses"}, body)
-    admission = Admission(rules, request, (sessions or Sessions()).get(request.caller.session))
-    return admission.admit(request), admission
 
 
 def seal(secret=b"k", config=None, **fields):

@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from tests.dialects.test_replies import chat, relay
 from tests.support.formats import CHAT, events_in
 from tests.support.provider import sse
+from tests.support.replies import chat, relay
 
 CALLS = '[{"index":0,"id":"1","function":{"name":"bash","arguments":"{}"}}]'
 TEXTS = ['"a"', '"delta"', '"\\u0064elta"', '"content"', '"\\u0000probe"', '"x"', '"\\""', '"é"']

@@ -4,43 +4,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy import dialects
-from proxy.conversation import ToolCall
-from proxy.dialects import reply as replies
-from proxy.dialects import sse as events
-from proxy.reasons import Refusal
 from tests.support.formats import CHAT, FORMATS, MESSAGES, RESPONSES, events_in
+from tests.support.product import ToolCall, dialects, events, replies
 from tests.support.provider import Say, sse
 from tests.support.proxy import SHARED
+from tests.support.replies import chat, part, relay
 
-DIALECTS = {CHAT: dialects.CHAT, RESPONSES: dialects.RESPONSES, MESSAGES: dialects.MESSAGES}
 recorded = pytest.mark.skipif(not SHARED.exists(), reason="the recordings are not here")
-
-
-def relay(form, chunks, judge=list):
-    reply = DIALECTS[form].reply(judge)
-    try:
-        for chunk in chunks:
-            reply.feed(chunk)
-        reply.close()
-    except Refusal as refusal:
-        reply.fail(refusal.reason, refusal.explanation)
-    return reply.take(), reply.served
 
 
 def each_byte(raw):
     return [raw[i : i + 1] for i in range(len(raw))]
-
-
-def chat(*parts, finish="tool_calls", done=True):
-    deltas = [{"delta": {"tool_calls": [part]}} for part in parts] + [
-        {"delta": {}, "finish_reason": finish}
-    ]
-    return [sse({"choices": [choice]}) for choice in deltas] + [sse(b"[DONE]")] * done
-
-
-def part(name=None, arguments=None, **fields):
-    return {"function": {"name": name, "arguments": arguments}} | fields
 
 
 @pytest.mark.parametrize("split", [lambda raw: [raw], each_byte], ids=["whole", "bytes"])

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from proxy import dialects
+from tests.support.product import dialects
 
 SCHEMA = {"type": "object", "properties": {"id": {"description": "TOOL", "enum": ["TOOL"]}}}
 IMAGE = "data:image/png;base64,AAAA"

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from tests.e2e.conftest import LATEST_2, both_majors, need
 from tests.support.git import git
+from tests.support.programs import LATEST_2, both_majors, need
 from tests.support.provider import MODEL, Say
 from tests.support.secrets import made_up
 

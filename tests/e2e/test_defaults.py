@@ -10,9 +10,9 @@ from contextlib import suppress
 import pytest
 from aiohttp import ClientError, encode_basic_auth, web
 
-from proxy.clients.vocabulary import known
-from tests.e2e.conftest import LATEST_1, LATEST_2, OLDEST, both_majors, need
 from tests.support.network import free_port
+from tests.support.product import known
+from tests.support.programs import LATEST_1, LATEST_2, OLDEST, both_majors, need
 from tests.support.provider import MODEL, Say, call
 from tests.support.proxy import ZDRGATE, execute, finish, spawn, stop, until, variables
 from tests.support.secrets import made_up

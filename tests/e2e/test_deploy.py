@@ -6,29 +6,21 @@ import json
 import math
 import os
 import re
-import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import aiohttp
 import pytest
 
-from proxy.launch.opencode.lock import fragment_for_either
-from tests.e2e.conftest import LATEST_1, LATEST_2, both_majors, installed, need
+from tests.support.compose import DEPLOY, run
 from tests.support.network import free_port
+from tests.support.product import fragment_for_either
+from tests.support.programs import LATEST_1, LATEST_2, both_majors, need
 from tests.support.provider import Say, as_json, call
-from tests.support.proxy import KEY, OPENCODE, ROOT, execute, spawn, stop, until
+from tests.support.proxy import KEY, OPENCODE, execute, spawn, stop, until
 from tests.support.site import Site
 
-DEPLOY = ROOT / "deploy"
 GATEWAY, AGENT, HOST = "172.30.84.2", "172.30.84.3", "10.84.0.1"
-
-
-def run(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 def with_hosts(folder, address):
@@ -42,22 +34,6 @@ def with_hosts(folder, address):
         f'mount --bind {folder}/hosts /etc/hosts && exec "$@"',
         "-",
     ]
-
-
-@pytest.fixture
-def compose(tmp_path, env):
-    program = installed("compose/bin/docker-compose")
-    folder = shutil.copytree(
-        DEPLOY, tmp_path / "deploy", ignore=shutil.ignore_patterns(".env", "secrets")
-    )
-    run(folder / "setup", env=env)
-
-    def resolve(*files):
-        options = [word for file in ("compose.yaml", *files) for word in ("-f", file)]
-        command = [program, *options, "--profile", "*", "config"]
-        return json.loads(run(*command, "--format", "json", cwd=folder))
-
-    return resolve
 
 
 @pytest.fixture

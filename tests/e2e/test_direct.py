@@ -5,10 +5,10 @@ import json
 import re
 from collections import Counter
 
-from tests.e2e.conftest import LATEST_2, both_majors
-from tests.e2e.test_review import Server, Server2
 from tests.support import untidy
 from tests.support.formats import CHAT, MESSAGES, RESPONSES
+from tests.support.opencode_server import Server, Server2
+from tests.support.programs import LATEST_2, both_majors
 from tests.support.provider import MODEL, Say
 from tests.support.proxy import spawn, stop, until
 

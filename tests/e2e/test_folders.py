@@ -5,8 +5,8 @@ from urllib.parse import urlencode
 
 import pytest
 
-from tests.e2e.conftest import LATEST_2, both_majors
-from tests.e2e.test_review import Server, Server2
+from tests.support.opencode_server import Server, Server2
+from tests.support.programs import LATEST_2, both_majors
 from tests.support.provider import MODEL, Say
 from tests.support.proxy import until
 

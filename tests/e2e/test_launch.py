@@ -6,9 +6,8 @@ import signal
 import psutil
 import pytest
 
-from proxy.launch.opencode.lock import identify, lock_spec, locked_environment
-from proxy.launch.opencode.program import Program
-from tests.e2e.conftest import LATEST_2, both_majors
+from tests.support.product import Program, identify, lock_spec, locked_environment
+from tests.support.programs import LATEST_2, both_majors
 from tests.support.provider import MODEL, Raw, Say, call
 from tests.support.proxy import KEY, execute, finish, until
 
@@ -211,7 +210,7 @@ async def test_a_folder_bound_to_local_only(opencode, provider, another_provider
     local, asked = await another_provider(), []
     opencode.config.pop("model")
     opencode.configure()
-    provider._answer = asked.append
+    provider.answer = asked.append
     opencode.env["ZDRGATE_ROUTES__OLLAMA__BASE_URL"] = local.url
     (file := opencode.home / "zdrgate.toml").write_text(
         f'projects."{opencode.project}".local_only = true'

@@ -5,10 +5,9 @@ import signal
 import sqlite3
 from contextlib import closing
 
-import psutil
 import pytest
 
-from tests.e2e.conftest import LATEST_2, OLDEST, both_majors
+from tests.support.programs import LATEST_2, OLDEST, alive, both_majors, write
 from tests.support.provider import MODEL, Say, call
 from tests.support.proxy import KEY, execute, finish, spawn, stop, until
 
@@ -20,15 +19,6 @@ def version():
     return LATEST_2
 
 
-def alive(opencode):
-    """The processes that have this test's home folder."""
-    return [
-        each.info["cmdline"]
-        for each in psutil.process_iter(["environ", "cmdline"])
-        if (each.info["environ"] or {}).get("HOME") == str(opencode.home)
-    ]
-
-
 @pytest.fixture(autouse=True)
 def nothing_outlives_a_run(opencode):
     yield
@@ -38,12 +28,6 @@ def nothing_outlives_a_run(opencode):
 @pytest.fixture
 async def elsewhere(another_provider):
     return await another_provider()
-
-
-def write(file, content):
-    file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_text(content if isinstance(content, str) else json.dumps(content))
-    return file
 
 
 def codes(result):

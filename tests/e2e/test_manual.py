@@ -11,7 +11,7 @@ from subprocess import STDOUT
 
 import pytest
 
-from tests.e2e.conftest import LATEST_2
+from tests.support.programs import LATEST_2
 from tests.support.provider import Say, call
 from tests.support.proxy import ROOT, finish
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.e2e.conftest import LATEST_2, both_majors, need
-from tests.support.provider import Raw, Say, call, sse
+from tests.support.programs import LATEST_2, both_majors, need
+from tests.support.provider import Raw, Say, call, reset_before_the_end, sse
 from tests.support.proxy import execute
 
 FAILED_EDIT = call("edit", filePath="a.txt", oldString="absent", newString="x")
@@ -14,10 +14,6 @@ NATIVE = {"openai": "openai/gpt-5", "anthropic": "anthropic/claude-sonnet-4-5"}
 @pytest.fixture(autouse=True)
 def project(opencode):
     (opencode.project / "a.txt").write_text("text\n")
-
-
-def reset_before_the_end(chunks):
-    return Raw(chunks[:-3], reset=True)
 
 
 @pytest.mark.quick

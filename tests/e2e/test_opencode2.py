@@ -4,9 +4,8 @@ import json
 
 import pytest
 
-from tests.e2e.conftest import LATEST_2, need, playwright
-from tests.e2e.test_opencode import reset_before_the_end
-from tests.support.provider import COST, Say, call
+from tests.support.programs import LATEST_2, need, playwright
+from tests.support.provider import COST, Say, call, reset_before_the_end
 from tests.support.proxy import Proxy, execute, variables
 from tests.support.site import Site
 

@@ -2,8 +2,7 @@
 
 import re
 
-from tests.e2e.conftest import installed
-from tests.e2e.test_launch2 import write
+from tests.support.programs import installed, write
 from tests.support.provider import Say, call
 from tests.support.proxy import ROOT, execute
 

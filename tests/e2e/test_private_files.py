@@ -2,13 +2,13 @@
 
 import base64
 import subprocess
-from pathlib import Path
 
 import pytest
 
-from tests.e2e.conftest import LATEST_2, both_majors
 from tests.support.private import LICENCE, MARKER, TELLTALE, lay_out, picture, prose, table
+from tests.support.programs import LATEST_2, both_majors
 from tests.support.provider import Say, call
+from tests.support.proxy import ROOT
 
 FILES = {
     ".aiignore": "\ufeffprivate\\\r\n",
@@ -21,7 +21,7 @@ FILES = {
     "open.png": picture(3, (300, 400)),
     "open.py": LICENCE + "print('an open file')\n",
     "rows.py": "import csv\nfor row in csv.DictReader(open('private/customers.csv')): print(row)\n",
-    "mcp.py": Path(__file__).with_name("stub_mcp.py").read_text(),
+    "mcp.py": (ROOT / "tests/support/stub_mcp.py").read_text(),
 }
 COMMANDS = [
     "cat p*/contract.md",

@@ -6,11 +6,10 @@ import sys
 
 import pytest
 
-from tests.e2e.conftest import LATEST_2, both_majors
-from tests.server.test_vendors import ending
 from tests.support.formats import CHAT
 from tests.support.private import TELLTALE, lay_out, prose
-from tests.support.provider import Say, call
+from tests.support.programs import LATEST_2, both_majors
+from tests.support.provider import Say, call, ending
 from tests.support.secrets import made_up
 
 KEY, SECRET = made_up(), made_up()[::-1]

@@ -17,14 +17,17 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from tests.e2e.conftest import LATEST_2, TOOLS, both_majors, need, playwright
-from tests.e2e.scripted_sandbox import AS_USER, IS_ROOT, tmp_path  # noqa: F401
-from tests.e2e.test_launch2 import alive, write
-from tests.e2e.test_review import Server, touch
 from tests.support import ordinary_user
 from tests.support.network import ELSEWHERE, free_port, listeners_elsewhere
+from tests.support.opencode_server import Server, touch
+from tests.support.programs import LATEST_2, TOOLS, alive, both_majors, need, playwright, write
 from tests.support.provider import call
 from tests.support.proxy import ROOT, ZDRGATE, execute, finish, spawn, stop, until
+from tests.support.scripted_sandbox import (
+    AS_USER,
+    IS_ROOT,
+    tmp_path,  # noqa: F401
+)
 from tests.support.site import Site
 
 

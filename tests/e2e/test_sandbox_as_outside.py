@@ -7,10 +7,17 @@ import shutil
 import sys
 from pathlib import Path
 
-from tests.e2e.conftest import installed, need
-from tests.e2e.scripted_sandbox import machine, tmp_path, write  # noqa: F401
 from tests.support.package_server import PackageServer
+from tests.support.programs import (
+    installed,
+    need,
+    write,
+)
 from tests.support.proxy import finish
+from tests.support.scripted_sandbox import (
+    machine,  # noqa: F401
+    tmp_path,  # noqa: F401
+)
 from tests.support.secrets import made_up
 
 # These must end with the same code, print the same, and leave the same behind.

@@ -4,11 +4,17 @@ import asyncio
 
 import pytest
 
-from proxy.launch.sandbox import inside
-from tests.e2e.conftest import need
-from tests.e2e.scripted_sandbox import machine, tmp_path, write  # noqa: F401
+from tests.support.product import inside
+from tests.support.programs import (
+    need,
+    write,
+)
 from tests.support.proxy import finish, until
-from tests.test_released import checkout_of
+from tests.support.releases import checkout_of
+from tests.support.scripted_sandbox import (
+    machine,  # noqa: F401
+    tmp_path,  # noqa: F401
+)
 
 # ruff: noqa: F811
 FIRST = "git init -q; mkdir api; echo a > api/a; git add -A; git commit -qm first"

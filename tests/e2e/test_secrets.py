@@ -6,8 +6,8 @@ import re
 import shutil
 import subprocess
 
-from tests.e2e.conftest import LATEST_2, both_majors
 from tests.support import secrets
+from tests.support.programs import LATEST_2, both_majors
 from tests.support.provider import Say
 from tests.support.proxy import execute
 from tests.support.secrets import made_up

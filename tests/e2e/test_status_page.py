@@ -6,7 +6,10 @@ from functools import partial
 
 import pytest
 
-from tests.e2e.test_browser import browser, mcp_server  # noqa: F401
+from tests.support.browser import (
+    browser,  # noqa: F401
+    mcp_server,  # noqa: F401
+)
 from tests.support.network import free_port
 from tests.support.provider import Say
 from tests.support.proxy import until

@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from tests.e2e.conftest import LATEST_2, both_majors, need
-from tests.e2e.test_review import RISKY, SAFE
+from tests.support.opencode_server import RISKY, SAFE
+from tests.support.programs import LATEST_2, both_majors, need
 from tests.support.provider import MODEL, Say, call
 from tests.support.proxy import ZDRGATE, until
 from tests.support.secrets import made_up

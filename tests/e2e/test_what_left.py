@@ -6,8 +6,8 @@ import stat
 
 import pytest
 
-from tests.e2e.conftest import LATEST_2, both_majors
 from tests.support.private import lay_out, prose
+from tests.support.programs import LATEST_2, both_majors
 from tests.support.provider import COST, Raw, Say, as_json, call
 from tests.support.secrets import made_up
 from tests.support.site import Site

@@ -5,10 +5,7 @@ import socket
 
 import pytest
 
-from proxy import hosts
-from proxy.config import Config
-from proxy.egress import proxy as egress
-from proxy.policy.origins.egress import EgressPolicy
+from tests.support.product import Config, EgressPolicy, egress, hosts
 from tests.support.site import Site
 
 BLOCK = {"block": ["127.0.0.3"]}

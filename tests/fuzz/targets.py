@@ -4,25 +4,29 @@ import contextlib
 import json
 from unittest import mock
 
-from proxy import lenient_json
-from proxy.clients import OPENCODE_1, code_mode
-from proxy.clients.identity import Identity
-from proxy.config import Origins, Secrets
-from proxy.dialects import sse
-from proxy.dialects.base import parse_body
-from proxy.dialects.held import HeldCall
-from proxy.policy.origins.network_commands import judge_script
-from proxy.policy.origins.urls import OriginPolicy
-from proxy.policy.profiles.reading import only_reads
-from proxy.policy.secrets.scanner import Scanner
-from proxy.reasons import Refusal
-from proxy.review.floor import Floor
-from tests.core.test_router import rules
-from tests.core.test_seal import PRIVACY_FIELDS, admit
-from tests.dialects.test_replies import DIALECTS, relay
-from tests.policy import test_network_commands, test_origins
+from tests.support import samples
 from tests.support.formats import CHAT, FORMATS, RESPONSES, events_in
+from tests.support.product import (
+    OPENCODE_1,
+    PRIVACY_FIELDS,
+    AlwaysAskRules,
+    HeldCall,
+    Identity,
+    OriginPolicy,
+    Origins,
+    Refusal,
+    Scanner,
+    Secrets,
+    code_mode,
+    judge_script,
+    lenient_json,
+    only_reads,
+    parse_body,
+    sse,
+)
 from tests.support.provider import Say
+from tests.support.replies import DIALECTS, relay
+from tests.support.routing import admit, rules
 from tests.support.secrets import made_up
 
 ORIGINS = OriginPolicy(Origins())
@@ -89,7 +93,7 @@ def reply(data):
 def chunking(data):
     """The client gets the same, whether the events come one by one or at once."""
     chunks = [each + b"\n\n" for each in data.split(b"\n\n")]
-    with mock.patch("proxy.dialects.reply.secrets.token_hex", return_value="id"):
+    with mock.patch("secrets.token_hex", return_value="id"):
         assert relay(CHAT, chunks)[0] == relay(CHAT, [b"".join(chunks)])[0]
 
 
@@ -140,7 +144,7 @@ def shell(data):
     with contextlib.suppress(Refusal):
         judge_script(text, ORIGINS)
         only_reads(text)
-    Floor("/work", 4096).judge_command(text)
+    AlwaysAskRules("/work", 4096).judge_command(text)
 
 
 _SAY = Say("Hi", [("bash", {"command": "ls"})], "Hm", piece=20)
@@ -151,7 +155,7 @@ _HISTORY = ["hi", ("edit", {"filePath": "a"}, "ok"), [{"type": "text", "text": "
 _FIELDS = {"provider": {"only": ["a"]}, "tool_choice": {"type": "function", "name": "bash"}}
 _THINKING = Say("One two three", reasoning="Four five six", piece=3)
 _SECRETS = ["DB_PASSWORD={1}\nx {0}", 'token: "{1}" https://u:{1}@h', "Authorization: Bearer {1}"]
-_SCRIPTS = test_network_commands.BLOCKED + test_network_commands.ALLOWED
+_SCRIPTS = samples.BLOCKED + samples.ALLOWED
 TARGETS = {
     "sse": (events, [b"data: 1\r\n\r\n: c\n\nevent: a\ndata:2\ndata: 3\r\r"]),
     "request": (
@@ -167,6 +171,6 @@ TARGETS = {
     "call": (held_call, [b'{"a": "}\\"", "b": {"c": 1}}{}', b'{}{"a": 1}']),
     "secrets": (secrets, [each.format(SECRET, made_up()).encode() for each in _SECRETS]),
     "script": (script, [b"for (const u of ['a', `b${1}`]) await tools.pw.go({url: u + 'c'})"]),
-    "url": (url, [each.encode() for each in test_origins.METADATA + test_origins.LOCAL]),
+    "url": (url, [each.encode() for each in samples.METADATA + samples.LOCAL]),
     "shell": (shell, [each.encode() for each in _SCRIPTS if len(each) < 200]),
 }

@@ -6,21 +6,8 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from proxy.launch.opencode import v2
-from proxy.launch.opencode.lock_spec import LockSpec
-from proxy.launch.opencode.program import Program, Server
-from proxy.settings import merge
-from tests.core.test_router import rules
+from tests.support.product import OpenCodeServer, Program, merge, v2
 from tests.support.provider import MODEL
-
-URL, EGRESS = "http://127.0.0.1:8484", "http://127.0.0.1:8485"
-
-
-def spec_for(zdrgate=None, **fields):
-    in_force = rules(**{"routes": {}, "models": {}} | (zdrgate or {}))
-    served = {name: name for name in in_force.router.usable}
-    fields = {"token": "tok", "served": served, "session_header": "x-h"} | fields
-    return LockSpec(in_force.config, in_force.router, URL, EGRESS, **fields)
 
 
 @dataclass
@@ -60,7 +47,7 @@ def server_says(monkeypatch):
 
     @asynccontextmanager
     async def private_server(opencode, env):
-        yield Server("http://127.0.0.1:4096", "pw")
+        yield OpenCodeServer("http://127.0.0.1:4096", "pw")
 
     async def ask(server):
         return list(answers.values())

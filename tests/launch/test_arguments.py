@@ -1,10 +1,6 @@
 import pytest
 
-from proxy.launch.opencode.arguments import Arguments
-from proxy.launch.opencode.program import behind_shim
-from proxy.launch.opencode.v1 import permissions
-from proxy.reasons import UserError
-from proxy.settings import merge
+from tests.support.product import Arguments, UserError, behind_shim, merge, permissions
 
 
 @pytest.mark.parametrize(

@@ -2,15 +2,18 @@ from pathlib import Path
 
 import pytest
 
-from proxy.config import Config
-from proxy.launch.doctor import proxy_findings
-from proxy.launch.opencode.browsers import NO_BYPASS
-from proxy.launch.opencode.findings import git
-from proxy.launch.opencode.lock_spec import LockSpec
-from proxy.launch.opencode.v1.checks import Setup, examine
-from proxy.settings import merge
-from tests.core.test_router import router
+from tests.support.product import (
+    NO_BYPASS,
+    Config,
+    LockSpec,
+    V1Setup,
+    examine,
+    git,
+    merge,
+    proxy_findings,
+)
 from tests.support.provider import MODEL
+from tests.support.routing import router
 
 URL, EGRESS = "http://127.0.0.1:8484", "http://127.0.0.1:8485"
 PROXIED = {"options": {"baseURL": "http://localhost:8484/v1"}}
@@ -28,7 +31,7 @@ SOUND = {
 def findings(config=None, zdrgate=None, **facts):
     terms = LockSpec(Config.model_validate(zdrgate or {}), router(), URL, EGRESS)
     facts = {"providers": {"openrouter"}} | facts
-    return examine(Setup(terms, merge(SOUND, config or {}), **facts))
+    return examine(V1Setup(terms, merge(SOUND, config or {}), **facts))
 
 
 def changed(**config):

@@ -2,19 +2,16 @@
 
 import pytest
 
-from proxy.launch.opencode.default_model import LastModel, candidates
-from proxy.launch.opencode.models import Picker
-from proxy.reasons import UserError
-from proxy.records.record import Outcome, Record
-from tests.core.test_router import SONNET, rules
+from tests.support.product import LastModel, ModelPicker, Outcome, Record, UserError, candidates
 from tests.support.provider import MODEL
+from tests.support.routing import SONNET, rules
 
 RULES = rules()
 GLM = f"openrouter/{MODEL}"
 
 
 def picker(main=None, small=None, others=None):
-    return Picker(RULES.config, RULES.router, main, small, {}, others or {})
+    return ModelPicker(RULES.config, RULES.router, main, small, {}, others or {})
 
 
 @pytest.mark.parametrize(

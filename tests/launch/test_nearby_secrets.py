@@ -2,8 +2,7 @@ import subprocess
 
 import pytest
 
-from proxy.config import Secrets
-from proxy.launch import nearby_secrets
+from tests.support.product import Secrets, nearby_secrets
 from tests.support.secrets import made_up
 
 VALUE = "Otterbrook24!"

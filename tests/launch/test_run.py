@@ -12,21 +12,29 @@ import pytest
 from aiohttp.test_utils import make_mocked_request
 from pydantic import SecretStr
 
-from proxy.config import Config
-from proxy.conversation import Action, Intervention
-from proxy.launch.notices import Notices
-from proxy.launch.opencode import places
-from proxy.launch.opencode.folders import Folders
-from proxy.launch.opencode.lock import identify, locked_environment
-from proxy.launch.opencode.program import Program
-from proxy.launch.opencode.v1 import Version1
-from proxy.launch.process import IDLE_EXIT_CODE, Child
-from proxy.launch.run import for_one_run
-from proxy.launch.summary import Summary
-from proxy.reasons import Reason, Refusal, UserError
-from proxy.records.record import Outcome, Record
-from proxy.settings import Settings
-from tests.launch.conftest import EGRESS, spec_for
+from tests.support.launch import EGRESS, spec_for
+from tests.support.product import (
+    IDLE_EXIT_CODE,
+    Action,
+    Child,
+    Config,
+    FolderCheck,
+    Intervention,
+    Notices,
+    Outcome,
+    Program,
+    Reason,
+    Record,
+    Refusal,
+    Settings,
+    Summary,
+    UserError,
+    Version1,
+    for_one_run,
+    identify,
+    locked_environment,
+    places,
+)
 from tests.support.proxy import KEY
 
 VENDOR = {"routes": {"paid": {"base_url": "https://api.openai.com/v1", "trusted": True}}}
@@ -101,7 +109,7 @@ async def test_another_folder_is_checked_before_its_first_prompt(
     spec = spec_for({"projects": {str(tmp_path / "client"): {"local_only": True}}})
     major, lock = Version1(program, None), asyncio.get_running_loop().create_future()
     lock.set_result((spec, await major.lock(spec, home_env)))
-    folders = Folders(major, lock, proxy.running)
+    folders = FolderCheck(major, lock, proxy.running)
     [check] = folders.handlers().values()
 
     async def verdict(name):

@@ -6,14 +6,18 @@ import sys
 
 import pytest
 
-from proxy.config import Config
-from proxy.launch.sandbox import bubblewrap, git_config
-from proxy.launch.sandbox.git_config import Entry
-from proxy.launch.sandbox.layout import Layout
-from proxy.launch.sandbox.tool_settings import proxy_variables, without_secrets
-from proxy.reasons import UserError
-from proxy.settings import Settings
 from tests.support.git import git, repository
+from tests.support.product import (
+    Config,
+    Entry,
+    Layout,
+    Settings,
+    UserError,
+    bubblewrap,
+    git_config,
+    proxy_variables,
+    without_secrets,
+)
 from tests.support.secrets import made_up
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the sandbox is for Linux")
@@ -201,8 +205,8 @@ def test_the_advice_for_ubuntu(tmp_path, monkeypatch):
     (bwrap := tmp_path / "bwrap").write_text("#!/bin/sh\nexit 1")
     bwrap.chmod(0o755)
     (restricted := tmp_path / "restricted").write_text("1\n")
-    monkeypatch.setattr(bubblewrap, "_APPARMOR", restricted)
-    monkeypatch.setattr(git_config, "_SYSTEM_PATH", str(tmp_path))
+    monkeypatch.setattr(bubblewrap, "APPARMOR_SWITCH", restricted)
+    monkeypatch.setattr(git_config, "SYSTEM_PATH", str(tmp_path))
     with pytest.raises(
         UserError, match=r"install apparmor-profiles && sudo cp .* apparmor_parser -r"
     ):

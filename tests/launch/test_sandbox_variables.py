@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from proxy.launch.sandbox.variables import Variables
+from tests.support.product import Variables
 from tests.support.secrets import made_up, vendor_key
 
 SECRET = {

@@ -4,10 +4,8 @@ import json
 
 import pytest
 
-from proxy.launch.opencode.arguments import Arguments
-from proxy.launch.opencode.v1 import Version1, permissions
-from proxy.reasons import UserError
-from tests.launch.conftest import EGRESS, URL, spec_for
+from tests.support.launch import EGRESS, URL, spec_for
+from tests.support.product import Arguments, UserError, Version1, permissions
 from tests.support.provider import MODEL
 
 ELSEWHERE = "https://a.test/v1"

@@ -5,11 +5,17 @@ from pathlib import Path
 
 import pytest
 
-from proxy.launch.opencode.arguments import Arguments
-from proxy.launch.opencode.v2 import Version2, checks, config
-from proxy.launch.opencode.v2.setup import Setup, is_denied, rule
-from proxy.reasons import UserError
-from tests.launch.conftest import URL, spec_for
+from tests.support.launch import URL, spec_for
+from tests.support.product import (
+    Arguments,
+    UserError,
+    V2Setup,
+    Version2,
+    checks,
+    config,
+    is_denied,
+    rule,
+)
 from tests.support.provider import MODEL
 
 ELSEWHERE = {"baseURL": "https://a.test/v1"}
@@ -31,7 +37,7 @@ def agent(name, *rules, **fields):
 
 
 def setup(sources=(), models=(PROXIED,), agents=(), spec=None):
-    return Setup(
+    return V2Setup(
         spec or spec_for(),
         dict.fromkeys(("HOME", "USERPROFILE"), "/home/me"),
         [*sources],

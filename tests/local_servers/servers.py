@@ -9,8 +9,8 @@ import urllib.request
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from tests.e2e.conftest import installed
 from tests.support.network import free_port
+from tests.support.programs import installed
 
 HERE = Path(__file__).parent
 CONTEXT = 1024

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.e2e.test_deploy import compose  # noqa: F401
+from tests.support.compose import compose  # noqa: F401
 from tests.support.provider import Say, call
 from tests.support.proxy import KEY, execute, spawn, stop
 from tests.support.secrets import made_up

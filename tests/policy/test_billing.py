@@ -1,13 +1,19 @@
 import pytest
 
-from proxy.conversation import Served, Usage
-from proxy.dialects.reply import cost_of
-from proxy.policy.budget.billing import Fate, charge, worst_case
-from proxy.policy.budget.limits import Limits, Spend
-from proxy.reasons import Refusal
-from tests.core.test_router import router
+from tests.support.product import (
+    Fate,
+    Limits,
+    Refusal,
+    Served,
+    Spend,
+    Usage,
+    charge,
+    cost_of,
+    worst_case,
+)
 from tests.support.provider import MODEL, as_json, row
 from tests.support.proxy import ZDRGATE, execute
+from tests.support.routing import router
 
 TARIFF = router().resolve(MODEL).tariff  # $1 and $2 a million tokens, in a window of 200,000
 

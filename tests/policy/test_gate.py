@@ -5,53 +5,11 @@ from urllib.parse import quote
 
 import pytest
 
-from proxy.clients import OPENCODE_1, guess
-from proxy.clients.identity import Identity
-from proxy.config import Config
-from proxy.conversation import ToolCall
-from proxy.dialects import CHAT
-from proxy.policy.gate import Gate
-from proxy.policy.origins.destinations import Destinations
-from proxy.policy.rules import GuardRules
-from proxy.policy.secret_files import is_env_file
-from proxy.policy.sessions import Sessions
-from tests.support import formats
+from tests.support.gate import FOUND, PLAN, URL, guards_for, judge, open_gate
+from tests.support.product import OPENCODE_1, Destinations, ToolCall, is_env_file
 
-URL = "http://169.254.169.254/"
 IMAGE = f"<img src={URL}>"
 ENCODED_IMAGE = b64encode(IMAGE.encode()).decode()
-PLAN = [
-    {"type": "text", "text": "look"},
-    {"type": "text", "text": "<system-reminder>\n# Plan Mode - x"},
-]
-FOUND = "Found 1 matches\n/w/.env:\n  Line 1: K=hunter2\n"
-
-
-def guards_for(config):
-    return GuardRules(Config.model_validate(config)), Sessions()
-
-
-def gate_for(guards, headers, prompt):
-    rules, sessions = guards
-    caller = Identity(guess(headers)).caller(headers, prompt)
-    return Gate(rules, sessions.get(caller.session, caller.parent), caller)
-
-
-def open_gate(guards, headers=None, **fields):
-    headers = {"user-agent": "opencode/1", "x-session-id": "s"} | {
-        name.lower(): value for name, value in (headers or {}).items()
-    }
-    body = formats.CHAT.body(**fields)
-    prompt = CHAT.read(body)
-    gate = gate_for(guards, headers, prompt)
-    gate.admit(prompt)
-    return gate, body
-
-
-def judge(name, arguments, headers=None, /, **tools):
-    gate, _ = open_gate(guards_for({"tools": tools}), headers)
-    refusal = gate.judge(ToolCall("id", name, arguments))
-    return refusal and refusal.reason
 
 
 @pytest.mark.parametrize(

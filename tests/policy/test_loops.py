@@ -3,18 +3,30 @@ import json
 
 import pytest
 
-from proxy.conversation import Channel, Content, Prompt, ToolCall
-from proxy.dialects.texts import Texts
-from proxy.policy.loops.patterns import RULES
-from proxy.policy.loops.runaway import RunawayText
-from proxy.policy.sessions import MAX_AGE_SECONDS, MAX_SESSIONS, Sessions
-from proxy.reasons import Refusal
-from tests.policy.test_gate import gate_for, guards_for, open_gate
+from tests.support.gate import (
+    COMPACTED,
+    AgentRun,
+    first_block,
+    gate_for,
+    guards_for,
+    open_gate,
+)
+from tests.support.product import (
+    MAX_AGE_SECONDS,
+    MAX_SESSIONS,
+    RULES,
+    Channel,
+    Content,
+    Prompt,
+    Refusal,
+    RunawayText,
+    Sessions,
+    Texts,
+    ToolCall,
+)
 from tests.support.proxy import SHARED
 
 EDITED, NOT_FOUND = "Edit applied successfully.", "Could not find oldString in the file."
-COMPACTING = {"system": "You are a context summarization agent", "tools": (), "history": ["..."]}
-COMPACTED = ["What did we do so far?", "Continue if you have next steps, or stop."]
 
 
 def edit(n=0, result=EDITED, file="a.py"):
@@ -27,45 +39,6 @@ def bash(command, result="same"):
 
 def read(file="a.py", result="text", **more):
     return "read", {"filePath": file} | more, result
-
-
-class Run:
-    """Plays an agent's steps as OpenCode would, and notes what became of each."""
-
-    def __init__(self, headers=None, **config):
-        self.headers = headers
-        self.guards = guards_for(config)
-        self.history, self.notes = ["do it"], []
-
-    def request(self, **fields):
-        gate, self.body = open_gate(
-            self.guards, self.headers, **({"history": self.history} | fields)
-        )
-        return gate
-
-    def step(self, name, arguments, result):
-        try:
-            gate = self.request()
-        except Refusal as refusal:
-            return f"403 {refusal.reason}"
-        refusal = gate.judge(ToolCall(f"id{len(self.history)}", name, arguments))
-        self.notes += gate.notes
-        blocked = ("invalid", {"tool": name, "error": refusal and refusal.explanation}, "invalid")
-        self.history.append(blocked if refusal else (name, arguments, result))
-        return refusal and refusal.reason
-
-    def play(self, steps):
-        return [self.step(*step) for step in steps]
-
-    def compact(self):
-        self.request(**COMPACTING).loops.replied()
-        # The placeholders keep the IDs of new steps apart from those of old ones.
-        self.history = [COMPACTED[0]] * len(self.history) + COMPACTED[1:]
-
-
-def first_block(steps, headers=None, **config):
-    run = Run(headers, **config)
-    return next(((n, why) for n, step in enumerate(steps, 1) if (why := run.step(*step))), None)
 
 
 FAILED = edit(result=NOT_FOUND)
@@ -182,7 +155,7 @@ def test_healthy(name):
 
 
 def test_identical_calls_in_one_reply():
-    gate = Run().request()
+    gate = AgentRun().request()
     verdicts = [gate.judge(ToolCall(f"{n}", "read", {"filePath": "a"})) for n in range(9)]
     assert [v and v.reason for v in verdicts] == [None, None] + ["duplicate_calls"] * 7
 
@@ -194,12 +167,12 @@ def test_edits_that_fail_in_one_reply_are_one_attempt(between):
 
 
 def test_a_reworded_loop_is_stopped():
-    outcomes = Run().play([bash(f"curl a.test/{n:x}z", "403") for n in range(110)])
+    outcomes = AgentRun().play([bash(f"curl a.test/{n:x}z", "403") for n in range(110)])
     assert outcomes[101:107] == [*["repeated_result", None] * 2, "loop_stopped", "403 loop_stopped"]
 
 
 def test_a_compaction_after_every_step():
-    run, outcomes = Run(), []
+    run, outcomes = AgentRun(), []
     for _ in range(7):
         outcomes.append(run.step(*read()))
         run.compact()
@@ -220,7 +193,7 @@ def test_subagents_are_capped(parent_of, allowed):
 
 
 def test_a_new_attempt_follows_each_nudge_until_the_stop():
-    outcomes = Run().play([edit(n, NOT_FOUND) for n in range(9)])
+    outcomes = AgentRun().play([edit(n, NOT_FOUND) for n in range(9)])
     assert outcomes[3:] == [
         "failing_edits",
         None,
@@ -233,11 +206,11 @@ def test_a_new_attempt_follows_each_nudge_until_the_stop():
 
 def test_progress_forgives_earlier_nudges():
     steps = [s for n in range(5) for s in [bash(f"c{n}")] * 5]
-    assert Run().play(steps) == [None, None, None, "cycle", "cycle"] * 5
+    assert AgentRun().play(steps) == [None, None, None, "cycle", "cycle"] * 5
 
 
 def test_retrying_blocked_calls_is_stopped():
-    outcomes = Run().play([("webfetch", {"url": f"file:///{n}"}, "") for n in range(6)])
+    outcomes = AgentRun().play([("webfetch", {"url": f"file:///{n}"}, "") for n in range(6)])
     assert outcomes == ["blocked_scheme"] * 4 + ["loop_stopped", "403 loop_stopped"]
 
 
@@ -252,7 +225,7 @@ def test_retrying_blocked_calls_is_stopped():
     ],
 )
 def test_only_a_human_resumes(message, resumes):
-    run = Run()
+    run = AgentRun()
     run.play([FAILED] * 5)
     run.history.append(message)
     assert run.step(*FAILED) == (None if resumes else "403 loop_stopped")
@@ -269,14 +242,14 @@ def test_settings():
         ("off", set()),
         ("observe", {("repeated_edit", "observe"), ("max_steps", "observe")}),
     ):
-        run = Run(loops={"mode": mode, "max_steps": 4})
+        run = AgentRun(loops={"mode": mode, "max_steps": 4})
         assert run.play([FAILED] * 6) == [None] * 6
         assert {note[:2] for note in run.notes} == notes
 
 
 @pytest.mark.parametrize("before", range(2, 6))
 def test_a_loop_that_spans_a_compaction(before):
-    run = Run()
+    run = AgentRun()
     outcomes = run.play([FAILED] * before)
     run.compact()
     outcomes += run.play([FAILED] * 7)
@@ -285,14 +258,14 @@ def test_a_loop_that_spans_a_compaction(before):
 
 
 def test_steps_are_counted_across_a_compaction():
-    run = Run(loops={"max_steps": 3})
+    run = AgentRun(loops={"max_steps": 3})
     run.play([read("a"), read("b")])
     run.compact()
     assert run.play([read("c"), read("d")]) == [None, "403 max_steps"]
 
 
 def test_the_third_idle_compaction_is_refused_once():
-    run = Run()
+    run = AgentRun()
     for _ in range(4):
         run.step(*read(f"{len(run.history)}"))
         run.compact()
@@ -305,7 +278,7 @@ def test_the_third_idle_compaction_is_refused_once():
 
 @pytest.mark.parametrize("restate", [True, False])
 def test_restating(restate):
-    run = Run(compaction={"restate": restate})
+    run = AgentRun(compaction={"restate": restate})
     run.history = ["answer in French"]
     run.step(*read())
     assert str(run.body).count("French") == 1

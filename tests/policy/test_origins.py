@@ -2,33 +2,9 @@
 
 import pytest
 
-from proxy.config import Origins
-from proxy.policy.origins.urls import OriginPolicy
+from tests.support.product import OriginPolicy, Origins
+from tests.support.samples import LOCAL, METADATA
 
-METADATA = r"""
-    http://169.254.169.254/ 169.254.169.254 169.254.169.254:80/x //169.254.169.254
-    HTTP://169.254.169.254. http://2852039166 http://0xA9FEA9FE http://0251.0376.0251.0376
-    http://169.254.43518 http://169.16689662 http://%31%36%39.254.169.254 http:169.254.169.254
-    http://①⑥⑨.254.169.254 http://169。254。169。254 http:\\169.254.169.254 ws://169.254.169.254
-    http://169.254.169.254\@example.com/ http://example.com@169.254.169.254 a:b@169.254.169.254
-    http://[::ffff:169.254.169.254] http://[::ffff:a9fe:a9fe] http://[::169.254.169.254]
-    http://[64:ff9b::a9fe:a9fe] http://[2002:a9fe:a9fe::] http://[fd00:ec2::254] [fe80::1]:80
-    http://169.254.0.0 http://169.254.255.255 http://[febf::1] http://[fd00:ec2:ffff::1]
-    http://100.100.100.200 http://168.63.129.16 http://192.0.0.192 http://[::ffff:100.100.100.200]
-    http://[fd20:ce::254] http://[fd00:c1::a9fe:a9fe] http://[fd00:42::42]
-    http://[fd00:a9fe:a9fe::1] http://[fd00:100::100:200] http://metadata metadata:80/x
-    http://METADATA.google.internal./ http://metadata.goog http://instance-data
-    http://instance-data.ec2.internal http://metadata.tencentyun.com http://metadata.exoscale.com
-    https://api.metadata.cloud.ibm.com
-    view-source:http://169.254.169.254 blob:http://169.254.169.254/id
-""".split()
-LOCAL = r"""
-    file:///etc/passwd FILE:/etc/passwd file:etc /etc/passwd ./index.html ~/x C:\Users\x C:/x
-    \\server\share view-source:file:///etc/passwd view-source:https://example.com chrome://version
-    javascript:alert(1) javascript:1 data:text/html,<a/href=file:///etc/passwd>
-    ftp://example.com about:config jar:file:///a!/
-    filesystem:http://a/temporary/ vscode://file/x
-""".split()
 OPEN = r"""
     https://example.com example.com/a?b=file:///c localhost:3000 http://127.0.0.1:8080 about:blank
     http://[::1] http://10.0.0.1 http://192.168.1.1 http://100.64.0.1 wss://example.com

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from proxy.conversation import ToolCall
-from tests.policy.test_gate import PLAN, guards_for, judge, open_gate
+from tests.support.gate import PLAN, guards_for, judge, open_gate
+from tests.support.product import ToolCall
 from tests.support.proxy import SHARED
 
 READS = r"""

@@ -4,9 +4,9 @@ import re
 
 import pytest
 
-from proxy.conversation import ToolCall
 from tests.support.formats import CHAT
 from tests.support.private import Project, prose
+from tests.support.product import ToolCall
 
 MARKED = "[zdrgate withheld private text of private/a.csv]"
 FILES = {

@@ -8,10 +8,10 @@ import textwrap
 
 import pytest
 
-from proxy import dialects
 from tests.support import formats, views
 from tests.support.masked import text_of
 from tests.support.private import LICENCE, MARKER, TELLTALE, Project, lay_out, picture, prose, table
+from tests.support.product import dialects
 
 CONTRACT, CUSTOMERS = prose(1), table(2)
 CODE = (

@@ -5,10 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from proxy.config import Secrets
-from proxy.policy.secrets.scanner import Scanner
-from proxy.policy.secrets.vendors import VENDORS
 from tests.support import secrets
+from tests.support.product import VENDORS, Scanner, Secrets
 from tests.support.secrets import made_up
 
 FORMS = [

@@ -2,9 +2,7 @@
 
 import pytest
 
-from proxy.clients import OPENCODE_1
-from proxy.policy.sent_files import UNNAMED, SentFiles
-from proxy.policy.views import View
+from tests.support.product import OPENCODE_1, UNNAMED, SentFiles, View
 
 DIFF = "diff --git a/web/a.py b/web/a.py\n--- a/web/a.py\n+++ b/web/a.py\n@@ -1 +1 @@\n-a\n+b"
 CASES = [

@@ -5,11 +5,8 @@ from base64 import b64encode
 
 import pytest
 
-from proxy.conversation import Role, Use
-from proxy.policy import shell_kinds
-from proxy.policy.own_files import OwnFiles
-from proxy.review.floor import Floor
 from tests.support.formats import CHAT
+from tests.support.product import AlwaysAskRules, OwnFiles, ToolAction, ToolRole, shell_kinds
 from tests.support.provider import call
 from tests.support.proxy import OPENCODE_2
 
@@ -158,9 +155,9 @@ MACOS = OwnFiles(["/Users/me/Library/Application Support/zdrgate"], "/Users/me/a
     ],
 )
 def test_our_own_files_by_path(path):
-    assert WINDOWS.judge(Use("write", Role.WRITE, (), paths=[path]))
-    assert not WINDOWS.judge(Use("read", Role.READ, (), paths=[path]))
-    assert not WINDOWS.judge(Use("write", Role.WRITE, (), paths=[path + "/../../a"]))
+    assert WINDOWS.judge(ToolAction("write", ToolRole.WRITE, (), paths=[path]))
+    assert not WINDOWS.judge(ToolAction("read", ToolRole.READ, (), paths=[path]))
+    assert not WINDOWS.judge(ToolAction("write", ToolRole.WRITE, (), paths=[path + "/../../a"]))
 
 
 @pytest.mark.parametrize(
@@ -185,7 +182,9 @@ def test_our_own_files_by_path(path):
     ],
 )
 def test_our_own_files_by_command(shell, command, is_blocked):
-    shell_kinds.translate(shell, "", use := Use("shell", Role.SHELL, (), commands=[command]))
+    shell_kinds.translate(
+        shell, "", use := ToolAction("shell", ToolRole.SHELL, (), commands=[command])
+    )
     assert bool((MACOS if shell == "zsh" else WINDOWS).judge(use)) == is_blocked
 
 
@@ -195,5 +194,5 @@ async def test_a_here_document_is_not_taken_for_powershell(ask):
 
 
 def test_delegated_approval_reads_it_too():
-    floor = Floor(r"C:\Users\me\app", 4096)
+    floor = AlwaysAskRules(r"C:\Users\me\app", 4096)
     assert floor.judge_command(r"$a = ri -Recurse D:\data") and not floor.judge_command("npm test")

@@ -9,9 +9,17 @@ import time
 
 import pytest
 
-from proxy.private import contents, survey, watch
-from proxy.reasons import Refusal, UserError
 from tests.support.private import MARKER, TELLTALE, Project, lay_out, prose
+from tests.support.product import (
+    Config,
+    PrivateFiles,
+    Refusal,
+    UserError,
+    contents,
+    listen,
+    survey,
+    watch,
+)
 
 TEXT = prose(1)
 
@@ -23,7 +31,7 @@ def is_withheld(project, text=TEXT, **more):
 @pytest.fixture(params=["by the kernel", "by looking"])
 def either_watch(request, monkeypatch):
     if request.param == "by looking":
-        monkeypatch.setattr(survey, "new_watch", watch.Watch)
+        monkeypatch.setattr(survey, "new_watch", watch.RunnableFiles)
 
 
 @pytest.mark.parametrize("seed", range(25))
@@ -235,8 +243,8 @@ def test_what_is_guarded_by_name_only(tmp_path):
 
 def test_with_no_list_nothing_is_loaded(tmp_path):
     script = (
-        "import sys, pathlib; from proxy.config import Config;"
-        "import proxy.server.service; from proxy.private.keeper import PrivateFiles;"
+        f"import sys, pathlib, {listen.__module__}; from {Config.__module__} import Config;"
+        f"from {PrivateFiles.__module__} import PrivateFiles;"
         "here = pathlib.Path(sys.argv[1]);"
         "assert not PrivateFiles(Config(), here, here, b'').refresh();"
         "sys.exit(bool({'numpy', 'pathspec', 'inotify_simple'} & sys.modules.keys()))"

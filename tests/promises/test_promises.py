@@ -26,12 +26,12 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from proxy.reasons import UserError
 from tests.promises.world import PEOPLE, SECRETS, Choices, World
-from tests.records.conftest import postgres_server  # noqa: F401
 from tests.support import views
 from tests.support.formats import CHAT, FORMATS
+from tests.support.postgres import postgres_server  # noqa: F401
 from tests.support.private import MARKER, TELLTALE
+from tests.support.product import UserError
 from tests.support.proxy import until
 
 BUDGETS = some.sampled_from([0.05, None, 0.1])

@@ -14,14 +14,19 @@ from unittest import mock
 import aiohttp
 from pydantic import SecretStr
 
-from proxy.records import ledger
-from proxy.records.database import LedgerError
-from proxy.records.store import Store
-from proxy.server.control import Control
-from proxy.server.service import hang_up, listen, prepare
-from proxy.settings import Settings, validated
-from proxy.upstream.send import Upstream
 from tests.support.private import lay_out, prose
+from tests.support.product import (
+    Control,
+    LedgerError,
+    LedgerStore,
+    Settings,
+    Upstream,
+    hang_up,
+    ledger,
+    listen,
+    prepare,
+    validated,
+)
 from tests.support.provider import MODEL, Provider, Raw, Say, as_json
 from tests.support.proxy import KEY
 from tests.support.secrets import made_up
@@ -30,7 +35,7 @@ COST, MAX_TOKENS = 0.04, 20_000  # so the worst case is a little over the cost
 PEOPLE = ("ann", "bob", "admin", "nobody")
 # The last two are one user to the proxy, so they share a secret.
 SECRETS = {name: f"{made_up()[:24]}{n}x" for n, name in enumerate(("ann", "bob", ""))}
-_REAL_TIME, _SEND, _CONNECT = time.time, Upstream.send, Store.connect
+_REAL_TIME, _SEND, _CONNECT = time.time, Upstream.send, LedgerStore.connect
 
 
 @dataclass(frozen=True)
@@ -96,9 +101,9 @@ class World:
         for place, value in {
             (time, "time"): lambda: _REAL_TIME() + self._ahead,
             (Upstream, "send"): lambda *given: self._note_leaving(*given),
-            (Store, "connect"): lambda *given, **more: self._faulty(_CONNECT(*given, **more)),
+            (LedgerStore, "connect"): lambda *given, **more: self._faulty(_CONNECT(*given, **more)),
             (ledger, "_LOCK_SECONDS"): 0.01,
-            (ledger, "_TEND_SECONDS"): 0.03,
+            (ledger, "MAINTENANCE_SECONDS"): 0.03,
             (ledger, "_BATCH_SECONDS"): 0.01,
         }.items():
             self._stack.enter_context(mock.patch.object(*place, value))

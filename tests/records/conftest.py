@@ -1,19 +1,9 @@
-import os
 from contextlib import closing
 
 import pytest
 
-from proxy.config import Ledger
-from proxy.records.store import Store
-from tests.support import postgres
-
-
-@pytest.fixture(scope="session")
-def postgres_server():
-    if not postgres.programs():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs PostgreSQL")
-    with closing(postgres.Postgres()) as server:
-        yield server
+from tests.support.postgres import postgres_server  # noqa: F401
+from tests.support.product import LedgerStore, LedgerTable
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
@@ -23,7 +13,7 @@ def store(request, base_config, env, tmp_path):
     if request.param == "postgres":
         url = request.getfixturevalue("postgres_server").new_database()
         base_config["ledger"], env["ZDRGATE_LEDGER__URL"] = {"url": url}, url
-    return Store.of(Ledger(url=url), tmp_path / "state")
+    return LedgerStore.of(LedgerTable(url=url), tmp_path / "state")
 
 
 @pytest.fixture

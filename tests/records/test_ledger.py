@@ -11,10 +11,9 @@ import time
 import aiohttp
 import pytest
 
-from proxy.records import ledger, retention, writing
-from proxy.records.record import Record
 from tests.support.formats import FORMATS
 from tests.support.network import free_port
+from tests.support.product import Record, ledger, retention, writing
 from tests.support.provider import COST, MODEL, Raw, Say, as_json
 from tests.support.proxy import KEY, OPENCODE, ZDRGATE, execute, until
 
@@ -121,8 +120,8 @@ async def test_retention_and_file_modes(start, store, rows):
 
 @pytest.mark.parametrize("restarts", [False, True])
 async def test_a_clock_that_jumps_ahead_and_back(start, rows, monkeypatch, restarts):
-    monkeypatch.setattr(ledger, "_TEND_SECONDS", 0.02)
-    monkeypatch.setattr(retention, "_EVERY_SECONDS", 0)
+    monkeypatch.setattr(ledger, "MAINTENANCE_SECONDS", 0.02)
+    monkeypatch.setattr(retention, "PRUNE_EVERY_SECONDS", 0)
     proxy, now = await start(budget={"daily_usd": COST}), time.time
     await proxy.ask()
     with monkeypatch.context() as patch:

@@ -9,6 +9,7 @@ import psycopg
 import pytest
 
 from tests.support import postgres
+from tests.support.product import ledger
 from tests.support.provider import COST
 from tests.support.proxy import ZDRGATE, execute, until
 
@@ -23,7 +24,7 @@ def url(postgres_server):
 async def test_a_request_goes_on_over_a_dropped_connection_and_a_restart(
     start, postgres_server, url, monkeypatch
 ):
-    monkeypatch.setattr("proxy.records.ledger._PATIENCE_SECONDS", 30)  # for a busy machine
+    monkeypatch.setattr(ledger, "PATIENCE_SECONDS", 30)  # for a busy machine
     proxy = await start(ledger={"url": url}, budget=BUDGET)
     assert (await proxy.ask()).status == 200
     with psycopg.connect(url) as db:

@@ -8,13 +8,12 @@ from datetime import date, timedelta
 
 import pytest
 
-from proxy.clients import OPENCODE_1
-from proxy.clients.identity import Run
-from tests.server.test_status import is_green, read
+from tests.support.page import is_green, read
+from tests.support.product import OPENCODE_1, Run
 from tests.support.provider import Say, as_json
 from tests.support.proxy import OPENCODE, ZDRGATE, execute
+from tests.support.releases import checkout_of, reports
 from tests.support.secrets import made_up
-from tests.test_released import checkout_of, reports
 
 
 async def statement(env, *words):

@@ -1,17 +1,16 @@
 """Budgets under parallel load, named users, and a database that goes away."""
 
 import asyncio
-import hashlib
 import json
 import re
 import tomllib
 
 import pytest
 
-from proxy.records import ledger, reservations
 from tests.support.postgres import PASSWORD
+from tests.support.product import ledger, reservations
 from tests.support.provider import COST, Raw, Say, call
-from tests.support.proxy import OPENCODE, ZDRGATE, execute, until
+from tests.support.proxy import OPENCODE, ZDRGATE, execute, until, user
 from tests.support.secrets import made_up
 
 
@@ -47,14 +46,14 @@ async def test_a_crashed_process_is_charged_its_worst_case(
     doomed.process.kill()
     await asking
     rows("UPDATE writers SET expires = 0 RETURNING id")  # as after a minute
-    monkeypatch.setattr(ledger, "_TEND_SECONDS", 0.02)
+    monkeypatch.setattr(ledger, "MAINTENANCE_SECONDS", 0.02)
     assert (await (await start(budget={"daily_usd": 0.3})).ask()).reason == "daily_budget"
     assert (rows()[0]["estimated"], rows()[0]["cost"]) == (1, pytest.approx(0.4, abs=0.01))
 
 
 async def test_one_that_was_only_slow_is_refunded(start, provider, rows, monkeypatch):
     monkeypatch.setattr(reservations, "LEASE_SECONDS", -1)
-    monkeypatch.setattr(ledger, "_TEND_SECONDS", 0.02)
+    monkeypatch.setattr(ledger, "MAINTENANCE_SECONDS", 0.02)
     go_on, proxy = asyncio.Event(), await start(budget={"daily_usd": 9})
     provider.script = [Say("a", edit=lambda chunks: Raw([go_on, *chunks]))]
     asking = asyncio.create_task(proxy.ask(stream=True))
@@ -100,10 +99,6 @@ async def test_the_database_restarts_under_load(start, rows, postgres_server, ca
     [totals] = rows("SELECT count(*) AS n, sum(cost) AS cost FROM requests")
     assert (list(totals.values()), set(reasons[0])) == (pytest.approx(counted), {None})
     assert rows("SELECT * FROM reservations") == [] and PASSWORD not in caplog.text + page
-
-
-def user(token, **more):
-    return {"token_sha256": hashlib.sha256(token.encode()).hexdigest()} | more
 
 
 async def test_users(start, provider, store, env):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from proxy.review.floor import Floor
+from tests.support.product import AlwaysAskRules
 
 RISKY = r"""
 rm -rf ~/Documents
@@ -82,7 +82,7 @@ d=$(mktemp -d); cd "$d"; rm -rf "$d"
 opencode --version
 eval "$(mise activate bash)"
 """.strip().split("\n")
-FLOOR = Floor("/work/app", 4096)
+FLOOR = AlwaysAskRules("/work/app", 4096)
 
 
 @pytest.mark.parametrize("command", RISKY)

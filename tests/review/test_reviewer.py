@@ -6,12 +6,17 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from proxy.config import Config
-from proxy.review import approver
-from proxy.review.desktop import Desktop
-from proxy.review.opencode_api import Ask, OpenCodeApi, ReviewFailed
-from proxy.review.repository import Checkout
-from proxy.review.reviewer import Reviewer, parse_verdict
+from tests.support.product import (
+    Ask,
+    Config,
+    Desktop,
+    OpenCodeApi,
+    RepositoryFacts,
+    Reviewer,
+    ReviewFailed,
+    approver,
+    parse_verdict,
+)
 from tests.support.provider import COST, MODEL, Raw, Say
 from tests.support.proxy import until
 
@@ -56,11 +61,11 @@ async def test_the_pinned_pull_request(tmp_path, monkeypatch):
 
     path = os.environ["PATH"]
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert await (await Checkout.at(tmp_path)).evidence("git push", tmp_path) == {}
+    assert await (await RepositoryFacts.at(tmp_path)).evidence("git push", tmp_path) == {}
     monkeypatch.setenv("PATH", f"{tmp_path}:{path}")
     subprocess.run(["git", "init", "-qb", "work", tmp_path], check=True)
     gh_knows(1)
-    pinned = await Checkout.at(tmp_path)
+    pinned = await RepositoryFacts.at(tmp_path)
     assert (await pinned.evidence("git push", tmp_path))["pull_request"].endswith("/a/b/pull/1")
     for command in "gh pr comment -R c/d", "git push git@github.com:c/d.git", "cd .. && git push":
         assert await pinned.evidence(command, tmp_path) == {}
@@ -90,7 +95,7 @@ async def test_a_long_command_is_still_announced(proxy, provider, http, verdict)
     api.root_session.return_value, api.history.return_value = "s", ([], MODEL)
     desktop.tell = AsyncMock(return_value=None)
     reviewer = Reviewer(http, proxy.url, "", 5)
-    approver.Approver(Config(), api, reviewer, desktop, Checkout("", "", ""), 1)._asked(ask)
+    approver.Approver(Config(), api, reviewer, desktop, RepositoryFacts("", "", ""), 1).on_ask(ask)
     await until(lambda: desktop.tell.await_count)
     _, text, _, buttons = desktop.tell.await_args.args
     assert text.startswith("echo x") and "make deploy (1,017 characters)" in text

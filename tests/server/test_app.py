@@ -7,9 +7,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from proxy.dialects.base import MAX_BODY_BYTES
-from proxy.server import relay
 from tests.support.formats import CHAT, FORMATS, MESSAGES, RESPONSES
+from tests.support.product import MAX_BODY_BYTES, admission, relay
 from tests.support.provider import MODEL, Raw, Say, call, sse
 from tests.support.proxy import KEY, OPENCODE, until
 
@@ -255,7 +254,7 @@ async def test_keep_alives_while_a_call_is_held(proxy, provider, monkeypatch):
 
 
 async def test_a_fault_in_the_proxy_forwards_nothing(proxy, provider, monkeypatch):
-    monkeypatch.setattr("proxy.core.admission.seal", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr(admission, "seal", lambda *_, **__: 1 / 0)
     assert ((await proxy.ask()).reason, provider.received) == ("proxy_fault", [])
 
 

@@ -10,13 +10,17 @@ import threading
 import psutil
 import pytest
 
-from proxy import lenient_json
-from proxy.core.admission import Admission
-from proxy.reasons import Refusal
-from proxy.server.body_memory import BodyMemory, BodyMemoryLimit
 from tests.support.formats import CHAT, RESPONSES
+from tests.support.product import (
+    Admission,
+    BodyMemory,
+    BodyMemoryLimit,
+    Refusal,
+    egress,
+    lenient_json,
+)
 from tests.support.provider import Raw, Say, call, sse
-from tests.support.proxy import OPENCODE, ZDRGATE, spawn, stop, until
+from tests.support.proxy import HEAD, OPENCODE, ZDRGATE, connect, spawn, stop, until
 from tests.support.secrets import made_up
 from tests.support.site import Site
 
@@ -29,10 +33,6 @@ async def post(proxy, data, **headers):
     async with proxy.http.post(url, data=data, headers=headers) as response:
         await response.read()
         return response.status, response.headers.get("x-zdrgate-reason")
-
-
-async def connect(url):
-    return await asyncio.open_connection(*url[7:].split(":"))
 
 
 def large_body():
@@ -187,15 +187,12 @@ async def test_a_broken_upload_and_a_silent_server(proxy, cleanup, monkeypatch):
     silent = await asyncio.start_server(lambda _, writer: held.append(writer), "127.0.0.2", 0)
     cleanup.callback(silent.close)
     head = f"POST http://127.0.0.2:{silent.sockets[0].getsockname()[1]}/ HTTP/1.1\r\nHost: h\r\n"
-    monkeypatch.setattr("proxy.egress.proxy.IDLE_SECONDS", 1)
+    monkeypatch.setattr(egress, "IDLE_SECONDS", 1)
     for rest, status in ("Transfer-Encoding: chunked\r\n\r\nzz\r\n", b"400"), ("\r\n", b"502"):
         reader, writer = await connect(proxy.egress_url)
         writer.write((head + rest).encode())
         assert status in await asyncio.wait_for(reader.readline(), 5)
         writer.close()
-
-
-HEAD = b"POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n"
 
 
 async def test_a_half_sent_body(start):

@@ -8,9 +8,8 @@ import time
 
 import pytest
 
-from proxy.reasons import UserError
-from proxy.settings import validated
 from tests.support.formats import FORMATS, MESSAGES, RESPONSES
+from tests.support.product import UserError, validated
 from tests.support.provider import Say, as_json, call
 from tests.support.proxy import OPENCODE
 from tests.support.secrets import made_up

@@ -8,12 +8,17 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from proxy.clients import OPENCODE_1, OPENCODE_2
-from proxy.clients.identity import Run
-from proxy.server.control import Control
-from proxy.server.service import listen, prepare
-from proxy.settings import Settings, validated
-from proxy.upstream.gateway import joined
+from tests.support.product import (
+    OPENCODE_1,
+    OPENCODE_2,
+    Control,
+    Run,
+    Settings,
+    joined,
+    listen,
+    prepare,
+    validated,
+)
 from tests.support.provider import MODEL, call
 from tests.support.proxy import ZDRGATE, Proxy, execute
 from tests.support.secrets import made_up

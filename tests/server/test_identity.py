@@ -5,9 +5,7 @@ import time
 
 import pytest
 
-from proxy.clients import OPENCODE_1, OPENCODE_2
-from proxy.clients.identity import Run
-from proxy.policy.gate import Gate
+from tests.support.product import OPENCODE_1, OPENCODE_2, Gate, Run
 from tests.support.provider import COST, call
 from tests.support.proxy import OPENCODE
 from tests.support.secrets import made_up

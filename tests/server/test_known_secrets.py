@@ -7,12 +7,10 @@ from dataclasses import replace
 
 import pytest
 
-from proxy.policy import sessions
-from proxy.policy.secrets import restored, vault
-from proxy.server.control import Control
-from tests.server.test_secrets import CLEARED, ENV, PLACEHOLDER, TOKEN, using
 from tests.support import secrets, views
 from tests.support.masked import last_text
+from tests.support.placeholders import CLEARED, ENV, PLACEHOLDER, TOKEN, using
+from tests.support.product import Control, masking, restored, sessions, vault
 from tests.support.provider import call
 from tests.support.proxy import KEY, OPENCODE
 from tests.support.secrets import made_up
@@ -120,7 +118,8 @@ async def test_a_lost_private_key_is_sought_once_and_quickly(start, provider, mo
 
     searched, candidates = [], restored.candidates
     monkeypatch.setattr(
-        "proxy.policy.secrets.masking.candidates",
+        masking,
+        "candidates",
         lambda text, lost: searched.append(len(text)) or candidates(text, lost),
     )
     proxy, began = await start(), time.process_time()

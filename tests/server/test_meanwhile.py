@@ -8,15 +8,10 @@ from dataclasses import replace
 
 import pytest
 
-from proxy.config import Config
-from proxy.records.sqlite import Sqlite
-from proxy.server.control import Control
-from proxy.settings import merge
-from tests.records.test_teams import user
-from tests.server.test_bounds import HEAD, connect
 from tests.support.formats import CHAT
+from tests.support.product import Config, Control, Sqlite, ledger, merge
 from tests.support.provider import MODEL, Raw, Say
-from tests.support.proxy import OPENCODE, until
+from tests.support.proxy import HEAD, OPENCODE, connect, until, user
 from tests.support.secrets import made_up
 
 ANN, LOCAL = OPENCODE | {"x-api-key": "a"}, {"Host": "localhost"}
@@ -132,7 +127,7 @@ async def test_requests_wait_over_midnight(start, waiting, monkeypatch):
 
 @pytest.mark.parametrize("method", ["is_current", "transaction"], ids=["before", "during"])
 async def test_a_hang_up_as_it_is_reserved(start, monkeypatch, method):
-    monkeypatch.setattr("proxy.records.ledger._TEND_SECONDS", 60)
+    monkeypatch.setattr(ledger, "MAINTENANCE_SECONDS", 60)
     proxy, has_begun, go_on = (
         await start(budget={"daily_usd": 9}),
         threading.Event(),
@@ -172,6 +167,8 @@ async def test_half_sent_headers(start, provider, earlier):
     for number, (_, writer) in enumerate(connections):
         writer.write(earlier + HEAD[: number % 40])
     assert (await proxy.ask(stream=True)).text == "slow"  # which takes longer, and is left alone
-    await until(lambda: all(w.is_closing() or r._eof for r, w in connections))
+    await asyncio.wait_for(
+        asyncio.gather(*(r.read() for r, _ in connections), return_exceptions=True), 10
+    )
     for _, writer in connections:
         writer.close()

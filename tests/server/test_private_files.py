@@ -2,10 +2,9 @@
 
 import pytest
 
-from proxy.clients import OPENCODE_1
-from proxy.clients.identity import Run
 from tests.support.formats import CHAT, MESSAGES
 from tests.support.private import MARKER, TELLTALE, lay_out, prose
+from tests.support.product import OPENCODE_1, Run
 from tests.support.provider import call
 from tests.support.proxy import OPENCODE, ZDRGATE, execute
 

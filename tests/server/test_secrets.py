@@ -7,30 +7,15 @@ import uuid
 
 import pytest
 
-from proxy.policy.secrets.masking import NOTICE
-from proxy.policy.secrets.scanner import Scanner
 from tests.support import secrets
 from tests.support.formats import CHAT, FORMATS, MESSAGES
-from tests.support.provider import MODEL, Say, call
+from tests.support.placeholders import AWKWARD, CLEARED, ENV, PLACEHOLDER, TOKEN, using
+from tests.support.product import NOTICE, Scanner
+from tests.support.provider import MODEL, call
 from tests.support.proxy import KEY, OPENCODE, OPENCODE_2, ZDRGATE, execute
 from tests.support.secrets import made_up
 
 every_format = pytest.mark.parametrize("form", FORMATS, ids=repr)
-PLACEHOLDER = re.compile(r"ZDRSECRET_[0-9a-f]{16}")
-TOKEN, AWKWARD = made_up(), "a$&b;" + made_up(length=9)
-ENV = ("read", {"filePath": ".env"}, f"1: API_TOKEN={TOKEN}\n2: DB_PASSWORD='{AWKWARD}'")
-CLEARED = (*ENV[:2], "[Old tool result content cleared]")
-
-
-def using(name, **arguments):
-    """A call in which @0 and @1 are the placeholders that the model was shown."""
-
-    def answer(sent):
-        shown = PLACEHOLDER.findall(sent.text)
-        text = re.sub(r"@(\d)", lambda at: shown[int(at[1])], json.dumps(arguments))
-        return Say(calls=[(name, text)])
-
-    return answer
 
 
 @every_format

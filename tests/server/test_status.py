@@ -1,6 +1,5 @@
 """What the status page says. `tests/e2e/test_status_page.py` has how it behaves in a browser."""
 
-import html
 import json
 import re
 import time
@@ -8,24 +7,11 @@ from contextlib import closing
 
 import pytest
 
-from proxy.reasons import Reason
-from proxy.records import writing
-from proxy.records.record import Outcome, Record
-from proxy.server.status.fixes import explained
 from tests.support.network import free_port
+from tests.support.page import is_green, read
+from tests.support.product import Outcome, Reason, Record, explained, writing
 from tests.support.provider import COST, Say, as_json, call
 from tests.support.proxy import OPENCODE, ZDRGATE, execute
-
-
-async def read(proxy, query="", part=None, **login):
-    """The text of the page, or of one section of it."""
-    page = (await proxy.get(f"/{query}", **login))[1].partition("<main>")[2].partition("</main>")[0]
-    page = re.search(rf'id="{part}".*?</section>', page, re.S)[0] if part else page
-    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page)).split())
-
-
-async def is_green(proxy):
-    return 'class="card good"' in (await proxy.get("/"))[1]
 
 
 async def test_with_a_damaged_ledger_it_cannot_tell(start, provider, tmp_path):

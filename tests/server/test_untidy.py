@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from proxy import lenient_json
 from tests.support import untidy
 from tests.support.formats import CHAT, FORMATS, MESSAGES, RESPONSES, events_in
+from tests.support.product import lenient_json
 from tests.support.provider import COST, MODEL, Raw, Say, as_json, sse
 
 LS = {"command": "ls"}
@@ -109,7 +109,7 @@ async def test_json_that_javascript_writes(proxy, provider, form):
 
 async def test_commas_in_a_string_are_no_values(proxy, monkeypatch):
     monkeypatch.setattr(lenient_json, "MAX_VALUES", 100_000)
-    monkeypatch.setattr(lenient_json, "_LARGE", 0)
+    monkeypatch.setattr(lenient_json, "LARGE_BYTES", 0)
     assert (await proxy.ask(history=['1,"a,b",[{\\\n' * 100_000])).status == 200
     assert (await proxy.ask(history=["\\"], stop=[""] * 100_000)).reason == "body_too_large"
 

@@ -2,21 +2,12 @@
 
 import pytest
 
-from proxy.cli.explain import _explain_request
 from tests.support.formats import CHAT, MESSAGES, RESPONSES
-from tests.support.provider import CATALOG, MODEL, Say, as_json, row
+from tests.support.product import _explain_request
+from tests.support.provider import CATALOG, MODEL, Say, as_json, ending, row
 from tests.support.proxy import OPENCODE, until
 
 LS = ("bash", {"command": "ls"})
-
-
-def ending(form, say, old, new, stream):
-    raw = say.render(form.path, stream)
-    raw.chunks = [
-        chunk.replace(f'reason": "{old}"'.encode(), f'reason": "{new}"'.encode())
-        for chunk in raw.chunks
-    ]
-    return raw
 
 
 async def test_a_field_and_its_beta_stay_together(start, provider):

@@ -6,13 +6,10 @@ from base64 import b64encode
 
 import pytest
 
-from proxy.clients import OPENCODE_1
-from proxy.clients.identity import Run
-from proxy.server import capture, departures
-from proxy.settings import setting_names
-from tests.server.test_status import read
 from tests.support.formats import FORMATS
 from tests.support.git import git, repository
+from tests.support.page import read
+from tests.support.product import OPENCODE_1, Run, capture, departures, setting_names
 from tests.support.provider import COST, call
 from tests.support.proxy import KEY, OPENCODE, ZDRGATE, execute, until
 from tests.support.secrets import made_up

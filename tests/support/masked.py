@@ -2,10 +2,9 @@
 
 import json
 
-from proxy import dialects
-from tests.core.test_router import rules
-from tests.core.test_seal import admit
 from tests.support.formats import CHAT
+from tests.support.product import dialects
+from tests.support.routing import admit, rules
 
 RULES = rules(secrets={"mode": "mask"}, loops={"mode": "observe"})
 

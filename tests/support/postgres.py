@@ -4,11 +4,12 @@ import os
 import shutil
 import subprocess
 import tempfile
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import psutil
 import psycopg
+import pytest
 
 from tests.support.network import free_port
 
@@ -88,3 +89,11 @@ class Postgres:
             if setting:
                 db.execute(f"ALTER DATABASE test{self._made} SET {setting}")
         return f"{server}/test{self._made}"
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    if not programs():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs PostgreSQL")
+    with closing(Postgres()) as server:
+        yield server

@@ -10,14 +10,17 @@ import time
 
 from PIL import Image, ImageDraw
 
-from proxy import dialects
-from proxy.core.admission import Admission
-from proxy.core.request import Request
-from proxy.policy.sessions import Sessions
-from proxy.private.keeper import PrivateFiles
-from tests.core.test_router import rules
-from tests.core.test_seal import GENERIC, Identity
 from tests.support.formats import CHAT
+from tests.support.product import (
+    GENERIC,
+    Admission,
+    Identity,
+    PrivateFiles,
+    Request,
+    Sessions,
+    dialects,
+)
+from tests.support.routing import rules
 
 MARKER = re.compile(r"\[zdrgate withheld private text of ([^\]]+)\]")
 LICENCE = "# Copyright the shop's authors.\n# Licensed under the terms in the LICENSE file.\n"
@@ -64,7 +67,7 @@ class Project:
     def restart(self):
         self.sessions = Sessions()
         self.files = PrivateFiles(self.rules.config, self.folder / self._inside, self._state, b"k")
-        self.files._tell = self.notes.append
+        self.files.tell = self.notes.append
         self.files.refresh()
         time.sleep(0.005)  # a file's times come from a coarser clock
 

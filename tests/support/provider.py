@@ -291,11 +291,11 @@ class Provider:
         body = json.loads((raw := await request.content.read()) or b"{}")
         received = Received(request.path, request.headers, body, raw)
         try:
-            return await self._send(request, self._answer(received), received)
+            return await self._send(request, self.answer(received), received)
         finally:
             received.finished.set()
 
-    def _answer(self, received):
+    def answer(self, received):
         path, body = received.path, received.body
         if path.endswith("/endpoints/zdr"):
             return self.catalog
@@ -335,3 +335,16 @@ class Provider:
             await asyncio.sleep(0.01)
             request.transport.abort()
         return response
+
+
+def reset_before_the_end(chunks):
+    return Raw(chunks[:-3], reset=True)
+
+
+def ending(form, say, old, new, stream):
+    raw = say.render(form.path, stream)
+    raw.chunks = [
+        chunk.replace(f'reason": "{old}"'.encode(), f'reason": "{new}"'.encode())
+        for chunk in raw.chunks
+    ]
+    return raw

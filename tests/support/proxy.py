@@ -1,6 +1,7 @@
 """A zdrgate to test: in this process, or as the real command."""
 
 import asyncio
+import hashlib
 import json
 import os
 import sqlite3
@@ -120,3 +121,14 @@ async def stop(process):
 
 async def execute(command, env, cwd=None):
     return await finish(await spawn(command, env, cwd))
+
+
+def user(token, **more):
+    return {"token_sha256": hashlib.sha256(token.encode()).hexdigest()} | more
+
+
+async def connect(url):
+    return await asyncio.open_connection(*url[7:].split(":"))
+
+
+HEAD = b"POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n"

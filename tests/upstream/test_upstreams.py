@@ -7,8 +7,8 @@ import ssl
 import pytest
 import trustme
 
-from proxy.upstream import catalog
 from tests.support.network import free_port
+from tests.support.product import catalog
 from tests.support.provider import MODEL, Raw, as_json, row
 from tests.support.proxy import ZDRGATE, execute
 

@@ -13,7 +13,7 @@ from proxy.config import Agent
 from proxy.conversation import Json
 from proxy.launch.opencode import browsers
 from proxy.launch.opencode.lock_spec import LockSpec, same_server
-from proxy.launch.opencode.models import Picker
+from proxy.launch.opencode.models import ModelPicker
 from proxy.policy.profiles.tools import Profiles
 from proxy.project import checkouts_around
 from proxy.reasons import UserError
@@ -71,7 +71,7 @@ def project_override(file: Path | str, keys: list[str], *, closed_by_run: bool) 
     return Finding("leak", "project_override", message, fix, closed_by_run)
 
 
-def unusable_models(picker: Picker, proxied: Collection[str]) -> Iterator[Finding]:
+def unusable_models(picker: ModelPicker, proxied: Collection[str]) -> Iterator[Finding]:
     def is_mended_by_run(model: str) -> bool:
         return not picker.why_unusable(picker.mapped(model), picker.router.routes)
 

@@ -24,7 +24,7 @@ from proxy.server.wire import json_response
 _HARMLESS = ("unusable_model", "unusable_small_model")
 
 
-class Folders(Addon):
+class FolderCheck(Addon):
     def __init__(
         self,
         major: MajorVersion,

@@ -11,8 +11,8 @@ from proxy.conversation import Json
 from proxy.launch.opencode.arguments import Arguments
 from proxy.launch.opencode.findings import Finding
 from proxy.launch.opencode.lock_spec import LockSpec
-from proxy.launch.opencode.models import Picker
-from proxy.launch.opencode.program import Program, Server
+from proxy.launch.opencode.models import ModelPicker
+from proxy.launch.opencode.program import OpenCodeServer, Program
 from proxy.upstream.servers import OwnModels
 
 
@@ -22,7 +22,7 @@ class Launch:
 
     words: list[str]
     env: dict[str, str]
-    server: Server | None = None  # that it will work through, if that is already running
+    server: OpenCodeServer | None = None  # that it will work through, if that is already running
     notes: list[str] = field(default_factory=list)  # for the user
 
 
@@ -31,7 +31,7 @@ class MajorVersion(ABC):
     client: ClassVar[Client]  # how the proxy is to read its requests
     tested: ClassVar[tuple[str, ...]]  # minor versions, oldest first
 
-    picker: Picker  # once it is locked
+    picker: ModelPicker  # once it is locked
 
     def __init__(self, opencode: Program, cleanup: AsyncExitStack) -> None:
         """What it starts or writes lasts until `cleanup` is closed."""

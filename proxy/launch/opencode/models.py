@@ -20,7 +20,7 @@ class Menu(NamedTuple):
 
 
 @dataclass
-class Picker:
+class ModelPicker:
     config: Config
     router: Router
     # From OpenCode's config:

@@ -83,7 +83,7 @@ def _scratch_file() -> IO[bytes]:
 
 
 @dataclass(frozen=True)
-class Server:
+class OpenCodeServer:
     """Where an OpenCode's API is."""
 
     url: str

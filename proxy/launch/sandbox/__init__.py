@@ -21,7 +21,7 @@ import psutil
 from proxy.launch.sandbox import bubblewrap, inside, opencode_files, toolchains
 from proxy.launch.sandbox.bridge import Bridge
 from proxy.launch.sandbox.layout import Layout, host_sockets
-from proxy.launch.sandbox.plan import OURS, Access, Mount
+from proxy.launch.sandbox.plan import OURS, Mount, MountKind
 from proxy.reasons import UserError, say
 from proxy.settings import Settings
 
@@ -64,7 +64,7 @@ class Sandbox:
         plan = self.layout.plan
         for folder in toolchains.open_folders(self.layout.planner):
             holder = plan.holder_of(folder)
-            if plan.access(folder) is Access.OWN and (source := plan.mounts[holder].source):
+            if plan.access(folder) is MountKind.OWN and (source := plan.mounts[holder].source):
                 for point in (source / folder.relative_to(holder)).glob("[!.]*"):
                     if folder / point.name not in plan.mounts and point.resolve() == point:
                         with suppress(OSError):
@@ -72,7 +72,7 @@ class Sandbox:
 
     def show(self, path: Path) -> None:
         """To each process that starts from now on."""
-        self.layout.plan.mounts[path] = Mount(Access.READ)
+        self.layout.plan.mounts[path] = Mount(MountKind.READ)
 
     def start(
         self, command: Sequence[str | Path], env: Mapping[str, str], cwd: Path, **streams: Any

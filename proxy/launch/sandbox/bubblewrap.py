@@ -8,12 +8,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from proxy.launch.sandbox.git_config import system_program
-from proxy.launch.sandbox.plan import Access, Mount, Plan
+from proxy.launch.sandbox.plan import Mount, MountKind, Plan
 from proxy.programs import find_program
 from proxy.reasons import UserError
 
 _ISOLATED = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL")
-_APPARMOR = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 _ON_UBUNTU = (
     "AppArmor forbids it until its profile for bubblewrap, from apparmor-profiles, is copied and"
     " loaded: sudo apt install apparmor-profiles && sudo cp"
@@ -39,7 +39,7 @@ def command(env: Mapping[str, str]) -> list[str]:
     tried = subprocess.run(trial, capture_output=True, text=True, errors="replace")
     if tried.returncode:
         fix = "allow user namespaces, or in a container use the compose sidecar"
-        if _APPARMOR.exists() and _APPARMOR.read_text().strip() == "1":
+        if APPARMOR_SWITCH.exists() and APPARMOR_SWITCH.read_text().strip() == "1":
             fix = _ON_UBUNTU
         raise UserError(f"the sandbox cannot start ({tried.stderr.strip()[:200]}); {fix}")
     return isolated
@@ -53,7 +53,7 @@ def options(plan: Plan, cwd: Path, texts: Path) -> list[str]:
     for place in sorted(plan.mounts, key=lambda place: len(place.parts))[1:]:
         words += _option(place, plan.mounts[place], texts)
     words += ["--proc", "/proc", "--dev", "/dev", "--dir", cwd, "--chdir", cwd]
-    for place in plan.places(Access.CLOSED):
+    for place in plan.places(MountKind.CLOSED):
         words += ["--remount-ro", place]
     return list(map(str, words))
 
@@ -61,20 +61,20 @@ def options(plan: Plan, cwd: Path, texts: Path) -> list[str]:
 def _option(place: Path, mount: Mount, texts: Path) -> tuple[str | Path, ...]:
     source = mount.source or place
     match mount.access:
-        case Access.READ:
+        case MountKind.READ:
             return "--ro-bind", source, place
-        case Access.WRITE:
+        case MountKind.WRITE:
             return "--bind", source, place
-        case Access.OWN:
+        case MountKind.OWN:
             source.mkdir(mode=0o700, parents=True, exist_ok=True)
             return "--bind", source, place
-        case Access.TEXT:
+        case MountKind.TEXT:
             return "--ro-bind", _written(mount.text, texts), place
-        case Access.LINK:
+        case MountKind.LINK:
             return "--symlink", source, place
-        case Access.HIDDEN:
+        case MountKind.HIDDEN:
             return "--ro-bind", "/dev/null", place
-        case Access.SCRATCH | Access.CLOSED:
+        case MountKind.SCRATCH | MountKind.CLOSED:
             return "--tmpfs", place
 
 
@@ -91,7 +91,7 @@ def _clear_the_way(plan: Plan) -> None:
     for place in plan.mounts:
         holder = plan.holder_of(place.parent)
         access, source, _ = plan.mounts[holder]
-        if access is Access.OWN and source:
+        if access is MountKind.OWN and source:
             for step in _steps(source, place.relative_to(holder)):
                 if step.is_symlink():
                     step.unlink()

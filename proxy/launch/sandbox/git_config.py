@@ -24,7 +24,7 @@ _HARMLESS = {
     r"core\.sparsecheckout(cone)?|index\.sparse": ".*",
 }
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n"})
-_SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
+SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 
 
 class Entry(NamedTuple):
@@ -36,7 +36,7 @@ class Entry(NamedTuple):
 
 def system_program(name: str, env: Mapping[str, str]) -> str | None:
     """The system's copy first, since the PATH may lead into a project that an agent has written."""
-    return find_program(name, {"PATH": _SYSTEM_PATH}) or find_program(name, env)
+    return find_program(name, {"PATH": SYSTEM_PATH}) or find_program(name, env)
 
 
 def run(*words: str | Path, cwd: Path = Path("/"), env: Mapping[str, str] | None = None) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 from proxy.config import Secrets
 from proxy.launch.sandbox import git_config
 from proxy.launch.sandbox.git_config import Entry
-from proxy.launch.sandbox.plan import Access, Mount
+from proxy.launch.sandbox.plan import Mount, MountKind
 from proxy.launch.sandbox.planner import Planner
 from proxy.launch.sandbox.tool_settings import without_logins
 from proxy.policy.secrets.names import classify
@@ -46,7 +46,7 @@ def add(
         )
     file = planner.home / ".gitconfig"
     if not planner.plan.shows(file):  # or the user has lent it whole
-        planner.plan.mounts[file] = Mount(Access.TEXT, text=git_config.as_text([*kept, *more]))
+        planner.plan.mounts[file] = Mount(MountKind.TEXT, text=git_config.as_text([*kept, *more]))
     if "GIT_CONFIG_GLOBAL" in planner.env:
         planner.plan.variables["GIT_CONFIG_GLOBAL"] = str(file)
 

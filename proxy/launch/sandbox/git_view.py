@@ -40,7 +40,7 @@ from pathlib import Path
 from proxy.launch.sandbox import git_config
 from proxy.launch.sandbox.git_config import Entry
 from proxy.launch.sandbox.locks import locked
-from proxy.launch.sandbox.plan import OURS, Access, Mount, Plan
+from proxy.launch.sandbox.plan import OURS, Mount, MountKind, Plan
 from proxy.programs import find_program
 from proxy.project import named_in
 from proxy.reasons import UserError
@@ -80,30 +80,32 @@ class GitView:
         # What is mounted on itself cannot be moved away and replaced.
         holder = plan.holder_of(real)
         pinned = [each for each in real.parents if holder in each.parents]
-        mounts |= dict.fromkeys([*pinned, real], Mount(Access.WRITE))
-        mounts[self.inside] = Mount(Access.OWN, self.folder / "view")
+        mounts |= dict.fromkeys([*pinned, real], Mount(MountKind.WRITE))
+        mounts[self.inside] = Mount(MountKind.OWN, self.folder / "view")
         if not (real / "hooks").is_symlink():  # else what it leads to is watched
-            mounts[real / "hooks"] = Mount(Access.OWN, self.folder / "hooks")
+            mounts[real / "hooks"] = Mount(MountKind.OWN, self.folder / "hooks")
         if not (real / "objects").is_symlink():  # `git clone .` refuses to follow a link to them
-            mounts[real / "objects"] = Mount(Access.WRITE)
-            mounts[self.inside / "objects"] = Mount(Access.WRITE, real / "objects")
+            mounts[real / "objects"] = Mount(MountKind.WRITE)
+            mounts[self.inside / "objects"] = Mount(MountKind.WRITE, real / "objects")
         guarded = ["config", "worktrees", *self._stand_ins(real)]
-        mounts |= {real / name: Mount(Access.READ) for name in guarded}
-        redirected = mounts[real / "commondir"] = Mount(Access.TEXT, text=f"{self.inside}\n")
+        mounts |= {real / name: Mount(MountKind.READ) for name in guarded}
+        redirected = mounts[real / "commondir"] = Mount(MountKind.TEXT, text=f"{self.inside}\n")
 
         # Only those that there are now: one that is added outside meanwhile could not be guarded.
         for admin in self._worktrees():
-            mounts[admin] = Mount(Access.WRITE)
-            mounts |= {admin / name: Mount(Access.READ) for name in self._stand_ins(admin)}
+            mounts[admin] = Mount(MountKind.WRITE)
+            mounts |= {admin / name: Mount(MountKind.READ) for name in self._stand_ins(admin)}
             mounts[admin / "commondir"] = redirected
             if dot_git := named_in(admin / "gitdir"):
-                mounts[admin / "gitdir"] = Mount(Access.READ)
+                mounts[admin / "gitdir"] = Mount(MountKind.READ)
                 if (
                     dot_git.name == ".git"
                     and named_in(dot_git) == admin
                     and not plan.shows(dot_git)
                 ):
-                    mounts[dot_git] = Mount(Access.READ)  # or git would prune that worktree as gone
+                    mounts[dot_git] = Mount(
+                        MountKind.READ
+                    )  # or git would prune that worktree as gone
 
     def _worktrees(self) -> list[Path]:
         return [each for each in self.real.glob("worktrees/*/") if not each.is_symlink()]

@@ -12,9 +12,9 @@ from pathlib import Path
 from proxy.launch.sandbox.git_return import bring_back
 from proxy.launch.sandbox.git_view import GitView
 from proxy.launch.sandbox.locks import locked
-from proxy.launch.sandbox.store import Store, remove
-from proxy.launch.sandbox.unaccepted import Unaccepted, overlap
-from proxy.launch.sandbox.watch import Fingerprints, Watch
+from proxy.launch.sandbox.store import SandboxStore, remove
+from proxy.launch.sandbox.unaccepted import UnacceptedChanges, overlap
+from proxy.launch.sandbox.watch import Fingerprints, RunnableFiles
 from proxy.reasons import say
 
 _RUNS = "sandbox-runs"
@@ -29,7 +29,7 @@ def new_run_folder(state_dir: Path) -> Path:
 class Journal:
     store: str
     repositories: list[str]  # each has a view, in the run's folder
-    watch: Watch
+    watch: RunnableFiles
     before: Fingerprints = field(default_factory=dict)
     started: float = field(default_factory=time.time)
 
@@ -51,7 +51,7 @@ class Journal:
     @staticmethod
     def read(folder: Path) -> "Journal":
         fields = json.loads((folder / "journal.json").read_text())
-        return Journal(**fields | {"watch": Watch(**fields["watch"])})
+        return Journal(**fields | {"watch": RunnableFiles(**fields["watch"])})
 
     def settle(self, folder: Path) -> list[str]:
         """Once nothing runs in the sandbox. Returns what the user must be told."""
@@ -62,7 +62,7 @@ class Journal:
             except OSError as error:
                 told.append(f"not all of git's changes were kept: {error}")
         changed = self.watch.changed(self.before)
-        blocks_a_run = Unaccepted(folder.parent.parent).add(self.watch, self.before, changed)
+        blocks_a_run = UnacceptedChanges(folder.parent.parent).add(self.watch, self.before, changed)
         changed.sort(key=lambda path: not self.watch.loaded_in(path))
         for path in changed[:_NAMED_AT_MOST]:
             told.append(f"{path} {self._what_became_of(path)}")
@@ -72,7 +72,7 @@ class Journal:
             )
         if blocks_a_run:
             told.append("read what OpenCode loads; then: zdrgate sandbox accept")
-        store = Store(Path(self.store))
+        store = SandboxStore(Path(self.store))
         if written := ", ".join(f"~/{path}" for path in store.written_in_home(self.started)):
             told.append(f"{written} went to the sandbox's own home, {store.home}")
         remove(folder)
@@ -106,11 +106,11 @@ def note_live_changes(state_dir: Path, project: Path) -> None:
             folders = list(map(Path, journal.watch.folders))
             if journal.watch.opencodes or any(overlap(project, each) for each in folders):
                 changed = journal.watch.changed(journal.before)
-                Unaccepted(state_dir).add(journal.watch, journal.before, changed)
+                UnacceptedChanges(state_dir).add(journal.watch, journal.before, changed)
 
 
 def check_accepted(state_dir: Path, folder: Path) -> None:
     """Raises UserError if an OpenCode with no sandbox would load there what a sandbox wrote."""
     settle_dead_runs(state_dir)
     note_live_changes(state_dir, folder)
-    Unaccepted(state_dir).refuse_to_load(folder)
+    UnacceptedChanges(state_dir).refuse_to_load(folder)

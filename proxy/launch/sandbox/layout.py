@@ -15,13 +15,13 @@ from proxy.launch.sandbox import git_config, git_settings, opencode_files, tool_
 from proxy.launch.sandbox.git_config import Entry
 from proxy.launch.sandbox.git_view import repositories_in
 from proxy.launch.sandbox.journal import Journal, new_run_folder
-from proxy.launch.sandbox.plan import Access, Mount
+from proxy.launch.sandbox.plan import Mount, MountKind
 from proxy.launch.sandbox.planner import Planner
 from proxy.launch.sandbox.signing import Signing
-from proxy.launch.sandbox.store import Store
-from proxy.launch.sandbox.unaccepted import Unaccepted
+from proxy.launch.sandbox.store import SandboxStore
+from proxy.launch.sandbox.unaccepted import UnacceptedChanges
 from proxy.launch.sandbox.variables import Variables
-from proxy.launch.sandbox.watch import Watch
+from proxy.launch.sandbox.watch import RunnableFiles
 from proxy.project import Checkout, checkouts_around
 from proxy.reasons import UserError
 from proxy.settings import Settings
@@ -61,7 +61,7 @@ class Layout:
             if not Path(path).exists():
                 raise UserError(f"{path} is in sandbox.read or sandbox.write, and does not exist")
         self.root = root = project_root(folder, home_of(env))
-        self.store = Store.of(settings.state_dir, root)
+        self.store = SandboxStore.of(settings.state_dir, root)
         self.run_folder = new_run_folder(settings.state_dir)
         self.is_writable = settings.config.tools.profile != READ_ONLY
         repository = _repository_of(root)
@@ -77,10 +77,10 @@ class Layout:
         self._add_project(asked.read, asked.write)
         repositories = list(repositories_in(repository)) if repository and self.is_writable else []
         self.journal = Journal(
-            str(self.store.folder), list(map(str, repositories)), Watch([], [], {})
+            str(self.store.folder), list(map(str, repositories)), RunnableFiles([], [], {})
         )
         for view in self.journal.views(self.run_folder):
-            if self.plan.access(view.real) is Access.WRITE:
+            if self.plan.access(view.real) is MountKind.WRITE:
                 view.add_to(self.plan)
 
         toolchains.add(planner)
@@ -89,7 +89,7 @@ class Layout:
         self.signing = Signing.of(planner, entries) if self.is_writable else None
         ours = self.signing.add_to(planner, self.run_folder) if self.signing else []
         git_settings.add(
-            planner, entries, ours, set(map(Path, Unaccepted(settings.state_dir).read()))
+            planner, entries, ours, set(map(Path, UnacceptedChanges(settings.state_dir).read()))
         )
         opencode_files.add(planner, folder)
         self._hide(settings)
@@ -98,7 +98,7 @@ class Layout:
         )
         self.plan.notes += self.variables.notes()
         if self.is_writable:
-            self.journal.watch = Watch(
+            self.journal.watch = RunnableFiles(
                 list(map(str, planner.writable)),
                 sorted(
                     {str(path) for path in self._run_by_name(entries) if planner.is_writable(path)}
@@ -111,9 +111,11 @@ class Layout:
         mounts, planner, home = self.plan.mounts, self.planner, self.planner.home
         for path in filter(Path.exists, SYSTEM):
             mounts[path] = (
-                Mount(Access.LINK, path.readlink()) if path.is_symlink() else Mount(Access.READ)
+                Mount(MountKind.LINK, path.readlink())
+                if path.is_symlink()
+                else Mount(MountKind.READ)
             )
-        mounts |= {Path("/run"): Mount(Access.SCRATCH), home: Mount(Access.CLOSED)}
+        mounts |= {Path("/run"): Mount(MountKind.SCRATCH), home: Mount(MountKind.CLOSED)}
 
         dotted = {each.name for each in home.glob(".*") if os.path.isdir(each)} - {".git"}
         kept = {home / name: f"home/{name}" for name in sorted({*_USUAL_FOLDERS, *dotted})}
@@ -127,20 +129,20 @@ class Layout:
         kept |= {planner.xdg("CACHE"): "cache", _OLD_CACHE: "cache"}
         kept |= {Path("/tmp"): "tmp", Path("/var/tmp"): "var-tmp"}
         mounts |= {
-            place: Mount(Access.OWN, self.store.folder / name) for place, name in kept.items()
+            place: Mount(MountKind.OWN, self.store.folder / name) for place, name in kept.items()
         }
 
     def _add_project(self, read: list[str], write: list[str]) -> None:
         mounts, beside = self.plan.mounts, self.root.parent
-        if self.plan.access(beside) is Access.OWN and not (
+        if self.plan.access(beside) is MountKind.OWN and not (
             beside in mounts or self._is_a_tools(beside)
         ):
-            mounts[beside] = Mount(Access.CLOSED)  # as under /tmp
-        mounts |= {Path(path): Mount(Access.READ) for path in read}
-        own = Mount(Access.WRITE if self.is_writable else Access.READ)
+            mounts[beside] = Mount(MountKind.CLOSED)  # as under /tmp
+        mounts |= {Path(path): Mount(MountKind.READ) for path in read}
+        own = Mount(MountKind.WRITE if self.is_writable else MountKind.READ)
         mounts |= dict.fromkeys([*self.planner.writable, *map(Path, write)], own)
         if (self.root / ".git").is_file():  # it says where git finds its config and hooks
-            mounts[self.root / ".git"] = Mount(Access.READ)
+            mounts[self.root / ".git"] = Mount(MountKind.READ)
 
     def _is_a_tools(self, folder: Path) -> bool:
         return folder in map(self.planner.xdg, ("DATA", "STATE"))
@@ -149,7 +151,9 @@ class Layout:
         own = (settings.state_dir, settings.file, settings.config.openrouter.key_file)
         for path in (*(each.expanduser().resolve() for each in own if each), *host_sockets()):
             if os.path.exists(path) and self.plan.shows(path):
-                self.plan.mounts[path] = Mount(Access.CLOSED if path.is_dir() else Access.HIDDEN)
+                self.plan.mounts[path] = Mount(
+                    MountKind.CLOSED if path.is_dir() else MountKind.HIDDEN
+                )
 
     def _run_by_name(self, entries: list[Entry]) -> Iterator[Path]:
         """What git's config and the PATH lead to."""

@@ -10,9 +10,9 @@ from pathlib import Path
 from proxy.launch.opencode.places import project_folders, users_folder
 from proxy.launch.opencode.program import CONFIG_CONTENT, PLUGINS
 from proxy.launch.sandbox.git_view import is_stand_in
-from proxy.launch.sandbox.plan import Access, Mount
+from proxy.launch.sandbox.plan import Mount, MountKind
 from proxy.launch.sandbox.planner import Planner
-from proxy.launch.sandbox.store import Store
+from proxy.launch.sandbox.store import SandboxStore
 from proxy.settings import CA_VARIABLE
 
 _INSTRUCTIONS = (".claude/CLAUDE.md", ".claude/skills", ".agents/skills")
@@ -62,12 +62,12 @@ def _rebuild(planner: Planner, folder: Path) -> None:
     if planner.is_writable(folder):
         return
     mounts = planner.plan.mounts
-    mounts[folder] = mounts[folder / "node_modules"] = Mount(Access.CLOSED)
+    mounts[folder] = mounts[folder / "node_modules"] = Mount(MountKind.CLOSED)
     mounts |= {
-        folder / name: Mount(Access.TEXT, text=text) for name, text in _AS_IF_INSTALLED.items()
+        folder / name: Mount(MountKind.TEXT, text=text) for name, text in _AS_IF_INSTALLED.items()
     }
     for entry in folder.glob("*"):
-        if planner.plan.access(entry) is not Access.OWN:
+        if planner.plan.access(entry) is not MountKind.OWN:
             lend = planner.lend if entry.name == "node_modules" else planner.lend_with_links
             lend(entry)
 
@@ -122,7 +122,7 @@ def loaded_from_the_project(planner: Planner, folder: Path) -> dict[str, str]:
     return {path: where for path, where in found.items() if planner.is_writable(Path(path))}
 
 
-def upgrade(store: Store, folder: Path) -> Iterator[str]:
+def upgrade(store: SandboxStore, folder: Path) -> Iterator[str]:
     """An older zdrgate kept plans in the store, and may have left stand-ins in the project."""
     for place in project_folders(folder):
         for name, text in _OLD_STAND_INS.items():

@@ -8,7 +8,7 @@ from typing import NamedTuple
 OURS = Path("/run/zdrgate")  # inside, where zdrgate's own few files are
 
 
-class Access(Enum):
+class MountKind(Enum):
     READ = auto()  # the host's, read-only
     WRITE = auto()  # the host's
     OWN = auto()  # writable, and kept in a folder that only sandboxes use
@@ -20,14 +20,14 @@ class Access(Enum):
 
 
 class Mount(NamedTuple):
-    access: Access
+    access: MountKind
     source: Path | None = None  # where it is on the host, if not at the same path; a link's target
     text: str = ""
 
 
 @dataclass
 class Plan:
-    mounts: dict[Path, Mount] = field(default_factory=lambda: {Path("/"): Mount(Access.CLOSED)})
+    mounts: dict[Path, Mount] = field(default_factory=lambda: {Path("/"): Mount(MountKind.CLOSED)})
     variables: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)  # what the user's set-up needs and cannot have
 
@@ -35,12 +35,12 @@ class Plan:
         """The deepest mount that it is in, which is the one that counts."""
         return next(each for each in (path, *path.parents) if each in self.mounts)
 
-    def access(self, path: Path) -> Access:
+    def access(self, path: Path) -> MountKind:
         return self.mounts[self.holder_of(path)].access
 
     def shows(self, path: Path) -> bool:
         """Whether what the host has at this path is there inside."""
-        return self.access(path) in (Access.READ, Access.WRITE, Access.LINK)
+        return self.access(path) in (MountKind.READ, MountKind.WRITE, MountKind.LINK)
 
-    def places(self, access: Access) -> list[Path]:
+    def places(self, access: MountKind) -> list[Path]:
         return [place for place, mount in self.mounts.items() if mount.access is access]

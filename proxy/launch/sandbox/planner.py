@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from proxy.launch.opencode.places import home_of
-from proxy.launch.sandbox.plan import Access, Mount, Plan
+from proxy.launch.sandbox.plan import Mount, MountKind, Plan
 from proxy.project import checkouts_around
 
 _MAX_LINKS = 40
@@ -57,9 +57,9 @@ class Planner:
             return
         private = (self.home.resolve(), *self.writable, Path("/tmp"), Path("/run"))
         if self.is_writable(real):
-            self.plan.mounts[place] = Mount(Access.LINK, real)
+            self.plan.mounts[place] = Mount(MountKind.LINK, real)
         elif not any(each.is_relative_to(real) for each in private):
-            self.plan.mounts[place] = Mount(Access.READ, None if real == place else real)
+            self.plan.mounts[place] = Mount(MountKind.READ, None if real == place else real)
 
     def lend_with_links(self, place: Path, source: Path | None = None, depth: int = 4) -> None:
         """And whatever it links to, as a config that is kept in a dotfiles folder does."""
@@ -69,7 +69,7 @@ class Planner:
             return
         for secret in real.glob(".env") if os.path.isdir(real) else ():
             if secret.is_file() and not secret.is_symlink():
-                self.plan.mounts[place / secret.name] = Mount(Access.HIDDEN)
+                self.plan.mounts[place / secret.name] = Mount(MountKind.HIDDEN)
         for link in _links_in(real):
             inside = place / link.relative_to(real)
             target = Path(os.path.normpath(inside.parent / link.readlink()))

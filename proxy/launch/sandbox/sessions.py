@@ -5,7 +5,7 @@ from pathlib import Path
 
 from proxy.launch.opencode.arguments import Arguments
 from proxy.launch.opencode.places import database_of, in_database
-from proxy.launch.sandbox.store import Store
+from proxy.launch.sandbox.store import SandboxStore
 from proxy.reasons import UserError
 
 _TABLES = ("session", "session_v2")
@@ -22,12 +22,16 @@ def count_sessions(database: Path) -> int:
 
 
 def check_resuming(
-    arguments: Arguments, folder: Path, env: Mapping[str, str], state_dir: Path, store: Store | None
+    arguments: Arguments,
+    folder: Path,
+    env: Mapping[str, str],
+    state_dir: Path,
+    store: SandboxStore | None,
 ) -> None:
     """Raises UserError where OpenCode would begin the session afresh, under its old ID."""
     outside = database_of(env)
     here = store.database if store else outside
-    others = [outside] if store else [each.database for each in Store.all(state_dir)]
+    others = [outside] if store else [each.database for each in SandboxStore.all(state_dir)]
     where, flag = ("outside", "--no-sandbox") if store else ("in a sandbox", "--sandbox")
     if session := arguments.value("session"):
         if not _has(here, "id", session) and any(_has(each, "id", session) for each in others):

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from proxy.launch.sandbox import git_config
 from proxy.launch.sandbox.git_config import Entry, value_of
-from proxy.launch.sandbox.plan import OURS, Access, Mount
+from proxy.launch.sandbox.plan import OURS, Mount, MountKind
 from proxy.launch.sandbox.planner import Planner
 from proxy.launch.sandbox.toolchains import PYTHON
 
@@ -69,8 +69,8 @@ class Signing:
         source = Path(__file__).with_name("signer.py").read_text()
         command = [str(PYTHON), "-I", "-S", "-c", source, str(OURS / _SOCKET), self.program]
         script = f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n'
-        planner.plan.mounts[OURS / "sign"] = Mount(Access.TEXT, text=script)
-        planner.plan.mounts[OURS / _SOCKET] = Mount(Access.READ, run_folder / _SOCKET)
+        planner.plan.mounts[OURS / "sign"] = Mount(MountKind.TEXT, text=script)
+        planner.plan.mounts[OURS / _SOCKET] = Mount(MountKind.READ, run_folder / _SOCKET)
         return [Entry(f"gpg.{self.form}.program", str(OURS / "sign"))]
 
     @asynccontextmanager

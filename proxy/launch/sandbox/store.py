@@ -22,17 +22,17 @@ _ROUTINE = re.compile(
 
 
 @dataclass(frozen=True)
-class Store:
+class SandboxStore:
     folder: Path
 
     @staticmethod
-    def of(state_dir: Path, project: Path) -> "Store":
+    def of(state_dir: Path, project: Path) -> "SandboxStore":
         name = hashlib.sha256(bytes(project)).hexdigest()[:12]
-        return Store(state_dir / "sandbox" / f"{project.name[:40]}-{name}")
+        return SandboxStore(state_dir / "sandbox" / f"{project.name[:40]}-{name}")
 
     @staticmethod
-    def all(state_dir: Path) -> list["Store"]:
-        return [Store(folder) for folder in sorted(state_dir.glob("sandbox/*/"))]
+    def all(state_dir: Path) -> list["SandboxStore"]:
+        return [SandboxStore(folder) for folder in sorted(state_dir.glob("sandbox/*/"))]
 
     @property
     def project(self) -> Path | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from ada_url import URL
 
 from proxy.config import Secrets
-from proxy.launch.sandbox.plan import Access, Mount
+from proxy.launch.sandbox.plan import Mount, MountKind
 from proxy.launch.sandbox.planner import Planner
 from proxy.policy.secrets.scanner import Scanner
 
@@ -55,7 +55,7 @@ def add(planner: Planner, project: Path, lent_ports: list[int]) -> None:
             continue
         name, kept = planner.short(file), without_secrets(text)
         lines = (line for line in kept.splitlines(keepends=True) if not _OTHER_PROXY.match(line))
-        planner.plan.mounts[file] = Mount(Access.TEXT, text="".join(lines))
+        planner.plan.mounts[file] = Mount(MountKind.TEXT, text="".join(lines))
         if kept != text:
             planner.note(
                 f'{name} is inside without its logins; to lend them: sandbox.read = ["{name}"]'
@@ -110,8 +110,8 @@ def _keep_pnpms_store(planner: Planner, project: Path) -> None:
     planner.plan.variables["pnpm_config_store_dir"] = str(store)  # from version 11 on
     rc = planner.xdg("CONFIG") / "pnpm/rc"
     if not planner.plan.shows(rc):
-        users = planner.plan.mounts.get(rc, Mount(Access.TEXT)).text
-        planner.plan.mounts[rc] = Mount(Access.TEXT, text=f"store-dir={store}\n{users}")
+        users = planner.plan.mounts.get(rc, Mount(MountKind.TEXT)).text
+        planner.plan.mounts[rc] = Mount(MountKind.TEXT, text=f"store-dir={store}\n{users}")
 
 
 def proxy_variables(env: dict[str, str]) -> dict[str, str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypedDict
 
 from proxy.launch.sandbox.locks import locked
-from proxy.launch.sandbox.watch import Fingerprints, Watch, fingerprint
+from proxy.launch.sandbox.watch import Fingerprints, RunnableFiles, fingerprint
 from proxy.reasons import UserError
 
 
@@ -24,7 +24,7 @@ def overlap(one: Path, other: Path) -> bool:
 
 
 @dataclass(frozen=True)
-class Unaccepted:
+class UnacceptedChanges:
     state_dir: Path
 
     @property
@@ -52,7 +52,7 @@ class Unaccepted:
             draft.write_text(json.dumps(changes))
             draft.replace(self._file)
 
-    def add(self, watch: Watch, before: Fingerprints, changed: list[str]) -> bool:
+    def add(self, watch: RunnableFiles, before: Fingerprints, changed: list[str]) -> bool:
         """Returns whether OpenCode would load any of them."""
         new = {
             path: Change(

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 
 from proxy.config import Secrets
 from proxy.launch.nearby_secrets import in_variable
-from proxy.policy.secrets.names import Name, classify
+from proxy.policy.secrets.names import NameKind, classify
 from proxy.policy.secrets.scanner import Scanner
 
 # These name what a sandbox does not have, or hold the logins that only zdrgate may use.
@@ -41,6 +41,6 @@ class Variables:
 
 
 def _looks_secret(scanner: Scanner, name: str, value: str) -> bool:
-    is_named = classify(name) not in (None, Name.VAGUE) or name == "AWS_ACCESS_KEY_ID"
+    is_named = classify(name) not in (None, NameKind.VAGUE) or name == "AWS_ACCESS_KEY_ID"
     is_plain = _IS_A_SWITCH.fullmatch(value) or (value.startswith("/") and os.path.exists(value))
     return not is_plain and (is_named or bool(in_variable(scanner, name, value)))

@@ -48,7 +48,7 @@ Fingerprints = dict[str, str]  # by path
 
 
 @dataclass
-class Watch:
+class RunnableFiles:
     folders: list[str]  # all that the sandbox can write
     named: list[str]  # by a setting of git's or the PATH, whether or not they exist
     opencodes: dict[str, str]  # likewise by OpenCode's config, each with the folder that has it

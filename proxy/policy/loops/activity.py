@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import orjson
 from cachetools import FIFOCache, cached
 
-from proxy.conversation import READING, Conventions, Result, Role, Step, Use
+from proxy.conversation import READING, Conventions, Result, Step, ToolAction, ToolRole
 from proxy.digest import digest
-from proxy.policy.sieve import Sieve
+from proxy.policy.sieve import MultiPatternSearch
 from proxy.reasons import Reason
 
-EDITS = (Role.EDIT, Role.WRITE)
+EDITS = (ToolRole.EDIT, ToolRole.WRITE)
 _WAITS = re.compile(
     r"\bsleep[ (]+[-\d$.'\"]|(?:^|[;&\n]) {0,20}(?:wait|timeout /t)\b", re.IGNORECASE
 )
@@ -30,10 +30,10 @@ _CHANGES_FILES = re.compile(
 _SEARCHES = re.compile(r"(?:cd \S+ *(?:&&|;) *)?(?:(?:git )?grep|rg|ag|find|fd|ls|which|test) ")
 _OPENING_COMMENTS = re.compile(r"(?:\s*+#[^\n]*+\n)*+\s*+")
 # A script counts as the first of these that it does.
-_TELLING = (Role.WAIT, Role.PAGE, Role.CLICK, Role.CHANGE)
+_TELLING = (ToolRole.WAIT, ToolRole.PAGE, ToolRole.CLICK, ToolRole.CHANGE)
 # Arguments that are for the user's eyes, where the tool is one that we know.
 _LABELS = ("description", "explanation", "justification", "element")
-_LABELLED = (Role.SHELL, Role.SCRIPT, Role.DELEGATE, Role.BROWSE, Role.CLICK)
+_LABELLED = (ToolRole.SHELL, ToolRole.SCRIPT, ToolRole.DELEGATE, ToolRole.BROWSE, ToolRole.CLICK)
 _NUMBER = re.compile(rb"\b\d+\b")
 _NOISE = re.compile(
     r"""\b(?=\w)(?:
@@ -46,7 +46,7 @@ _NOISE = re.compile(
     re.VERBOSE | re.ASCII,
 )
 # What a line must have in it to be worth that pattern's time
-_MAY_BE_NOISE = Sieve(
+_MAY_BE_NOISE = MultiPatternSearch(
     [
         rb"\d-\d\d-\d|\d:\d\d:\d|\d ?(?:[nu?]?s|m)|-[0-9a-f]{4}-|0x[0-9a-f]",
         rb"(?:ses|msg|req|call|toolu)_|tmp/|pytest-\d|pid|(?:request|trace|chunk).?id",
@@ -61,11 +61,11 @@ _SILENT = ("", "(no output)")
 _LOOKED_AT = 4096  # characters of a command, and at each end of a result
 
 
-class Mark(NamedTuple):
+class StepDigest(NamedTuple):
     tool: str
     call: int
     shape: int  # of the call, without its numbers
-    role: Role
+    role: ToolRole
     files: frozenset[int]
     id: int = 0
     reply: int = 0
@@ -77,21 +77,21 @@ class Mark(NamedTuple):
 
     @property
     def changed_files(self) -> bool:
-        return self.role in (*EDITS, Role.CHANGE, Role.DELEGATE) and not self.failed
+        return self.role in (*EDITS, ToolRole.CHANGE, ToolRole.DELEGATE) and not self.failed
 
 
-def mark_call(use: Use, arguments: Any) -> Mark:
+def mark_call(use: ToolAction, arguments: Any) -> StepDigest:
     """Until its result is seen, the call itself stands for it."""
     essence, role = _essence(use, arguments), _role(use)
     call = hash((use.names, essence))
     shape = hash((use.names, _NUMBER.sub(b"", essence[:_LOOKED_AT]), essence[_LOOKED_AT:]))
     paths = filter(None, use.paths) if use.role in EDITS else ()
     files = frozenset(hash(path.replace("\\", "/").removeprefix("./")) for path in paths)
-    patient = role in (Role.WAIT, Role.PAGE)
-    return Mark(use.tool[:100], call, shape, role, files, result=call, patient=patient)
+    patient = role in (ToolRole.WAIT, ToolRole.PAGE)
+    return StepDigest(use.tool[:100], call, shape, role, files, result=call, patient=patient)
 
 
-def _essence(use: Use, arguments: Any) -> bytes:
+def _essence(use: ToolAction, arguments: Any) -> bytes:
     if use.role in _LABELLED and isinstance(arguments, dict):
         arguments = {key: value for key, value in arguments.items() if key not in _LABELS}
         if isinstance(arguments.get("command"), str):
@@ -102,20 +102,20 @@ def _essence(use: Use, arguments: Any) -> bytes:
         return ascii(arguments).encode()
 
 
-def _role(use: Use) -> Role:
+def _role(use: ToolAction) -> ToolRole:
     """A shell command or a script has the role of what it does."""
-    if use.role is Role.SHELL:
+    if use.role is ToolRole.SHELL:
         command = _OPENING_COMMENTS.sub("", "\n".join(use.commands)[:_LOOKED_AT], count=1)
         if _WAITS.search(command):
-            return Role.WAIT
+            return ToolRole.WAIT
         if _CHANGES_FILES.search(command):
-            return Role.CHANGE
-        return Role.SEARCH if _SEARCHES.match(command) else Role.SHELL
-    inner = {Role.CHANGE if each.role in EDITS else _role(each) for each in use.inner}
+            return ToolRole.CHANGE
+        return ToolRole.SEARCH if _SEARCHES.match(command) else ToolRole.SHELL
+    inner = {ToolRole.CHANGE if each.role in EDITS else _role(each) for each in use.inner}
     return next((role for role in _TELLING if role in inner), use.role)
 
 
-def mark_step(step: Step, conventions: Conventions) -> Mark:
+def mark_step(step: Step, conventions: Conventions) -> StepDigest:
     result = step.result and step.result.value
     if isinstance(result, list | dict):
         # Only its text: a cache marker moves from one result to the next, and is no part of either.
@@ -130,13 +130,18 @@ def _key(step: Step, result: str | None, conventions: Conventions) -> tuple[obje
 
 
 @cached(FIFOCache(4096), _key, Lock())  # each request repeats the history of the last
-def _mark_step(step: Step, result: str | None, conventions: Conventions) -> Mark:
+def _mark_step(step: Step, result: str | None, conventions: Conventions) -> StepDigest:
     arguments = step.parsed()
     mark = mark_call(step.use(conventions), step.arguments if arguments is None else arguments)
     text = result or ""
     reading = conventions.result(text)
     is_unknown = result is None or reading is Result.CLEARED  # and so equal to no other
-    asks_after_a_job = mark.role in (Role.SHELL, Role.SCRIPT, Role.FETCH, Role.OTHER)
+    asks_after_a_job = mark.role in (
+        ToolRole.SHELL,
+        ToolRole.SCRIPT,
+        ToolRole.FETCH,
+        ToolRole.OTHER,
+    )
     seen = hash(text) if mark.role in (*EDITS, *READING) else _without_noise(text)
     return mark._replace(
         id=hash(step.id),

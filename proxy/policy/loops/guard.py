@@ -18,15 +18,15 @@ from proxy.conversation import (
     Intervention,
     Kind,
     Prompt,
-    Role,
     SinceTyped,
     Step,
-    Use,
+    ToolAction,
+    ToolRole,
 )
 from proxy.policy.loops import patterns
-from proxy.policy.loops.activity import Mark, mark_call, mark_step
+from proxy.policy.loops.activity import StepDigest, mark_call, mark_step
 from proxy.policy.loops.runaway import WINDOW, RunawayText
-from proxy.policy.pending import Pending
+from proxy.policy.pending import CallUnderReview
 from proxy.policy.profiles.tools import is_named
 from proxy.policy.sessions import MAX_RESTATED_CHARACTERS, Session, Turn
 from proxy.reasons import Reason, Refusal
@@ -43,8 +43,8 @@ class LoopGuard:
         self._caller = caller
         self._session = session
         self._notes = notes
-        self._trail: list[Mark] = []
-        self._siblings: list[Mark] = []
+        self._trail: list[StepDigest] = []
+        self._siblings: list[StepDigest] = []
         self._typed = ""
         self._runaway: dict[Channel, RunawayText | None] = {}  # None once it has been reported
 
@@ -124,12 +124,12 @@ class LoopGuard:
             marks = [mark for mark in turn.carried if mark.id not in kept] + marks
         self._trail, turn.latest = marks[-patterns.TRAIL :], marks[-patterns.TRAIL :]
 
-    def judge(self, pending: Pending) -> None:
+    def judge(self, pending: CallUnderReview) -> None:
         self._session.turn.idle_compactions = 0
         if self._config.mode != "off":
             pending.refusal = self._last_word(pending)
 
-    def _last_word(self, pending: Pending) -> Refusal | None:
+    def _last_word(self, pending: CallUnderReview) -> Refusal | None:
         mark = mark_call(pending.use, pending.call.arguments)
         refusal = self._verdict(pending, mark)
         self._siblings.append(mark)
@@ -147,7 +147,7 @@ class LoopGuard:
         del latest[: -patterns.TRAIL]
         return refusal
 
-    def _verdict(self, pending: Pending, mark: Mark) -> Refusal | None:
+    def _verdict(self, pending: CallUnderReview, mark: StepDigest) -> Refusal | None:
         trail, refusal = self._trail, pending.refusal
         loop = None if refusal or self._is_exempt(pending.use) else self._find_loop(mark)
         if not (loop or refusal):
@@ -161,12 +161,12 @@ class LoopGuard:
             refusal = loop
         return refusal
 
-    def _find_loop(self, mark: Mark) -> Refusal | None:
-        if mark.role is Role.DELEGATE and not self._session.may_delegate:
+    def _find_loop(self, mark: StepDigest) -> Refusal | None:
+        if mark.role is ToolRole.DELEGATE and not self._session.may_delegate:
             return Refusal(Reason.TOO_MANY_SUBAGENTS)
         return patterns.find_loop(self._trail, self._siblings, mark, self._config.repeats)
 
-    def _is_exempt(self, use: Use) -> bool:
+    def _is_exempt(self, use: ToolAction) -> bool:
         if use.inner and all(map(self._is_exempt, use.inner)):
             return True
         if not self._config.exempt:

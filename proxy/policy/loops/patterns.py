@@ -11,8 +11,8 @@ edits; a script of your own does not. A subagent has a history and a step count 
 from collections.abc import Sequence
 from operator import attrgetter
 
-from proxy.conversation import Role
-from proxy.policy.loops.activity import Mark
+from proxy.conversation import ToolRole
+from proxy.policy.loops.activity import StepDigest
 from proxy.reasons import Reason, Refusal
 
 PATIENCE = 20  # identical results allowed to waiting, scrolling and key presses
@@ -29,13 +29,13 @@ RULES = (
 _WINDOW, _SAME_RESULTS, _SAME_CALLS = 20, 6, 30
 _TOO_STALE = 100  # see `_staleness`
 _FAILED_REPLIES = 3
-_TRIES_FOR_AN_ANSWER = (Role.SHELL, Role.SCRIPT, Role.FETCH)
-_WORKS_THROUGH_A_LIST = (Role.SEARCH, Role.LIST, Role.NOTE)
+_TRIES_FOR_AN_ANSWER = (ToolRole.SHELL, ToolRole.SCRIPT, ToolRole.FETCH)
+_WORKS_THROUGH_A_LIST = (ToolRole.SEARCH, ToolRole.LIST, ToolRole.NOTE)
 _NUDGES, _BLOCKED_REPLIES = 2, 4
 
 
 def find_loop(
-    trail: Sequence[Mark], siblings: Sequence[Mark], call: Mark, repeats: int
+    trail: Sequence[StepDigest], siblings: Sequence[StepDigest], call: StepDigest, repeats: int
 ) -> Refusal | None:
     """`siblings` are the calls that come before this one in the same reply."""
     ran = [mark for mark in trail if not mark.blocked]
@@ -57,7 +57,7 @@ def find_loop(
     return None
 
 
-def is_stuck(trail: Sequence[Mark], *, looping: bool) -> bool:
+def is_stuck(trail: Sequence[StepDigest], *, looping: bool) -> bool:
     """Whether one more blocked call should end the run. Blocks count by reply, not by call."""
     nudged: set[int] = set()
     blocked: set[int] = set()
@@ -76,7 +76,7 @@ def is_stuck(trail: Sequence[Mark], *, looping: bool) -> bool:
     return (looping and len(nudged) >= _NUDGES) or len(blocked) >= _BLOCKED_REPLIES
 
 
-def _staleness(earlier: Sequence[Mark], mark: Mark) -> int | None:
+def _staleness(earlier: Sequence[StepDigest], mark: StepDigest) -> int | None:
     """None if a step brought something new. Else 2 for a repeat, and 1 for an old answer."""
     if mark.result not in map(attrgetter("result"), earlier):
         return None
@@ -92,7 +92,7 @@ def _staleness(earlier: Sequence[Mark], mark: Mark) -> int | None:
     return 1 if mark.role in _TRIES_FOR_AN_ANSWER or mark.failed else None
 
 
-def _stale_run(ran: Sequence[Mark]) -> Sequence[Mark]:
+def _stale_run(ran: Sequence[StepDigest]) -> Sequence[StepDigest]:
     """The last steps, if they have brought nothing new for too long."""
     total = 0
     for position in reversed(range(len(ran))) if len(ran) >= _TOO_STALE // 2 else ():
@@ -103,7 +103,9 @@ def _stale_run(ran: Sequence[Mark]) -> Sequence[Mark]:
     return ()
 
 
-def _more_of_the_same(trail: Sequence[Mark], ran: Sequence[Mark], call: Mark) -> bool:
+def _more_of_the_same(
+    trail: Sequence[StepDigest], ran: Sequence[StepDigest], call: StepDigest
+) -> bool:
     stale = _stale_run(ran)
     if not stale or any(mark.shape == call.shape for mark in stale):
         return bool(stale)
@@ -111,9 +113,11 @@ def _more_of_the_same(trail: Sequence[Mark], ran: Sequence[Mark], call: Mark) ->
     return call.role in _TRIES_FOR_AN_ANSWER and not trail[-1].blocked
 
 
-def _same_edit_failed_twice(ran: Sequence[Mark], call: Mark) -> bool:
+def _same_edit_failed_twice(ran: Sequence[StepDigest], call: StepDigest) -> bool:
     failed_in = set()
-    for position in reversed(range(len(ran))) if call.role in (Role.EDIT, Role.WRITE) else ():
+    for position in (
+        reversed(range(len(ran))) if call.role in (ToolRole.EDIT, ToolRole.WRITE) else ()
+    ):
         mark = ran[position]
         if (mark.changed_files and mark.files & call.files) or _may_have_mended(ran, position):
             break  # the file is another now
@@ -122,34 +126,34 @@ def _same_edit_failed_twice(ran: Sequence[Mark], call: Mark) -> bool:
     return len(failed_in) >= 2
 
 
-def _may_have_mended(marks: Sequence[Mark], position: int) -> bool:
+def _may_have_mended(marks: Sequence[StepDigest], position: int) -> bool:
     """A command changed some file, and not by doing what it had done before."""
     mark = marks[position]
-    is_change = mark.role is Role.CHANGE and not mark.blocked
+    is_change = mark.role is ToolRole.CHANGE and not mark.blocked
     return is_change and mark.call not in map(attrgetter("call"), marks[:position])
 
 
-def _file_resists_edits(trail: Sequence[Mark], call: Mark) -> bool:
+def _file_resists_edits(trail: Sequence[StepDigest], call: StepDigest) -> bool:
     for file in call.files:
         failures = _failures_of(file, trail)
         # Edits in one reply are one attempt: the agent has seen none of them fail.
         attempts = len({trail[position].reply for position in failures})
         # Writing the file afresh is the usual way out, unless that has failed too.
-        if attempts < _FAILED_REPLIES or call.role not in (Role.EDIT, trail[failures[0]].role):
+        if attempts < _FAILED_REPLIES or call.role not in (ToolRole.EDIT, trail[failures[0]].role):
             continue
         if attempts >= 2 * _FAILED_REPLIES or not _has_learned(trail, since=failures[2]):
             return True
     return False
 
 
-def _has_learned(trail: Sequence[Mark], since: int) -> bool:
+def _has_learned(trail: Sequence[StepDigest], since: int) -> bool:
     """Whether anything but another failure has told the agent something new."""
     known = {mark.result for mark in trail[: since + 1]}
     later = trail[since + 1 :]
     return any(mark.result not in known for mark in later if not (mark.failed or mark.blocked))
 
 
-def _failures_of(file: int, trail: Sequence[Mark]) -> list[int]:
+def _failures_of(file: int, trail: Sequence[StepDigest]) -> list[int]:
     """Where its edits have failed since one last worked, the latest first."""
     failures: list[int] = []
     for position in reversed(range(len(trail))):
@@ -163,7 +167,9 @@ def _failures_of(file: int, trail: Sequence[Mark]) -> list[int]:
     return failures
 
 
-def _continued_cycle(ran: Sequence[Mark], reply: Sequence[Mark], repeats: int) -> Sequence[Mark]:
+def _continued_cycle(
+    ran: Sequence[StepDigest], reply: Sequence[StepDigest], repeats: int
+) -> Sequence[StepDigest]:
     for length in range(1, min(LONGEST_CYCLE, len(ran) // 2) + 1):
         if ran[-length].call != reply[0].call:
             continue
@@ -178,7 +184,7 @@ def _continued_cycle(ran: Sequence[Mark], reply: Sequence[Mark], repeats: int) -
     return ()
 
 
-def _same_result_again(ran: Sequence[Mark], call: Mark, limit: int) -> bool:
+def _same_result_again(ran: Sequence[StepDigest], call: StepDigest, limit: int) -> bool:
     last = next(i for i in reversed(range(len(ran))) if ran[i].call == call.call)
     # A check that follows a wait is part of the waiting.
     patient = call.patient or any(mark.patient for mark in ran[max(last - 1, 0) :])
@@ -198,21 +204,21 @@ def _same_result_again(ran: Sequence[Mark], call: Mark, limit: int) -> bool:
     return same >= (PATIENCE if patient else limit) and not _moving_on(ran[start:], call)
 
 
-def _moving_on(ran: Sequence[Mark], call: Mark) -> bool:
+def _moving_on(ran: Sequence[StepDigest], call: StepDigest) -> bool:
     """Whether a wait, key press or click is followed by something new each time: paging."""
-    if not (call.patient or call.role is Role.CLICK):
+    if not (call.patient or call.role is ToolRole.CLICK):
         return False
     last = max(i for i, mark in enumerate(ran) if mark.call == call.call)
     before = {(mark.call, mark.result) for mark in ran[:last]}
     return any((mark.call, mark.result) not in before for mark in ran[last + 1 :])
 
 
-def _same_call_running(ran: Sequence[Mark], call: Mark) -> bool:
-    if call.role in (Role.PAGE, Role.CLICK) or len(ran) < _SAME_CALLS:
+def _same_call_running(ran: Sequence[StepDigest], call: StepDigest) -> bool:
+    if call.role in (ToolRole.PAGE, ToolRole.CLICK) or len(ran) < _SAME_CALLS:
         return False
     # A poll may go on for as long as its answer changes, and other rules see to that.
     return not ran[-1].patient and all(mark.call == call.call for mark in ran[-_SAME_CALLS:])
 
 
-def _duplicated(siblings: Sequence[Mark], call: Mark) -> bool:
+def _duplicated(siblings: Sequence[StepDigest], call: StepDigest) -> bool:
     return sum(mark.call == call.call for mark in siblings) >= (PATIENCE if call.patient else 2)

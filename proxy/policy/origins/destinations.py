@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from urllib.parse import unquote
 
 from proxy.config import Tools
-from proxy.conversation import Role, Use
+from proxy.conversation import ToolAction, ToolRole
 from proxy.policy.origins.network_commands import judge_script
 from proxy.policy.origins.urls import OriginPolicy
 from proxy.policy.paths import is_inside
@@ -29,15 +29,15 @@ class Destinations:
         self._workspace = tools.workspace
         self._origins = origins
 
-    def judge(self, use: Use) -> Refusal | None:
-        if use.role is Role.HOST_CODE and not self._allow_host_code:
+    def judge(self, use: ToolAction) -> Refusal | None:
+        if use.role is ToolRole.HOST_CODE and not self._allow_host_code:
             return Refusal(Reason.HOST_CODE)
         texts = (*use.urls, *use.likely_urls, *use.links, *use.files, *use.scripts, *use.uploads)
         if any(len(text) > MAX_JUDGED_CHARACTERS for text in texts):
             return Refusal(Reason.UNDECIDED, problem="A URL or script is over 1 MiB")
         return next(filter(None, self._refusals(use)), None)
 
-    def _refusals(self, use: Use) -> Iterator[Refusal | None]:
+    def _refusals(self, use: ToolAction) -> Iterator[Refusal | None]:
         origins = self._origins
         yield from map(origins.judge_url, use.urls)
         yield from (self._judge_likely_url(use.tool, url) for url in use.likely_urls)

@@ -27,10 +27,10 @@ _IGNORED_BY_BROWSERS = dict.fromkeys(map(ord, "\t\n\r"))
 _CONTROLS_AND_SPACE = "".join(map(chr, range(0x21)))
 
 # In running text: whatever follows `//`, and anything dotted or with colons that may be a host.
-_AUTHORITY = re.compile(
+AUTHORITY = re.compile(
     r"(?:(?<![a-z])(https?|wss?):[/\\]+|(?<![^:'\"`=(])//)([^\s/'\"`<>?#(),;]+)", re.I
 )
-_BARE_HOST = re.compile(r"(?<![\w.:-])(?:[\w-]++(?:\.[\w-]++)++|[0-9a-f]*+:[0-9a-f:.]++)", re.I)
+BARE_HOST = re.compile(r"(?<![\w.:-])(?:[\w-]++(?:\.[\w-]++)++|[0-9a-f]*+:[0-9a-f:.]++)", re.I)
 _DECIMAL = re.compile(r"(0|-\d++|[1-9]\d*+)\.\d{1,4}", re.ASCII)  # `0251.1` is octal
 _PLAIN_NAME = re.compile(r"(?:[\w-]++\.)++[A-Za-z][\w-]*+", re.ASCII)
 _LONGEST_HOST = 1024
@@ -130,12 +130,12 @@ class OriginPolicy:
 
     def judge_mentions(self, text: str) -> Refusal | None:
         """Judge every host that code names. A lone word or number is a host only after `//`."""
-        for scheme, authority in dict.fromkeys(m.groups() for m in matches(_AUTHORITY, text)):
+        for scheme, authority in dict.fromkeys(m.groups() for m in matches(AUTHORITY, text)):
             whole = bool(scheme) and authority != "www.w3.org"  # a namespace, not a request
             for reading in (authority, authority.partition("\\")[0]):
                 if refusal := self.judge_authority(reading, blocks_only=not whole):
                     return refusal
-        for word in dict.fromkeys(m[0] for m in matches(_BARE_HOST, text)):
+        for word in dict.fromkeys(m[0] for m in matches(BARE_HOST, text)):
             if refusal := self._judge_word(word):
                 return refusal
         return None

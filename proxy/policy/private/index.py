@@ -66,7 +66,7 @@ class SharedText:
         return np.logical_and.reduce(self._bits[places] & masks > 0)  # type: ignore[no-any-return]
 
 
-class _Table:
+class _KeyTable:
     """Sorted keys. A search among millions is slow, so a map of their first bits goes before it."""
 
     def __init__(self, keys: Keys) -> None:
@@ -91,7 +91,7 @@ class Index:
 
     hash: Hash
     shared: SharedText
-    tables: tuple[_Table, ...] = ()
+    tables: tuple[_KeyTable, ...] = ()
     has_fields: bool = False
 
     def __len__(self) -> int:
@@ -114,8 +114,8 @@ class Index:
         kept = self.tables if len(self.tables) < _MAX_TABLES else self.tables[:1]
         for table in self.tables[len(kept) :]:
             gathered.frombytes(table.keys.tobytes())
-        return replace(self, tables=(*kept, _Table(np.frombuffer(gathered, np.uint64))))
+        return replace(self, tables=(*kept, _KeyTable(np.frombuffer(gathered, np.uint64))))
 
     def without_files(self, files: list[int]) -> "Index":
         kept = (table.keys[~np.isin(table.keys & _NUMBER, files)] for table in self.tables)
-        return replace(self, tables=tuple(_Table(keys) for keys in kept if len(keys)))
+        return replace(self, tables=tuple(_KeyTable(keys) for keys in kept if len(keys)))

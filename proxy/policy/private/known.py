@@ -14,7 +14,7 @@ class PrivatePath(NamedTuple):
     is_folder: bool
 
 
-class Private(Protocol):
+class PrivateFileView(Protocol):
     @property
     def version(self) -> int:
         """Changes with the lists, and not with the files."""

@@ -22,7 +22,7 @@ from proxy.policy.file_types import has_known_type
 from proxy.policy.parts import Part
 from proxy.policy.private import labels
 from proxy.policy.private.calls import shown_by
-from proxy.policy.private.known import Private, marker
+from proxy.policy.private.known import PrivateFileView, marker
 from proxy.policy.sessions import Session, Stretch, Withheld
 from proxy.policy.shown_files import ShownFiles
 from proxy.policy.views import undecorated
@@ -35,7 +35,7 @@ _LONGEST_GAP = 1024
 
 class Withholding:
     def __init__(
-        self, private: Private, session: Session, caller: Caller, notes: list[Intervention]
+        self, private: PrivateFileView, session: Session, caller: Caller, notes: list[Intervention]
     ) -> None:
         self._private, self._session, self._notes = private, session, notes
         self._conventions = caller.conventions
@@ -104,7 +104,7 @@ class Withholding:
         prompt.texts.note_change(number)
 
 
-def _name_of(private: Private, folder: str, path: str) -> str | None:
+def _name_of(private: PrivateFileView, folder: str, path: str) -> str | None:
     found = private.at(path, folder) if path else None
     # Under a list such as `*`, any word before a colon would be a private path.
     return found.name if found and (found.is_file or has_known_type(path)) else None

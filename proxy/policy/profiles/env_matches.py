@@ -3,8 +3,8 @@
 What a search found under read-only stays hidden after Plan mode ends, and in a summary.
 """
 
-from proxy.conversation import Action, Caller, Content, Intervention, Kind, Prompt, Role
-from proxy.policy.pending import Pending
+from proxy.conversation import Action, Caller, Content, Intervention, Kind, Prompt, ToolRole
+from proxy.policy.pending import CallUnderReview
 from proxy.policy.secret_files import is_env_file
 from proxy.policy.sessions import Session
 from proxy.reasons import Reason
@@ -19,8 +19,8 @@ class EnvMatches:
         self._notes = notes
         self._read_only = read_only
 
-    def remember(self, pending: Pending) -> None:
-        if self._read_only and pending.use.role is Role.SEARCH and not pending.refusal:
+    def remember(self, pending: CallUnderReview) -> None:
+        if self._read_only and pending.use.role is ToolRole.SEARCH and not pending.refusal:
             self._searches[hash(pending.call.id)] = False
 
     def remove(self, prompt: Prompt) -> None:
@@ -37,7 +37,7 @@ class EnvMatches:
                 self._remove_from(message.content, hash(tuple(message.content.texts)))
 
     def _is_search(self, tool: str) -> bool:
-        return self._caller.conventions.use(tool, {}, {}).role is Role.SEARCH
+        return self._caller.conventions.use(tool, {}, {}).role is ToolRole.SEARCH
 
     def _remove_from(self, content: Content, key: int) -> None:
         before = content.texts

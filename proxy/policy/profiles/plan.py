@@ -5,13 +5,19 @@ import re
 from fnmatch import fnmatchcase
 
 from proxy.config import PLAN
-from proxy.conversation import READING, Role, Use
+from proxy.conversation import READING, ToolAction, ToolRole
 from proxy.policy.profiles.reading import first_change
 from proxy.policy.secrets.names import words_of
 from proxy.reasons import Reason, Refusal
 
-_FREE = (*READING, Role.NOTE, Role.DELEGATE, Role.FETCH, Role.SCRIPT)  # a script's calls are judged
-_LIMITED = (Role.SHELL, Role.EDIT, Role.WRITE)
+_FREE = (
+    *READING,
+    ToolRole.NOTE,
+    ToolRole.DELEGATE,
+    ToolRole.FETCH,
+    ToolRole.SCRIPT,
+)  # a script's calls are judged
+_LIMITED = (ToolRole.SHELL, ToolRole.EDIT, ToolRole.WRITE)
 _PLAN_FILE = re.compile(r"(^|/)(\.opencode/plans?|opencode/plans)/[^/]+\.md$")
 _ONLY_THE_PLAN = "Only the plan file may be written"
 _SETTING = "tools.plan_allows"
@@ -33,19 +39,19 @@ class PlanProfile:
         """`extras` are the user's globs on further tools and commands."""
         self._extras = [glob.lower() for glob in extras]
 
-    def offers(self, use: Use) -> bool:
+    def offers(self, use: ToolAction) -> bool:
         words = set(words_of(use.tool))
-        only_looks = use.role is Role.OTHER and words & _LOOKS and not words & _ACTS
+        only_looks = use.role is ToolRole.OTHER and words & _LOOKS and not words & _ACTS
         return use.role in (*_FREE, *_LIMITED) or bool(only_looks) or self._is_extra(use.tool)
 
-    def judge(self, use: Use) -> Refusal | None:
+    def judge(self, use: ToolAction) -> Refusal | None:
         if self._is_extra(use.tool):
             return None
-        if use.role in (Role.EDIT, Role.WRITE) and not (
+        if use.role in (ToolRole.EDIT, ToolRole.WRITE) and not (
             use.paths and all(map(_is_plan, use.paths))
         ):
             return Refusal(Reason.PROFILE_DENIED, profile=PLAN, limit=_ONLY_THE_PLAN)
-        if use.role is Role.SHELL and not use.commands:
+        if use.role is ToolRole.SHELL and not use.commands:
             return Refusal(Reason.PROFILE_DENIED, profile=PLAN)
         for command in use.commands:
             if (change := first_change(command, self._is_extra)) is not None:

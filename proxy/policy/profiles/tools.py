@@ -11,7 +11,7 @@ import re
 from fnmatch import fnmatchcase
 
 from proxy.config import PLAN, READ_ONLY, Profile, Tools
-from proxy.conversation import READING, Caller, Conventions, Kind, Prompt, Use
+from proxy.conversation import READING, Caller, Conventions, Kind, Prompt, ToolAction
 from proxy.policy.paths import is_inside
 from proxy.policy.profiles.plan import PlanProfile
 from proxy.policy.secret_files import is_env_file
@@ -53,14 +53,14 @@ class Profiles:
         if self.read_only or self._plan or self._own:
             prompt.withdrawn = [tool for tool in prompt.tools if not self.offers(tool)]
 
-    def judge(self, use: Use) -> Refusal | None:
+    def judge(self, use: ToolAction) -> Refusal | None:
         if profile := self._denied_by(use):
             return Refusal(Reason.PROFILE_DENIED, profile=profile)
         if self.read_only:
             return self._judge_paths(use)
         return self._plan.judge(use) if self._plan else None
 
-    def _judge_paths(self, use: Use) -> Refusal | None:
+    def _judge_paths(self, use: ToolAction) -> Refusal | None:
         if None in use.paths or None in use.globs:
             return Refusal(Reason.UNDECIDED, problem="A path must be a string")
         globs = [each for glob in filter(None, use.globs) for each in expand_braces(glob)]
@@ -74,7 +74,7 @@ class Profiles:
                 return Refusal(Reason.OUTSIDE_WORKSPACE, workspace=self._workspace)
         return None
 
-    def _denied_by(self, use: Use) -> str | None:
+    def _denied_by(self, use: ToolAction) -> str | None:
         if self.read_only and use.role not in READING:
             return READ_ONLY
         if self._plan and not self._plan.offers(use):

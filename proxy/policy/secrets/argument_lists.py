@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate, islice, takewhile
 
-from proxy.policy.secrets.assignments import Reader
+from proxy.policy.secrets.assignments import LineReader
 from proxy.policy.secrets.spans import Span
 from proxy.policy.views import Line
 
@@ -17,7 +17,7 @@ _ALONE = re.compile(rf"""\s*(?:(?:- +)?{_ITEM},?|- +([^\s"']\S{{0,400}}))\s*""")
 Item = tuple[int, str]  # where it starts in the whole text
 
 
-def find(reader: Reader, in_a_command: Callable[[str], Iterable[Span]]) -> Iterator[Span]:
+def find(reader: LineReader, in_a_command: Callable[[str], Iterable[Span]]) -> Iterator[Span]:
     for items in _lists(reader):
         starts = list(accumulate((len(text) + 1 for _, text in items), initial=0))
         for span in in_a_command(" ".join(text for _, text in items)):
@@ -27,7 +27,7 @@ def find(reader: Reader, in_a_command: Callable[[str], Iterable[Span]]) -> Itera
                     yield span._replace(start=span.start + shift, end=span.end + shift)
 
 
-def _lists(reader: Reader) -> Iterator[list[Item]]:
+def _lists(reader: LineReader) -> Iterator[list[Item]]:
     line, view = reader.line, reader.view
     for found in _LIST.finditer(line.text):
         items = re.compile(_ITEM).finditer(line.text, *found.span())

@@ -8,7 +8,7 @@ from string import ascii_letters, digits
 from typing import NamedTuple
 
 from proxy.policy.file_types import Syntax, syntax_of
-from proxy.policy.secrets.names import KEYWORDS, Name, classify, words_of
+from proxy.policy.secrets.names import KEYWORDS, NameKind, classify, words_of
 from proxy.policy.secrets.spans import SecretKind, Span
 from proxy.policy.secrets.values import Place, is_a_key, is_expression, is_jumbled, is_secret
 from proxy.policy.views import Line, View
@@ -77,7 +77,7 @@ class Value(NamedTuple):
     place: Place
 
 
-class Reader:
+class LineReader:
     """One line, with what its file and its neighbours say of its syntax."""
 
     def __init__(self, view: View, line: Line) -> None:
@@ -94,7 +94,7 @@ class Reader:
             return Syntax.CODE
         return Syntax.SETTINGS if any(map(_LOOKS_LIKE_SETTINGS.search, texts)) else syntax
 
-    def secret(self, name: Name, value: Value | None) -> Iterator[Span]:
+    def secret(self, name: NameKind, value: Value | None) -> Iterator[Span]:
         if value is None:
             return
         if default := _SHELL_DEFAULT.fullmatch(value.text):
@@ -102,7 +102,7 @@ class Reader:
         if is_secret(name, value.text, value.place) and self._may_hold(value.text):
             start = self.line.start + value.start
             is_certain = value.place is Place.SETTING or is_jumbled(value.text)
-            is_certain |= name is Name.PASSWORD and any(map(str.isdigit, value.text))
+            is_certain |= name is NameKind.PASSWORD and any(map(str.isdigit, value.text))
             yield Span(start, start + len(value.text), SecretKind.NAMED, is_certain)
 
     def _may_hold(self, value: str) -> bool:
@@ -169,7 +169,7 @@ def mentions(text: str) -> Iterator[Mention]:
         yield Mention(before[len(lead) :] + ending[0], lead, ending.end())
 
 
-def assigned(reader: Reader, mention: Mention) -> Iterator[Span]:
+def assigned(reader: LineReader, mention: Mention) -> Iterator[Span]:
     if not (kind := classify(mention.name)):
         return
     if mention.lead.endswith("${"):
@@ -184,10 +184,12 @@ def assigned(reader: Reader, mention: Mention) -> Iterator[Span]:
             yield from reader.secret(kind, value)
 
 
-_Reading = tuple[Name, Value | None]
+_Reading = tuple[NameKind, Value | None]
 
 
-def _after_equals(reader: Reader, mention: Mention, kind: Name, joint: re.Match[str]) -> _Reading:
+def _after_equals(
+    reader: LineReader, mention: Mention, kind: NameKind, joint: re.Match[str]
+) -> _Reading:
     start, name, lead = joint.end(), mention.name, mention.lead
     is_tight = joint[0] == "="
     is_a_variable = is_tight and (name.isupper() or name.startswith("-"))
@@ -212,7 +214,7 @@ def _after_equals(reader: Reader, mention: Mention, kind: Name, joint: re.Match[
     return kind, _unless_code(reader.word(start, Place.LOOSE))
 
 
-def _inside_a_string(reader: Reader, mention: Mention, start: int) -> Value | None:
+def _inside_a_string(reader: LineReader, mention: Mention, start: int) -> Value | None:
     """A value in a URL's query, or in a connection string."""
     if mention.lead.endswith(("?", "&", "&amp;")):
         value = reader.word(start, Place.LITERAL)
@@ -225,7 +227,9 @@ def _inside_a_string(reader: Reader, mention: Mention, start: int) -> Value | No
     return value if (follows_a_field or precedes_a_field or is_odbc) and not is_in_code else None
 
 
-def _of_a_whole_line(reader: Reader, start: int, *, is_tight: bool, is_a_variable: bool) -> Value:
+def _of_a_whole_line(
+    reader: LineReader, start: int, *, is_tight: bool, is_a_variable: bool
+) -> Value:
     whole, first = reader.rest_of_line(start), reader.word(start, Place.SETTING)
     if reader.syntax is Syntax.SHELL or (is_a_variable and whole.place is Place.CODE):
         return _unless_code(first)
@@ -243,7 +247,9 @@ def _unless_code(value: Value) -> Value:
     return value._replace(place=Place.CODE) if is_code and not is_jumbled(value.text) else value
 
 
-def _after_colon(reader: Reader, mention: Mention, kind: Name, joint: re.Match[str]) -> _Reading:
+def _after_colon(
+    reader: LineReader, mention: Mention, kind: NameKind, joint: re.Match[str]
+) -> _Reading:
     start, lead = joint.end(), mention.lead
     is_a_choice = re.search(r"\? ?\S*$", lead) and " :" in joint[0]
     ends_a_string = any(lead.count(q) % 2 and q not in joint[0] for q in reader.text[start:][:1])
@@ -263,24 +269,32 @@ def _after_colon(reader: Reader, mention: Mention, kind: Name, joint: re.Match[s
     return kind, _unless_code(reader.word(start, Place.SETTING if is_in_braces else Place.LOOSE))
 
 
-def _after_fallback(reader: Reader, _: Mention, kind: Name, joint: re.Match[str]) -> _Reading:
+def _after_fallback(
+    reader: LineReader, _: Mention, kind: NameKind, joint: re.Match[str]
+) -> _Reading:
     return kind, None if "`" in joint[0] else reader.quoted(joint.end(), Place.LITERAL)
 
 
-def _after_comma(reader: Reader, mention: Mention, kind: Name, joint: re.Match[str]) -> _Reading:
+def _after_comma(
+    reader: LineReader, mention: Mention, kind: NameKind, joint: re.Match[str]
+) -> _Reading:
     """The next argument or item is the name's value only in a few calls."""
     if _TAKES_A_VALUE.search(mention.lead):
         return kind, reader.quoted(joint.end(), Place.LITERAL)
     is_a_string = joint[0][0] != ","
-    return Name.VAGUE, reader.quoted(joint.end()) if is_a_string else None
+    return NameKind.VAGUE, reader.quoted(joint.end()) if is_a_string else None
 
 
-def _in_a_call(reader: Reader, mention: Mention, kind: Name, joint: re.Match[str]) -> _Reading:
+def _in_a_call(
+    reader: LineReader, mention: Mention, kind: NameKind, joint: re.Match[str]
+) -> _Reading:
     value = reader.quoted(joint.end(), Place.LITERAL)
-    return kind if _SETTER.fullmatch(mention.name) else Name.VAGUE, value
+    return kind if _SETTER.fullmatch(mention.name) else NameKind.VAGUE, value
 
 
-def _in_a_tag(reader: Reader, mention: Mention, kind: Name, joint: re.Match[str]) -> _Reading:
+def _in_a_tag(
+    reader: LineReader, mention: Mention, kind: NameKind, joint: re.Match[str]
+) -> _Reading:
     content = re.compile(r"([^<]{1,4096}?)\s*(?:</|\]\]>)").match(reader.text, joint.end())
     if not (content and re.search(r"""<(\w+:)?$|<\w+ (name|key)=\\?["']$""", mention.lead)):
         return kind, None
@@ -288,7 +302,9 @@ def _in_a_tag(reader: Reader, mention: Mention, kind: Name, joint: re.Match[str]
     return kind, Value(joint.end(), content[1], Place.LITERAL if is_markup else Place.SETTING)
 
 
-def _after_space(reader: Reader, mention: Mention, kind: Name, joint: re.Match[str]) -> _Reading:
+def _after_space(
+    reader: LineReader, mention: Mention, kind: NameKind, joint: re.Match[str]
+) -> _Reading:
     """An option, or a directive as in redis.conf. Anywhere else, the next word is only prose."""
     start = joint.end()
     value = reader.quoted(start) or reader.word(start, Place.SETTING)
@@ -304,7 +320,7 @@ def _after_space(reader: Reader, mention: Mention, kind: Name, joint: re.Match[s
         is_a_directive = reader.syntax in (Syntax.SETTINGS, Syntax.SHELL)
         return kind, value._replace(place=Place.SETTING if is_a_directive else Place.LOOSE)
     is_code = reader.syntax is Syntax.CODE and value.start == start
-    return Name.VAGUE, None if is_code else _unless_code(value)
+    return NameKind.VAGUE, None if is_code else _unless_code(value)
 
 
 _BY_JOINT = {

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 
 from proxy.policy.file_types import Syntax, syntax_of
 from proxy.policy.secrets import argument_lists, assignments, credential_files, structure
-from proxy.policy.secrets.assignments import Reader
+from proxy.policy.secrets.assignments import LineReader
 from proxy.policy.secrets.escaped import Unescaped
 from proxy.policy.secrets.idioms import IDIOMS
 from proxy.policy.secrets.spans import Span
-from proxy.policy.sieve import Sieve, as_ascii
+from proxy.policy.sieve import MultiPatternSearch, as_ascii
 from proxy.policy.views import LONGEST_LINE, View
 
 _AN_ESCAPE = re.compile(r'\\["n]')
@@ -25,7 +25,7 @@ _NAME_CUE = (
 )
 
 
-def _by_names(reader: Reader) -> Iterator[Span]:
+def _by_names(reader: LineReader) -> Iterator[Span]:
     taken_up_to = 0
     for mention in assignments.mentions(reader.text):
         if reader.line.start + mention.end <= taken_up_to:
@@ -36,18 +36,18 @@ def _by_names(reader: Reader) -> Iterator[Span]:
         yield from structure.beside_or_below(reader, mention)
 
 
-def _in_a_list(reader: Reader) -> Iterator[Span]:
+def _in_a_list(reader: LineReader) -> Iterator[Span]:
     return argument_lists.find(reader, lambda command: find(command, ("command.sh",)))
 
 
-_RULES: list[tuple[str, Callable[[Reader], Iterator[Span]]]] = [
+_RULES: list[tuple[str, Callable[[LineReader], Iterator[Span]]]] = [
     *((idiom.cue, idiom.find) for idiom in IDIOMS),
     (_NAME_CUE, _by_names),
     (r"""kind"?: ["']?Secret["',\r]*$""", structure.in_kubernetes_secret),
     (argument_lists.CUE, _in_a_list),
     (credential_files.CUE, credential_files.behind_its_path),
 ]
-_SIEVE = Sieve([cue.encode() for cue, _ in _RULES])
+_SIEVE = MultiPatternSearch([cue.encode() for cue, _ in _RULES])
 
 
 def find(text: str, files: tuple[str, ...], depth: int = 0) -> Iterator[Span]:
@@ -58,7 +58,7 @@ def find(text: str, files: tuple[str, ...], depth: int = 0) -> Iterator[Span]:
             line = view.line_at(end - 1)
             is_cut = line.outer_end - line.outer_start > LONGEST_LINE
             read_up_to[number] = line.outer_end - is_cut * LONGEST_LINE // 4
-            yield from _RULES[number][1](Reader(view, line))
+            yield from _RULES[number][1](LineReader(view, line))
     yield from credential_files.find(view, files)
     yield from structure.in_a_part_of_a_secret(view)
     if "\\" in text and depth < _DEEPEST_STRING:

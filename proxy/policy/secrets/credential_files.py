@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from proxy.policy.file_types import Syntax, syntax_of
-from proxy.policy.secrets.assignments import Reader, Value
-from proxy.policy.secrets.names import Name, classify
+from proxy.policy.secrets.assignments import LineReader, Value
+from proxy.policy.secrets.names import NameKind, classify
 from proxy.policy.secrets.spans import Span
 from proxy.policy.secrets.values import Place
 from proxy.policy.views import Line, View
 
 CUE = r"^[^\s:]*(?:pass|netrc|key|secret|token|cookie|userlist)[^\s:]*[:-]"  # in grep's output
 
-_TELLING = (Name.PASSWORD, Name.CREDENTIAL, Name.GENERIC)
+_TELLING = (NameKind.PASSWORD, NameKind.CREDENTIAL, NameKind.GENERIC)
 _ONE_WORD = re.compile(r"^(?!<\W?[a-z]+>|```)([^\s=]{4,4096}+={0,2})\s*$")
 _LAYOUTS = {
     r"\.?pgpass(\.conf)?": re.compile(r"^(?!#)(?:(?:[^:\\]|\\.)*+:){2,4}(.+?)\s*$"),
@@ -50,7 +50,7 @@ def find(view: View, files: tuple[str, ...]) -> Iterator[Span]:
                 yield from _in_line(view, line, its_layout) if view.file_of(line) else ()
 
 
-def behind_its_path(reader: Reader) -> Iterator[Span]:
+def behind_its_path(reader: LineReader) -> Iterator[Span]:
     if reader.line.path and (layout := layout_of(reader.line.path)):
         yield from _in_line(reader.view, reader.line, layout)
 
@@ -60,4 +60,4 @@ def _in_line(view: View, line: Line, layout: re.Pattern[str]) -> Iterator[Span]:
         value = Value(found.start(1), found[1], Place.SETTING)
         # With no decoration to tell it by, a lone word may be a heading or a folder's entry.
         is_doubtful = layout is _ONE_WORD and found[1].endswith((":", "/"))
-        yield from () if is_doubtful else Reader(view, line).secret(Name.PASSWORD, value)
+        yield from () if is_doubtful else LineReader(view, line).secret(NameKind.PASSWORD, value)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from proxy.conversation import Action, Caller, Intervention, Prompt, TextRewriter
-from proxy.policy.pending import Pending
+from proxy.policy.pending import CallUnderReview
 from proxy.policy.rules import GuardRules
 from proxy.policy.secrets.masking import Masking
 from proxy.policy.secrets.restoring import Restoring
@@ -35,7 +35,7 @@ class SecretsGuard:
         if self._searches:
             self._masking.mask(prompt)
 
-    def restore(self, pending: Pending) -> None:
+    def restore(self, pending: CallUnderReview) -> None:
         if self._masks:
             self._restoring.restore(pending)
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from proxy.policy.secrets.assignments import QUOTE, Reader, Value, without_closers
-from proxy.policy.secrets.names import Name
+from proxy.policy.secrets.assignments import QUOTE, LineReader, Value, without_closers
+from proxy.policy.secrets.names import NameKind
 from proxy.policy.secrets.spans import SecretKind, Span
 from proxy.policy.secrets.values import Place
 
@@ -18,10 +18,10 @@ class Idiom(NamedTuple):
     cue: str  # a short pattern that every match has in it, for the sieve
     pattern: str  # whose last group to match is the secret
     kind: SecretKind = SecretKind.NAMED
-    name: Name = Name.PASSWORD
+    name: NameKind = NameKind.PASSWORD
     place: Place = Place.SETTING
 
-    def find(self, reader: Reader) -> Iterator[Span]:
+    def find(self, reader: LineReader) -> Iterator[Span]:
         for match in re.finditer(self.pattern, reader.text):
             group = match.lastindex or 0
             text = without_closers(match[group]) if match.lastgroup == "word" else match[group]
@@ -45,7 +45,7 @@ IDIOMS = (
         r"://[\w.%+-]{0,200}+:(?!\d{1,5}/)([\w+=!#%*.-]{0,200}+/[\w+/=!#%*.-]{1,200})(?<!/)@[\w\[]",
         SecretKind.URL,
     ),
-    Idiom(r"://[\w-]+@", r"://([\w-]{16,400}+)@[\w\[-]", SecretKind.URL, Name.VAGUE),
+    Idiom(r"://[\w-]+@", r"://([\w-]{16,400}+)@[\w\[-]", SecretKind.URL, NameKind.VAGUE),
     Idiom(r"@(?:tcp|unix)\(", r"""\b\w{1,64}+:([^\s"'`]{3,400})@(?:tcp|unix)\(""", SecretKind.URL),
     Idiom(
         r"oracle:thin:|sqlplus ",
@@ -57,9 +57,11 @@ IDIOMS = (
         r"(?i:authorization.{1,24}?(?:bearer|basic|token|apikey)) {1,3}"
         r"(?P<word>[\w.+/=~!:-]{8,4096}+)",
         SecretKind.HEADER,
-        Name.DOUBTFUL,
+        NameKind.DOUBTFUL,
     ),
-    Idiom("bearer ", r"(?i:bearer) (?P<word>[\w.+/=~-]{16,4096}+)", SecretKind.HEADER, Name.VAGUE),
+    Idiom(
+        "bearer ", r"(?i:bearer) (?P<word>[\w.+/=~-]{16,4096}+)", SecretKind.HEADER, NameKind.VAGUE
+    ),
     Idiom(
         r" (?:-u|--user) \S+:",
         rf"""(?:curl{_OPTIONS}|^\s*) (?:-u|--user) """

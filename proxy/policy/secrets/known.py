@@ -13,7 +13,7 @@ from typing import NamedTuple
 from proxy.policy.secrets.spans import SecretKind, Span
 from proxy.policy.secrets.spellings import spellings
 from proxy.policy.secrets.values import is_jumbled
-from proxy.policy.sieve import Sieve, as_ascii
+from proxy.policy.sieve import MultiPatternSearch, as_ascii
 
 _BLOCK = 8
 _SHORTEST_FRAGMENT = 2 * _BLOCK  # so that it holds a whole block, wherever it starts
@@ -22,21 +22,21 @@ _MOST_PLACES = 4  # for one block: keys of one vendor share their first
 WORD_START = re.compile(r"(?<!\w)|(?<=-p)|(?<=\\[nrt])|(?<=%[0-9A-F]{2})|(?<=[\[;\d]\dm)|(?<=\[m)")
 
 
-class _Place(NamedTuple):
+class _Piece(NamedTuple):
     """Where in a value's spelling a sought piece stands."""
 
     spelling: str
     offset: int | None  # None if the piece is all of it
 
 
-class Known:
+class KnownValues:
     """Nothing is ever forgotten. Only one thread may add, and none may find meanwhile."""
 
     def __init__(self, values: Iterable[str] = ()) -> None:
         self._values: set[str] = set()
-        self._places: dict[bytes, list[_Place]] = {}
+        self._places: dict[bytes, list[_Piece]] = {}
         self._unsieved: list[bytes] = []
-        self._sieves: list[tuple[list[bytes], Sieve]] = []
+        self._sieves: list[tuple[list[bytes], MultiPatternSearch]] = []
         self.add(values)
 
     def __len__(self) -> int:
@@ -50,13 +50,13 @@ class Known:
             self._values.add(value)
             has_fragments = len(value) >= _SHORTEST_FRAGMENT and is_jumbled(value)
             for spelling in spellings(value):
-                self._seek(spelling, _Place(spelling, None))
+                self._seek(spelling, _Piece(spelling, None))
                 for offset in range(0, len(spelling) - _BLOCK + 1, _BLOCK) if has_fragments else ():
                     if len(set(block := spelling[offset : offset + _BLOCK])) > 2:
-                        self._seek(block, _Place(spelling, offset))
+                        self._seek(block, _Piece(spelling, offset))
         self._build_sieve()
 
-    def _seek(self, piece: str, place: _Place) -> None:
+    def _seek(self, piece: str, place: _Piece) -> None:
         key = as_ascii(piece)[:255].replace(b"\0", b"?")
         if not (places := self._places.setdefault(key, [])):
             self._unsieved.append(key)
@@ -69,7 +69,7 @@ class Known:
         while self._sieves and len(self._sieves[-1][0]) <= 2 * len(pieces):
             pieces += self._sieves.pop()[0]
         if pieces:
-            self._sieves.append((pieces, Sieve(pieces, literal=True)))
+            self._sieves.append((pieces, MultiPatternSearch(pieces, literal=True)))
 
     def find(self, text: str) -> Iterator[Span]:
         encoded = as_ascii(text).replace(b"\0", b"?") if self._sieves else b""

@@ -15,9 +15,9 @@ from proxy.conversation import (
     Intervention,
     Kind,
     Prompt,
-    Role,
     Speaker,
     Text,
+    ToolRole,
 )
 from proxy.long_text import matches
 from proxy.policy.parts import Part
@@ -36,7 +36,7 @@ NOTICE = (
 )
 LIKE_A_PLACEHOLDER = re.compile(r"[Zz](?i:DR[_-]?SECRET)[_-]?[A-Za-z0-9]*")
 _GET_VALUES_BACK = (Speaker.CALL, Speaker.ASSISTANT)
-_SHOWS_FILES = (Role.READ, Role.SEARCH, Role.SHELL, Role.SCRIPT)
+_SHOWS_FILES = (ToolRole.READ, ToolRole.SEARCH, ToolRole.SHELL, ToolRole.SCRIPT)
 
 
 @dataclass

@@ -7,7 +7,7 @@ from functools import lru_cache
 KEYWORDS = "pass|pw|secret|token|key|cred|auth|pat|salt|pepper"  # every telling name has one
 
 
-class Name(Enum):
+class NameKind(Enum):
     PASSWORD = auto()
     CREDENTIAL = auto()  # a key or a token, though people make those up too
     GENERIC = auto()  # just `secret` or `token`, whose value may only name one
@@ -59,19 +59,19 @@ def words_of(name: str) -> list[str]:
 
 
 @lru_cache(4096)
-def classify(name: str) -> Name | None:
+def classify(name: str) -> NameKind | None:
     words = "_".join(words_of(name))
     if _NO_SECRET.search(words) or name == "PWD":
         return None
     if _PASSWORD.search(words):
-        return Name.DOUBTFUL if _A_VERB.search(words) else Name.PASSWORD
+        return NameKind.DOUBTFUL if _A_VERB.search(words) else NameKind.PASSWORD
     if _GENERIC.fullmatch(words) or words.endswith("from_secret"):
-        return Name.GENERIC
+        return NameKind.GENERIC
     if _CREDENTIAL.search(words):
-        return Name.DOUBTFUL if _A_VERB.search(words) else Name.CREDENTIAL
+        return NameKind.DOUBTFUL if _A_VERB.search(words) else NameKind.CREDENTIAL
     if name.isupper() and words.endswith("_key"):
-        return Name.DOUBTFUL
+        return NameKind.DOUBTFUL
     if _VAGUE.search(words):
-        return Name.VAGUE
+        return NameKind.VAGUE
     telling = _TELLING_WORD.search(words)
-    return Name.DOUBTFUL if telling and not _ABOUT_IT.search(words, telling.end() - 1) else None
+    return NameKind.DOUBTFUL if telling and not _ABOUT_IT.search(words, telling.end() - 1) else None

@@ -57,7 +57,7 @@ class _OfSession:
     lost: set[Fingerprint] = field(default_factory=set)  # from before a restart, and not met since
 
 
-class Restored:
+class RestoredValues:
     """Values stay in memory, by session. `keep` makes their fingerprints last."""
 
     def __init__(

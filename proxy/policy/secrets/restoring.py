@@ -8,10 +8,10 @@ from tree_sitter import Node
 
 from proxy import hosts
 from proxy.config import ToolArguments
-from proxy.conversation import Caller, Role, Speaker, Text, Use, strings_in
+from proxy.conversation import Caller, Speaker, Text, ToolAction, ToolRole, strings_in
 from proxy.long_text import matches, replaced
 from proxy.policy import powershell, shell
-from proxy.policy.pending import Pending
+from proxy.policy.pending import CallUnderReview
 from proxy.policy.profiles.reading import only_reads
 from proxy.policy.secrets.masking import LIKE_A_PLACEHOLDER
 from proxy.policy.secrets.reply_text import TextRestorer
@@ -22,7 +22,10 @@ from proxy.policy.secrets.spellings import spellings
 from proxy.policy.sessions import Session
 from proxy.reasons import Reason, Refusal
 
-_ONLY_TALK = (Role.DELEGATE, Role.NOTE)  # what they are given goes to a model, or to the user
+_ONLY_TALK = (
+    ToolRole.DELEGATE,
+    ToolRole.NOTE,
+)  # what they are given goes to a model, or to the user
 _BARE_HASH = re.compile(r"(?<![0-9a-f])[0-9a-f]{16}(?![0-9a-f])")
 _URL_IN_SCRIPT = re.compile(r"""(?:https?|wss?)://[^\s'"`]+""", re.IGNORECASE)
 _INERT = re.compile(r"[\w@%+=:,./-]+", re.ASCII)  # to a shell, wherever it stands
@@ -39,7 +42,7 @@ class Restoring:
     _caller: Caller
     _declared: Mapping[str, ToolArguments]
 
-    def restore(self, pending: Pending) -> None:
+    def restore(self, pending: CallUnderReview) -> None:
         call, masked = pending.call, pending.use
         if pending.refusal or call.arguments is None or masked.role in _ONLY_TALK:
             return
@@ -50,7 +53,7 @@ class Restoring:
         if any(map(self._scanner.is_own, values.values())):
             raise Refusal(Reason.OWN_SECRET)
         for use in (masked, *masked.inner):
-            if use.role is Role.PUBLISH:
+            if use.role is ToolRole.PUBLISH:
                 raise Refusal(Reason.SECRET_PUBLISHED)
             _check_stays_data(use, values)
         for text in texts:
@@ -67,7 +70,7 @@ class Restoring:
         value = vault.values.get(word) or self._scanner.standing.get(word)
         return None if not value or word in vault.literals or self._scanner.is_own(value) else value
 
-    def _values_in(self, text: Text, use: Use) -> Iterator[tuple[str, str]]:
+    def _values_in(self, text: Text, use: ToolAction) -> Iterator[tuple[str, str]]:
         """An edit is fuzzy: with a placeholder left in it, it would overwrite the real value."""
         vault, relayed = self._session.vault, self._caller.is_relayed
         for word in (found[0] for found in matches(LIKE_A_PLACEHOLDER, text.value)):
@@ -82,7 +85,11 @@ class Restoring:
             raise Refusal(Reason.UNKNOWN_PLACEHOLDER)
 
     def _restored(
-        self, text: Text, use: Use, arguments: Mapping[str, object], values: Mapping[str, str]
+        self,
+        text: Text,
+        use: ToolAction,
+        arguments: Mapping[str, object],
+        values: Mapping[str, str],
     ) -> str:
         def real(word: re.Match[str]) -> str:
             if word[0] not in values:
@@ -107,12 +114,12 @@ class Restoring:
         self._session.vault.restored.add(self._session.names_for(self._caller), value, prints)
 
 
-def _only_looks_for(word: str, use: Use) -> bool:
-    is_the_prefix = PREFIX.startswith(word) and use.role is Role.SHELL
-    return use.role is Role.SEARCH or (is_the_prefix and all(map(only_reads, use.commands)))
+def _only_looks_for(word: str, use: ToolAction) -> bool:
+    is_the_prefix = PREFIX.startswith(word) and use.role is ToolRole.SHELL
+    return use.role is ToolRole.SEARCH or (is_the_prefix and all(map(only_reads, use.commands)))
 
 
-def _check_stays_data(use: Use, values: Mapping[str, str]) -> None:
+def _check_stays_data(use: ToolAction, values: Mapping[str, str]) -> None:
     for word, value in values.items():
         in_a_script = any(word in script for script in use.scripts)
         fits_commands = (_is_data_in(each, word, value) for each in use.commands if word in each)
@@ -160,9 +167,9 @@ def _is_quoted(root: Node, place: tuple[int, int], value: str) -> bool:
     return node.type == "raw_string"
 
 
-def _check_urls(use: Use, values: Mapping[str, str]) -> None:
+def _check_urls(use: ToolAction, values: Mapping[str, str]) -> None:
     in_scripts = (url[0] for script in use.scripts for url in matches(_URL_IN_SCRIPT, script))
     web_links = filter(_URL_IN_SCRIPT.match, (*use.likely_urls, *use.links))
-    for url in (*use.urls, *web_links, *(() if use.role is Role.SCRIPT else in_scripts)):
+    for url in (*use.urls, *web_links, *(() if use.role is ToolRole.SCRIPT else in_scripts)):
         if any(value in url for value in values.values()) and not hosts.is_local_url(url):
             raise Refusal(Reason.SECRET_IN_URL)

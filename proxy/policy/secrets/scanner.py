@@ -22,7 +22,7 @@ from functools import cached_property, lru_cache, partial
 
 from proxy.config import Secrets
 from proxy.policy.secrets import by_context, private_keys, vendors
-from proxy.policy.secrets.known import Known
+from proxy.policy.secrets.known import KnownValues
 from proxy.policy.secrets.names import classify
 from proxy.policy.secrets.spans import PREFIX, SecretKind, Span
 from proxy.policy.secrets.values import Place, is_distinctive, is_jumbled, is_secret
@@ -68,7 +68,7 @@ class Scanner:
         self._patterns = [re.compile(pattern) for pattern in config.patterns]
         self._own_values = [v for v in own if len(v) >= _SHORTEST_OWN or is_distinctive(v)]
         values = [value for value in (*known, *self._own_values) if value not in self._exempt]
-        self._known = Known(values)
+        self._known = KnownValues(values)
         self.standing = {self.placeholder(value): value for value in values}
 
     def is_own(self, value: str) -> bool:
@@ -76,8 +76,8 @@ class Scanner:
         return any(own in value for own in self._own_values) or any(self._own.find(value))
 
     @cached_property
-    def _own(self) -> Known:
-        return Known(self._own_values)
+    def _own(self) -> KnownValues:
+        return KnownValues(self._own_values)
 
     def find(self, text: str, name: str = "", files: tuple[str, ...] = ()) -> list[Span]:
         """`name` is that of the field whose value the text is. `files` are those that it shows."""

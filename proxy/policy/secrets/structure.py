@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import islice, takewhile
 
-from proxy.policy.secrets.assignments import QUOTE, Mention, Reader, Value
-from proxy.policy.secrets.names import Name, classify, words_of
+from proxy.policy.secrets.assignments import QUOTE, LineReader, Mention, Value
+from proxy.policy.secrets.names import NameKind, classify, words_of
 from proxy.policy.secrets.spans import SecretKind, Span
 from proxy.policy.secrets.spellings import meanings
 from proxy.policy.secrets.values import Place
@@ -38,7 +38,7 @@ _ENCODED_ENTRY = re.compile(
 _NAMED_FOR_SECRETS = re.compile(r"(?i:secrets?)[\w.-]{0,60}\.ya?ml")
 
 
-def beside_or_below(reader: Reader, mention: Mention) -> Iterator[Span]:
+def beside_or_below(reader: LineReader, mention: Mention) -> Iterator[Span]:
     kind = classify(mention.name)
     if kind and _NAME_FIELD.search(mention.lead):
         yield from _paired(reader, mention, kind)
@@ -50,7 +50,7 @@ def beside_or_below(reader: Reader, mention: Mention) -> Iterator[Span]:
         yield from _key_of_its_parent(reader, mention)
 
 
-def _paired(reader: Reader, mention: Mention, kind: Name) -> Iterator[Span]:
+def _paired(reader: LineReader, mention: Mention, kind: NameKind) -> Iterator[Span]:
     """`name: DB_PASSWORD` and `value: …`, in YAML, JSON, XML or HCL."""
     if field := _VALUE_FIELD.search(reader.text, mention.end, mention.end + 80):
         if not re.search(r"[{}]|/>|\\n", reader.text[mention.end : field.start()]):
@@ -60,11 +60,11 @@ def _paired(reader: Reader, mention: Mention, kind: Name) -> Iterator[Span]:
         if (field := _VALUE_FIELD.search(line.text)) and not line.text[: field.start()].strip(
             " \t-\"'"
         ):
-            sibling = Reader(reader.view, line)
+            sibling = LineReader(reader.view, line)
             yield from sibling.secret(kind, _of_field(sibling, field, is_inline=False))
 
 
-def _of_field(reader: Reader, field: re.Match[str], *, is_inline: bool) -> Value | None:
+def _of_field(reader: LineReader, field: re.Match[str], *, is_inline: bool) -> Value | None:
     start = field.end()
     if field["tag"]:
         return Value(start, reader.text[start:].partition("<")[0], Place.SETTING)
@@ -73,7 +73,7 @@ def _of_field(reader: Reader, field: re.Match[str], *, is_inline: bool) -> Value
     return reader.scalar(start)
 
 
-def _siblings(reader: Reader) -> Iterator[Line]:
+def _siblings(reader: LineReader) -> Iterator[Line]:
     """The other lines of the same item."""
     column = _column(reader.line)
 
@@ -107,16 +107,16 @@ def _children(view: View, parent: Line) -> Iterator[Line]:
     return (line for line in lines if line.text.strip()[:1] not in ("", "#"))
 
 
-def _entries(view: View, lines: Iterable[Line]) -> Iterator[tuple[Reader, str, int]]:
+def _entries(view: View, lines: Iterable[Line]) -> Iterator[tuple[LineReader, str, int]]:
     """The key of each line at the first level, if it has one, and where its value starts."""
     level = None
     for line in lines:
         level = _column(line) if level is None else level
         if _column(line) == level and (entry := _ENTRY.match(line.text)):
-            yield Reader(view, line), entry["key"] or "", entry.end()
+            yield LineReader(view, line), entry["key"] or "", entry.end()
 
 
-def _nested(reader: Reader, name: str, is_a_section: bool, is_a_scalar: bool) -> Iterator[Span]:
+def _nested(reader: LineReader, name: str, is_a_section: bool, is_a_scalar: bool) -> Iterator[Span]:
     view, kind = reader.view, classify(name)
     is_plural = bool(_PLURAL.search("_".join(words_of(name)[-2:]))) and name.lower().endswith("s")
     if not (kind or is_plural):
@@ -131,29 +131,29 @@ def _nested(reader: Reader, name: str, is_a_section: bool, is_a_scalar: bool) ->
         elif is_plural and _may_be_secret(key):
             is_sure = key and name.lower().endswith("passwords")
             yield from child.secret(
-                Name.PASSWORD if is_sure else Name.DOUBTFUL, child.scalar(start)
+                NameKind.PASSWORD if is_sure else NameKind.DOUBTFUL, child.scalar(start)
             )
         elif kind and _HOLDS_THE_VALUE.fullmatch(key):
             yield from child.secret(kind, child.scalar(start))
         elif kind and not key and child.line.outer_start == reader.line.outer_end:
-            is_whole = not re.search(r"[{\[(]", reader.text) and kind is not Name.VAGUE
-            yield from child.secret(Name.DOUBTFUL, child.scalar(start)) if is_whole else ()
+            is_whole = not re.search(r"[{\[(]", reader.text) and kind is not NameKind.VAGUE
+            yield from child.secret(NameKind.DOUBTFUL, child.scalar(start)) if is_whole else ()
 
 
 def _may_be_secret(key: str) -> bool:
     return _NO_SECRET_BESIDE.isdisjoint(words_of(key)[-1:])
 
 
-def _key_of_its_parent(reader: Reader, mention: Mention) -> Iterator[Span]:
+def _key_of_its_parent(reader: LineReader, mention: Mention) -> Iterator[Span]:
     """`key` under `encryption` says what `encryption_key` does."""
     above = islice(reader.view.above(reader.line), _MOST_SIBLINGS)
     parent = next((line for line in above if line.indent < reader.line.indent), None)
     outer, own = parent and _ENTRY.match(parent.text), _ENTRY.match(reader.text)
-    if outer and own and own["key"] and classify(f"{outer['key']}_key") is Name.CREDENTIAL:
-        yield from reader.secret(Name.DOUBTFUL, reader.scalar(own.end()))
+    if outer and own and own["key"] and classify(f"{outer['key']}_key") is NameKind.CREDENTIAL:
+        yield from reader.secret(NameKind.DOUBTFUL, reader.scalar(own.end()))
 
 
-def in_kubernetes_secret(reader: Reader) -> Iterator[Span]:
+def in_kubernetes_secret(reader: LineReader) -> Iterator[Span]:
     """Given the line with `kind: Secret`. Its `data` may stand before that, or after."""
     view, column = reader.view, _column(reader.line)
 
@@ -187,4 +187,4 @@ def _in_data(view: View, data: Line, *, is_encoded: bool) -> Iterator[Span]:
             start = child.line.start + value.start
             yield Span(start, start + len(value.text), SecretKind.NAMED, _may_be_secret(key))
         elif key and _may_be_secret(key):
-            yield from child.secret(Name.DOUBTFUL, child.scalar(start))
+            yield from child.secret(NameKind.DOUBTFUL, child.scalar(start))

@@ -3,7 +3,7 @@
 import re
 from enum import Enum, auto
 
-from proxy.policy.secrets.names import Name, words_of
+from proxy.policy.secrets.names import NameKind, words_of
 from proxy.policy.secrets.spans import PREFIX
 
 _LOOKED_AT = 200  # characters
@@ -74,13 +74,13 @@ _KEYWORDS = frozenset(
     """.split()
 )
 # Passwords that everybody uses are made of these, and so are ordinary words.
-_WORN = re.compile(
+_COMMON_PASSWORD_PARTS = re.compile(
     r"(p[a@]ss(w[o0]r?d)?|pwd|secret|token|key|api|auth|admin|root|user|test(ing)?|dev|demo|local"
     r"|my|new|old|super|foo|bar|abc|qwerty|welcome|hello|postgres|mysql|redis|db|app|[\W_]"
     r"|\d{1,4}(?!\d)|0?12345\d*)+",
     re.IGNORECASE,
 )
-_SURE = (Name.PASSWORD, Name.CREDENTIAL)
+_SURE = (NameKind.PASSWORD, NameKind.CREDENTIAL)
 _SMALL_WORDS = frozenset("to for is are be or if not no with your you this that it by as".split())
 
 
@@ -123,24 +123,26 @@ def is_expression(value: str) -> bool:
     return bool(_EXPRESSION.fullmatch(value[:_LOOKED_AT]))
 
 
-def is_secret(name: Name, value: str, place: Place) -> bool:
+def is_secret(name: NameKind, value: str, place: Place) -> bool:
     if place in (Place.SETTING, Place.LITERAL) and name in _SURE and _is_generated(value):
         return True
-    shortest = 4 if name is Name.PASSWORD and place is Place.SETTING else 6
+    shortest = 4 if name is NameKind.PASSWORD and place is Place.SETTING else 6
     if len(value) < shortest or _is_something_else(value):
         return False
     if place is Place.CODE:
         return (
-            name is not Name.VAGUE and bool(re.fullmatch(r"[\w+/=-]+", value)) and is_a_key(value)
+            name is not NameKind.VAGUE
+            and bool(re.fullmatch(r"[\w+/=-]+", value))
+            and is_a_key(value)
         )
     if is_jumbled(value):
-        return name is not Name.VAGUE or is_a_key(value)
-    if name is Name.VAGUE:
+        return name is not NameKind.VAGUE or is_a_key(value)
+    if name is NameKind.VAGUE:
         return False
-    if name is Name.GENERIC:  # `secret: web-login` is how Kubernetes and Compose refer to one
-        name = Name.DOUBTFUL if re.search("[ -]", value) else Name.CREDENTIAL
+    if name is NameKind.GENERIC:  # `secret: web-login` is how Kubernetes and Compose refer to one
+        name = NameKind.DOUBTFUL if re.search("[ -]", value) else NameKind.CREDENTIAL
     if " " in value:
-        return name is not Name.DOUBTFUL and place is Place.SETTING and _is_a_passphrase(value)
+        return name is not NameKind.DOUBTFUL and place is Place.SETTING and _is_a_passphrase(value)
     return _is_made_up(name, value[:_LOOKED_AT], place)
 
 
@@ -159,25 +161,25 @@ def _is_something_else(value: str) -> bool:
     return bool(_PATH.fullmatch(head)) and (head.islower() or not is_jumbled(head))
 
 
-def _is_made_up(name: Name, value: str, place: Place) -> bool:
+def _is_made_up(name: NameKind, value: str, place: Place) -> bool:
     """Of a value such as a person would choose."""
-    is_sure = place is Place.SETTING and name is not Name.DOUBTFUL
+    is_sure = place is Place.SETTING and name is not NameKind.DOUBTFUL
     has_digit, has_letter = bool(re.search(r"\d", value)), bool(re.search("[A-Za-z]", value))
     if not has_letter:
-        return name is Name.PASSWORD and value.isdigit() and place is not Place.LOOSE
+        return name is NameKind.PASSWORD and value.isdigit() and place is not Place.LOOSE
     if not (has_digit or value.isascii() or re.search(r"[#$%&*+@\\^]", value)):
         return False  # a word in another language
     is_a_name = bool(_IDENTIFIERS.fullmatch(value))
     if is_a_name and not _SECRET_WORDS.isdisjoint(words_of(re.sub(r"\d", "_", value))):
-        is_likely = is_sure or (name is Name.PASSWORD and place is Place.LITERAL)
+        is_likely = is_sure or (name is NameKind.PASSWORD and place is Place.LITERAL)
         return has_digit and is_likely and "." not in value
     if is_sure:
         return True
     if has_digit:
         is_numbered = is_a_name and re.fullmatch(r"\D+\d", value)  # as in `VisitedAppsV2`
         has_a_word = len(value) >= 8 and re.search("[A-Za-z]{4}", value)
-        return name is Name.PASSWORD or bool(has_a_word and not is_numbered)
-    if place is Place.LOOSE or name is not Name.PASSWORD or _SPEAKS_OF_SECRETS.search(value):
+        return name is NameKind.PASSWORD or bool(has_a_word and not is_numbered)
+    if place is Place.LOOSE or name is not NameKind.PASSWORD or _SPEAKS_OF_SECRETS.search(value):
         return False
     return len(value) >= 8 and not re.fullmatch(r"[A-Z][a-z]+\W?|[A-Z_]+|.*[.:/<].*", value)
 
@@ -195,7 +197,7 @@ def _is_a_passphrase(value: str) -> bool:
 
 def is_distinctive(value: str) -> bool:
     """Whether it may be masked wherever it stands, because no other text would have it."""
-    if len(value) < 7 or _WORN.fullmatch(value[:40]):
+    if len(value) < 7 or _COMMON_PASSWORD_PARTS.fullmatch(value[:40]):
         return False
     if is_jumbled(value) or len(value) >= 32:
         return True

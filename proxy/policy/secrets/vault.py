@@ -5,8 +5,8 @@ from threading import Lock
 
 from cachetools import FIFOCache, LRUCache
 
-from proxy.policy.secrets.known import Known
-from proxy.policy.secrets.restored import Restored
+from proxy.policy.secrets.known import KnownValues
+from proxy.policy.secrets.restored import RestoredValues
 from proxy.policy.secrets.spans import Span
 from proxy.policy.secrets.values import is_distinctive
 from proxy.reasons import Reason, Refusal
@@ -17,7 +17,7 @@ MAX_PARTS = 16_384
 Findings = tuple[tuple[int, list[Span]], ...]  # the texts of a part that hold secrets, by position
 
 
-class Memo:
+class FindingsCache:
     """What the rules found in each part that was seen, by its hash. All sessions share it."""
 
     def __init__(self) -> None:
@@ -36,12 +36,12 @@ class Memo:
 class Vault:
     """Of one session and its subagents. Each request fills it again from its history."""
 
-    def __init__(self, memo: Memo, restored: Restored) -> None:
+    def __init__(self, memo: FindingsCache, restored: RestoredValues) -> None:
         self.memo, self.restored = memo, restored
         self.values: FIFOCache[str, str] = FIFOCache(MAX_VALUES)  # by placeholder
         self.kinds: FIFOCache[str, str] = FIFOCache(MAX_VALUES)  # likewise
-        self.known = Known()  # those that are sought even where no rule would find them
-        self.in_calls = Known()  # too plain for that, and sought only where they were put
+        self.known = KnownValues()  # those that are sought even where no rule would find them
+        self.in_calls = KnownValues()  # too plain for that, and sought only where they were put
         # Text like a placeholder that files really hold, with those files' paths
         self.literals: FIFOCache[str, set[str | None]] = FIFOCache(MAX_VALUES)
 

@@ -6,7 +6,7 @@ from string import ascii_letters, digits
 
 from proxy.policy.secrets.spans import SecretKind, Span
 from proxy.policy.secrets.values import is_example, looks_random
-from proxy.policy.sieve import Sieve, as_ascii
+from proxy.policy.sieve import MultiPatternSearch, as_ascii
 
 # The prefix, and how many characters at least come after it.
 VENDORS = {
@@ -101,7 +101,7 @@ _CUES = {
 }
 _LOOKAHEAD = re.compile(r"\(\?=(?:[^()]|\([^()]*\))*\)")  # which the sieve cannot do
 _PLAIN_PREFIXES = {name: _LOOKAHEAD.sub("", start) for name, (start, _) in VENDORS.items()}
-_SIEVE = Sieve([f"(?-i:{cue})".encode() for cue in (_PLAIN_PREFIXES | _CUES).values()])
+_SIEVE = MultiPatternSearch([f"(?-i:{cue})".encode() for cue in (_PLAIN_PREFIXES | _CUES).values()])
 _WORD_SIGNS = ascii_letters + digits + "_.:+/=~-"
 _REST_OF_WORD = re.compile(r"[\w.:+/=~-]*+", re.ASCII)
 _SHORTEST_KEY, _LONGEST_LEAD = 16, 64

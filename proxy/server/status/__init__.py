@@ -13,12 +13,12 @@ from aiohttp import web
 from proxy.reasons import Reason, Refusal
 from proxy.records.record import Outcome, Record
 from proxy.server.addon import Addon, Handlers
-from proxy.server.exchange import Shared
+from proxy.server.exchange import ServerState
 from proxy.upstream.send import REASON_HEADER
 
 
 class StatusPage(Addon):
-    def __init__(self, shared: Shared) -> None:
+    def __init__(self, shared: ServerState) -> None:
         self._access, self._rulebook = shared.access, shared.rulebook
         self._ledger, self._departures = shared.recorder.ledger, shared.departures
         self._run_budget = shared.budget.of_the_run

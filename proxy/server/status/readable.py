@@ -10,7 +10,7 @@ from proxy.conversation import Json
 from proxy.lenient_json import loads
 from proxy.policy.private.known import MARKED
 from proxy.policy.stock import PLACEHOLDER
-from proxy.server.departures import Newest
+from proxy.server.departures import NewestRequest
 
 _MARK = re.compile(f"({PLACEHOLDER.pattern}|{MARKED.pattern.replace('([', '(?:[', 1)})")
 _HISTORIES = ("messages", "input")
@@ -25,7 +25,7 @@ class Block(NamedTuple):
     is_open: bool
 
 
-def blocks_of(newest: Newest) -> list[Block]:
+def blocks_of(newest: NewestRequest) -> list[Block]:
     body: Json = loads(newest.body)
     lists = [key for key in _HISTORIES if isinstance(body.get(key), list)]
     history = body.pop(lists[0]) if lists else []
@@ -45,7 +45,7 @@ def _label_of(message: Any) -> str:
     return str(message.get("role") or message.get("type")) if isinstance(message, dict) else "input"
 
 
-def _lines_of(value: Any, newest: Newest, key: str = "") -> Iterator[str]:
+def _lines_of(value: Any, newest: NewestRequest, key: str = "") -> Iterator[str]:
     """Text stands as it is, and every other field under its name."""
     if isinstance(value, dict):
         for inner, each in value.items():

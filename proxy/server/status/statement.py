@@ -5,16 +5,16 @@ from collections import Counter
 
 from proxy.conversation import Action, Json
 from proxy.records.period import Selection
-from proxy.records.record import Masking, Standing
+from proxy.records.record import MaskingState, RouteAssurance
 from proxy.records.report import Grouping
-from proxy.records.store import Store
+from proxy.records.store import LedgerStore
 from proxy.server.status import rendering
 
 _EXCEPTIONS = (Action.WARN, Action.COUNT)
 _IN_FORCE = ("masking", "private_files", "sandbox", "profile")
 
 
-def statement(store: Store, selection: Selection) -> str:
+def statement(store: LedgerStore, selection: Selection) -> str:
     """Raises LedgerError."""
     facts: Json = {"selection": selection, "made": time.strftime("%Y-%m-%d %H:%M %Z"), "sent": []}
     if store.exists:
@@ -32,8 +32,8 @@ def statement(store: Store, selection: Selection) -> str:
     facts["routes"] = _routes(sent)
     facts["in_force"] = {column: _requests_by(sent, column) for column in _IN_FORCE}
     facts["standings"] = _requests_by(sent, "standing")
-    elsewhere = (row for row in sent if row["standing"] != Standing.OWN)
-    facts["unmasked"] = sum(r["requests"] for r in elsewhere if r["masking"] == Masking.OFF)
+    elsewhere = (row for row in sent if row["standing"] != RouteAssurance.OWN)
+    facts["unmasked"] = sum(r["requests"] for r in elsewhere if r["masking"] == MaskingState.OFF)
     return rendering.render("statement.html", facts)
 
 

@@ -17,7 +17,7 @@ from proxy.reasons import Reason, in_general
 from proxy.records import reservations, writing
 from proxy.records.database import Database, LedgerError
 from proxy.records.ledger import Ledger
-from proxy.records.record import Outcome, Record, Standing
+from proxy.records.record import Outcome, Record, RouteAssurance
 from proxy.records.report import Grouping, Report, reading
 from proxy.server.run_budget import RunBudget
 from proxy.server.status.fixes import explained
@@ -34,7 +34,7 @@ _ORDERS = {
 }
 _NOTE_ORDERS = {"last": "last_seen DESC", "times": "times DESC", "name": "reason"}
 _STOPS = (Action.REFUSE, Action.BLOCK, Action.NUDGE, Action.STOP)
-_WITH_ZDR = (Standing.ZDR, Standing.NO_CATALOG, Standing.SAFETY_RETENTION)
+_WITH_ZDR = (RouteAssurance.ZDR, RouteAssurance.NO_CATALOG, RouteAssurance.SAFETY_RETENTION)
 
 
 @dataclass(frozen=True)

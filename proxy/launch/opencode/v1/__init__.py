@@ -21,13 +21,13 @@ from proxy.launch.opencode.findings import (
 )
 from proxy.launch.opencode.lock_spec import LockSpec
 from proxy.launch.opencode.major_version import Launch, MajorVersion
-from proxy.launch.opencode.models import Picker, route_models
+from proxy.launch.opencode.models import ModelPicker, route_models
 from proxy.launch.opencode.places import config_folders, logins_in_file, project_folders
 from proxy.launch.opencode.program import CONFIG_CONTENT, PLUGINS, parse_jsonc
 from proxy.launch.opencode.v1 import permissions
 from proxy.launch.opencode.v1.checks import (
     PURE,
-    Setup,
+    V1Setup,
     examine,
     picker_for,
     project_plugins,
@@ -162,7 +162,7 @@ class Version1(MajorVersion):
     async def _checked(self, spec: LockSpec, env: dict[str, str]) -> list[str]:
         resolved = await self._config(env)
         enabled = set(resolved.get("enabled_providers") or ["opencode"])
-        found = examine(Setup(spec, resolved, enabled, env, self.logins(env)))
+        found = examine(V1Setup(spec, resolved, enabled, env, self.logins(env)))
         refuse_leaks(found)
         warnings = unguarded_browsers(spec, found)
         self._cache.keep({"config": self._current, "warnings": warnings})
@@ -181,7 +181,7 @@ class Version1(MajorVersion):
         listed = (await self.opencode.ask(env, "models")).decode(errors="replace").split()
         providers = {line.partition("/")[0] for line in listed if "/" in line}
         files = {} if env.get("OPENCODE_DISABLE_PROJECT_CONFIG") else self._project_files()
-        return examine(Setup(spec, resolved, providers, env, self.logins(env), files))
+        return examine(V1Setup(spec, resolved, providers, env, self.logins(env), files))
 
     async def _config(self, env: Mapping[str, str]) -> Json:
         """The resolved config. It may hold keys: never print it."""
@@ -209,7 +209,7 @@ def _add_plugin(launch: Launch, spec: LockSpec) -> None:
     launch.env[CONFIG_CONTENT] = orjson.dumps(config).decode()
 
 
-def _models(spec: LockSpec, current: Json, picker: Picker) -> Json:
+def _models(spec: LockSpec, current: Json, picker: ModelPicker) -> Json:
     """The main and small models, and a picker that shows only what would be served."""
     entries: Json = {}
     for provider in spec.providers:

@@ -1,4 +1,4 @@
-"""What can be wrong with a set-up of OpenCode 1. Each check reads a `Setup`."""
+"""What can be wrong with a set-up of OpenCode 1. Each check reads a `V1Setup`."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from proxy.conversation import Json
 from proxy.launch.opencode import findings
 from proxy.launch.opencode.findings import KNOWN_PACKAGES, OPENAI_COMPATIBLE, ZEN, Finding
 from proxy.launch.opencode.lock_spec import LockSpec
-from proxy.launch.opencode.models import Picker
+from proxy.launch.opencode.models import ModelPicker
 from proxy.launch.opencode.places import is_the_users
 from proxy.launch.opencode.v1 import permissions
 
@@ -47,7 +47,7 @@ def project_plugins(config: Json, env: Mapping[str, str]) -> list[str]:
     ]
 
 
-def picker_for(spec: LockSpec, config: Json) -> Picker:
+def picker_for(spec: LockSpec, config: Json) -> ModelPicker:
     declared = {
         f"{provider}/{name}": str(model.get("id", name))
         for provider in config.get("provider") or {}
@@ -60,11 +60,11 @@ def picker_for(spec: LockSpec, config: Json) -> Picker:
         for name, entry in (config.get(section) or {}).items()
         if entry.get("model")
     }
-    return Picker(spec.config, spec.router, main, small, declared, others)
+    return ModelPicker(spec.config, spec.router, main, small, declared, others)
 
 
 @dataclass
-class Setup:
+class V1Setup:
     spec: LockSpec
     config: Json  # as OpenCode has resolved it
     providers: set[str]  # those that are on
@@ -98,7 +98,7 @@ class Setup:
         return None
 
 
-def _providers(setup: Setup) -> Iterator[Finding]:
+def _providers(setup: V1Setup) -> Iterator[Finding]:
     for provider in sorted(setup.providers.difference(ZEN)):
         if escape := setup.escape_of(provider):
             relocked = escape.endswith("baseURL") or provider not in setup.spec.providers
@@ -109,7 +109,7 @@ def _providers(setup: Setup) -> Iterator[Finding]:
     yield from findings.zen(on.difference(setup.config.get("disabled_providers") or ()))
 
 
-def _project_files(setup: Setup) -> Iterator[Finding]:
+def _project_files(setup: V1Setup) -> Iterator[Finding]:
     for file, own in setup.project_files.items():
         keys = [
             f"provider.{name}.options.baseURL"
@@ -126,7 +126,7 @@ def _project_files(setup: Setup) -> Iterator[Finding]:
             yield findings.project_override(file, keys, closed_by_run=True)
 
 
-def _third_parties(setup: Setup) -> Iterator[Finding]:
+def _third_parties(setup: V1Setup) -> Iterator[Finding]:
     if setup.config.get("share") != "disabled":
         message = "Sharing is possible, and uploads a whole session."
         yield Finding("leak", "sharing", message, 'Set "share": "disabled".', True)
@@ -142,7 +142,7 @@ def _third_parties(setup: Setup) -> Iterator[Finding]:
         )
 
 
-def _agents(setup: Setup) -> Iterator[Finding]:
+def _agents(setup: V1Setup) -> Iterator[Finding]:
     holders = [setup.config, *setup.agents.values()]
     if any("mcp" in permissions.table(holder.get("permission")) for holder in holders):
         yield findings.permission_mcp()
@@ -158,7 +158,7 @@ def _agents(setup: Setup) -> Iterator[Finding]:
             yield findings.default_agent(name)
 
 
-def examine(setup: Setup) -> list[Finding]:
+def examine(setup: V1Setup) -> list[Finding]:
     proxied = [provider for provider in setup.providers if not setup.escape_of(provider)]
     return [
         *_providers(setup),

@@ -29,7 +29,7 @@ from proxy.launch.opencode.places import all_logins, project_folders
 from proxy.launch.opencode.program import CONFIG_CONTENT
 from proxy.launch.opencode.v2 import checks, config
 from proxy.launch.opencode.v2.server import PASSWORD, ask, private_server
-from proxy.launch.opencode.v2.setup import Setup
+from proxy.launch.opencode.v2.setup import V2Setup
 from proxy.launch.reaper import kill_orphans
 from proxy.reasons import UserError
 from proxy.settings import merge
@@ -84,7 +84,7 @@ class Version2(MajorVersion):
             async with private_server(self.opencode, with_settings(base)) as server:
                 survey = _what_the_lock_needs(policies, *await ask(server))
             cache.keep(survey)
-        setup = Setup(spec, env | {config.CONFIG_FILE: str(policies)}, **survey)
+        setup = V2Setup(spec, env | {config.CONFIG_FILE: str(policies)}, **survey)
         plugins = [] if spec.read_only else config.users_plugins(setup)
         rules = config.policies(spec, plugins, with_mcp=not spec.read_only)
         policies.write_bytes(orjson.dumps(rules))
@@ -98,7 +98,7 @@ class Version2(MajorVersion):
         self._cleanup.callback(kill_orphans, partial(_is_from_the_agents_shell, spec))
         servers = await self._cleanup.enter_async_context(AsyncExitStack())
         server = await servers.enter_async_context(private_server(self.opencode, env))
-        setup = Setup(spec, env, *await ask(server))
+        setup = V2Setup(spec, env, *await ask(server))
         found = checks.examine(setup, self.logins(env))
         refuse_leaks(found)
         if arguments.command == TUI:
@@ -118,12 +118,12 @@ class Version2(MajorVersion):
 
     async def examine(self, spec: LockSpec, env: dict[str, str]) -> list[Finding]:
         async with private_server(self.opencode, env) as server:
-            return checks.examine(Setup(spec, env, *await ask(server)), self.logins(env))
+            return checks.examine(V2Setup(spec, env, *await ask(server)), self.logins(env))
 
     def shared_state(self, env: Mapping[str, str]) -> list[Finding]:
         return list(checks.running_service(env))
 
-    def _refuse_tui_plugins(self, setup: Setup) -> None:
+    def _refuse_tui_plugins(self, setup: V2Setup) -> None:
         """The TUI loads these itself, whatever the policies, and it holds the server's password."""
         if setup.spec.config.tools.allow_project_plugins:
             return

@@ -13,7 +13,7 @@ from proxy.conversation import Json
 from proxy.launch.opencode import findings
 from proxy.launch.opencode.findings import KNOWN_PACKAGES, ZEN, Finding
 from proxy.launch.opencode.program import CONFIG_CONTENT
-from proxy.launch.opencode.v2.setup import Setup, is_denied, matches
+from proxy.launch.opencode.v2.setup import V2Setup, is_denied, matches
 
 _OWN_PACKAGES = re.compile(
     r"@opencode/ai/providers/(openrouter|openai-compatible|openai|anthropic)(/[\w/-]+)?"
@@ -25,7 +25,7 @@ _STEERING_VARIABLE = re.compile(
 )
 
 
-def _escape_of(setup: Setup, model: Json) -> tuple[str, ...] | None:
+def _escape_of(setup: V2Setup, model: Json) -> tuple[str, ...] | None:
     """The key, within a model or its provider, by which its traffic misses the proxy."""
     package = model.get("package") or ""
     if not setup.spec.is_proxy(model.get("settings", {}).get("baseURL")):
@@ -36,7 +36,7 @@ def _escape_of(setup: Setup, model: Json) -> tuple[str, ...] | None:
     return None if all(map(setup.spec.is_proxy, filter(None, urls))) else ("variants",)
 
 
-def _culprit(setup: Setup, model: Json, escape: tuple[str, ...]) -> tuple[Json | None, str]:
+def _culprit(setup: V2Setup, model: Json, escape: tuple[str, ...]) -> tuple[Json | None, str]:
     """The document that sends a model elsewhere, if one does, and the key."""
     provider = ("providers", model["providerID"])
     for keys in ((*provider, "models", model["id"], *escape), (*provider, *escape)):
@@ -50,7 +50,7 @@ def _culprit(setup: Setup, model: Json, escape: tuple[str, ...]) -> tuple[Json |
     return _enabler(setup, model["providerID"]), ".".join((*provider, *escape))
 
 
-def _enabler(setup: Setup, provider: str) -> Json | None:
+def _enabler(setup: V2Setup, provider: str) -> Json | None:
     for document, policies in setup.values("policies"):
         if any(
             p["action"] == "provider.use" and matches(provider, p["resource"]) for p in policies
@@ -59,7 +59,7 @@ def _enabler(setup: Setup, provider: str) -> Json | None:
     return None
 
 
-def _providers(setup: Setup, logins: Mapping[str, Json]) -> Iterator[Finding]:
+def _providers(setup: V2Setup, logins: Mapping[str, Json]) -> Iterator[Finding]:
     on = [model for model in setup.models if model.get("enabled") is not False]
     escapes = {m["providerID"]: (m, escape) for m in on if (escape := _escape_of(setup, m))}
     for provider, (model, escape) in sorted(escapes.items()):
@@ -84,7 +84,7 @@ def _providers(setup: Setup, logins: Mapping[str, Json]) -> Iterator[Finding]:
     yield from findings.unusable_models(setup.picker, proxied)
 
 
-def _stored_key(setup: Setup, logins: Mapping[str, Json]) -> Iterator[Finding]:
+def _stored_key(setup: V2Setup, logins: Mapping[str, Json]) -> Iterator[Finding]:
     has_a_key = "openrouter" in logins or "OPENROUTER_API_KEY" in setup.env
     sends_token = setup.value("providers", "openrouter", "headers", "x-api-key")
     if setup.spec.config.server.token and has_a_key and not sends_token:
@@ -93,12 +93,12 @@ def _stored_key(setup: Setup, logins: Mapping[str, Json]) -> Iterator[Finding]:
         yield Finding("trap", "stored_key", message, fix, True)
 
 
-def _project_plugins(setup: Setup) -> Iterator[Finding]:
+def _project_plugins(setup: V2Setup) -> Iterator[Finding]:
     for name in filter(setup.allows_plugin, setup.project_plugins):
         yield findings.project_plugin(name, "trap")
 
 
-def _agents(setup: Setup) -> Iterator[Finding]:
+def _agents(setup: V2Setup) -> Iterator[Finding]:
     agents = {agent["id"]: agent for agent in setup.agents}
     rules = {name: agent["permissions"] for name, agent in agents.items()}
     searches = not all(is_denied("websearch", each) for each in rules.values())
@@ -114,7 +114,7 @@ def _agents(setup: Setup) -> Iterator[Finding]:
             yield findings.default_agent(name)
 
 
-def examine(setup: Setup, logins: Mapping[str, Json]) -> list[Finding]:
+def examine(setup: V2Setup, logins: Mapping[str, Json]) -> list[Finding]:
     found = [
         *_providers(setup, logins),
         *findings.telemetry(setup.env),

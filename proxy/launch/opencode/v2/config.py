@@ -17,7 +17,7 @@ from proxy.launch.opencode.lock_spec import LockSpec
 from proxy.launch.opencode.models import route_models
 from proxy.launch.opencode.places import users_folder
 from proxy.launch.opencode.program import CONFIG_CONTENT, PLUGINS, parse_jsonc
-from proxy.launch.opencode.v2.setup import Setup, is_denied, rule, rules_for
+from proxy.launch.opencode.v2.setup import V2Setup, is_denied, rule, rules_for
 from proxy.settings import merge, read_text
 from proxy.upstream.servers import OwnModels
 
@@ -105,7 +105,7 @@ def policies(spec: LockSpec, plugins: Iterable[str], *, with_mcp: bool) -> Json:
     }
 
 
-def users_plugins(setup: Setup) -> list[str]:
+def users_plugins(setup: V2Setup) -> list[str]:
     """As a policy names them: a package without its version, or a path."""
     names = [f"{users_folder(setup.env)}/*"]
     for source in setup.sources:
@@ -120,7 +120,7 @@ def users_plugins(setup: Setup) -> list[str]:
     return names
 
 
-def settings_for(setup: Setup) -> Json:
+def settings_for(setup: V2Setup) -> Json:
     """What depends on how the user and the project have set things up."""
     spec = setup.spec
     settings = _models(setup)
@@ -139,7 +139,7 @@ def settings_for(setup: Setup) -> Json:
     return settings
 
 
-def _models(setup: Setup) -> Json:
+def _models(setup: V2Setup) -> Json:
     """The main and title models, and a picker that shows only what would be served."""
     spec, picker = setup.spec, setup.picker
     asked, mark, variant = (spec.model or "").partition("#")
@@ -166,7 +166,7 @@ def _models(setup: Setup) -> Json:
     return merge(settings, picker.overrides())
 
 
-def _limits(setup: Setup) -> Json:
+def _limits(setup: V2Setup) -> Json:
     """Those that the user's servers list, unless the user has set their own."""
     providers = {}
     for route, listed in setup.spec.own_models.items():

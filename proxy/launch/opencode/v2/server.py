@@ -16,7 +16,7 @@ import aiohttp
 import orjson
 
 from proxy.launch import process as processes
-from proxy.launch.opencode.program import ANSWER_SECONDS, Program, Server, free_port
+from proxy.launch.opencode.program import ANSWER_SECONDS, OpenCodeServer, Program, free_port
 from proxy.reasons import UserError
 
 PASSWORD = "OPENCODE_PASSWORD"
@@ -24,7 +24,9 @@ _RETRY_SECONDS = 0.05
 
 
 @asynccontextmanager
-async def private_server(opencode: Program, env: Mapping[str, str]) -> AsyncIterator[Server]:
+async def private_server(
+    opencode: Program, env: Mapping[str, str]
+) -> AsyncIterator[OpenCodeServer]:
     password = secrets.token_urlsafe(24)  # started this way, it keeps that from its shell
     process = opencode.start(
         ["serve", "--stdio", "--port", str(free_port() if opencode.sandbox else 0)],
@@ -42,7 +44,7 @@ async def private_server(opencode: Program, env: Mapping[str, str]) -> AsyncIter
             url = orjson.loads(line)["url"]
         except (TimeoutError, ValueError, LookupError):
             raise UserError("`opencode serve` did not start; run it yourself to see why") from None
-        opencode.reach((server := Server(url, password)).port)
+        opencode.reach((server := OpenCodeServer(url, password)).port)
         opencode.ports.add(server.port)
         try:
             yield server
@@ -52,13 +54,13 @@ async def private_server(opencode: Program, env: Mapping[str, str]) -> AsyncIter
         await processes.end(process, process.stdin.close)
 
 
-async def ask(server: Server) -> list[Any]:
+async def ask(server: OpenCodeServer) -> list[Any]:
     """Its configs, models and agents. They may hold keys: never print them."""
     async with aiohttp.ClientSession(headers=server.headers) as http:
         return [await _ask(http, server, path) for path in ("config", "model", "agent")]
 
 
-async def _ask(http: aiohttp.ClientSession, server: Server, path: str) -> Any:
+async def _ask(http: aiohttp.ClientSession, server: OpenCodeServer, path: str) -> Any:
     deadline = time.monotonic() + ANSWER_SECONDS
     with suppress(aiohttp.ClientError, TimeoutError, ValueError, LookupError):
         while time.monotonic() < deadline:

@@ -9,7 +9,7 @@ from typing import Any
 
 from proxy.conversation import Json
 from proxy.launch.opencode.lock_spec import LockSpec
-from proxy.launch.opencode.models import Picker
+from proxy.launch.opencode.models import ModelPicker
 from proxy.launch.opencode.places import is_the_users
 
 
@@ -38,7 +38,7 @@ def is_denied(action: str, rules: list[Json]) -> bool:
 
 
 @dataclass
-class Setup:
+class V2Setup:
     spec: LockSpec
     env: Mapping[str, str]
     sources: list[Json]  # config documents and folders, the weakest first
@@ -94,7 +94,7 @@ class Setup:
         return {n: s for _, servers in self.values("mcp", "servers") for n, s in servers.items()}
 
     @cached_property
-    def picker(self) -> Picker:
+    def picker(self) -> ModelPicker:
         declared = {
             f"{provider}/{name}": model.get("modelID", name)
             for _, providers in self.values("providers")
@@ -114,7 +114,9 @@ class Setup:
             others["agents", agent["id"]] = _spelled(agent["model"])
         main, small = self.value("model"), others.pop(("agents", "title"), None)
         spec = self.spec
-        return Picker(spec.config, spec.router, main and _spelled(main), small, declared, others)
+        return ModelPicker(
+            spec.config, spec.router, main and _spelled(main), small, declared, others
+        )
 
 
 def _spelled(model: Json) -> str:

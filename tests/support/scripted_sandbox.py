@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.e2e.conftest import need
 from tests.support import ordinary_user
+from tests.support.programs import need, write
 from tests.support.provider import MODEL
 from tests.support.proxy import ZDRGATE, finish, spawn, stop
 
@@ -23,14 +23,6 @@ case $1 in
   run) eval "$2" ;;
 esac
 """
-
-
-def write(file, text, mode=None):
-    file.parent.mkdir(parents=True, exist_ok=True)
-    file.write_text(text)
-    if mode:
-        file.chmod(mode)
-    return file
 
 
 @pytest.fixture
