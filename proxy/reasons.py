@@ -288,9 +288,9 @@ class Reason(StrEnum):
         "Tell the user what you need.",
     )
     PROFILE_DENIED = (
-        "profile_denied", 403, "The tool profile does not allow this tool.",
-        "The profile is {profile}.", "{limit}.", "Use the tools on offer.",
-        "If it only reads, the user can add it to {setting}.",
+        "profile_denied", 403, "The tool profile does not allow this call.",
+        "The profile is {profile}.", "{limit}.",
+        "Work with what it allows.", "If this only reads, the user can add it to {setting}.",
     )
     OUTSIDE_WORKSPACE = (
         "outside_workspace", 403, "This path or pattern leads out of the workspace.",

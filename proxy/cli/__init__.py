@@ -182,11 +182,11 @@ def _check_flags(words: list[str], ours: list[str]) -> None:
 
 
 @app.command()
-def setup(config: ConfigFile = None) -> None:
+def setup() -> None:
     """Ask a few questions, and write your shell's start-up file and your config."""
     from proxy.cli.setup import setup
 
-    setup(config)
+    setup()
 
 
 @app.command()

@@ -139,7 +139,10 @@ def _print(diagnosis: Diagnosis, as_run: bool) -> None:
         print(f"         {printable(note, 1000)}")
     closed = [each for each in diagnosis.findings if each.closed_by_run and not as_run]
     left = [each for each in diagnosis.findings if each not in closed]
-    print("\nStill wrong under `zdrgate run`:" if left else "\nAll is well under `zdrgate run`.")
+    if not as_run:
+        print(
+            "\nStill wrong under `zdrgate run`:" if left else "\nAll is well under `zdrgate run`."
+        )
     _print_findings(left)
     if closed:
         print("\nOnly if you start `opencode` without it, since zdrgate run closes these:")

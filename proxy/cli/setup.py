@@ -4,6 +4,7 @@ import codecs
 import difflib
 import re
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -34,13 +35,15 @@ class FileEdit:
     after: str
 
 
-def setup(file: Path | None) -> None:
-    env = reader.environment()
-    settings = reader.load(file)
-    file = (settings.file or reader.usual_file()).expanduser()
-    changes = [_shell_function(env), _config(file, _chosen_settings(settings, env))]
-    start_line.skip_hint(settings)
-    if not (pending := [each for each in changes if each and each.after != each.before]):
+def setup() -> None:
+    env, settings = reader.environment(), reader.load()
+    done = settings.state_dir / start_line.SET_UP
+    changes = _shell_function(env)
+    chosen = _chosen_settings(settings, env, is_first_time=not done.exists())
+    changes.append(_config((settings.file or reader.usual_file()).expanduser(), chosen))
+    with suppress(OSError):
+        write_whole(done, b"")
+    if not (pending := [each for each in changes if each.after != each.before]):
         print("Nothing to change.")
         return
     for change in pending:
@@ -53,48 +56,50 @@ def setup(file: Path | None) -> None:
     print("Done. In a new terminal, `zdrgate doctor` checks a project.")
 
 
-def _start_up_file(env: dict[str, str]) -> tuple[str, Path | None]:
-    """The user's shell, and the file that each of its terminals reads."""
+def _start_up_files(env: dict[str, str]) -> tuple[str, list[Path]]:
+    """The user's shell, and the files that its terminals read."""
     usual = "powershell" if sys.platform == "win32" else ""
     shell, home = Path(env.get("SHELL") or usual).stem, Path.home()
+    login = home / ".bash_profile"  # a login shell, such as any on macOS, reads only this
+    is_apart = (login.exists() or sys.platform == "darwin") and ".bashrc" not in _read(login)
     files = {
-        "bash": home / (".bash_profile" if sys.platform == "darwin" else ".bashrc"),
-        "zsh": Path(env.get("ZDOTDIR") or home) / ".zshrc",
-        "fish": Path(env.get("XDG_CONFIG_HOME") or home / ".config") / "fish/config.fish",
-        "powershell": platformdirs.user_documents_path() / "PowerShell/profile.ps1",
+        "bash": [home / ".bashrc", *[login] * is_apart],
+        "zsh": [Path(env.get("ZDOTDIR") or home) / ".zshrc"],
+        "fish": [Path(env.get("XDG_CONFIG_HOME") or home / ".config") / "fish/config.fish"],
+        "powershell": [platformdirs.user_documents_path() / "PowerShell/profile.ps1"],
     }
-    return shell, files.get(shell)
+    return shell, files.get(shell, [])
 
 
-def _shell_function(env: dict[str, str]) -> FileEdit | None:
-    shell, file = _start_up_file(env)
-    if not file:
-        print("Your shell is not known; `zdrgate config bash` prints a function to adapt.")
-        return None
-    text = _read(file)
-    if _DEFINES_OPENCODE.search(text):
-        whose = "already runs zdrgate" if "zdrgate run" in text else "is your own, and stays"
-        print(f"The `opencode` in {file} {whose}.")
-        return None
+def _shell_function(env: dict[str, str]) -> list[FileEdit]:
+    shell, files = _start_up_files(env)
+    texts = {file: text for file in files if "zdrgate run" not in (text := _read(file))}
+    if files and not texts:
+        return []
     print("A plain `opencode` has none of zdrgate's guards.")
-    if not typer.confirm(f"Make `opencode` mean `zdrgate run`, in {file}?", default=True):
-        return None
-    function = f"# Added by `zdrgate setup`\n{snippets.FUNCTIONS[shell]}\n"
-    gap = "" if not text else "\n" if text.endswith("\n") else "\n\n"
-    return FileEdit(file, text, text + gap + function)
+    if not files:
+        print("Your shell is not known; `zdrgate config bash` prints a function to adapt.")
+    elif own := [file for file in texts if _DEFINES_OPENCODE.search(texts[file])]:
+        print(f"The `opencode` in {own[0]} is your own. Take it out, and run this again.")
+    elif typer.confirm("Make `opencode` mean `zdrgate run`?", default=True):
+        function = f"\n# Added by `zdrgate setup`\n{snippets.FUNCTIONS[shell]}\n"
+        return [FileEdit(file, text, text + function) for file, text in texts.items()]
+    return []
 
 
-def _chosen_settings(settings: Settings, env: dict[str, str]) -> dict[tuple[str, str], Any]:
-    """Those that differ from what is in force. Once there is a config, Enter changes nothing."""
+def _chosen_settings(
+    settings: Settings, env: dict[str, str], *, is_first_time: bool
+) -> dict[tuple[str, str], Any]:
+    """Those that differ from what is in force. After the first time, Enter changes nothing."""
     config, chosen = settings.config, dict[tuple[str, str], Any]()
     now = config.budget.daily_usd
-    usual = f"{now:g}" if now is not None else "none" if settings.file else _USUAL_DAILY_USD
+    usual = f"{now:g}" if now is not None else _USUAL_DAILY_USD if is_first_time else "none"
     question = "The most to spend in a day, in dollars, or none"
     if (budget := typer.prompt(question, default=usual, value_proc=_amount)) != now:
         chosen["budget", "daily_usd"] = budget
     if _sandbox_works(env):
         print("In the sandbox, the agent sees the project and no other file of yours.")
-        usually = config.sandbox.enabled or not settings.file
+        usually = config.sandbox.enabled or is_first_time
         is_wanted = typer.confirm("Always use the sandbox?", default=usually)
         if is_wanted != config.sandbox.enabled:
             chosen["sandbox", "enabled"] = is_wanted
@@ -104,7 +109,7 @@ def _chosen_settings(settings: Settings, env: dict[str, str]) -> dict[tuple[str,
 def _amount(answer: str) -> float | None:
     if answer.strip().lower() in ("none", "no", "n"):
         return None
-    if not (found := re.fullmatch(r"\$? *(\d+(\.\d+)?)", answer.strip())):
+    if not (found := re.fullmatch(r"\$? *(\d+(\.\d+)?)", answer.strip())) or not float(found[1]):
         raise typer.BadParameter("type an amount such as 20 or 7.50, or none")
     return float(found[1]) if found[2] else int(found[1])
 
@@ -124,7 +129,8 @@ def _config(file: Path, chosen: dict[tuple[str, str], Any]) -> FileEdit:
             document.setdefault(section, tomlkit.table())[key] = value
         elif key in document.get(section, ()):
             del document[section][key]
-    return FileEdit(file, text, tomlkit.dumps(document) if chosen else text)
+    edited = re.sub(r"\r?\n", "\r\n" if "\r\n" in text else "\n", tomlkit.dumps(document))
+    return FileEdit(file, text, edited if chosen else text)
 
 
 def _read(file: Path) -> str:

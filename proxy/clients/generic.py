@@ -154,7 +154,13 @@ class Client:
         return [step for step in steps if step.name or step.blocked]
 
     def explain_blocks(self, prompt: Prompt) -> None:
-        """The reason is already in the text that took the call's place."""
+        """The result of what stands for a blocked call may say only that there is no such tool."""
+        for step in prompt.steps if self.blocked_tool else ():
+            if step.name == self.blocked_tool and step.result:
+                given = step.parsed() or {}
+                reason = str(given.get("reason") or given.get("error"))
+                if marked_reason(reason) and not marked_reason("".join(step.result.texts)):
+                    step.result.replace(reason)
 
     # Results
 

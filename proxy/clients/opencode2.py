@@ -9,7 +9,6 @@ from proxy.clients.generic import Client
 from proxy.clients.opencode1 import EXPLORER, OVERFLOW_WORDS, RETRY_WORDS
 from proxy.config import Agent, ToolArguments
 from proxy.conversation import Content, Json, Kind, Prompt, Result, ToolAction, ToolCall, ToolRole
-from proxy.reasons import marked_reason
 
 # No such tool exists, so nothing runs, and the user is shown its name and arguments.
 _BLOCKED = "zdrgate_blocked"
@@ -117,14 +116,6 @@ class OpenCode2(Client):
 
     def in_place_of(self, call: ToolCall, why: str) -> ToolCall | str:
         return ToolCall(call.id, _BLOCKED, {"tool": call.name or "unknown", "reason": why})
-
-    def explain_blocks(self, prompt: Prompt) -> None:
-        """Its result says only that there is no such tool."""
-        for step in prompt.steps:
-            if step.name == _BLOCKED and step.result:
-                reason = str((step.parsed() or {}).get("reason"))
-                if marked_reason(reason):
-                    step.result.replace(reason)
 
     def result(self, text: str) -> Result:
         return Result.FAILED if text.startswith('{"error":{"type":') else super().result(text)

@@ -35,6 +35,7 @@ _BUILT_OR_FETCHED = frozenset(
     out coverage Pods deps _build
     """.split()
 )
+_AN_ID = re.compile(r"[0-9a-f-]+|[0-9A-F-]+|.*/.*/.*/.*")  # a commit, a terminal's or a path
 _MAX_FOLDERS, _MAX_FILES, _MAX_FILE_BYTES, _MAX_BYTES = 500, 200, 2**18, 2**20
 _GIT_SECONDS = 3
 
@@ -51,8 +52,12 @@ def find(config: Secrets, env: Mapping[str, str], project: Path) -> tuple[str, .
 
 
 def in_variable(scanner: Scanner, name: str, value: str) -> list[str]:
-    by_rule = _by_rule(scanner, well_formed(f"{name}={value}"), ".env")
-    return by_rule + _by_keys((name,), well_formed(value), is_env=False)
+    """As with a password manager's session key, a random value needs no telling name."""
+    value, name = well_formed(value), re.sub(r"_AUTH$", "_PASSWORD", name)
+    found = _by_rule(scanner, well_formed(f"{name}={value}"), ".env")
+    tokens = re.findall(r"(?:^|(?<=[=, ]))[\w+-][\w+/-]{19,}=*(?=,|$)", value)
+    random = [each for each in tokens if is_jumbled(each) and not _AN_ID.fullmatch(each)]
+    return found + _by_keys((name,), value, is_env=False) + random
 
 
 def _by_rule(scanner: Scanner, text: str, file: str) -> list[str]:

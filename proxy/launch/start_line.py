@@ -4,9 +4,10 @@ import sys
 from contextlib import suppress
 
 from proxy.core.route import Retention
+from proxy.policy.budget.limits import dollars
 from proxy.settings import Settings
 
-_HINTED = "setup-hinted"
+SET_UP, _HINTED = "setup-done", "setup-hinted"  # empty files in the state folder
 
 
 def protection(settings: Settings, has_lists: bool, run_budget_usd: float | None) -> str:
@@ -16,7 +17,7 @@ def protection(settings: Settings, has_lists: bool, run_budget_usd: float | None
         "a session": config.budget.session_usd,
         "a day": config.budget.daily_usd,
     }
-    budgets = [f"${usd:g} {per}" for per, usd in limits.items() if usd is not None]
+    budgets = [f"{dollars(usd)} {per}" for per, usd in limits.items() if usd is not None]
     # Nothing is kept from a server of the user's own.
     keeps_back = any(route.masks_secrets for route in settings.routes.values())
     guards = {
@@ -42,14 +43,8 @@ def _places(settings: Settings) -> str:
 
 def first_run_hint(settings: Settings) -> list[str]:
     """Once, and only to a person."""
-    if sys.stderr.isatty():
+    if sys.stderr.isatty() and not (settings.state_dir / SET_UP).exists():
         with suppress(OSError):
             (settings.state_dir / _HINTED).touch(exist_ok=False)
             return ["new here? `zdrgate setup` offers a shell function, a budget and the sandbox"]
     return []
-
-
-def skip_hint(settings: Settings) -> None:
-    with suppress(OSError):
-        settings.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (settings.state_dir / _HINTED).touch()

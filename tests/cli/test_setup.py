@@ -78,6 +78,17 @@ def test_nothing_is_written_without_a_yes(setup, home, config, answers):
     assert not config.exists() and not (home / ".bashrc").exists()
 
 
+def test_a_no_is_remembered(setup, config):
+    setup("n", "none")
+    assert "Nothing to change" in setup("n", "", "").stdout and not config.exists()
+
+
+def test_a_login_shell_that_reads_no_bashrc(setup, home):
+    (home / ".bash_profile").write_text("export A=1")
+    setup("y", "none", "y")
+    assert all("zdrgate run" in (home / name).read_text() for name in (".bashrc", ".bash_profile"))
+
+
 def test_an_alias_of_the_users_own_stays(setup, home):
     (home / ".bashrc").write_text(own := "alias opencode='~/bin/oc'\n")
     assert "is your own" in setup("none").stdout

@@ -40,6 +40,9 @@ find . -name '*.py' -exec grep -l a {} + | sed 's#^\./##'
 find . -type f | xargs rg -n a
 awk 'NR>=3 && NR<=9 {print NR " | " $0}' a
 LC_ALL=C timeout 5 sort a | diff - <(sort b)
+.venv/bin/pip list; pytest --version; kubectl -n prod get pods; npm audit --json; npm run
+export LC_ALL=C; git -c color.ui=never log -1; git clean -nd; wget -qO- https://example.com
+for c in $(git log -3 --format=%h); do git show --stat $c; done
 ps aux | grep node; env | sort
 sh -c 'ls | head'
 """.strip().split("\n")
@@ -111,6 +114,12 @@ echo $((a))
 printf -v PATH .
 npm install
 npm audit fix
+npm audit --json fix
+npm run build
+npm ls --logs-dir=logs
+git clean -fd
+git clean -n -e -n -f
+declare -i a=b
 npm run lint --help
 npm version patch
 ./configure --help
@@ -248,3 +257,10 @@ def test_the_recorded_runs_commands():
     print(f"refused {refused} of {len(reads)} that read; {writes} write")
     assert (len(reads), writes, allowed_writes) == (2224, 1820, [])
     assert refused < 0.03 * len(reads)
+
+
+def test_explore_is_told_why_though_its_client_does_not_say():
+    why = "zdrgate [profile_denied]: No."
+    step = ("invalid", {"tool": "bash", "error": why}, "Model tried to call unavailable tool")
+    _, body = open_gate(guards_for({}), history=["look", step], **EXPLORING)
+    assert body["messages"][-1]["content"] == why

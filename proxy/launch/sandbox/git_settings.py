@@ -43,6 +43,7 @@ def add(
         names = ", ".join(dict.fromkeys(without_logins(entry.key) for entry in secret))
         planner.note(
             f"git is inside without {names}; to lend a login, set GH_TOKEN=$(gh auth token)"
+            ' and sandbox.variables = ["GH_TOKEN"]'
         )
     file = planner.home / ".gitconfig"
     if not planner.plan.shows(file):  # or the user has lent it whole

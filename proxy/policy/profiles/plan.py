@@ -55,7 +55,7 @@ class PlanProfile:
             return Refusal(Reason.PROFILE_DENIED, profile=PLAN)
         for command in use.commands:
             if (change := first_change(command, self._is_extra)) is not None:
-                limit = f"Its shell only reads, and `{change}` is not known to"
+                limit = f"Its shell runs only what is known to change nothing, unlike `{change}`"
                 return Refusal(Reason.PROFILE_DENIED, profile=PLAN, limit=limit, setting=_SETTING)
         return None
 

@@ -18,7 +18,7 @@ _SYNTAX = frozenset(
     variable_assignments command_substitution process_substitution for_statement while_statement
     do_group if_statement elif_clause else_clause case_statement case_item test_command
     test_operator unary_expression binary_expression heredoc_redirect heredoc_start heredoc_body
-    heredoc_end
+    heredoc_end declaration_command
     """.split()
 )
 _MAY_HIDE_A_COMMAND = ("word", "string_content", "regex", "extglob_pattern")
@@ -73,7 +73,7 @@ def _redirect_reads(node: Node, text: str) -> bool:
 
 
 def _assignment_reads(node: Node, text: str) -> bool:
-    is_for_a_command = node.parent is not None and node.parent.type == "command"
+    is_for_a_command = node.parent is not None and node.parent.type.endswith("command")
     steers = is_for_a_command or _STEERS_PROGRAMS.fullmatch(re.split(r"\+?=", text)[0])
     return not steers or bool(_HARMLESS_SETTING.fullmatch(text))
 
@@ -106,7 +106,7 @@ def _command_reads(command: Command) -> bool:
         return False
     if not name:
         return True
-    if not re.fullmatch(r"((/usr)?/bin/)?[\w.:\[+-]+", command.typed[len(wrapping)]):
+    if not re.fullmatch(r"((/usr|(\./)?\.?venv)?/bin/)?[\w.:\[+-]+", command.typed[len(wrapping)]):
         return False  # a program of the project's, under a well-known name
     if name in reading_programs.HARMLESS:
         return True

@@ -14,22 +14,29 @@ HARMLESS = frozenset(
     readlink which type whereis whoami uname id groups cut tr nl tac rev column comm cmp diff jq
     true false : sleep seq paste join expr expand fold strings od hexdump cksum md5 md5sum shasum
     sha1sum sha256sum sha512sum ps pgrep lsof free uptime nproc arch printenv locale sw_vers
-    break continue exit
+    break continue exit tokei
     """.split()
 )
 # These, and every program below, answer `--version` and `--help` without doing anything else.
 _TOOLCHAINS = re.compile(
     r"(python|ruby|perl|php|lua|gcc|g\+\+|clang|llvm-config)[\d.-]*|node|deno|bun|npx|tsc|java"
     r"|javac|rustc|make|cmake|swift|dotnet|mvn|poetry|ruff|mypy|psql|mysql|terraform|helm"
-    r"|opencode|claude|codex"
+    r"|opencode|claude|codex|pytest|black|flake8|eslint|prettier|jest|vitest|gradle|wget"
 )
 # For each program, what its arguments may start with.
 _SUBCOMMANDS = {
-    "npm": "ls|list|ll|view|info|show|explain|why|outdated|search|root|prefix|(config|pkg) get",
+    "npm": "ls|list|ll|view|info|show|explain|why|outdated|search|root|prefix|(config|pkg) get"
+    "|audit(?! +[^-])(?!.* fix)|run$",
     "pnpm": "ls|list|ll|view|info|why|outdated|root|config get",
     "yarn": "list|why|info",
     "bun": "pm (ls|bin)",
-    "pip": "list|show|freeze|check",
+    "pip": "list|show|freeze|check|index versions",
+    "poetry": "show|check|env (info|list)",
+    "bundle": "list|info|show|outdated",
+    "composer": "show|why|outdated",
+    "terraform": "version|show|output|state (list|show)",
+    "helm": "list|status|history|get|version",
+    "dotnet": "--(info|list-sdks|list-runtimes)",
     "uv": "pip (list|show|freeze|tree|check)",
     "go": "version|env|doc|list|mod (graph|why)",
     "cargo": "search|(tree|metadata) .*--(locked|frozen)",
@@ -38,9 +45,11 @@ _SUBCOMMANDS = {
     "brew": "list|info|deps|--prefix",
     "dpkg": "-[lLsS]",
     "systemctl": "status|cat|is-(active|enabled)|list-(units|timers)",
-    "docker": "ps|logs|images|inspect|version|info|top|port|history|compose (ps|logs|ls|images)"
+    "docker": "ps|logs|images|inspect|version|info|top|port|history"
+    "|compose (ps|logs|ls|images|config)"
     "|(container|image|network|volume) (ls|inspect)",
-    "kubectl": "get|describe|logs|top|version|explain|config (current-context|get-contexts)",
+    "kubectl": r"((-n|--namespace|--context)[ =]\S+ )*"
+    "(get|describe|logs|top|version|explain|config (current-context|get-contexts))",
     "gh": r"(pr|issue|run|repo|release|workflow|label|gist) (view|list|diff|checks|status|watch)"
     r"|auth status|search \w+|status|(\w+ ){1,2}--help",
     # Tools that are made for agents
@@ -51,7 +60,13 @@ _SUBCOMMANDS = {
 # The options with which a program writes, or runs another.
 _ACTING_OPTIONS = {
     "go": r"--?(w|u|mod|toolexec|export|compiled|http)\b",
-    "pip": r"--(log|python)",
+    "pip": r"--(log|python|cache-dir)",
+    "npm": r"--(logs-dir|cache|timing)",
+    "docker": r"-o|--output",
+    "bat": r"--pag|cache$",
+    "man": r"-\w*[PHXC]|--",
+    "cloc": r"--(out|report|sql|extract|strip|write|counted|found|ignored|categorized)",
+    "journalctl": r"--(vacuum|rotate|flush|sync|setup|update|relinquish|smart|cursor-file)",
     "uv": r"--python|-p",
     "kubectl": r"--(kubeconfig|profile|log-|cache-dir)",
     "dpkg": r"--",
@@ -78,9 +93,14 @@ _GIT_READS = frozenset(
     whatchanged version --version
     """.split()
 )
+_GIT_PLAIN_OPTION = re.compile(
+    r"(-[CP]|--no-(pager|optional-locks)|--git-dir=\S*"
+    r"|-c (color\.\w+=\w+|core\.pager=(cat)?|core\.quote[pP]ath=\w+)) "
+)
 _GIT_ACTING_OPTION = r"--(ou|op|ext-|textc|filters|lost|upload|exec|u$)|-\w*O"
 _GIT_LISTS = re.compile(
     r"remote( -v| show( \S+)?| get-url \S+)?|(stash|worktree|notes) list( .*)?|stash show( .*)?"
+    r"|clean( -[dxX]+)* (-[dxX]*n[dxX]*|--dry-run)( -[dxX]+)*"
     r"|reflog( (show|HEAD|-)\S*( .*)?)?|submodule status( .*)?|symbolic-ref( --short| -q)* \S+"
     r"|config( --(global|local|system|show-\w+))* ((--get\S*|get|--list|-l|list)( .*)?|\w+\.\S+)",
     re.DOTALL,
@@ -132,6 +152,7 @@ def prints_names(program: str, args: list[str], *, is_fed: bool) -> bool:
         is_a_filter = len(operands) <= (program in ("grep", "read")) and not _has(r"-\w*o", args)
         return (is_fed and is_a_filter) or (program == "grep" and _has(r"-\w*l", args))
     names = r"(find(?!.* -(printf|exec))|ls|pwd|which|go env|rg (-l|--files\S*)"
+    names += r"|git (log|rev-list) .*--(format|pretty)=(format:)?%[hH]( [^-].*)?$"
     names += r"|gh \w+ view .*(-q|--jq) \.[\w.]*(number|login|[nN]ame|nameWithOwner)$"
     names += r"|git (merge-base|ls-files|ls-tree|describe|branch --show-current|diff --name-only"
     names += r"|rev-parse( --(short|verify|abbrev-ref|show-toplevel|git-dir)| \w\S*)+$))( |$)"
@@ -139,7 +160,16 @@ def prints_names(program: str, args: list[str], *, is_fed: bool) -> bool:
 
 
 def _asks_version(program: str, args: list[str]) -> bool:
-    return args == ["-v"] and program in ("node", "npm", "pnpm", "yarn", "bun", "ruby", "php")
+    return args == ["-v"] and program in (
+        "node",
+        "npm",
+        "pnpm",
+        "yarn",
+        "bun",
+        "ruby",
+        "php",
+        "mvn",
+    )
 
 
 def _has(option: str, args: list[str]) -> bool:
@@ -151,8 +181,8 @@ def _operands(args: list[str]) -> list[str]:
 
 
 def _git(args: list[str]) -> bool:
-    while args and re.fullmatch(r"-[CP]|--no-(pager|optional-locks)|--git-dir=.*", args[0]):
-        args = args[2 if args[0] == "-C" else 1 :]
+    while args and _GIT_PLAIN_OPTION.match(" ".join(args[:2]) + " "):
+        args = args[2 if args[0] in ("-C", "-c") else 1 :]
     verb, *rest = args or [""]
     if _has(_GIT_ACTING_OPTION, rest):
         return False
@@ -209,7 +239,8 @@ def _sqlite(args: list[str]) -> bool:
 
 def _shell(args: list[str]) -> bool:
     """Its script is judged as the rest is, unless a name is pasted into it."""
-    return len(args) == 2 and args[0] == "-c" and not re.search(f"{{}}|{UNKNOWN}", args[1])
+    is_plain = len(args) == 2 and not re.search(f"{{}}|{UNKNOWN}", args[1])
+    return is_plain and args[0] in ("-c", "-lc", "-n")
 
 
 def _has_one_file(args: list[str]) -> bool:
@@ -235,5 +266,7 @@ _CHECKS: dict[str, Check] = {
     "hostname": lambda args: not args,
     "set": lambda args: bool(re.fullmatch(r"-[eux]*(o pipefail)?", " ".join(args))),
     "tar": lambda args: len(args) == 2 and bool(re.fullmatch(r"-?[zjJv]*t[zjJv]*f", args[0])),
-    "unzip": lambda args: len(args) == 2 and args[0] == "-l",
+    "unzip": lambda args: args[:1] in (["-l"], ["-p"]) and not _has("-", args[1:]),
+    "wget": lambda args: bool(re.fullmatch(r"(-q )?-q?O ?- (-q )?[^-\s]\S*", " ".join(args))),
+    "export": lambda args: all("=" in arg for arg in args),  # each assignment is judged by itself
 }

@@ -21,6 +21,8 @@ _URL_START = re.compile(
 )
 # Within these, a URL may have spaces: an HTML attribute, CSS's url(), and Markdown's ](<...>).
 _OPENS_A_URL = {'"': ("=", "("), "'": ("=", "("), "<": ("(", ":")}
+_QUOTES = ('"', "'", "`")
+_ENDS_AT_ITS_HOST = re.compile(r"[\w.:-]+[,;|][^/?#\\]*")  # as in a row of a table
 _IGNORED_IN_A_URL = re.compile(r"[\t\r\n]|\\(?=[^\w\\])")
 
 
@@ -54,7 +56,7 @@ class TextRestorer:
             start, after = offset + found.start(), offset + found.end()
             before = whole[max(start - _LONGEST_URL, 0) : start]
             rest = re.split(r"\s", whole[after : after + _LONGEST_URL], maxsplit=1)[0]
-            if (value := self._value_of(found[0])) is None or _is_public(before, value + rest):
+            if (value := self._value_of(found[0])) is None or _is_public(before, value, rest):
                 return found[0]
             self._on_restored(value)
             return value
@@ -63,10 +65,13 @@ class TextRestorer:
         return _PLACEHOLDER.sub(real, text[:end])
 
 
-def _is_public(before: str, rest: str) -> bool:
-    """Whether `rest` would be part of a URL that leads off the user's own network."""
+def _is_public(before: str, value: str, rest: str) -> bool:
+    """Whether the value would be part of a URL that leads off the user's own network."""
     word = before.rsplit(maxsplit=1)[-1] if before[-1:].strip() else ""
-    urls = (f"http://{start}{rest}" for start in _open_urls(before, word))
+    starts = _open_urls(before, word)
+    if not re.search("[.@]", rest):  # or the host would go on after it
+        starts = (start for start in starts if not _ENDS_AT_ITS_HOST.fullmatch(start))
+    urls = (f"http://{start}{value}{rest}" for start in starts)
     is_too_long_to_tell = len(word) >= _LONGEST_URL
     return is_too_long_to_tell or not all(map(hosts.is_local_url, urls))
 
@@ -74,13 +79,16 @@ def _is_public(before: str, rest: str) -> bool:
 def _open_urls(before: str, word: str) -> Iterator[str]:
     """Each from its host on."""
     plain = _as_a_browser_reads(word)
-    yield from (plain[start.end() :] for start in _URL_START.finditer(plain + "_"))
+    for start in _URL_START.finditer(plain + "_"):
+        opener, url = plain[: start.start()][-1:], plain[start.end() :]
+        if not (opener in _QUOTES and opener in url):
+            yield url
     for sign, openers in _OPENS_A_URL.items():
         head, _, inside = before.rpartition(sign)
         plain = _as_a_browser_reads(inside).lstrip()
         is_open = head.rstrip().endswith(openers) and not (sign == "<" and ">" in inside)
-        if is_open and (start := _URL_START.match(plain + "_")):
-            yield plain[start.end() :]
+        if is_open and (scheme := _URL_START.match(plain + "_")):
+            yield plain[scheme.end() :]
 
 
 def _as_a_browser_reads(text: str) -> str:
