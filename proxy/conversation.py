@@ -6,6 +6,7 @@ from enum import Enum, StrEnum, auto
 from typing import Any, NamedTuple, Protocol
 
 from proxy import lenient_json
+from proxy.commands.effects import Effects
 from proxy.config import Agent, ToolArguments
 from proxy.reasons import MARK, Reason
 
@@ -210,20 +211,28 @@ class ToolAction:
     names: tuple[str, ...]  # all that a setting may call it
     # Names that other tools may share: enough to deny it or to describe it, not to allow it.
     loose_names: tuple[str, ...] = ()
-    commands: list[str] = field(default_factory=list)  # in bash
-    as_typed: list[str] = field(default_factory=list)  # those of them that were translated
+    effects: Effects = field(default_factory=Effects)
+    commands: list[str] = field(default_factory=list)  # as they were typed
+    shells: tuple[str, ...] = ()  # each that may run those
     urls: list[str] = field(default_factory=list)  # that a browser or a fetcher opens
     likely_urls: list[str] = field(default_factory=list)  # the same, or else no URL at all
     links: list[str] = field(default_factory=list)  # which may have a program's own scheme
-    files: list[str] = field(default_factory=list)  # `file:` URLs, for a tool that opens no page
+    file_urls: list[str] = field(default_factory=list)  # for a tool that opens no page
     scripts: list[str] = field(default_factory=list)
-    uploads: list[str] = field(default_factory=list)
     paths: list[str | None] = field(default_factory=list)  # None for one that is no string
-    likely_paths: list[str] = field(default_factory=list)  # of a tool that we do not know
-    folder: str = ""  # where its commands start, if not in the client's own
     globs: list[str | None] = field(default_factory=list)
     inner: list["ToolAction"] = field(default_factory=list)  # the calls that a script makes
     unreadable: str = ""  # why there may be more of those
+
+
+@dataclass(frozen=True, slots=True)
+class CallContext:
+    """What decides the meaning of a call, beside its own name and arguments."""
+
+    shell: str = ""  # the one that a tool on offer says that it runs commands with
+    folder: str = ""  # where the client says that it works
+    # What the user has said of tools' arguments
+    declared: Mapping[str, ToolArguments] = field(default_factory=dict, compare=False)
 
 
 class Result(Enum):
@@ -248,8 +257,8 @@ class Conventions(Protocol):
     def continuation(self, prompt: "Prompt") -> Content | None:
         """The message that carries a run on after a compaction."""
 
-    def use(self, name: str, given: Json, declared: Mapping[str, ToolArguments]) -> ToolAction:
-        """Read a call. `declared` is what the user has said of tools' arguments."""
+    def action(self, name: str, given: Json, context: CallContext = ...) -> ToolAction:
+        """Read a call."""
 
     def folder(self, prompt: "Prompt") -> str:
         """Where it works, if it says."""
@@ -265,8 +274,8 @@ class Conventions(Protocol):
 
     def result(self, text: str) -> Result: ...
 
-    def without_matches(self, text: str, in_file: Callable[[str], bool]) -> str:
-        """Take some files' matches out of the search results in a text."""
+    def recounted(self, before: str, after: str) -> str:
+        """`after` is a text less some of its search matches. Their count would give those away."""
 
     def holds_results(self, path: str) -> bool:
         """Whether this is where it keeps the whole of a result that it shortened."""
@@ -297,12 +306,12 @@ class Step:
     result: Content | None = None
     failed: bool = False
     blocked: Reason | None = None
-    _use: ToolAction | None = field(default=None, compare=False, repr=False)
+    _action: ToolAction | None = field(default=None, compare=False, repr=False)
 
-    def use(self, conventions: Conventions) -> ToolAction:
+    def action(self, conventions: Conventions, context: CallContext) -> ToolAction:
         """Several guards ask, so it is read once."""
-        self._use = self._use or conventions.use(self.name, self.parsed() or {}, {})
-        return self._use
+        self._action = self._action or conventions.action(self.name, self.parsed() or {}, context)
+        return self._action
 
     def parsed(self) -> Json | None:
         """The arguments, if they are one JSON object."""
@@ -332,7 +341,7 @@ class Prompt:
     notice: str = ""  # a sentence that the gate adds to it
     output_limit: int | None = None  # in tokens
     tools: list[str] = field(default_factory=list)
-    shell: str = ""  # the one that a tool says it runs commands with
+    context: CallContext = field(default_factory=CallContext)
     withdrawn: list[str] = field(default_factory=list)  # the tools that the gate takes off offer
     dropped: list[str] = field(default_factory=list)  # fields that were taken out of tools
     server_tools: list[str] = field(default_factory=list)
@@ -378,6 +387,7 @@ class Caller:
     agent: Agent | None
     user: str = ""
     is_relayed: bool = False  # by another zdrgate, whose placeholders are not ours to judge
+    root: str = ""  # of the checkout that it works in, if zdrgate started it
 
 
 class SinceTyped(NamedTuple):

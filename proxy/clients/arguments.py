@@ -7,8 +7,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from proxy.clients.vocabulary import Tool
+from proxy.commands import effects, paths, powershell
+from proxy.commands.effects import FileUse, Touch
 from proxy.config import ToolArguments
-from proxy.conversation import Json, ToolAction, ToolRole
+from proxy.conversation import CallContext, Json, ToolAction, ToolRole
 from proxy.long_text import matches
 
 # For tools that we have never heard of.
@@ -25,6 +27,21 @@ _OPENS_PAGES = re.compile(
 )
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|-")
 
+_TOUCH_BY_ROLE = {
+    ToolRole.READ: Touch.PRINTS,
+    ToolRole.SEARCH: Touch.SEARCHES,
+    ToolRole.EDIT: Touch.WRITES,
+    ToolRole.WRITE: Touch.WRITES,
+}
+_TOUCH_BY_NAME = {
+    Touch.UPLOADS: re.compile(r"upload|attach|send|share|publish"),
+    Touch.WRITES: re.compile(r"write|edit|replace|insert|append|save"),
+    Touch.PRINTS: re.compile(r"(?<![a-z])(read|view|open|cat|head|tail)|get_?file(_?content|$)"),
+}
+_HERE_DOCUMENT = re.compile(r"""\A[^\n'"#]*<<""")
+_ONLY_POWERSHELL = re.compile(
+    r"\$env:|^\s*\$\w+\s*=|\]::|\b(?:Get|Set|New|Add|Out|Invoke|Start|Remove|Copy|Move)-[A-Z]", re.M
+)
 _PATCHED_FILE = re.compile(r"\*\*\* (?:(?:Update|Add|Delete) File|Move to):(.+)")
 _MAX_PATCHED_FILES = 64
 _EDITOR_COMMANDS = ("create", "str_replace", "insert", "undo_edit")
@@ -48,6 +65,7 @@ def read(
     tool: Tool,
     declared: Sequence[ToolArguments],
     arguments: Json,
+    context: CallContext,
     *,
     decodes: bool,
 ) -> None:
@@ -55,27 +73,52 @@ def read(
     if tool.paths:
         _read_paths(use, tool, arguments)
     leads_out = tool.urls or tool.scripts or tool.commands or tool.uploads or tool.file_tables
-    if not (declared or tool.guess or leads_out):
-        return
-    leaves = [
-        leaf for top, value in arguments.items() for leaf in _leaves(top, top, value, decodes)
-    ]
+    wanted = arguments if declared or tool.guess or leads_out else {}
+    leaves = [leaf for top, value in wanted.items() for leaf in _leaves(top, top, value, decodes)]
     built_in = (keys.split() for keys in (tool.urls, tool.scripts, tool.commands, tool.uploads))
     own = ((each.urls, each.scripts, each.commands, each.uploads) for each in declared)
+    uploaded = list(_names_in(leaves, tool.file_tables.split()))
     for urls, scripts, commands, uploads in (built_in, *own):
         use.urls += _under(leaves, urls)
         use.scripts += _under(leaves, scripts)
         use.commands += _commands(leaves, commands)
-        use.uploads += _under(leaves, uploads)
-    use.uploads += _names_in(leaves, tool.file_tables.split())
+        uploaded += _under(leaves, uploads)
     if tool.guess and not declared:
         _guess_urls(use, leaves)
-    use.likely_paths += _guessed_paths(leaves) if tool.guess or tool.uploads else []
-    use.folder = "".join(_under(leaves, ["workdir", "cwd"])[:1])
+
+    folder = "".join(_under(leaves, ["workdir", "cwd"])[:1])
+    if use.commands:
+        use.shells = shells_for(use.tool, use.commands, context)
+        use.effects = effects.of_commands(use.commands, use.shells, folder)
+    guessed = _guessed_paths(leaves) if tool.guess or tool.uploads else []
+    for touch, path in _touched(use, guessed, uploaded):
+        use.effects.files.append(FileUse(touch, (paths.joined(folder, paths.from_url(path)),)))
+
     acts_on_a_page = "evaluate" in use.tool or use.tool == "computer"
     scrolls = (found for leaf in leaves for text in leaf.texts for found in matches(_SCROLLS, text))
     if acts_on_a_page and any(scrolls):
         use.role = ToolRole.PAGE
+
+
+def shells_for(tool: str, commands: list[str], context: CallContext) -> tuple[str, ...]:
+    """If the client names no shell, a command that may be PowerShell's is read both ways."""
+    if named := "powershell" if tool == "powershell" else context.shell:
+        return (named if named in powershell.TRANSLATORS else "bash",)
+    on_windows = paths.is_windows(context.folder) and tool != "bash"
+    # PowerShell has no here-documents, and one may hold any language.
+    doubtful = (each for each in commands if not _HERE_DOCUMENT.search(each))
+    may_be_either = any(on_windows or _ONLY_POWERSHELL.search(each) for each in doubtful)
+    return ("bash", "pwsh") if may_be_either else ("bash",)
+
+
+def _touched(
+    use: ToolAction, guessed: list[str], uploaded: list[str]
+) -> Iterator[tuple[Touch, str]]:
+    by_name = (touch for touch, words in _TOUCH_BY_NAME.items() if words.search(use.tool[-200:]))
+    if touch := _TOUCH_BY_ROLE.get(use.role) or next(by_name, None):
+        yield from ((touch, path) for path in (*use.paths, *guessed) if path)
+    yield from ((Touch.PRINTS, url) for url in use.file_urls)
+    yield from ((Touch.UPLOADS, path) for path in uploaded)
 
 
 def _leaves(top: str, key: str, value: Any, decodes: bool) -> Iterator[Leaf]:
@@ -134,7 +177,7 @@ def _guess_urls(use: ToolAction, leaves: list[Leaf]) -> None:
             if not (is_url or _URL_KEY.fullmatch(key)):
                 continue
             if text.startswith("file:///") and not _OPENS_PAGES.search(use.tool[-200:]):
-                use.files.append(text)
+                use.file_urls.append(text)
             elif key in ("url", "urls", "href") and not text.startswith("/"):
                 use.likely_urls.append(text)
             else:

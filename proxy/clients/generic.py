@@ -1,15 +1,16 @@
 """A client of which nothing particular is known. The others say how they differ from it."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import ClassVar
 
 from proxy import __version__
-from proxy.clients import arguments, search_results, vocabulary
-from proxy.config import Agent, ToolArguments
+from proxy.clients import arguments, vocabulary
+from proxy.config import Agent
 from proxy.conversation import (
     READING,
+    CallContext,
     Content,
     Json,
     Kind,
@@ -40,6 +41,10 @@ _FAILURE = re.compile(
 _WORKING_FOLDER = re.compile(r"orking directory: ([^\n]{1,1024})")
 _BLOCKED = f" was blocked. {MARK}"
 _CLEARED = "[Old tool result content cleared]"
+_FOUND = re.compile(
+    r"Found \d{1,9} matches([^\n]{0,200}+)\n((?:[^\n]+:\n(?:  Line \d++: [^\n]*+\n*+)++)*+)"
+)
+NO_CONTEXT = CallContext()
 _SAVED_RESULTS = re.compile(r"opencode[/\\]tool-output", re.IGNORECASE)
 
 
@@ -112,16 +117,16 @@ class Client:
 
     # Calls
 
-    def use(self, name: str, given: Json, declared: Mapping[str, ToolArguments]) -> ToolAction:
+    def action(self, name: str, given: Json, context: CallContext = NO_CONTEXT) -> ToolAction:
         use, tool = self._look_up(name)
         own = [
             keys
-            for glob, keys in declared.items()
+            for glob, keys in context.declared.items()
             if any(fnmatchcase(each, glob.lower()) for each in use.names + use.loose_names)
         ]
-        arguments.read(use, tool, own, given, decodes=self.decodes_strings)
+        arguments.read(use, tool, own, given, context, decodes=self.decodes_strings)
         if use.role in (ToolRole.SCRIPT, ToolRole.SCHEDULE):
-            self.read_script(use, declared)
+            self.read_script(use, context)
         return use
 
     def _look_up(self, name: str) -> tuple[ToolAction, vocabulary.Tool]:
@@ -135,10 +140,10 @@ class Client:
             tool = vocabulary.Tool(ToolRole.OTHER, guess=True)
         return ToolAction(lowered, tool.role, (lowered, name.namespace.lower()), (bare,)), tool
 
-    def read_script(self, use: ToolAction, declared: Mapping[str, ToolArguments]) -> None:
+    def read_script(self, use: ToolAction, context: CallContext) -> None:
         """Find the calls that a script makes. Its language is unknown, so go by what it names."""
         if named := re.search(vocabulary.HOST_CODE, "\n".join(use.scripts)):
-            use.inner.append(self.use(named[0], {}, declared))
+            use.inner.append(self.action(named[0], {}, context))
 
     def escaped(self, use: ToolAction, given: Mapping[str, object], key: str, text: str) -> str:
         return text
@@ -169,8 +174,18 @@ class Client:
             return Result.CLEARED
         return Result.FAILED if _FAILURE.match(text[:400]) else Result.GIVEN
 
-    def without_matches(self, text: str, in_file: Callable[[str], bool]) -> str:
-        return search_results.without_files(text, in_file, self.nothing_found)
+    def recounted(self, before: str, after: str) -> str:
+        """A compaction quotes OpenCode's searches in the middle of other text."""
+        unchanged = {each[0] for each in _FOUND.finditer(before)}
+
+        def with_its_count(search: re.Match[str]) -> str:
+            if search[0] in unchanged:
+                return search[0]
+            if count := search[2].count("\n  Line "):
+                return f"Found {count} matches{search[1]}\n{search[2].rstrip()}\n"
+            return self.nothing_found + ("\n" if search.end() < len(after) else "")
+
+        return _FOUND.sub(with_its_count, after)
 
     def holds_results(self, path: str) -> bool:
         return bool(_SAVED_RESULTS.search(path))

@@ -39,7 +39,8 @@ class Identity:
         kind = self.client.kind(prompt) or (Kind.SUBAGENT if parent else Kind.MAIN)
         is_relayed = not self.run and "zdrgate/" in headers.get("user-agent", "")
         agent = self.client.agent(prompt)
-        return Caller(self.client, kind, session, parent, agent, self.user, is_relayed)
+        root = str(self.run.root or "") if self.run else ""
+        return Caller(self.client, kind, session, parent, agent, self.user, is_relayed, root)
 
     def _session_and_parent(self, headers: Mapping[str, str]) -> tuple[str, str]:
         session, parent = self.client.session_and_parent(headers)

@@ -5,10 +5,21 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from proxy.clients import vocabulary
-from proxy.clients.generic import Client
+from proxy.clients.generic import NO_CONTEXT, Client
 from proxy.clients.opencode1 import EXPLORER, OVERFLOW_WORDS, RETRY_WORDS
-from proxy.config import Agent, ToolArguments
-from proxy.conversation import Content, Json, Kind, Prompt, Result, ToolAction, ToolCall, ToolRole
+from proxy.commands.effects import FileUse, Touch
+from proxy.config import Agent
+from proxy.conversation import (
+    CallContext,
+    Content,
+    Json,
+    Kind,
+    Prompt,
+    Result,
+    ToolAction,
+    ToolCall,
+    ToolRole,
+)
 
 # No such tool exists, so nothing runs, and the user is shown its name and arguments.
 _BLOCKED = "zdrgate_blocked"
@@ -91,10 +102,10 @@ class OpenCode2(Client):
                 return message.content
         return None
 
-    def use(self, name: str, given: Json, declared: Mapping[str, ToolArguments]) -> ToolAction:
-        return super().use("shell" if name == "bash" else name, given, declared)  # as it does
+    def action(self, name: str, given: Json, context: CallContext = NO_CONTEXT) -> ToolAction:
+        return super().action("shell" if name == "bash" else name, given, context)  # as it does
 
-    def read_script(self, use: ToolAction, declared: Mapping[str, ToolArguments]) -> None:
+    def read_script(self, use: ToolAction, context: CallContext) -> None:
         from proxy.clients import code_mode  # its grammar is not needed at the start
 
         for position, text in enumerate(use.scripts):
@@ -102,16 +113,16 @@ class OpenCode2(Client):
                 script = code_mode.read(text)
             except code_mode.Unreadable as why:
                 use.unreadable = str(why)
-                return super().read_script(use, declared)
+                return super().read_script(use, context)
             use.scripts[position] = script.rest
             for call in script.calls:
-                inner = self.use(call.tool, call.arguments, declared)
+                inner = self.action(call.tool, call.arguments, context)
                 use.inner += [inner, *inner.inner]
                 if not call.is_literal and inner.role in (ToolRole.SCHEDULE, ToolRole.PUBLISH):
                     use.unreadable = f"Write the arguments of {inner.tool} out in the call"
                 # The file to upload may have come by way of other code.
                 if not call.is_literal and vocabulary.look_up(inner.tool).uploads:
-                    inner.uploads += script.loose_strings
+                    inner.effects.files.append(FileUse(Touch.UPLOADS, (*script.loose_strings, "")))
         return None
 
     def in_place_of(self, call: ToolCall, why: str) -> ToolCall | str:

@@ -7,7 +7,7 @@ from json import JSONDecodeError
 from typing import Any
 
 from proxy import lenient_json
-from proxy.conversation import Content, Json, Judge, Namespaced, Prompt
+from proxy.conversation import CallContext, Content, Json, Judge, Namespaced, Prompt
 from proxy.dialects import betas
 from proxy.dialects.reply import SHAPE_ERRORS, Reply, tokens
 from proxy.dialects.texts import Texts
@@ -161,7 +161,8 @@ class Dialect(ABC):
                 )
             elif isinstance(name, str):
                 prompt.tools.append(name)
-                prompt.shell = _shell_of(tool) if name in ("bash", "shell") else prompt.shell
+                if name in ("bash", "shell"):
+                    prompt.context = CallContext(_shell_of(tool))
             else:
                 raise TypeError
 

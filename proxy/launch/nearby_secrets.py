@@ -11,11 +11,12 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from proxy.commands.file_types import Syntax, syntax_of
+from proxy.commands.output import Output
+from proxy.commands.paths import is_env_file, is_secret_file
 from proxy.config import Secrets
 from proxy.launch import config_values
 from proxy.lenient_json import well_formed
-from proxy.policy.file_types import Syntax, syntax_of
-from proxy.policy.secret_files import is_env_file, is_secret_file
 from proxy.policy.secrets.credential_files import layout_of
 from proxy.policy.secrets.names import NameKind, classify
 from proxy.policy.secrets.scanner import Scanner
@@ -61,7 +62,7 @@ def in_variable(scanner: Scanner, name: str, value: str) -> list[str]:
 
 
 def _by_rule(scanner: Scanner, text: str, file: str) -> list[str]:
-    spans = [span for span in scanner.find(text, files=(file,)) if span.is_certain]
+    spans = [span for span in scanner.find(Output(text, file)) if span.is_certain]
     return [meant for span in spans for meant in sorted(meanings(text[span.start : span.end]))]
 
 

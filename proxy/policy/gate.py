@@ -4,29 +4,27 @@ This is the one place where a tool call is released or blocked. A step refuses b
 Refusal. A call step that raises anything else has not said yes, so its call is blocked too.
 """
 
-import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from pathlib import PurePath
 
 from ada_url import URL
 
 from proxy import hosts
-from proxy.config import ToolArguments
+from proxy.commands import paths
 from proxy.conversation import (
     Action,
+    CallContext,
     Caller,
     Conventions,
     Intervention,
     Prompt,
-    TextRewriter,
     ToolAction,
     ToolCall,
     ToolRole,
 )
-from proxy.policy import shell_kinds
 from proxy.policy.loops.guard import LoopGuard
+from proxy.policy.parts import PartReport, Parts
 from proxy.policy.pending import CallUnderReview
 from proxy.policy.private.guard import PrivateGuard
 from proxy.policy.private.known import PrivateFileView
@@ -34,12 +32,10 @@ from proxy.policy.profiles.env_matches import EnvMatches
 from proxy.policy.profiles.tools import Profiles, names_in_force
 from proxy.policy.rules import GuardRules
 from proxy.policy.secrets.guard import SecretsGuard
-from proxy.policy.sent_files import SentFiles
+from proxy.policy.sent_files import list_files
 from proxy.policy.sessions import Session
-from proxy.policy.stock import Hider, Stocktaking
 from proxy.reasons import Reason, Refusal, marked_reason, printable
 
-RequestStep = Callable[[Prompt], None]
 CallStep = Callable[[CallUnderReview], None]
 
 
@@ -61,7 +57,9 @@ class Gate:
         self.verdicts: list[tuple[str, bool]] = []  # each call's name, and whether it was released
         self.project = ""  # the name of the folder that the client says it works in
         self._rules, self._session, self._conventions = rules, session, caller.conventions
-        self._via_gateway, self._shell_and_folder = via_gateway, ("", "")
+        self._via_gateway, self._masks, self._context = via_gateway, masks, CallContext()
+        self._root = caller.root
+        self.reports: list[PartReport] = []  # of the parts that the session has not sent before
         self.hosts: list[str] = []  # those that released calls fetch or browse
 
         tools, notes = rules.config.tools, self.notes
@@ -69,27 +67,41 @@ class Gate:
         self._profiles = Profiles(tools, self.profiles, caller.conventions)
         self.loops = LoopGuard(rules.config, caller, session, notes)
         self._env_matches = EnvMatches(caller, session, notes, read_only=self._profiles.read_only)
-        self._secrets = SecretsGuard(rules, session, caller, notes, route_masks=masks)
-        self._private = PrivateGuard(private, session, caller, notes, route_withholds=masks)
+        self.secrets = SecretsGuard(rules, session, caller, notes, route_masks=masks)
+        self._private = PrivateGuard(private, session, notes, route_withholds=masks)
 
-    def _request_steps(self) -> list[RequestStep]:
-        return [
-            self.loops.admit,  # first, so that it sees the history as it came
-            self._env_matches.remove,
-            self._conventions.explain_blocks,
-            self._profiles.withdraw,
-            self._private.withhold,  # from here on, the parts' digests are kept
-            self._secrets.mask,  # last, so that it sees what the others have added
-        ]
+    def admit(self, prompt: Prompt) -> None:
+        """Rewrite the request as it must leave, and keep nothing of it. Raises Refusal."""
+        session, declared = self._session, self._rules.config.tools.arguments
+        session.folder = self._conventions.folder(prompt) or session.folder
+        self._context = prompt.context = CallContext(prompt.context.shell, session.folder, declared)
+        self.project = printable(paths.name_of(session.folder), 64)
+
+        self.loops.admit(prompt)  # first, so that it sees the history as it came
+        self._env_matches.remove(prompt)
+        self._conventions.explain_blocks(prompt)
+        self._profiles.withdraw(prompt)
+        parts = self._in_parts(prompt)  # from here on, the parts' digests are kept
+        self._private.withhold(parts)
+        list_files(parts)
+        self.secrets.mask(parts)  # last, so that it sees what the others have added
+
+    def _in_parts(self, prompt: Prompt) -> Parts:
+        """A request with no session is on no session's record, and so gets no reports."""
+        parts, family = Parts(prompt, self._conventions, self._root), self._session.root
+        for number, digest in enumerate(prompt.texts.digests() if family.id else ()):
+            if (key := digest ^ self._masks) not in family.parts_sent:
+                parts.reports[number] = PartReport(key)
+        self.reports = list(parts.reports.values())
+        return parts
 
     def _call_steps(self) -> list[CallStep]:
         rules = self._rules
-        translate = partial(_of_each_use, partial(shell_kinds.translate, *self._shell_and_folder))
         return [
-            partial(_read, self._conventions, rules.config.tools.arguments),
-            translate,
-            self._secrets.restore,
-            translate,  # since a call with its secrets back is read afresh
+            partial(_read, self._conventions),
+            partial(_of_each_use, _within_limits),
+            self.secrets.restore,  # which reads it afresh
+            partial(_of_each_use, _within_limits),
             partial(_of_each_use, self._profiles.judge),
             partial(_of_each_use, rules.destinations.judge),
             partial(_of_each_use, rules.own_files.judge),
@@ -100,32 +112,8 @@ class Gate:
             self._env_matches.remember,
         ]
 
-    def admit(self, prompt: Prompt) -> None:
-        """Rewrite the request as it must leave, and keep nothing of it. Raises Refusal."""
-        session = self._session
-        session.folder = self._conventions.folder(prompt) or session.folder
-        self._shell_and_folder = prompt.shell, session.folder
-        self.project = printable(re.split(r"[/\\]", session.folder)[-1], 64)
-        for step in self._request_steps():
-            step(prompt)
-
-    @property
-    def secrets_action(self) -> Action | None:
-        """What is done about a secret in this request, if anything."""
-        return self._secrets.action
-
-    def text_restorer(self) -> Callable[[], TextRewriter] | None:
-        return self._secrets.text_restorer()
-
-    def stocktaking(self, prompt: Prompt, root: PurePath | None) -> Stocktaking:
-        """For a request that has been admitted. One for a title names no folder."""
-        session, is_masked = self._session, self.secrets_action is Action.MASK
-        hider = Hider(self._rules.scanner, session.vault)
-        files = SentFiles(session.folder or str(root or ""), str(root or session.folder))
-        return Stocktaking(prompt, self._conventions, files, hider, is_masked)
-
     def judge(self, call: ToolCall) -> Refusal | None:
-        pending = CallUnderReview(call, ToolAction(call.name, ToolRole.OTHER, ()))
+        pending = CallUnderReview(call, self._context, ToolAction(call.name, ToolRole.OTHER, ()))
         for step in self._call_steps():
             try:
                 step(pending)
@@ -164,11 +152,9 @@ class Gate:
             self.notes.append(Intervention(refusal.reason, Action.BLOCK, pending.call.name))
 
 
-def _read(
-    conventions: Conventions, declared: Mapping[str, ToolArguments], pending: CallUnderReview
-) -> None:
+def _read(conventions: Conventions, pending: CallUnderReview) -> None:
     call = pending.call
-    pending.use = conventions.use(call.name, call.arguments or {}, declared)
+    pending.use = conventions.action(call.name, call.arguments or {}, pending.context)
     if call.arguments is None or not call.name:
         raise Refusal(Reason.CALL_CUT_OFF if call.is_cut_off else Reason.MALFORMED_CALL)
 
@@ -185,6 +171,10 @@ def _hosts_of(use: ToolAction) -> Iterator[str]:
     for url in (url for each in (use, *use.inner) for url in (*each.urls, *each.likely_urls)):
         with suppress(ValueError):
             yield from filter(None, [hosts.host_of(URL(url))])
+
+
+def _within_limits(use: ToolAction) -> Refusal | None:
+    return use.effects.problem
 
 
 def _readable(use: ToolAction) -> Refusal | None:

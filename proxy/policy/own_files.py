@@ -4,12 +4,11 @@ A model that reads "raise that setting" will try to. Only the sandbox stops one 
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
+from proxy.commands.paths import from_home, loosely
+from proxy.commands.script import Command
 from proxy.conversation import READING, ToolAction, ToolRole
-from proxy.policy import shell
-from proxy.policy.paths import from_home, joined, loosely
-from proxy.policy.profiles.reading import only_reads
 from proxy.reasons import Reason, Refusal
 
 _HOME = re.compile(r"^([a-z]:)?/(root|(home|users)/[^/]+)(?=/)")
@@ -22,7 +21,6 @@ _CONTROL = re.compile(
     r"|^(p?kill|killall|systemctl|launchctl|taskkill) .*zdrgate"
 )
 _ONLY_TEXT = ("echo", "printf", "grep", "rg", "git", "gh")
-_LONGEST_PATH = 1024
 _QUOTING = str.maketrans("", "", "'\"")
 _PRIVATE = re.compile(r"pseudonym-secret|/running(/|\b)")  # these would let it act as the user
 
@@ -40,8 +38,8 @@ class OwnFiles:
 
     def judge(self, use: ToolAction) -> Refusal | None:
         reaches = (self._is_ours(path, use.role) for path in filter(None, use.paths))
-        controls = (self._controls(command, use.folder) for command in use.commands)
-        is_refused = any(reaches) or any(controls)
+        controls = map(_controls_us, use.effects.script.commands)
+        is_refused = any(reaches) or self._is_named_in_a_script(use) or any(controls)
         return Refusal(Reason.OWN_FILES) if is_refused else None
 
     def _is_ours(self, path: str, role: ToolRole) -> bool:
@@ -52,28 +50,17 @@ class OwnFiles:
             is_ours = any(f"{path}/".startswith(f"{own}/") for own in self._paths)
         return is_ours and (role not in READING or bool(_PRIVATE.search(path)))
 
-    def _controls(self, command: str, folder: str) -> bool:
-        text = re.sub(r"\\+(?=[ ()&])", "", from_home(f"{folder} {command}")).lower()
+    def _is_named_in_a_script(self, use: ToolAction) -> bool:
+        """Its text counts as well as its words, since a program may be given one inline."""
+        text = re.sub(r"\\+(?=[ ()&])", "", from_home("\n".join(use.commands))).lower()
         text = re.sub(r"\\+", "/", text).translate(_QUOTING)
-        is_about_us = "zdrgate" in text or "proxy" in text
-        commands = shell.parse(command).commands if is_about_us else []
-        text = "\n".join([text, *_paths_in(commands, folder)])
-        if self._mention.search(text) and (_PRIVATE.search(text) or not only_reads(command)):
-            return True
-        run = (each for each in commands if each.name not in _ONLY_TEXT)
-        lines = (" ".join([each.name, *each.args, *_fed_to(each)]).lower() for each in run)
-        return any(map(_CONTROL.search, lines))
+        text = "\n".join([text, *map(loosely, use.effects.words)])
+        is_named = self._mention.search(text)
+        return bool(is_named and (_PRIVATE.search(text) or not use.effects.only_reads))
 
 
-def _fed_to(command: shell.Command) -> list[str]:
-    """As in `kill $(pgrep zdrgate)`."""
-    return [arg for each in command.feeders for arg in each.args] if "kill" in command.name else []
-
-
-def _paths_in(commands: list[shell.Command], folder: str) -> Iterator[str]:
-    """As the shell would take them, after a `cd` and with its variables filled in."""
-    for command in commands:
-        words = (word for word in (*command.args, *command.files) if len(word) < _LONGEST_PATH)
-        yield from (loosely(word, folder) for word in words if not word.startswith("-"))
-        if command.name in ("cd", "pushd"):
-            folder = joined(folder, "".join(command.args[-1:]))[-_LONGEST_PATH:]
+def _controls_us(command: Command) -> bool:
+    words = [command.name, *command.args]
+    if "kill" in command.name:  # as in `kill $(pgrep zdrgate)`
+        words += (arg for each in command.feeders for arg in each.args)
+    return command.name not in _ONLY_TEXT and bool(_CONTROL.search(" ".join(words).lower()))

@@ -88,6 +88,11 @@ class Session:
         """For each part that it has sent, by hash."""
         return FIFOCache(MAX_PARTS)
 
+    @cached_property
+    def parts_sent(self) -> FIFOCache[int, None]:
+        """The keys of those whose reports are in its record."""
+        return FIFOCache(MAX_PARTS)
+
     @property
     def may_delegate(self) -> bool:
         return self.depth < MAX_DEPTH and self.root.turn.subagents < MAX_SUBAGENTS

@@ -24,9 +24,16 @@ class Snapshot:
     _index: Index
     _contents: FileIndexer
     _remembered: WithheldHashes
+    _scan: ProjectScan
 
     def at(self, path: str, folder: str = "") -> PrivatePath | None:
         return self.names.at(path, folder)
+
+    def matching(self, pattern: str, folder: str = "", *, alone: bool) -> PrivatePath | None:
+        private = min(self.names.among(self._scan.private, pattern, folder), default=None)
+        if not private or (alone and any(self.names.among(self._scan.public, pattern, folder))):
+            return None
+        return self.at(private)
 
     def passages(self, text: str) -> Iterator[tuple[int, int, str]]:
         for start, end, file, keys in passages.find(text, self._index):
@@ -61,7 +68,7 @@ class PrivateIndexBuilder:
         if not self._has_recalled:
             self._recall(survey)
         self._share(scope, survey)
-        return self._snapshot(survey.private)
+        return self._snapshot(survey, survey.private)
 
     def with_changed_files(self, scope: Scope, survey: ProjectScan, changed: set[str]) -> Snapshot:
         is_one_new = not changed <= set(self.contents.paths)
@@ -69,12 +76,14 @@ class PrivateIndexBuilder:
         # A file that has been moved into a private folder must no longer vouch for its own text.
         if is_one_new and not self.contents.shared_files <= survey.public:
             self._share(scope, survey)
-        return self._snapshot(changed)
+        return self._snapshot(survey, changed)
 
-    def _snapshot(self, changed: set[str]) -> Snapshot:
+    def _snapshot(self, survey: ProjectScan, changed: set[str]) -> Snapshot:
         self._names.note_links(changed)
         contents = self.contents
-        return Snapshot(self._version, self._names, contents.index, contents, self._remembered)
+        return Snapshot(
+            self._version, self._names, contents.index, contents, self._remembered, survey
+        )
 
     def _recall(self, survey: ProjectScan) -> None:
         self._has_recalled, contents = True, self.contents

@@ -1,10 +1,12 @@
 """Whether a path is private, by any name that it has: as given, through links, in any worktree."""
 
+import glob
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 
+from proxy.commands import paths
 from proxy.policy.private.known import PrivatePath
 from proxy.private.lists import Lists
 from proxy.private.scope import Scope
@@ -30,8 +32,18 @@ class PrivatePaths:
         return printable(name[-_LONGEST_NAME:], _LONGEST_NAME) or "a file that is gone"
 
     def at(self, given: str, folder: str = "") -> PrivatePath | None:
-        paths = self._meant_by(given, folder) if len(given) <= _LONGEST_PATH else []
-        return next(filter(None, map(self._at, paths)), None)
+        return next(filter(None, map(self._at, self._meant_by(given, folder))), None)
+
+    def among(self, files: Collection[str], pattern: str, folder: str) -> Iterator[str]:
+        """Those that a glob takes in, or that lie in a folder which it does."""
+        fixed, rest = paths.fixed_part(paths.with_slashes(pattern[:_LONGEST_PATH]))
+        for start in self._meant_by(fixed or ".", folder):
+            for each in self._with_twins([_plain(os.path.realpath(start)) + "/."], exists=True):
+                inside = each.removesuffix(".").replace("//", "/")
+                whole = paths.normalised(glob.escape(inside) + rest)
+                near = whole[: len(whole) - len(paths.fixed_part(whole)[1])]
+                below = (file for file in list(files) if file.startswith(near))
+                yield from (file for file in below if paths.matches(file, whole, or_is_below=True))
 
     def _at(self, path: str) -> PrivatePath | None:
         mode, names = 0, [_plain(path)]
@@ -49,20 +61,23 @@ class PrivatePaths:
 
     def _meant_by(self, given: str, folder: str) -> list[str]:
         """Git gives paths from the repository's root, wherever it is run."""
+        if len(given) > _LONGEST_PATH:
+            return []
+        given = given.replace(paths.ROOT, os.fspath(self._scope.root or folder or "."))
         given, scope = os.path.expanduser(given.replace("\0", "?")), self._scope
         starts = [os.fspath(each) for each in (folder, scope.folder, scope.root) if each] or [""]
-        spellings = (given.replace("\\", "/"), given)
+        spellings = (paths.with_slashes(given), given)
         joined = dict.fromkeys(os.path.join(start, each) for start in starts for each in spellings)
-        paths = [path for path in joined if os.path.isabs(path) and "\0" not in path]
-        return list(filter(os.path.lexists, paths))[:1] or paths[::-1]
+        whole = [path for path in joined if os.path.isabs(path) and "\0" not in path]
+        return list(filter(os.path.lexists, whole))[:1] or whole[::-1]
 
-    def _with_twins(self, paths: list[str], *, exists: bool) -> Iterator[str]:
+    def _with_twins(self, names: list[str], *, exists: bool) -> Iterator[str]:
         """What is in another worktree is judged as the same place in this one."""
-        yield from paths
+        yield from names
         for root in self._scope.roots[:1]:
-            may_be_elsewhere = exists or not all(path.startswith(f"{root}/") for path in paths)
+            may_be_elsewhere = exists or not all(path.startswith(f"{root}/") for path in names)
             for tree in self._scope.worktrees() if may_be_elsewhere else ():
-                inside = (path for path in paths if path.startswith(f"{tree}/") and tree != root)
+                inside = (path for path in names if path.startswith(f"{tree}/") and tree != root)
                 yield from (root + path.removeprefix(tree) for path in inside)
 
 

@@ -7,26 +7,23 @@ changing repository settings, touching OpenCode's server or its password, and an
 parse.
 """
 
-import ntpath
-import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
-from itertools import dropwhile, takewhile
 
-from proxy.policy import powershell, shell
-from proxy.policy.origins.network_commands import DOWNLOADERS, INTERPRETERS, git_command
-from proxy.policy.paths import is_inside, is_windows
-from proxy.policy.secret_files import is_secret_file
-from proxy.policy.shell import UNKNOWN, Command
-from proxy.reasons import Refusal
+from proxy.clients.arguments import shells_for
+from proxy.commands import effects, paths
+from proxy.commands.effects import Touch
+from proxy.commands.network import DOWNLOADERS
+from proxy.commands.paths import UNKNOWN, is_inside, is_secret_file
+from proxy.commands.programs import INTERPRETERS, git_command
+from proxy.commands.script import Command
+from proxy.commands.wrappers import SHELLS
+from proxy.conversation import CallContext
 
 _ELEVATORS = {"sudo", "doas", "su", "pkexec", "runas", "sudoedit"}
-_REMOVERS = {"rm", "rmdir", "unlink", "shred", "truncate", "remove-item", "del", "rd", "rimraf"}
-_RUNS_TEXT = shell.SHELLS | {"eval", "source", ".", "iex", "invoke-expression"}
+_RUNS_TEXT = SHELLS | {"eval", "source", ".", "iex", "invoke-expression"}
 _ONLY_NAME_FILES = {"ls", "echo", "printf", "test", "[", "stat", "touch"}
-_SECRET_NAMES = (".env", ".env.local", "id_rsa", "id_ed25519", ".netrc", ".ssh", ".aws")
 _SECRET_VARIABLE = re.compile(
     r"\$(?:\{!\w|\{?(?:env:)?\w*(?:PASSWORD|SECRET|TOKEN|_KEY|CREDENTIAL))", re.I
 )
@@ -49,20 +46,15 @@ class AlwaysAskRules:
     workspace: str
     server_port: int
 
-    def judge_paths(self, paths: list[str]) -> str | None:
-        reaches = any(is_secret_file(path.removesuffix("*")) for path in paths)
+    def judge_paths(self, given: list[str]) -> str | None:
+        reaches = any(is_secret_file(path.removesuffix("*")) for path in given)
         return "it reaches credentials" if reaches else None
 
     def judge_command(self, text: str, workdir: str = ".") -> str | None:
         """Why the command is risky, or None if that is for the reviewer to say."""
-        try:
-            script = shell.parse(text)
-            if is_windows(self.workspace):  # where the shell may be either
-                as_powershell = shell.parse(powershell.as_bash(text))
-                script.commands += as_powershell.commands
-                script.unparsed += as_powershell.unparsed
-        except (Refusal, RecursionError):
-            return "it does not parse"
+        shells = shells_for("shell", [text], CallContext(folder=self.workspace))
+        does = effects.of_commands([text], shells, workdir)
+        script = does.script
         if script.unparsed or not script.commands:
             return "it does not parse"
         words = " ".join([text, *(arg for command in script.commands for arg in command.args)])
@@ -70,34 +62,21 @@ class AlwaysAskRules:
             return "it touches OpenCode's server or its password"
         if _SECRET_VARIABLE.search(text):
             return "it reads credentials"
-        # A `cd` may or may not have taken effect, so a path must be safe from every one.
-        folders = [workdir]
         for command in script.commands:
-            if why := next(self._risks(command, folders), None):
-                return why
-            if command.name in ("cd", "pushd"):
-                if len(folders) > 64:
-                    return "it changes folder too often to follow"
-                target = next((arg for arg in command.args if arg[:1] != "-"), "~")
-                folders += [_joined(folder, target) for folder in folders]
+            for risk in _risks_of_running(command):
+                return risk
+        if not all(map(self._is_disposable, does.paths(Touch.DELETES))):
+            return "it removes something outside the workspace"
         return None
-
-    def _risks(self, command: Command, folders: list[str]) -> Iterator[str]:
-        name, args = command.name, command.args
-        yield from _risks_of_running(command)
-        for path in _removed_by(command):
-            if not all(self._is_disposable(_joined(folder, path)) for folder in folders):
-                yield "it removes something outside the workspace"
-        if name == "git":
-            yield from _git_risks(*git_command(args))
-        if name == "gh":
-            yield from _gh_risks(args)
 
     def _is_disposable(self, path: str) -> bool:
         """Temporary or inside the workspace, and neither the workspace itself nor its history."""
-        whole = _joined(self.workspace, path)
-        is_temporary = _IN_A_TEMPORARY_FOLDER.match(posixpath.normpath(whole))
-        if UNKNOWN in path or not (is_temporary or is_inside(path, self.workspace)):
+        whole = paths.joined(self.workspace, path)
+        is_temporary = _IN_A_TEMPORARY_FOLDER.match(paths.normalised(whole))
+        is_known = (
+            UNKNOWN not in path.replace(f"/{paths.UNKNOWN_NAME}", "") and paths.ROOT not in path
+        )
+        if not (is_known and (is_temporary or is_inside(path, self.workspace))):
             return False
         is_history = is_inside(whole, f"{self.workspace}/.git")
         return not (is_history or is_inside(self.workspace, whole))
@@ -114,11 +93,15 @@ def _risks_of_running(command: Command) -> Iterator[str]:
     if _prints_environment(command):
         yield "it reads the environment, which holds the server's password"
     named = [] if name in _ONLY_NAME_FILES else args
-    if any(map(_is_secret, named + command.files)):
+    if any(_is_secret(word, command) for word in (*named, *command.inputs, *command.outputs)):
         yield "it reads credentials or a .env file"
     runs_text = name in _RUNS_TEXT or (INTERPRETERS.fullmatch(name) and _runs_its_input(args))
     if runs_text and any(source.name in DOWNLOADERS for source in command.sources(set())):
         yield "it runs a download"
+    if name == "git":
+        yield from _git_risks(*git_command(args))
+    if name == "gh":
+        yield from _gh_risks(args)
 
 
 def _is_a_shells_set_up(command: Command) -> bool:
@@ -128,20 +111,10 @@ def _is_a_shells_set_up(command: Command) -> bool:
     return is_bare and bool(lines) and all(map(_SETS_UP_A_SHELL.fullmatch, lines))
 
 
-def _joined(folder: str, path: str) -> str:
-    return (
-        path if path.startswith("~") or ntpath.splitdrive(path)[0] else posixpath.join(folder, path)
-    )
-
-
-def _is_secret(word: str) -> bool:
-    for path in filter(None, re.split(r"[=@:<'\"()]", word)):
-        name = posixpath.basename(path)
-        # A shell glob matches a leading dot only if it starts with one.
-        globbed = name[:1] not in "*?[" and any(fnmatchcase(each, name) for each in _SECRET_NAMES)
-        if " " not in name and (is_secret_file(path) or globbed):
-            return True
-    return False
+def _is_secret(word: str, command: Command) -> bool:
+    names = (each for each in re.split(r"[=@:<'\"()]", word) if " " not in paths.name_of(each))
+    files = (paths.joined(folder, name) for name in names for folder in command.folders if name)
+    return any(map(is_secret_file, files))
 
 
 def _runs_its_input(args: list[str]) -> bool:
@@ -158,28 +131,6 @@ def _prints_environment(command: Command) -> bool:
         re.fullmatch(r"[a-z]*e[a-z]*|-E", arg) for arg in args
     )
     return name == "printenv" or (not name and "env" in command.wrappers) or shows_environments
-
-
-def _removed_by(command: Command) -> list[str]:
-    operands = [arg for arg in command.args if not arg.startswith("-")]
-    if command.name in _REMOVERS:
-        fed = {"xargs", "parallel"} & {*command.wrappers}
-        return [UNKNOWN] if fed else [arg for arg in operands if arg not in ("{}", ";", "+")]
-    if command.name == "find" and {"-delete", *_REMOVERS} & {
-        posixpath.basename(a) for a in command.args
-    }:
-        starts = takewhile(
-            lambda arg: arg[:1] not in "-(!",
-            dropwhile(lambda a: a in ("-L", "-H", "-P"), command.args),
-        )
-        return [f"{start}/*" for start in starts] or ["*"]
-    if command.name == "rsync" and any(arg.startswith("--del") for arg in command.args):
-        return [f"{target}/*" for target in operands[-1:]]
-    if command.name == "git" and git_command(command.args)[0] == "clean" and "-C" in command.args:
-        return [f"{command.args[command.args.index('-C') + 1]}/*"]
-    if command.name == "dd":
-        return [arg[3:] for arg in command.args if arg.startswith("of=") and arg != "of=/dev/null"]
-    return [UNKNOWN] if command.name.startswith("mkfs") or command.name == "wipefs" else []
 
 
 def _git_risks(action: str, args: list[str]) -> Iterator[str]:

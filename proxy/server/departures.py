@@ -1,27 +1,22 @@
 """What has left in each session. It is kept in memory only, and within bounds."""
 
-import asyncio
 import time
 from collections import Counter
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable
 from copy import deepcopy
 from dataclasses import dataclass, field
 from itertools import islice
-from threading import Lock
 from typing import NamedTuple
 
-from cachetools import FIFOCache, LRUCache
+from cachetools import LRUCache
 
-from proxy.conversation import Json
+from proxy.conversation import Action, Json
+from proxy.core.admission import Admission
 from proxy.core.seal import Sealed
-from proxy.policy.secrets.vault import MAX_PARTS
-from proxy.policy.stock import FoundSecret, Hider, Stock, Stocktaking
-from proxy.records.log import log
+from proxy.policy.parts import FoundSecret
 
 MAX_SESSIONS, MAX_ENTRIES = 128, 2000
 MAX_REQUEST_BYTES, _MAX_BYTES = 4 * 2**20, 16 * 2**20
-_AFTER_SECONDS = 0.05  # so that the reply's first bytes do not wait for this work
 
 
 @dataclass
@@ -68,91 +63,54 @@ class NewestRequest(NamedTuple):
     path: str
     size: int
     body: bytes  # empty if it is past the limit
-    hider: Hider | None  # if it left with its secrets in it
+    hidden: Callable[[str], str] | None  # takes the secrets out, if it left with them in it
 
 
 class SentLog:
+    """Only the event loop uses it."""
+
     def __init__(self) -> None:
-        self._sessions: LRUCache[str, tuple[SentContent, FIFOCache[int, None]]] = LRUCache(
-            MAX_SESSIONS
-        )
+        self._sessions: LRUCache[str, SentContent] = LRUCache(MAX_SESSIONS)
         self._newest: LRUCache[str, NewestRequest] = LRUCache(
             _MAX_BYTES, lambda each: len(each.body) + 999
         )
         self._unassigned = SentContent()  # the egress proxy cannot tell whose a connection is
-        self._thread, self._lock = ThreadPoolExecutor(1, "departures"), Lock()
 
-    def add(self, session: str, user: str, sealed: Sealed, taking: Stocktaking) -> None:
-        if not session:
-            taking.skip()
+    def add(self, admission: Admission, user: str, sealed: Sealed) -> None:
+        session, gate = admission.session.root, admission.gate
+        if not session.id:
             return
-        size, hider = len(sealed.body), None if taking.is_masked else taking.hider
+        size = len(sealed.body)
         body = sealed.body if size <= MAX_REQUEST_BYTES else b""
-        with self._lock:
-            self._newest[session] = NewestRequest(
-                time.time(), sealed.route.name, sealed.path, size, body, hider
-            )
-            left, seen = self._sessions.setdefault(
-                session, (SentContent(user), FIFOCache(MAX_PARTS))
-            )
-        due = time.monotonic() + _AFTER_SECONDS
-        self._thread.submit(self._enter, session, left, seen, taking, due)
-
-    def take_stock(self, session: str, taking: Stocktaking) -> Stock:
-        """It blocks. A request with no session has no page, and so nothing is listed."""
-        with self._lock:
-            _, seen = self._sessions.get(session, (None, ()))
-        try:
-            return taking.take(seen) if session else taking.skip()
-        except Exception as error:
-            log.error("what a request held is not listed: %s", type(error).__name__)
-            taking.stock.is_cut = True
-            return taking.stock
-
-    def _enter(
-        self,
-        session: str,
-        left: SentContent,
-        seen: FIFOCache[int, None],
-        taking: Stocktaking,
-        due: float,
-    ) -> None:
-        time.sleep(max(due - time.monotonic(), 0))
-        stock = self.take_stock(session, taking)
-        with self._lock:
-            left.count(left.files, stock.files)
-            left.count(left.withheld, stock.withheld)
-            left.add_secrets(stock.secrets)
-            left.is_cut |= stock.is_cut
-            seen.update(dict.fromkeys(stock.parts))
+        hidden = None if gate.secrets.action is Action.MASK else gate.secrets.hidden
+        newest = NewestRequest(time.time(), sealed.route.name, sealed.path, size, body, hidden)
+        self._newest[session.id] = newest
+        sent = self._sessions.setdefault(session.id, SentContent(user))
+        sent.is_cut |= not gate.secrets.searches
+        for report in (each for each in gate.reports if each.key not in session.parts_sent):
+            session.parts_sent[report.key] = None
+            sent.count(sent.files, report.files)
+            sent.count(sent.withheld, report.withheld)
+            sent.add_secrets({(key, each.masked): each for key, each in report.secrets.items()})
 
     def add_hosts(self, session: str | None, hosts: Iterable[str]) -> None:
-        with self._lock:
-            left, _ = self._sessions.get(session or "", (self._unassigned, None))
-            left.count(left.hosts, hosts)
-
-    async def flush(self) -> None:
-        await asyncio.wrap_future(self._thread.submit(lambda: None))
+        sent = self._sessions.get(session or "", self._unassigned)
+        sent.count(sent.hosts, hosts)
 
     def of(self, session: str, user: str) -> tuple[SentContent, NewestRequest | None] | None:
         """Only for its own user."""
-        with self._lock:
-            if session not in self._sessions or (left := self._sessions[session][0]).user != user:
-                return None
-            left = deepcopy(left)
-            left.count(left.hosts, () if user else self._unassigned.hosts)
-            return left, self._newest.get(session)
+        if session not in self._sessions or self._sessions[session].user != user:
+            return None
+        sent = deepcopy(self._sessions[session])
+        sent.count(sent.hosts, () if user else self._unassigned.hosts)
+        return sent, self._newest.get(session)
 
     def in_all(self) -> SentContent:
         whole = SentContent()
-        with self._lock:
-            for left in (*(each for each, _ in self._sessions.values()), self._unassigned):
-                whole.files += left.files
-                whole.withheld += left.withheld
-                whole.hosts += left.hosts
-                whole.add_secrets(left.secrets)
-                whole.is_cut |= left.is_cut or len(self._sessions) == MAX_SESSIONS
+        for sent in (*self._sessions.values(), self._unassigned):
+            whole.files += sent.files
+            whole.withheld += sent.withheld
+            whole.hosts += sent.hosts
+            whole.add_secrets(sent.secrets)
+            whole.is_cut |= sent.is_cut or len(self._sessions) == MAX_SESSIONS
         return whole
-
-    def close(self) -> None:
-        self._thread.shutdown()

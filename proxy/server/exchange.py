@@ -20,7 +20,6 @@ from proxy.core.request import Request
 from proxy.core.seal import Sealed
 from proxy.dialects.base import Dialect, invalid, parse_body
 from proxy.policy.sessions import Session, Sessions
-from proxy.policy.stock import Stocktaking
 from proxy.private.keeper import PrivateFiles
 from proxy.reasons import Reason, Refusal
 from proxy.records.log import log
@@ -74,7 +73,7 @@ class Exchange:
         self._client = shared.access.client_of(http.headers)
         self._builder = RecordBuilder(shared.recorder)
         self._upstream: ClientResponse | None = None
-        self._admitted: tuple[Admission, Stocktaking] | None = None
+        self._admitted: Admission | None = None
         self._stall_seconds = shared.rulebook.current.config.server.stall_seconds
         self._memory = BodyMemory(shared.body_memory, self._stall_seconds)
 
@@ -106,8 +105,8 @@ class Exchange:
             return self._refuse(Refusal(Reason.PROXY_FAULT))
         finally:
             self._memory.shrink()
-            if self._admitted and (hosts := self._admitted[0].gate.hosts):
-                self._shared.departures.add_hosts(self._admitted[0].session.root.id, hosts)
+            if self._admitted and (hosts := self._admitted.gate.hosts):
+                self._shared.departures.add_hosts(self._admitted.session.root.id, hosts)
             self._builder.finish()
 
     async def _check_for_a_new_provider(self, relay: Relay) -> None:
@@ -157,8 +156,7 @@ class Exchange:
 
     def _note_departure(self, sealed: Sealed, user: str) -> None:
         assert self._admitted
-        admission, stocktaking = self._admitted
-        self._shared.departures.add(admission.session.root.id, user, sealed, stocktaking)
+        self._shared.departures.add(self._admitted, user, sealed)
         for tell in self._shared.on_departure:
             tell(sealed)
 
@@ -196,18 +194,10 @@ class Exchange:
             self._builder.routed(admission)
             sealed = await workers.run(partial(admission.admit, request), size)
         self._builder.sealed(sealed)
-        run = shared.access.run
-        self._admitted = (
-            admission,
-            admission.gate.stocktaking(request.prompt, run.root if run else None),
-        )
-        if size > LARGE_BYTES:  # too much to hold while the upstream thinks
-            await workers.run(
-                partial(shared.departures.take_stock, session.root.id, self._admitted[1]), size
-            )
+        self._admitted = admission
         reply, stall_seconds = self._dialect.reply(admission.gate.release), self._stall_seconds
         reply.output_limit = request.prompt.output_limit or reply.output_limit
-        reply.rewrite_text(admission.gate.text_restorer())
+        reply.rewrite_text(admission.gate.secrets.text_restorer())
         is_streamed, on_event = request.prompt.stream, self._builder.progressed
         relay = Relay(reply, self._client, admission, lock, is_streamed, stall_seconds, on_event)
         return admission, sealed, relay

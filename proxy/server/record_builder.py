@@ -153,7 +153,7 @@ def _in_force(admission: Admission, *, was_sent: bool) -> InForce:
     return InForce(
         project_key=folder and project_key(folder),
         standing=standing if was_sent else "",
-        masking=_MASKING[gate.secrets_action],
+        masking=_MASKING[gate.secrets.action],
         private_files=listed if admission.has_private_files else "off",
         profile=", ".join(dict.fromkeys(filter(None, gate.profiles))),
     )

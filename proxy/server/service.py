@@ -103,7 +103,6 @@ async def prepare(settings: Settings, run: Run | None = None) -> AsyncIterator[P
         stack.callback(private.close)
         shared = access, rulebook, servers, recorder, sessions, budget, private
         proxy = Proxy(*shared, settings=settings, sockets=sockets, url=url, egress_url=egress_url)
-        stack.callback(proxy.departures.close)
         yield proxy
 
 

@@ -16,11 +16,12 @@ from tests.support.network import isolate
 from tests.support.product import (
     OPENCODE_1,
     AlwaysAskRules,
+    Output,
     Scanner,
     Secrets,
     ToolCall,
     code_mode,
-    is_env_file,
+    without_env_matches,
 )
 from tests.support.provider import Provider, Say
 from tests.support.proxy import OPENCODE_2
@@ -50,9 +51,10 @@ def one_call_in_pieces(text):
     relay(CHAT, chat(part("a", '{"a":"', id="x", index=0), *pieces))
 
 
+SCANNER = Scanner(Secrets(), b"", ("aaaaaaaa1111111111111",))
 SCANS = {
-    "secrets": Scanner(Secrets(), b"", ("aaaaaaaa1111111111111",)).find,
-    "search results": lambda text: OPENCODE_1.without_matches(f".env{text}", is_env_file),
+    "secrets": lambda text: SCANNER.find(Output(text)),
+    "search results": lambda text: without_env_matches(OPENCODE_1, f".env{text}"),
     "shell": judging("bash", "command"),
     "curl": lambda text: judging("bash", "command")(f"curl {text}"),
     "plan": judging("bash", "command", profile="plan"),

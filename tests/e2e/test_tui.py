@@ -40,7 +40,7 @@ def sees(tmux):
 @pytest.fixture
 def starts(tmux, sees):
     async def starts():
-        await sees(welcome := "prompts go only to ZDR routes")
+        await sees(welcome := "Prompts go only to")
         # If a toast is up as a session opens, version 1 may draw later ones under the messages.
         await until(lambda: welcome not in tmux("capture-pane", "-p"), 30)
 

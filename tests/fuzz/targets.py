@@ -6,21 +6,23 @@ from unittest import mock
 
 from tests.support import samples
 from tests.support.formats import CHAT, FORMATS, RESPONSES, events_in
+from tests.support.gate import judge_script
 from tests.support.product import (
+    GENERIC,
     OPENCODE_1,
     PRIVACY_FIELDS,
     AlwaysAskRules,
+    CallContext,
     HeldCall,
     Identity,
     OriginPolicy,
     Origins,
+    Output,
     Refusal,
     Scanner,
     Secrets,
     code_mode,
-    judge_script,
     lenient_json,
-    only_reads,
     parse_body,
     sse,
 )
@@ -122,7 +124,7 @@ def held_call(data):
 def secrets(data):
     """The spans are in order, apart, and inside the text."""
     text = data.decode(errors="replace")
-    edges = [edge for span in SCANNER.find(text) for edge in span[:2]]
+    edges = [edge for span in SCANNER.find(Output(text)) for edge in span[:2]]
     assert edges == sorted(set(edges)) and all(0 <= edge <= len(text) for edge in edges)
 
 
@@ -142,8 +144,10 @@ def shell(data):
     """Any text gets a verdict, or a refusal that names a limit."""
     text = data.decode(errors="replace")
     with contextlib.suppress(Refusal):
-        judge_script(text, ORIGINS)
-        only_reads(text)
+        judge_script(text)
+    for shell in "bash", "pwsh":
+        does = GENERIC.action("shell", {"command": text}, CallContext(shell)).effects
+        assert does.folders and not (does.problem and does.only_reads)
     AlwaysAskRules("/work", 4096).judge_command(text)
 
 

@@ -6,7 +6,7 @@ from urllib.parse import quote
 import pytest
 
 from tests.support.gate import FOUND, PLAN, URL, guards_for, judge, open_gate
-from tests.support.product import OPENCODE_1, Destinations, ToolCall, is_env_file
+from tests.support.product import OPENCODE_1, Destinations, ToolCall, without_env_matches
 
 IMAGE = f"<img src={URL}>"
 ENCODED_IMAGE = b64encode(IMAGE.encode()).decode()
@@ -166,7 +166,7 @@ def test_own_profile():
     ],
 )
 def test_env_matches_leave_no_trace(before, after):
-    assert OPENCODE_1.without_matches(before, is_env_file) == after
+    assert without_env_matches(OPENCODE_1, before) == after
 
 
 def test_a_profile_bound_to_an_agent():

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support.product import MAX_SCRIPT_BYTES, OriginPolicy, Origins, Refusal, judge_script
+from tests.support.gate import judge_script
+from tests.support.product import MAX_SCRIPT_BYTES, Refusal
 from tests.support.samples import ALLOWED, BLOCKED
 
 BLOCKED += [
@@ -30,7 +31,7 @@ ALLOWED += [
 
 
 def judge(script, **config):
-    return judge_script(script.replace("IP", "169.254.169.254"), OriginPolicy(Origins(**config)))
+    return judge_script(script.replace("IP", "169.254.169.254"), **config)
 
 
 @pytest.mark.parametrize("script", BLOCKED)
@@ -61,8 +62,7 @@ def test_default_deny(script, allowed):
     "script", ["a" * (MAX_SCRIPT_BYTES + 1), "eval " * 20 + "ls", "A=aa;" + "A=$A$A;" * 40], ids=len
 )
 def test_past_the_limits(script):
-    with pytest.raises(Refusal, match="undecided"):
-        judge(script)
+    assert judge(script).reason == "undecided"
 
 
 @pytest.mark.parametrize(

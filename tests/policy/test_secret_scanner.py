@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import secrets
-from tests.support.product import VENDORS, Scanner, Secrets
+from tests.support.product import VENDORS, Output, Scanner, Secrets
 from tests.support.secrets import made_up
 
 FORMS = [
@@ -23,7 +23,8 @@ PASSWORD_NAMES = ["password", "db password", "smtp pass", "admin passwd"]
 
 
 def found(text, *known, **config):
-    return [text[start:end] for start, end, *_ in Scanner(Secrets(**config), b"", known).find(text)]
+    spans = Scanner(Secrets(**config), b"", known).find(output := Output(text))
+    return [output.text[start:end] for start, end, *_ in spans]
 
 
 def is_hidden(value, text):

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support.product import OPENCODE_1, UNNAMED, SentFiles, View
+from tests.support.gate import guards_for, open_gate
+from tests.support.product import UNNAMED
 
 DIFF = "diff --git a/web/a.py b/web/a.py\n--- a/web/a.py\n+++ b/web/a.py\n@@ -1 +1 @@\n-a\n+b"
 CASES = [
@@ -23,8 +24,11 @@ CASES = [
 
 
 def listed(result, tool="bash", **arguments):
-    use = OPENCODE_1.use(tool, arguments, {})
-    return sorted(set(SentFiles("/p/web", "/p").shown_in(View(result, ""), use)))
+    history = ["go", (tool, arguments, result)]
+    gate, _ = open_gate(
+        guards_for({}), None, "/p", system="Working directory: /p/web", history=history
+    )
+    return sorted({file for report in gate.reports for file in report.files})
 
 
 @pytest.mark.parametrize(("command", "result", "files"), CASES)

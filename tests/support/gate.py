@@ -1,15 +1,22 @@
 """The gate alone: a request goes in, and then calls are judged."""
 
+from dataclasses import replace
+
 from tests.support import formats
 from tests.support.product import (
     CHAT,
+    GENERIC,
     Config,
+    Destinations,
     Gate,
     GuardRules,
     Identity,
+    OriginPolicy,
+    Origins,
     Refusal,
     Sessions,
     ToolCall,
+    Tools,
     guess,
 )
 
@@ -25,21 +32,28 @@ def guards_for(config):
     return GuardRules(Config.model_validate(config)), Sessions()
 
 
-def gate_for(guards, headers, prompt):
+def gate_for(guards, headers, prompt, root=""):
     rules, sessions = guards
-    caller = Identity(guess(headers)).caller(headers, prompt)
+    caller = replace(Identity(guess(headers)).caller(headers, prompt), root=root)
     return Gate(rules, sessions.get(caller.session, caller.parent), caller)
 
 
-def open_gate(guards, headers=None, **fields):
+def open_gate(guards, headers=None, root="", **fields):
     headers = {"user-agent": "opencode/1", "x-session-id": "s"} | {
         name.lower(): value for name, value in (headers or {}).items()
     }
     body = formats.CHAT.body(**fields)
     prompt = CHAT.read(body)
-    gate = gate_for(guards, headers, prompt)
+    gate = gate_for(guards, headers, prompt, root)
     gate.admit(prompt)
     return gate, body
+
+
+def judge_script(script, **origins):
+    """By where it leads, and by its size."""
+    action = GENERIC.action("bash", {"command": script})
+    destinations = Destinations(Tools(), OriginPolicy(Origins(**origins)))
+    return action.effects.problem or destinations.judge(action)
 
 
 def judge(name, arguments, headers=None, /, **tools):

@@ -6,9 +6,16 @@ from proxy.cli.explain import _explain_request, explain
 from proxy.clients import GENERIC, OPENCODE_1, OPENCODE_2, code_mode, guess
 from proxy.clients.identity import Identity, Run
 from proxy.clients.vocabulary import known
-from proxy.config import NEVER_PASSED, Config, LedgerTable, Origins, Secrets
+from proxy.commands import effects, powershell
+from proxy.commands import paths as command_paths
+from proxy.commands.effects import Touch
+from proxy.commands.output import Output
+from proxy.commands.paths import is_env_file
+from proxy.commands.script import MAX_SCRIPT_BYTES
+from proxy.config import NEVER_PASSED, Config, LedgerTable, Origins, Secrets, Tools
 from proxy.conversation import (
     Action,
+    CallContext,
     Channel,
     Content,
     Intervention,
@@ -61,7 +68,7 @@ from proxy.launch.sandbox.layout import Layout
 from proxy.launch.sandbox.tool_settings import proxy_variables, without_secrets
 from proxy.launch.sandbox.variables import Variables
 from proxy.launch.summary import Summary
-from proxy.policy import sessions, shell_kinds
+from proxy.policy import sessions
 from proxy.policy.budget.billing import Fate, charge, worst_case
 from proxy.policy.budget.limits import Limits, Spend
 from proxy.policy.gate import Gate
@@ -70,20 +77,16 @@ from proxy.policy.loops.runaway import RunawayText
 from proxy.policy.origins import urls
 from proxy.policy.origins.destinations import Destinations
 from proxy.policy.origins.egress import EgressPolicy
-from proxy.policy.origins.network_commands import judge_script
 from proxy.policy.origins.urls import OriginPolicy
 from proxy.policy.own_files import OwnFiles
-from proxy.policy.profiles.reading import only_reads
+from proxy.policy.profiles.env_matches import without_env_matches
 from proxy.policy.rules import GuardRules
-from proxy.policy.secret_files import is_env_file
 from proxy.policy.secrets import masking, restored, vault
 from proxy.policy.secrets.masking import LIKE_A_PLACEHOLDER, NOTICE
 from proxy.policy.secrets.scanner import Scanner
 from proxy.policy.secrets.vendors import VENDORS
-from proxy.policy.sent_files import UNNAMED, SentFiles
+from proxy.policy.sent_files import UNNAMED
 from proxy.policy.sessions import MAX_AGE_SECONDS, MAX_SESSIONS, Sessions
-from proxy.policy.syntax import MAX_SCRIPT_BYTES
-from proxy.policy.views import View
 from proxy.private import contents, survey, watch
 from proxy.private.keeper import PrivateFiles
 from proxy.programs import find_program

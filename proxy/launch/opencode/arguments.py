@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from proxy.policy.secret_files import is_env_file
+from proxy.commands.paths import is_env_file
 from proxy.reasons import UserError
 
 TUI = "tui"

@@ -17,6 +17,7 @@ from pathlib import Path
 import orjson
 
 from proxy import __version__
+from proxy.commands.output import Output
 from proxy.config import Secrets
 from proxy.conversation import Json
 from proxy.launch.opencode.places import (
@@ -58,7 +59,7 @@ class ConfigCache:
             return
         text = orjson.dumps(answer, option=orjson.OPT_INDENT_2).decode()
         with suppress(OSError):
-            if not Scanner(Secrets(), b"").find(text):
+            if not Scanner(Secrets(), b"").find(Output(text)):
                 self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 self._file.write_bytes(orjson.dumps({"inputs": self._inputs, "answer": answer}))
 

@@ -153,7 +153,7 @@ def shells(spec: LockSpec, with_a_shell: Iterable[Agent]) -> Iterator[Finding]:
     tools = spec.config.tools
     for agent in with_a_shell:
         profiles = Profiles(tools, [tools.profile, tools.agents.get(agent, "")], GENERIC)
-        if not profiles.judge(GENERIC.use("bash", {"command": "touch a"}, {})):
+        if not profiles.judge(GENERIC.action("bash", {"command": "touch a"})):
             message = f"The {agent} agent looks read-only, and has a shell."
             fix = f"Take {agent} out of [tools.agents] in zdrgate's config."
             yield Finding("trap", f"{agent}_shell", message, fix)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
+from proxy.commands.output import Output
 from proxy.config import Secrets
 from proxy.launch.sandbox import git_config
 from proxy.launch.sandbox.git_config import Entry
@@ -63,7 +64,7 @@ def _is_secret(entry: Entry, scanner: Scanner) -> bool:
         return False
     name, value = entry.key.rpartition(".")[2], without_logins(entry.value)
     is_named_so = classify(name) or re.search(r"token|secret$|pass(word|wd)?$", name)
-    return bool(_LOGINS.fullmatch(entry.key) or is_named_so or scanner.find(value))
+    return bool(_LOGINS.fullmatch(entry.key) or is_named_so or scanner.find(Output(value)))
 
 
 def _provide_for(planner: Planner, entry: Entry, untrusted: Collection[Path]) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ada_url import URL
 
+from proxy.commands.output import Output
 from proxy.config import Secrets
 from proxy.launch.sandbox.plan import Mount, MountKind
 from proxy.launch.sandbox.planner import Planner
@@ -90,7 +91,7 @@ def without_secrets(text: str) -> str:
         if not (is_secret or _LOGIN_FOR_A_HOST.match(line)):
             kept.append(_SECRET_IN_A_LINE.sub(r"\1", line))
     text = "".join(kept)
-    for start, end, *_ in reversed(scanner.find(text)):
+    for start, end, *_ in reversed(scanner.find(Output(text))):
         text = text[:start] + text[end:]
     return text
 

@@ -11,23 +11,13 @@ from typing import Any, NamedTuple
 import orjson
 from cachetools import FIFOCache, cached
 
-from proxy.conversation import READING, Conventions, Result, Step, ToolAction, ToolRole
+from proxy.commands import paths
+from proxy.conversation import READING, CallContext, Conventions, Result, Step, ToolAction, ToolRole
 from proxy.digest import digest
 from proxy.policy.sieve import MultiPatternSearch
 from proxy.reasons import Reason
 
 EDITS = (ToolRole.EDIT, ToolRole.WRITE)
-_WAITS = re.compile(
-    r"\bsleep[ (]+[-\d$.'\"]|(?:^|[;&\n]) {0,20}(?:wait|timeout /t)\b", re.IGNORECASE
-)
-_CHANGES_FILES = re.compile(
-    r"\b(?:sed|perl)\b[^\n|&]{0,300} -\w{0,9}i|--(?:in-place|fix|write)\b"
-    r"|\.write(?:_text|FileSync)?\("
-    r"|\bgit (?:apply|am|mv|rm|cherry-pick|merge|rebase|revert|checkout|restore|stash|pull)\b"
-    r"|(?:^|[;&|\n]) {0,20}(?:mv|cp|rm|touch|tee|patch|mkdir|chmod|ln|dos2unix) "
-    r"|\b(?:cat|echo|printf)\b[^\n|;&>]{0,300}(?<![0-9&])>>? {0,9}(?!/dev/null)[\w./~'\"$]"
-)
-_SEARCHES = re.compile(r"(?:cd \S+ *(?:&&|;) *)?(?:(?:git )?grep|rg|ag|find|fd|ls|which|test) ")
 _OPENING_COMMENTS = re.compile(r"(?:\s*+#[^\n]*+\n)*+\s*+")
 # A script counts as the first of these that it does.
 _TELLING = (ToolRole.WAIT, ToolRole.PAGE, ToolRole.CLICK, ToolRole.CHANGE)
@@ -85,8 +75,8 @@ def mark_call(use: ToolAction, arguments: Any) -> StepDigest:
     essence, role = _essence(use, arguments), _role(use)
     call = hash((use.names, essence))
     shape = hash((use.names, _NUMBER.sub(b"", essence[:_LOOKED_AT]), essence[_LOOKED_AT:]))
-    paths = filter(None, use.paths) if use.role in EDITS else ()
-    files = frozenset(hash(path.replace("\\", "/").removeprefix("./")) for path in paths)
+    edited = filter(None, use.paths) if use.role in EDITS else ()
+    files = frozenset(hash(paths.normalised(path)) for path in edited)
     patient = role in (ToolRole.WAIT, ToolRole.PAGE)
     return StepDigest(use.tool[:100], call, shape, role, files, result=call, patient=patient)
 
@@ -105,34 +95,35 @@ def _essence(use: ToolAction, arguments: Any) -> bytes:
 def _role(use: ToolAction) -> ToolRole:
     """A shell command or a script has the role of what it does."""
     if use.role is ToolRole.SHELL:
-        command = _OPENING_COMMENTS.sub("", "\n".join(use.commands)[:_LOOKED_AT], count=1)
-        if _WAITS.search(command):
+        if use.effects.waits:
             return ToolRole.WAIT
-        if _CHANGES_FILES.search(command):
+        if use.effects.edits_files:
             return ToolRole.CHANGE
-        return ToolRole.SEARCH if _SEARCHES.match(command) else ToolRole.SHELL
+        return ToolRole.SEARCH if use.effects.is_a_search else ToolRole.SHELL
     inner = {ToolRole.CHANGE if each.role in EDITS else _role(each) for each in use.inner}
     return next((role for role in _TELLING if role in inner), use.role)
 
 
-def mark_step(step: Step, conventions: Conventions) -> StepDigest:
+def mark_step(step: Step, conventions: Conventions, context: CallContext) -> StepDigest:
     result = step.result and step.result.value
     if isinstance(result, list | dict):
         # Only its text: a cache marker moves from one result to the next, and is no part of either.
         parts = result if isinstance(result, list) else [result]
         result = "".join(str(part.get("text", part)) for part in parts)
-    return _mark_step(step, result, conventions)
+    return _mark_step(step, result, conventions, context)
 
 
-def _key(step: Step, result: str | None, conventions: Conventions) -> tuple[object, ...]:
+def _key(step: Step, result: str | None, *how_it_is_read: object) -> tuple[object, ...]:
     facts = step.id, step.name, step.arguments, step.reply, step.failed
-    return conventions, digest(facts), digest(result)
+    return how_it_is_read, digest(facts), digest(result)
 
 
 @cached(FIFOCache(4096), _key, Lock())  # each request repeats the history of the last
-def _mark_step(step: Step, result: str | None, conventions: Conventions) -> StepDigest:
-    arguments = step.parsed()
-    mark = mark_call(step.use(conventions), step.arguments if arguments is None else arguments)
+def _mark_step(
+    step: Step, result: str | None, conventions: Conventions, context: CallContext
+) -> StepDigest:
+    arguments, action = step.parsed(), step.action(conventions, context)
+    mark = mark_call(action, step.arguments if arguments is None else arguments)
     text = result or ""
     reading = conventions.result(text)
     is_unknown = result is None or reading is Result.CLEARED  # and so equal to no other

@@ -13,6 +13,7 @@ does the last human message, which is put back into later requests.
 from proxy.config import Config
 from proxy.conversation import (
     Action,
+    CallContext,
     Caller,
     Channel,
     Intervention,
@@ -63,7 +64,7 @@ class LoopGuard:
             self._count_step(since)
             self._restate_in(prompt, since)
             if self._config.mode != "off":
-                self._read_trail(since.steps)
+                self._read_trail(since.steps[-patterns.TRAIL :], prompt.context)
 
     def _count_step(self, since: SinceTyped) -> None:
         if self._session.is_surplus:
@@ -116,9 +117,9 @@ class LoopGuard:
             turn.carried = [mark._replace(reply=mark.reply - newest) for mark in turn.latest]
             turn.latest = list(turn.carried)
 
-    def _read_trail(self, steps: list[Step]) -> None:
+    def _read_trail(self, steps: list[Step], context: CallContext) -> None:
         turn = self._session.turn
-        marks = [mark_step(step, self._caller.conventions) for step in steps[-patterns.TRAIL :]]
+        marks = [mark_step(step, self._caller.conventions, context) for step in steps]
         if turn.carried:
             kept = {mark.id for mark in marks}  # a compaction may keep the last few
             marks = [mark for mark in turn.carried if mark.id not in kept] + marks

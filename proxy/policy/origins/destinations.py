@@ -1,24 +1,22 @@
 """Whether the URLs, scripts, commands and uploads of a call lead somewhere that they may."""
 
-import posixpath
 import re
 from collections.abc import Iterator
-from urllib.parse import unquote
 
+from proxy.commands import paths
+from proxy.commands.effects import Touch
+from proxy.commands.network import Destination, Spelling
 from proxy.config import Tools
 from proxy.conversation import ToolAction, ToolRole
-from proxy.policy.origins.network_commands import judge_script
 from proxy.policy.origins.urls import OriginPolicy
-from proxy.policy.paths import is_inside
-from proxy.policy.secret_files import is_secret_file
 from proxy.reasons import Reason, Refusal
 
 MAX_JUDGED_CHARACTERS = 2**20
 
 # With no workspace to go by, these are still no part of any project.
 _OUTSIDE = re.compile(
-    r"/(etc|proc|sys|dev|run|boot|private/etc|var/(log|lib|run)|[a-z]:/windows)(/|$)"
-    r"|/(root|(home|([a-z]:/)?users)/[^/]+)(/?$|/(\.|library/|appdata/))",
+    r"(/(etc|proc|sys|dev|run|boot|private/etc|var/(log|lib|run))|[a-z]:/windows)(/|$)"
+    r"|(/root|(/home|([a-z]:)?/users)/[^/]+)(/?$|/(\.|library/|appdata/))",
     re.IGNORECASE,
 )
 
@@ -32,7 +30,8 @@ class Destinations:
     def judge(self, use: ToolAction) -> Refusal | None:
         if use.role is ToolRole.HOST_CODE and not self._allow_host_code:
             return Refusal(Reason.HOST_CODE)
-        texts = (*use.urls, *use.likely_urls, *use.links, *use.files, *use.scripts, *use.uploads)
+        uploads = use.effects.paths(Touch.UPLOADS)
+        texts = (*use.urls, *use.likely_urls, *use.links, *use.file_urls, *use.scripts, *uploads)
         if any(len(text) > MAX_JUDGED_CHARACTERS for text in texts):
             return Refusal(Reason.UNDECIDED, problem="A URL or script is over 1 MiB")
         return next(filter(None, self._refusals(use)), None)
@@ -42,11 +41,19 @@ class Destinations:
         yield from map(origins.judge_url, use.urls)
         yield from (self._judge_likely_url(use.tool, url) for url in use.likely_urls)
         yield from (origins.judge_url(link, browser=False) for link in use.links)
-        yield from map(self._judge_file, use.files)
+        yield from map(self._judge_file, use.file_urls)
         yield from map(origins.judge_page_script, use.scripts)
-        yield from (judge_script(command, origins) for command in use.commands)
-        if any(map(is_secret_file, use.uploads)):
+        if any(map(paths.is_secret_file, use.effects.paths(Touch.UPLOADS))):
             yield Refusal(Reason.SECRET_FILE)
+        yield from map(self._judge_destination, use.effects.hosts)
+
+    def _judge_destination(self, destination: Destination) -> Refusal | None:
+        spelling, text = destination
+        if spelling is Spelling.URL:
+            return self._origins.judge_url(text, browser=False)
+        if spelling is Spelling.TEXT:
+            return self._origins.judge_mentions(text)
+        return self._origins.judge_authority(text, blocks_only=spelling is Spelling.MAYBE_A_HOST)
 
     def _judge_likely_url(self, tool: str, url: str) -> Refusal | None:
         refusal = self._origins.judge_url(url)
@@ -60,13 +67,11 @@ class Destinations:
 
     def _judge_file(self, url: str) -> Refusal | None:
         """An editor or a language server names the project's files by URL."""
-        spelled = unquote(re.split(r"[?#]", url)[0].removeprefix("file://")).replace("\\", "/")
-        path = posixpath.normpath(spelled)
-        if is_secret_file(path):
+        spelled = paths.with_slashes(paths.from_url(re.split(r"[?#]", url)[0]))
+        if paths.is_secret_file(path := paths.normalised(spelled)):
             return Refusal(Reason.SECRET_FILE)
-        if self._workspace:
-            is_ours = is_inside(re.sub(r"^/(?=\w:)", "", path), self._workspace)
-        else:
-            is_ours = not _OUTSIDE.match(path)
+        is_ours = (
+            paths.is_inside(path, self._workspace) if self._workspace else not _OUTSIDE.match(path)
+        )
         is_plain = path.isprintable() and not spelled.startswith("//")  # not a network share
         return None if is_ours and is_plain else Refusal(Reason.BLOCKED_SCHEME)

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from proxy.commands.output import unescaped, without_colours
 from proxy.policy.private import fields
-from proxy.policy.private.letters import Hash, Keys, Letters, Places, pieces, unescaped
+from proxy.policy.private.letters import Hash, Keys, Letters, Places, pieces
 
 MAX_FILES = 2**13  # a key's last bits are its file's number
 _NUMBER = np.uint64(MAX_FILES - 1)
@@ -26,7 +27,7 @@ def _in_bytes(bits: Keys | Places) -> tuple[Places, NDArray[np.uint8]]:
 
 
 def _letters_of(text: str, hash: Hash) -> Iterator[Letters]:
-    text = unescaped(text)
+    text = unescaped(without_colours(text))
     return (Letters(text[start:end], hash) for start, end in pieces(text))
 
 

@@ -22,6 +22,9 @@ class PrivateFileView(Protocol):
     def at(self, path: str, folder: str = "") -> PrivatePath | None:
         """`folder` is where a relative path starts, if that is not the project's own."""
 
+    def matching(self, pattern: str, folder: str = "", *, alone: bool) -> PrivatePath | None:
+        """A private file that a glob takes in. With `alone`, only if it takes in no other kind."""
+
     def passages(self, text: str) -> Iterator[tuple[int, int, str]]:
         """The start, the end and the file of each stretch that has a private file's letters."""
 

@@ -5,24 +5,19 @@ when it prints a file. A character stands in the stream as often as it is tellin
 digit twice, an ideograph three times. So stretches of one length are about equally rare.
 """
 
-import re
 from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from proxy.policy.views import COLOUR
-
 Keys = NDArray[np.uint64]
 Places = NDArray[np.intp]
 
 WINDOW = 20  # the length of a stretch: about four words
 WORDS_OF_A_LINE, LENGTH_OF_A_LINE = 5, 32  # with either, a whole line is too much to be chance
-REST_OF_AN_ESCAPE = "\x01"
 _PIECE = 2**16  # characters; working on one takes about a hundred bytes for each
 _FIRST_IDEOGRAPH, _LAST_CODE = 0x2E80, 0xFFFF
-_ESCAPE = re.compile(r"\\++(?:([nrt])|u([0-9a-fA-F]{4}))|" + COLOUR.pattern)
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 _CHARACTERS = list(map(chr, range(_LAST_CODE + 1)))
@@ -31,17 +26,6 @@ _TIMES = np.array([each.isalnum() + each.isdecimal() for each in _CHARACTERS], n
 _TIMES[_FIRST_IDEOGRAPH:][_TIMES[_FIRST_IDEOGRAPH:] > 0] = 3
 _TIMES[0x80:0x250] = 0  # accented letters, which a file in a Windows code page loses when read
 del _CHARACTERS
-
-
-def unescaped(text: str) -> str:
-    """Without JSON's escapes and a terminal's colours. Every position holds."""
-
-    def meant(escape: re.Match[str]) -> str:
-        if escape[2]:
-            return chr(int(escape[2], 16)).ljust(len(escape[0]), REST_OF_AN_ESCAPE)
-        return ("\n" if escape[1] == "n" else "").ljust(len(escape[0]))
-
-    return _ESCAPE.sub(meant, text) if "\\" in text or "\x1b" in text else text
 
 
 def pieces(text: str) -> Iterator[tuple[int, int]]:

@@ -15,20 +15,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from proxy.commands.output import REST_OF_AN_ESCAPE, undecorated, unescaped
 from proxy.policy.private import fields
 from proxy.policy.private.index import Index
 from proxy.policy.private.letters import (
     LENGTH_OF_A_LINE,
-    REST_OF_AN_ESCAPE,
     WINDOW,
     WORDS_OF_A_LINE,
     Keys,
     Letters,
     Places,
     pieces,
-    unescaped,
 )
-from proxy.policy.views import undecorated
 
 _MAY_BE_TELLING = re.compile(r"(?s).{20}|[^\x00-\x7f]|(?:[^\W_]+[\W_]+){4}\w")
 _LONG = 48  # about ten words; a shorter run must be a whole line, or most of one

@@ -5,27 +5,16 @@ goes out as it did before, and costs next to nothing the second time.
 """
 
 import re
-from collections.abc import Iterator
 from functools import lru_cache, partial
 
-from proxy.conversation import (
-    Action,
-    Attachment,
-    Caller,
-    Intervention,
-    Prompt,
-    Result,
-    Speaker,
-    Text,
-)
-from proxy.policy.file_types import has_known_type
-from proxy.policy.parts import Part
-from proxy.policy.private import labels
-from proxy.policy.private.calls import shown_by
+from proxy.commands.effects import Touch
+from proxy.commands.file_types import has_known_type
+from proxy.commands.output import Output, undecorated
+from proxy.conversation import Action, Attachment, Intervention, Result, Speaker, Text
+from proxy.policy.parts import Part, Parts
+from proxy.policy.private import calls
 from proxy.policy.private.known import PrivateFileView, marker
 from proxy.policy.sessions import Session, Stretch, Withheld
-from proxy.policy.shown_files import ShownFiles
-from proxy.policy.views import undecorated
 from proxy.reasons import Reason
 
 _NOTHING = Withheld((), ())
@@ -35,73 +24,74 @@ _LONGEST_GAP = 1024
 
 class Withholding:
     def __init__(
-        self, private: PrivateFileView, session: Session, caller: Caller, notes: list[Intervention]
+        self, private: PrivateFileView, session: Session, parts: Parts, notes: list[Intervention]
     ) -> None:
         self._private, self._session, self._notes = private, session, notes
-        self._conventions = caller.conventions
+        self._parts, self._texts = parts, parts.prompt.texts
         self._name_of = lru_cache(None)(partial(_name_of, private, session.folder))
 
-    def withhold(self, prompt: Prompt) -> None:
-        decided, files = self._session.root.withheld, ShownFiles(prompt, self._conventions)
-        for number, digest in enumerate(prompt.texts.digests()):
+    def withhold(self) -> None:
+        decided = self._session.root.withheld
+        for number, digest in enumerate(self._texts.digests()):
             key = digest ^ self._private.version
             if (found := decided.get(key)) is None:
-                found = decided[key] = self._search(prompt, number, files)
+                found = decided[key] = self._search(number)
                 self._session.root.withheld_files.update(names := found.files)
                 self._notes += [Intervention(Reason.PRIVATE_TEXT, Action.WITHHOLD)] * len(names)
             if found is not _NOTHING:
-                self._replace(prompt, number, found)
+                self._replace(number, found)
 
-    def _part(self, prompt: Prompt, number: int) -> Part:
+    def _part(self, number: int) -> Part:
         # To change signed reasoning gets a request refused, and only a model that has seen a
         # private file can have quoted it.
-        return Part(prompt.texts.of_part(number), with_signed=self._session.root.saw_private_files)
+        return self._parts.open(number, with_signed=self._session.root.saw_private_files)
 
-    def _search(self, prompt: Prompt, number: int, files: ShownFiles) -> Withheld:
-        in_texts = enumerate(
-            self._in_text(each, files) for each in self._part(prompt, number).texts
-        )
-        attached = enumerate(map(self._file_of, prompt.texts.attachments(number)))
+    def _search(self, number: int) -> Withheld:
+        in_texts = enumerate(map(self._in_text, self._part(number).texts))
+        attached = enumerate(map(self._file_of, self._texts.attachments(number)))
         found = Withheld(
             tuple((at, stretches) for at, stretches in in_texts if stretches),
             tuple((at, name) for at, name in attached if name),
         )
         return found if any(found) else _NOTHING
 
-    def _in_text(self, text: Text, files: ShownFiles) -> list[Stretch]:
-        if name := self._wholly_of(text, files):
-            return [(0, len(text.value), name)]
-        found = [*self._private.passages(text.value), *self._labelled(text)]
-        return _joined(text.value, sorted(found))
+    def _in_text(self, text: Text) -> list[Stretch]:
+        output = self._parts.output_of(text)
+        if name := self._wholly_of(text, output):
+            return [(0, len(output.text), name)]
+        labelled = (
+            (each.start, each.end, each.file)
+            for each in output.shown_under(self._name_of)
+            if each.start < each.end and (each.is_sure or text.speaker is Speaker.RESULT)
+        )
+        return _joined(output.text, sorted([*self._private.passages(output.text), *labelled]))
 
-    def _labelled(self, text: Text) -> Iterator[Stretch]:
-        """A person may well type `notes.md: leave this alone`, so elsewhere a number is needed."""
-        is_output = text.speaker is Speaker.RESULT
-        return labels.find(text.value, self._name_of, needs_numbers=not is_output)
-
-    def _wholly_of(self, text: Text, files: ShownFiles) -> str | None:
-        """The result of a call that showed only private files, or what a call wrote into one."""
-        paths = files.of(text) if text.value else ()
-        if not (paths and all(paths)):
+    def _wholly_of(self, text: Text, output: Output) -> str | None:
+        """What a call wrote into a private file, or the result of one that printed such a file."""
+        if not (action := self._parts.action_behind(text)):
+            return self._name_of(output.file) if text.value else None
+        if not text.value or self._parts.conventions.result(text.value) is not Result.GIVEN:
             return None
-        names = [name for name in map(self._name_of, paths) if name]
-        use = files.use_behind(text)
-        moves = use and (use.folder or any("cd " in command for command in use.commands))
-        if use and (names or moves):
-            was_given = self._conventions.result(text.value) is Result.GIVEN
-            names = shown_by(self._private, use, self._session.folder) if was_given else []
-        return " and ".join(dict.fromkeys(names)) if len(names) >= len(paths) else None
+        printed, searched = (
+            list(calls.reached(self._private, self._session.folder, action, [touch]))
+            for touch in (Touch.PRINTS, Touch.SEARCHES)
+        )
+        # A search of several files names each, and the other files' lines may stay.
+        found = printed or (searched if len(action.effects.printed) == 1 else [])
+        return " and ".join(dict.fromkeys(each.name for each in found))
 
     def _file_of(self, attachment: Attachment) -> str | None:
         return self._private.file_with(attachment.content) or self._name_of(attachment.name)
 
-    def _replace(self, prompt: Prompt, number: int, found: Withheld) -> None:
-        part = self._part(prompt, number)
+    def _replace(self, number: int, found: Withheld) -> None:
+        part = self._part(number)
         part.rewrite({at: _marked(part.texts[at].value, each) for at, each in found.texts})
-        attachments = list(prompt.texts.attachments(number)) if found.attachments else []
+        attachments = list(self._texts.attachments(number)) if found.attachments else []
         for at, name in found.attachments:
             attachments[at].replace(marker(name))
-        prompt.texts.note_change(number)
+        self._texts.note_change(number)
+        if report := self._parts.reports.get(number):
+            report.withheld += found.files
 
 
 def _name_of(private: PrivateFileView, folder: str, path: str) -> str | None:
@@ -128,8 +118,4 @@ def _is_empty(gap: str) -> bool:
 
 
 def _marked(text: str, stretches: list[Stretch]) -> str:
-    pieces, position = [], 0
-    for start, end, name in stretches:
-        pieces += [text[position:start], marker(name)]
-        position = end
-    return "".join([*pieces, text[position:]])
+    return Output(text).replaced((start, end, marker(name)) for start, end, name in stretches)

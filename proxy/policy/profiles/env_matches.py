@@ -3,9 +3,21 @@
 What a search found under read-only stays hidden after Plan mode ends, and in a summary.
 """
 
-from proxy.conversation import Action, Caller, Content, Intervention, Kind, Prompt, ToolRole
+from functools import partial
+
+from proxy.commands.output import Output
+from proxy.commands.paths import is_env_file
+from proxy.conversation import (
+    Action,
+    Caller,
+    Content,
+    Conventions,
+    Intervention,
+    Kind,
+    Prompt,
+    ToolRole,
+)
 from proxy.policy.pending import CallUnderReview
-from proxy.policy.secret_files import is_env_file
 from proxy.policy.sessions import Session
 from proxy.reasons import Reason
 
@@ -37,17 +49,22 @@ class EnvMatches:
                 self._remove_from(message.content, hash(tuple(message.content.texts)))
 
     def _is_search(self, tool: str) -> bool:
-        return self._caller.conventions.use(tool, {}, {}).role is ToolRole.SEARCH
+        return self._caller.conventions.action(tool, {}).role is ToolRole.SEARCH
 
     def _remove_from(self, content: Content, key: int) -> None:
         before = content.texts
-        content.rewrite(self._without_matches)
+        content.rewrite(partial(without_env_matches, self._caller.conventions))
         # Every later request repeats the result, and once is enough to say so.
         if content.texts != before and not self._searches.get(key):
             self._searches[key] = True
             self._notes.append(Intervention(Reason.ENV_MATCHES, Action.REMOVE))
 
-    def _without_matches(self, text: str) -> str:
-        if ".env" not in text.lower():
-            return text
-        return self._caller.conventions.without_matches(text, is_env_file)
+
+def without_env_matches(conventions: Conventions, text: str) -> str:
+    """As if those files did not exist."""
+    if ".env" not in text.lower():
+        return text
+    output = Output(text)
+    matches = output.shown_under(lambda path: path if is_env_file(path) else None)
+    rest = output.replaced((each.outer_start, each.outer_end, "") for each in matches)
+    return conventions.recounted(text, rest)

@@ -1,14 +1,13 @@
 """The built-in `plan` profile: read, ask, delegate and write the plan, but change nothing else."""
 
-import posixpath
 import re
 from fnmatch import fnmatchcase
 
+from proxy.commands import paths
 from proxy.config import PLAN
 from proxy.conversation import READING, ToolAction, ToolRole
-from proxy.policy.profiles.reading import first_change
 from proxy.policy.secrets.names import words_of
-from proxy.reasons import Reason, Refusal
+from proxy.reasons import Reason, Refusal, printable
 
 _FREE = (
     *READING,
@@ -53,10 +52,11 @@ class PlanProfile:
             return Refusal(Reason.PROFILE_DENIED, profile=PLAN, limit=_ONLY_THE_PLAN)
         if use.role is ToolRole.SHELL and not use.commands:
             return Refusal(Reason.PROFILE_DENIED, profile=PLAN)
-        for command in use.commands:
-            if (change := first_change(command, self._is_extra)) is not None:
-                limit = f"Its shell runs only what is known to change nothing, unlike `{change}`"
-                return Refusal(Reason.PROFILE_DENIED, profile=PLAN, limit=limit, setting=_SETTING)
+        changes = (each for each in use.effects.changes if not self._is_extra(each))
+        for change in (*changes, *use.effects.doubted_syntax):
+            shown = printable(change, 120)
+            limit = f"Its shell runs only what is known to change nothing, unlike `{shown}`"
+            return Refusal(Reason.PROFILE_DENIED, profile=PLAN, limit=limit, setting=_SETTING)
         return None
 
     def _is_extra(self, name_or_command: str) -> bool:
@@ -66,4 +66,4 @@ class PlanProfile:
 
 
 def _is_plan(path: str | None) -> bool:
-    return bool(path and _PLAN_FILE.search(posixpath.normpath(path.replace("\\", "/"))))
+    return bool(path and _PLAN_FILE.search(paths.normalised(path)))

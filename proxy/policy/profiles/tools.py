@@ -6,17 +6,15 @@ Version 1's names `bash`, `task` and `apply_patch` also mean version 2's `shell`
 `patch`.
 """
 
-import posixpath
 import re
 from fnmatch import fnmatchcase
 
+from proxy.commands.paths import is_env_file, is_inside, normalised
+from proxy.commands.words import expand_braces
 from proxy.config import PLAN, READ_ONLY, Profile, Tools
 from proxy.conversation import READING, Caller, Conventions, Kind, Prompt, ToolAction
-from proxy.policy.paths import is_inside
 from proxy.policy.profiles.plan import PlanProfile
-from proxy.policy.secret_files import is_env_file
 from proxy.policy.sessions import Session
-from proxy.policy.shell import expand_braces
 from proxy.reasons import Reason, Refusal
 
 _UPWARD = re.compile(r"(^|[/\\{,(|])\.\.($|[/\\},)|])")
@@ -47,7 +45,7 @@ class Profiles:
         self._conventions = conventions
 
     def offers(self, tool: str) -> bool:
-        return self._denied_by(self._conventions.use(tool, {}, {})) is None
+        return self._denied_by(self._conventions.action(tool, {})) is None
 
     def withdraw(self, prompt: Prompt) -> None:
         if self.read_only or self._plan or self._own:
@@ -65,7 +63,7 @@ class Profiles:
             return Refusal(Reason.UNDECIDED, problem="A path must be a string")
         globs = [each for glob in filter(None, use.globs) for each in expand_braces(glob)]
         for path in (*filter(None, use.paths), *globs):
-            resolved = posixpath.normpath(path.replace("\\", "/"))
+            resolved = normalised(path)
             # A saved result may have `.env` matches in it.
             if is_env_file(resolved) or self._conventions.holds_results(resolved):
                 return Refusal(Reason.SECRET_FILE)

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate, islice, takewhile
 
+from proxy.commands.output import Line
 from proxy.policy.secrets.assignments import LineReader
 from proxy.policy.secrets.spans import Span
-from proxy.policy.views import Line
 
 CUE = r"""(?:["']|- +)(?:-[paPw]|--[\w-]*(?:pass|secret|token|key))"""
 _MOST_ITEMS = 12
@@ -28,14 +28,14 @@ def find(reader: LineReader, in_a_command: Callable[[str], Iterable[Span]]) -> I
 
 
 def _lists(reader: LineReader) -> Iterator[list[Item]]:
-    line, view = reader.line, reader.view
+    line, output = reader.line, reader.output
     for found in _LIST.finditer(line.text):
         items = re.compile(_ITEM).finditer(line.text, *found.span())
         yield [_item(line, each) for each in items]
     if _ALONE.fullmatch(line.text):
         yield [
-            *reversed(_items_in(view.above(line))),
-            *_items_in([line, *islice(view.below(line), 1)]),
+            *reversed(_items_in(output.above(line))),
+            *_items_in([line, *islice(output.below(line), 1)]),
         ]
 
 

@@ -7,11 +7,11 @@ from itertools import chain, islice
 from string import ascii_letters, digits
 from typing import NamedTuple
 
-from proxy.policy.file_types import Syntax, syntax_of
+from proxy.commands.file_types import Syntax, syntax_of
+from proxy.commands.output import Line, Output
 from proxy.policy.secrets.names import KEYWORDS, NameKind, classify, words_of
 from proxy.policy.secrets.spans import SecretKind, Span
 from proxy.policy.secrets.values import Place, is_a_key, is_expression, is_jumbled, is_secret
-from proxy.policy.views import Line, View
 
 QUOTE = "[\"'`]"
 _NAME_CHARACTERS = ascii_letters + digits + "_.-"
@@ -80,15 +80,17 @@ class Value(NamedTuple):
 class LineReader:
     """One line, with what its file and its neighbours say of its syntax."""
 
-    def __init__(self, view: View, line: Line) -> None:
-        self.view, self.line, self.text = view, line, line.text
+    def __init__(self, output: Output, line: Line) -> None:
+        self.output, self.line, self.text = output, line, line.text
 
     @cached_property
     def syntax(self) -> Syntax:
-        syntax = syntax_of(self.view.file_of(self.line))
+        syntax = syntax_of(self.output.file_of(self.line))
         if syntax is not Syntax.UNKNOWN:
             return syntax
-        around = chain(islice(self.view.above(self.line), 4), islice(self.view.below(self.line), 4))
+        around = chain(
+            islice(self.output.above(self.line), 4), islice(self.output.below(self.line), 4)
+        )
         texts = [line.text[:300] for line in (self.line, *around)]
         if any(map(_LOOKS_LIKE_CODE.search, texts)):
             return Syntax.CODE
@@ -129,7 +131,7 @@ class LineReader:
         if self.syntax is Syntax.SETTINGS:
             return Value(start, value, Place.SETTING)
         is_code = is_expression(value) and re.search(r"[,;)\]>]$|^[a-z_]+(\.[A-Za-z_]+)+$", value)
-        is_no_variable = "-" in name and not self.view.file_of(self.line)
+        is_no_variable = "-" in name and not self.output.file_of(self.line)
         if is_code or (self.syntax in (Syntax.CODE, Syntax.DATA) and not is_no_variable):
             return self.word(start, Place.CODE)
         return Value(start, value, Place.SETTING)

@@ -3,14 +3,13 @@
 import re
 from collections.abc import Callable, Iterator
 
-from proxy.policy.file_types import Syntax, syntax_of
+from proxy.commands.file_types import Syntax, syntax_of
+from proxy.commands.output import LONGEST_LINE, Output, StringsOfALine
 from proxy.policy.secrets import argument_lists, assignments, credential_files, structure
 from proxy.policy.secrets.assignments import LineReader
-from proxy.policy.secrets.escaped import Unescaped
 from proxy.policy.secrets.idioms import IDIOMS
 from proxy.policy.secrets.spans import Span
 from proxy.policy.sieve import MultiPatternSearch, as_ascii
-from proxy.policy.views import LONGEST_LINE, View
 
 _AN_ESCAPE = re.compile(r'\\["n]')
 _DEEPEST_STRING = 3  # within strings
@@ -37,7 +36,7 @@ def _by_names(reader: LineReader) -> Iterator[Span]:
 
 
 def _in_a_list(reader: LineReader) -> Iterator[Span]:
-    return argument_lists.find(reader, lambda command: find(command, ("command.sh",)))
+    return argument_lists.find(reader, lambda command: find(Output(command, "command.sh")))
 
 
 _RULES: list[tuple[str, Callable[[LineReader], Iterator[Span]]]] = [
@@ -50,31 +49,32 @@ _RULES: list[tuple[str, Callable[[LineReader], Iterator[Span]]]] = [
 _SIEVE = MultiPatternSearch([cue.encode() for cue, _ in _RULES])
 
 
-def find(text: str, files: tuple[str, ...], depth: int = 0) -> Iterator[Span]:
-    view, hits = View(text, files[0] if len(files) == 1 else ""), _SIEVE.hits(as_ascii(text))
+def find(output: Output, depth: int = 0) -> Iterator[Span]:
+    hits = _SIEVE.hits(as_ascii(output.text))
     read_up_to = [0] * len(_RULES)
     for number, end in hits:
         if end > read_up_to[number]:
-            line = view.line_at(end - 1)
+            line = output.line_at(end - 1)
             is_cut = line.outer_end - line.outer_start > LONGEST_LINE
             read_up_to[number] = line.outer_end - is_cut * LONGEST_LINE // 4
-            yield from _RULES[number][1](LineReader(view, line))
-    yield from credential_files.find(view, files)
-    yield from structure.in_a_part_of_a_secret(view)
-    if "\\" in text and depth < _DEEPEST_STRING:
-        yield from _inside_strings(view, [end for _, end in hits], depth)
+            yield from _RULES[number][1](LineReader(output, line))
+    yield from credential_files.find(output)
+    yield from structure.in_a_part_of_a_secret(output)
+    if "\\" in output.text and depth < _DEEPEST_STRING:
+        yield from _inside_strings(output, [end for _, end in hits], depth)
 
 
-def _inside_strings(view: View, cues: list[int], depth: int) -> Iterator[Span]:
-    text, end = view.text, 0
+def _inside_strings(output: Output, cues: list[int], depth: int) -> Iterator[Span]:
+    text, end = output.text, 0
     for cue in cues:
         if cue > end:
             start, end = text.rfind("\n", 0, cue - 1) + 1, text.find("\n", cue - 1)
             end = len(text) if end < 0 else end
             if _AN_ESCAPE.search(text, start, end):
                 # A string in a program is no file of settings, whatever its lines look like.
-                file = view.file_of(view.line_at(start))
-                files = (file,) if syntax_of(file) in (Syntax.CODE, Syntax.TRANSLATION) else ()
-                inner = Unescaped(text[start:end])
-                for span in find(inner.text, files, depth + 1):
-                    yield inner.in_the_line(span, start)
+                file = output.file_of(output.line_at(start))
+                file = file if syntax_of(file) in (Syntax.CODE, Syntax.TRANSLATION) else ""
+                inner = StringsOfALine(text[start:end])
+                for span in find(Output(inner.text, file), depth + 1):
+                    first, last = (start + inner.in_the_line(at) for at in span[:2])
+                    yield span._replace(start=first, end=last)

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from proxy.conversation import Action, Caller, Intervention, Prompt, TextRewriter
+from proxy.conversation import Action, Caller, Intervention, TextRewriter
+from proxy.policy.parts import Parts
 from proxy.policy.pending import CallUnderReview
 from proxy.policy.rules import GuardRules
 from proxy.policy.secrets.masking import Masking
@@ -26,14 +27,15 @@ class SecretsGuard:
         action: Action | None = Action.MASK if self._masks else Action.COUNT
         if not route_masks:
             action = None  # but a session that began elsewhere may still use its placeholders
-        self._searches = mode != "off" and bool(self._masks or action)
-        self.action = action if self._searches else None
+        self.searches = mode != "off"
+        self.action = action if self.searches else None
         self._masking = Masking(rules.scanner, session, caller, notes, action)
-        self._restoring = Restoring(rules.scanner, session, caller, rules.config.tools.arguments)
+        self._restoring = Restoring(rules.scanner, session, caller)
+        self.hidden = self._masking.hidden
 
-    def mask(self, prompt: Prompt) -> None:
-        if self._searches:
-            self._masking.mask(prompt)
+    def mask(self, parts: Parts) -> None:
+        if self.searches:
+            self._masking.mask(parts)
 
     def restore(self, pending: CallUnderReview) -> None:
         if self._masks:

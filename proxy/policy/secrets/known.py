@@ -18,8 +18,8 @@ from proxy.policy.sieve import MultiPatternSearch, as_ascii
 _BLOCK = 8
 _SHORTEST_FRAGMENT = 2 * _BLOCK  # so that it holds a whole block, wherever it starts
 _MOST_PLACES = 4  # for one block: keys of one vendor share their first
-# No letter before it, but for that of `mysql -p`, an escape or a terminal's colour
-WORD_START = re.compile(r"(?<!\w)|(?<=-p)|(?<=\\[nrt])|(?<=%[0-9A-F]{2})|(?<=[\[;\d]\dm)|(?<=\[m)")
+# No letter before it, but for that of `mysql -p` or of an escape
+WORD_START = re.compile(r"(?<!\w)|(?<=-p)|(?<=\\[nrt])|(?<=%[0-9A-F]{2})")
 
 
 class _Piece(NamedTuple):

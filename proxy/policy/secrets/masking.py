@@ -6,28 +6,22 @@ time, and goes out as it did before, which the provider's prompt cache needs.
 """
 
 import re
+from bisect import bisect_left
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice, takewhile
 
-from proxy.conversation import (
-    Action,
-    Caller,
-    Intervention,
-    Kind,
-    Prompt,
-    Speaker,
-    Text,
-    ToolRole,
-)
+from proxy.commands.output import Output, without_colours
+from proxy.conversation import Action, Caller, Intervention, Kind, Speaker, Text, ToolRole
 from proxy.long_text import matches
-from proxy.policy.parts import Part
+from proxy.policy.parts import FoundSecret, Part, PartReport, Parts
+from proxy.policy.secrets.names import classify
 from proxy.policy.secrets.restored import Fingerprint, candidates
 from proxy.policy.secrets.scanner import Scanner
 from proxy.policy.secrets.spans import PREFIX, Span
 from proxy.policy.secrets.spellings import meanings
 from proxy.policy.secrets.vault import MAX_PARTS, Findings
 from proxy.policy.sessions import Session
-from proxy.policy.shown_files import ShownFiles
 from proxy.reasons import Reason, Refusal
 
 NOTICE = (
@@ -35,6 +29,10 @@ NOTICE = (
     " belongs, and that value will be put in its place in your tool calls."
 )
 LIKE_A_PLACEHOLDER = re.compile(r"[Zz](?i:DR[_-]?SECRET)[_-]?[A-Za-z0-9]*")
+_NAME = re.compile(r"""(?<![\w.-])-{0,2}[A-Za-z_][\w.-]{0,80}+(?=["']? ?[:=>,](?!//)| ZDR)""")
+_IN_NO_FILE = {Speaker.USER: "a message", Speaker.SYSTEM: "the system prompt"}
+_SHORTEST_HIDDEN = 4
+MAX_REPORTED = 2001  # one more than a session's list holds
 _GET_VALUES_BACK = (Speaker.CALL, Speaker.ASSISTANT)
 _SHOWS_FILES = (ToolRole.READ, ToolRole.SEARCH, ToolRole.SHELL, ToolRole.SCRIPT)
 
@@ -47,9 +45,9 @@ class Masking:
     _notes: list[Intervention]
     _action: Action | None  # MASK, COUNT, or None for a server that may see secrets
 
-    def mask(self, prompt: Prompt) -> None:
+    def mask(self, parts: Parts) -> None:
         try:
-            self._mask(prompt)
+            self._mask(parts)
         except RecursionError:
             raise
         except Refusal:
@@ -58,40 +56,41 @@ class Masking:
         except Exception as error:
             if self._action is Action.MASK:
                 raise Refusal(Reason.SCAN_FAILED, cause=type(error).__name__) from None
-        if self._action is Action.MASK and not (
-            self._caller.is_relayed and NOTICE in prompt.system
-        ):
-            prompt.notice = NOTICE
+        has_the_notice = self._caller.is_relayed and NOTICE in parts.prompt.system
+        if self._action is Action.MASK and not has_the_notice:
+            parts.prompt.notice = NOTICE
 
-    def _mask(self, prompt: Prompt) -> None:
-        digests, settings = prompt.texts.digests(), hash((self._scanner.salt, self._action))
+    def _mask(self, parts: Parts) -> None:
+        digests, settings = parts.prompt.texts.digests(), hash((self._scanner.salt, self._action))
         keys = [digest ^ settings for digest in digests]  # so that other settings start afresh
         findings = [self._session.sent.get(key) for key in keys]
         if None in findings:
-            self._search_new_parts(prompt, digests, findings)
+            self._search_new_parts(parts, digests, findings)
             if self._caller.kind in (Kind.MAIN, Kind.SUBAGENT):
-                parts = zip(keys[:MAX_PARTS], findings, strict=False)
-                self._session.sent = {key: found or () for key, found in parts}
-        if any(findings):
-            self._replace(prompt, findings)
+                kept = zip(keys[:MAX_PARTS], findings, strict=False)
+                self._session.sent = {key: found or () for key, found in kept}
+        for number, found in enumerate(findings):
+            if found:
+                self._replace(parts, number, found)
 
     def _search_new_parts(
-        self, prompt: Prompt, digests: list[int], findings: list[Findings | None]
+        self, parts: Parts, digests: list[int], findings: list[Findings | None]
     ) -> None:
         """Fills in the findings that are None."""
-        vault, files = self._session.vault, ShownFiles(prompt, self._caller.conventions)
+        vault = self._session.vault
         new = [number for number, found in enumerate(findings) if found is None]
-        part = cache(lambda number: Part(prompt.texts.of_part(number)))
+        part = cache(parts.open)
         # Every rule first: a value that one message names may stand bare in an earlier one.
         certain: set[str] = set()
         for number in new:
             digest = digests[number] ^ self._scanner.salt
             if (found := vault.memo.get(digest)) is None:
-                vault.memo.put(digest, found := self._by_rule(part(number), files))
+                vault.memo.put(digest, found := self._by_rule(part(number), parts))
             findings[number] = found
             for position, spans in found:
-                self._note_literals(text := part(number).texts[position], files)
-                certain.update(text.value[s.start : s.end] for s in spans if s.is_certain)
+                self._note_literals(text := part(number).texts[position], parts)
+                plain = without_colours(text.value)
+                certain.update(plain[s.start : s.end] for s in spans if s.is_certain)
         vault.learn(meant for value in certain for meant in meanings(value))
 
         sessions = self._session.names_for(self._caller)
@@ -102,15 +101,13 @@ class Masking:
         for number in new if vault.known or vault.in_calls else ():
             findings[number] = self._with_known(part(number), findings[number] or ())
 
-    def _by_rule(self, part: Part, files: ShownFiles) -> Findings:
-        scanned = enumerate(
-            self._scanner.find(t.value, _name_of(t), files.of(t)) for t in part.texts
-        )
+    def _by_rule(self, part: Part, parts: Parts) -> Findings:
+        scanned = enumerate(self._scanner.find(parts.output_of(t), _key_of(t)) for t in part.texts)
         # A text with a placeholder in it is listed too, so that each session looks at it.
         return tuple((n, spans) for n, spans in scanned if spans or PREFIX in part.texts[n].value)
 
-    def _note_literals(self, text: Text, files: ShownFiles) -> None:
-        use = files.use_behind(text) if PREFIX in text.value else None
+    def _note_literals(self, text: Text, parts: Parts) -> None:
+        use = parts.action_behind(text) if PREFIX in text.value else None
         if use and use.role in _SHOWS_FILES:
             for word in matches(LIKE_A_PLACEHOLDER, text.value):
                 self._session.vault.literals.setdefault(word[0], set()).update(use.paths)
@@ -119,44 +116,84 @@ class Masking:
         """Find again the values that were put into calls before a restart."""
         restored = self._session.vault.restored
         lost = restored.lost(sessions)
-        for value in {each for text in part.texts for each in candidates(text.value, lost)}:
+        texts = (without_colours(text.value) for text in part.texts)
+        for value in {each for text in texts for each in candidates(text, lost)}:
             if (fingerprint := Fingerprint.of(value, self._scanner.placeholder(value))) in lost:
                 restored.add(sessions, value, {fingerprint})
 
     def _with_known(self, part: Part, found: Findings) -> Findings:
         vault, by_rule, findings = self._session.vault, dict(found), []
         for position, text in enumerate(part.texts):
-            spans = [*by_rule.get(position, ()), *vault.known.find(text.value)]
-            spans += vault.in_calls.find(text.value) if text.speaker in _GET_VALUES_BACK else ()
-            if spans := self._scanner.tidied(text.value, spans):
+            plain = without_colours(text.value)
+            spans = [*by_rule.get(position, ()), *vault.known.find(plain)]
+            spans += vault.in_calls.find(plain) if text.speaker in _GET_VALUES_BACK else ()
+            if spans := self._scanner.tidied(plain, spans):
                 findings.append((position, spans))
         return tuple(findings)
 
-    def _replace(self, prompt: Prompt, findings: list[Findings | None]) -> None:
-        for number, found in enumerate(findings):
-            if found:
-                part = Part(prompt.texts.of_part(number))
-                masked = {
-                    at: self._masked(part.texts[at].value, spans) for at, spans in found if spans
-                }
-                if self._action is Action.MASK:
-                    part.rewrite(masked)
+    def _replace(self, parts: Parts, number: int, found: Findings) -> None:
+        part, masked = parts.open(number), {}
+        for position, spans in found:
+            output = Output(part.texts[position].value)
+            changes = [(s.start, s.end, self._placeholder(output, s)) for s in spans]
+            masked[position] = output.replaced(changes)
+            if report := parts.reports.get(number):
+                self._report(report, parts, part.texts[position], spans)
+        if self._action is Action.MASK:
+            part.rewrite(masked)
 
-    def _masked(self, text: str, spans: list[Span]) -> str:
-        pieces: list[str] = []
-        position, values = 0, self._session.vault.values
-        for start, end, kind, _ in spans:
-            placeholder = self._scanner.placeholder(value := text[start:end])
-            if placeholder not in self._session.vault.kinds:
-                self._session.vault.kinds[placeholder] = kind.value
-            if placeholder not in values:
-                values[placeholder] = value
-                if self._action:
-                    self._notes.append(Intervention(Reason.SECRET_FOUND, self._action, kind.value))
-            pieces += (text[position:start], placeholder)
-            position = end
-        return "".join([*pieces, text[position:]])
+    def _placeholder(self, output: Output, span: Span) -> str:
+        vault = self._session.vault
+        placeholder = self._scanner.placeholder(value := output.text[span.start : span.end])
+        if placeholder not in vault.kinds:
+            vault.kinds[placeholder] = span.kind.value
+        if placeholder not in vault.values:
+            vault.values[placeholder] = value
+            if self._action:
+                self._notes.append(Intervention(Reason.SECRET_FOUND, self._action, span.kind.value))
+        return placeholder
+
+    def _report(self, report: PartReport, parts: Parts, text: Text, spans: list[Span]) -> None:
+        output, use = parts.output_of(text), parts.action_behind(text)
+        place = f"the result of {use.tool}" if use else _IN_NO_FILE.get(text.speaker, "a reply")
+        for span in spans[:MAX_REPORTED]:
+            placeholder = self._placeholder(output, span)
+            if placeholder not in report.secrets:
+                file = output.file_of(output.line_at(span.start)) if use or not output.file else ""
+                report.secrets[placeholder] = FoundSecret(
+                    _name_before(output, span, spans),
+                    parts.name_of(file) or place,
+                    self._session.vault.kinds[placeholder],
+                    masked=self._action is Action.MASK,
+                )
+
+    def hidden(self, text: str) -> str:
+        """For showing a text that left with its secrets in it."""
+        output = Output(text)
+        values = {output.text[each.start : each.end] for each in self._scanner.find(output)}
+        text = output.text
+        for value in sorted(values.union(list(self._session.vault.values.values())), key=len)[::-1]:
+            if len(value) >= _SHORTEST_HIDDEN:
+                text = text.replace(value, self._scanner.placeholder(value))
+        return text
 
 
-def _name_of(text: Text) -> str:
+def _name_before(output: Output, secret: Span, all_secrets: list[Span]) -> str:
+    """The telling name nearest before a secret, or else its line's first."""
+    line = output.line_at(secret.start)
+    above = next(output.above(line), line)
+    start = max(above.start, secret.start - 2000)
+    text = list(output.text[start : secret.start])
+    first = bisect_left(all_secrets, start, key=lambda each: each.end)
+    for other in takewhile(lambda each: each != secret, islice(all_secrets, first, None)):
+        stretch = slice(max(other.start - start, 0), other.end - start)
+        text[stretch] = " " * len(text[stretch])  # or one could be taken for a name
+    around = "".join(text)
+    names = _NAME.findall(f"{around[max(line.start - start, 0) :]}ZDR")
+    if names[-1:] == ["value"]:
+        names = re.findall(r"""name["']?: ["']?([\w.-]{1,80})""", around)[-1:] or names
+    return str(next(filter(classify, reversed(names)), names[0] if names else ""))
+
+
+def _key_of(text: Text) -> str:
     return text.key if text.speaker is Speaker.CALL and isinstance(text.key, str) else ""

@@ -3,16 +3,13 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-
-from tree_sitter import Node
+from itertools import product
 
 from proxy import hosts
-from proxy.config import ToolArguments
+from proxy.commands import quoting
 from proxy.conversation import Caller, Speaker, Text, ToolAction, ToolRole, strings_in
 from proxy.long_text import matches, replaced
-from proxy.policy import powershell, shell
 from proxy.policy.pending import CallUnderReview
-from proxy.policy.profiles.reading import only_reads
 from proxy.policy.secrets.masking import LIKE_A_PLACEHOLDER
 from proxy.policy.secrets.reply_text import TextRestorer
 from proxy.policy.secrets.restored import Fingerprint
@@ -28,11 +25,6 @@ _ONLY_TALK = (
 )  # what they are given goes to a model, or to the user
 _BARE_HASH = re.compile(r"(?<![0-9a-f])[0-9a-f]{16}(?![0-9a-f])")
 _URL_IN_SCRIPT = re.compile(r"""(?:https?|wss?)://[^\s'"`]+""", re.IGNORECASE)
-_INERT = re.compile(r"[\w@%+=:,./-]+", re.ASCII)  # to a shell, wherever it stands
-_INERT_ON_WINDOWS = re.compile(r"[\w+=:./-]+", re.ASCII)
-_ENDS_A_STRING = re.compile(r"""['"`\\\n]|\$[({]""")
-# These read their arguments as code once more.
-_REREAD = shell.SHELLS | {"eval", "iex", "invoke-expression", "ssh", "su", "perl", "php", "ruby"}
 
 
 @dataclass
@@ -40,7 +32,6 @@ class Restoring:
     _scanner: Scanner
     _session: Session
     _caller: Caller
-    _declared: Mapping[str, ToolArguments]
 
     def restore(self, pending: CallUnderReview) -> None:
         call, masked = pending.call, pending.use
@@ -58,7 +49,7 @@ class Restoring:
             _check_stays_data(use, values)
         for text in texts:
             text.holder[text.key] = self._restored(text, masked, call.arguments, values)
-        pending.use = self._caller.conventions.use(call.name, call.arguments, self._declared)
+        pending.use = self._caller.conventions.action(call.name, call.arguments, pending.context)
         for use in (pending.use, *pending.use.inner):
             _check_urls(use, values)
 
@@ -116,55 +107,16 @@ class Restoring:
 
 def _only_looks_for(word: str, use: ToolAction) -> bool:
     is_the_prefix = PREFIX.startswith(word) and use.role is ToolRole.SHELL
-    return use.role is ToolRole.SEARCH or (is_the_prefix and all(map(only_reads, use.commands)))
+    return use.role is ToolRole.SEARCH or (is_the_prefix and use.effects.only_reads)
 
 
 def _check_stays_data(use: ToolAction, values: Mapping[str, str]) -> None:
     for word, value in values.items():
         in_a_script = any(word in script for script in use.scripts)
-        fits_commands = (_is_data_in(each, word, value) for each in use.commands if word in each)
-        if (in_a_script and _ENDS_A_STRING.search(value)) or not all(fits_commands):
+        runs = product((each for each in use.commands if word in each), use.shells)
+        fits_commands = all(quoting.stays_data(*run, word, value) for run in runs)
+        if (in_a_script and quoting.ENDS_A_STRING.search(value)) or not fits_commands:
             raise Refusal(Reason.SECRET_AS_CODE)
-        if not all(_is_data_on_windows(each, word, value) for each in use.as_typed):
-            raise Refusal(Reason.SECRET_AS_CODE)
-
-
-def _is_data_on_windows(command: str, placeholder: str, value: str) -> bool:
-    """Fewer signs are inert there than in bash, and more of them end a string."""
-    if placeholder not in command or _INERT_ON_WINDOWS.fullmatch(value):
-        return True
-    as_bash = powershell.as_bash(command)
-    is_followed = as_bash.count(placeholder) >= command.count(placeholder)
-    # With a sign that is inert nowhere, only quotes will do.
-    is_quoted = _is_data_in(as_bash, placeholder, f"{value};")
-    return is_followed and is_quoted and value.isascii()
-
-
-def _is_data_in(command: str, placeholder: str, value: str) -> bool:
-    script = shell.parse(command)
-    programs = {each.name for each in script.commands}
-    is_an_option = value.startswith("-") and re.search(rf"""\s["']?{placeholder}""", command)
-    if is_an_option or placeholder.lower() in programs:
-        return False
-    if "sed" in programs and not re.fullmatch(r"[\w=-]+", value):
-        return False
-    if _INERT.fullmatch(value):
-        return True
-    if _ENDS_A_STRING.search(value) or script.unparsed or programs & _REREAD:
-        return False
-    root = shell.syntax_tree(command)
-    places = re.finditer(placeholder.encode(), command.encode())
-    return all(_is_quoted(root, place.span(), value) for place in places)
-
-
-def _is_quoted(root: Node, place: tuple[int, int], value: str) -> bool:
-    node = root.descendant_for_byte_range(*place)
-    if node is None or node.type in ("string_content", "heredoc_content"):
-        return node is not None and "$" not in value
-    if node.type == "heredoc_body" and node.parent:
-        [opening] = [each.text for each in node.parent.children if each.type == "heredoc_start"]
-        return "$" not in value or bool(re.search(rb"""['"\\]""", opening or b""))
-    return node.type == "raw_string"
 
 
 def _check_urls(use: ToolAction, values: Mapping[str, str]) -> None:

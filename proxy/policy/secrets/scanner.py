@@ -20,6 +20,7 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property, lru_cache, partial
 
+from proxy.commands.output import Output
 from proxy.config import Secrets
 from proxy.policy.secrets import by_context, private_keys, vendors
 from proxy.policy.secrets.known import KnownValues
@@ -79,9 +80,9 @@ class Scanner:
     def _own(self) -> KnownValues:
         return KnownValues(self._own_values)
 
-    def find(self, text: str, name: str = "", files: tuple[str, ...] = ()) -> list[Span]:
-        """`name` is that of the field whose value the text is. `files` are those that it shows."""
-        if len(text) < _SHORTEST_TEXT:
+    def find(self, output: Output, name: str = "") -> list[Span]:
+        """In its plain text. `name` is that of the field whose value the text is."""
+        if len(text := output.text) < _SHORTEST_TEXT:
             return []
         found = [*self._by_pattern(text), *self._known.find(text)]
         # A search lets no other thread run, so a long text is taken in pieces that overlap.
@@ -89,7 +90,7 @@ class Scanner:
             piece = text[start : start + _PIECE + _OVERLAP]
             for span in (*private_keys.find(piece), *vendors.find(piece)):
                 found.append(Span(start + span.start, start + span.end, span.kind))
-        found += by_context.find(text, files)
+        found += by_context.find(output)
         kind = classify(name[-64:]) if name and "\n" not in text else None
         if kind and is_secret(kind, text, Place.LITERAL):
             found.append(Span(0, len(text), SecretKind.NAMED))

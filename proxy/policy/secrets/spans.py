@@ -1,9 +1,11 @@
 """A secret's place in a text."""
 
+import re
 from enum import StrEnum
 from typing import NamedTuple
 
 PREFIX = "ZDRSECRET_"
+PLACEHOLDER = re.compile(rf"{PREFIX}[0-9a-f]{{16}}")
 
 
 class SecretKind(StrEnum):

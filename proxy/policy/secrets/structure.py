@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import islice, takewhile
 
+from proxy.commands.output import Line, Output
 from proxy.policy.secrets.assignments import QUOTE, LineReader, Mention, Value
 from proxy.policy.secrets.names import NameKind, classify, words_of
 from proxy.policy.secrets.spans import SecretKind, Span
 from proxy.policy.secrets.spellings import meanings
 from proxy.policy.secrets.values import Place
-from proxy.policy.views import Line, View
 
 _MOST_SIBLINGS, _MOST_CHILDREN = 6, 200
 _NAME_FIELD = re.compile(rf"(?i:name|key)(?:{QUOTE})? *(?:=>|[:=>]) *(?:{QUOTE})?(?:[\w/]*[/:])?$")
@@ -60,7 +60,7 @@ def _paired(reader: LineReader, mention: Mention, kind: NameKind) -> Iterator[Sp
         if (field := _VALUE_FIELD.search(line.text)) and not line.text[: field.start()].strip(
             " \t-\"'"
         ):
-            sibling = LineReader(reader.view, line)
+            sibling = LineReader(reader.output, line)
             yield from sibling.secret(kind, _of_field(sibling, field, is_inline=False))
 
 
@@ -80,13 +80,13 @@ def _siblings(reader: LineReader) -> Iterator[Line]:
     def is_in_it(line: Line) -> bool:
         return line.indent >= column and not _NAME_FIELD.search(line.text.partition(": ")[0] + ":")
 
-    for line in takewhile(is_in_it, islice(reader.view.below(reader.line), _MOST_SIBLINGS)):
+    for line in takewhile(is_in_it, islice(reader.output.below(reader.line), _MOST_SIBLINGS)):
         if line.text.lstrip().startswith(("<key>", "<name>")):
             break
         if line.indent == column:
             yield line
     is_first = reader.text.lstrip().startswith(("- ", "<", "{"))
-    for line in () if is_first else islice(reader.view.above(reader.line), _MOST_SIBLINGS):
+    for line in () if is_first else islice(reader.output.above(reader.line), _MOST_SIBLINGS):
         if _column(line) == column:
             yield line
         if line.indent < column:
@@ -97,35 +97,35 @@ def _column(line: Line) -> int:
     return len(line.text) - len(line.text.lstrip(" \t-"))
 
 
-def _children(view: View, parent: Line) -> Iterator[Line]:
+def _children(output: Output, parent: Line) -> Iterator[Line]:
     column = _column(parent)
 
     def is_inside(line: Line) -> bool:
         return not line.text.strip() or _column(line) > column
 
-    lines = takewhile(is_inside, islice(view.below(parent), _MOST_CHILDREN))
+    lines = takewhile(is_inside, islice(output.below(parent), _MOST_CHILDREN))
     return (line for line in lines if line.text.strip()[:1] not in ("", "#"))
 
 
-def _entries(view: View, lines: Iterable[Line]) -> Iterator[tuple[LineReader, str, int]]:
+def _entries(output: Output, lines: Iterable[Line]) -> Iterator[tuple[LineReader, str, int]]:
     """The key of each line at the first level, if it has one, and where its value starts."""
     level = None
     for line in lines:
         level = _column(line) if level is None else level
         if _column(line) == level and (entry := _ENTRY.match(line.text)):
-            yield LineReader(view, line), entry["key"] or "", entry.end()
+            yield LineReader(output, line), entry["key"] or "", entry.end()
 
 
 def _nested(reader: LineReader, name: str, is_a_section: bool, is_a_scalar: bool) -> Iterator[Span]:
-    view, kind = reader.view, classify(name)
+    output, kind = reader.output, classify(name)
     is_plural = bool(_PLURAL.search("_".join(words_of(name)[-2:]))) and name.lower().endswith("s")
     if not (kind or is_plural):
         return
-    lines = _children(view, reader.line)
+    lines = _children(output, reader.line)
     if is_a_section:
-        below = islice(view.below(reader.line), _MOST_CHILDREN)
+        below = islice(output.below(reader.line), _MOST_CHILDREN)
         lines = takewhile(lambda line: not line.text.startswith("["), below)
-    for child, key, start in _entries(view, lines):
+    for child, key, start in _entries(output, lines):
         if is_a_scalar and kind and " " not in (word := child.text.strip()):
             yield from child.secret(kind, Value(child.line.indent, word, Place.SETTING))
         elif is_plural and _may_be_secret(key):
@@ -146,7 +146,7 @@ def _may_be_secret(key: str) -> bool:
 
 def _key_of_its_parent(reader: LineReader, mention: Mention) -> Iterator[Span]:
     """`key` under `encryption` says what `encryption_key` does."""
-    above = islice(reader.view.above(reader.line), _MOST_SIBLINGS)
+    above = islice(reader.output.above(reader.line), _MOST_SIBLINGS)
     parent = next((line for line in above if line.indent < reader.line.indent), None)
     outer, own = parent and _ENTRY.match(parent.text), _ENTRY.match(reader.text)
     if outer and own and own["key"] and classify(f"{outer['key']}_key") is NameKind.CREDENTIAL:
@@ -155,33 +155,33 @@ def _key_of_its_parent(reader: LineReader, mention: Mention) -> Iterator[Span]:
 
 def in_kubernetes_secret(reader: LineReader) -> Iterator[Span]:
     """Given the line with `kind: Secret`. Its `data` may stand before that, or after."""
-    view, column = reader.view, _column(reader.line)
+    output, column = reader.output, _column(reader.line)
 
     def is_in_it(line: Line) -> bool:
         return not line.text.strip() or (line.indent >= column and not line.text.startswith("---"))
 
-    for lines in view.above(reader.line), view.below(reader.line):
+    for lines in output.above(reader.line), output.below(reader.line):
         for line in takewhile(is_in_it, islice(lines, _MOST_CHILDREN)):
             field = line.text.strip(' ":{') if line.indent == column else ""
             if field == "kind" or field.startswith("kind:"):
                 break
             if field in ("data", "stringData"):
-                yield from _in_data(view, line, is_encoded=field == "data")
+                yield from _in_data(output, line, is_encoded=field == "data")
 
 
-def in_a_part_of_a_secret(view: View) -> Iterator[Span]:
+def in_a_part_of_a_secret(output: Output) -> Iterator[Span]:
     """A search or a diff may leave out `kind: Secret`. Then the file's name and base64 must do."""
-    text = view.text
-    if _NAMED_FOR_SECRETS.search(view.file) or (".y" in text and _NAMED_FOR_SECRETS.search(text)):
+    text = output.text
+    if _NAMED_FOR_SECRETS.search(output.file) or (".y" in text and _NAMED_FOR_SECRETS.search(text)):
         for entry in _ENCODED_ENTRY.finditer(text):
-            file = view.file_of(view.line_at(entry.start("key")))
+            file = output.file_of(output.line_at(entry.start("key")))
             is_likely = _NAMED_FOR_SECRETS.search(file) and _may_be_secret(entry["key"])
             if is_likely and len(meanings(entry["value"])) > 1:
                 yield Span(*entry.span("value"), SecretKind.NAMED)
 
 
-def _in_data(view: View, data: Line, *, is_encoded: bool) -> Iterator[Span]:
-    for child, key, start in _entries(view, _children(view, data)):
+def _in_data(output: Output, data: Line, *, is_encoded: bool) -> Iterator[Span]:
+    for child, key, start in _entries(output, _children(output, data)):
         value = child.quoted(start) or child.word(start, Place.SETTING)
         if is_encoded and key and not key.endswith(".crt") and _BASE64.fullmatch(value.text):
             start = child.line.start + value.start

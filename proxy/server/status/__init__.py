@@ -44,7 +44,6 @@ class StatusPage(Addon):
     async def _show(self, request: web.BaseRequest) -> web.Response:
         reader, has_a_password = self._reader(request), self._access.has_a_password(request.headers)
         await self._ledger.flush()
-        await self._departures.flush()
         async with self._one_at_a_time:
             given = reader, has_a_password, dict(request.query), request.host
             return await asyncio.to_thread(self._render, *given)

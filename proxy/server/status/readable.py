@@ -9,7 +9,7 @@ import orjson
 from proxy.conversation import Json
 from proxy.lenient_json import loads
 from proxy.policy.private.known import MARKED
-from proxy.policy.stock import PLACEHOLDER
+from proxy.policy.secrets.spans import PLACEHOLDER
 from proxy.server.departures import NewestRequest
 
 _MARK = re.compile(f"({PLACEHOLDER.pattern}|{MARKED.pattern.replace('([', '(?:[', 1)})")
@@ -34,7 +34,7 @@ def blocks_of(newest: NewestRequest) -> list[Block]:
     blocks = []
     for label, part in parts:
         pieces = _MARK.split("\n".join(_lines_of(part, newest)))
-        if newest.hider:
+        if newest.hidden:
             pieces[1::2] = [PLACEHOLDER.sub(_SENT_AS_IT_IS, each) for each in pieces[1::2]]
         is_boilerplate = label in ("tools", "system", "instructions", "developer")
         blocks.append(Block(label, pieces, len(pieces) > 1 or not is_boilerplate))
@@ -58,4 +58,4 @@ def _lines_of(value: Any, newest: NewestRequest, key: str = "") -> Iterator[str]
         text = value if isinstance(value, str) else orjson.dumps(value).decode()
         text = f"({len(text):,} characters of base64)" if _MEDIA.fullmatch(text) else text
         text = text if key in ("", "content", "text", "output") else f"{key}: {text}"
-        yield newest.hider.hidden(text)[0] if newest.hider else text
+        yield newest.hidden(text) if newest.hidden else text

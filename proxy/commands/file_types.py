@@ -4,6 +4,8 @@ import re
 from enum import Enum, auto
 from functools import lru_cache
 
+from proxy.commands.paths import name_of, with_slashes
+
 
 class Syntax(Enum):
     SETTINGS = auto()  # a value needs no quotes, and runs to the end of its line
@@ -49,7 +51,7 @@ _TRANSLATION = re.compile(
 
 def _by_ending(path: str) -> Syntax | None:
     """The last ending that is known decides, as in `app.yml.j2` or `.env.local`."""
-    first, *endings = re.split(r"[/\\]", path)[-1].lower().split(".")
+    first, *endings = name_of(path).lower().split(".")
     if not first and endings[:1] == ["env"]:
         return Syntax.SETTINGS
     known = [_BY_ENDING[each] for each in endings[-2:] if each in _BY_ENDING]
@@ -58,7 +60,7 @@ def _by_ending(path: str) -> Syntax | None:
 
 @lru_cache(1024)
 def syntax_of(path: str) -> Syntax:
-    if _TRANSLATION.search(path.lower().replace("\\", "/")) or _LOCALE.search(path):
+    if _TRANSLATION.search(with_slashes(path.lower())) or _LOCALE.search(path):
         return Syntax.TRANSLATION
     if path.endswith(("-lock.json", "-lock.yaml", ".lock.json")):
         return Syntax.LOCK_FILE

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 
 from tree_sitter import Node
 
-from proxy.policy import shell
-from proxy.policy.profiles import reading_programs
-from proxy.policy.shell import UNKNOWN, Command
+from proxy.commands import paths, reading_programs, wrappers
+from proxy.commands.paths import UNKNOWN
+from proxy.commands.script import Command, Script, text_of
 
 _SYNTAX = frozenset(
     """
@@ -34,37 +34,24 @@ _STEERS_PROGRAMS = re.compile(
 )
 _HARMLESS_SETTING = re.compile(r"(LC_\w+|LANG|TZ|NO_COLOR|COLUMNS)=[\w./+-]*|\w*PAGER=(cat)?")
 _HARMLESS_WRAPPERS = frozenset("command builtin env timeout nice time xargs".split())
-_LONGEST_QUOTE = 120
 
 
-def only_reads(text: str) -> bool:
-    return first_change(text) is None
+def doubted_commands(script: Script) -> list[str]:
+    lines = (" ".join(each.typed) for each in script.commands if not _command_reads(each))
+    return [re.sub(f"[{UNKNOWN}-{paths.ROOT}]+", "…", line) for line in lines]
 
 
-def first_change(text: str, is_allowed: Callable[[str], bool] = lambda line: False) -> str | None:
-    """The first part of a script that may change something. `is_allowed` knows more commands."""
-    script = shell.parse(text)
-    doubted = (each for each in script.commands if not _command_reads(each))
-    lines = (" ".join(each.typed).replace(UNKNOWN, "…") for each in doubted)
-    changes = [line for line in lines if not is_allowed(line)]
-    changes += (part for source in script.sources for part in _doubted_syntax(source))
-    return next((each[:_LONGEST_QUOTE] for each in (*changes, *script.unparsed)), None)
-
-
-def _doubted_syntax(source: str) -> Iterator[str]:
-    waiting = [shell.syntax_tree(source)]
-    while waiting:
-        if not _syntax_reads(node := waiting.pop()):
-            yield (node.text or b"").decode(errors="replace")
-        waiting += reversed(node.named_children)
-
-
-def _syntax_reads(node: Node) -> bool:
-    if node.type not in _SYNTAX:
-        return False
-    if check := _SYNTAX_CHECKS.get(node.type):
-        return check(node, (node.text or b"").decode(errors="replace"))
-    return True
+def doubted_syntax(script: Script) -> Iterator[str]:
+    """Such as a redirection to a file."""
+    yield from script.unparsed
+    for root, source in script.trees:
+        waiting = [root]
+        while waiting:
+            check = _SYNTAX_CHECKS.get((node := waiting.pop()).type)
+            if node.type not in _SYNTAX or (check and not check(node, text_of(node, source))):
+                yield text_of(node, source)
+            else:
+                waiting += reversed(node.named_children)
 
 
 def _redirect_reads(node: Node, text: str) -> bool:
@@ -90,46 +77,32 @@ _SYNTAX_CHECKS: dict[str, Callable[[Node, str], bool]] = {
     "for_statement": lambda _, text: not _STEERS_PROGRAMS.fullmatch(text.split(maxsplit=2)[1]),
     "compound_statement": lambda _, text: text.startswith("{"),  # and is no arithmetic
     "expansion": lambda _, text: bool(_PLAIN_EXPANSION.fullmatch(text)),
-    "test_command": lambda _, text: not _EVALUATING_TEST.match(text) and not _redirects(text),
+    "test_command": lambda _, text: not _EVALUATING_TEST.match(text),
 } | dict.fromkeys(_MAY_HIDE_A_COMMAND, lambda _, text: not _SUBSTITUTION.search(text))
 
 
-def _redirects(test: str) -> bool:
-    """In single brackets, `>` is no comparison."""
-    return not test.startswith("[[") and ">" in test
-
-
 def _command_reads(command: Command) -> bool:
-    name, args = command.name, command.args
-    wrapping = command.typed[: len(command.typed) - len(args) - bool(name)]
+    name, at = command.name, command.program_at
+    wrapping, args = command.typed[:at], command.typed[at + 1 :]
     if not (_HARMLESS_WRAPPERS.issuperset(command.wrappers) and all(map(_wraps_only, wrapping))):
         return False
     if not name:
         return True
-    if not re.fullmatch(r"((/usr|(\./)?\.?venv)?/bin/)?[\w.:\[+-]+", command.typed[len(wrapping)]):
+    if not re.fullmatch(r"((/usr|(\./)?\.?venv)?/bin/)?[\w.:\[+-]+", command.typed[at]):
         return False  # a program of the project's, under a well-known name
     if name in reading_programs.HARMLESS:
         return True
     if name == "read":
         return all(re.fullmatch(r"-r|\w+", a) and not _STEERS_PROGRAMS.fullmatch(a) for a in args)
-    if "xargs" in command.wrappers:
+    if name == "find" and wrappers.SHELLS.intersection(args):
+        return False  # a file's name would be pasted into a script
+    if "xargs" in wrapping:
         filled = [arg.replace("{}", UNKNOWN) for arg in args]
         args = filled if filled != args else [*args, UNKNOWN, UNKNOWN]
-    return not _may_get_unseen_options(command) and reading_programs.reads(name, args)
+    return not command.has_open_words and reading_programs.reads(name, args)
 
 
 def _wraps_only(word: str) -> bool:
     """Of a wrapper and its options: `time -o` writes, and `env PATH=.` steers."""
-    is_plain = re.fullmatch(r"[\w%{][\w.%}+-]*|-[0dIiLnPprvV]\S*|\\n", word)
+    is_plain = re.fullmatch(r"[\w%{][\w.%}+-]*|-[0dLnPprvV]\S*|-[iI](\{\})?|\\n", word)
     return bool(is_plain or _HARMLESS_SETTING.fullmatch(word))
-
-
-def _may_get_unseen_options(command: Command) -> bool:
-    """Unless all that is filled in at run time is the name of a file or of a commit."""
-    if not (command.has_open_words or "xargs" in command.wrappers):
-        return False
-    sources = list(command.sources(set()))
-    return not sources or not all(
-        reading_programs.prints_names(each.name, each.args, is_fed=bool(each.feeders))
-        for each in sources
-    )

@@ -11,45 +11,16 @@ from functools import cache
 import tree_sitter_pwsh
 from tree_sitter import Language, Node
 
-from proxy.policy import paths
-from proxy.policy.syntax import syntax_tree
+from proxy.commands import cmdlets, paths
+from proxy.commands.cmdlets import Argument
+from proxy.commands.script import syntax_tree
 
 UNREADABLE = ":unreadable"  # a command whose argument is a script that could not be followed
 _UNKNOWN = '"$UNKNOWN_"'
-_ALIASES = {
-    alias: name
-    for name, aliases in {
-        "cd": "set-location sl chdir push-location",
-        "ls": "get-childitem gci dir get-item gi test-path resolve-path split-path join-path",
-        "pwd": "get-location gl get-date",
-        "cat": "get-content gc type import-csv",
-        "grep": "select-string sls",
-        "which": "get-command gcm",
-        "echo": "write-output write write-host",
-        "sleep": "start-sleep",
-        # These only filter or lay out what they are given.
-        "column": """
-            select-object select where-object where ? sort-object sort measure-object measure
-            group-object group format-table ft format-list fl format-wide fw out-string out-host
-            convertfrom-json convertto-json
-        """,
-        "true": "out-null",
-        "set-content": "sc ac clc ni new-item export-csv tee-object",
-        "cp": "copy-item copy cpi",
-        "mv": "move-item move mi rename-item ren rni",
-        "rm": "remove-item ri del erase rd",
-        "kill": "stop-process spps",
-        "iwr": "start-bitstransfer",
-        "nc": "test-netconnection tnc",
-    }.items()
-    for alias in aliases.split()
-}
-_STARTS = ("start-process", "start", "saps", "invoke-item", "ii")
-_OF_A_START = re.compile(r"-(filepath|argumentlist|args|wait|nonewwindow|passthru)", re.IGNORECASE)
 _METHODS = {
     "iwr": re.compile(r"(download|upload)\w+|openread|(get|post|put)\w*async|create(http)?|load"),
     "cat": re.compile(r"read(all)?(text|lines|bytes)"),
-    "set-content": re.compile(r"(write|append)all\w+"),
+    "tee": re.compile(r"(write|append)all\w+"),
     "true": re.compile(r"trim\w*|to(lower|upper|string)|split|(starts|ends)with|contains|indexof"),
 }
 _CHANGES = re.compile(
@@ -59,15 +30,24 @@ _PARTS = ("expandable_bareword", "concatenated_command_argument", "additive_expr
 _LISTS = ("array_literal_expression", "array_expression", "hash_literal_expression")
 _GROUPS = ("parenthesized_expression", "sub_expression")
 _NO_WORDS = ("command_argument_sep", "comment", "command_invocation_operator")
-# The grammar fails on a bare `--`, and on git's @{u}. Each is parsed as a word of the same length.
-_MISREAD = re.compile(r"(?<=\s)--(?=\s)|@\{\w+\}")
+# The grammar fails on most options that are not PowerShell's own, such as `--post-file=.env`, and
+# on `@.env` and git's `@{u}`. So it is given a plain word of the same length for each.
+_WEAK_SPOT = re.compile(
+    rb"""(?<=\s)(?:--(?![$%])|-[A-Za-z]\w*+(?=[-=./\\+@"'])|@(?=[./\\~-]|\w++[./\\-]))
+         [^\s"'`$(){};|&<>,]*+  |  @\{\w+\}  |  (?<=\s)(?:[\w-]++=<(?=\S)|>>?(?=\$\w++[/\\]))""",
+    re.VERBOSE,
+)
+_REDIRECTION = re.compile(r"([\d*]?)>>?(.+)", re.DOTALL)  # which it takes for a word, if joined
+_PARAMETER = re.compile(r"-([A-Za-z]\w*)")
+_FILES_NAME = re.compile(r"\.(fullname|pspath|path|name)", re.IGNORECASE)
 _BACKTICK = re.compile(r"`\r?\n|`(.)")
 
 
 def as_bash(text: str) -> str:
     """Raises Refusal for a script past the limits."""
-    root = syntax_tree(_MISREAD.sub(lambda m: "x" * len(m[0].encode()), text) + "\n", _language())
-    script = _Writer(f"{text}\n".encode(errors="replace")).statements(root)
+    source = f"{text}\n".encode(errors="replace")
+    root = syntax_tree(_WEAK_SPOT.sub(lambda spot: b"x" * len(spot[0]), source), _language())
+    script = _Writer(source).statements(root)
     # To PowerShell, typographic quotes and dashes are syntax too.
     is_clear = not (root.has_error or re.search("[\u2018-\u201e]|\\s[\u2013-\u2015]\\w", text))
     return script if is_clear else f"{script}\n{UNREADABLE} {shlex.quote(text)}"
@@ -112,11 +92,11 @@ class _Writer:
     def _text(self, node: Node) -> str:
         return self._between(node.start_byte, node.end_byte)
 
-    def statements(self, node: Node) -> str:
+    def statements(self, node: Node, *, is_fed_files: bool = False) -> str:
         node = _innermost(node)
         kind, children = node.type, node.named_children
         if kind == "command":
-            return self._command(node)
+            return self._command(node, is_fed_files)
         if kind == "pipeline_chain":
             return self._pipeline(children)
         if kind == "assignment_expression":
@@ -133,11 +113,12 @@ class _Writer:
 
     def _pipeline(self, stages: list[Node]) -> str:
         written: list[str] = []
+        lists_files = self._text(stages[0]).lower().partition(" ")[0] in cmdlets.LIST_FILES
         for stage in stages:
             if stage.type == "redirections":
                 written[-1] += "".join(f" {self._redirection(r)}" for r in stage.named_children)
             else:
-                text = self.statements(stage) or "true"
+                text = self.statements(stage, is_fed_files=lists_files) or "true"
                 written.append(f"( {text}\n)" if "\n" in text else text)
         return " | ".join(written)
 
@@ -155,7 +136,7 @@ class _Writer:
         # Only the first argument says where; the rest is what is sent or written.
         return f"{self.statements(holder)}\n{name} {' '.join(words[:1])}\ntrue {' '.join(words)}"
 
-    def _command(self, node: Node) -> str:
+    def _command(self, node: Node, is_fed_files: bool) -> str:
         *_, first = (each for each in node.named_children if each.type.startswith("command_name"))
         rest = [
             each
@@ -165,34 +146,42 @@ class _Writer:
             if each.type not in _NO_WORDS
         ]
         name = _BACKTICK.sub(r"\1", self._text(first)).lower().strip("'\"")
-        words = [word for each in rest for word in self._words(each)]
-        if name in _STARTS:
-            words = [word for word in words if not _OF_A_START.fullmatch(word)]
-            return " ".join(["iwr" if "://" in "".join(words[:1]) else "eval", *words])
         # Given a name in place of a block, this calls that method of each object.
         only_runs_blocks = all(_innermost(each).type == "script_block_expression" for each in rest)
         if name in ("%", "foreach", "foreach-object") and only_runs_blocks:
-            return "\n".join(["true", *map(self.statements, rest)])
-        return " ".join([_ALIASES.get(name) or self._word(first), *words])
+            return "\n".join(["while read item_; do true", *map(self.statements, rest), "done"])
+        redirections = {each: text for each in rest if (text := self._redirection(each))}
+        arguments = [self._argument(each) for each in rest if each not in redirections]
+        words = (word for each in arguments for word in each.words)
+        command = cmdlets.in_bash(name.rpartition("\\")[2], arguments, is_fed_files=is_fed_files)
+        return " ".join([command or " ".join([self._word(first), *words]), *redirections.values()])
+
+    def _argument(self, node: Node) -> Argument:
+        parameter = _PARAMETER.fullmatch(self._text(node))
+        return Argument(self._words(node), parameter[1].lower() if parameter else "")
 
     def _redirection(self, node: Node) -> str:
-        operator, *file = node.named_children
-        if not file:
+        """Nothing for any other node."""
+        is_one = node.type in ("redirection", "generic_token", "expandable_bareword")
+        if not (found := is_one and _REDIRECTION.fullmatch(self._text(node).strip())):
+            return ""
+        sign, file = "2>" if found[1] == "2" else ">", found[2].strip()
+        if file.startswith("&"):
             return "2>&1"
-        is_nowhere = self._text(file[0]).strip().lower() in ("$null", "nul", "/dev/null")
-        sign = "2>" if self._text(operator).startswith("2") else ">"
-        target = (file[0].named_children or file)[-1]
-        return sign + ("/dev/null" if is_nowhere else self._word(target))
+        if file.lower() in ("$null", "nul", "/dev/null"):
+            return f"{sign}/dev/null"
+        if node.type != "redirection":
+            return sign + re.sub(r"^(\d|\\\*)?(\\>)+", "", self._word(node))
+        holder = node.named_children[-1]
+        return sign + self._word((holder.named_children or [holder])[-1])
 
     def _words(self, node: Node) -> list[str]:
-        if node.type == "redirection":
-            return [self._redirection(node)]
         node = _innermost(node)
         if node.type in (*_LISTS, "statement_list", "hash_literal_body"):
             return [word for child in node.named_children for word in self._words(child)]
         if node.type == "hash_entry":  # as it would be splatted
             key, value = node.named_children[0], node.named_children[-1]
-            return [f"-{self._word(key)}", *self._words(value)]
+            return [f"-{self._word(key).lower()}", *self._words(value)]
         if node.type == "stop_parsing":
             return [shlex.quote(word) for word in self._text(node).split()[1:]]
         return [self._word(node)]
@@ -207,6 +196,8 @@ class _Writer:
             return self._expandable(node)
         if kind in ("variable", "braced_variable"):
             return self._variable(text)
+        if kind == "member_access" and _FILES_NAME.fullmatch(text[text.rfind(".") :]):
+            return self._word(children[0])
         if kind in _PARTS:
             return "".join(map(self._word, children))
         if kind in _GROUPS and len(children) == 1:
@@ -222,6 +213,7 @@ class _Writer:
         if (known := paths.from_home(text)) != text:
             return f'"{known}"'
         name = re.sub(r"\W", "_", text.strip("$@{}").rpartition(":")[2].lower(), flags=re.ASCII)
+        name = {"_": "item_", "psitem": "item_", "pwd": "PWD"}.get(name, name)
         return f'"${name}"' if name.strip("_") else _UNKNOWN
 
     def _expandable(self, node: Node) -> str:

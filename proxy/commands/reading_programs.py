@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from proxy.policy.shell import UNKNOWN
+from proxy.commands.paths import UNKNOWN
 
 Check = Callable[[list[str]], bool]
 
@@ -14,7 +14,7 @@ HARMLESS = frozenset(
     readlink which type whereis whoami uname id groups cut tr nl tac rev column comm cmp diff jq
     true false : sleep seq paste join expr expand fold strings od hexdump cksum md5 md5sum shasum
     sha1sum sha256sum sha512sum ps pgrep lsof free uptime nproc arch printenv locale sw_vers
-    break continue exit tokei
+    break continue exit tokei pushd popd
     """.split()
 )
 # These, and every program below, answer `--version` and `--help` without doing anything else.
@@ -145,20 +145,6 @@ def reads(program: str, args: list[str]) -> bool:
     return is_listed and not _has(_ACTING_OPTIONS.get(program, "(?!)"), args)
 
 
-def prints_names(program: str, args: list[str], *, is_fed: bool) -> bool:
-    """Whether its output is only names of files, commits and the like, and so never an option."""
-    if program in ("head", "tail", "sort", "uniq", "grep", "read"):  # which pass on their input
-        operands = [each for each in _operands(args) if not each.isdigit()]
-        is_a_filter = len(operands) <= (program in ("grep", "read")) and not _has(r"-\w*o", args)
-        return (is_fed and is_a_filter) or (program == "grep" and _has(r"-\w*l", args))
-    names = r"(find(?!.* -(printf|exec))|ls|pwd|which|go env|rg (-l|--files\S*)"
-    names += r"|git (log|rev-list) .*--(format|pretty)=(format:)?%[hH]( [^-].*)?$"
-    names += r"|gh \w+ view .*(-q|--jq) \.[\w.]*(number|login|[nN]ame|nameWithOwner)$"
-    names += r"|git (merge-base|ls-files|ls-tree|describe|branch --show-current|diff --name-only"
-    names += r"|rev-parse( --(short|verify|abbrev-ref|show-toplevel|git-dir)| \w\S*)+$))( |$)"
-    return bool(re.match(names, " ".join([program, *args])))
-
-
 def _asks_version(program: str, args: list[str]) -> bool:
     return args == ["-v"] and program in (
         "node",
@@ -239,7 +225,7 @@ def _sqlite(args: list[str]) -> bool:
 
 def _shell(args: list[str]) -> bool:
     """Its script is judged as the rest is, unless a name is pasted into it."""
-    is_plain = len(args) == 2 and not re.search(f"{{}}|{UNKNOWN}", args[1])
+    is_plain = len(args) == 2 and UNKNOWN not in args[1]
     return is_plain and args[0] in ("-c", "-lc", "-n")
 
 

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterator
+from enum import Enum, auto
+from typing import NamedTuple
 
-from proxy.policy import shell
-from proxy.policy.origins.urls import OriginPolicy
-from proxy.policy.secret_files import is_secret_file
-from proxy.policy.shell import UNKNOWN, Command
-from proxy.reasons import Reason, Refusal
+from proxy.commands import paths
+from proxy.commands.paths import UNKNOWN
+from proxy.commands.programs import INTERPRETERS, git_command
+from proxy.commands.script import Command, Script
+from proxy.commands.words import expand_braces
 
 DOWNLOADERS = frozenset(
     """
@@ -21,7 +23,7 @@ _CONNECTORS = DOWNLOADERS | frozenset(
 # These take local paths too, so only an argument in the form of a remote is one.
 _COPIERS = frozenset("scp rsync openssl chromium chrome google-chrome firefox pip pip3".split())
 _GIT_REMOTE_COMMANDS = ("clone", "fetch", "pull", "push", "ls-remote", "submodule", "archive")
-INTERPRETERS = re.compile(r"(python|node|deno|bun|ruby|perl|php)[\d.]*")
+_SEND_THEIR_INPUT = _CONNECTORS | frozenset("mail mutt sendmail gh glab aws gsutil rclone".split())
 _INLINE_REQUEST = re.compile(
     r"\b(?:urlopen|urlretrieve|fetch|file_get_contents|URI(?:\.open)?"
     r"|(?:requests?|httpx|https?|axios)['\")]{0,2}\.(?:get|post|put|request))"
@@ -44,7 +46,6 @@ _LONG_DATA_OPTION = re.compile(
     re.IGNORECASE,
 )
 _HTTPIE = ("http", "https", "httpie", "xh", "xhs")  # whose --json and --body take no value
-_UPLOAD_OPTIONS = ("T", "--upload-file", "--post-file", "--body-file")
 _URL = re.compile(r"[a-z][\w+.-]*://|file:", re.IGNORECASE)
 _DOMAIN = re.compile(
     r"([^/@]*@)?([\w-]+(\.[\w-]+)*\.[a-z]{2,}|localhost|\d+(\.\d+){3})([:/?]|$)", re.I
@@ -57,47 +58,57 @@ _WRITTEN_TEXT = re.compile(
 _SOCKET_FILE = re.compile(r"/dev/(?:tcp|udp)/([^/]+)")
 
 
-def judge_script(text: str, origins: OriginPolicy) -> Refusal | None:
-    script = shell.parse(text)
-    # Of what no grammar has followed, all that can be said is whether it names such a host.
-    refusals = [origins.judge_mentions(_WRITTEN_TEXT.sub("", part)) for part in script.unparsed]
-    scanned: set[int] = set()
+class Spelling(Enum):
+    URL = auto()
+    HOST = auto()  # `[user@]host[:port]`
+    MAYBE_A_HOST = auto()  # the same, or some other word
+    TEXT = auto()  # any host in it may be reached
+
+
+class Destination(NamedTuple):
+    spelling: Spelling
+    text: str
+
+
+def is_a_connector(word: str) -> bool:
+    return paths.name_of(word).lower().removesuffix(".exe") in _SEND_THEIR_INPUT | {"scp"}
+
+
+def sends_its_input(command: Command) -> bool:
+    return command.name in _SEND_THEIR_INPUT or any(map(_SOCKET_FILE.match, command.outputs))
+
+
+def without_written_text(script: str) -> str:
+    return _WRITTEN_TEXT.sub("", script)
+
+
+def destinations(script: Script) -> Iterator[Destination]:
+    """Raises Refusal for a word past the limits."""
+    for text in script.unparsed:
+        yield Destination(Spelling.TEXT, without_written_text(text))
+    scanned: set[Command] = set()
     for command in script.commands:
-        refusals += _judge_command(command, origins, scanned)
-    return next(filter(None, refusals), None)
+        for file in (*command.inputs, *command.outputs):
+            if socket := _SOCKET_FILE.match(file):
+                yield Destination(Spelling.HOST, socket[1])
+        if command.name in _CONNECTORS:
+            yield from _of_a_connector(command, scanned)
+        elif command.name in _COPIERS or command.name == "git":
+            yield from (each for remote in _remotes(command) for each in _in_a_word(remote))
+        elif INTERPRETERS.fullmatch(command.name):
+            for url in _INLINE_REQUEST.findall(" ".join(command.args + command.stdin)):
+                yield Destination(Spelling.URL, url)
 
 
-def _judge_command(
-    command: Command, origins: OriginPolicy, scanned: set[int]
-) -> Iterator[Refusal | None]:
-    for file in command.files:
-        if socket := _SOCKET_FILE.match(file):
-            yield origins.judge_authority(socket[1], blocks_only=False)
-    name = command.name
-    if name in _CONNECTORS:
-        yield from _judge_connector(command, origins, scanned)
-    elif name in _COPIERS or name == "git":
-        yield from (_judge_target(remote, origins) for remote in _remotes(command))
-    elif INTERPRETERS.fullmatch(name):
-        for url in _INLINE_REQUEST.findall(" ".join(command.args + command.stdin)):
-            yield origins.judge_url(url, browser=False)
-
-
-def _judge_connector(
-    command: Command, origins: OriginPolicy, scanned: set[int]
-) -> Iterator[Refusal | None]:
-    options = list(_options(command.name, command.args))
-    if any(option and _uploads_secret(option, value) for option, value in options):
-        yield Refusal(Reason.SECRET_FILE)
-    targets = [value for option, value in options if option is None]
+def _of_a_connector(command: Command, scanned: set[Command]) -> Iterator[Destination]:
+    targets = list(_targets(command.name, command.args))
     if command.name == "ssh":  # the rest is a command for the other machine
         targets = [target for target in targets if target][:1]
-    for target in targets:
-        yield _judge_target(target, origins)
+    yield from (each for target in targets for each in _in_a_word(target))
     if _is_fed_targets(command, targets):
         for source in (command, *command.sources(scanned)):
             echoed = source.args if source.name in ("echo", "printf") else []
-            yield origins.judge_mentions(" ".join(echoed + source.stdin))
+            yield Destination(Spelling.TEXT, " ".join(echoed + source.stdin))
 
 
 def _is_fed_targets(command: Command, targets: list[str]) -> bool:
@@ -116,39 +127,21 @@ def _remotes(command: Command) -> Iterator[str]:
             yield arg
 
 
-def _options(name: str, args: list[str]) -> Iterator[tuple[str | None, str]]:
-    """Each data option with its value, and with None each word that may be a destination."""
+def _targets(name: str, args: list[str]) -> Iterator[str]:
+    """Each word that may be a destination."""
     letters, words = _DATA_OPTIONS.get(name, "o"), iter(args)
     cluster = re.compile(rf"-[^{letters}x]*([{letters}x])(.*)", re.DOTALL)  # as in -sSo FILE
     for word in words:
         option, equals, value = word.partition("=")
         if not word.startswith("-"):
-            yield None, word
+            yield word
         elif _LONG_DATA_OPTION.fullmatch(option) and (equals or name not in _HTTPIE):
-            yield option, value if equals else next(words, "")
+            value = value if equals else next(words, "")
         elif word.startswith("--"):
-            yield None, value
+            yield value
         elif (name in _DATA_OPTIONS or len(word) == 2) and (short := cluster.match(word)):
-            is_proxy = short[1] == "x"
-            yield None if is_proxy else short[1], short[2] or next(words, "")
-
-
-def _uploads_secret(option: str, value: str) -> bool:
-    attached = re.match(r"(?:[\w-]*=?)[@<]([^;]+)", value)
-    if option in _UPLOAD_OPTIONS or option.lower() == "-infile":
-        return is_secret_file(value)
-    return bool(attached and option not in ("u", "--user") and is_secret_file(attached[1]))
-
-
-def git_command(args: list[str]) -> tuple[str, list[str]]:
-    """git's subcommand, and its arguments."""
-    words = iter(args)
-    for word in words:
-        if word in ("-C", "-c", "--git-dir", "--work-tree"):
-            next(words, "")
-        elif not word.startswith("-"):
-            return word, list(words)
-    return "", []
+            value = short[2] or next(words, "")
+            yield from [value] if short[1] == "x" else ()  # a proxy
 
 
 def _git_remotes(args: list[str]) -> list[str]:
@@ -161,25 +154,20 @@ def _git_remotes(args: list[str]) -> list[str]:
     return [w for i, w in enumerate(operands) if i == 0 or action == "clone" or _URL.match(w)]
 
 
-def _judge_target(word: str, origins: OriginPolicy) -> Refusal | None:
+def _in_a_word(word: str) -> Iterator[Destination]:
     if re.match(r"[\w-]+:?=", word):  # HTTPie's data
-        return None
+        return
     # An unknown part reads as 0, which keeps a URL whole and a partly known address in its range.
-    up_to_path = re.match(r"(?:[^/]*//)?[^/?#]*/?", word.replace(UNKNOWN, "0"))
-    for target in shell.expand_braces(up_to_path[0] if up_to_path else ""):  # as curl does
+    known = word.replace(paths.UNKNOWN_NAME, "0").replace(UNKNOWN, "0")
+    up_to_path = re.match(r"(?:[^/]*//)?[^/?#]*/?", known)
+    for target in expand_braces(up_to_path[0] if up_to_path else ""):  # as curl does
         if _URL.match(target):
             is_file = target.lower().startswith("file:")
-            rest = target.partition(":")[2]
-            refusal = origins.judge_url(target if is_file else f"http:{rest}", browser=False)
-        elif " " in target:
-            continue
-        else:
-            refusal = origins.judge_authority(target, blocks_only=not _DOMAIN.match(target))
-            # curl's --resolve and socat's TCP:host:port keep the host further in.
-            refusal = refusal or origins.judge_mentions(
-                re.sub(r"(?<!:):(?!:)", " ", target.partition("/")[0])
+            yield Destination(
+                Spelling.URL, target if is_file else f"http:{target.partition(':')[2]}"
             )
-            refusal = refusal or origins.judge_mentions(target.partition("/")[0])
-        if refusal:
-            return refusal
-    return None
+        elif " " not in target:
+            is_sure, host = _DOMAIN.match(target), target.partition("/")[0]
+            yield Destination(Spelling.HOST if is_sure else Spelling.MAYBE_A_HOST, target)
+            # curl's --resolve and socat's TCP:host:port keep the host further in.
+            yield Destination(Spelling.TEXT, f"{host} {re.sub(r'(?<!:):(?!:)', ' ', host)}")
