@@ -1,16 +1,12 @@
 """zdrgate: a local proxy between a coding agent and its model providers.
 
     request  identify -> admit: read, route, rewrite, judge, seal -> reserve -> send
-    reply    upstream -> SSE events -> dialect -- text, reasoning --------------> client, at once
-                                               \\- calls, held -> restore -> gate -> client
+    reply    upstream -> SSE events -> format -- text, reasoning --------------> client, at once
+                                              \\- calls, held -> restore -> gate -> client
     finally  one record -> settle, metrics, log line, ledger
     browser  egress proxy -> resolve -> origins -> connect to the address that was checked
 
-`server.exchange` is that flow in code, and decides nothing itself. `core` does, by way of
-`policy` (the decisions), `dialects` (the wire formats) and `clients` (each caller's conventions).
-None of those four does I/O.
-
-What must hold on every path:
+`server.exchange` is that flow in code, and decides nothing itself. What must hold on every path:
 
 1. Nothing goes upstream except on an allowed route.
 2. The client runs only the tool calls that the gate judged, exactly as it judged them.
@@ -20,3 +16,8 @@ What must hold on every path:
 """
 
 __version__ = "0.3.0"
+
+
+def word_set(text: str) -> frozenset[str]:
+    """A long list of names reads better as one string."""
+    return frozenset(text.split())

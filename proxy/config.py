@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Self
 from ada_url import URL
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, model_validator
 
-from proxy import hosts
+from proxy import hosts, word_set
 
 USER_NAME = r"^[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}$"
 READ_ONLY = "read-only"
@@ -19,14 +19,12 @@ PLAN = "plan"  # unless the user has a profile of that name
 OPENROUTER_KEY_PREFIX = "sk-or-"
 
 # Fields that change the route, store content, bring in a third party or go round the gate.
-NEVER_PASSED = frozenset(
-    """
+NEVER_PASSED = word_set("""
     provider models fallbacks route speed service_tier inference_geo preset plugins
     web_search_options search_parameters mcp_servers store background previous_response_id
     conversation container prompt prompt_cache_retention trace debug extra_body
     n functions function_call
-    """.split()
-)
+""")
 _OWN_HEADERS = ("content-length", "content-type", "content-encoding", "transfer-encoding")
 
 

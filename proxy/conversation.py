@@ -6,11 +6,10 @@ from enum import Enum, StrEnum, auto
 from typing import Any, NamedTuple, Protocol
 
 from proxy import lenient_json
-from proxy.commands.effects import Effects
-from proxy.config import Agent, ToolArguments
+from proxy.config import Agent
+from proxy.lenient_json import Json
 from proxy.reasons import MARK, Reason
-
-Json = dict[str, Any]
+from proxy.tool_calls import CallContext, ToolAction, ToolCall
 
 
 class Kind(StrEnum):
@@ -19,32 +18,6 @@ class Kind(StrEnum):
     COMPACTION = "compaction"
     SUBAGENT = "subagent"
     REVIEW = "review"
-
-
-class Action(StrEnum):
-    """What was done for a reason."""
-
-    REFUSE = "refuse"  # a request or a connection was turned away
-    BLOCK = "block"  # a tool call was withheld
-    REMOVE = "remove"  # text was taken out of a request
-    MASK = "mask"  # a secret was replaced
-    WITHHOLD = "withhold"  # a private file's text was replaced
-    COUNT = "count"  # a secret was found, and sent
-    NUDGE = "nudge"
-    STOP = "stop"
-    OBSERVE = "observe"  # a loop rule matched, and nothing was done
-    WARN = "warn"  # found in the reply, too late to prevent
-    NOTE = "note"  # nothing was done, and the record must say how the request left
-    FAIL = "fail"  # the upstream failed
-
-
-class Intervention(NamedTuple):
-    reason: Reason
-    action: Action
-    subject: str = ""  # a tool's name, a provider's, or the kind of a secret
-
-    def as_json(self) -> Json:
-        return {name: value for name, value in self._asdict().items() if value}
 
 
 class Speaker(Enum):
@@ -113,18 +86,6 @@ class AllTexts(Protocol):
         """Those in one part."""
 
 
-class Namespaced(str):
-    """The full name of a tool that was declared inside a namespace."""
-
-    namespace: str
-    bare: str
-
-    def __new__(cls, namespace: str, bare: str) -> "Namespaced":
-        name = super().__new__(cls, f"{namespace.rstrip('_')}__{bare}")
-        name.namespace, name.bare = namespace, bare
-        return name
-
-
 @dataclass(slots=True, eq=False)
 class Content:
     """A place in the request body that holds a string or a list of parts."""
@@ -163,76 +124,6 @@ class Content:
     def append(self, text: str) -> None:
         for holder, key in self._slots()[-1:]:
             holder[key] += text
-
-
-@dataclass(slots=True)
-class ToolCall:
-    """A call in a reply. `arguments` is None if they are not one JSON object."""
-
-    id: str
-    name: str
-    arguments: Json | None
-    is_cut_off: bool = False  # by the reply's limit
-
-
-class ToolRole(Enum):
-    """What a tool is for."""
-
-    READ = auto()  # one file
-    LIST = auto()  # file names
-    SEARCH = auto()  # inside files
-    EDIT = auto()  # changes part of a file
-    WRITE = auto()  # replaces a file
-    CHANGE = auto()  # looks as if it changes files
-    SHELL = auto()
-    DELEGATE = auto()  # starts a subagent
-    FETCH = auto()
-    BROWSE = auto()
-    CLICK = auto()
-    PAGE = auto()  # scrolls or presses a key
-    WAIT = auto()
-    HOST_CODE = auto()  # runs a browser tool's code outside the page
-    SCRIPT = auto()  # runs code that calls other tools
-    SCHEDULE = auto()  # runs a command or such code later, unattended
-    PUBLISH = auto()  # makes the text that it is given public
-    NOTE = auto()  # reaches nothing: a to-do list, a question
-    OTHER = auto()
-
-
-READING = (ToolRole.READ, ToolRole.LIST, ToolRole.SEARCH)
-
-
-@dataclass(slots=True)
-class ToolAction:
-    """What a call would do, as its client will run it."""
-
-    tool: str  # in lower case
-    role: ToolRole
-    names: tuple[str, ...]  # all that a setting may call it
-    # Names that other tools may share: enough to deny it or to describe it, not to allow it.
-    loose_names: tuple[str, ...] = ()
-    effects: Effects = field(default_factory=Effects)
-    commands: list[str] = field(default_factory=list)  # as they were typed
-    shells: tuple[str, ...] = ()  # each that may run those
-    urls: list[str] = field(default_factory=list)  # that a browser or a fetcher opens
-    likely_urls: list[str] = field(default_factory=list)  # the same, or else no URL at all
-    links: list[str] = field(default_factory=list)  # which may have a program's own scheme
-    file_urls: list[str] = field(default_factory=list)  # for a tool that opens no page
-    scripts: list[str] = field(default_factory=list)
-    paths: list[str | None] = field(default_factory=list)  # None for one that is no string
-    globs: list[str | None] = field(default_factory=list)
-    inner: list["ToolAction"] = field(default_factory=list)  # the calls that a script makes
-    unreadable: str = ""  # why there may be more of those
-
-
-@dataclass(frozen=True, slots=True)
-class CallContext:
-    """What decides the meaning of a call, beside its own name and arguments."""
-
-    shell: str = ""  # the one that a tool on offer says that it runs commands with
-    folder: str = ""  # where the client says that it works
-    # What the user has said of tools' arguments
-    declared: Mapping[str, ToolArguments] = field(default_factory=dict, compare=False)
 
 
 class Result(Enum):
@@ -289,10 +180,6 @@ class TextRewriter(Protocol):
 
     def finish(self) -> str:
         """The rest."""
-
-
-# What the client gets for each call: a call to run, or text to show in its place.
-Judge = Callable[[list[ToolCall]], list[ToolCall | str]]
 
 
 @dataclass(slots=True)

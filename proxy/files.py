@@ -1,9 +1,13 @@
-"""Writing zdrgate's own files: whole or not at all, and for the user alone."""
+"""Plain work with files: reading a user's, writing our own, and finding a program."""
 
+import os
+import secrets
 import shutil
-from contextlib import suppress
+import sys
+from collections.abc import Mapping
 from pathlib import Path
-from tempfile import NamedTemporaryFile
+
+from proxy.reasons import UserError
 
 
 def make_private_folder(folder: Path) -> Path:
@@ -12,14 +16,78 @@ def make_private_folder(folder: Path) -> Path:
 
 
 def write_whole(file: Path, content: bytes) -> None:
-    """A link in its place is replaced, and not followed. A file keeps its mode. Raises OSError."""
-    draft = NamedTemporaryFile(dir=make_private_folder(file.parent), prefix=".", delete=False)  # noqa: SIM115
+    """A new file is for the user alone, and an old one keeps its mode. Raises OSError.
+
+    A link in its place is replaced, and not followed.
+    """
+    draft = make_private_folder(file.parent) / f".{secrets.token_hex(8)}"
     try:
-        with draft:
-            draft.write(content)
+        draft.touch(mode=0o600, exist_ok=False)
+        draft.write_bytes(content)
         if file.is_file() and not file.is_symlink():
-            shutil.copymode(file, draft.name)
-        Path(draft.name).replace(file)
+            shutil.copymode(file, draft)
+        draft.replace(file)
     finally:
-        with suppress(FileNotFoundError):
-            Path(draft.name).unlink()
+        draft.unlink(missing_ok=True)
+
+
+def private_file(file: Path) -> Path:
+    """Makes it, empty, if it is not there. Raises OSError."""
+    make_private_folder(file.parent)
+    if not file.exists():  # closing any handle on a database would drop this process's locks on it
+        file.touch(mode=0o600)
+    return file
+
+
+_USUAL_ENDINGS = ".COM;.EXE;.BAT;.CMD"
+
+
+def find_program(name: str, env: Mapping[str, str] = os.environ) -> str | None:
+    """On the PATH, and never in the working folder, which may be a stranger's clone."""
+    endings = [""]
+    if sys.platform == "win32":
+        endings = env.get("PATHEXT", _USUAL_ENDINGS).lower().split(";")
+        endings = [""] if Path(name).suffix.lower() in endings else endings
+    folders = (Path(each.strip('"')) for each in env.get("PATH", os.defpath).split(os.pathsep))
+    files = (
+        f"{folder / name}{end}" for folder in folders if folder.is_absolute() for end in endings
+    )
+    return next((file for file in files if os.access(file, os.X_OK) and Path(file).is_file()), None)
+
+
+def program(name: str) -> str:
+    """Raises FileNotFoundError, as starting it would."""
+    if not (found := find_program(name)):
+        raise FileNotFoundError(2, "it is not on the PATH", name)
+    return found
+
+
+def read_text(file: Path) -> str:
+    """A file that a user wrote."""
+    try:
+        return expanded(file).read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise UserError(f"cannot read {file}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise UserError(f"{file} is not UTF-8 text; save it as UTF-8") from None
+
+
+def expanded(path: Path) -> Path:
+    try:
+        return path.expanduser()
+    except RuntimeError:
+        raise UserError(f"the path {path} starts with ~ and names no home folder") from None
+
+
+def is_writable(folder: Path) -> bool:
+    """Or could be made."""
+    existing = (each for each in (folder, *folder.parents) if os.access(each, os.F_OK))
+    return os.access(next(existing, folder), os.W_OK)
+
+
+SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
+
+
+def system_program(name: str, env: Mapping[str, str]) -> str | None:
+    """The system's copy first, since the PATH may lead into a project that an agent has written."""
+    return find_program(name, {"PATH": SYSTEM_PATH}) or find_program(name, env)

@@ -16,6 +16,8 @@ from typing import Any
 
 import orjson
 
+Json = dict[str, Any]
+
 MAX_VALUES = 4_000_000
 LARGE_BYTES = 2**21
 _SLICE = 2**18
@@ -117,3 +119,13 @@ def dumps(value: Any) -> bytes:
     for piece in _STANDARD_ENCODER.iterencode(value):
         written.write(piece.encode(errors="backslashreplace"))  # half a pair gets JSON's own escape
     return written.getvalue()
+
+
+def pretty(value: Any) -> str:
+    """For a person to read."""
+    return orjson.dumps(value, option=orjson.OPT_INDENT_2).decode()
+
+
+def digest(value: Any) -> int:
+    """By which this process knows a piece of a request again. It is never stored or sent."""
+    return hash(value if isinstance(value, str) else dumps(value))

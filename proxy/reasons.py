@@ -1,12 +1,16 @@
-"""Every way in which zdrgate intervenes, and the one function that words them."""
+"""Every way in which zdrgate intervenes, and the words for each."""
 
 import re
 import sys
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
-from typing import Self
+from typing import NamedTuple, Self
 
 Fact = str | Sequence[str] | None
+_LIFT = "The user can lift this under [origins] with: {allow}"
+_REMOVE = "Remove {feature}."
+_NO_CALL_RAN = "No tool call was released, so it is safe to retry your request."
+_NOTHING_SENT = "Nothing was sent, so it is safe to retry your request."
 
 
 class Reason(StrEnum):
@@ -129,23 +133,22 @@ class Reason(StrEnum):
     OTHER_MODEL = (
         "other_model", 403,
         "Routers, floating aliases and fallbacks let another model serve the prompt.",
-        "Remove {feature}.", "Name exactly one model.",
+        _REMOVE, "Name exactly one model.",
     )
     PRESET = (
         "preset", 403, "A preset can add models, tools and caching that zdrgate cannot see.",
-        "Remove {feature}.",
+        _REMOVE,
     )
     PLUGIN = (
-        "plugin", 403, "Plugins and web search hand the prompt to services outside ZDR.",
-        "Remove {feature}.",
+        "plugin", 403, "Plugins and web search hand the prompt to services outside ZDR.", _REMOVE,
     )
     SERVER_TOOL = (
         "server_tool", 403, "Tools that run on a server are outside ZDR.",
-        "Remove {feature}.", "Offer only tools that the client runs.",
+        _REMOVE, "Offer only tools that the client runs.",
     )
     UNJUDGED_TOOL = (
         "unjudged_tool", 403, "zdrgate cannot judge the calls of this kind of tool.",
-        "Remove {feature}.", "Offer the same actions as ordinary tools, or through MCP.",
+        _REMOVE, "Offer the same actions as ordinary tools, or through MCP.",
     )
     SERVER_COMPACTION = (
         "server_compaction", 403, "A server that ignores `compaction` would answer, not summarise.",
@@ -153,7 +156,7 @@ class Reason(StrEnum):
     )
     STORAGE = (
         "storage", 403, "This feature needs the provider to store content.",
-        "Remove {feature}.", "Send the whole conversation with each request.",
+        _REMOVE, "Send the whole conversation with each request.",
     )
 
     # Upstream. The passing faults are worded so that clients do retry them.
@@ -176,20 +179,19 @@ class Reason(StrEnum):
         "The cause is {cause}.", "Check the route's base_url and HTTPS_PROXY.", "{fix}.",
     )
     UPSTREAM_BROKEN = (
-        "upstream_broken", 502, "Connection lost before the reply was complete.",
-        "No tool call was released, so it is safe to retry your request.",
+        "upstream_broken", 502, "Connection lost before the reply was complete.", _NO_CALL_RAN,
     )
     UPSTREAM_GAVE_UP = (
         "upstream_gave_up", 502, "Server error: the model gave up before its reply was complete.",
-        "It said {cause}.", "No tool call was released, so it is safe to retry your request.",
+        "It said {cause}.", _NO_CALL_RAN,
     )
     UPSTREAM_STALLED = (
         "upstream_stalled", 504, "Stream timed out: no data came for server.stall_seconds.",
-        "No tool call was released, so it is safe to retry your request.",
+        _NO_CALL_RAN,
     )
     UPSTREAM_MALFORMED = (
         "upstream_malformed", 502, "Server error: the reply is not in the format asked for.",
-        "No tool call was released, so it is safe to retry your request.",
+        _NO_CALL_RAN,
     )
     PROXY_FAULT = (
         "proxy_fault", 500, "Internal error: zdrgate failed, and forwarded nothing further.",
@@ -218,16 +220,11 @@ class Reason(StrEnum):
         "Try a simpler form.",
     )
     METADATA_ORIGIN = (
-        "metadata_origin", 403, "Cloud metadata and link-local addresses are blocked.",
-        "The user can lift this under [origins] with: {allow}",
+        "metadata_origin", 403, "Cloud metadata and link-local addresses are blocked.", _LIFT,
     )
-    BLOCKED_ORIGIN = (
-        "blocked_origin", 403, "This host is on origins.block.",
-        "The user can lift this under [origins] with: {allow}",
-    )
+    BLOCKED_ORIGIN = "blocked_origin", 403, "This host is on origins.block.", _LIFT
     UNLISTED_ORIGIN = (
-        "unlisted_origin", 403, "Only the hosts on origins.allow are reachable.",
-        "The user can lift this under [origins] with: {allow}",
+        "unlisted_origin", 403, "Only the hosts on origins.allow are reachable.", _LIFT,
     )
     BLOCKED_SCHEME = (
         "blocked_scheme", 403, "Local files and other non-web URLs are blocked.",
@@ -240,9 +237,7 @@ class Reason(StrEnum):
     SECRET_FILE = (
         "secret_file", 403, "This file may hold secrets, so it is off limits.", "Work without it.",
     )
-    ENV_MATCHES = (
-        "env_matches", 200, "Lines of a .env file were taken out of a search result.",
-    )
+    ENV_MATCHES = "env_matches", 200, "Lines of a .env file were taken out of a search result."
     SECRET_FOUND = "secret_found", 200, "A secret was found in a request."
     SCAN_FAILED = (
         "scan_failed", 403, "The search for secrets failed, so nothing was sent.",
@@ -298,15 +293,14 @@ class Reason(StrEnum):
     )
     ZEN_HOST = (
         "zen_host", 403, "opencode.ai serves Zen and Go, which are outside OpenRouter's controls.",
-        "The user can lift this under [origins] with: {allow}",
+        _LIFT,
     )
     PROVIDER_HOST = (
         "provider_host", 403, "Model providers are reached through zdrgate's API, not directly.",
-        "The user can lift this under [origins] with: {allow}",
+        _LIFT,
     )
     PRIVATE_NETWORK = (
-        "private_network", 403, "egress.private_networks keeps this network closed.",
-        "The user can lift this under [origins] with: {allow}",
+        "private_network", 403, "egress.private_networks keeps this network closed.", _LIFT,
     )
     OWN_PORT = "own_port", 403, "zdrgate's own ports are not reachable through its egress proxy."
     HOST_PORT = (
@@ -383,18 +377,18 @@ class Reason(StrEnum):
     )
     BUDGET_RESERVED = (
         "budget_reserved", 503, "Requests in flight have held the rest of the budget for too long.",
-        "Nothing was sent, so it is safe to retry your request.",
+        _NOTHING_SENT,
     )
     RESERVATION_LOST = (
         "reservation_lost", 200, "A proxy ended in mid-request, so the worst case counts as spent.",
     )
     LEDGER_BUSY = (
         "ledger_busy", 503, "Another program has locked the ledger that the budget rests on.",
-        "Nothing was sent, so it is safe to retry your request.",
+        _NOTHING_SENT,
     )
     LEDGER_UNREACHABLE = (
         "ledger_unreachable", 503, "A budget is set, and the ledger's database does not answer.",
-        "{problem}.", "Nothing was sent, so it is safe to retry your request.",
+        "{problem}.", _NOTHING_SENT,
     )
     LEDGER_FAILED = (
         "ledger_failed", 403, "A budget is set, and the ledger that it rests on cannot be used.",
@@ -447,13 +441,6 @@ def word(reason: Reason, facts: Mapping[str, Fact], avoid: re.Pattern[str] | Non
     return f"{MARK}{reason}]: {' '.join(sentences)}"
 
 
-def in_general(reason: Reason) -> tuple[str, str]:
-    """What happened and how to fix it, where the facts have not been kept."""
-    what, *rest = reason.sentences
-    fixes = [each.partition(" with: ")[0].rstrip(".") + "." for each in rest]
-    return what, " ".join(each for each in fixes if not _PLACEHOLDER.search(each))
-
-
 def by_code(code: str | None) -> Reason | None:
     return _BY_CODE.get(code or "")
 
@@ -489,3 +476,82 @@ class UserError(Exception):
 def say(text: str) -> None:
     """One line for the user of a command."""
     print(f"zdrgate: {printable(text, 2000)}", file=sys.stderr, flush=True)
+
+
+_BY_STATUS = {
+    401: ("The upstream refused the key (401).", "Check the key that zdrgate was given."),
+    402: ("The upstream says that the credit has run out (402).", "Add credit to the account."),
+    429: ("The upstream is limiting requests (429).", "Wait, or pick another model."),
+}
+_ALLOW = "To reach such a host, add it to origins.allow and run `zdrgate reload`."
+_RAISE = "To go on now, raise {} and run `zdrgate reload`.".format
+# For those whose own sentences lean on a fact, or speak to the model.
+_FIXES = {
+    Reason.BAD_REQUEST: "The client was told what is wrong; so does `zdrgate explain FILE`.",
+    Reason.REQUEST_STALLED: "Check the client's connection, or raise that setting.",
+    Reason.UNKNOWN_MODEL: "Pick one that `zdrgate models` lists, or map it in models.aliases.",
+    Reason.NO_ENDPOINT: "Widen the preferences in the request or in openrouter.provider.",
+    Reason.KEY_COMMAND_FAILED: "Run the route's api_key_command yourself, and log in if it asks.",
+    Reason.PRESET: "Name a model, with no @preset and no `preset` field.",
+    Reason.PLUGIN: "Remove `plugins`, `web_search_options` or `:online` from the client's request.",
+    Reason.UPSTREAM_ERROR: "The client was shown the upstream's own words. Retry, or change model.",
+    Reason.BLOCKED_ORIGIN: "To reach it, take it off origins.block and run `zdrgate reload`.",
+    Reason.BLOCKED_SCHEME: "If the tool opens no page, describe it under [tools.arguments]."
+    " To view a local page, serve it on http://localhost.",
+    Reason.ENV_MATCHES: "To let the agent see them, use a profile other than read-only.",
+    Reason.SECRET_FOUND: 'To mask them, set secrets.mode = "auto".',
+    Reason.PRIVATE_FILE: "`zdrgate explain PATH` names the line that makes a file private.",
+    Reason.PROFILE_DENIED: "Leave Plan mode, add it to tools.plan_allows, or drop `--profile`.",
+    Reason.OUTSIDE_WORKSPACE: "Start the run in a folder that holds what the agent must read.",
+    Reason.OWN_PORT: "Reach zdrgate directly: add 127.0.0.1 to NO_PROXY.",
+    Reason.HOST_PORT: "To lend a port of this machine, add it to sandbox.ports and start again.",
+    Reason.EGRESS_CLOSED: "For work that needs the network, start with another `--profile`.",
+    Reason.EGRESS_BUSY: "Close some of the agent's browser tabs or downloads, and retry.",
+    Reason.BLOCKED_RETRIES: "Tell the agent what to do in their place, or lift what blocks them.",
+    Reason.SESSION_BUDGET: f"Start a new session. {_RAISE('budget.session_usd')}",
+    Reason.DAILY_BUDGET: f"It starts afresh at midnight. {_RAISE('budget.daily_usd')}",
+    Reason.RESERVATION_LOST: "Compare with your provider's bill; raise the budget if it matters.",
+    Reason.LEDGER_UNREACHABLE: "Check that the database is up, and ledger.url.",
+    Reason.LEDGER_FAILED: "Free some disk space, move a damaged ledger away, or unset the budget.",
+}
+
+
+def explained(code: str, status: int = 0) -> tuple[str, str]:
+    """What happened and its remedy, for a reader who has none of the request's facts."""
+    if code == Reason.UPSTREAM_ERROR and status in _BY_STATUS:
+        return _BY_STATUS[status]
+    if not (reason := by_code(code)):  # a newer zdrgate may have written it
+        return code, ""
+    what, *rest = reason.sentences
+    if reason is Reason.UPSTREAM_UNREACHABLE:
+        what = "The upstream could not be reached, so nothing was sent."
+    elif reason is Reason.UPSTREAM_ERROR and status:
+        what = f"{what[:-1]} ({status})."
+    usual = _ALLOW if _LIFT in rest else " ".join(s for s in rest if not _PLACEHOLDER.search(s))
+    return what, _FIXES.get(reason, usual)
+
+
+class Action(StrEnum):
+    """What was done for a reason."""
+
+    REFUSE = "refuse"  # a request or a connection was turned away
+    BLOCK = "block"  # a tool call was withheld
+    REMOVE = "remove"  # text was taken out of a request
+    MASK = "mask"  # a secret was replaced
+    WITHHOLD = "withhold"  # a private file's text was replaced
+    COUNT = "count"  # a secret was found, and sent
+    NUDGE = "nudge"
+    STOP = "stop"
+    OBSERVE = "observe"  # a loop rule matched, and nothing was done
+    WARN = "warn"  # found in the reply, too late to prevent
+    NOTE = "note"  # nothing was done, and the record must say how the request left
+    FAIL = "fail"  # the upstream failed
+
+
+class Intervention(NamedTuple):
+    reason: Reason
+    action: Action
+    subject: str = ""  # a tool's name, a provider's, or the kind of a secret
+
+    def as_json(self) -> dict[str, str]:
+        return {name: str(value) for name, value in self._asdict().items() if value}

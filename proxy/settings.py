@@ -20,10 +20,10 @@ from pydantic_core import ErrorDetails
 
 from proxy import hosts
 from proxy.config import READ_ONLY, Config, header_safe
-from proxy.core.gateway import Offer
-from proxy.core.route import Login, Retention, Route, routes_of
-from proxy.project import bound_to
+from proxy.files import expanded, is_writable, read_text
+from proxy.git import bound_to
 from proxy.reasons import UserError, printable
+from proxy.routing.route import Login, Offer, Retention, Route, routes_of
 
 PREFIX = "ZDRGATE_"
 KEY_VARIABLE = "OPENROUTER_API_KEY"
@@ -71,7 +71,7 @@ class Settings:
     def own_paths(self) -> tuple[str, ...]:
         """What only the user may change."""
         paths = (self.file, usual_file().parent, self.state_dir, running_folder())
-        return tuple(str(_expanded(path).absolute()) for path in paths if path)
+        return tuple(str(expanded(path).absolute()) for path in paths if path)
 
     def where_set(self, setting: str) -> str:
         variable = PREFIX + setting.replace(".", "__").upper()
@@ -102,12 +102,8 @@ def environment() -> dict[str, str]:
 
 
 def merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
-    merged = dict(base)
-    for key, value in over.items():
-        below = merged.get(key)
-        both_tables = isinstance(below, dict) and isinstance(value, dict)
-        merged[key] = merge(merged[key], value) if both_tables else value
-    return merged
+    tables = (key for key in over if all(isinstance(each.get(key), dict) for each in (base, over)))
+    return {**base, **over} | {key: merge(base[key], over[key]) for key in tables}
 
 
 def load(file: Path | None = None, **flags: Mapping[str, Any]) -> Settings:
@@ -122,7 +118,7 @@ def load(file: Path | None = None, **flags: Mapping[str, Any]) -> Settings:
     config = validated(merge(values, {s: keys for s, keys in given.items() if keys}), where)
     state_dir = config.server.state_dir or platformdirs.user_state_path("zdrgate", appauthor=False)
     proxies, certificates = getproxies_environment(), os.environ.get(CA_VARIABLE, "")
-    return Settings(config, file, _expanded(state_dir), _read_key(config), proxies, certificates)
+    return Settings(config, file, expanded(state_dir), _read_key(config), proxies, certificates)
 
 
 def validated(values: Mapping[str, Any], where: str) -> Config:
@@ -158,23 +154,6 @@ def load_for_a_run(
     )
 
 
-def read_text(file: Path) -> str:
-    """A file that a user wrote."""
-    try:
-        return _expanded(file).read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise UserError(f"cannot read {file}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise UserError(f"{file} is not UTF-8 text; save it as UTF-8") from None
-
-
-def _expanded(path: Path) -> Path:
-    try:
-        return path.expanduser()
-    except RuntimeError:
-        raise UserError(f"the path {path} starts with ~ and names no home folder") from None
-
-
 def _default_file() -> Path | None:
     if named := os.environ.get(f"{PREFIX}CONFIG"):
         return Path(named)
@@ -183,12 +162,6 @@ def _default_file() -> Path | None:
 
 def usual_file() -> Path:
     return platformdirs.user_config_path("zdrgate", appauthor=False) / "config.toml"
-
-
-def is_writable(folder: Path) -> bool:
-    """Or could be made."""
-    existing = (each for each in (folder, *folder.parents) if os.access(each, os.F_OK))
-    return os.access(next(existing, folder), os.W_OK)
 
 
 def running_folder() -> Path:
@@ -209,7 +182,7 @@ def _read_file(file: Path) -> dict[str, Any]:
     for section, key in _PATHS:
         table = values.get(section)
         if isinstance(table, dict) and isinstance(table.get(key), str):
-            table[key] = _expanded(file).absolute().parent / _expanded(Path(table[key]))
+            table[key] = expanded(file).absolute().parent / expanded(Path(table[key]))
     return values
 
 

@@ -1,26 +1,91 @@
-"""The `config` command."""
+"""The `config` command: settings, and text for the user's own files."""
 
 import asyncio
 import logging
+import plistlib
+import sys
 from contextlib import AsyncExitStack
 from importlib.resources import files
 from pathlib import Path
 
-import orjson
-
 from proxy import settings as reader
-from proxy.cli import snippets
 from proxy.cli.serve import api_key_for, with_stored_key
-from proxy.conversation import Json
-from proxy.core.route import OPENROUTER
-from proxy.launch.opencode.lock import fragment_for_either, identify
-from proxy.launch.opencode.program import Program, find
+from proxy.launcher.lock import fragment_for_either, identify
+from proxy.ledger import log as logs
+from proxy.lenient_json import Json, pretty
+from proxy.opencode.program import Program, find
 from proxy.reasons import UserError, say
-from proxy.records import log as logs
-from proxy.server.service import local_url
+from proxy.routing.route import OPENROUTER
+from proxy.service import local_url
 from proxy.settings import Settings
 from proxy.upstream.gateway import joined
 from proxy.upstream.servers import OwnModels, RouteModels, connect
+
+# These send no prompt, and must reach the real program.
+_DIRECT = "auth providers upgrade update uninstall completion --version -v --help -h".split()
+# It does not fall back to the plain program, which would send prompts with no guard.
+_GONE = (
+    "zdrgate is not installed. For plain OpenCode, delete the function opencode"
+    " from your shell's start-up file, and open a new terminal."
+)
+_POSIX = f"""opencode() {{
+  case "${{1-}}" in
+    {"|".join(_DIRECT)}) command opencode "$@" ;;
+    *) command -v zdrgate >/dev/null || {{ echo "{_GONE}" >&2; return 127; }}
+       zdrgate run -- "$@" ;;
+  esac
+}}"""
+_FISH = f"""function opencode
+    if contains -- "$argv[1]" {" ".join(_DIRECT)}
+        command opencode $argv
+    else if not command -q zdrgate
+        echo "{_GONE}" >&2
+        return 127
+    else
+        zdrgate run -- $argv
+    end
+end"""
+_POWERSHELL = f"""function opencode {{
+    if ($args[0] -in {", ".join(map(repr, _DIRECT))}) {{
+        & (Get-Command opencode -CommandType Application)[0] @args
+    }} elseif (-not (Get-Command zdrgate -ErrorAction Ignore)) {{
+        Write-Error "{_GONE}"
+    }} else {{
+        zdrgate run '--' @args
+    }}
+}}"""
+FUNCTIONS = {"bash": _POSIX, "zsh": _POSIX, "fish": _FISH, "powershell": _POWERSHELL}
+
+
+def _command(file: Path | None) -> list[str]:
+    """With -P, no folder that happens to be named `proxy` is taken for ours."""
+    config = ["--config", str(file.absolute())] if file else []
+    return [sys.executable, "-P", "-m", "proxy", "serve", *config]
+
+
+def systemd(file: Path | None) -> str:
+    escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "%": "%%", "$": "$$", "\n": "\\n"})
+    command = " ".join(f'"{word.translate(escapes)}"' for word in _command(file))
+    return f"""# Save as ~/.config/systemd/user/zdrgate.service, and then run:
+# systemctl --user enable --now zdrgate
+[Unit]
+Description=zdrgate
+
+[Service]
+ExecStart={command}
+ExecReload=kill -HUP $MAINPID
+Restart=on-failure
+
+[Install]
+WantedBy=default.target"""
+
+
+def launchd(file: Path | None) -> str:
+    agent = {"Label": "zdrgate", "ProgramArguments": _command(file), "RunAtLoad": True}
+    log = str(Path.home() / "Library/Logs/zdrgate.log")
+    agent |= {"StandardOutPath": log, "StandardErrorPath": log}
+    return plistlib.dumps(agent | {"KeepAlive": {"SuccessfulExit": False}}).decode().rstrip()
+
 
 _TOKEN_VARIABLE = "ZDRGATE_GATEWAY__TOKEN"
 _MEMBERS_TOKEN = f"{{env:{_TOKEN_VARIABLE}}}"
@@ -34,12 +99,12 @@ def print_config(what: str, file: Path | None, gateway: str | None) -> None:
         source = packaged if packaged.is_file() else Path(__file__).parents[2] / "config" / _EXAMPLE
         print(source.read_text(encoding="utf-8"), end="")
         return
-    if what in snippets.FUNCTIONS:
-        print(snippets.FUNCTIONS[what])
+    if what in FUNCTIONS:
+        print(FUNCTIONS[what])
         return
     settings = reader.load(file, gateway={"url": gateway})
     if what in ("systemd", "launchd"):
-        print((snippets.systemd if what == "systemd" else snippets.launchd)(settings.file))
+        print((systemd if what == "systemd" else launchd)(settings.file))
         return
     config = settings.config
     if what == "opencode":
@@ -51,7 +116,7 @@ def print_config(what: str, file: Path | None, gateway: str | None) -> None:
             "file": settings.file and str(settings.file),
             "key": settings.key and str(settings.key),
         } | value
-    print(orjson.dumps(value, option=orjson.OPT_INDENT_2).decode())
+    print(pretty(value))
 
 
 def _offered_models(settings: Settings) -> OwnModels:

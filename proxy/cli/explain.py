@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -11,31 +12,73 @@ from pathlib import Path
 from ada_url import URL
 
 from proxy import hosts
-from proxy.cli.explain_path import explain_path
 from proxy.cli.models import facts_of, price
-from proxy.clients import OPENCODE_1
-from proxy.clients.identity import Identity
+from proxy.clients import OPENCODE_1, Identity
 from proxy.config import Config
-from proxy.conversation import Action, Intervention, Json
-from proxy.core.admission import Admission
-from proxy.core.preferences import is_preferred
-from proxy.core.request import Request
-from proxy.core.route import Retention
-from proxy.core.router import Target
-from proxy.core.seal import Sealed
-from proxy.dialects import CHAT, EMBEDDINGS, MESSAGES, RESPONSES
-from proxy.dialects.base import MAX_BODY_BYTES, Dialect, parse_body
-from proxy.lenient_json import dumps, loads
-from proxy.policy.origins.egress import EgressPolicy
-from proxy.policy.origins.urls import OriginPolicy
-from proxy.policy.secrets.spans import PREFIX
-from proxy.policy.sessions import Sessions
-from proxy.private.keeper import PrivateFiles
-from proxy.reasons import Reason, Refusal, counted, printable
-from proxy.records import log as logs
-from proxy.settings import Settings, read_text
+from proxy.files import read_text
+from proxy.formats import CHAT, EMBEDDINGS, MESSAGES, RESPONSES
+from proxy.formats.base import MAX_BODY_BYTES, Dialect, parse_body
+from proxy.guards.origins import EgressPolicy, OriginPolicy
+from proxy.ledger import log as logs
+from proxy.lenient_json import Json, dumps, loads
+from proxy.private_files.guard import WithholdingState
+from proxy.private_files.keeper import PrivateFiles
+from proxy.reasons import Action, Intervention, Reason, Refusal, counted, printable
+from proxy.routing.admission import Admission
+from proxy.routing.preferences import is_preferred
+from proxy.routing.request import Request
+from proxy.routing.route import Retention
+from proxy.routing.router import Target
+from proxy.routing.seal import Sealed
+from proxy.secrets import PREFIX
+from proxy.sessions import Sessions
+from proxy.settings import Settings
 from proxy.upstream.gateway import joined
 from proxy.upstream.servers import connect
+
+_A_REQUEST = re.compile(rb'"(model|messages|input)"\s*:')
+_LOOKED_AT = 2**26
+
+
+def explain_path(settings: Settings, path: Path) -> int | None:
+    """The exit code; None if this is no path, or is a request that is not private."""
+    exists = os.path.lexists(path)
+    if not (exists or os.path.isdir(path.parent)):  # noqa: PTH112, since a name may be too long
+        return None
+    files = PrivateFiles(settings.config, Path.cwd(), settings.state_dir, b"")
+    private = files.refresh()
+    found = private and private.at(str(path))
+    if found and (exists or path.parent != Path() or path.suffix[1:].isalpha()):
+        _print("private", f"{found.name}, by {found.rule}")
+    elif exists and not _is_a_request(path):
+        _print(
+            "public",
+            f"{path.resolve().name} is on no list"
+            if private
+            else "there is no list of private files",
+        )
+    else:
+        return None
+    whole = path.resolve()
+    for each, reason in sorted(files.unread.items()):
+        if whole.is_relative_to(each) or Path(each).is_relative_to(whole):
+            shown = Path(os.path.relpath(each)).as_posix()
+            _print("name only", f"{shown} ({reason}), so its text is not known")
+    return int(bool(found))
+
+
+def _is_a_request(path: Path) -> bool:
+    """Or is meant as one, so that a broken one gets its error."""
+    if not path.is_file():
+        return not path.is_dir()
+    with path.open("rb") as file:
+        content = file.read(_LOOKED_AT).replace(b"\0", b"")
+    return bool(_A_REQUEST.search(content)) and b"{" in content[:100]
+
+
+def _print(label: str, text: str) -> None:
+    print(f"{label:9} {printable(text, 2000)}")
+
 
 _MASKED = re.compile(rf"""(?:(?<!\\)[\w.:=@/ -]){{0,40}}{PREFIX}[0-9a-f]{{16}}""")
 _AS_OPENCODE = Identity(OPENCODE_1)
@@ -129,7 +172,7 @@ async def _explain_request(settings: Settings, body: Json) -> list[tuple[str, st
         admission = Admission(rules, request, session := Sessions().get(""), private)
         sealed, target = admission.admit(request), admission.target
         lines = [*_route(request, target, sealed), *_changes(request, admission.gate.notes, sealed)]
-        for name, times in session.withheld_files.items():
+        for name, times in session.states.of(WithholdingState).passages.items():
             lines.append(("withholds", f"{counted(times, 'passage')} of {name}"))
         if request.prompt.user_messages and not target.route.is_free:
             lines.append(("cost", f"${admission.worst_case_usd:.4f} at worst"))

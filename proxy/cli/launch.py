@@ -2,30 +2,33 @@
 
 import asyncio
 import logging
+import math
+import re
+import shlex
 import signal
+import sys
 from contextlib import suppress
 from dataclasses import asdict
+from difflib import get_close_matches
 from functools import partial
+from itertools import takewhile
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
-from typing import Any
 
-import orjson
-
+from proxy import service
 from proxy import settings as reader
-from proxy.conversation import Json
-from proxy.launch.doctor import Diagnosis, diagnose
-from proxy.launch.opencode.arguments import Arguments
-from proxy.launch.opencode.findings import Finding
-from proxy.launch.run import Companion, Options, run
-from proxy.launch.summary import Summary
-from proxy.launch.summary_file import SummaryFile
-from proxy.project import project_name
+from proxy.files import private_file
+from proxy.git import project_name
+from proxy.launcher.doctor import Diagnosis, diagnose
+from proxy.launcher.run import Companion, Launcher, RunFlags
+from proxy.launcher.summary import Summary, SummaryFile
+from proxy.ledger import log as logs
+from proxy.lenient_json import Json, pretty
+from proxy.opencode.arguments import Arguments, is_opencodes
+from proxy.opencode.findings import Finding
 from proxy.reasons import UserError, counted, printable, say
-from proxy.records import log as logs
-from proxy.server import service
 from proxy.server.capture import Capture
-from proxy.server.departures import SentContent
+from proxy.server.sent_log import SentContent
 from proxy.settings import Settings
 from proxy.upstream import gateway
 
@@ -33,12 +36,15 @@ _LOG_BYTES = 2**20
 _EXPOSED = ("write", "read", "ports", "secret_variables")
 
 
-def launch(summary: Path | None, *given: Any, **options: Any) -> int:
+def launch(flags: RunFlags, words: list[str], known_options: list[str]) -> int:
     """A run that could not start has a summary too."""
-    file = summary and SummaryFile(summary)
+    _check_options(words, known_options)
+    if flags.budget is not None and not math.isfinite(flags.budget):
+        raise UserError("--budget must be an amount in dollars")
+    file = flags.summary and SummaryFile(flags.summary)
     facts = Summary("").as_json(1, timed_out=False) | SentContent().as_json()
     try:
-        facts = _launch(*given, **options)
+        facts = _launch(flags, Arguments(words))
     except UserError as error:
         facts |= {"exit_code": 2, "error": str(error)}
         raise
@@ -51,37 +57,34 @@ def launch(summary: Path | None, *given: Any, **options: Any) -> int:
     return int(facts["exit_code"])
 
 
-def _launch(
-    file: Path | None,
-    words: list[str],
-    own_words: list[str],
-    *,
-    review: bool,
-    use_egress: bool,
-    idle_seconds: float | None,
-    budget_usd: float | None,
-    capture_into: Path | None,
-    **flags: Any,
-) -> Json:
-    arguments = Arguments(words)
+def _check_options(words: list[str], ours: list[str]) -> None:
+    """Before `--`, only what is plainly OpenCode's is passed on: `--sandbx` must not be."""
+    for word in takewhile("--".__ne__, sys.argv[1:]):
+        if word in words and re.match(r"--?[a-z][\w-]*(=|$)", word) and not is_opencodes(word):
+            guess = "".join(f"did you mean {o}? " for o in get_close_matches(word, ours, 1, 0.75))
+            command = shlex.join(["zdrgate", "run", "--", *words])
+            raise UserError(f"no such option: {word}; {guess}if it is OpenCode's: {command}")
+
+
+def _launch(flags: RunFlags, arguments: Arguments) -> Json:
     folder = arguments.folder(Path.cwd())
-    load = partial(reader.load_for_a_run, file, folder, **flags)
+    chosen = {
+        name: getattr(flags, name) for name in ("profile", "sandbox", "local_only", "gateway")
+    }
+    load = partial(reader.load_for_a_run, flags.config, folder, **chosen)
     as_a_member = gateway.joining(settings := load())
-    settings, read_settings = as_a_member(settings), lambda: as_a_member(load())
     _log_to_a_file(settings, project_name(folder))
     companion: Companion | None = None
-    if review:
-        from proxy.review.companion import Review
+    if flags.review:
+        from proxy.auto_approve import Review
 
         companion = Review()
     # Until OpenCode has started, SIGTERM unwinds as Ctrl-C does.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-    capture = Capture(capture_into) if capture_into else None
-    options = Options(
-        read_settings, use_egress, idle_seconds, companion, own_words, budget_usd, capture
-    )
+    capture = Capture(flags.capture) if flags.capture else None
+    launching = Launcher(flags, arguments, lambda: as_a_member(load()), companion, capture)
     try:
-        return service.run(run(settings, arguments, options))
+        return service.run(launching.run(as_a_member(settings)))
     finally:
         if capture and (problem := capture.close()):
             say(problem)
@@ -91,9 +94,8 @@ def _log_to_a_file(settings: Settings, project: str) -> None:
     """The terminal is OpenCode's."""
     handler: logging.Handler = logging.NullHandler()
     with suppress(OSError):
-        settings.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (settings.state_dir / "run.log").touch(mode=0o600)
-        handler = RotatingFileHandler(settings.state_dir / "run.log", "a", _LOG_BYTES, 1, "utf-8")
+        file = private_file(settings.state_dir / "run.log")
+        handler = RotatingFileHandler(file, "a", _LOG_BYTES, 1, "utf-8")
     as_json = settings.config.server.log_format == "json"
     logs.configure(handler, as_json=as_json, project=printable(project, 64))
 
@@ -105,7 +107,7 @@ def doctor(file: Path | None, as_run: bool, url: str | None, as_json: bool) -> i
     )
     diagnosis = asyncio.run(diagnose(settings, Path.cwd(), as_run=as_run, url=url))
     if as_json:
-        print(orjson.dumps(asdict(diagnosis), option=orjson.OPT_INDENT_2).decode())
+        print(pretty(asdict(diagnosis)))
     else:
         _print(diagnosis, as_run)
     return int(any(finding.level == "leak" for finding in diagnosis.findings))

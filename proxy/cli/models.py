@@ -2,20 +2,35 @@
 
 import asyncio
 import logging
+import sys
+from collections.abc import Collection, Iterable, Sequence
 
-import orjson
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
 
-from proxy.cli.tables import print_table
-from proxy.conversation import Json
-from proxy.core.preferences import is_preferred
-from proxy.core.route import OPENROUTER
-from proxy.core.router import Target
-from proxy.reasons import Reason, UserError
-from proxy.records import log as logs
-from proxy.records.record import CAVEATS
+from proxy.ledger import CAVEATS
+from proxy.ledger import log as logs
+from proxy.lenient_json import Json, pretty
+from proxy.reasons import Reason, UserError, printable
+from proxy.routing.preferences import is_preferred
+from proxy.routing.route import OPENROUTER
+from proxy.routing.router import Target
 from proxy.settings import Settings
 from proxy.upstream.gateway import joined
 from proxy.upstream.servers import connect
+
+
+def print_table(
+    headings: Sequence[str], rows: Iterable[Sequence[str]], figures: Collection[str]
+) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for name in headings:
+        table.add_column(name, justify="right" if name in figures else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(cell, 2000)) for cell in row))
+    Console(width=None if sys.stdout.isatty() else 200).print(table)
 
 
 def models(settings: Settings, word: str, as_json: bool) -> None:
@@ -26,7 +41,7 @@ def models(settings: Settings, word: str, as_json: bool) -> None:
         if word.lower() in row["model"].lower()
     ]
     if as_json:
-        print(orjson.dumps(rows, option=orjson.OPT_INDENT_2).decode())
+        print(pretty(rows))
     elif rows:
         headings = ("model", "in $/M", "out $/M", "context", "tools", "providers")
         print_table(headings, list(map(_cells, rows)), figures=headings[1:4])

@@ -7,16 +7,13 @@ from contextlib import contextmanager
 from datetime import date
 from pathlib import Path
 
-import orjson
-
-from proxy.cli.tables import print_table
-from proxy.conversation import Json
-from proxy.project import project_folder, project_key, project_name
+from proxy.cli.models import print_table
+from proxy.git import project_folder, project_key, project_name
+from proxy.ledger.database import LedgerError
+from proxy.ledger.report import BY_INTERVENTION, COLUMNS, Selection, rows_and_counts
+from proxy.ledger.store import LedgerStore
+from proxy.lenient_json import Json, pretty
 from proxy.reasons import Reason, UserError, counted, say
-from proxy.records.database import LedgerError
-from proxy.records.period import BY_INTERVENTION, Selection, rows_and_counts
-from proxy.records.report import COLUMNS
-from proxy.records.store import LedgerStore
 from proxy.settings import Settings
 
 _ELSEWHERE = {
@@ -51,7 +48,7 @@ def report(settings: Settings, selection: Selection, by: str, form: str) -> None
         say(f"as it is recorded {where}")
     columns = _OF_AN_INTERVENTION if by == BY_INTERVENTION else (by, *COLUMNS)
     if form == "json":
-        print(orjson.dumps(rows, option=orjson.OPT_INDENT_2).decode())
+        print(pretty(rows))
     elif form == "csv":
         writer = csv.writer(sys.stdout, lineterminator="\n")
         writer.writerows([columns, *([_cell(v) for v in row.values()] for row in rows)])
@@ -85,7 +82,7 @@ def _ledger(settings: Settings) -> Iterator[LedgerStore]:
 
 def _statement(settings: Settings, selection: Selection) -> str:
     """A member's own ledger has it, since only that knows what was in force on this machine."""
-    from proxy.server.status.statement import statement
+    from proxy.status_page.rendering import statement
 
     with _ledger(settings) as store:
         return statement(store, selection)

@@ -11,14 +11,14 @@ from functools import partial
 from itertools import filterfalse
 from pathlib import Path
 
-from proxy import __version__
-from proxy.launch.opencode.lock import fragment_for_either
-from proxy.launch.opencode.places import all_logins, stored_key
-from proxy.private.scope import is_absolute
+from proxy import __version__, service
+from proxy.files import private_file
+from proxy.launcher.lock import fragment_for_either
+from proxy.ledger import log as logs
+from proxy.ledger.log import log
+from proxy.opencode_places import all_logins, stored_key
+from proxy.project.scope import is_absolute
 from proxy.reasons import UserError
-from proxy.records import log as logs
-from proxy.records.log import log
-from proxy.server import service
 from proxy.server.capture import Capture
 from proxy.server.control import Control
 from proxy.settings import KEY_VARIABLE, Settings, environment
@@ -62,8 +62,7 @@ def serve(read: Callable[[], Settings], capture_into: Path | None) -> None:
 def _note_tokens(settings: Settings) -> None:
     if settings.config.has_tokens:
         with suppress(OSError):  # then the ledger fails too, and says so
-            settings.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-            (settings.state_dir / _NEEDS_TOKEN).touch()
+            private_file(settings.state_dir / _NEEDS_TOKEN)
 
 
 def _check_not_opened_by_accident(settings: Settings) -> None:

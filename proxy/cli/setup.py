@@ -14,11 +14,11 @@ import tomlkit
 import typer
 
 from proxy import settings as reader
-from proxy.cli import snippets
+from proxy.cli import config
 from proxy.files import write_whole
-from proxy.launch import start_line
-from proxy.launch.sandbox import bubblewrap
+from proxy.launcher import notices
 from proxy.reasons import UserError, printable
+from proxy.sandbox import bubblewrap
 from proxy.settings import Settings
 
 _DEFINES_OPENCODE = re.compile(
@@ -37,7 +37,7 @@ class FileEdit:
 
 def setup() -> None:
     env, settings = reader.environment(), reader.load()
-    done = settings.state_dir / start_line.SET_UP
+    done = settings.state_dir / notices.SET_UP
     changes = _shell_function(env)
     chosen = _chosen_settings(settings, env, is_first_time=not done.exists())
     changes.append(_config((settings.file or reader.usual_file()).expanduser(), chosen))
@@ -82,7 +82,7 @@ def _shell_function(env: dict[str, str]) -> list[FileEdit]:
     elif own := [file for file in texts if _DEFINES_OPENCODE.search(texts[file])]:
         print(f"The `opencode` in {own[0]} is your own. Take it out, and run this again.")
     elif typer.confirm("Make `opencode` mean `zdrgate run`?", default=True):
-        function = f"\n# Added by `zdrgate setup`\n{snippets.FUNCTIONS[shell]}\n"
+        function = f"\n# Added by `zdrgate setup`\n{config.FUNCTIONS[shell]}\n"
         return [FileEdit(file, text, text + function) for file, text in texts.items()]
     return []
 

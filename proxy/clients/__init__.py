@@ -1,44 +1,23 @@
 """All that is known of whoever is calling: headers, prompts, tool names and result texts.
 
-Policies see none of it. They get a `Caller`, and for each call a `Use` with a role.
-
-What OpenCode does, and so what zdrgate does:
-
-- It runs a call as soon as its arguments parse, even in a stream that then breaks: zdrgate holds
-  calls until the reply is complete, and writes each out afresh.
-- It asks again at once and without limit, in every format, after a stream with no ending, an ending
-  that it does not know, or JSON in place of a stream: zdrgate ends every stream with a known reason
-  or an error event.
-- It does the same after a Responses ending with no usage, and a Messages `tool_use` ending with no
-  call: zdrgate fills in the usage, and fits the reason to the calls that remain.
-- It retries a Responses error event whatever it says: zdrgate refuses with a status before the
-  stream starts, wherever it can.
-- It retries or compacts on words and digits anywhere in an error, such as `503` in a model's name:
-  zdrgate leaves such details out of a refusal, and puts retry words into a passing fault.
-- It times out after five minutes of silence: zdrgate sends a comment every 5 to 10 s while a stream
-  is quiet.
-- It marks no tool result as an error in chat or Responses: zdrgate knows a failed edit by how its
-  text starts.
-- It names neither the agent nor the purpose of a request: zdrgate tells them from the prompt, in
-  `clients/`.
-- Version 2 runs `bash` as `shell`, and reads a string of JSON as the list that it spells: zdrgate
-  judges the call that will run.
-- Version 2 answers a call to an unknown tool with "no such tool": zdrgate puts the reason for the
-  block into that result.
-- Version 1 lets the last permission rule win, and keeps a merged key in its old place: zdrgate
-  respells a key (`*bash`) to put its rule last.
+Guards see none of it. They get a `Caller`, and for each call a `ToolAction`.
+docs/architecture.md lists what OpenCode's behaviour dictates.
 """
 
 import re
+import secrets
 from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
 
-from proxy.clients import reviewer
+from proxy.clients import generic
 from proxy.clients.generic import Client
-from proxy.clients.opencode1 import OpenCode1
-from proxy.clients.opencode2 import OpenCode2
+from proxy.clients.opencode import OpenCode1, OpenCode2
+from proxy.conversation import Caller, Kind, Prompt
+from proxy.reasons import printable
 
 GENERIC, OPENCODE_1, OPENCODE_2 = Client(), OpenCode1(), OpenCode2()
-REVIEWER = reviewer.ReviewerClient()
+REVIEWER = generic.ReviewerClient()
 # 1 says `opencode/1.19.5 ...`, and 2 says `opencode/latest/2.2.5/cli`.
 _WITH_A_CHANNEL = re.compile(r"opencode/[^/\s]+/(?!1\.)")
 
@@ -46,8 +25,55 @@ _WITH_A_CHANNEL = re.compile(r"opencode/[^/\s]+/(?!1\.)")
 def guess(headers: Mapping[str, str]) -> Client:
     """For `serve`, which is not told who calls."""
     agent = headers.get("user-agent", "")
-    if agent.partition(" ")[0] == reviewer.USER_AGENT:
+    if agent.partition(" ")[0] == generic.USER_AGENT:
         return REVIEWER
     if not agent.startswith("opencode/"):
         return GENERIC
     return OPENCODE_2 if _WITH_A_CHANNEL.match(agent) else OPENCODE_1
+
+
+_LONGEST_SESSION_ID = 128
+
+
+@dataclass(frozen=True)
+class Run:
+    """What `zdrgate run` has started."""
+
+    client: Client
+    project: str  # its name
+    folder: Path | None = None
+    budget_usd: float | None = None
+    root: Path | None = None  # of the checkout that the folder is in
+    session: str = field(default_factory=lambda: f"run_{secrets.token_hex(12)}")
+    reviewers_token: str = field(default_factory=secrets.token_urlsafe, repr=False)
+    # Where our plugin names the session and its parent. A project's config can set any header
+    # whose name it knows, so this name is new for each run.
+    session_header: str = field(default_factory=lambda: f"x-zdrgate-{secrets.token_hex(8)}")
+
+
+@dataclass(frozen=True)
+class Identity:
+    client: Client
+    user: str = ""  # empty for whoever has `server.token`, or needs none
+    run: Run | None = None
+
+    def caller(self, headers: Mapping[str, str], prompt: Prompt) -> Caller:
+        session, parent = map(self._scoped, self._session_and_parent(headers))
+        kind = self.client.kind(prompt) or (Kind.SUBAGENT if parent else Kind.MAIN)
+        is_relayed = not self.run and "zdrgate/" in headers.get("user-agent", "")
+        agent = self.client.agent(prompt)
+        root = str(self.run.root or "") if self.run else ""
+        return Caller(self.client, kind, session, parent, agent, self.user, is_relayed, root)
+
+    def _session_and_parent(self, headers: Mapping[str, str]) -> tuple[str, str]:
+        session, parent = self.client.session_and_parent(headers)
+        if not self.run:
+            return session, parent
+        if declared := headers.get(self.run.session_header):
+            session, _, parent = declared.partition(" ")
+        return (session, parent) if session else (self.run.session, "")
+
+    def _scoped(self, session: str) -> str:
+        """So that nobody reaches another user's state by sending the same ID."""
+        session = printable(session, _LONGEST_SESSION_ID)
+        return f"{self.user}/{session}" if self.user and session else session

@@ -10,8 +10,9 @@ from proxy.clients.vocabulary import Tool
 from proxy.commands import effects, paths, powershell
 from proxy.commands.effects import FileUse, Touch
 from proxy.config import ToolArguments
-from proxy.conversation import CallContext, Json, ToolAction, ToolRole
-from proxy.long_text import matches
+from proxy.lenient_json import Json
+from proxy.text_search import matches
+from proxy.tool_calls import CallContext, ToolAction, ToolRole
 
 # For tools that we have never heard of.
 _URL_KEY = re.compile(r"(.*_)?(urls?|uris?|hrefs?|links?|endpoint|host(name)?|address|website)")

@@ -10,14 +10,15 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache
-from itertools import count, islice, product
+from itertools import islice, product
 from typing import Any, NamedTuple
 
 import tree_sitter_javascript
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Language, Node
 
-from proxy.conversation import Json
+from proxy.commands.script import syntax_tree
+from proxy.lenient_json import Json
+from proxy.reasons import Refusal
 
 _MAX_PARSER_STEPS = 2000  # each 100 operations or 4 KiB read
 _MAX_WORK = 2**22  # in characters
@@ -27,10 +28,8 @@ _LONGEST_PATH = 6
 _NAMES = ("identifier", "shorthand_property_identifier")
 _STRINGS = ("string", "template_string")
 _ESCAPE = re.compile(
-    r"\\(?:x(HEX{2})|u\{0*(HEX{1,5})\}|u(HEX{4})|([0-7]{1,3})|(\r\n|.))".replace(
-        "HEX", "[0-9a-fA-F]"
-    ),
-    re.DOTALL,
+    r"(?s)\\(?:x((?i:[\da-f]){2})|u\{0*((?i:[\da-f]){1,5})\}|u((?i:[\da-f]){4})|([0-7]{1,3})|(\r\n|.))",
+    re.ASCII,
 )
 _ESCAPED = {"n": "\n", "t": "\t", "r": "\r", "\n": "", "\r\n": ""}
 _FETCH = ("", "fetch")  # the path of the one global function that reaches out
@@ -58,30 +57,13 @@ class ScriptCalls:
 def read(text: str) -> ScriptCalls:
     """Raises Unreadable."""
     source = text.encode(errors="replace")
-    return _CallFinder(_parse(source)).script(source)
-
-
-@cache
-def _language() -> Language:
-    return Language(tree_sitter_javascript.language())
-
-
-def _parse(source: bytes) -> Node:
-    steps = count()
-
-    def chunk(start: int, _: object) -> bytes:
-        next(steps)
-        return source[start : start + 4096]
-
-    parser = Parser(_language())
-    try:  # only this form of parsing can be stopped, and only the other keeps the text
-        parser.parse(chunk, progress_callback=lambda *_: next(steps) > _MAX_PARSER_STEPS)
-    except ValueError:
+    try:
+        root = syntax_tree(source, Language(tree_sitter_javascript.language()), _MAX_PARSER_STEPS)
+    except Refusal:
         raise Unreadable("The script has too many parts") from None
-    root = parser.parse(source).root_node
     if root.has_error:
         raise Unreadable("The script does not parse as JavaScript")
-    return root
+    return _CallFinder(root).script(source)
 
 
 def _text(node: Node) -> str:

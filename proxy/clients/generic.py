@@ -8,22 +8,10 @@ from typing import ClassVar
 from proxy import __version__
 from proxy.clients import arguments, vocabulary
 from proxy.config import Agent
-from proxy.conversation import (
-    READING,
-    CallContext,
-    Content,
-    Json,
-    Kind,
-    Namespaced,
-    Prompt,
-    Result,
-    SinceTyped,
-    Step,
-    ToolAction,
-    ToolCall,
-    ToolRole,
-)
+from proxy.conversation import Content, Kind, Prompt, Result, SinceTyped, Step
+from proxy.lenient_json import Json
 from proxy.reasons import MARK, Refusal, marked_reason, printable
+from proxy.tool_calls import READING, CallContext, Namespaced, ToolAction, ToolCall, ToolRole
 
 PARENT_HEADER = "x-parent-session-id"
 _LONGEST_TOOL_NAME = 200
@@ -189,3 +177,16 @@ class Client:
 
     def holds_results(self, path: str) -> bool:
         return bool(_SAVED_RESULTS.search(path))
+
+
+USER_AGENT = "zdrgate-review"
+
+
+class ReviewerClient(Client):
+    """zdrgate's own reviewer, which `run --review` starts."""
+
+    user_agent = USER_AGENT
+    may_edit_by_text = False
+
+    def kind(self, prompt: Prompt) -> Kind | None:
+        return None if prompt.tools else Kind.REVIEW

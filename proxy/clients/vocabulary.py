@@ -9,7 +9,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from proxy.conversation import ToolRole
+from proxy.tool_calls import ToolRole
 
 ANY = r"(.*[_.-])?"
 HOST_CODE = r"browser_run_code|run_code_unsafe"

@@ -7,7 +7,6 @@ be in, apart for the last command's success and its failure, as `&&` and `||` ne
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import NamedTuple
 
 import tree_sitter_bash
@@ -19,6 +18,7 @@ from proxy.commands.programs import names_printed
 from proxy.commands.script import Command, Script, syntax_tree, text_of, too_much
 from proxy.commands.words import Expander, could_be_options
 
+_LANGUAGE = Language(tree_sitter_bash.language())
 _MAX_FOLDERS = 16
 _SUBSTITUTED = re.compile(r"(?<!\\)(?:`([^`]++)`|\$\((?!\()((?:[^()]++|\([^()]*+\))++)\))")
 # The grammar loses what follows each of these, so it gets another text of the same length.
@@ -44,13 +44,8 @@ def parse(text: str, folder: str = "") -> Script:
     return reader.script
 
 
-def tree_of(source: bytes) -> Node:
-    return syntax_tree(_WEAK_SPOT.sub(lambda spot: _STAND_INS[spot[0]], source), _language())
-
-
-@cache
-def _language() -> Language:
-    return Language(tree_sitter_bash.language())
+def _tree_of(source: bytes) -> Node:
+    return syntax_tree(_WEAK_SPOT.sub(lambda spot: _STAND_INS[spot[0]], source), _LANGUAGE)
 
 
 def _either(*possible: Iterable[_ShellState]) -> _States:
@@ -102,7 +97,7 @@ class _BashReader:
         self._words.spend(len(text))
         text = text.replace(UNKNOWN_NAME, UNKNOWN).replace(UNKNOWN, "${UNKNOWN_}")
         with self._within(source := text.encode(errors="replace")):
-            self.script.trees.append((root := tree_of(source), source))
+            self.script.trees.append((root := _tree_of(source), source))
             self.script.unparsed += [text] if root.has_error else []
             return self._statement(root, feeders)
 
@@ -343,3 +338,48 @@ def _pipelines(top: Node) -> list[tuple[str, list[tuple[Node, list[Node]]]]]:
         elif node.is_named and node.type != "comment":
             pipelines[-1][1].append((node, redirects))
     return pipelines
+
+
+ENDS_A_STRING = re.compile(r"""['"`\\\n]|\$[({]""")
+_INERT = re.compile(r"[\w@%+=:,./-]+", re.ASCII)  # to bash, wherever it stands
+_INERT_ON_WINDOWS = re.compile(r"[\w+=:./-]+", re.ASCII)
+# These read their arguments as code once more.
+_REREAD = wrappers.SHELLS | {"eval", "iex", "invoke-expression", "ssh", "su", "perl", "php", "ruby"}
+
+
+def stays_data(command: str, shell: str, word: str, value: str) -> bool:
+    """Raises Refusal for a script past the limits."""
+    if shell not in powershell.TRANSLATORS:
+        return _stays_data_in_bash(command, word, value)
+    as_bash = powershell.TRANSLATORS[shell](command)
+    if _INERT_ON_WINDOWS.fullmatch(value):
+        return _stays_data_in_bash(as_bash, word, value)
+    # Fewer signs are inert there, and more end a string. With a `;` added, only quotes will do.
+    is_followed = as_bash.count(word) >= command.count(word)
+    return is_followed and value.isascii() and _stays_data_in_bash(as_bash, word, f"{value};")
+
+
+def _stays_data_in_bash(command: str, word: str, value: str) -> bool:
+    script = parse(command)
+    programs = {each.name for each in script.commands}
+    is_an_option = value.startswith("-") and re.search(rf"""\s["']?{word}""", command)
+    if is_an_option or word.lower() in programs:
+        return False
+    if "sed" in programs and not re.fullmatch(r"[\w=-]+", value):
+        return False
+    if _INERT.fullmatch(value):
+        return True
+    if ENDS_A_STRING.search(value) or script.unparsed or programs & _REREAD:
+        return False
+    root, source = script.trees[0]
+    return all(_is_quoted(root, at.span(), value) for at in re.finditer(word.encode(), source))
+
+
+def _is_quoted(root: Node, place: tuple[int, int], value: str) -> bool:
+    node = root.descendant_for_byte_range(*place)
+    if node is None or node.type in ("string_content", "heredoc_content"):
+        return node is not None and "$" not in value
+    if node.type == "heredoc_body" and node.parent:
+        [opening] = [each.text for each in node.parent.children if each.type == "heredoc_start"]
+        return "$" not in value or bool(re.search(rb"""['"\\]""", opening or b""))
+    return node.type == "raw_string"

@@ -7,6 +7,7 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
+from proxy import word_set
 from proxy.commands import bash, network, paths, powershell, programs, reading
 from proxy.commands.network import Destination
 from proxy.commands.script import Command, Script, too_much
@@ -19,7 +20,7 @@ _QUOTED = re.compile(r'"([^"\n]{1,999})"' + r"|'([^'\n]{1,999})'")
 _CHANGES_IN_GIT = (
     "apply am mv rm cherry-pick merge rebase revert checkout restore stash pull".split()
 )
-_CHANGES_FILES = frozenset("mv cp rm touch tee patch mkdir chmod ln dos2unix".split())
+_CHANGES_FILES = word_set("mv cp rm touch tee patch mkdir chmod ln dos2unix")
 _WAITS_INLINE = re.compile(r"\bsleep[ (]+[-\d$.'\"]", re.IGNORECASE)
 _WRITES_INLINE = re.compile(r"--(in-place|fix|write)\b|\.write(_text|FileSync)?\(")
 

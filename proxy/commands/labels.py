@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import orjson
 
-from proxy.commands.file_types import has_known_type
+from proxy.commands.paths import has_known_type
 
 COMMIT = r"(?:[0-9a-f]{7,40}:|HEAD[~^\d]{0,4}:)?"  # as `git grep` names one
 

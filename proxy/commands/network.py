@@ -5,25 +5,24 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
+from proxy import word_set
 from proxy.commands import paths
 from proxy.commands.paths import UNKNOWN
 from proxy.commands.programs import INTERPRETERS, git_command
 from proxy.commands.script import Command, Script
 from proxy.commands.words import expand_braces
 
-DOWNLOADERS = frozenset(
-    """
+DOWNLOADERS = word_set("""
     curl wget wget2 aria2c axel http https httpie xh xhs curlie fetch lwp-request lwp-download
     lynx links elinks w3m invoke-webrequest invoke-restmethod iwr irm nc ncat netcat socat
-    """.split()
-)
+""")
 _CONNECTORS = DOWNLOADERS | frozenset(
     "telnet ssh sftp ftp lftp nmap websocat wscat grpcurl ab wrk hey".split()
 )
 # These take local paths too, so only an argument in the form of a remote is one.
-_COPIERS = frozenset("scp rsync openssl chromium chrome google-chrome firefox pip pip3".split())
+_COPIERS = word_set("scp rsync openssl chromium chrome google-chrome firefox pip pip3")
 _GIT_REMOTE_COMMANDS = ("clone", "fetch", "pull", "push", "ls-remote", "submodule", "archive")
-_SEND_THEIR_INPUT = _CONNECTORS | frozenset("mail mutt sendmail gh glab aws gsutil rclone".split())
+_SEND_THEIR_INPUT = _CONNECTORS | word_set("mail mutt sendmail gh glab aws gsutil rclone")
 _INLINE_REQUEST = re.compile(
     r"\b(?:urlopen|urlretrieve|fetch|file_get_contents|URI(?:\.open)?"
     r"|(?:requests?|httpx|https?|axios)['\")]{0,2}\.(?:get|post|put|request))"

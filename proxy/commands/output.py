@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from proxy.commands import labels, paths
 from proxy.commands.effects import Effects, Touch
-from proxy.commands.file_types import has_known_type
 from proxy.commands.labels import Label
+from proxy.commands.paths import has_known_type
 
 LONGEST_LINE = 16_384  # a longer one is read in stretches
 REST_OF_AN_ESCAPE = "\x01"

@@ -8,23 +8,22 @@ import re
 from collections.abc import Iterator
 from itertools import dropwhile, takewhile
 
+from proxy import word_set
 from proxy.commands import paths
 from proxy.commands.paths import UNKNOWN, UNKNOWN_NAME
 from proxy.commands.script import Command
 
 TEMPORARY = "/tmp/mktemp"
-SEARCHERS = frozenset("grep egrep fgrep zgrep rg ag".split())
-FILTERS = SEARCHERS | frozenset("sed awk gawk jq yq cut".split())
-PRINTERS = FILTERS | frozenset(
-    """
+SEARCHERS = word_set("grep egrep fgrep zgrep rg ag")
+FILTERS = SEARCHERS | word_set("sed awk gawk jq yq cut")
+PRINTERS = FILTERS | word_set("""
     cat tac nl head tail less more bat zcat sort uniq paste column fold rev diff strings xxd od
     hexdump base64 iconv expand fmt pr shuf comm join dd
-    """.split()
-)
-PACKERS = frozenset("tar zip gzip bzip2 xz zstd".split())
+""")
+PACKERS = word_set("tar zip gzip bzip2 xz zstd")
 INTERPRETERS = re.compile(r"(python|node|deno|bun|ruby|perl|php)[\d.]*")
-_COPIERS = frozenset("cp mv install ln rsync".split())
-_REMOVERS = frozenset("rm rmdir unlink shred truncate rimraf del rd".split())
+_COPIERS = word_set("cp mv install ln rsync")
+_REMOVERS = word_set("rm rmdir unlink shred truncate rimraf del rd")
 _TAKES_A_VALUE = re.compile(
     r"-[efgtTdFvABCm]|--(exclude.*|include|i?glob|ignore-file|type.*|regexp|arg|max-\w+)"
 )

@@ -53,22 +53,8 @@ class Script:
     unparsed: list[str] = field(default_factory=list)  # texts that no grammar has followed
 
 
-def syntax_tree(source: bytes, language: Language) -> Node:
+def syntax_tree(source: bytes, language: Language, most_steps: int = _MAX_PARSER_STEPS) -> Node:
     """Raises Refusal for a script past the limits."""
-    if len(source) > MAX_SCRIPT_BYTES:
-        raise too_much("is over 256 KiB")
-    if len(source) > _ALWAYS_QUICK_BYTES:
-        _try_parsing(source, language)
-    return Parser(language).parse(source).root_node
-
-
-def text_of(node: Node, source: bytes) -> str:
-    """As it was typed. The grammar may have been given a text with its weak spots covered."""
-    return source[node.start_byte : node.end_byte].decode(errors="replace")
-
-
-def _try_parsing(source: bytes, language: Language) -> None:
-    """Recovering from errors is quadratic in the grammar, and only this form can be stopped."""
     # In a here-document, each expansion has its line read again.
     expansions = min(source.count(b"$"), _MAX_EXPANSIONS) if b"<<" in source else 0
     steps, reads = count(), 0
@@ -79,12 +65,21 @@ def _try_parsing(source: bytes, language: Language) -> None:
         return source[start : start + _ALWAYS_QUICK_BYTES]
 
     def is_too_much(*_: object) -> bool:
-        return next(steps) + max(reads - 3 * expansions, 0) > _MAX_PARSER_STEPS + expansions // 5
+        return next(steps) + max(reads - 3 * expansions, 0) > most_steps + expansions // 5
 
-    try:
-        Parser(language).parse(read, progress_callback=is_too_much)
+    if len(source) > MAX_SCRIPT_BYTES * most_steps // _MAX_PARSER_STEPS:
+        raise too_much(f"is over {MAX_SCRIPT_BYTES * most_steps // _MAX_PARSER_STEPS >> 10} KiB")
+    try:  # Recovering from errors is quadratic, and only this form of parsing can be stopped.
+        if len(source) > _ALWAYS_QUICK_BYTES:
+            Parser(language).parse(read, progress_callback=is_too_much)
     except ValueError:
         raise too_much("has too many parts") from None
+    return Parser(language).parse(source).root_node
+
+
+def text_of(node: Node, source: bytes) -> str:
+    """As it was typed. The grammar may have been given a text with its weak spots covered."""
+    return source[node.start_byte : node.end_byte].decode(errors="replace")
 
 
 def too_much(what: str) -> Refusal:

@@ -1,1 +1,263 @@
-"""An HTTP forward proxy for browsers and tools, which sees what a tool call's arguments cannot."""
+"""An HTTP forward proxy for browsers and tools, which sees what a tool call's arguments cannot.
+
+Judge the name, resolve it once, judge every answer, and connect to an answer that was judged.
+A connection carries one request, so nothing can follow it unjudged. TLS is never opened.
+"""
+
+import asyncio
+import re
+import socket
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import partial
+from http import HTTPStatus
+
+import h11
+from ada_url import URL
+from aiohappyeyeballs import AddrInfoType
+
+from proxy import hosts
+from proxy.egress import connections
+from proxy.egress.connections import Headers, Peer, end_to_end, header, splice
+from proxy.guards.origins import EgressPolicy
+from proxy.ledger import EGRESS, Outcome, Record
+from proxy.ledger.recorder import Recorder
+from proxy.reasons import Action, Intervention, Reason, Refusal
+from proxy.settings import Settings
+
+MAX_CONNECTIONS = 512
+IDLE_SECONDS = 300
+HALF_CLOSED_SECONDS = 15  # once the client has ended its side of a tunnel
+SETUP_SECONDS = 30
+_CLOSE = (b"Connection", b"close")
+
+ConnectToPort = Callable[[int], Awaitable[socket.socket]]
+
+
+@dataclass
+class EgressProxy:
+    _settings: Settings
+    _policy: Callable[[], EgressPolicy]
+    _recorder: Recorder
+    _is_basic_token: Callable[[str], bool]
+    _is_own_port: Callable[[int], bool]
+    _this_machine: ConnectToPort | None  # for a sandbox, to which its own addresses lead back
+    _on_refusal: Sequence[Callable[[Refusal], None]]
+    _on_host: Callable[[str], None]
+    _server: asyncio.Server | None = None
+
+    def __post_init__(self) -> None:
+        self._clients = hosts.HostList(self._settings.config.egress.clients)
+        self._metrics = metrics = self._recorder.metrics
+        self._open: set[asyncio.Task[object]] = set()
+        metrics.gauge("egress_open_connections", "Open egress connections", lambda: len(self._open))
+
+    async def start(self, listener: socket.socket) -> None:
+        self._server = await asyncio.start_server(
+            self._accept, sock=listener, backlog=MAX_CONNECTIONS
+        )
+
+    async def close(self) -> None:
+        if self._server:
+            self._server.close()
+        for task in self._open:
+            task.cancel()
+        await asyncio.gather(*self._open, return_exceptions=True)
+
+    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        client = Peer(reader, writer, h11.SERVER)
+        if len(self._open) >= MAX_CONNECTIONS:
+            self._refuse(client, Refusal(Reason.EGRESS_BUSY))
+            writer.close()
+            return
+        task = asyncio.create_task(self._serve(client))
+        self._open.add(task)
+        task.add_done_callback(self._open.discard)
+
+    async def _serve(self, client: Peer) -> None:
+        with ExitStack() as cleanup:
+            cleanup.callback(client.writer.close)
+            try:
+                async with asyncio.timeout(SETUP_SECONDS) as deadline:
+                    await self._carry(client, deadline, cleanup)
+            except Refusal as refused:
+                self._refuse(client, refused)
+            except h11.ProtocolError:
+                refusal = Refusal(Reason.UPSTREAM_UNREACHABLE, cause="no valid HTTP came back")
+                if client.http.their_state is h11.ERROR:
+                    refusal = Refusal(Reason.BAD_REQUEST, problem="This is not valid HTTP")
+                self._refuse(client, refusal)
+            except OSError as error:  # a hang-up or a timeout
+                if isinstance(error, TimeoutError) and client.http.our_state is h11.SEND_RESPONSE:
+                    self._refuse(client, Refusal(Reason.UPSTREAM_UNREACHABLE, cause="no answer"))
+                else:  # what is still unsent will never be read
+                    client.writer.transport.abort()
+
+    async def _carry(self, client: Peer, deadline: asyncio.Timeout, cleanup: ExitStack) -> None:
+        request = await client.receive_request()
+        assert isinstance(request, h11.Request)
+        self._check_client(client, request)
+        tunnel = request.method == b"CONNECT"
+        url = _destination(request)
+        host, port = hosts.host_of(url), int(url.port or 80)
+        parent = self._parent("https" if tunnel else "http", host)
+        answers = await self._checked_answers(host, port, may_be_unknown=bool(parent))
+        if self._this_machine and any(connections.is_this_machine(str(a[4][0])) for a in answers):
+            server, parent = await connections.as_peer(self._this_machine(port)), None
+        else:
+            answers = await connections.resolve(*connections.address(parent)) if parent else answers
+            server = await connections.as_peer(connections.connect(answers))
+        cleanup.callback(server.writer.transport.abort)
+        self._metrics.egress("allowed").inc()
+        self._on_host(host)
+        self._keep_open_while_used(deadline, sent=client, received=server)
+
+        credentials = connections.credentials(parent)
+        if not tunnel:
+            # The Host header must name what was judged.
+            headers = [pair for pair in end_to_end(request) if pair[0].lower() != b"host"]
+            headers = [(b"Host", url.host.encode()), *headers, *credentials]
+            # As sent: a parser's idea of the same path can break a signed URL.
+            path = b"/" + re.sub(rb"^[^/]*//[^/\\?]*/?", b"", request.target)
+            target = url.origin.encode() + path if parent else path
+            await _exchange(client, server, request, target, headers)
+            return
+        if parent:
+            await connections.tunnel_through(
+                server, hosts.authority(host, port).encode(), credentials
+            )
+        await client.receive()  # the end of the request
+        await client.send(h11.Response(status_code=200, headers=[], reason=b"Connected"))
+        await splice(client, server)
+
+    def _check_client(self, client: Peer, request: h11.Request) -> None:
+        address = (client.writer.get_extra_info("peername") or ("",))[0]
+        if hosts.is_loopback(address) or address in self._clients:
+            return
+        if not self._is_basic_token(header(request, b"proxy-authorization")):
+            raise Refusal(Reason.BAD_TOKEN)
+
+    def _parent(self, scheme: str, host: str) -> URL | None:
+        """The corporate proxy, unless the proxy variables point back at this one."""
+        try:
+            parent = URL(text) if (text := self._settings.proxy_for(scheme, host)) else None
+        except ValueError:
+            raise Refusal(
+                Reason.UPSTREAM_UNREACHABLE, cause="a proxy variable that is no URL"
+            ) from None
+        if parent and parent.protocol != "http:":
+            raise Refusal(Reason.UPSTREAM_UNREACHABLE, cause="a parent proxy that is not http://")
+        parents_host, port = connections.address(parent) if parent else ("", 0)
+        return None if hosts.is_loopback(parents_host) and self._is_own_port(port) else parent
+
+    async def _checked_answers(
+        self, host: str, port: int, *, may_be_unknown: bool
+    ) -> list[AddrInfoType]:
+        if refusal := self._policy().judge_name(host):
+            raise refusal
+        try:
+            answers = await connections.resolve(host, port)
+        except Refusal:
+            if may_be_unknown:  # behind a corporate proxy, only that may know the name
+                return []
+            raise
+        for *_, (address, *_) in answers:
+            if refusal := self._policy().judge_answer(host, str(address)):
+                raise refusal
+            if self._is_own_port(port) and connections.is_this_machine(str(address)):
+                raise Refusal(Reason.OWN_PORT)
+        return answers
+
+    def _keep_open_while_used(self, deadline: asyncio.Timeout, **peers: Peer) -> None:
+        def used(direction: str, size: int) -> None:
+            self._metrics.egress_bytes(direction).inc(size)
+            idle = HALF_CLOSED_SECONDS if peers["sent"].has_left else IDLE_SECONDS
+            due = asyncio.get_running_loop().time() + idle
+            if abs(due - (deadline.when() or 0)) > IDLE_SECONDS / 100 and not deadline.expired():
+                deadline.reschedule(due)
+
+        for direction, peer in peers.items():
+            peer.on_data = partial(used, direction)
+            peer.on_data(0)
+
+    def _refuse(self, client: Peer, refusal: Refusal) -> None:
+        reason = refusal.reason
+        status = 407 if reason is Reason.BAD_TOKEN else reason.status
+        unreachable = reason is Reason.UPSTREAM_UNREACHABLE
+        self._metrics.egress("unreachable" if unreachable else "refused").inc()
+        if not unreachable:  # the host is left out of the record: it may be a secret being smuggled
+            for tell in self._on_refusal:
+                tell(refusal)
+            notes = [Intervention(reason, Action.REFUSE)]
+            record = Record(
+                kind=EGRESS, status=status, outcome=Outcome.REFUSED, interventions=notes
+            )
+            self._recorder.add(record)
+        text = (
+            f"zdrgate: cannot connect ({refusal.facts['cause']})"
+            if unreachable
+            else refusal.explanation
+        )
+        body = f"{text}\n".encode()
+        headers = [
+            ("Content-Type", "text/plain; charset=utf-8"),
+            ("X-Content-Type-Options", "nosniff"),
+            ("Content-Length", str(len(body))),
+            ("X-Zdrgate-Reason", reason.value),
+            ("Connection", "close"),
+        ] + [("Proxy-Authenticate", 'Basic realm="zdrgate"')] * (status == 407)
+        head = h11.Response(status_code=status, headers=headers, reason=HTTPStatus(status).phrase)
+        with suppress(h11.ProtocolError, RuntimeError):  # a response has begun, or the client left
+            client.writer.write(client.http.send(head))
+            client.writer.write(client.http.send(h11.Data(body)))
+
+
+def _destination(request: h11.Request) -> URL:
+    target = request.target.decode("latin-1")
+    with suppress(ValueError):
+        if request.method == b"CONNECT" and re.fullmatch(r"[^/\\@?#]+:\d+", target):
+            return URL(f"http://{target}")
+        if request.method != b"CONNECT" and target.lower().startswith("http://"):
+            return URL(target)
+    raise Refusal(Reason.BAD_REQUEST, problem="A proxy takes an http:// URL, or CONNECT host:port")
+
+
+async def _exchange(
+    client: Peer, server: Peer, request: h11.Request, target: bytes, headers: Headers
+) -> None:
+    """One plain request and its response, or the WebSocket that they open."""
+    connection = (b"Connection", b"Upgrade") if header(request, b"upgrade") else _CLOSE
+    await server.send(
+        h11.Request(method=request.method, target=target, headers=[*headers, connection])
+    )
+
+    async def send_the_body() -> None:
+        try:
+            await client.copy_body(server)
+            while connection is _CLOSE and await client.read():
+                pass  # nothing more is due from it, so this only waits for it to hang up
+        except ConnectionError:
+            if not client.has_left:  # the server has stopped reading, and may yet answer
+                return
+        except h11.RemoteProtocolError:
+            server.writer.transport.abort()
+        if client.has_left:
+            server.writer.transport.abort()
+
+    upload = asyncio.create_task(send_the_body())
+    try:
+        while isinstance(head := await server.receive(), h11.InformationalResponse):
+            await client.send(head)
+            if head.status_code == 101:
+                await upload
+                return await splice(client, server)
+        assert isinstance(head, h11.Response)
+        headers = [*end_to_end(head), _CLOSE]
+        await client.send(
+            h11.Response(status_code=head.status_code, headers=headers, reason=head.reason)
+        )
+        return await server.copy_body(client)
+    finally:
+        upload.cancel()
+        await asyncio.gather(upload, return_exceptions=True)

@@ -8,11 +8,11 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from proxy import clients, hosts
+from proxy.clients import Identity, Run
 from proxy.clients.generic import Client
-from proxy.clients.identity import Identity, Run
 from proxy.config import OPENROUTER_KEY_PREFIX
-from proxy.core.rules import Rules
 from proxy.reasons import Reason, Refusal
+from proxy.routing.request import Rules
 
 _PORT = re.compile(r":\d*$")
 

@@ -1,28 +1,67 @@
 """Which handler answers which path. Paths are exact, and none is ever passed upstream."""
 
 import math
+import re
 from collections.abc import Sequence
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from proxy import __version__
-from proxy.core.route import OPENROUTER
-from proxy.dialects import DIALECTS
-from proxy.policy.budget.limits import Limits
-from proxy.reasons import Refusal
-from proxy.server import refused
-from proxy.server.addon import Addon, Handlers
-from proxy.server.exchange import Exchange, ServerState
-from proxy.server.wire import json_response
+from proxy.clients.generic import Client
+from proxy.formats import CHAT, DIALECTS, MESSAGES
+from proxy.ledger.recorder import Recorder
+from proxy.reasons import Reason, Refusal
+from proxy.routing.budget import Limits
+from proxy.routing.route import OPENROUTER
+from proxy.routing.router import is_zen_path
+from proxy.server import Addon, Handlers
+from proxy.server.exchange import GOOGLE_PATH, Exchange, Proxy, zen_refusal
+from proxy.server.record_builder import RecordBuilder
+from proxy.server.wire import json_response, refusal_response
+from proxy.upstream.catalogue import Rulebook
 from proxy.upstream.send import VERSION_HEADER
+
+_COUNTING = ("/messages/count_tokens", "/responses/input_tokens")
+_STORED = re.compile(r"/(files|batches|videos|uploads|conversations|vector_stores|responses/.)")
+
+
+async def why_not(rulebook: Rulebook, client: Client, request: web.BaseRequest) -> Refusal:
+    path = request.path
+    if is_zen_path(path) or client.is_for_zen(request.headers):
+        return await zen_refusal(rulebook, request)
+    if google := GOOGLE_PATH.search(path):
+        router = (await rulebook.settled()).router
+        return Refusal(Reason.GOOGLE_FORMAT, equivalent=router.equivalent(google[1]))
+    if path.endswith(_COUNTING):
+        return Refusal(Reason.TOKEN_COUNTING)
+    if "/presets/" in path:
+        return Refusal(Reason.PRESET, feature="/presets from the path")
+    return Refusal(Reason.STORAGE if _STORED.search(path) else Reason.UNKNOWN_PATH)
+
+
+def refuse(
+    recorder: Recorder, client: Client, request: web.BaseRequest, refusal: Refusal
+) -> web.Response:
+    """Answer, in the format that the path suggests, a request that no dialect has read."""
+    reason, message = refusal.reason, client.message(refusal)
+    if request.method != "GET" or reason is not Reason.UNKNOWN_PATH:  # not for a favicon
+        builder = RecordBuilder(recorder)
+        builder.refused(refusal)
+        builder.finish()
+    if GOOGLE_PATH.search(request.path):
+        error = {"code": reason.status, "message": message, "status": reason.value}
+        return refusal_response(reason, {"error": error})
+    dialect = MESSAGES if "/messages" in request.path else CHAT
+    return refusal_response(reason, dialect.error(reason, message))
+
 
 _PREFIXES = ("/v1", "/api/v1", "")
 _INFERENCE = {prefix + dialect.path: dialect for prefix in _PREFIXES for dialect in DIALECTS}
 
 
 class Api:
-    def __init__(self, shared: ServerState, addons: Sequence[Addon]) -> None:
+    def __init__(self, shared: Proxy, addons: Sequence[Addon]) -> None:
         self._shared = shared
         self._access, self._rulebook = shared.access, shared.rulebook
         self._servers, self._recorder = shared.servers, shared.recorder
@@ -48,9 +87,9 @@ class Api:
             method = "GET" if request.method == "HEAD" else request.method
             if handler := self._handlers.get((method, request.path)):
                 return await handler(request)
-            raise await refused.why_not(self._rulebook, client, request)
+            raise await why_not(self._rulebook, client, request)
         except Refusal as refusal:
-            return refused.refuse(self._recorder, client, request, refusal)
+            return refuse(self._recorder, client, request, refusal)
 
     async def _models(self, request: web.BaseRequest) -> web.Response:
         self._access.check_token(request.headers)

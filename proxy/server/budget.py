@@ -8,14 +8,41 @@ from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
 
-from proxy.core.rules import Rules
-from proxy.policy.budget.limits import Limits
+from proxy.ledger import Record
+from proxy.ledger.writer import Ledger
+from proxy.ledger.writing import BudgetUsage
 from proxy.reasons import Reason, Refusal
-from proxy.records.ledger import Ledger
-from proxy.records.record import Record
-from proxy.records.reservations import BudgetUsage
-from proxy.server.addon import Addon
-from proxy.server.run_budget import RunBudget
+from proxy.routing.budget import Limits, dollars, is_spent
+from proxy.routing.request import Rules
+from proxy.server import Addon
+
+
+class RunBudget:
+    """`run --budget`: a limit for the life of this process. It needs no ledger."""
+
+    def __init__(self, limit: float | None) -> None:
+        self.limit, self.spent = limit, 0.0
+        self._reserved: dict[int, float] = {}  # the worst case of each request in flight
+        self._settled = asyncio.Event()
+
+    async def reserve(self, record: Record, worst_case_usd: float) -> None:
+        """Waits while those in flight may use up the rest. Raises Refusal."""
+        self._reserved.pop(id(record), None)
+        while self.limit is not None:
+            if is_spent(self.spent, self.limit):
+                amounts = f"{dollars(self.spent)} of {dollars(self.limit)}"
+                raise Refusal(Reason.RUN_BUDGET, amounts=amounts)
+            if not is_spent(self.spent + sum(self._reserved.values()), self.limit):
+                self._reserved[id(record)] = worst_case_usd
+                return
+            await self._settled.wait()
+
+    def settle(self, record: Record) -> None:
+        self.spent += record.cost
+        if self._reserved.pop(id(record), None) is not None:
+            self._settled.set()
+            self._settled = asyncio.Event()
+
 
 _LOOK_AGAIN_SECONDS = 0.1  # since another process's request ends without telling us
 _MAX_MODELS = 1024

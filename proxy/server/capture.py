@@ -8,11 +8,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryFile
 
-from proxy.core.seal import Sealed
-from proxy.project import checkouts_around
+from proxy.files import make_private_folder
+from proxy.git import checkouts_around
+from proxy.ledger.log import log
 from proxy.reasons import UserError
-from proxy.records.log import log
-from proxy.server.addon import Addon
+from proxy.routing.seal import Sealed
+from proxy.server import Addon
 
 MAX_BYTES = 512 * 2**20
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
@@ -23,7 +24,7 @@ class Capture(Addon):
     def __init__(self, folder: Path) -> None:
         """Raises UserError."""
         try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            make_private_folder(folder)
             if not any(folder.iterdir()) and any(checkouts_around(folder.resolve())):
                 (folder / ".gitignore").write_text("*\n")  # from commits, and the agent's searches
             TemporaryFile(dir=folder).close()

@@ -17,13 +17,15 @@ import orjson
 from aiohttp import web
 
 from proxy.config import Config, OpenRouter
-from proxy.conversation import Action, Json, Kind
-from proxy.reasons import Reason, Refusal, UserError
-from proxy.records.log import log
-from proxy.records.record import Outcome, Record
+from proxy.conversation import Kind
+from proxy.files import write_whole
+from proxy.ledger import Outcome, Record
+from proxy.ledger.log import log
+from proxy.lenient_json import Json
+from proxy.reasons import Action, Reason, Refusal, UserError
+from proxy.server import Addon, Handlers
 from proxy.server.access import is_token
-from proxy.server.addon import Addon, Handlers
-from proxy.server.service import Proxy
+from proxy.server.exchange import Proxy
 from proxy.server.wire import json_response
 from proxy.settings import Settings, running_folder, validated
 
@@ -54,11 +56,8 @@ class Control(Addon):
     def announced(self) -> Iterator[None]:
         file = running_folder() / f"{os.getpid()}-{secrets.token_hex(4)}.json"
         with suppress(OSError):  # as in a read-only container, where SIGHUP still works
-            file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            file.touch(mode=0o600)
-            file.write_bytes(
-                orjson.dumps({"pid": os.getpid(), "url": self._proxy.url, "key": self._key})
-            )
+            facts = {"pid": os.getpid(), "url": self._proxy.url, "key": self._key}
+            write_whole(file, orjson.dumps(facts))
         try:
             yield
         finally:

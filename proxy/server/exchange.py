@@ -1,9 +1,11 @@
 """The path of one request, the same for every wire format, size and route.
 
-It does the I/O around `core`, which decides: identify, read, admit, reserve, send, relay, record.
+It does the I/O, and `routing` decides: identify, read, admit, reserve, send, relay, record.
 """
 
 import asyncio
+import re
+import socket
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,29 +15,35 @@ from weakref import WeakKeyDictionary
 
 from aiohttp import ClientResponse, web
 
-from proxy.clients.identity import Identity
-from proxy.core.admission import Admission
-from proxy.core.audit import unlisted_provider
-from proxy.core.request import Request
-from proxy.core.seal import Sealed
-from proxy.dialects.base import Dialect, invalid, parse_body
-from proxy.policy.sessions import Session, Sessions
-from proxy.private.keeper import PrivateFiles
+from proxy.clients import Identity
+from proxy.formats.base import Dialect, invalid, parse_body
+from proxy.formats.reply import text_of
+from proxy.ledger import Outcome
+from proxy.ledger.log import log
+from proxy.ledger.recorder import Recorder
+from proxy.ledger.writing import day_of
+from proxy.private_files.keeper import PrivateFiles
 from proxy.reasons import Reason, Refusal
-from proxy.records.log import log
-from proxy.records.record import Outcome
-from proxy.records.recorder import Recorder
-from proxy.records.writing import day_of
+from proxy.routing.admission import Admission
+from proxy.routing.catalogue import unlisted_provider
+from proxy.routing.request import Request
+from proxy.routing.seal import Sealed
 from proxy.server import workers
 from proxy.server.access import Access, openrouter_key
-from proxy.server.body_memory import LARGE_BYTES, BodyMemory, BodyMemoryLimit
 from proxy.server.budget import Budget
-from proxy.server.departures import SentLog
 from proxy.server.record_builder import NEVER_CONNECTED, RecordBuilder
-from proxy.server.refused import zen_refusal
 from proxy.server.relay import Relay
-from proxy.server.wire import read_body, refusal_response
-from proxy.upstream.rulebook import Rulebook
+from proxy.server.sent_log import SentLog
+from proxy.server.wire import (
+    LARGE_BYTES,
+    BodyMemory,
+    BodyMemoryLimit,
+    read_body,
+    refusal_response,
+)
+from proxy.sessions import Session, Sessions
+from proxy.settings import Settings
+from proxy.upstream.catalogue import Rulebook
 from proxy.upstream.servers import Servers
 
 _LINGER_SECONDS = 0.2
@@ -43,9 +51,13 @@ _BUFFERED_BYTES = 32 * 2**10
 
 
 @dataclass(frozen=True)
-class ServerState:
-    """What all exchanges share."""
+class Proxy:
+    """What all exchanges and addons share. `service.listen` makes it answer."""
 
+    settings: Settings
+    sockets: list[socket.socket]  # the API's and the egress proxy's
+    url: str
+    egress_url: str
     access: Access
     rulebook: Rulebook
     servers: Servers
@@ -53,7 +65,7 @@ class ServerState:
     sessions: Sessions
     budget: Budget
     private: PrivateFiles
-    departures: SentLog = field(default_factory=SentLog)
+    sent_log: SentLog = field(default_factory=SentLog)
     on_departure: list[Callable[[Sealed], None]] = field(default_factory=list)
     body_memory: BodyMemoryLimit = field(default_factory=BodyMemoryLimit)
     _locks: WeakKeyDictionary[Session, asyncio.Lock] = field(default_factory=WeakKeyDictionary)
@@ -66,7 +78,7 @@ class ServerState:
 class Exchange:
     """One request, from its arrival to its record."""
 
-    def __init__(self, shared: ServerState, dialect: Dialect, http: web.BaseRequest) -> None:
+    def __init__(self, shared: Proxy, dialect: Dialect, http: web.BaseRequest) -> None:
         self._shared = shared
         self._dialect = dialect
         self._http = http
@@ -106,7 +118,7 @@ class Exchange:
         finally:
             self._memory.shrink()
             if self._admitted and (hosts := self._admitted.gate.hosts):
-                self._shared.departures.add_hosts(self._admitted.session.root.id, hosts)
+                self._shared.sent_log.add_hosts(self._admitted.session.root.id, hosts)
             self._builder.finish()
 
     async def _check_for_a_new_provider(self, relay: Relay) -> None:
@@ -156,7 +168,7 @@ class Exchange:
 
     def _note_departure(self, sealed: Sealed, user: str) -> None:
         assert self._admitted
-        self._shared.departures.add(self._admitted, user, sealed)
+        self._shared.sent_log.add(self._admitted, user, sealed)
         for tell in self._shared.on_departure:
             tell(sealed)
 
@@ -197,7 +209,7 @@ class Exchange:
         self._admitted = admission
         reply, stall_seconds = self._dialect.reply(admission.gate.release), self._stall_seconds
         reply.output_limit = request.prompt.output_limit or reply.output_limit
-        reply.rewrite_text(admission.gate.secrets.text_restorer())
+        reply.rewrite_text(admission.gate.restoring.text_restorer())
         is_streamed, on_event = request.prompt.stream, self._builder.progressed
         relay = Relay(reply, self._client, admission, lock, is_streamed, stall_seconds, on_event)
         return admission, sealed, relay
@@ -227,3 +239,17 @@ class Exchange:
         if upstream and arrived_whole and not upstream.content.is_eof():
             with suppress(Exception):
                 await asyncio.wait_for(upstream.content.wait_eof(), _LINGER_SECONDS)
+
+
+GOOGLE_PATH = re.compile(r"/models/([^/:]{1,256}):\w+$")
+
+
+async def zen_refusal(rulebook: Rulebook, request: web.BaseRequest) -> Refusal:
+    model, stall_seconds = "", rulebook.current.config.server.stall_seconds
+    if in_path := GOOGLE_PATH.search(request.path):
+        model = in_path[1]
+    else:
+        with suppress(Refusal):  # the name is only for a hint, and not worth a large body's memory
+            body = parse_body(await read_body(request, stall_seconds, memory=None))
+            model = text_of(body.get("model"))[:256]
+    return Refusal(Reason.ZEN, equivalent=(await rulebook.settled()).router.equivalent(model))

@@ -5,27 +5,27 @@ from datetime import date
 
 from aiohttp import web
 
-from proxy.core.gateway import Offer, OfferedRoute
-from proxy.dialects.base import invalid
+from proxy.formats.base import invalid
+from proxy.ledger.database import LedgerError
+from proxy.ledger.report import BY_INTERVENTION, Grouping, Selection, rows_and_counts
 from proxy.reasons import Reason, Refusal
-from proxy.records.database import LedgerError
-from proxy.records.period import BY_INTERVENTION, Selection, rows_and_counts
-from proxy.records.report import Grouping
-from proxy.server.addon import Addon, Handlers
-from proxy.server.exchange import ServerState
+from proxy.routing.route import Offer, OfferedRoute
+from proxy.server import Addon, Handlers
+from proxy.server.exchange import Proxy
 from proxy.server.wire import json_response
 
 
 class GatewayApi(Addon):
-    def __init__(self, shared: ServerState) -> None:
+    def __init__(self, shared: Proxy) -> None:
         self._shared = shared
 
     def handlers(self) -> Handlers:
-        return {
-            ("GET", "/v1/gateway"): self._offer,
-            ("GET", "/v1/gateway/report"): self._report,
-            ("GET", "/v1/endpoints/zdr"): self._catalog,
+        paths = {
+            "gateway": self._offer,
+            "gateway/report": self._report,
+            "endpoints/zdr": self._catalog,
         }
+        return {("GET", f"/v1/{path}"): handler for path, handler in paths.items()}
 
     async def _offer(self, request: web.BaseRequest) -> web.Response:
         user, servers = self._shared.access.check_token(request.headers), self._shared.servers

@@ -2,30 +2,24 @@
 
 import time
 
-from proxy.conversation import Action, Intervention
-from proxy.core.admission import Admission
-from proxy.core.audit import audit
-from proxy.core.preferences import PRIVACY_FIELDS
-from proxy.core.request import Request
-from proxy.core.route import Retention
-from proxy.core.router import Target
-from proxy.core.seal import Sealed
-from proxy.policy.budget import billing
-from proxy.policy.budget.billing import Fate
-from proxy.policy.gate import Gate
-from proxy.project import project_key
-from proxy.reasons import Reason, Refusal, printable
-from proxy.records.record import UNKNOWN, InForce, MaskingState, Outcome, Record, RouteAssurance
-from proxy.records.recorder import Recorder
+from proxy.git import project_key
+from proxy.guards.gate import Gate
+from proxy.ledger import UNKNOWN, InForce, Outcome, Record, RouteAssurance
+from proxy.ledger.recorder import Recorder
+from proxy.reasons import Action, Intervention, Reason, Refusal, printable
+from proxy.routing import budget
+from proxy.routing.admission import Admission
+from proxy.routing.budget import Fate
+from proxy.routing.catalogue import audit
+from proxy.routing.preferences import PRIVACY_FIELDS
+from proxy.routing.request import Request
+from proxy.routing.route import Retention
+from proxy.routing.router import Target
+from proxy.routing.seal import Sealed
 from proxy.server.relay import Relay
 
 _PRIVACY = ",".join(f"{key}={str(value).lower()}" for key, value in PRIVACY_FIELDS.items())
 _NOTED = {Retention.UNVERIFIED: Reason.UNVERIFIED_ROUTE, Retention.CONTRACT: Reason.CONTRACT_ROUTE}
-_MASKING = {
-    Action.MASK: MaskingState.ON,
-    Action.COUNT: MaskingState.COUNTED,
-    None: MaskingState.OFF,
-}
 # These come before any connection is made, so nothing has been sent.
 NEVER_CONNECTED = (Reason.UPSTREAM_UNREACHABLE, Reason.ROUTE_NOT_PRIVATE)
 
@@ -129,7 +123,7 @@ class RecordBuilder:
         record.usage = served.usage or record.usage
         if route.retention is not Retention.CONTRACT:  # whose vendor is the provider
             record.provider = printable(served.provider, 64)
-        charge = billing.charge(self._fate(relay), served, target.tariff, self._sent_bytes)
+        charge = budget.charge(self._fate(relay), served, target.tariff, self._sent_bytes)
         record.cost, record.estimated = charge
         record.upstream_status = relay.upstream_status
         for finding, name in audit(served, self.listed_providers, self._plugins):
@@ -153,7 +147,7 @@ def _in_force(admission: Admission, *, was_sent: bool) -> InForce:
     return InForce(
         project_key=folder and project_key(folder),
         standing=standing if was_sent else "",
-        masking=_MASKING[gate.secrets.action],
+        masking={Action.MASK: "on", Action.COUNT: "counted", None: "off"}[gate.masking.action],
         private_files=listed if admission.has_private_files else "off",
         profile=", ".join(dict.fromkeys(filter(None, gate.profiles))),
     )

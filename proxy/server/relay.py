@@ -13,15 +13,14 @@ from aiohttp import ClientResponse, web
 
 from proxy import lenient_json
 from proxy.clients.generic import Client
-from proxy.core.admission import Admission
-from proxy.dialects import sse
-from proxy.dialects.reply import Reply
+from proxy.formats import sse
+from proxy.formats.reply import Reply
+from proxy.ledger import Outcome
+from proxy.ledger.log import log
 from proxy.reasons import Reason, Refusal, by_code
-from proxy.records.log import log
-from proxy.records.record import Outcome
+from proxy.routing.admission import Admission
 from proxy.server import workers
-from proxy.server.body_memory import LARGE_BYTES
-from proxy.server.wire import refusal_response
+from proxy.server.wire import LARGE_BYTES, refusal_response
 from proxy.upstream.send import REASON_HEADER, read_some, read_whole
 
 KEEP_ALIVE_SECONDS = 5

@@ -1,20 +1,79 @@
-"""Bodies in and JSON out."""
+"""Bodies in and JSON out, with a bound on the memory that large bodies take.
+
+A body that must wait for its share stays unread, and so with its sender.
+"""
 
 import asyncio
-import zlib
+import ctypes
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from typing import Any
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from proxy.conversation import Json
-from proxy.dialects.base import MAX_BODY_BYTES, invalid
-from proxy.lenient_json import dumps
+from proxy.formats.base import MAX_BODY_BYTES, invalid
+from proxy.lenient_json import Json, dumps
 from proxy.reasons import Reason, Refusal
-from proxy.server.body_memory import LARGE_BYTES, BodyMemory
 from proxy.upstream.send import REASON_HEADER
 
-_ANY_ZLIB_HEADER = 32 + zlib.MAX_WBITS
+LARGE_BYTES = 2**20
+_LIMIT_BYTES = 128 * 2**20
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def _give_large_blocks_back() -> None:
+    """Left to itself, glibc learns to keep freed blocks of up to 32 MiB, in each thread."""
+    with suppress(AttributeError, OSError, TypeError):  # another C library
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 4 * 2**20)
+        mallopt(_M_TRIM_THRESHOLD, 8 * 2**20)
+
+
+class BodyMemoryLimit:
+    def __init__(self) -> None:
+        _give_large_blocks_back()
+        self.free = _LIMIT_BYTES
+        self.unpacking = asyncio.Lock()  # a parsed body is several times its size
+        self._line = asyncio.Lock()  # so that small ones cannot keep a large one out
+        self._freed = asyncio.Event()
+
+    async def take(self, size: int) -> None:
+        async with self._line:
+            while size > self.free:
+                self._freed.clear()
+                await self._freed.wait()
+            self.free -= size
+
+    def give_back(self, size: int) -> None:
+        self.free += size
+        self._freed.set()
+
+
+class BodyMemory:
+    """One request's share, which is nothing unless its body is large."""
+
+    def __init__(self, limit: BodyMemoryLimit, patience_seconds: float) -> None:
+        self._limit = limit
+        self._patience_seconds = patience_seconds
+        self.size = 0
+
+    async def take(self, size: int) -> None:
+        """Once at most. Raises Refusal."""
+        try:
+            async with asyncio.timeout(self._patience_seconds):
+                await self._limit.take(size)
+                self.size = size
+        except TimeoutError:
+            raise Refusal(Reason.OUT_OF_MEMORY) from None
+
+    def turn_to_unpack(self) -> AbstractAsyncContextManager[None]:
+        """Only one large body is in its parsed form at a time."""
+        return self._limit.unpacking if self.size else nullcontext()
+
+    def shrink(self, size: int = 0) -> None:
+        if size < self.size:
+            self._limit.give_back(self.size - size)
+            self.size = size
 
 
 async def read_body(
@@ -28,31 +87,22 @@ async def read_body(
         raise Refusal(Reason.BODY_TOO_LARGE)
     if request.headers.get("expect", "").lower() == "100-continue" and request.transport:
         request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")  # curl waits a second for it
-    inflater = None if encoding == "identity" else zlib.decompressobj(_ANY_ZLIB_HEADER)
-    body, left_over = bytearray(), b""
+    body = bytearray()
     try:
-        while (left_over or not request.content.at_eof()) and not (inflater and inflater.eof):
-            chunk = left_over or await _next_chunk(request, stall_seconds)
-            if inflater:
-                chunk, left_over = inflater.decompress(chunk, LARGE_BYTES), inflater.unconsumed_tail
-                await asyncio.sleep(0)
-            body += chunk
+        while not request.content.at_eof():
+            async with asyncio.timeout(stall_seconds):
+                body += await request.content.readany()  # which unpacks a little at a time
             if len(body) > (MAX_BODY_BYTES if memory else LARGE_BYTES):
                 raise Refusal(Reason.BODY_TOO_LARGE)
             if memory and len(body) > LARGE_BYTES and not memory.size:
-                await memory.take((not inflater and request.content_length) or MAX_BODY_BYTES)
-        body += inflater.flush() if inflater and not inflater.eof else b""
-    except (web.RequestPayloadError, HttpProcessingError, zlib.error):
+                await memory.take(
+                    (encoding == "identity" and request.content_length) or MAX_BODY_BYTES
+                )
+    except (web.RequestPayloadError, HttpProcessingError):
         raise invalid("The body's encoding is broken") from None
-    return body
-
-
-async def _next_chunk(request: web.BaseRequest, stall_seconds: float) -> bytes:
-    try:
-        async with asyncio.timeout(stall_seconds):
-            return await request.content.readany()
     except TimeoutError:
         raise Refusal(Reason.REQUEST_STALLED) from None
+    return body
 
 
 def json_response(value: Any, status: int = 200) -> web.Response:

@@ -1,19 +1,8 @@
 """The one rule for where work runs: what may take long leaves the event loop to the streams.
 
-One event loop carries every stream, so nothing on it may take long. Each step of a request or a
-reply goes through this module, which hands it to a pool of threads if its input is over 2 KiB (1
-MiB for the parsing of a request). The ledger has a thread that does every query in order, so that a
-budget check sees each earlier record. The log has one, so that a reader who stops holds up nothing.
-
-A session's state is touched only by the request that holds its lock, which its subagents share. The
-few caches that all sessions use have locks of their own.
-
-Only one body of over 1 MiB is in its parsed form at a time. Python cannot switch threads inside one
-search or parse, so a long text is taken in pieces, and each parser has a budget of work.
-
-A single string of many megabytes can hold up other requests for a fifth of a second, since Python
-parses it in one step. A request over 1 MiB is handled in a way that is slower and needs less
-memory: twelve of 30 MB that all wait on the upstream take under 500 MB.
+Each step of a request or a reply comes through here, and goes to a pool of threads if its input is
+over 2 KiB. Python cannot switch threads inside one search or parse, so a long text is taken in
+pieces, and each parser has a budget of work. The ledger and the log have a thread each.
 """
 
 import asyncio
@@ -24,7 +13,7 @@ from functools import partial
 from typing import TypeVar
 
 from proxy.lenient_json import expecting_large_values
-from proxy.server.body_memory import LARGE_BYTES
+from proxy.server.wire import LARGE_BYTES
 
 _QUICK_BYTES = 2048  # little enough that even the slowest parser is done at once
 _THREADS = ThreadPoolExecutor(16, "worker")  # so many that a few slow requests hold up no other
@@ -42,9 +31,7 @@ async def run(work: Callable[[], T], size: int, quick_up_to: int = _QUICK_BYTES)
         return await asyncio.shield(done)
     except asyncio.CancelledError:
         job.cancel()
-        await wait_ignoring_cancel(
-            done
-        )  # its caller holds a lock for it, and must record what it did
+        await wait_ignoring_cancel(done)  # its caller holds a lock, and must record what it did
         raise
 
 

@@ -10,9 +10,8 @@ import orjson
 from pydantic import ValidationError
 
 from proxy.config import NamedRoute
-from proxy.core.gateway import Offer
-from proxy.core.route import OPENROUTER, gateway_route
 from proxy.reasons import Refusal, UserError
+from proxy.routing.route import OPENROUTER, Offer, gateway_route
 from proxy.settings import Settings
 from proxy.upstream.send import Upstream
 

@@ -4,7 +4,6 @@ import sys
 
 import aiohttp
 import orjson
-import uvloop
 from aiohttp import web
 
 PORT, UPSTREAM = int(sys.argv[1]), sys.argv[2]
@@ -36,4 +35,4 @@ async def client(app):
 app = web.Application(client_max_size=2**26)
 app.cleanup_ctx.append(client)
 app.router.add_post("/v1/{path:.+}", relay)
-web.run_app(app, host="127.0.0.1", port=PORT, access_log=None, loop=uvloop.new_event_loop())
+web.run_app(app, host="127.0.0.1", port=PORT, access_log=None)

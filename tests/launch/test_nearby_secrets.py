@@ -20,7 +20,6 @@ def found_in(project, files, **env):
     [
         (".env", "\ufeffPORT=8080\r\nexport DB_PASSWORD='§' # ours\r\n"),
         ("a/b/c/.env.local", "DATABASE_URL=postgres://app:Otterbrook24%21@db/shop"),
-        ("config/database.yml", "base: &it §\nproduction:\n  password: *it"),
         ("config/secrets.json", '{"smtp": {"password":\n"Otterbrook24\\u0021"}}'),
         ("config/local.toml", "[encryption]\nkey = '''\n§'''"),
         ("src/main/resources/application-local.properties", "db.password : §"),

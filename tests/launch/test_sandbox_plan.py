@@ -14,6 +14,7 @@ from tests.support.product import (
     Settings,
     UserError,
     bubblewrap,
+    files,
     git_config,
     proxy_variables,
     without_secrets,
@@ -206,7 +207,7 @@ def test_the_advice_for_ubuntu(tmp_path, monkeypatch):
     bwrap.chmod(0o755)
     (restricted := tmp_path / "restricted").write_text("1\n")
     monkeypatch.setattr(bubblewrap, "APPARMOR_SWITCH", restricted)
-    monkeypatch.setattr(git_config, "SYSTEM_PATH", str(tmp_path))
+    monkeypatch.setattr(files, "SYSTEM_PATH", str(tmp_path))
     with pytest.raises(
         UserError, match=r"install apparmor-profiles && sudo cp .* apparmor_parser -r"
     ):

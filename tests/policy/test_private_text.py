@@ -10,7 +10,7 @@ import pytest
 
 from tests.support import formats, views
 from tests.support.masked import text_of
-from tests.support.private import LICENCE, MARKER, TELLTALE, Project, lay_out, picture, prose, table
+from tests.support.private import LICENCE, MARKER, TELLTALE, Project, lay_out, prose, table
 from tests.support.product import dialects
 
 CONTRACT, CUSTOMERS = prose(1), table(2)
@@ -177,13 +177,6 @@ def test_an_attachment(project, form, part):
     marker = {"type": kind, "text": "[zdrgate withheld private text of private/scan.png]"}
     expected = json.dumps([marker | {"cache_control": {"type": "x"}}, json.loads(other)])
     assert json.dumps(sent).count(expected) == 2
-
-
-@pytest.mark.parametrize("kind", ["PNG", "JPEG"])
-def test_a_picture_that_was_made_smaller(tmp_path, kind):
-    project = Project(tmp_path, {".aiignore": "*.png", "a.png": picture(1, (1800, 2400))})
-    shrunk = [picture(seed, (1800, 2400), kind, (1500, 2000)) for seed in (1, 2)]
-    assert list(map(project.files.refresh().file_with, shrunk)) == ["a.png", None]
 
 
 @pytest.mark.parametrize("form", formats.FORMATS)

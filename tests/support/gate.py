@@ -9,6 +9,7 @@ from tests.support.product import (
     Config,
     Destinations,
     Gate,
+    GuardContext,
     GuardRules,
     Identity,
     OriginPolicy,
@@ -35,7 +36,8 @@ def guards_for(config):
 def gate_for(guards, headers, prompt, root=""):
     rules, sessions = guards
     caller = replace(Identity(guess(headers)).caller(headers, prompt), root=root)
-    return Gate(rules, sessions.get(caller.session, caller.parent), caller)
+    session = sessions.get(caller.session, caller.parent)
+    return Gate(rules, GuardContext(rules.config, session, caller, route_masks=True))
 
 
 def open_gate(guards, headers=None, root="", **fields):

@@ -47,5 +47,7 @@ def outcome(router, model, **options):
 
 def admit(rules, dialect, body, identity=None, sessions=None):
     request = Request.read(dialect, identity or Identity(GENERIC), {"x-session-id": "ses"}, body)
-    admission = Admission(rules, request, (sessions or Sessions()).get(request.caller.session))
+    admission = Admission(
+        rules, request, (sessions or Sessions()).get(request.caller.session), None
+    )
     return admission.admit(request), admission

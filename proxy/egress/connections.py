@@ -1,0 +1,163 @@
+"""The two sides of a proxied connection, and reaching a server. A failure is a Refusal."""
+
+import asyncio
+import socket
+from asyncio import StreamReader, StreamWriter
+from base64 import b64encode
+from collections.abc import Awaitable, Callable
+from ipaddress import ip_address
+from urllib.parse import quote, unquote
+
+import h11
+from ada_url import URL
+from aiohappyeyeballs import AddrInfoType, start_connection
+
+from proxy import hosts
+from proxy.reasons import Reason, Refusal
+
+_CHUNK = 64 * 1024
+
+
+class Stream:
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self.writer = writer
+        self.on_data: Callable[[int], None] = lambda size: None
+        self.has_left = False
+        self._reader = reader
+
+    async def read(self) -> bytes:
+        try:
+            data = await self._reader.read(_CHUNK)
+        except ConnectionError:
+            self.has_left = True
+            raise
+        self.has_left = not data
+        self.on_data(len(data))
+        return data
+
+    async def write(self, data: bytes) -> None:
+        if self.writer.is_closing():
+            raise ConnectionResetError
+        self.writer.write(data)
+        await self.writer.drain()
+
+    async def copy_bytes(self, to: "Stream") -> None:
+        while data := await self.read():
+            await to.write(data)
+        if not to.writer.is_closing():
+            to.writer.write_eof()
+
+
+async def splice(one: Stream, other: Stream) -> None:
+    """Copy both ways until both have ended, or either fails."""
+    tasks = [asyncio.create_task(one.copy_bytes(other)), asyncio.create_task(other.copy_bytes(one))]
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
+_ASCII = bytes(range(128))
+MAX_HEAD_BYTES = 64 * 1024
+_HOP_BY_HOP = (b"connection", b"proxy-connection", b"proxy-authorization", b"keep-alive", b"te")
+
+Role = type[h11.CLIENT] | type[h11.SERVER]
+Headers = list[tuple[bytes, bytes]]
+
+
+class Peer(Stream):
+    def __init__(self, reader: StreamReader, writer: StreamWriter, our_role: Role) -> None:
+        super().__init__(reader, writer)
+        self.http = h11.Connection(our_role, max_incomplete_event_size=MAX_HEAD_BYTES)
+
+    async def receive(self) -> h11.Event:
+        while (event := self.http.next_event()) is h11.NEED_DATA:
+            self.http.receive_data(await self.read())
+        if not isinstance(event, h11.Event) or isinstance(event, h11.ConnectionClosed):
+            raise ConnectionResetError
+        return event
+
+    async def receive_request(self) -> h11.Event:
+        """curl sends a URL's other characters as they were typed, which h11 would refuse."""
+        head = b""
+        while b"\n" not in head and len(head) <= MAX_HEAD_BYTES and (data := await self.read()):
+            head += data
+        line, end, rest = head.partition(b"\n")
+        self.http.receive_data(quote(line, safe=_ASCII).encode() + end + rest)
+        return await self.receive()
+
+    async def send(self, event: h11.Event) -> None:
+        await self.write(self.http.send(event) or b"")
+
+    async def copy_body(self, to: "Peer") -> None:
+        while isinstance(event := await self.receive(), h11.Data):
+            await to.send(event)
+        await to.send(h11.EndOfMessage())
+
+    async def copy_bytes(self, to: Stream) -> None:
+        await to.write(self.http.trailing_data[0])  # what was read along with the last message
+        await super().copy_bytes(to)
+
+
+def end_to_end(message: h11.Request | h11.Response | h11.InformationalResponse) -> Headers:
+    return [pair for pair in message.headers.raw_items() if pair[0].lower() not in _HOP_BY_HOP]
+
+
+def header(message: h11.Request, name: bytes) -> str:
+    return dict(message.headers).get(name, b"").decode("latin-1")
+
+
+def address(url: URL) -> tuple[str, int]:
+    return hosts.host_of(url), int(url.port or 80)
+
+
+def credentials(parent: URL | None) -> Headers:
+    if not (parent and parent.username):
+        return []
+    pair = f"{unquote(parent.username)}:{unquote(parent.password)}".encode()
+    return [(b"Proxy-Authorization", b"Basic " + b64encode(pair))]
+
+
+def is_this_machine(address: str) -> bool:
+    """Only an address of its own can be bound."""
+    plain = ip_address(address)
+    plain = getattr(plain, "ipv4_mapped", None) or plain
+    with socket.socket(socket.AF_INET if plain.version == 4 else socket.AF_INET6) as probe:
+        try:
+            probe.bind((str(plain), 0))
+        except OSError:
+            return plain.is_loopback
+    return True
+
+
+async def resolve(host: str, port: int) -> list[AddrInfoType]:
+    # Browsers take every name under .localhost for this machine, whatever DNS says.
+    host = "localhost" if host.endswith(".localhost") else host
+    try:
+        return list(
+            await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        )
+    except (OSError, UnicodeError):
+        raise Refusal(Reason.UPSTREAM_UNREACHABLE, cause="the name does not resolve") from None
+
+
+async def connect(answers: list[AddrInfoType]) -> socket.socket:
+    return await start_connection(answers, happy_eyeballs_delay=0.25)
+
+
+async def as_peer(connecting: Awaitable[socket.socket]) -> Peer:
+    try:
+        return Peer(*await asyncio.open_connection(sock=await connecting), h11.CLIENT)
+    except OSError as error:
+        raise Refusal(Reason.UPSTREAM_UNREACHABLE, cause=type(error).__name__) from None
+
+
+async def tunnel_through(parent: Peer, target: bytes, credentials: Headers) -> None:
+    await parent.send(
+        h11.Request(method=b"CONNECT", target=target, headers=[(b"Host", target), *credentials])
+    )
+    await parent.send(h11.EndOfMessage())
+    answer = await parent.receive()
+    if not (isinstance(answer, h11.Response) and answer.status_code < 300):
+        raise Refusal(Reason.UPSTREAM_UNREACHABLE, cause="the parent proxy declined")

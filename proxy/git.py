@@ -1,0 +1,150 @@
+"""Which project a folder belongs to: a repository, with its worktrees and subfolders.
+
+Git's files are read directly. The program may be missing, and may refuse another user's repository.
+"""
+
+import hashlib
+import os
+import subprocess
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from proxy.config import Config
+from proxy.files import program
+
+
+@dataclass(frozen=True)
+class Checkout:
+    """One working tree of a repository."""
+
+    root: Path
+    git_folder: Path  # its own, with HEAD and the index
+    common_folder: Path  # the repository's, with the history and the config
+
+    @property
+    def main(self) -> Path:
+        """The first working tree or, where git does not say, the repository itself."""
+        common = self.common_folder
+        if common == self.git_folder:
+            return self.root
+        return common.parent if common.name.startswith(".") else common
+
+    def worktrees(self) -> list[Path]:
+        """Those that the repository has on record."""
+        pointers = self.common_folder.glob("worktrees/*/gitdir")
+        return [self.main, *(named.parent for named in map(named_in, pointers) if named)]
+
+    @property
+    def is_on_record(self) -> bool:
+        """Anyone can write a `.git` file, so it is believed only if the repository agrees."""
+        return any(is_same(self.root, each) for each in self.worktrees())
+
+
+def checkouts_around(folder: Path) -> Iterator[Checkout]:
+    """The nearest first. There are more if it is a submodule, or lies in another repository."""
+    for root in (folder, *folder.parents):
+        dot_git = root / ".git"
+        if git_folder := dot_git.resolve() if os.path.isdir(dot_git) else named_in(dot_git):  # noqa: PTH112
+            yield Checkout(root, git_folder, named_in(git_folder / "commondir") or git_folder)
+
+
+def _projects_checkout(folder: Path) -> Checkout | None:
+    """Dotfiles make no project of all that is below them."""
+    nearest = next(checkouts_around(folder), None)
+    return None if not nearest or is_within(Path.home().resolve(), nearest.root) else nearest
+
+
+def project_root(folder: Path) -> Path:
+    """The top of the working tree that a folder is in, or else that folder."""
+    return checkout.root if (checkout := _projects_checkout(folder)) else folder
+
+
+def project_folder(folder: Path) -> Path:
+    """The same for all of a repository's working trees."""
+    return checkout.main if (checkout := _projects_checkout(folder)) else folder
+
+
+def project_name(folder: Path) -> str:
+    main = project_folder(folder)
+    return main.name.removesuffix(".git") or main.name
+
+
+def project_key(folder: Path | str) -> str:
+    """Tells projects of one name apart in the ledger, which holds no path."""
+    return hashlib.sha256(os.fsencode(os.path.normcase(folder))).hexdigest()[:16]
+
+
+def bound_to(config: Config, folder: Path) -> dict[str, Any]:
+    """The settings that `projects` gives a folder. A deeper entry wins.
+
+    What holds at the same place in another worktree holds here too, unless this worktree has an
+    entry of its own. It can turn `local_only` on, and never off.
+    """
+    entries = {
+        Path(path).resolve(): project.model_dump(exclude_none=True)
+        for path, project in config.projects.items()
+    }
+
+    def settings_at(place: Path, below: Path | None = None) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for path in sorted(entries, key=lambda path: len(path.parts)):
+            if is_within(place, path) and (not below or is_within(path, below)):
+                found |= entries[path]
+        return found
+
+    folder = folder.resolve()
+    bound = settings_at(folder)
+    for checkout in reversed(list(checkouts_around(folder))):
+        within = folder.relative_to(checkout.root)
+        for other in _other_worktrees(checkout, list(entries)):
+            there = settings_at(other / within)
+            local_only = there.pop("local_only", False)
+            bound |= there if checkout.is_on_record else {}
+            bound |= {"local_only": True} if local_only else {}
+        bound |= settings_at(folder, below=checkout.root)
+    return bound
+
+
+def _other_worktrees(checkout: Checkout, entries: list[Path]) -> list[Path]:
+    """The main one last. An entry may lie in one that the repository does not list."""
+    named = (each for entry in entries for each in checkouts_around(entry))
+    unlisted = [each.root for each in named if is_same(each.common_folder, checkout.common_folder)]
+    roots = [*unlisted, *reversed(checkout.worktrees())]
+    return [root for root in roots if not is_same(root, checkout.root)]
+
+
+def is_same(one: Path, other: Path) -> bool:
+    """As the disk sees it, which may ignore letter case."""
+    with suppress(OSError):
+        return one == other or one.samefile(other)
+    return False
+
+
+def is_within(path: Path, folder: Path) -> bool:
+    return any(is_same(each, folder) for each in (path, *path.parents))
+
+
+def named_in(file: Path) -> Path | None:
+    """The path in one of git's pointer files."""
+    with suppress(OSError, ValueError, RuntimeError):
+        if file.is_file() and (
+            line := os.fsdecode(file.read_bytes()).removeprefix("gitdir:").strip()
+        ):
+            return (file.parent / line).resolve()
+    return None
+
+
+def git_ls_files(folder: Path | str, *options: str, seconds: float) -> list[str] | None:
+    """None if git is missing, fails or takes too long."""
+    # A repository's config may name a program as its monitor.
+    words = ["-c", "core.fsmonitor=false", "ls-files", "-z", *options]
+    try:
+        done = subprocess.run(
+            [program("git"), *words], cwd=folder, capture_output=True, check=True, timeout=seconds
+        )
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return [os.fsdecode(name) for name in done.stdout.split(b"\0") if name]

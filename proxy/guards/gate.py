@@ -1,0 +1,197 @@
+"""The order in which the guards act on one request and on the calls in its reply.
+
+This is the one place where a tool call is released or blocked. A step refuses by raising a
+Refusal. A call step that raises anything else has not said yes, so its call is blocked too.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+
+from ada_url import URL
+
+from proxy import hosts
+from proxy.commands import paths
+from proxy.config import Config
+from proxy.conversation import Conventions, Prompt
+from proxy.guards.loops import LoopGuard
+from proxy.guards.origins import Destinations, EgressPolicy, OriginPolicy
+from proxy.guards.own_files import OwnFiles
+from proxy.guards.profiles import EnvMatches, Profiles, names_in_force
+from proxy.guards.sent_files import list_files
+from proxy.parts import PartReport, Parts
+from proxy.private_files import PrivateFileView
+from proxy.private_files.guard import PrivateGuard, check_for_markers
+from proxy.reasons import Action, Intervention, Reason, Refusal, marked_reason, printable
+from proxy.secrets.masking import Masking
+from proxy.secrets.restoring import Restoring
+from proxy.secrets.scanner import Scanner
+from proxy.sessions import GuardContext
+from proxy.tool_calls import CallContext, CallUnderReview, ToolAction, ToolCall, ToolRole
+
+
+@dataclass(frozen=True)
+class GuardRules:
+    """The settings, in the form in which each guard uses them."""
+
+    config: Config
+    secret: bytes = field(default=b"", repr=False)  # keys the pseudonyms and placeholders
+    known_secrets: tuple[str, ...] = field(default=(), repr=False)
+    own_secrets: tuple[str, ...] = field(default=(), repr=False)  # never put into a call
+    own_paths: tuple[str, ...] = ()  # zdrgate's config and state
+
+    @cached_property
+    def destinations(self) -> Destinations:
+        return Destinations(self.config.tools, OriginPolicy(self.config.origins))
+
+    @cached_property
+    def egress(self) -> EgressPolicy:
+        return EgressPolicy(self.config)
+
+    @cached_property
+    def scanner(self) -> Scanner:
+        return Scanner(self.config.secrets, self.secret, self.known_secrets, self.own_secrets)
+
+    @cached_property
+    def own_files(self) -> OwnFiles:
+        return OwnFiles(self.own_paths, self.config.tools.workspace)
+
+
+CallStep = Callable[[CallUnderReview], None]
+
+
+class Gate:
+    """Whoever makes one, or calls it, must hold the session's lock; `loops.watch` needs none."""
+
+    def __init__(
+        self,
+        rules: GuardRules,
+        context: GuardContext,
+        private: PrivateFileView | None = None,
+        via_gateway: bool = False,
+    ) -> None:
+        self.notes, self._session, self._caller = context.notes, context.session, context.caller
+        self.reports: list[PartReport] = []  # of the parts that the session has not sent before
+        self.verdicts: list[tuple[str, bool]] = []  # each call's name, and whether it was released
+        self.hosts: list[str] = []  # those that released calls fetch or browse
+        self.project = ""  # the name of the folder that the client says it works in
+        self._rules, self._via_gateway, self._masks = rules, via_gateway, context.route_masks
+        self._conventions, self._context = context.caller.conventions, CallContext()
+
+        self.profiles = names_in_force(context)
+        self._profiles = Profiles(rules.config.tools, self.profiles, self._conventions)
+        self.loops = LoopGuard(context)
+        self._env_matches = EnvMatches(context, read_only=self._profiles.read_only)
+        self._private = private and PrivateGuard(private, context)
+        self.masking = Masking(rules.scanner, context)
+        self.restoring = Restoring(rules.scanner, context)
+
+    def admit(self, prompt: Prompt) -> None:
+        """Rewrite the request as it must leave, and keep nothing of it. Raises Refusal."""
+        session, declared = self._session, self._rules.config.tools.arguments
+        session.folder = self._conventions.folder(prompt) or session.folder
+        self._context = prompt.context = CallContext(prompt.context.shell, session.folder, declared)
+        self.project = printable(paths.name_of(session.folder), 64)
+
+        self.loops.admit(prompt)  # first, so that it sees the history as it came
+        self._env_matches.remove(prompt)
+        self._conventions.explain_blocks(prompt)
+        self._profiles.withdraw(prompt)
+        parts = self._in_parts(prompt)  # from here on, the parts' digests are kept
+        if self._private:
+            self._private.withhold(parts)
+        list_files(parts)
+        self.masking.mask(parts)  # last, so that it sees what the others have added
+
+    def _in_parts(self, prompt: Prompt) -> Parts:
+        """A request with no session is on no session's record, and so gets no reports."""
+        parts, family = Parts(prompt, self._conventions, self._caller.root), self._session.root
+        for number, digest in enumerate(prompt.texts.digests() if family.id else ()):
+            if (key := digest ^ self._masks) not in family.parts_sent:
+                parts.reports[number] = PartReport(key)
+        self.reports = list(parts.reports.values())
+        return parts
+
+    def _call_steps(self) -> list[CallStep]:
+        rules = self._rules
+        return [
+            partial(_read, self._conventions),
+            partial(_of_each_use, _within_limits),
+            self.restoring.restore,  # which reads it afresh
+            partial(_of_each_use, _within_limits),
+            partial(_of_each_use, self._profiles.judge),
+            partial(_of_each_use, rules.destinations.judge),
+            partial(_of_each_use, rules.own_files.judge),
+            *([partial(_of_each_use, self._private.judge)] if self._private else []),
+            partial(check_for_markers, self._session, has_lists=bool(self._private)),
+            partial(_of_each_use, _readable),
+            self.loops.judge,  # sees blocked calls too, and may replace the refusal
+            self._env_matches.remember,
+        ]
+
+    def judge(self, call: ToolCall) -> Refusal | None:
+        pending = CallUnderReview(call, self._context, ToolAction(call.name, ToolRole.OTHER, ()))
+        for step in self._call_steps():
+            try:
+                step(pending)
+            except Refusal as refusal:
+                self._block(pending, refusal)
+            except Exception as error:
+                problem = f"A rule raised {type(error).__name__}"
+                self._block(pending, Refusal(Reason.UNDECIDED, problem=problem))
+        self.verdicts.append((call.name, pending.refusal is None))
+        self.hosts += () if pending.refusal else _hosts_of(pending.use)
+        return pending.refusal
+
+    def release(self, calls: list[ToolCall]) -> list[ToolCall | str]:
+        """What the client gets for each call of a reply."""
+        released: list[ToolCall | str] = []
+        for call in calls:
+            if reason := self._blocked_by_a_gateway(call):
+                self.notes.append(Intervention(reason, Action.BLOCK))
+                released.append(call)
+            elif refusal := self.judge(call):
+                released.append(self._conventions.in_place_of(call, refusal.explanation))
+            else:
+                released.append(call)
+        return released
+
+    def _blocked_by_a_gateway(self, call: ToolCall) -> Reason | None:
+        """Then this only stands for the call, and runs nothing."""
+        is_a_stand_in = call.name and call.name == self._conventions.blocked_tool
+        return marked_reason(str(call.arguments)) if self._via_gateway and is_a_stand_in else None
+
+    def _block(self, pending: CallUnderReview, refusal: Refusal) -> None:
+        if pending.refusal is None:
+            pending.refusal = refusal.with_traceback(None)  # which would keep the request alive
+            self.notes.append(Intervention(refusal.reason, Action.BLOCK, pending.call.name))
+
+
+def _read(conventions: Conventions, pending: CallUnderReview) -> None:
+    call = pending.call
+    pending.use = conventions.action(call.name, call.arguments or {}, pending.context)
+    if call.arguments is None or not call.name:
+        raise Refusal(Reason.CALL_CUT_OFF if call.is_cut_off else Reason.MALFORMED_CALL)
+
+
+def _of_each_use(rule: Callable[[ToolAction], Refusal | None], pending: CallUnderReview) -> None:
+    """The calls inside a script are judged as if they had been made directly."""
+    if pending.refusal is None:
+        for use in (pending.use, *pending.use.inner):
+            if refusal := rule(use):
+                raise refusal
+
+
+def _hosts_of(use: ToolAction) -> Iterator[str]:
+    for url in (url for each in (use, *use.inner) for url in (*each.urls, *each.likely_urls)):
+        with suppress(ValueError):
+            yield from filter(None, [hosts.host_of(URL(url))])
+
+
+def _within_limits(use: ToolAction) -> Refusal | None:
+    return use.effects.problem
+
+
+def _readable(use: ToolAction) -> Refusal | None:
+    return Refusal(Reason.UNDECIDED, problem=use.unreadable) if use.unreadable else None

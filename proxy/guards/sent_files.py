@@ -1,0 +1,67 @@
+"""Lists the files whose text a request shows, by their paths from the project's root."""
+
+import re
+from collections.abc import Iterator
+
+from proxy.commands import paths
+from proxy.commands.output import Output
+from proxy.commands.paths import has_known_type
+from proxy.conversation import Result, Speaker, Text
+from proxy.parts import Parts
+from proxy.private_files import MARKED
+from proxy.tool_calls import ToolAction
+
+UNNAMED = "(files that a command printed without naming them)"
+_INSTRUCTIONS = re.compile(r"Instructions from: ([^\n]{1,999})")
+_PICTURE = re.compile(r"\.(png|jpe?g|gif|webp|pdf)$", re.IGNORECASE)
+_SHOWS_NO_FILE = re.compile(
+    r"(\(no output\)|No \w+ found|(Command )?exited with code \d+\.?|\s)*+$"
+    r"|Read directory|[^\n]*\n<type>directory",
+    re.IGNORECASE,
+)
+
+
+def list_files(parts: Parts) -> None:
+    """Into the report of each new part."""
+    shows_a_picture = False
+    for number, report in parts.reports.items():
+        for text in parts.open(number).texts:
+            names = map(parts.name_of, _shown_in(text, parts))
+            report.files += (name for name in dict.fromkeys(names) if name not in report.withheld)
+        shows_a_picture |= any(map(_PICTURE.search, report.files))
+        for each in parts.prompt.texts.attachments(number):
+            # A picture that a tool has read comes again with no name.
+            if each.name or not shows_a_picture:
+                report.files.append(parts.name_of(each.name) or "(an unnamed attachment)")
+
+
+def _shown_in(text: Text, parts: Parts) -> Iterator[str]:
+    if text.speaker not in (Speaker.RESULT, Speaker.USER, Speaker.SYSTEM):
+        return
+    output, action = parts.output_of(text), parts.action_behind(text)
+    if action and parts.conventions.result(text.value) is not Result.GIVEN:
+        return
+    if action and _SHOWS_NO_FILE.match(MARKED.sub("", output.text[:2000])):
+        return
+    yield from _INSTRUCTIONS.findall(output.text)
+    is_one_file = has_known_type(output.file) and not paths.is_pattern(output.file)
+    labelled = [] if is_one_file else list(_labelled_in(output))
+    yield from labelled
+    yield from _printed_by(action, output, has_labels=bool(labelled)) if action else ()
+
+
+def _labelled_in(output: Output) -> Iterator[str]:
+    for label in {each.file: each for each in output.labels}.values():
+        is_a_heading = "\n" in output.text[label.outer_start : label.start]
+        is_a_path = has_known_type(label.file) and (is_a_heading or " " not in label.file)
+        if is_a_path or (is_a_heading and "/" in label.file):
+            yield output.paths_of(label)[0]
+
+
+def _printed_by(action: ToolAction, output: Output, *, has_labels: bool) -> Iterator[str]:
+    for path in action.effects.printed:
+        is_vague = paths.is_pattern(path) or not has_known_type(path)
+        is_missing = f"{paths.name_of(path)}: No such file" in output.text
+        if not (is_missing or (has_labels and is_vague) or paths.name_of(path) in (".", "..")):
+            is_any = paths.UNKNOWN in path or paths.name_of(path) == "*"
+            yield UNNAMED if is_any else path

@@ -1,0 +1,260 @@
+"""`zdrgate run`: a proxy for the life of one OpenCode."""
+
+import asyncio
+import math
+import secrets
+import shlex
+import sys
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import AsyncExitStack, contextmanager
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from pydantic import SecretStr
+
+from proxy import service
+from proxy.clients import Run
+from proxy.config import READ_ONLY
+from proxy.git import project_name, project_root
+from proxy.launcher.lock import (
+    FolderCheck,
+    identify,
+    lock_spec,
+    locked_environment,
+    program,
+    untested,
+)
+from proxy.launcher.notices import Notices, first_run_hint, start_line
+from proxy.launcher.summary import Summary
+from proxy.lenient_json import Json
+from proxy.opencode.arguments import Arguments
+from proxy.opencode.findings import TELEMETRY_VARIABLE
+from proxy.opencode.major_version import Launch, MajorVersion
+from proxy.opencode.models import LastModel, candidates
+from proxy.opencode.process import IDLE_EXIT_CODE, Child, ending_with_us
+from proxy.opencode.program import check_resuming
+from proxy.opencode_places import stored_key
+from proxy.reasons import UserError, printable, say
+from proxy.routing.route import OPENROUTER
+from proxy.secrets import nearby
+from proxy.server import Addon
+from proxy.server.capture import Capture
+from proxy.server.control import Control
+from proxy.server.exchange import Proxy
+from proxy.settings import Settings, environment
+
+_TURNED_OFF = {
+    "pure": "--pure turns off OpenCode's plugins",
+    "auto": "--auto turns off OpenCode's permission prompts",
+}
+_NO_KEY = "there is no OpenRouter key; set OPENROUTER_API_KEY, or run: opencode auth login"
+_NOT_WITHOUT_US = "a plain `opencode` would send this whole session again, with no ZDR. To go on:"
+
+
+class Companion(Addon, ABC):
+    """Something that works beside OpenCode for as long as it runs."""
+
+    @abstractmethod
+    def prepare(
+        self, major: MajorVersion, arguments: Arguments, env: dict[str, str]
+    ) -> Arguments: ...
+
+    @abstractmethod
+    async def accompany(
+        self, proxy: Proxy, launch: Launch, folder: Path, toast: Callable[[str], None]
+    ) -> None: ...
+
+
+@dataclass(frozen=True)
+class RunFlags:
+    config: Path | None = None
+    profile: str | None = None
+    sandbox: bool | None = None
+    local_only: bool = False
+    gateway: str | None = None
+    review: bool = False
+    no_egress: bool = False
+    budget: float | None = None
+    # These are for this run alone, and not for one that resumes it.
+    idle_timeout: float | None = None
+    summary: Path | None = None
+    capture: Path | None = None
+
+    def to_resume(self) -> list[str]:
+        kept = replace(self, config=self.config and self.config.absolute())
+        given = asdict(replace(kept, idle_timeout=None, summary=None, capture=None))
+        given["no_sandbox"] = self.sandbox is False
+        flags = {f"--{name.replace('_', '-')}": value for name, value in given.items() if value}
+        return [flag if value is True else f"{flag}={value}" for flag, value in flags.items()]
+
+
+@contextmanager
+def _progress(text: str) -> Iterator[None]:
+    """In a terminal, a line that is there only while we wait."""
+    shown, erased = (f"zdrgate: {text}...", "\r\x1b[K") if sys.stderr.isatty() else ("", "")
+    print(shown, end="", file=sys.stderr, flush=True)
+    try:
+        yield
+    finally:
+        print(erased, end="", file=sys.stderr, flush=True)
+
+
+def for_one_run(settings: Settings, logins: dict[str, Json], token: str) -> Settings:
+    """Loopback, a one-time token, and the key from OpenCode's login if there is no other."""
+    config, key = settings.config, settings.key or stored_key(logins)
+    server = config.server.model_copy(update={"host": "127.0.0.1", "token": SecretStr(token)})
+    config = config.model_copy(update={"server": server})
+    return replace(settings, config=config, key=key, uses_openrouter=bool(key or not config.routes))
+
+
+@dataclass
+class Launcher:
+    flags: RunFlags
+    arguments: Arguments
+    read_settings: Callable[[], Settings]  # at each reload
+    companion: Companion | None
+    capture: Capture | None
+
+    def _check(self, settings: Settings) -> None:
+        config, no_egress = settings.config, self.flags.no_egress
+        read_only = config.tools.profile == READ_ONLY
+        self.arguments.check(Path.cwd() if read_only else None)
+        if read_only and (self.companion or no_egress):
+            raise UserError("the read-only profile allows neither --review nor --no-egress")
+        if config.sandbox.enabled and no_egress:
+            raise UserError("the sandbox has no network but the egress proxy, so drop --no-egress")
+        if config.privacy.local_only and not settings.routes:
+            causes = [*settings.route_warnings(), "local-only mode needs a server of your own"]
+            raise UserError(f"{'; '.join(causes)}; add one under [routes]")
+
+    async def run(self, settings: Settings) -> Json:
+        """What `--summary` writes, with the exit code."""
+        self._check(settings)
+        env = environment()
+        async with AsyncExitStack() as cleanup:
+            # OpenCode's processes end before the proxy that they use.
+            outlasting = await cleanup.enter_async_context(AsyncExitStack())
+            opencode = await program(settings, self.arguments.folder(Path.cwd()), env, outlasting)
+            store = opencode.sandbox.layout.store if opencode.sandbox else None
+            check_resuming(self.arguments, opencode.folder, env, settings.state_dir, store)
+            if not opencode.sandbox:  # which sees to that itself
+                outlasting.enter_context(ending_with_us(env))
+            self.major = await identify(opencode, env, cleanup)
+            self.major.check(self.arguments)
+            if self.companion:
+                self.arguments = self.companion.prepare(self.major, self.arguments, env)
+            await self._start_the_proxy(settings, dict(env), outlasting)
+            with _progress("checking OpenCode's config"):
+                launch = await self._lock(env)
+            await self._say_what_holds(launch)
+            code = await self._attend(launch, cleanup)
+        if timed_out := bool(code == IDLE_EXIT_CODE and self.flags.idle_timeout):
+            say(f"ended the run after {self.flags.idle_timeout:g} s with no model traffic")
+        say(str(summary := self.summary))
+        if self.arguments.is_full_screen and summary.session:
+            say(_NOT_WITHOUT_US)
+            words = [*self.flags.to_resume(), "--", *self.arguments.operands, "-s", summary.session]
+            print(f"  zdrgate run {printable(shlex.join(words), 2000)}", file=sys.stderr)
+        return summary.as_json(code, timed_out=timed_out) | self.proxy.sent_log.in_all().as_json()
+
+    async def _start_the_proxy(
+        self, settings: Settings, env: dict[str, str], cleanup: AsyncExitStack
+    ) -> None:
+        opencode, logins, token = (
+            self.major.opencode,
+            self.major.logins(env),
+            secrets.token_urlsafe(24),
+        )
+        folder, bridge = opencode.folder, opencode.sandbox and opencode.sandbox.bridge
+
+        def for_this_run(general: Settings) -> Settings:
+            own = for_one_run(general, logins, token)
+            if not (own.key or own.config.routes or own.offer):
+                raise UserError(_NO_KEY)
+            return replace(own, nearby_secrets=nearby.find(own.config.secrets, env, folder))
+
+        root = project_root(folder)
+        self.declared = Run(
+            self.major.client, project_name(folder), folder, self.flags.budget, root
+        )
+        preparing = service.prepare(for_this_run(settings), self.declared)
+        proxy = self.proxy = await cleanup.enter_async_context(preparing)
+        control = Control(proxy, lambda: for_this_run(self.read_settings()), folder)
+        self.summary, self.notices = Summary(self.declared.session), Notices(proxy)
+        self.folders = FolderCheck(self.major, proxy)
+        addons = [control, self.summary, self.notices, self.folders, LastModel(settings.state_dir)]
+        addons += filter(None, [self.companion, self.capture])
+        inside = bridge.connect if bridge else None
+        await cleanup.enter_async_context(service.listen(proxy, addons, 1, opencode.ports, inside))
+        if bridge:
+            bridge.lent.update(each.getsockname()[1] for each in proxy.sockets)
+        cleanup.enter_context(control.announced())
+
+    async def _lock(self, env: dict[str, str]) -> Launch:
+        proxy, major, arguments = self.proxy, self.major, self.arguments
+        egress_url = None if self.flags.no_egress else proxy.egress_url
+        spec = await lock_spec(proxy.servers, proxy.rulebook, proxy.url, egress_url)
+        defaults = candidates(proxy.settings.state_dir, spec.router, spec.served)
+        spec = replace(spec, model=arguments.value("model"), default_models=defaults)
+        spec = replace(
+            spec, reviewed=self.flags.review, session_header=self.declared.session_header
+        )
+        env = await locked_environment(major, proxy.settings, spec, env)
+        self.folders.lock.set_result((spec, env))
+        if spec.model and (model := major.picker.mapped(spec.model)) != spec.model:
+            arguments = arguments.without("model").with_flags("--model", model)
+        launch = await major.verify(spec, env, arguments)
+        warning = untested(await major.opencode.version(env))
+        launch.notes[:0] = [*filter(None, [warning]), *major.picker.notes]
+        return launch
+
+    async def _say_what_holds(self, launch: Launch) -> None:
+        proxy, settings = self.proxy, self.proxy.settings
+        notes = [*launch.notes, *settings.route_warnings()]
+        notes += proxy.servers.warnings(self.major.picker.main)
+        notes += [self.capture.announcement] if self.capture else []
+        notes += first_run_hint(settings)
+        protection = start_line(settings, await proxy.private.has_lists(), self.flags.budget)
+        for note in (protection, *notes, *self._warnings()):
+            say(note)
+        toast = [f"{protection[0].upper()}{protection[1:]}.", *(f"Note: {note}." for note in notes)]
+        self.notices.say(" ".join(toast), "success")
+
+    def _warnings(self) -> Iterator[str]:
+        if off := [text for flag, text in _TURNED_OFF.items() if flag in self.arguments.flags]:
+            yield f"{', and '.join(off)}; zdrgate's guards stay on"
+        if environment().get(TELEMETRY_VARIABLE):
+            yield f"{TELEMETRY_VARIABLE} is unset, or OpenCode would export this run's commands"
+        if OPENROUTER in self.proxy.settings.routes and not self.proxy.rulebook.current.catalog:
+            yield "there is no ZDR catalogue, so only Vertex's Safety Retention can be avoided"
+        if (ledger := self.proxy.recorder.ledger).problem:
+            yield f"the ledger {ledger.store} cannot be written: {ledger.problem}"
+        if sandbox := self.major.opencode.sandbox:
+            store = sandbox.layout.store.folder
+            yield f"sandbox: /tmp and the home folder's dot-folders are its own, kept in {store}"
+            yield from (f"sandbox: {note}" for note in sandbox.layout.plan.notes)
+
+    async def _attend(self, launch: Launch, cleanup: AsyncExitStack) -> int:
+        """Start OpenCode, and wait for its exit code."""
+        opencode, has_the_screen = self.major.opencode, self.arguments.is_full_screen
+        recorder, patience = self.proxy.recorder, self.flags.idle_timeout or math.inf
+
+        def tell(note: str) -> None:
+            if has_the_screen:  # then it is a toast, and is repeated on exit
+                self.notices.say(f"{note[0].upper()}{note[1:]}.", "warning")
+                cleanup.callback(say, note)
+            else:
+                say(note)
+
+        # A full-screen program must stay in the terminal's foreground group to be told of resizes.
+        in_front = has_the_screen and sys.stdin.isatty() and not opencode.sandbox
+        process = opencode.start(launch.words, launch.env, cwd=Path.cwd(), in_foreground=in_front)
+        self.proxy.private.start(tell)
+        if self.companion:
+            work = self.companion.accompany(self.proxy, launch, opencode.folder, self.notices.say)
+            cleanup.push_async_callback(asyncio.wait, [beside := asyncio.create_task(work)])
+            cleanup.callback(beside.cancel)
+        recorder.last_activity, child = time.monotonic(), Child(process, in_foreground=in_front)
+        return await child.wait(lambda: time.monotonic() - recorder.last_activity > patience)

@@ -1,0 +1,145 @@
+"""Where the ledger is: by default, an SQLite file in the state folder."""
+
+import os
+import sqlite3
+from collections.abc import Iterable, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from pydantic import SecretStr
+
+from proxy.config import LedgerTable
+from proxy.files import private_file
+from proxy.ledger import database
+from proxy.ledger.database import Database, LedgerError
+from proxy.ledger.log import log
+from proxy.lenient_json import Json
+from proxy.reasons import Reason, UserError
+
+FILE_NAME = "ledger.sqlite3"
+_CHECKED_UP_TO_BYTES = 16 * 2**20  # in a larger file, damage shows when it is met
+_TABLES = database.statements(serial="INTEGER PRIMARY KEY", compact="WITHOUT ROWID")
+
+
+class Sqlite(Database):
+    _begin = "BEGIN IMMEDIATE"
+
+    def __init__(self, file: Path, wait_seconds: float) -> None:
+        self._file = file
+        try:
+            private_file(file)  # SQLite gives its side files the same mode
+            self._db = sqlite3.connect(file, timeout=wait_seconds, isolation_level=None)
+            self._facts = file.stat()
+        except (sqlite3.Error, OSError) as error:
+            raise _translated(error) from None
+        try:
+            self._prepare()
+        except BaseException:
+            self._db.close()
+            raise
+
+    def _prepare(self) -> None:
+        [(version, tables)] = self.execute(
+            "SELECT user_version, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version"
+        )
+        if version > database.VERSION or (tables and not version):
+            raise LedgerError(f"its schema is version {version}, not {database.VERSION}")
+        is_small = self._facts.st_size <= _CHECKED_UP_TO_BYTES
+        if is_small and self.value("PRAGMA quick_check(1)") != "ok":
+            raise LedgerError("the file is damaged")
+        self.execute("PRAGMA journal_mode = WAL")
+        self.execute("PRAGMA synchronous = NORMAL")
+        if not self.value("SELECT 1 FROM sqlite_master WHERE name = ?", database.NEWEST_TABLE):
+            with self.transaction():
+                for statement in (*_TABLES, f"PRAGMA user_version = {database.VERSION}"):
+                    self.execute(statement)
+
+    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        try:
+            return self._db.execute(sql, parameters).fetchall()
+        except sqlite3.Error as error:
+            raise _translated(error) from None
+
+    def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
+        try:
+            self._db.executemany(sql, rows)
+        except sqlite3.Error as error:
+            raise _translated(error) from None
+
+    def named_rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[Json]:
+        self._db.row_factory = sqlite3.Row
+        try:
+            return list(map(dict, self.execute(sql, parameters)))
+        finally:
+            self._db.row_factory = None
+
+    def close(self) -> None:
+        self._db.close()
+
+    def is_current(self) -> bool:
+        try:
+            return os.path.samestat(self._facts, self._file.stat())
+        except FileNotFoundError:
+            self._put_back()
+        except OSError as error:
+            raise _translated(error) from None
+        return False
+
+    def _put_back(self) -> None:
+        """What is open can still be read, so nothing is lost and no spent budget opens again."""
+        file, draft = self._file, self._file.with_suffix(f".{os.getpid()}")
+        try:
+            with closing(sqlite3.connect(private_file(draft))) as copy:
+                self._db.backup(copy)
+            self._db.close()
+            for side in ("-wal", "-shm") if not file.exists() else ():
+                Path(f"{file}{side}").unlink(missing_ok=True)
+            with suppress(FileExistsError):  # another process was quicker
+                file.hardlink_to(draft)
+            log.error("the ledger %s was deleted while in use, and has been put back", file)
+        except (sqlite3.Error, OSError) as error:
+            raise LedgerError(f"it was deleted, and cannot be put back: {error}") from None
+        finally:
+            with suppress(OSError):
+                draft.unlink()
+
+
+def _translated(error: Exception) -> LedgerError:
+    is_busy = getattr(error, "sqlite_errorname", "").startswith(("SQLITE_BUSY", "SQLITE_LOCKED"))
+    reason = Reason.LEDGER_BUSY if is_busy else Reason.LEDGER_FAILED
+    return LedgerError(getattr(error, "strerror", None) or str(error), reason)
+
+
+@dataclass(frozen=True)
+class LedgerStore:
+    file: Path
+    url: SecretStr | None = None
+
+    @staticmethod
+    def of(config: LedgerTable, state_dir: Path) -> "LedgerStore":
+        if config.url and not find_spec("psycopg"):
+            raise UserError("ledger.url needs a driver; install zdrgate with its `postgres` extra")
+        return LedgerStore(state_dir / FILE_NAME, config.url)
+
+    def __str__(self) -> str:
+        return "in PostgreSQL" if self.url else str(self.file)
+
+    @property
+    def exists(self) -> bool:
+        return bool(self.url or (self.file.exists() and self.file.stat().st_size))
+
+    @property
+    def fix(self) -> str:
+        if self.url:
+            return "Check that the database is up, and ledger.url"
+        return "Free some disk space, or move the damaged file away"
+
+    def connect(self, wait_seconds: float) -> Database:
+        if not self.url:
+            return Sqlite(self.file, wait_seconds)
+        from proxy.ledger.postgres import Postgres
+
+        return Postgres(self.url.get_secret_value(), wait_seconds)

@@ -1,0 +1,210 @@
+"""Writes to the ledger off the event loop, and outlives its failures.
+
+One thread does all the work, in order, so a budget check sees every record added before it.
+"""
+
+import asyncio
+import secrets
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import TypeVar
+
+from proxy.ledger import Record, totals, writing
+from proxy.ledger.database import Database, LedgerError
+from proxy.ledger.log import log
+from proxy.ledger.store import LedgerStore
+from proxy.ledger.writing import BudgetUsage, Pruning
+from proxy.reasons import Reason, Refusal
+from proxy.routing.budget import Spend
+
+MAX_WAITING_RECORDS = 20_000
+_BATCH_SECONDS = 0.25
+_LARGEST_BATCH = 1000
+PATIENCE_SECONDS = 3  # for a database that is restarting
+_RETRY_SECONDS = 0.1
+MAINTENANCE_SECONDS = 2
+_LOCK_SECONDS = 0.5  # to wait for another writer
+_SLOW_FAILURE_SECONDS = 0.2
+
+T = TypeVar("T")
+
+
+class Ledger:
+    def __init__(self, store: LedgerStore, retention_days: int) -> None:
+        self.store = store
+        self.failure: LedgerError | None = None
+        self._retention = Pruning(retention_days)
+        self._writer = secrets.token_hex(8)
+        self._waiting: deque[Record] = deque()
+        # A batch keeps its number until it is known to be in, so that it cannot go in twice.
+        self._batch: list[Record] = []
+        self._batch_number = 0
+        self._lost = 0
+        self._thread = ThreadPoolExecutor(1, "ledger")
+        self._timer: asyncio.TimerHandle | None = None
+        self._maintenance: asyncio.Task[None] | None = None
+        self._db: Database | None = None
+        self._renew_at = self._retry_at = 0.0
+
+    @property
+    def problem(self) -> str | None:
+        return str(self.failure) if self.failure else None
+
+    def start(self) -> None:
+        self._maintenance = asyncio.create_task(self._maintenance_loop())
+
+    def add(self, record: Record) -> None:
+        record.is_finished = True
+        if record.reservation or len(self._waiting) + len(self._batch) < MAX_WAITING_RECORDS:
+            self._waiting.append(record)
+        else:
+            self._lost += 1
+        if self._maintenance and record.reservation:  # others may be waiting for it to be settled
+            self._flush_now()
+        elif self._maintenance and self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(_BATCH_SECONDS, self._flush_now)
+
+    async def spend(self, record: Record) -> Spend:
+        """Of this record's session, user and day. Raises Refusal if the ledger cannot say."""
+        return (await self._answer(lambda db: writing.standing(db, record, time.time()))).spent
+
+    async def reserve(
+        self, record: Record, usd: float, fits: Callable[[BudgetUsage], bool]
+    ) -> bool:
+        """`fits` decides while no other process can write. Raises Refusal."""
+
+        def attempt(db: Database) -> bool:
+            if record.is_finished:  # its client has hung up, so nothing would ever settle this
+                return False
+            with db.transaction():
+                writing.release(db, [record])  # an earlier one, if it is judged again
+                record.time = time.time()
+                if is_admitted := fits(standing := writing.standing(db, record, record.time)):
+                    record.reservation = record.reservation or secrets.token_hex(12)
+                    self._renew_if_due(db)
+                    writing.reserve(db, self._writer, record, standing.root, usd)
+            return is_admitted
+
+        return await self._answer(attempt, PATIENCE_SECONDS)
+
+    async def acknowledge(self, reader: str, seen: float) -> None:
+        """Raises Refusal."""
+        sql = (
+            "INSERT INTO acknowledged VALUES (?, ?)"
+            " ON CONFLICT (username) DO UPDATE SET seen = excluded.seen"
+        )
+        row = (reader, min(time.time(), max(0, seen)))
+        await self._answer(lambda db: db.execute(sql, row))
+
+    async def flush(self) -> None:
+        with suppress(Refusal):
+            await self._answer(lambda db: None)
+
+    async def close(self) -> None:
+        if self._maintenance:
+            self._maintenance.cancel()
+        if self._timer:
+            self._timer.cancel()
+        self._maintenance, self._retry_at = None, 0
+        if self._db or self._waiting or self._batch:
+            await self.flush()
+        if unwritten := len(self._waiting) + len(self._batch) + self._lost:
+            log.error("%d records could not be written to the ledger", unwritten)
+        self._thread.submit(self._disconnect)
+        self._thread.shutdown()
+
+    def _flush_now(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = None
+        if not self.failure:  # else it is tried again in good time
+            self._thread.submit(self._write_then, lambda db: None)
+
+    async def _maintenance_loop(self) -> None:
+        while True:
+            is_done = True
+            with suppress(Refusal):
+                is_done = await self._answer(self._upkeep)
+            await asyncio.sleep(MAINTENANCE_SECONDS if is_done else _BATCH_SECONDS / 5)
+
+    async def _answer(self, query: Callable[[Database], T], patience_seconds: float = 0) -> T:
+        deadline = time.monotonic() + patience_seconds
+        while True:
+            try:
+                return await asyncio.wrap_future(self._thread.submit(self._write_then, query))
+            except LedgerError as error:
+                if error.reason is not Reason.LEDGER_UNREACHABLE or time.monotonic() > deadline:
+                    raise Refusal(
+                        error.reason, problem=f"The cause: {error}", fix=self.store.fix
+                    ) from None
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    # The rest runs on the ledger's thread.
+
+    def _upkeep(self, db: Database) -> bool:
+        """A little at a time. Whether there is no more to do."""
+        if db.value("SELECT count(*) FROM reservations WHERE estimated = 0"):
+            with db.transaction():
+                writing.renew(db, self._writer, self._batch_number)
+                writing.expire(db)
+        return totals.fold_some(db) and self._retention.prune_some(db)
+
+    def _renew_if_due(self, db: Database) -> None:
+        if not self._renew_at - writing.LEASE_SECONDS < time.time() < self._renew_at:
+            writing.renew(db, self._writer, self._batch_number)
+            self._renew_at = time.time() + writing.LEASE_SECONDS / 4
+
+    def _write_then(self, query: Callable[[Database], T]) -> T:
+        began = time.monotonic()
+        if self.failure and began < self._retry_at:  # or each in the queue would wait as long
+            raise self.failure.with_traceback(None)
+        try:
+            db = self._connected()
+            while self._batch or self._waiting:
+                self._write(db)
+            answer = query(db)
+        except LedgerError as error:
+            self._failed(error, time.monotonic() - began)
+            raise
+        if self.failure:
+            log.warning("the ledger works again; %d records were lost", self._lost)
+            self.failure, self._lost = None, 0
+        return answer
+
+    def _connected(self) -> Database:
+        if self._db and not self._db.is_current():
+            self._disconnect()
+        self._db = self._db or self.store.connect(_LOCK_SECONDS)
+        return self._db
+
+    def _write(self, db: Database) -> None:
+        is_a_retry = bool(self._batch)
+        self._batch = self._batch or [
+            self._waiting.popleft() for _ in range(min(len(self._waiting), _LARGEST_BATCH))
+        ]
+        number = self._batch_number + 1
+        with db.transaction():
+            latest = is_a_retry and db.value("SELECT batch FROM writers WHERE id = ?", self._writer)
+            if latest != number:
+                writing.write(db, self._batch)
+                writing.release(db, self._batch)
+                writing.renew(db, self._writer, number)
+        self._batch, self._batch_number = [], number
+
+    def _failed(self, error: LedgerError, seconds: float) -> None:
+        if error.reason is not Reason.LEDGER_BUSY:
+            self._disconnect()  # opened afresh next time, in case a damaged file is moved away
+        if self.failure is None:
+            log.error(
+                "the ledger %s cannot be written, and is left as it is: %s", self.store, error
+            )
+        self.failure, self._renew_at = error, 0
+        self._retry_at = time.monotonic() + seconds if seconds > _SLOW_FAILURE_SECONDS else 0
+
+    def _disconnect(self) -> None:
+        if self._db:
+            self._db.close()
+        self._db = None

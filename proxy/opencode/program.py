@@ -1,0 +1,213 @@
+"""The `opencode` program: finding it, starting it, and asking it questions."""
+
+import asyncio
+import os
+import re
+import socket
+import subprocess
+import sys
+import tempfile
+from base64 import b64encode
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any
+
+import json5
+
+from proxy.files import find_program, write_whole
+from proxy.lenient_json import Json
+from proxy.opencode import process as processes
+from proxy.opencode.arguments import Arguments
+from proxy.opencode_places import (
+    database_of,
+    in_database,
+)
+from proxy.reasons import UserError
+from proxy.sandbox.store import SESSION_TABLES, SandboxStore
+
+if TYPE_CHECKING:
+    from proxy.sandbox import Sandbox
+
+
+ANSWER_SECONDS = 120
+_VERSION = re.compile(r"\d+\.\d+\.\d+[\w.+-]*")
+_SHARED_MEMORY = "/dev/shm"
+_SMALLEST_PROGRAM = 80 * 2**20
+_WINDOWS_PACKAGES = (
+    "@opencode/cli",
+    "opencode-ai",
+    "opencode-ai/node_modules/opencode-windows-*",
+    "opencode-windows-*",
+)
+
+
+def find(env: Mapping[str, str]) -> Path:
+    found = find_program("opencode", env)
+    if not found:
+        raise UserError(
+            "opencode is not on the PATH; install version 2 with: npm install -g @opencode/cli"
+            " (or version 1 with: npm install -g opencode-ai)"
+        )
+    return behind_shim(Path(found)) if sys.platform == "win32" else Path(found)
+
+
+def behind_shim(program: Path) -> Path:
+    """npm's opencode.cmd goes through cmd.exe, which cuts a prompt at `<`."""
+    if program.suffix.lower() == ".exe":
+        return program
+    global_and_local = (program.parent / "node_modules", program.parent.parent)
+    for modules in global_and_local:
+        for package in _WINDOWS_PACKAGES:
+            if real := sorted(modules.glob(f"{package}/bin/opencode.exe")):
+                return real[0]
+    raise UserError(f"found only the shim {program}; put the folder of opencode.exe on the PATH")
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def parse_jsonc(text: str, source: object) -> Json:
+    try:
+        value = json5.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{source} is not valid JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise UserError(f"{source} must hold a JSON object")
+    return value
+
+
+def _scratch_file() -> IO[bytes]:
+    """OpenCode exits before a pipe has taken all of a long answer, so it gets a nameless file."""
+    # Preferred, since the answer may hold keys
+    in_memory = sys.platform == "linux" and os.access(_SHARED_MEMORY, os.W_OK)
+    return tempfile.TemporaryFile(dir=_SHARED_MEMORY if in_memory else None)
+
+
+@dataclass(frozen=True)
+class OpenCodeServer:
+    """Where an OpenCode's API is."""
+
+    url: str
+    password: str
+    user: str = "opencode"
+
+    @property
+    def port(self) -> int:
+        return int(self.url.rpartition(":")[2])
+
+    @property
+    def headers(self) -> dict[str, str]:
+        pair = f"{self.user}:{self.password}".encode()
+        return {"Authorization": f"Basic {b64encode(pair).decode()}"}
+
+
+@dataclass
+class Program:
+    file: Path
+    folder: Path  # the project
+    sandbox: "Sandbox | None" = None
+    memory: Path | None = None  # a folder in which to keep its answers
+    ports: set[int] = field(default_factory=set)  # of its API, which its own browser must not reach
+    _version: str = ""
+
+    def start(
+        self,
+        words: Sequence[str],
+        env: Mapping[str, str],
+        *,
+        cwd: Path | None = None,
+        in_foreground: bool = False,
+        **streams: Any,
+    ) -> "subprocess.Popen[bytes]":
+        """The one place where it is started. Only in the foreground does it get our Ctrl-C."""
+        cwd = cwd or self.folder
+        command: list[str | Path] = [self.file, *words]
+        env = {**env, "PWD": str(cwd)}
+        try:
+            if self.sandbox:
+                return self.sandbox.start(command, env, cwd, **streams)
+            return subprocess.Popen(
+                command, cwd=cwd, env=env, start_new_session=not in_foreground, **streams
+            )
+        except OSError as error:
+            raise UserError(f"cannot start opencode in {cwd}: {error.strerror}") from None
+
+    def show(self, path: Path) -> None:
+        """A file of ours that it must be able to read."""
+        if self.sandbox:
+            self.sandbox.show(path)
+
+    def reach(self, port: int) -> None:
+        """Let us, and its later processes, connect to a port that it has just opened."""
+        if self.sandbox:
+            if port not in self.sandbox.bridge.open_ports():
+                raise UserError(f"port {port} was taken while OpenCode started; try again")
+            self.sandbox.bridge.lent.add(port)
+
+    async def ask(self, env: Mapping[str, str], *words: str) -> bytes:
+        command, nothing = f"`opencode {' '.join(words)}`", subprocess.DEVNULL
+        with _scratch_file() as output:
+            # Its errors can quote the config, keys included.
+            process = self.start(words, env, stdin=nothing, stdout=output, stderr=nothing)
+            try:
+                if await asyncio.wait_for(asyncio.to_thread(process.wait), ANSWER_SECONDS):
+                    raise UserError(f"{command} failed; run it yourself to see why")
+            except TimeoutError:
+                raise UserError(f"{command} did not answer") from None
+            finally:
+                await processes.end(process, process.kill)
+            output.seek(0)
+            return output.read()
+
+    async def version(self, env: Mapping[str, str]) -> str:
+        self._version = self._version or await self._ask_for_version(env)
+        return self._version
+
+    async def _ask_for_version(self, env: Mapping[str, str]) -> str:
+        facts, real_name = self.file.stat(), self.file.resolve().stem
+        # A shim or a script may lead elsewhere each time.
+        is_no_shim = real_name == "opencode" and facts.st_size > _SMALLEST_PROGRAM
+        name = f"version-{facts.st_ino}-{facts.st_size}-{facts.st_ctime_ns}"
+        kept = self.memory / name if self.memory and is_no_shim else None
+        with suppress(OSError, ValueError):
+            if kept and (found := _VERSION.fullmatch(kept.read_text())):
+                return found[0]
+        answer = (await self.ask(env, "--version")).decode(errors="replace")
+        if not (found := _VERSION.search(answer)):
+            raise UserError("`opencode --version` printed no version, so it cannot be locked")
+        with suppress(OSError):
+            if kept:
+                write_whole(kept, found[0].encode())
+        return found[0]
+
+
+def _has(database: Path, column: str, value: str) -> bool:
+    return any(
+        in_database(database, f"SELECT 1 FROM {t} WHERE {column} = ?", value)
+        for t in SESSION_TABLES
+    )
+
+
+def check_resuming(
+    arguments: Arguments,
+    folder: Path,
+    env: Mapping[str, str],
+    state_dir: Path,
+    store: SandboxStore | None,
+) -> None:
+    """Raises UserError where OpenCode would begin the session afresh, under its old ID."""
+    outside = database_of(env)
+    here = store.database if store else outside
+    others = [outside] if store else [each.database for each in SandboxStore.all(state_dir)]
+    where, flag = ("outside", "--no-sandbox") if store else ("in a sandbox", "--sandbox")
+    if session := arguments.value("session"):
+        if not _has(here, "id", session) and any(_has(each, "id", session) for each in others):
+            raise UserError(f"the session {session} was begun {where}; resume it with {flag}")
+    elif "continue" in arguments.flags:
+        has_none = not _has(here, "directory", str(folder))
+        if has_none and any(_has(each, "directory", str(folder)) for each in others):
+            raise UserError(f"this folder's sessions were all begun {where}; continue with {flag}")

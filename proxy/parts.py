@@ -1,0 +1,117 @@
+"""A request taken in parts, as the guards read and rewrite it. A part is a message or a field."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from proxy import lenient_json
+from proxy.commands import paths
+from proxy.commands.output import Output
+from proxy.conversation import Conventions, Prompt, Speaker, Step, Text, strings_in
+from proxy.reasons import printable
+from proxy.tool_calls import ToolAction
+
+_LONGEST_NAME = 300
+
+
+class Part:
+    """Arguments that are JSON in a string are opened, and closed again."""
+
+    def __init__(self, texts: Iterable[Text], *, with_signed: bool = False) -> None:
+        self.texts: list[Text] = []
+        self._opened: dict[int, tuple[Text, list[object]]] = {}
+        signed = []
+        for text in texts:
+            if text.speaker is Speaker.SIGNED:
+                signed.append(text)
+            else:
+                self._add(text)
+        self.texts += signed if with_signed else []  # last, so the others' positions hold
+
+    def _add(self, text: Text) -> None:
+        if text.key == "arguments":
+            with suppress(ValueError):
+                opened = [lenient_json.loads(text.value)]
+                for inner in strings_in(Speaker.CALL, opened, 0):
+                    self._opened[len(self.texts)] = text, opened
+                    self.texts.append(inner)
+                return
+        self.texts.append(text)
+
+    def rewrite(self, new_texts: dict[int, str]) -> None:
+        for position, new in new_texts.items():
+            text = self.texts[position]
+            text.holder[text.key] = new
+        changed = {id(each[1]): each for at, each in self._opened.items() if at in new_texts}
+        for outer, opened in changed.values():
+            outer.holder[outer.key] = lenient_json.dumps(opened[0]).decode()
+
+
+class FoundSecret(NamedTuple):
+    name: str
+    where: str
+    kind: str
+    masked: bool
+
+
+@dataclass(slots=True)
+class PartReport:
+    """What one part takes with it when it leaves, as the guards have found."""
+
+    key: int
+    files: list[str] = field(default_factory=list)
+    secrets: dict[str, FoundSecret] = field(default_factory=dict)  # by placeholder
+    withheld: list[str] = field(default_factory=list)  # the file of each passage
+
+
+class Parts:
+    """A request as the guards share it, so that each call and each result is read once."""
+
+    def __init__(self, prompt: Prompt, conventions: Conventions, root: str) -> None:
+        self.prompt, self.conventions = prompt, conventions
+        self.reports: dict[int, PartReport] = {}  # of those that have not left before, by number
+        self._root = root or prompt.context.folder
+        self._outputs: dict[int, Output] = {}
+
+    def open(self, number: int, *, with_signed: bool = False) -> Part:
+        return Part(self.prompt.texts.of_part(number), with_signed=with_signed)
+
+    def action_behind(self, text: Text) -> ToolAction | None:
+        """The call that a result answers."""
+        step = self._steps.get(id(text.holder))
+        return step.action(self.conventions, self.prompt.context) if step else None
+
+    def output_of(self, text: Text) -> Output:
+        output = self._outputs.get(id(text.holder))
+        if output and output.original is text.value:
+            return output
+        if not (action := self.action_behind(text)):
+            return Output(text.value, _written_to(text))
+        output = self._outputs[id(text.holder)] = Output(text.value, call=action.effects)
+        return output
+
+    def name_of(self, path: str) -> str:
+        """As the user is shown it: from the project's root, if it lies there."""
+        if not path or path.startswith("("):
+            return path
+        folder = self.prompt.context.folder or self._root
+        whole = paths.normalised(paths.joined(folder, path.replace(paths.ROOT, self._root or ".")))
+        inside = paths.with_slashes(self._root).rstrip("/") + "/" if self._root else "./"
+        return printable(whole.removeprefix(inside), _LONGEST_NAME)
+
+    @cached_property
+    def _steps(self) -> dict[int, Step]:
+        steps = self.prompt.steps
+        return {id(holder): s for s in steps if s.result for holder in s.result.holders}
+
+
+def _written_to(text: Text) -> str:
+    """The file whose text one of a call's arguments is."""
+    if text.speaker is not Speaker.CALL or not isinstance(text.holder, dict):
+        return ""
+    if text.key in ("command", "cmd"):
+        return "command.sh"
+    named = (text.holder.get(key) for key in ("filePath", "file_path", "path"))
+    return next((path for path in named if isinstance(path, str) and path != text.value), "")

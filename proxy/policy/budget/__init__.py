@@ -1,1 +1,0 @@
-"""What requests cost, and how much they may."""

@@ -1,1 +1,0 @@
-"""Telling a run that goes round in circles from one that is getting somewhere."""

@@ -1,1 +1,0 @@
-"""Which tools an agent may use, and what their results may show."""

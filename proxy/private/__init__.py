@@ -1,1 +1,0 @@
-"""Reads the lists of private files and the files themselves, and keeps up with their changes."""

@@ -1,0 +1,40 @@
+"""Private files: calls that open one are blocked, and its text is withheld from every request.
+
+A text is known to be a private file's in two ways: a tool shows it under that name, or it has the
+file's letters (`passages`). `keeper` reads the disk, and hands the `guard` a `PrivateFileView`.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
+
+MARKED = re.compile(r"\[zdrgate withheld private text of ([^\n]{1,999}?)\](?![\w./-])")
+
+
+class PrivatePath(NamedTuple):
+    name: str  # as a marker or a reason gives it
+    rule: str  # the line that makes it private, and where that stands
+    is_file: bool
+    is_folder: bool
+
+
+class PrivateFileView(Protocol):
+    @property
+    def version(self) -> int:
+        """Changes with the lists, and not with the files."""
+
+    def at(self, path: str, folder: str = "") -> PrivatePath | None:
+        """`folder` is where a relative path starts, if that is not the project's own."""
+
+    def matching(self, pattern: str, folder: str = "", *, alone: bool) -> PrivatePath | None:
+        """A private file that a glob takes in. With `alone`, only if it takes in no other kind."""
+
+    def passages(self, text: str) -> Iterator[tuple[int, int, str]]:
+        """The start, the end and the file of each stretch that has a private file's letters."""
+
+    def file_with(self, content: bytes) -> str | None:
+        """The private file of which this is a copy."""
+
+
+def marker(name: str) -> str:
+    return f"[zdrgate withheld private text of {name}]"

@@ -1,0 +1,121 @@
+"""Runs OpenCode under bubblewrap, with no network and almost no files of the user's.
+
+Inside, a command does what it does outside, or it fails and says why. Each process that we start
+gets a sandbox of its own, all of one `plan`, which `layout` decides and `bubblewrap` carries out.
+`bridge` carries what connections there are, and `inside` runs in there before OpenCode does. When
+the run ends, or has been killed, its `journal` is settled: see `git_return` and `watch`.
+"""
+
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+from typing import IO, Any
+
+import orjson
+import psutil
+
+from proxy.reasons import UserError, say
+from proxy.sandbox import bubblewrap, inside, opencode_files, planner
+from proxy.sandbox.bridge import Bridge
+from proxy.sandbox.bubblewrap import OURS, READ, MountKind
+from proxy.sandbox.layout import Layout, host_sockets
+from proxy.sandbox.planner import bare_python
+from proxy.settings import Settings
+
+# Signals go to the whole group. bubblewrap must sit them out, or OpenCode would be killed with it.
+_DEAF = ("/bin/sh", "-c", 'trap "" INT TERM HUP QUIT; exec "$@"', "-")
+_END_SECONDS = 2
+
+
+class Sandbox:
+    def __init__(self, settings: Settings, folder: Path, env: Mapping[str, str]) -> None:
+        """Changes nothing yet. Raises UserError."""
+        self._bwrap = bubblewrap.command(env)
+        self._folder, self._env = folder, env
+        self.layout = Layout(settings, folder, env)
+        self.bridge = Bridge(settings.config.sandbox.ports if self.layout.is_writable else ())
+        self._reports: list[IO[bytes]] = []  # in which bubblewrap names each first process
+
+    async def open(self, cleanup: AsyncExitStack) -> None:
+        layout, run_folder = self.layout, self.layout.run_folder
+        try:
+            cleanup.enter_context(layout.store.in_use(layout.root))
+            for text in (
+                opencode_files.upgrade(layout.store, self._folder) if layout.is_writable else ()
+            ):
+                say(text)
+            self._forget_removed_toolchains()
+            cleanup.enter_context(layout.journal.kept_in(run_folder))
+            views = await cleanup.enter_async_context(AsyncExitStack())
+            cleanup.callback(self._settle)
+            for view in layout.journal.views(run_folder):
+                views.enter_context(view.opened(self._env))
+            if layout.signing:
+                await cleanup.enter_async_context(layout.signing.serving(run_folder))
+        except OSError as error:
+            raise UserError(f"the sandbox cannot use {error.filename}: {error.strerror}") from None
+        cleanup.push_async_callback(self.bridge.close)
+
+    def _forget_removed_toolchains(self) -> None:
+        """Each has left an empty mount point, which would pass for a broken install."""
+        plan = self.layout.plan
+        for folder in planner.open_folders(self.layout.planner):
+            holder = plan.holder_of(folder)
+            if plan.access(folder) is MountKind.OWN and (source := plan.mounts[holder].source):
+                for point in (source / folder.relative_to(holder)).glob("[!.]*"):
+                    if folder / point.name not in plan.mounts and point.resolve() == point:
+                        with suppress(OSError):
+                            point.rmdir()
+
+    def show(self, path: Path) -> None:
+        """To each process that starts from now on."""
+        self.layout.plan.mounts[path] = READ
+
+    def start(
+        self, command: Sequence[str | Path], env: Mapping[str, str], cwd: Path, **streams: Any
+    ) -> "subprocess.Popen[bytes]":
+        """In a session of its own, so that it cannot type into our terminal."""
+        ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._reports.append(report := tempfile.TemporaryFile())  # noqa: SIM115
+        options = bubblewrap.options(self.layout.plan, cwd, self.layout.run_folder)
+        words: list[str | Path] = [
+            *_DEAF,
+            *self._bwrap,
+            "--info-fd",
+            str(report.fileno()),
+            *options,
+        ]
+        words += [*bare_python("inside.py"), str(theirs.fileno())]
+        words += [",".join(map(str, self.bridge.lent)), OURS, *command]
+        streams |= {
+            "env": self.layout.environment(env),
+            "pass_fds": [theirs.fileno(), report.fileno()],
+        }
+        with theirs:
+            process = subprocess.Popen(words, start_new_session=True, **streams)
+        self.bridge.add(ours)
+        return process
+
+    def _settle(self) -> None:
+        for report in self._reports:
+            with report:
+                report.seek(0)
+                _end(report.read())
+        plan = self.layout.plan
+        for path in () if inside.can_close_sockets() else filter(plan.shows, host_sockets()):
+            say(f"the socket {path} was opened during the run, and could be reached from inside")
+        for text in self.layout.journal.settle(self.layout.run_folder):
+            say(text)
+
+
+def _end(report: bytes) -> None:
+    """A sandbox's first process ends last, a moment after bubblewrap itself has."""
+    with suppress(ValueError, KeyError, OSError, psutil.Error):  # which it raises once that is gone
+        first = psutil.Process(orjson.loads(report)["child-pid"])
+        deadline = time.monotonic() + _END_SECONDS
+        while first.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+            time.sleep(0.005)

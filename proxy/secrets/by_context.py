@@ -1,0 +1,172 @@
+"""Runs each rule that reads a secret's surroundings, on the lines that have its cue."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from itertools import accumulate, islice, takewhile
+
+from proxy.commands import paths
+from proxy.commands.output import LONGEST_LINE, Line, Output, StringsOfALine
+from proxy.commands.paths import Syntax, syntax_of
+from proxy.secrets import Span, assignments, structure
+from proxy.secrets.assignments import LineReader, Value
+from proxy.secrets.idioms import IDIOMS
+from proxy.secrets.values import NameKind, Place, classify
+from proxy.text_search import MultiPatternSearch, as_ascii
+
+_OPTION_CUE = r"""(?:["']|- +)(?:-[paPw]|--[\w-]*(?:pass|secret|token|key))"""
+_MOST_ITEMS = 12
+_ITEM = r"""(?:"([^"\s]{1,400})"|'([^'\s]{1,400})')"""
+_LIST = re.compile(rf"{_ITEM}(?:, ?{_ITEM})+")
+_ALONE = re.compile(rf"""\s*(?:(?:- +)?{_ITEM},?|- +([^\s"']\S{{0,400}}))\s*""")
+
+Item = tuple[int, str]  # where it starts in the whole text
+
+
+def _in_a_list(reader: LineReader) -> Iterator[Span]:
+    for items in _lists(reader):
+        starts = list(accumulate((len(text) + 1 for _, text in items), initial=0))
+        for span in find(Output(" ".join(text for _, text in items), "command.sh")):
+            for start, (place, text) in zip(starts, items, strict=False):
+                if start <= span.start < span.end <= start + len(text):
+                    shift = place - start
+                    yield span._replace(start=span.start + shift, end=span.end + shift)
+
+
+def _lists(reader: LineReader) -> Iterator[list[Item]]:
+    line, output = reader.line, reader.output
+    for found in _LIST.finditer(line.text):
+        items = re.compile(_ITEM).finditer(line.text, *found.span())
+        yield [_item(line, each) for each in items]
+    if _ALONE.fullmatch(line.text):
+        yield [
+            *reversed(_items_in(output.above(line))),
+            *_items_in([line, *islice(output.below(line), 1)]),
+        ]
+
+
+def _items_in(lines: Iterable[Line]) -> list[Item]:
+    matches = ((line, _ALONE.fullmatch(line.text)) for line in islice(lines, _MOST_ITEMS))
+    return [_item(line, m) for line, m in takewhile(lambda each: each[1], matches) if m]
+
+
+def _item(line: Line, match: re.Match[str]) -> Item:
+    group = match.lastindex or 0
+    return line.start + match.start(group), match[group]
+
+
+_FILE_CUE = (
+    r"^[^\s:]*(?:pass|netrc|key|secret|token|cookie|userlist)[^\s:]*[:-]"  # in grep's output
+)
+
+_TELLING = (NameKind.PASSWORD, NameKind.CREDENTIAL, NameKind.GENERIC)
+_ONE_WORD = re.compile(r"^(?!<\W?[a-z]+>|```)([^\s=]{4,4096}+={0,2})\s*$")
+_LAYOUTS = {
+    r"\.?pgpass(\.conf)?": re.compile(r"^(?!#)(?:(?:[^:\\]|\\.)*+:){2,4}(.+?)\s*$"),
+    r"[._]netrc|\.authinfo": re.compile(r"""(?:^|\s)password\s+"?((?<=")[^"]+|\S+)"""),
+    r"\.?htpasswd.*": re.compile(r"^[^:#\s]+:(\S+)"),
+    r"userlist\.txt": re.compile(r'^"[^"]+" +"(.+?)"'),
+    r".*\.(key|secret|token|pass|pwd)|\.erlang\.cookie": _ONE_WORD,
+}
+
+
+@lru_cache(1024)
+def layout_of(path: str) -> re.Pattern[str] | None:
+    """A pattern whose group is the secret in a line of this file."""
+    *folders, name = paths.normalised(path.lower()).split("/")
+    for names, layout in _LAYOUTS.items():
+        if re.fullmatch(names, name):
+            return layout
+    if syntax_of(name) is not Syntax.UNKNOWN or "." in name.removesuffix(".txt").lstrip("."):
+        return None
+    is_telling = classify(name.removesuffix(".txt")) in _TELLING
+    is_in_a_store = [each for each in folders if each != "**"][-1:] in (["secrets"], [".secrets"])
+    return _ONE_WORD if is_telling or is_in_a_store else None
+
+
+def _in_credential_files(output: Output) -> Iterator[Span]:
+    for layout in set(filter(None, map(layout_of, output.files))):
+        for line in output.lines():
+            yield from _in_line(output, line, layout)
+    for heading in output.headings:
+        if its_layout := layout_of(output.paths_of(heading)[0]):
+            for line in output.lines(heading.start, heading.end):
+                yield from _in_line(output, line, its_layout)
+
+
+def behind_its_path(reader: LineReader) -> Iterator[Span]:
+    if reader.line.path and (layout := layout_of(reader.output.file_of(reader.line))):
+        yield from _in_line(reader.output, reader.line, layout)
+
+
+def _in_line(output: Output, line: Line, layout: re.Pattern[str]) -> Iterator[Span]:
+    for found in layout.finditer(line.text):
+        value = Value(found.start(1), found[1], Place.SETTING)
+        # With no decoration to tell it by, a lone word may be a heading or a folder's entry.
+        is_doubtful = layout is _ONE_WORD and found[1].endswith((":", "/"))
+        yield from () if is_doubtful else LineReader(output, line).secret(NameKind.PASSWORD, value)
+
+
+_AN_ESCAPE = re.compile(r'\\["n]')
+_DEEPEST_STRING = 3  # within strings
+# `key`, `token` and the like are everywhere in code, so their cue asks for more than the word.
+_NAME_CUE = (
+    r"passw|passph|passcode|secret|credential|pwd|pepper|salt|masterauth"
+    r"|--[\w-]*(?:pass|pw|key|token) "
+    r"|(?:pass|pw|_pat)[\d_]*(?:prod\w*|dev|test)?[\]\\\"' ]*(?:[:=,>]| \S+$)|_pass\W*$"
+    r"|(?:key|token|auth)[\w.-]*[\]\\\"')]* *(?:[:=,>(|?{]|or |value).*(?:[\"'\d<]|[\w+/-]{16})"
+    r"|(?:[_.-]key|(?-i:[a-z]Key)|token|apikey)s?[\]\\\"']* *(?:[:=<{]|,?\r?$| \S+$)"
+    r"|(?:key|token) [\w+/-]{16}"
+)
+
+
+def _by_names(reader: LineReader) -> Iterator[Span]:
+    taken_up_to = 0
+    for mention in assignments.mentions(reader.text):
+        if reader.line.start + mention.end <= taken_up_to:
+            continue
+        for span in assignments.assigned(reader, mention):
+            taken_up_to = span.end
+            yield span
+        yield from structure.beside_or_below(reader, mention)
+
+
+_RULES: list[tuple[str, Callable[[LineReader], Iterator[Span]]]] = [
+    *((idiom.cue, idiom.find) for idiom in IDIOMS),
+    (_NAME_CUE, _by_names),
+    (r"""kind"?: ["']?Secret["',\r]*$""", structure.in_kubernetes_secret),
+    (_OPTION_CUE, _in_a_list),
+    (_FILE_CUE, behind_its_path),
+]
+_SIEVE = MultiPatternSearch([cue.encode() for cue, _ in _RULES])
+
+
+def find(output: Output, depth: int = 0) -> Iterator[Span]:
+    hits = _SIEVE.hits(as_ascii(output.text))
+    read_up_to = [0] * len(_RULES)
+    for number, end in hits:
+        if end > read_up_to[number]:
+            line = output.line_at(end - 1)
+            is_cut = line.outer_end - line.outer_start > LONGEST_LINE
+            read_up_to[number] = line.outer_end - is_cut * LONGEST_LINE // 4
+            yield from _RULES[number][1](LineReader(output, line))
+    yield from _in_credential_files(output)
+    yield from structure.in_a_part_of_a_secret(output)
+    if "\\" in output.text and depth < _DEEPEST_STRING:
+        yield from _inside_strings(output, [end for _, end in hits], depth)
+
+
+def _inside_strings(output: Output, cues: list[int], depth: int) -> Iterator[Span]:
+    text, end = output.text, 0
+    for cue in cues:
+        if cue > end:
+            start, end = text.rfind("\n", 0, cue - 1) + 1, text.find("\n", cue - 1)
+            end = len(text) if end < 0 else end
+            if _AN_ESCAPE.search(text, start, end):
+                # A string in a program is no file of settings, whatever its lines look like.
+                file = output.file_of(output.line_at(start))
+                file = file if syntax_of(file) in (Syntax.CODE, Syntax.TRANSLATION) else ""
+                inner = StringsOfALine(text[start:end])
+                for span in find(Output(inner.text, file), depth + 1):
+                    first, last = (start + inner.in_the_line(at) for at in span[:2])
+                    yield span._replace(start=first, end=last)

@@ -1,0 +1,209 @@
+"""Replaces the secrets in a request.
+
+A request is taken in parts: each message, and each other field. What was decided for a part is
+remembered, and holds for the rest of the session. So a history costs next to nothing the second
+time, and goes out as it did before, which the provider's prompt cache needs.
+"""
+
+import re
+from bisect import bisect_left
+from functools import cache
+from itertools import islice, takewhile
+
+from proxy.commands.output import Output, without_colours
+from proxy.conversation import Kind, Speaker, Text
+from proxy.parts import FoundSecret, Part, PartReport, Parts
+from proxy.reasons import Action, Intervention, Reason, Refusal
+from proxy.secrets import PREFIX, Span
+from proxy.secrets.known import meanings
+from proxy.secrets.scanner import Scanner
+from proxy.secrets.values import classify
+from proxy.secrets.vault import Findings, Fingerprint, Vault, candidates
+from proxy.sessions import MAX_PARTS, GuardContext
+from proxy.text_search import matches
+from proxy.tool_calls import ToolRole
+
+NOTICE = (
+    f"A word that starts with {PREFIX} stands for a secret: copy it exactly wherever the real value"
+    " belongs, and that value will be put in its place in your tool calls."
+)
+LIKE_A_PLACEHOLDER = re.compile(r"[Zz](?i:DR[_-]?SECRET)[_-]?[A-Za-z0-9]*")
+_NAME = re.compile(r"""(?<![\w.-])-{0,2}[A-Za-z_][\w.-]{0,80}+(?=["']? ?[:=>,](?!//)| ZDR)""")
+_IN_NO_FILE = {Speaker.USER: "a message", Speaker.SYSTEM: "the system prompt"}
+_SHORTEST_HIDDEN = 4
+MAX_REPORTED = 2001  # one more than a session's list holds
+_GET_VALUES_BACK = (Speaker.CALL, Speaker.ASSISTANT)
+_SHOWS_FILES = (ToolRole.READ, ToolRole.SEARCH, ToolRole.SHELL, ToolRole.SCRIPT)
+
+
+class _LastRequest(dict[int, Findings]):
+    """What was masked in each part of a session's last request."""
+
+
+class Masking:
+    def __init__(self, scanner: Scanner, context: GuardContext) -> None:
+        self._scanner, self._caller, self._notes = scanner, context.caller, context.notes
+        self._sessions = context.session.names_for(context.caller)
+        self._vault, self._state = (
+            Vault.of(context.session),
+            context.session.states.of(_LastRequest),
+        )
+        # Where the route may see them they are still sought: a session may change its route.
+        self.searches = scanner.mode != "off"
+        action = Action.MASK if scanner.masks else Action.COUNT
+        self.action = action if context.route_masks and self.searches else None
+
+    def mask(self, parts: Parts) -> None:
+        try:
+            if self.searches:
+                self._mask(parts)
+        except RecursionError:
+            raise
+        except Refusal:
+            if self.action is Action.MASK:
+                raise
+        except Exception as error:
+            if self.action is Action.MASK:
+                raise Refusal(Reason.SCAN_FAILED, cause=type(error).__name__) from None
+        has_the_notice = self._caller.is_relayed and NOTICE in parts.prompt.system
+        if self.action is Action.MASK and not has_the_notice:
+            parts.prompt.notice = NOTICE
+
+    def _mask(self, parts: Parts) -> None:
+        digests, settings = parts.prompt.texts.digests(), hash((self._scanner.salt, self.action))
+        keys = [digest ^ settings for digest in digests]  # so that other settings start afresh
+        findings = [self._state.get(key) for key in keys]
+        if None in findings:
+            self._search_new_parts(parts, digests, findings)
+            if self._caller.kind in (Kind.MAIN, Kind.SUBAGENT):
+                kept = zip(keys[:MAX_PARTS], findings, strict=False)
+                self._state.clear()
+                self._state.update((key, found or ()) for key, found in kept)
+        for number, found in enumerate(findings):
+            if found:
+                self._replace(parts, number, found)
+
+    def _search_new_parts(
+        self, parts: Parts, digests: list[int], findings: list[Findings | None]
+    ) -> None:
+        """Fills in the findings that are None."""
+        vault = self._vault
+        new = [number for number, found in enumerate(findings) if found is None]
+        part = cache(parts.open)
+        # Every rule first: a value that one message names may stand bare in an earlier one.
+        certain: set[str] = set()
+        for number in new:
+            digest = digests[number] ^ self._scanner.salt
+            if (found := vault.memo.get(digest)) is None:
+                vault.memo.put(digest, found := self._by_rule(part(number), parts))
+            findings[number] = found
+            for position, spans in found:
+                self._note_literals(text := part(number).texts[position], parts)
+                plain = without_colours(text.value)
+                certain.update(plain[s.start : s.end] for s in spans if s.is_certain)
+        vault.learn(meant for value in certain for meant in meanings(value))
+
+        sessions = self._sessions
+        for number in new if vault.restored.lost(sessions) else ():
+            if vault.restored.is_new_part(sessions, digests[number]):
+                self._recover(part(number), sessions)
+        vault.learn_restored(vault.restored.values(sessions))
+        for number in new if vault.known or vault.in_calls else ():
+            findings[number] = self._with_known(part(number), findings[number] or ())
+
+    def _by_rule(self, part: Part, parts: Parts) -> Findings:
+        scanned = enumerate(self._scanner.find(parts.output_of(t), _key_of(t)) for t in part.texts)
+        # A text with a placeholder in it is listed too, so that each session looks at it.
+        return tuple((n, spans) for n, spans in scanned if spans or PREFIX in part.texts[n].value)
+
+    def _note_literals(self, text: Text, parts: Parts) -> None:
+        use = parts.action_behind(text) if PREFIX in text.value else None
+        if use and use.role in _SHOWS_FILES:
+            for word in matches(LIKE_A_PLACEHOLDER, text.value):
+                self._vault.literals.setdefault(word[0], set()).update(use.paths)
+
+    def _recover(self, part: Part, sessions: frozenset[str]) -> None:
+        """Find again the values that were put into calls before a restart."""
+        restored = self._vault.restored
+        lost = restored.lost(sessions)
+        texts = (without_colours(text.value) for text in part.texts)
+        for value in {each for text in texts for each in candidates(text, lost)}:
+            if (fingerprint := Fingerprint.of(value, self._scanner.placeholder(value))) in lost:
+                restored.add(sessions, value, {fingerprint})
+
+    def _with_known(self, part: Part, found: Findings) -> Findings:
+        vault, by_rule, findings = self._vault, dict(found), []
+        for position, text in enumerate(part.texts):
+            plain = without_colours(text.value)
+            spans = [*by_rule.get(position, ()), *vault.known.find(plain)]
+            spans += vault.in_calls.find(plain) if text.speaker in _GET_VALUES_BACK else ()
+            if spans := self._scanner.tidied(plain, spans):
+                findings.append((position, spans))
+        return tuple(findings)
+
+    def _replace(self, parts: Parts, number: int, found: Findings) -> None:
+        part, masked = parts.open(number), {}
+        for position, spans in found:
+            output = Output(part.texts[position].value)
+            changes = [(s.start, s.end, self._placeholder(output, s)) for s in spans]
+            masked[position] = output.replaced(changes)
+            if report := parts.reports.get(number):
+                self._report(report, parts, part.texts[position], spans)
+        if self.action is Action.MASK:
+            part.rewrite(masked)
+
+    def _placeholder(self, output: Output, span: Span) -> str:
+        vault = self._vault
+        placeholder = self._scanner.placeholder(value := output.text[span.start : span.end])
+        if placeholder not in vault.kinds:
+            vault.kinds[placeholder] = span.kind.value
+        if placeholder not in vault.values:
+            vault.values[placeholder] = value
+            if self.action:
+                self._notes.append(Intervention(Reason.SECRET_FOUND, self.action, span.kind.value))
+        return placeholder
+
+    def _report(self, report: PartReport, parts: Parts, text: Text, spans: list[Span]) -> None:
+        output, use = parts.output_of(text), parts.action_behind(text)
+        place = f"the result of {use.tool}" if use else _IN_NO_FILE.get(text.speaker, "a reply")
+        for span in spans[:MAX_REPORTED]:
+            placeholder = self._placeholder(output, span)
+            if placeholder not in report.secrets:
+                file = output.file_of(output.line_at(span.start)) if use or not output.file else ""
+                report.secrets[placeholder] = FoundSecret(
+                    _name_before(output, span, spans),
+                    parts.name_of(file) or place,
+                    self._vault.kinds[placeholder],
+                    masked=self.action is Action.MASK,
+                )
+
+    def hidden(self, text: str) -> str:
+        """For showing a text that left with its secrets in it."""
+        output = Output(text)
+        values = {output.text[each.start : each.end] for each in self._scanner.find(output)}
+        text = output.text
+        for value in sorted(values.union(list(self._vault.values.values())), key=len)[::-1]:
+            if len(value) >= _SHORTEST_HIDDEN:
+                text = text.replace(value, self._scanner.placeholder(value))
+        return text
+
+
+def _name_before(output: Output, secret: Span, all_secrets: list[Span]) -> str:
+    """The telling name nearest before a secret, or else its line's first."""
+    line = output.line_at(secret.start)
+    above = next(output.above(line), line)
+    start = max(above.start, secret.start - 2000)
+    text = list(output.text[start : secret.start])
+    first = bisect_left(all_secrets, start, key=lambda each: each.end)
+    for other in takewhile(lambda each: each != secret, islice(all_secrets, first, None)):
+        stretch = slice(max(other.start - start, 0), other.end - start)
+        text[stretch] = " " * len(text[stretch])  # or one could be taken for a name
+    around = "".join(text)
+    names = _NAME.findall(f"{around[max(line.start - start, 0) :]}ZDR")
+    if names[-1:] == ["value"]:
+        names = re.findall(r"""name["']?: ["']?([\w.-]{1,80})""", around)[-1:] or names
+    return str(next(filter(classify, reversed(names)), names[0] if names else ""))
+
+
+def _key_of(text: Text) -> str:
+    return text.key if text.speaker is Speaker.CALL and isinstance(text.key, str) else ""

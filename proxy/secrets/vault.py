@@ -1,0 +1,160 @@
+"""What is remembered of a session's secrets. Values stay in memory.
+
+A call may hold a value where no rule would find it, and a summary may quote that call when the
+value's source has long left the history. So the state folder keeps a fingerprint of each value that
+was put into a call.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import accumulate
+from threading import Lock
+from typing import NamedTuple
+
+from cachetools import FIFOCache, LRUCache
+
+from proxy.reasons import Reason, Refusal
+from proxy.secrets import Span
+from proxy.secrets.known import WORD_START, KnownValues
+from proxy.secrets.values import is_distinctive
+from proxy.sessions import MAX_PARTS, Session
+
+_MAX_SESSIONS = 8192
+_MAX_SEARCHED = 65_536
+_NO_SPACE_YET = re.compile(rf"(?:{WORD_START.pattern}|(?=\W))\S")
+
+
+class Fingerprint(NamedTuple):
+    """Enough to know a value again in a text, and not enough to say what it is."""
+
+    placeholder: str
+    length: int
+    checksum: int  # one byte, which spares us hashing at every position
+
+    @staticmethod
+    def of(value: str, placeholder: str) -> "Fingerprint":
+        return Fingerprint(placeholder, len(value), sum(map(ord, value)) % 256)
+
+
+def candidates(text: str, fingerprints: Iterable[Fingerprint]) -> Iterator[str]:
+    """The stretches of whole words that have the length and the checksum of one of them."""
+    checksums = defaultdict(set)
+    for each in fingerprints:
+        checksums[each.length].add(each.checksum)
+    sums = list(accumulate(map(ord, text), initial=0))
+    starts = [start.start() for start in _NO_SPACE_YET.finditer(text)]
+    for length, wanted in checksums.items():
+        last = len(text) - length
+        for at in (s for s in starts if s <= last and (sums[s + length] - sums[s]) % 256 in wanted):
+            if not (text[at + length : at + length + 1].isalnum() and text[at + length].isascii()):
+                yield text[at : at + length]
+
+
+@dataclass
+class _OfSession:
+    values: set[str] = field(default_factory=set)
+    kept: set[Fingerprint] = field(default_factory=set)
+    lost: set[Fingerprint] = field(default_factory=set)  # from before a restart, and not met since
+
+
+class RestoredValues:
+    """Values stay in memory, by session. `keep` makes their fingerprints last."""
+
+    def __init__(
+        self,
+        entries: Iterable[tuple[str, Fingerprint]] = (),
+        keep: Callable[[str, Fingerprint], None] = lambda *entry: None,
+    ) -> None:
+        self._keep = keep
+        self._lock = Lock()  # all sessions share this
+        self._by_session: LRUCache[str, _OfSession] = LRUCache(_MAX_SESSIONS)
+        self._searched: LRUCache[tuple[frozenset[str], int], bool] = LRUCache(_MAX_SEARCHED)
+        for session, fingerprint in entries:
+            self._of(session).kept.add(fingerprint)
+            self._of(session).lost.add(fingerprint)
+
+    def _of(self, session: str) -> _OfSession:
+        return self._by_session.setdefault(session, _OfSession())
+
+    def _existing(self, sessions: frozenset[str]) -> list[_OfSession]:
+        return [self._by_session[each] for each in sessions if each in self._by_session]
+
+    def values(self, sessions: frozenset[str]) -> set[str]:
+        with self._lock:
+            return {value for each in self._existing(sessions) for value in each.values}
+
+    def lost(self, sessions: frozenset[str]) -> set[Fingerprint]:
+        with self._lock:
+            return {lost for each in self._existing(sessions) for lost in each.lost}
+
+    def is_new_part(self, sessions: frozenset[str], digest: int) -> bool:
+        """True once, so that no part is searched for lost values twice."""
+        with self._lock:
+            is_new = (sessions, digest) not in self._searched
+            self._searched[sessions, digest] = True
+            return is_new
+
+    def add(self, sessions: frozenset[str], value: str, prints: set[Fingerprint]) -> None:
+        """`prints` are those of the value's spellings."""
+        with self._lock:
+            for session in sessions:
+                entry = self._of(session)
+                entry.values.add(value)
+                entry.lost -= prints
+                for fingerprint in prints - entry.kept:
+                    self._keep(session, fingerprint)
+                    entry.kept.add(fingerprint)
+
+
+MAX_VALUES = 50_000
+
+
+Findings = tuple[tuple[int, list[Span]], ...]  # the texts of a part that hold secrets, by position
+
+
+class FindingsCache:
+    """What the rules found in each part that was seen, by its hash. All sessions share it."""
+
+    def __init__(self) -> None:
+        self._findings: LRUCache[int, Findings] = LRUCache(MAX_PARTS)
+        self._lock = Lock()
+
+    def get(self, digest: int) -> Findings | None:
+        with self._lock:
+            return self._findings.get(digest)
+
+    def put(self, digest: int, findings: Findings) -> None:
+        with self._lock:
+            self._findings[digest] = findings
+
+
+class Vault:
+    """Of one session and its subagents. Each request fills it again from its history."""
+
+    def __init__(self, memo: FindingsCache, restored: RestoredValues) -> None:
+        self.memo, self.restored = memo, restored
+        self.values: FIFOCache[str, str] = FIFOCache(MAX_VALUES)  # by placeholder
+        self.kinds: FIFOCache[str, str] = FIFOCache(MAX_VALUES)  # likewise
+        self.known = KnownValues()  # those that are sought even where no rule would find them
+        self.in_calls = KnownValues()  # too plain for that, and sought only where they were put
+        # Text like a placeholder that files really hold, with those files' paths
+        self.literals: FIFOCache[str, set[str | None]] = FIFOCache(MAX_VALUES)
+
+    @staticmethod
+    def of(session: Session) -> "Vault":
+        shared = session.shared.of(FindingsCache), session.shared.of(RestoredValues)
+        return session.root.states.of(Vault, lambda: Vault(*shared))
+
+    def learn(self, values: Iterable[str]) -> None:
+        """To forget one to make room would let it leave."""
+        new = {value for value in values if value not in self.known and is_distinctive(value)}
+        if len(self.known) + len(new) > MAX_VALUES:
+            cause = f"a session with over {MAX_VALUES:,} secrets in it; start a new one"
+            raise Refusal(Reason.SCAN_FAILED, cause=cause)
+        self.known.add(new)
+
+    def learn_restored(self, values: set[str]) -> None:
+        self.learn(values)
+        self.in_calls.add(value for value in values if value not in self.known)

@@ -1,0 +1,206 @@
+"""Lays out the page, a request that has left, and the statement for someone else to read.
+
+The templates escape every value, and a policy lets only our style and script run.
+"""
+
+import hashlib
+import re
+import time
+from base64 import b64encode
+from collections import Counter
+from collections.abc import Iterator
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+import orjson
+from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
+from jinja2.runtime import Context
+from markupsafe import Markup
+
+from proxy import __version__
+from proxy.ledger import RouteAssurance
+from proxy.ledger.report import Grouping, Selection
+from proxy.ledger.store import LedgerStore
+from proxy.lenient_json import Json, loads
+from proxy.private_files import MARKED
+from proxy.reasons import Action, counted, explained
+from proxy.routing.budget import is_spent
+from proxy.secrets import PLACEHOLDER
+from proxy.server.sent_log import NewestRequest
+from proxy.status_page.view import Table
+
+_MARK = re.compile(f"({PLACEHOLDER.pattern}|{MARKED.pattern.replace('([', '(?:[', 1)})")
+_HISTORIES = ("messages", "input")
+_OPTIONS = ("provider", "usage", "reasoning", "stream_options")  # whose keys say little alone
+_MEDIA = re.compile(r"(data:[\w/+.-]+;base64,)?[A-Za-z0-9+/=]{1000,}")
+_SENT_AS_IT_IS = "[a secret, which was sent as it is]"
+
+
+class Block(NamedTuple):
+    label: str
+    pieces: list[str]  # every second one is a mask or a marker
+    is_open: bool
+
+
+def blocks_of(newest: NewestRequest) -> list[Block]:
+    body: Json = loads(newest.body)
+    lists = [key for key in _HISTORIES if isinstance(body.get(key), list)]
+    history = body.pop(lists[0]) if lists else []
+    long = {key: body.pop(key) for key in ("tools", "system", "instructions") if key in body}
+    parts = [("settings", body), *long.items(), *((_label_of(each), each) for each in history)]
+    blocks = []
+    for label, part in parts:
+        pieces = _MARK.split("\n".join(_lines_of(part, newest)))
+        if newest.hidden:
+            pieces[1::2] = [PLACEHOLDER.sub(_SENT_AS_IT_IS, each) for each in pieces[1::2]]
+        is_boilerplate = label in ("tools", "system", "instructions", "developer")
+        blocks.append(Block(label, pieces, len(pieces) > 1 or not is_boilerplate))
+    return blocks
+
+
+def _label_of(message: Any) -> str:
+    return str(message.get("role") or message.get("type")) if isinstance(message, dict) else "input"
+
+
+def _lines_of(value: Any, newest: NewestRequest, key: str = "") -> Iterator[str]:
+    """Text stands as it is, and every other field under its name."""
+    if isinstance(value, dict):
+        for inner, each in value.items():
+            if inner != "role" and (inner, each) not in (("type", "text"), ("content", "")):
+                yield from _lines_of(each, newest, f"{key}.{inner}" if key in _OPTIONS else inner)
+    elif isinstance(value, list):
+        for each in value:
+            yield from _lines_of(each, newest, key)
+    else:
+        text = value if isinstance(value, str) else orjson.dumps(value).decode()
+        text = f"({len(text):,} characters of base64)" if _MEDIA.fullmatch(text) else text
+        text = text if key in ("", "content", "text", "output") else f"{key}: {text}"
+        yield newest.hidden(text) if newest.hidden else text
+
+
+_AMOUNTS = ("cost", "cost_usd", "estimated_usd", "spent", "limits", "run_limit")
+_STYLE, _SCRIPT = (
+    (files(__package__) / name).read_text("utf-8") for name in ("status.css", "status.js")
+)
+
+
+def _hash(source: str) -> str:
+    return f"'sha256-{b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
+
+
+HEADERS = {
+    "Content-Security-Policy": f"default-src 'none'; style-src {_hash(_STYLE)};"
+    f" script-src {_hash(_SCRIPT)}; connect-src 'self'; form-action 'self'; img-src data:;"
+    " base-uri 'none'; frame-ancestors 'none'",
+    "Cache-Control": "no-store",
+    "Referrer-Policy": "same-origin",
+}
+
+
+def _amounts_in(value: object) -> Iterator[float]:
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            if key in _AMOUNTS:
+                yield from filter(None, inner if isinstance(inner, tuple) else [inner])
+            else:
+                yield from _amounts_in(inner)
+    elif isinstance(value, list | Table):
+        for inner in value:
+            yield from _amounts_in(inner)
+
+
+@pass_context
+def _dollars(page: Context, amount: float, estimated: float = 0) -> str:
+    return f"{'~' if estimated else ''}${amount:,.{page['digits']}f}"
+
+
+def _with_code(text: str) -> Markup:
+    pieces = (
+        Markup("<code>{}</code>" if n % 2 else "{}").format(p)
+        for n, p in enumerate(text.split("`"))
+    )
+    return Markup().join(pieces)
+
+
+def _span(seconds: float) -> str:
+    for size, unit in ((86_400, "d"), (3600, "h"), (60, "min")):
+        if seconds >= size:
+            return f"{seconds // size:.0f} {unit}"
+    return f"{max(seconds, 0):.0f} s"
+
+
+def _moment(when: float) -> str:
+    is_today = time.localtime(when)[:3] == time.localtime()[:3]
+    return time.strftime("%H:%M:%S" if is_today else "%d %b %H:%M", time.localtime(when))
+
+
+_TEMPLATES = Environment(
+    loader=PackageLoader(__package__),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters |= {"dollars": _dollars, "span": _span, "moment": _moment, "counted": counted}
+_TEMPLATES.filters |= {
+    "grouped": "{:,}".format,
+    "percent": "{:.0%}".format,
+    "with_code": _with_code,
+}
+_TEMPLATES.globals |= {
+    "explained": explained,
+    "is_spent": is_spent,
+    "version": __version__,
+    "style": _STYLE,
+    "style_hash": _hash(_STYLE),
+    "script": _SCRIPT,
+}
+
+
+def render(template: str, facts: Json) -> str:
+    """All amounts have the same digits: as many as it takes for each column to add up."""
+    are_in_cents = all(abs(usd - round(usd, 2)) < 5e-5 for usd in _amounts_in(facts))
+    return _TEMPLATES.get_template(template).render(facts, digits=2 if are_in_cents else 4)
+
+
+_EXCEPTIONS = (Action.WARN, Action.COUNT)
+_IN_FORCE = ("masking", "private_files", "sandbox", "profile")
+
+
+def statement(store: LedgerStore, selection: Selection) -> str:
+    """Raises LedgerError."""
+    facts: Json = {"selection": selection, "made": time.strftime("%Y-%m-%d %H:%M %Z"), "sent": []}
+    if store.exists:
+        with selection.report(store, by_project=True) as report:
+            counts = report.counts()
+            facts |= {
+                "total": report.total(),
+                "sent": report.sent(),
+                "projects": report.groups(Grouping.PROJECT),
+                "findings": [row for row in counts if row["action"] in _EXCEPTIONS],
+                "done": [r for r in counts if r["action"] not in (*_EXCEPTIONS, Action.NOTE)],
+            }
+    sent = facts["sent"]
+    facts["left_out"] = selection.left_out(store) if store.exists else 0
+    facts["routes"] = _routes(sent)
+    facts["in_force"] = {column: _requests_by(sent, column) for column in _IN_FORCE}
+    facts["standings"] = _requests_by(sent, "standing")
+    elsewhere = (row for row in sent if row["standing"] != RouteAssurance.OWN)
+    facts["unmasked"] = sum(r["requests"] for r in elsewhere if r["masking"] == "off")
+    return render("statement.html", facts)
+
+
+def _requests_by(sent: list[Json], column: str) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for row in sent:
+        counts[row[column]] += row["requests"]
+    return counts
+
+
+def _routes(sent: list[Json]) -> list[Json]:
+    routes: dict[tuple[str, ...], Json] = {}
+    for row in sent:
+        key = row["route"], row["served_by"], row["model"], row["standing"]
+        sums = routes.setdefault(key, row | {"requests": 0, "cost_usd": 0, "estimated_usd": 0})
+        sums |= {name: sums[name] + row[name] for name in ("requests", "cost_usd", "estimated_usd")}
+    return [routes[key] for key in sorted(routes)]

@@ -1,0 +1,203 @@
+"""What the status page says. Whatever cannot be shown to be well is not shown as well."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import date, timedelta
+from functools import partial
+from typing import NamedTuple
+from urllib.parse import urlencode
+
+from proxy.ledger import Outcome, Record, RouteAssurance, writing
+from proxy.ledger.database import Database, LedgerError
+from proxy.ledger.report import Grouping, Report, reading
+from proxy.ledger.writer import Ledger
+from proxy.lenient_json import Json
+from proxy.reasons import Action, Reason, explained
+from proxy.routing.budget import Limits
+from proxy.routing.request import Rules
+from proxy.routing.route import OPENROUTER
+from proxy.server.budget import RunBudget
+from proxy.upstream.catalogue import STALE_SECONDS, CatalogKeeper
+
+PERIODS = {"1": "Today", "7": "7 days", "30": "30 days", "90": "90 days"}
+_ROWS, _TIMELINE_ROWS = 10, 50
+_ORDERS = {
+    "name": "name",
+    "last": "max(last_seen) DESC",
+    "requests": "sum(requests) DESC",
+    "tokens": "sum(input + output) DESC",
+    "cost": "sum(cost_usd) DESC",
+}
+_NOTE_ORDERS = {"last": "last_seen DESC", "times": "times DESC", "name": "reason"}
+_STOPS = (Action.REFUSE, Action.BLOCK, Action.NUDGE, Action.STOP)
+_WITH_ZDR = (RouteAssurance.ZDR, RouteAssurance.NO_CATALOG, RouteAssurance.SAFETY_RETENTION)
+
+
+@dataclass(frozen=True)
+class Live:
+    """What the running proxy knows, and the ledger does not."""
+
+    rules: Rules
+    catalog: CatalogKeeper
+    ledger: Ledger
+    latest: Record | None
+    run_budget: RunBudget
+
+
+class Choice:
+    """What the reader has chosen, all of which is in the address."""
+
+    def __init__(self, query: Mapping[str, str]) -> None:
+        self._query = query
+        self.period = query["days"] if query.get("days") in PERIODS else "1"
+        self.session = query.get("session")
+
+    def order(self, table: str, orders: Mapping[str, str], default: str) -> str:
+        chosen = self._query.get(f"{table}-by", "")
+        return chosen if chosen in orders else default
+
+    def page(self, table: str) -> int:
+        text = self._query.get(f"{table}-page", "")
+        return int(text) if text.isdecimal() and len(text) < 7 else 0
+
+    def link_to_period(self, days: str) -> str:
+        """The sort stays, and each table starts at its first page."""
+        pages = [key for key in self._query if key.endswith("-page")]
+        return self.link(dict.fromkeys(pages) | {"days": days})
+
+    def link(self, changes: Mapping[str, object]) -> str:
+        merged = {**self._query, **changes}
+        return "?" + urlencode({key: value for key, value in merged.items() if value is not None})
+
+
+class Table(NamedTuple):
+    name: str
+    rows: list[Json]
+    order: str
+    page: int
+    size: int
+    rows_in_all: int
+
+
+def facts(live: Live, reader: str, choice: Choice) -> Json:
+    config = live.rules.config
+    found: Json = {"live": live, "config": config, "choice": choice, "reader": reader}
+    found["run_limit"] = live.run_budget.limit
+    found |= {"problem": live.ledger.problem, "not_ready": _not_ready(live), "periods": PERIODS}
+    found["is_stale"] = (live.catalog.age or 0) > STALE_SECONDS
+    try:
+        if not found["problem"]:  # else its figures would leave out what is waiting to be written
+            with reading(live.ledger.store) as db:
+                found |= _from_the_ledger(db, reader, choice, Limits.of(config, reader))
+    except LedgerError as error:
+        found["problem"] = str(error)
+    return found
+
+
+def _not_ready(live: Live) -> tuple[str, str] | None:
+    latest, openrouter = live.latest, live.rules.routes.get(OPENROUTER)
+    works = latest is not None and latest.outcome is Outcome.OK
+    if latest and not works:
+        reasons = [note.reason for note in latest.interventions]
+        if Reason.UPSTREAM_UNREACHABLE in reasons or latest.upstream_status in (401, 402):
+            return explained(reasons[-1], latest.upstream_status)
+    if not openrouter or (works and latest and latest.route == OPENROUTER):
+        return None
+    if not openrouter.login.key and not works:
+        return explained(Reason.MISSING_KEY)
+    if live.catalog.problem and not works:
+        return explained(Reason.NO_CATALOG)
+    return None
+
+
+def _from_the_ledger(db: Database, reader: str, choice: Choice, limits: Limits) -> Json:
+    user = reader or None
+    always = Report(db, None, user)
+    seen = db.value("SELECT seen FROM acknowledged WHERE username = ?", reader) or 0
+    subagent = _move_to_the_root(db, choice, user)
+    days = int(choice.period) if choice.session is None else None
+    report = Report(db, days, user, choice.session)
+    counts = report.counts()
+    found = {
+        "total": (total := report.total()),
+        "breaches": always.breaches(seen, _ROWS),
+        "has_worked": bool(total["succeeded"] or always.total()["succeeded"]),
+        "stopped": _added_up(counts, "reason", *_STOPS),
+        "observed": _added_up(counts, "reason", Action.OBSERVE),
+        "warned": _added_up(counts, "reason", Action.WARN),
+        "unverified": _by_route(counts, Reason.UNVERIFIED_ROUTE),
+        "by_contract": _by_route(counts, Reason.CONTRACT_ROUTE),
+        "masked": _added_up(counts, "subject", Action.MASK),
+        "withheld": _added_up(counts, "reason", Action.WITHHOLD).total(),
+        "unmasked": _added_up(counts, "subject", Action.COUNT),
+        "interventions": _table(
+            "interventions", choice, _NOTE_ORDERS, "last", report.interventions
+        ),
+        "limits": limits,
+        "spent": writing.standing(
+            db, Record(user=reader, session=choice.session or ""), time.time()
+        ).spent,
+    }
+    if choice.session is not None:
+        page = choice.page("timeline")
+        rows = report.timeline(_TIMELINE_ROWS + 1, page * _TIMELINE_ROWS)
+        count = max(total["requests"], page * _TIMELINE_ROWS + len(rows))
+        return found | {
+            "subagent": subagent,
+            "timeline": Table("timeline", rows[:_TIMELINE_ROWS], "", page, _TIMELINE_ROWS, count),
+        }
+    groups = {}
+    for by in (each for each in Grouping if each is not Grouping.DAY):
+        default = "last" if by is Grouping.SESSION else "cost"
+        groups[by] = _table(by, choice, _ORDERS, default, partial(report.groups, by))
+    standings = Counter(report.standings())
+    standings["not_recorded"] = max(total["zdr"] - sum(standings[each] for each in _WITH_ZDR), 0)
+    return found | {"groups": groups, "chart": _chart(report), "standings": standings}
+
+
+def _move_to_the_root(db: Database, choice: Choice, user: str | None) -> str | None:
+    """A subagent's work is a part of its session's. Returns its ID, if that was asked for."""
+    asked, root = choice.session, writing.root_of(db, choice.session or "", "")
+    if not asked or root == asked or not Report(db, None, user, root).total()["requests"]:
+        return None
+    choice.session = root
+    return asked
+
+
+def _added_up(counts: list[Json], key: str, *actions: Action) -> Counter[str]:
+    sums: Counter[str] = Counter()
+    for row in counts:
+        # A stop for too many blocked calls comes with a call that is counted as blocked.
+        if row["action"] in actions and row["reason"] != Reason.BLOCKED_RETRIES:
+            sums[row[key]] += row["times"]
+    return sums
+
+
+def _by_route(counts: list[Json], reason: Reason) -> Counter[str]:
+    return _added_up([row for row in counts if row["reason"] == reason], "subject", Action.NOTE)
+
+
+def _table(
+    name: str,
+    choice: Choice,
+    orders: Mapping[str, str],
+    default: str,
+    read: Callable[[str, int, int], list[Json]],
+) -> Table:
+    order, page = choice.order(name, orders, default), choice.page(name)
+    if not (rows := read(orders[order], _ROWS, page * _ROWS)) and page:  # past the end
+        page, rows = 0, read(orders[order], _ROWS, 0)
+    return Table(name, rows, order, page, _ROWS, rows[0]["of"] if rows else 0)
+
+
+def _chart(report: Report) -> list[Json | None]:
+    """A slot for each hour of today, or for each day."""
+    if report.days == 1:
+        midnight = int(time.mktime(date.today().timetuple())) // 3600
+        slots: list[object] = list(range(midnight, midnight + 25))
+    else:
+        slots = [str(date.today() - timedelta(back)) for back in reversed(range(report.days or 0))]
+    rows = {row["slot"]: row for row in report.tokens("hour" if report.days == 1 else "day")}
+    return [rows.get(slot) for slot in slots]
