@@ -15,9 +15,22 @@
 5. No prompt, reply, tool argument or key reaches a log, a metric or, but for --capture, the disk.
 """
 
+from collections.abc import Callable, Iterable, Mapping
+from fnmatch import fnmatchcase
+from typing import Any
+
 __version__ = "0.3.0"
+
+Json = dict[str, Any]
+Env = Mapping[str, str]  # a program's variables
+Headers = Mapping[str, str]
+Tell = Callable[[str], None]  # shows the user a note
 
 
 def word_set(text: str) -> frozenset[str]:
     """A long list of names reads better as one string."""
     return frozenset(text.split())
+
+
+def is_named(names: Iterable[str], globs: list[str]) -> bool:
+    return any(fnmatchcase(name, glob.lower()) for name in names for glob in globs)

@@ -45,10 +45,6 @@ def _host_list(entries: list[str]) -> list[str]:
     return entries
 
 
-def _networks(entries: list[str]) -> list[str]:
-    return [str(ip_network(entry, strict=False)) for entry in entries]
-
-
 def header_safe(secret: SecretStr) -> SecretStr:
     value = secret.get_secret_value().strip()
     if not re.fullmatch(r"[!-~]+", value):
@@ -241,7 +237,7 @@ class Origins(ConfigTable):
 
 class Egress(ConfigTable):
     port: Port = 8485
-    clients: Annotated[list[str], AfterValidator(_networks)] = []
+    clients: list[Annotated[str, AfterValidator(lambda text: str(ip_network(text, False)))]] = []
     private_networks: Stance = "allow"
     model_providers: Stance = "allow"
 
@@ -267,9 +263,7 @@ class Agent(StrEnum):
     EXPLORE = "explore"
 
 
-def _with_usual_profiles(agents: dict[Agent, str]) -> dict[Agent, str]:
-    """Both look read-only to the user, and OpenCode gives both a shell."""
-    return dict.fromkeys(Agent, PLAN) | agents
+_USUAL_PROFILES = dict.fromkeys(Agent, PLAN)  # both look read-only, and OpenCode gives both a shell
 
 
 class Tools(ConfigTable):
@@ -277,9 +271,7 @@ class Tools(ConfigTable):
     workspace: AbsolutePath | None = None
     allow_host_code: bool = False
     allow_project_plugins: bool = False
-    agents: Annotated[dict[Agent, str], AfterValidator(_with_usual_profiles)] = (
-        _with_usual_profiles({})
-    )
+    agents: Annotated[dict[Agent, str], AfterValidator(_USUAL_PROFILES.__or__)] = _USUAL_PROFILES
     plan_allows: list[str] = []
     profiles: dict[str, Profile] = {}
     arguments: dict[str, ToolArguments] = {}
@@ -372,15 +364,11 @@ class Config(ConfigTable):
         return bool(self.server.token or self.users)
 
     @model_validator(mode="after")
-    def _token_off_loopback(self) -> Self:
+    def _sections_agree(self) -> Self:
         if not (self.has_tokens or hosts.is_loopback(self.server.host)):
             raise ValueError(f"listening on {self.server.host!r} needs server.token, or users")
         if len({user.token_sha256 for user in self.users.values()}) < len(self.users):
             raise ValueError("two users have the same token")
-        return self
-
-    @model_validator(mode="after")
-    def _projects_profiles_exist(self) -> Self:
         for project in self.projects.values():
             self.tools.check_profile(project.profile or STANDARD)
         return self

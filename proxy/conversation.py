@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 from typing import Any, NamedTuple, Protocol
 
-from proxy import lenient_json
+from proxy import Json, lenient_json
 from proxy.config import Agent
-from proxy.lenient_json import Json
 from proxy.reasons import MARK, Reason
 from proxy.tool_calls import CallContext, ToolAction, ToolCall
 
@@ -230,7 +229,7 @@ class Prompt:
     tools: list[str] = field(default_factory=list)
     context: CallContext = field(default_factory=CallContext)
     withdrawn: list[str] = field(default_factory=list)  # the tools that the gate takes off offer
-    dropped: list[str] = field(default_factory=list)  # fields that were taken out of tools
+    dropped: dict[str, None] = field(default_factory=dict)  # fields that were taken out of it
     server_tools: list[str] = field(default_factory=list)
     unjudged_tools: list[str] = field(default_factory=list)  # that the client runs
     has_document: bool = False

@@ -4,15 +4,26 @@ import os
 import secrets
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+from proxy import Env
 from proxy.reasons import UserError
 
 
 def make_private_folder(folder: Path) -> Path:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder
+
+
+@contextmanager
+def or_user_error(failure: str) -> Iterator[None]:
+    """For an OSError. `failure` says what could not be done."""
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"{failure}: {error.strerror}") from None
 
 
 def write_whole(file: Path, content: bytes) -> None:
@@ -42,16 +53,14 @@ def private_file(file: Path) -> Path:
 _USUAL_ENDINGS = ".COM;.EXE;.BAT;.CMD"
 
 
-def find_program(name: str, env: Mapping[str, str] = os.environ) -> str | None:
+def find_program(name: str, env: Env = os.environ) -> str | None:
     """On the PATH, and never in the working folder, which may be a stranger's clone."""
     endings = [""]
     if sys.platform == "win32":
         endings = env.get("PATHEXT", _USUAL_ENDINGS).lower().split(";")
         endings = [""] if Path(name).suffix.lower() in endings else endings
     folders = (Path(each.strip('"')) for each in env.get("PATH", os.defpath).split(os.pathsep))
-    files = (
-        f"{folder / name}{end}" for folder in folders if folder.is_absolute() for end in endings
-    )
+    files = (f"{each / name}{end}" for each in folders if each.is_absolute() for end in endings)
     return next((file for file in files if os.access(file, os.X_OK) and Path(file).is_file()), None)
 
 
@@ -65,9 +74,8 @@ def program(name: str) -> str:
 def read_text(file: Path) -> str:
     """A file that a user wrote."""
     try:
-        return expanded(file).read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise UserError(f"cannot read {file}: {error.strerror}") from None
+        with or_user_error(f"cannot read {file}"):
+            return expanded(file).read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise UserError(f"{file} is not UTF-8 text; save it as UTF-8") from None
 
@@ -88,6 +96,6 @@ def is_writable(folder: Path) -> bool:
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 
 
-def system_program(name: str, env: Mapping[str, str]) -> str | None:
+def system_program(name: str, env: Env) -> str | None:
     """The system's copy first, since the PATH may lead into a project that an agent has written."""
     return find_program(name, {"PATH": SYSTEM_PATH}) or find_program(name, env)

@@ -9,6 +9,7 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -51,20 +52,20 @@ def checkouts_around(folder: Path) -> Iterator[Checkout]:
             yield Checkout(root, git_folder, named_in(git_folder / "commondir") or git_folder)
 
 
-def _projects_checkout(folder: Path) -> Checkout | None:
+def projects_checkouts(folder: Path) -> list[Checkout]:
     """Dotfiles make no project of all that is below them."""
-    nearest = next(checkouts_around(folder), None)
-    return None if not nearest or is_within(Path.home().resolve(), nearest.root) else nearest
+    home = Path.home().resolve()
+    return list(takewhile(lambda each: not is_within(home, each.root), checkouts_around(folder)))
 
 
 def project_root(folder: Path) -> Path:
     """The top of the working tree that a folder is in, or else that folder."""
-    return checkout.root if (checkout := _projects_checkout(folder)) else folder
+    return next((each.root for each in projects_checkouts(folder)), folder)
 
 
 def project_folder(folder: Path) -> Path:
     """The same for all of a repository's working trees."""
-    return checkout.main if (checkout := _projects_checkout(folder)) else folder
+    return next((each.main for each in projects_checkouts(folder)), folder)
 
 
 def project_name(folder: Path) -> str:
@@ -130,21 +131,24 @@ def is_within(path: Path, folder: Path) -> bool:
 def named_in(file: Path) -> Path | None:
     """The path in one of git's pointer files."""
     with suppress(OSError, ValueError, RuntimeError):
-        if file.is_file() and (
-            line := os.fsdecode(file.read_bytes()).removeprefix("gitdir:").strip()
-        ):
+        line = os.fsdecode(file.read_bytes()) if file.is_file() else ""
+        if line := line.removeprefix("gitdir:").strip():
             return (file.parent / line).resolve()
     return None
 
 
-def git_ls_files(folder: Path | str, *options: str, seconds: float) -> list[str] | None:
-    """None if git is missing, fails or takes too long."""
-    # A repository's config may name a program as its monitor.
-    words = ["-c", "core.fsmonitor=false", "ls-files", "-z", *options]
-    try:
-        done = subprocess.run(
-            [program("git"), *words], cwd=folder, capture_output=True, check=True, timeout=seconds
+def output_of(name: str, *words: str, folder: Path | str, seconds: float) -> bytes | None:
+    """None if the program is missing, fails or takes too long."""
+    with suppress(OSError, subprocess.SubprocessError):
+        command, nothing = [program(name), *words], subprocess.DEVNULL
+        return subprocess.check_output(
+            command, cwd=folder, stdin=nothing, stderr=nothing, timeout=seconds
         )
-    except (OSError, subprocess.SubprocessError):
-        return None
-    return [os.fsdecode(name) for name in done.stdout.split(b"\0") if name]
+    return None
+
+
+def git_ls_files(folder: Path | str, *options: str, seconds: float) -> list[str] | None:
+    # A repository's config may name a program as its monitor.
+    words = "-c", "core.fsmonitor=false", "ls-files", "-z", *options
+    listed = output_of("git", *words, folder=folder, seconds=seconds)
+    return None if listed is None else [os.fsdecode(name) for name in listed.split(b"\0") if name]

@@ -4,17 +4,19 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 
 from ada_url import URL
 
 Address = IPv4Address | IPv6Address
 
+
+def _networks(text: str) -> list[IPv4Network | IPv6Network]:
+    return list(map(ip_network, text.split()))
+
+
 _LOCAL_NAME = re.compile(r"[^.:]+|.*\.(localhost|local|internal|lan|home\.arpa)")
-_IPV4_IN_LOW_BITS = [
-    ip_network(network)
-    for network in ("::/96", "::ffff:0:0/96", "::ffff:0:0:0/96", "64:ff9b::/96", "64:ff9b:1::/48")
-]
+_IPV4_IN_LOW_BITS = _networks("::/96 ::ffff:0:0/96 ::ffff:0:0:0/96 64:ff9b::/96 64:ff9b:1::/48")
 
 
 def host_of(url: URL) -> str:
@@ -63,15 +65,13 @@ class HostList:
                 else:
                     self._exact.add(canonical(entry))
             except ValueError:
-                raise ValueError(
-                    f"{entry!r} is not a host, a host glob or a CIDR; leave out any scheme or port"
-                ) from None
+                problem = f"{entry!r} is not a host, a host glob or a CIDR"
+                raise ValueError(f"{problem}; leave out any scheme or port") from None
 
     def names(self, host: str) -> bool:
         """Whether an entry is exactly this host."""
-        return bool(self._exact) and (
-            host in self._exact or any(str(each) in self._exact for each in addresses_in(host))
-        )
+        spellings = [host, *map(str, addresses_in(host))] if self._exact else []
+        return not self._exact.isdisjoint(spellings)
 
     def __contains__(self, host: str) -> bool:
         if self.names(host) or any(fnmatchcase(host, glob) for glob in self._globs):
@@ -109,11 +109,8 @@ MODEL_VENDORS = HostList(
 )
 
 # Narrower than `ipaddress.is_private`, which also admits ranges that lead to the internet (6to4).
-_PRIVATE = [
-    ip_network(network)
-    for network in "127.0.0.0/8 10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 100.64.0.0/10 "
-    "0.0.0.0/32 ::1/128 fc00::/7".split()
-]
+_PRIVATE = _networks("127.0.0.0/8 10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 100.64.0.0/10 0.0.0.0/32")
+_PRIVATE += _networks("::1/128 fc00::/7")
 
 
 def _plain_address(host: str) -> Address | None:

@@ -16,8 +16,6 @@ from typing import Any
 
 import orjson
 
-Json = dict[str, Any]
-
 MAX_VALUES = 4_000_000
 LARGE_BYTES = 2**21
 _SLICE = 2**18
@@ -81,9 +79,7 @@ def _by_the_standard_parser(raw: bytes | bytearray) -> Any:
     text = raw.decode("utf-8-sig", errors="replace")
     try:
         # `int` refuses NaN and Infinity. The hook changes nothing, but lets other threads run.
-        return json.loads(
-            text, parse_constant=int, parse_float=_finite, object_hook=lambda each: each
-        )
+        return json.loads(text, parse_constant=int, parse_float=_finite, object_hook=lambda x: x)
     except json.JSONDecodeError:
         raise
     except RecursionError:
@@ -129,3 +125,12 @@ def pretty(value: Any) -> str:
 def digest(value: Any) -> int:
     """By which this process knows a piece of a request again. It is never stored or sent."""
     return hash(value if isinstance(value, str) else dumps(value))
+
+
+def text_of(value: Any) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def tokens(holder: Any, key: str) -> int:
+    value = holder.get(key) if isinstance(holder, dict) else None
+    return int(value) if isinstance(value, (int, float)) and 0 <= value < 2**40 else 0

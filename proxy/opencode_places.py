@@ -10,21 +10,21 @@ from typing import Any
 import orjson
 from pydantic import SecretStr
 
-from proxy.lenient_json import Json
+from proxy import Env, Json
 
 _CREDENTIALS = "SELECT integration_id, value FROM credential ORDER BY active, time_updated"
 
 
-def data_folder(env: Mapping[str, str]) -> Path:
+def data_folder(env: Env) -> Path:
     return Path(env.get("XDG_DATA_HOME") or home_of(env) / ".local/share") / "opencode"
 
 
-def users_folder(env: Mapping[str, str]) -> Path:
+def users_folder(env: Env) -> Path:
     configs = Path(env.get("XDG_CONFIG_HOME") or home_of(env) / ".config")
     return Path(env.get("OPENCODE_CONFIG_DIR") or configs / "opencode")
 
 
-def administrators_folders(env: Mapping[str, str]) -> list[Path]:
+def administrators_folders(env: Env) -> list[Path]:
     if sys.platform == "darwin":
         return [Path("/Library/Application Support/opencode"), Path("/Library/Managed Preferences")]
     if sys.platform == "win32":
@@ -32,14 +32,14 @@ def administrators_folders(env: Mapping[str, str]) -> list[Path]:
     return [Path("/etc/opencode")]
 
 
-def is_the_users(file: str, env: Mapping[str, str]) -> bool:
+def is_the_users(file: str, env: Env) -> bool:
     """Whether a config is the user's or an administrator's, and did not come with the project."""
     usual = users_folder({**env, "OPENCODE_CONFIG_DIR": ""})
     trusted = (usual, users_folder(env), home_of(env) / ".opencode", *administrators_folders(env))
     return file == env.get("OPENCODE_CONFIG") or any(map(Path(file).is_relative_to, trusted))
 
 
-def home_of(env: Mapping[str, str]) -> Path:
+def home_of(env: Env) -> Path:
     """As OpenCode finds it. On Windows, Git Bash's HOME does not count."""
     return Path(env.get("USERPROFILE" if sys.platform == "win32" else "HOME") or Path.home())
 
@@ -52,13 +52,13 @@ def project_folders(folder: Path) -> Iterator[Path]:
             break
 
 
-def config_folders(project: Path, env: Mapping[str, str]) -> list[Path]:
+def config_folders(project: Path, env: Env) -> list[Path]:
     usual = users_folder({**env, "OPENCODE_CONFIG_DIR": ""})
     dotted = (each / ".opencode" for each in (home_of(env), *project_folders(project)))
     return list(filter(Path.is_dir, dict.fromkeys((usual, users_folder(env), *dotted))))
 
 
-def all_logins(env: Mapping[str, str]) -> dict[str, Json]:
+def all_logins(env: Env) -> dict[str, Json]:
     """Version 1's, until 2 has taken them over."""
     logins = logins_in_file(env)
     for provider, value in in_database(database_of(env), _CREDENTIALS):
@@ -72,20 +72,18 @@ def stored_key(logins: Mapping[str, Json]) -> SecretStr | None:
     return SecretStr(key) if key else None
 
 
-def database_of(env: Mapping[str, str]) -> Path:
+def database_of(env: Env) -> Path:
     return data_folder(env) / env.get("OPENCODE_DB", "opencode.db")
 
 
 def in_database(file: Path, query: str, *parameters: str) -> list[Any]:
-    with (
-        suppress(sqlite3.Error),
-        closing(sqlite3.connect(f"{file.absolute().as_uri()}?mode=ro", uri=True)) as db,
-    ):
+    uri = f"{file.absolute().as_uri()}?mode=ro"
+    with suppress(sqlite3.Error), closing(sqlite3.connect(uri, uri=True)) as db:
         return db.execute(query, parameters).fetchall()
     return []
 
 
-def logins_in_file(env: Mapping[str, str]) -> dict[str, Json]:
+def logins_in_file(env: Env) -> dict[str, Json]:
     with suppress(OSError, ValueError, AttributeError):
         stored = env.get("OPENCODE_AUTH_CONTENT") or (data_folder(env) / "auth.json").read_bytes()
         return {name: each for name, each in orjson.loads(stored).items() if isinstance(each, dict)}

@@ -5,14 +5,7 @@ import errno
 import gc
 import socket
 import sys
-from collections.abc import (
-    AsyncIterator,
-    Awaitable,
-    Callable,
-    Container,
-    Coroutine,
-    Sequence,
-)
+from collections.abc import AsyncIterator, Callable, Container, Coroutine, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -40,7 +33,7 @@ from proxy.status_page import StatusPage
 from proxy.upstream.servers import connect
 
 Connection = web.RequestHandler
-Handle = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
+Handle = Callable[[web.BaseRequest], Coroutine[Any, Any, web.StreamResponse]]
 
 
 class RequestDeadlineServer(web.Server):
@@ -70,9 +63,8 @@ class RequestDeadlineServer(web.Server):
     def _wait_for_a_request(self, handler: Connection) -> None:
         if handler.transport:
             loop = asyncio.get_running_loop()
-            self._deadlines[handler] = loop.call_later(
-                self._patience_seconds(), handler.transport.abort
-            )
+            seconds = self._patience_seconds()
+            self._deadlines[handler] = loop.call_later(seconds, handler.transport.abort)
 
     def _stop_waiting(self, handler: Connection) -> None:
         if deadline := self._deadlines.pop(handler, None):
@@ -99,9 +91,8 @@ def _bind(host: str, port: int, setting: str, *, or_any_port: bool) -> socket.so
         cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
         is_taken = getattr(error, "errno", None) == errno.EADDRINUSE  # Windows words it otherwise
         cause, where = "Address already in use" if is_taken else cause, hosts.authority(host, port)
-        raise UserError(
-            f"cannot listen on {where}: {cause}; see server.host and {setting}"
-        ) from None
+        fix = f"see server.host and {setting}"
+        raise UserError(f"cannot listen on {where}: {cause}; {fix}") from None
 
 
 def _recorder(ledger: Ledger, settings: Settings, run: Run | None) -> Recorder:
@@ -121,9 +112,8 @@ async def prepare(settings: Settings, run: Run | None = None) -> AsyncIterator[P
         sockets = [stack.enter_context(bind(port, setting)) for setting, port in ports.items()]
         url, egress_url = (local_url(config.server.host, s.getsockname()[1]) for s in sockets)
 
-        ledger = Ledger(
-            LedgerStore.of(config.ledger, settings.state_dir), config.ledger.retention_days
-        )
+        store = LedgerStore.of(config.ledger, settings.state_dir)
+        ledger = Ledger(store, config.ledger.retention_days)
         stack.push_async_callback(ledger.close)
         ledger.start()
         recorder = _recorder(ledger, settings, run)
@@ -134,7 +124,6 @@ async def prepare(settings: Settings, run: Run | None = None) -> AsyncIterator[P
         rulebook.add_own_secret(access.page_key)
         folder, secret = run.folder if run else None, rulebook.current.secret
         private = PrivateFiles(config, folder, settings.state_dir, secret)
-        stack.callback(private.close)
         shared = access, rulebook, servers, recorder, sessions, budget, private
         yield Proxy(settings, sockets, url, egress_url, *shared)
 

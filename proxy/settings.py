@@ -23,7 +23,7 @@ from proxy.config import READ_ONLY, Config, header_safe
 from proxy.files import expanded, is_writable, read_text
 from proxy.git import bound_to
 from proxy.reasons import UserError, printable
-from proxy.routing.route import Login, Offer, Retention, Route, routes_of
+from proxy.routing.route import Login, Offer, Retention, Routes, routes_of
 
 PREFIX = "ZDRGATE_"
 KEY_VARIABLE = "OPENROUTER_API_KEY"
@@ -45,7 +45,7 @@ class Settings:
     offer: Offer | None = None  # of the gateway, once it has been joined
 
     @cached_property
-    def routes(self) -> Mapping[str, Route]:
+    def routes(self) -> Routes:
         login = Login(self.key, prefers_clients_key=self.key_is_borrowed or not self.key)
         return routes_of(self.config, login if self.uses_openrouter else None, self.offer)
 
@@ -60,10 +60,8 @@ class Settings:
                 secrets = "masked" if route.masks_secrets else "not masked"
                 may_be_own = not (route.is_a_vendor or route.via_gateway)
                 fix = f'. If the server is yours, set routes.{name}.kind = "own"' * may_be_own
-                yield (
-                    f"the route {name} is not verified to keep nothing; secrets are {secrets}"
-                    f" there, and its cost is estimated{fix}"
-                )
+                rest = f"secrets are {secrets} there, and its cost is estimated{fix}"
+                yield f"the route {name} is not verified to keep nothing; {rest}"
             elif route.is_a_vendor:
                 yield f'the route {name} has kind = "own", but leads to a model vendor'
 
@@ -75,11 +73,8 @@ class Settings:
 
     def where_set(self, setting: str) -> str:
         variable = PREFIX + setting.replace(".", "__").upper()
-        return (
-            f"{variable}, which needs a restart"
-            if variable in os.environ
-            else str(self.file or usual_file())
-        )
+        file = str(self.file or usual_file())
+        return f"{variable}, which needs a restart" if variable in os.environ else file
 
     @property
     def own_secrets(self) -> tuple[str, ...]:
@@ -194,9 +189,8 @@ def _read_variables() -> dict[str, Any]:
         if name.partition("__")[0] in sections:
             continue
         if "__" in name or name.partition("_")[0] in sections:
-            nearest = get_close_matches(
-                name, [key.replace(".", "__") for key in setting_names()], 1, 0
-            )[0]
+            known = [key.replace(".", "__") for key in setting_names()]
+            nearest = get_close_matches(name, known, 1, 0)[0]
             raise UserError(f"unknown variable {variable}; did you mean {PREFIX}{nearest.upper()}?")
     if not ours:
         return {}

@@ -5,7 +5,7 @@ A pattern given to `matches` must not match the empty text, nor set flags inline
 
 import re
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import hyperscan
@@ -21,9 +21,8 @@ def matches(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
 
 def _by_stretches(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
     # The text is not cut, so a match may cross into the next stretch, or look behind its own.
-    next_start = re.compile(
-        rf"(?s:.){{0,{STRETCH_CHARACTERS}}}?(?={pattern.pattern})", pattern.flags
-    )
+    skipping = rf"(?s:.){{0,{STRETCH_CHARACTERS}}}?(?={pattern.pattern})"
+    next_start = re.compile(skipping, pattern.flags)
     position = 0
     while position < len(text):
         skipped = next_start.match(text, position)
@@ -32,15 +31,6 @@ def _by_stretches(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]
             position = found.end()
         else:
             position += STRETCH_CHARACTERS
-
-
-def replaced(pattern: re.Pattern[str], by: Callable[[re.Match[str]], str], text: str) -> str:
-    """The same as `pattern.sub(by, text)`."""
-    pieces, position = [], 0
-    for found in matches(pattern, text):
-        pieces += [text[position : found.start()], by(found)]
-        position = found.end()
-    return "".join([*pieces, text[position:]])
 
 
 def as_ascii(text: str) -> bytes:

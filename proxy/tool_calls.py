@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from proxy import Json
 from proxy.commands.effects import Effects
 from proxy.config import ToolArguments
-from proxy.lenient_json import Json
 from proxy.reasons import Refusal
 
 
@@ -57,6 +57,7 @@ class ToolRole(Enum):
 
 
 READING = (ToolRole.READ, ToolRole.LIST, ToolRole.SEARCH)
+EDITS = (ToolRole.EDIT, ToolRole.WRITE)
 
 
 @dataclass(slots=True)

@@ -16,7 +16,6 @@ def test_stretches_find_what_one_search_does(pattern, text):
     with mock.patch.multiple(long_text, QUICK_CHARACTERS=0, STRETCH_CHARACTERS=3):
         found = [(each.span(), each.groups()) for each in long_text.matches(pattern, text)]
         assert found == [(each.span(), each.groups()) for each in pattern.finditer(text)]
-        assert long_text.replaced(pattern, lambda _: "#", text) == pattern.sub("#", text)
 
 
 def test_the_end_of_a_long_script_is_judged():

@@ -5,27 +5,27 @@ and `approver` acts on the verdict. OpenCode's server is opened to it, and to no
 """
 
 import secrets
-from collections.abc import Callable
 from pathlib import Path
 
 import aiohttp
 
+from proxy import Tell
 from proxy.auto_approve.approver import Approver, Desktop, has_notifications
 from proxy.auto_approve.opencode_api import OpenCode2Api, OpenCodeApi
 from proxy.auto_approve.reviewer import RepositoryFacts, Reviewer
-from proxy.launcher.run import Companion
 from proxy.ledger import Record
 from proxy.opencode.arguments import TUI, Arguments
 from proxy.opencode.major_version import Launch, MajorVersion
 from proxy.opencode.program import OpenCodeServer, free_port
 from proxy.reasons import UserError, say
+from proxy.server import Addon
 from proxy.server.exchange import Proxy
 from proxy.service import local_url
 
 _APIS = {1: OpenCodeApi, 2: OpenCode2Api}
 
 
-class Review(Companion):
+class Review(Addon):
     _server: OpenCodeServer
     _reviewer: Reviewer | None = None
 
@@ -35,9 +35,7 @@ class Review(Companion):
 
     def prepare(self, major: MajorVersion, arguments: Arguments, env: dict[str, str]) -> Arguments:
         if arguments.command not in (TUI, "serve", "web"):
-            raise UserError(
-                f"--review needs the TUI, serve or web, not OpenCode's `{arguments.command}`"
-            )
+            raise UserError(f"--review needs the TUI, serve or web, not `{arguments.command}`")
         if "auto" in arguments.flags:
             raise UserError("--auto approves every prompt, so --review would never see one")
         if not has_notifications():
@@ -65,17 +63,14 @@ class Review(Companion):
         self._server = OpenCodeServer(url, password, user)
         return arguments
 
-    async def accompany(
-        self, proxy: Proxy, launch: Launch, folder: Path, toast: Callable[[str], None]
-    ) -> None:
+    async def accompany(self, proxy: Proxy, launch: Launch, folder: Path, toast: Tell) -> None:
         config, server = proxy.settings.config, launch.server or self._server
         assert proxy.access.run
         async with aiohttp.ClientSession() as http:
             api = self._api(http, server.url, server.user, server.password)
             token = proxy.access.run.reviewers_token
-            reviewer = self._reviewer = Reviewer(
-                http, proxy.url, token, config.review.timeout_seconds
-            )
+            reviewer = Reviewer(http, proxy.url, token, config.review.timeout_seconds)
+            self._reviewer = reviewer
             pinned = await RepositoryFacts.at(folder)
             approver = Approver(config, api, reviewer, Desktop(toast), pinned, server.port)
             await approver.follow(folder)

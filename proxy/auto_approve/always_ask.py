@@ -9,7 +9,7 @@ from proxy.commands import effects, paths
 from proxy.commands.effects import Touch
 from proxy.commands.network import DOWNLOADERS
 from proxy.commands.paths import UNKNOWN, is_inside, is_secret_file
-from proxy.commands.programs import INTERPRETERS, git_command
+from proxy.commands.programs import INTERPRETERS, git_command, has_option
 from proxy.commands.script import Command
 from proxy.commands.wrappers import SHELLS
 from proxy.tool_calls import CallContext
@@ -66,9 +66,8 @@ class AlwaysAskRules:
         """Temporary or inside the workspace, and neither the workspace itself nor its history."""
         whole = paths.joined(self.workspace, path)
         is_temporary = _IN_A_TEMPORARY_FOLDER.match(paths.normalised(whole))
-        is_known = (
-            UNKNOWN not in path.replace(f"/{paths.UNKNOWN_NAME}", "") and paths.ROOT not in path
-        )
+        folders = path.replace(f"/{paths.UNKNOWN_NAME}", "")
+        is_known = UNKNOWN not in folders and paths.ROOT not in path
         if not (is_known and (is_temporary or is_inside(path, self.workspace))):
             return False
         is_history = is_inside(whole, f"{self.workspace}/.git")
@@ -120,9 +119,7 @@ def _prints_environment(command: Command) -> bool:
         return bool(_READS_ENVIRONMENT.search(" ".join(args + command.stdin)))
     if name in ("set", "export", "declare", "typeset"):
         return not args or (name != "set" and all(arg.startswith("-") for arg in args))
-    shows_environments = name == "ps" and any(
-        re.fullmatch(r"[a-z]*e[a-z]*|-E", arg) for arg in args
-    )
+    shows_environments = name == "ps" and has_option(args, "[a-z]*e[a-z]*|-E")
     return name == "printenv" or (not name and "env" in command.wrappers) or shows_environments
 
 
@@ -133,24 +130,21 @@ def _git_risks(action: str, args: list[str]) -> Iterator[str]:
     if action == "push" and has(r"--for.*|--mirror|-[a-z]*f[a-z]*|\+.+"):
         yield "it is a force push"
     deletes = has(r"--del.*|--prune|-[a-zA-Z]*[dD][a-zA-Z]*")
-    if (action in ("branch", "update-ref", "push") and deletes) or (
-        action == "push" and has(":.+")
-    ):
+    deletes |= action == "push" and has(":.+")
+    if action in ("branch", "update-ref", "push") and deletes:
         yield "it deletes a branch"
     if action == "credential":
         yield "it reads credentials"
     reads = has(r"--get.*|-l|--list|get|list") or len([a for a in args if a[:1] != "-"]) < 2
-    if (action == "config" and (not reads or has("--unset.*"))) or (
-        action == "remote" and has("set-url|add|remove|rm")
-    ):
+    changes_config = action == "config" and (not reads or has("--unset.*"))
+    if changes_config or (action == "remote" and has("set-url|add|remove|rm")):
         yield "it changes repository settings"
 
 
 def _gh_risks(args: list[str]) -> Iterator[str]:
     line = re.sub(r"(-R|--repo) \S+ ", "", " ".join(args))
-    if re.search(r"\bpr (\S+ )*?merge\b", line) and not re.match(
-        r"pr (create|comment|edit) ", line
-    ):
+    is_only_text = re.match(r"pr (create|comment|edit) ", line)
+    if re.search(r"\bpr (\S+ )*?merge\b", line) and not is_only_text:
         yield "it merges a pull request"
     if "--delete-branch" in args or (line.startswith("pr close") and "-d" in args):
         yield "it deletes a branch"

@@ -6,24 +6,27 @@ import math
 import sys
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
 import aiohttp
 from cachetools import LRUCache, TTLCache
 
+from proxy import Json
 from proxy.auto_approve.always_ask import AlwaysAskRules
 from proxy.auto_approve.opencode_api import OUTSIDE, SHELL, Ask, OpenCodeApi, Replied, ReviewFailed
 from proxy.auto_approve.reviewer import RepositoryFacts, Reviewer, Verdict
 from proxy.config import Config
 from proxy.ledger.log import log
-from proxy.lenient_json import Json
 from proxy.reasons import printable
 
 _ANSWER_SECONDS = 3
+Buttons = dict[str, Callable[[], object]]  # by label
+Pressed = asyncio.Future[str]  # gives a button's label
 
 
 def has_notifications() -> bool:
@@ -43,43 +46,32 @@ class Desktop:
             with suppress(OSError):  # a system with no service for them
                 self._notifier = DesktopNotifier(app_name="zdrgate", app_icon=None)
 
-    async def tell(
-        self,
-        title: str,
-        text: str,
-        pressed: "asyncio.Future[str] | None" = None,
-        buttons: Sequence[str] = (),
-    ) -> str | None:
+    async def tell(self, title: str, text: str, buttons: Buttons | None = None) -> str | None:
         """Show a notification, and return its ID."""
         self._also(f"{title}: {' - '.join(text.splitlines())}")
         if self._notifier is None:
             return None
         from desktop_notifier import Button, Urgency
 
-        loop = asyncio.get_running_loop()
-
-        def button(label: str) -> Button:
-            def settle() -> None:
-                if pressed and not pressed.done():
-                    pressed.set_result(label)
-
-            return Button(label, on_pressed=lambda: loop.call_soon_threadsafe(settle))
-
         # Linux daemons read the body as markup.
         text = html.escape(text, quote=False) if sys.platform == "linux" else text
         urgency = Urgency.Critical if buttons else Urgency.Normal  # a critical one stays up
+        shown = [Button(label, on_pressed=press) for label, press in (buttons or {}).items()]
         with suppress(Exception):
-            sent = self._notifier.send(title, text, urgency, buttons=[button(b) for b in buttons])
+            sent = self._notifier.send(title, text, urgency, buttons=shown)
             return await asyncio.wait_for(sent, _ANSWER_SECONDS)
         return None
 
     @asynccontextmanager
-    async def offer(
-        self, title: str, text: str, buttons: Sequence[str]
-    ) -> AsyncIterator["asyncio.Future[str]"]:
-        """Show buttons for the length of the block. The future gives the one that is pressed."""
-        pressed: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-        shown = await self.tell(title, text, pressed, buttons)
+    async def offer(self, title: str, text: str, labels: list[str]) -> AsyncIterator[Pressed]:
+        """Show buttons for the length of the block."""
+        pressed, soon = Pressed(), asyncio.get_running_loop().call_soon_threadsafe
+
+        def press(label: str) -> None:
+            if not pressed.done():
+                pressed.set_result(label)
+
+        shown = await self.tell(title, text, {each: partial(soon, press, each) for each in labels})
         try:
             yield pressed
         finally:
@@ -178,22 +170,17 @@ class Approver:
             root = prompt.root or prompt.ask.session
             decisions = self._decisions.setdefault(root, deque(maxlen=self._config.decisions))
             subject = prompt.ask.subject[:_SHOWN_CHARACTERS]
-            decisions.append(
-                {"request": subject, "decision": "rejected" if answer == "reject" else "approved"}
-            )
+            decision = "rejected" if answer == "reject" else "approved"
+            decisions.append({"request": subject, "decision": decision})
             self._safe_places.clear()  # the human's word is newer than any cached verdict
 
     async def _handle(self, prompt: _Open) -> None:
         try:
             verdict = await self._judge(prompt)
-            log.info(
-                "review of a %s prompt: %s",
-                prompt.ask.permission,
-                "safe" if verdict.safe else "risky",
-            )
-            await (self._count_down if verdict.safe else self._leave_to_human)(
-                prompt, verdict.reason
-            )
+            outcome = "safe" if verdict.safe else "risky"
+            log.info("review of a %s prompt: %s", prompt.ask.permission, outcome)
+            act = self._count_down if verdict.safe else self._leave_to_human
+            await act(prompt, verdict.reason)
         except Exception as error:
             cause = str(error) if isinstance(error, ReviewFailed) else type(error).__name__
             log.warning("a prompt could not be reviewed: %s", cause)
@@ -211,11 +198,8 @@ class Approver:
         if ask.permission == SHELL or ask.command:
             request |= {"command": ask.command, "workdir": ask.workdir}
             too_long = len(ask.command) > _MAX_COMMAND_CHARACTERS
-            why = (
-                "it is too long to review"
-                if too_long
-                else floor.judge_command(ask.command, ask.workdir)
-            )
+            why = "it is too long to review" if too_long else None
+            why = why or floor.judge_command(ask.command, ask.workdir)
         if ask.permission != SHELL:
             request["paths"] = [*ask.patterns, *filter(None, [ask.file])]
             why = why or floor.judge_paths(request["paths"])
@@ -228,13 +212,10 @@ class Approver:
         typed, session_model = await self._api.history(ask, root)
         if not (model := self._config.model or self._reviewer.model_of(root, session_model)):
             raise ReviewFailed("the session has no model; set review.model")
-        evidence = {
-            "request": request,
-            "human_messages": [
-                text[:_MESSAGE_CHARACTERS] for text in typed[-self._config.messages :]
-            ],
-            "human_decisions": list(self._decisions.get(root, ())),
-        } | await self._pinned.evidence(ask.command, Path(ask.directory, ask.workdir))
+        messages = [text[:_MESSAGE_CHARACTERS] for text in typed[-self._config.messages :]]
+        decisions = list(self._decisions.get(root, ()))
+        evidence = {"request": request, "human_messages": messages, "human_decisions": decisions}
+        evidence |= await self._pinned.evidence(ask.command, Path(ask.directory, ask.workdir))
         verdict = await self._reviewer.ask(model, root, evidence)
         if verdict.safe and ask.permission != SHELL:
             self._safe_places[place] = True
@@ -243,9 +224,8 @@ class Approver:
     async def _count_down(self, prompt: _Open, reason: str) -> None:
         if seconds := self._config.countdown_seconds:
             title = f"Approving in {seconds:g} s"
-            async with self._desktop.offer(
-                title, _shown(prompt.ask, reason), ["Cancel"]
-            ) as cancelled:
+            text = _shown(prompt.ask, reason)
+            async with self._desktop.offer(title, text, ["Cancel"]) as cancelled:
                 await asyncio.wait([cancelled], timeout=seconds)
             if cancelled.done():
                 self._safe_places.clear()

@@ -3,14 +3,15 @@
 import asyncio
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import aiohttp
 import orjson
 
+from proxy import Env, Json
 from proxy.formats import sse
-from proxy.lenient_json import Json
 from proxy.opencode.program import OpenCodeServer
 
 SHELL, OUTSIDE = "bash", "external_directory"  # the permissions that are reviewed
@@ -54,29 +55,23 @@ class Connected:
 
 class OpenCodeApi:
     _events_path = "global/event"
+    _call_fields = "parts", "callID"  # a message's list of calls, and the ID of each
 
     def __init__(self, http: aiohttp.ClientSession, url: str, user: str, password: str) -> None:
-        self._http = http
-        self._url = url
-        self._headers = OpenCodeServer(url, password, user).headers
+        self._url, headers = url, OpenCodeServer(url, password, user).headers
+        self._request = partial(http.request, headers=headers, raise_for_status=True)
 
     @staticmethod
-    def sign_in(env: Mapping[str, str]) -> tuple[str, str | None]:
+    def sign_in(env: Env) -> tuple[str, str | None]:
         """The user and the password that a server started in this environment takes."""
         user = env.get("OPENCODE_SERVER_USERNAME") or "opencode"
         return user, env.get("OPENCODE_SERVER_PASSWORD")
 
     async def _call(self, query: Mapping[str, str], *path: str, body: Json | None = None) -> Any:
         try:
-            async with self._http.request(
-                "POST" if body else "GET",
-                "/".join([self._url, *(quote(part, safe="") for part in path)]),
-                params=query,
-                json=body,
-                headers=self._headers,
-                timeout=_ANSWER,
-                raise_for_status=True,
-            ) as response:
+            method, url = "POST" if body else "GET", [self._url, *(quote(p, safe="") for p in path)]
+            asking = self._request(method, "/".join(url), params=query, json=body, timeout=_ANSWER)
+            async with asking as response:
                 return await response.json(content_type=None)
         except (aiohttp.ClientError, TimeoutError, ValueError):
             raise ReviewFailed(f"OpenCode's server did not answer /{path[0]}") from None
@@ -86,12 +81,8 @@ class OpenCodeApi:
         parser = sse.Parser()
         # While it starts, the server accepts connections that it will never answer.
         async with asyncio.timeout(_CONNECT_SECONDS):
-            response = await self._http.get(
-                f"{self._url}/{self._events_path}",
-                headers=self._headers,
-                timeout=_HEARTBEAT,
-                raise_for_status=True,
-            )
+            url = f"{self._url}/{self._events_path}"
+            response = await self._request("GET", url, timeout=_HEARTBEAT)
         async with response:
             async for chunk in response.content.iter_any():
                 for data in parser.feed(chunk):
@@ -112,37 +103,30 @@ class OpenCodeApi:
 
     def _ask(self, fields: Json, directory: str) -> Ask:
         tool, metadata = fields.get("tool"), fields.get("metadata") or {}
-        return Ask(
-            fields["id"],
-            fields["sessionID"],
-            directory,
-            fields["permission"],
-            patterns=list(map(str, fields.get("patterns") or ())),
-            call=(tool["messageID"], tool["callID"]) if tool else None,
-            file=str(metadata.get("filepath") or ""),
-            command=str(metadata.get("command") or ""),
-        )
+        call = (tool["messageID"], tool["callID"]) if tool else None
+        patterns = list(map(str, fields.get("patterns") or ()))
+        file, command = (str(metadata.get(key) or "") for key in ("filepath", "command"))
+        where = fields["id"], fields["sessionID"], directory
+        return Ask(*where, fields["permission"], patterns, call, file, command)
 
     async def pending(self, directory: str) -> list[Ask]:
         listed = await self._call({"directory": directory}, "permission")
         return [self._ask(fields, directory) for fields in listed]
 
     async def reply(self, ask: Ask, answer: str) -> None:
-        await self._call(_at(ask), "permission", ask.id, "reply", body={"reply": answer})
+        query = {"directory": ask.directory}
+        await self._call(query, "permission", ask.id, "reply", body={"reply": answer})
 
     async def root_session(self, ask: Ask) -> str:
         session = ask.session
         for _ in range(_MAX_DEPTH):
-            info = await self._session(ask, session)
+            info = await self._get(ask, "session", session)
             if info.get("id") != session:
                 break
             if not info.get("parentID"):
                 return session
             session = info["parentID"]
         raise ReviewFailed("the session tree could not be verified")
-
-    async def _session(self, ask: Ask, session: str) -> Json:
-        return dict(await self._call(_at(ask), "session", session))
 
     async def complete(self, ask: Ask) -> None:
         """Add what the prompt itself does not say: where its command would run."""
@@ -153,17 +137,21 @@ class OpenCodeApi:
             raise ReviewFailed("the call's arguments could not be read")
         ask.workdir = str(arguments.get("workdir") or ".")
 
+    async def _get(self, ask: Ask, *path: str) -> Any:
+        return await self._call({"directory": ask.directory}, *path)
+
     async def _arguments(self, ask: Ask) -> Json:
         if not ask.call:
             return {}
-        message = await self._call(_at(ask), "session", ask.session, "message", ask.call[0])
-        [state] = [part["state"] for part in message["parts"] if part.get("callID") == ask.call[1]]
+        message = await self._get(ask, "session", ask.session, "message", ask.call[0])
+        parts, key = self._call_fields
+        [state] = [part["state"] for part in message[parts] if part.get(key) == ask.call[1]]
         return dict(state["input"])
 
     async def history(self, ask: Ask, root: str) -> tuple[list[str], str | None]:
         """What the human typed in the root session, and the model that they last chose."""
         typed, model = [], None
-        for message in await self._call(_at(ask), "session", root, "message"):
+        for message in await self._get(ask, "session", root, "message"):
             if message["info"]["role"] != "user":
                 continue
             parts = [part for part in message["parts"] if part["type"] == "text"]
@@ -174,21 +162,14 @@ class OpenCodeApi:
         return typed, model
 
 
-def _at(ask: Ask) -> dict[str, str]:
-    return {"directory": ask.directory}
-
-
-_NEWEST_FIRST = {"order": "desc", "limit": "50"}
-
-
 class OpenCode2Api(OpenCodeApi):
-    _events_path = "api/event"
+    _events_path, _call_fields = "api/event", ("content", "id")
 
     @staticmethod
-    def sign_in(env: Mapping[str, str]) -> tuple[str, str | None]:
+    def sign_in(env: Env) -> tuple[str, str | None]:
         return "opencode", env.get("OPENCODE_PASSWORD") or env.get("OPENCODE_SERVER_PASSWORD")
 
-    async def _data(self, query: Mapping[str, str], *path: str) -> Any:
+    async def _get(self, ask: Ask, *path: str, **query: str) -> Any:
         return (await self._call(query, "api", *path))["data"]
 
     def _unwrap(self, event: Json) -> tuple[str, Json, str]:
@@ -196,25 +177,19 @@ class OpenCode2Api(OpenCodeApi):
 
     def _ask(self, fields: Json, directory: str) -> Ask:
         source = fields.get("source")
-        return Ask(
-            fields["id"],
-            fields["sessionID"],
-            directory,
-            SHELL if fields["action"] == "shell" else fields["action"],
-            patterns=list(map(str, fields["resources"])),
-            call=(source["messageID"], source["id"]) if source else None,
-        )
+        call = (source["messageID"], source["id"]) if source else None
+        permission = SHELL if fields["action"] == "shell" else fields["action"]
+        patterns = list(map(str, fields["resources"]))
+        return Ask(fields["id"], fields["sessionID"], directory, permission, patterns, call)
 
     async def pending(self, directory: str) -> list[Ask]:
-        listed = await self._data({"location[directory]": directory}, "permission", "request")
-        return [self._ask(fields, directory) for fields in listed]
+        query = {"location[directory]": directory}
+        listed = await self._call(query, "api", "permission", "request")
+        return [self._ask(fields, directory) for fields in listed["data"]]
 
     async def reply(self, ask: Ask, answer: str) -> None:
         path = ("api", "session", ask.session, "permission", ask.id, "reply")
         await self._call({}, *path, body={"decision": answer})
-
-    async def _session(self, ask: Ask, session: str) -> Json:
-        return dict(await self._data({}, "session", session))
 
     async def complete(self, ask: Ask) -> None:
         """A prompt lists a command's parts, which hides what is piped into what."""
@@ -225,16 +200,9 @@ class OpenCode2Api(OpenCodeApi):
         if ask.permission == SHELL and not ask.command:
             raise ReviewFailed("the call's arguments could not be read")
 
-    async def _arguments(self, ask: Ask) -> Json:
-        if not ask.call:
-            return {}
-        message = await self._data({}, "session", ask.session, "message", ask.call[0])
-        [state] = [part["state"] for part in message["content"] if part.get("id") == ask.call[1]]
-        return dict(state["input"])
-
     async def history(self, ask: Ask, root: str) -> tuple[list[str], str | None]:
-        path = ("session", root, "message")
-        typed = await self._data(_NEWEST_FIRST | {"type": "user"}, *path)
-        answers = await self._data(_NEWEST_FIRST | {"type": "assistant", "limit": "1"}, *path)
+        newest = partial(self._get, ask, "session", root, "message", order="desc")
+        typed = await newest(type="user", limit="50")
+        answers = await newest(type="assistant", limit="1")
         model = next((f"{a['model']['providerID']}/{a['model']['id']}" for a in answers), None)
         return [message["text"] for message in reversed(typed)], model

@@ -15,12 +15,12 @@ import aiohttp
 import orjson
 from cachetools import LRUCache
 
+from proxy import Json
 from proxy.auto_approve.opencode_api import ReviewFailed
 from proxy.clients.generic import USER_AGENT
 from proxy.conversation import Kind
-from proxy.files import program
+from proxy.git import output_of
 from proxy.ledger import Outcome, Record
-from proxy.lenient_json import Json
 from proxy.routing.route import OPENROUTER
 from proxy.upstream.send import REASON_HEADER
 
@@ -31,20 +31,9 @@ _ELSEWHERE = re.compile(
 _REPOSITORY = re.compile(r"(?:://[^/\s]+/|@[^:\s]+:|\brepos/)([\w.-]+/[\w.-]+)")
 
 
-async def _output(folder: Path, name: str, *words: str) -> str:
-    """Empty if the program is missing, fails or hangs."""
-    with suppress(OSError):
-        nothing, pipe = asyncio.subprocess.DEVNULL, asyncio.subprocess.PIPE
-        process = await asyncio.create_subprocess_exec(
-            program(name), *words, cwd=folder, stdin=nothing, stdout=pipe, stderr=nothing
-        )
-        try:
-            output, _ = await asyncio.wait_for(process.communicate(), _ANSWER_SECONDS)
-        finally:
-            if process.returncode is None:
-                process.kill()
-        return output.decode(errors="replace").strip() if process.returncode == 0 else ""
-    return ""
+async def _output(folder: Path, *words: str) -> str:
+    output = await asyncio.to_thread(output_of, *words, folder=folder, seconds=_ANSWER_SECONDS)
+    return (output or b"").decode(errors="replace").strip()
 
 
 @dataclass(frozen=True)
@@ -135,31 +124,23 @@ class Reviewer:
         return self._models.get(session) or (shown_as and shown_as.removeprefix(f"{OPENROUTER}/"))
 
     async def ask(self, model: str, session: str, evidence: Json) -> Verdict:
-        messages = [
-            {"role": "system", "content": _INSTRUCTIONS},
-            {"role": "user", "content": orjson.dumps(evidence).decode()},
-        ]
+        instructions = {"role": "system", "content": _INSTRUCTIONS}
+        question = {"role": "user", "content": orjson.dumps(evidence).decode()}
+        body = {"model": model, "messages": [instructions, question], "max_tokens": 2000}
         for _ in range(2):
             with suppress(TimeoutError):
                 async with asyncio.timeout(self.timeout_seconds):
-                    return await self._once(
-                        {"model": model, "messages": messages, "max_tokens": 2000}, session
-                    )
+                    return await self._once(body, session)
         raise ReviewFailed("the reviewer did not answer in time")
 
     async def _once(self, body: Json, session: str) -> Verdict:
-        headers = {
-            "Authorization": f"Bearer {self.token}",
-            "User-Agent": USER_AGENT,
-            "X-Session-Id": session,
-        }
-        async with self.http.post(
-            f"{self.url}/v1/chat/completions", json=body, headers=headers
-        ) as response:
+        headers = {"User-Agent": USER_AGENT, "X-Session-Id": session}
+        headers["Authorization"] = f"Bearer {self.token}"
+        url = f"{self.url}/v1/chat/completions"
+        async with self.http.post(url, json=body, headers=headers) as response:
             if response.status != 200:
-                raise ReviewFailed(
-                    f"the reviewer's request failed: {response.headers.get(REASON_HEADER)}"
-                )
+                reason = response.headers.get(REASON_HEADER)
+                raise ReviewFailed(f"the reviewer's request failed: {reason}")
             [choice] = (await response.json())["choices"]
         if choice["finish_reason"] != "stop":
             raise ReviewFailed("the reviewer's answer was cut short")

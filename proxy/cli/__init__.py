@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so that all start quickly."""
 
 import gc
+import logging
 import sys
 from datetime import datetime
 from io import TextIOWrapper
@@ -43,12 +44,11 @@ _PROJECT = option("Only the project that this folder is in.", metavar="DIR")
 _PROXY_URL = option("Where OpenCode reaches the proxy.", "--gateway", "--url", metavar="URL")
 
 
+Shell = Literal["bash", "zsh", "fish", "powershell"]
 LogFormat = Literal["text", "json"]
 ReportFormat = Literal["table", "json", "csv", "html"]
 By = Literal["day", "model", "provider", "session", "project", "user", "intervention"]
-Printed = Literal[
-    "show", "example", "opencode", "bash", "zsh", "fish", "powershell", "systemd", "launchd"
-]
+Printed = Literal["show", "example", "opencode", Shell, "systemd", "launchd"]
 
 
 @app.callback(invoke_without_command=True)
@@ -229,6 +229,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, TextIOWrapper):  # a pipe on Windows would get the legacy code page
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    logging.getLogger().addHandler(logging.NullHandler())  # until a command that logs says where
     try:
         # Given none, it would expand variables and globs on Windows, in a prompt too.
         app(sys.argv[1:], prog_name="zdrgate")

@@ -1,18 +1,17 @@
 """The `config` command: settings, and text for the user's own files."""
 
 import asyncio
-import logging
 import plistlib
 import sys
 from contextlib import AsyncExitStack
 from importlib.resources import files
 from pathlib import Path
 
+from proxy import Json
 from proxy import settings as reader
 from proxy.cli.serve import api_key_for, with_stored_key
 from proxy.launcher.lock import fragment_for_either, identify
-from proxy.ledger import log as logs
-from proxy.lenient_json import Json, pretty
+from proxy.lenient_json import pretty
 from proxy.opencode.program import Program, find
 from proxy.reasons import UserError, say
 from proxy.routing.route import OPENROUTER
@@ -112,10 +111,8 @@ def print_config(what: str, file: Path | None, gateway: str | None) -> None:
     else:
         value = config.model_dump(mode="json")  # secrets come out masked
         value["server"]["state_dir"] = str(settings.state_dir)
-        value = {
-            "file": settings.file and str(settings.file),
-            "key": settings.key and str(settings.key),
-        } | value
+        found = {"file": settings.file, "key": settings.key}
+        value = {name: each and str(each) for name, each in found.items()} | value
     print(pretty(value))
 
 
@@ -131,7 +128,6 @@ def _offered_models(settings: Settings) -> OwnModels:
 
 
 async def _for_opencode(settings: Settings, offered: OwnModels) -> Json:
-    logs.configure(logging.NullHandler(), as_json=False)
     env, config = reader.environment(), settings.config
     try:
         opencode = Program(find(env), Path.cwd())

@@ -1,7 +1,6 @@
 """The `explain` command. It fetches the catalogue, sends no prompt, and opens no URL."""
 
 import asyncio
-import logging
 import os
 import re
 from collections import Counter
@@ -11,7 +10,7 @@ from pathlib import Path
 
 from ada_url import URL
 
-from proxy import hosts
+from proxy import Json, hosts
 from proxy.cli.models import facts_of, price
 from proxy.clients import OPENCODE_1, Identity
 from proxy.config import Config
@@ -19,17 +18,15 @@ from proxy.files import read_text
 from proxy.formats import CHAT, EMBEDDINGS, MESSAGES, RESPONSES
 from proxy.formats.base import MAX_BODY_BYTES, Dialect, parse_body
 from proxy.guards.origins import EgressPolicy, OriginPolicy
-from proxy.ledger import log as logs
-from proxy.lenient_json import Json, dumps, loads
+from proxy.lenient_json import dumps, loads
 from proxy.private_files.guard import WithholdingState
 from proxy.private_files.keeper import PrivateFiles
 from proxy.reasons import Action, Intervention, Reason, Refusal, counted, printable
 from proxy.routing.admission import Admission
-from proxy.routing.preferences import is_preferred
 from proxy.routing.request import Request
 from proxy.routing.route import Retention
 from proxy.routing.router import Target
-from proxy.routing.seal import Sealed
+from proxy.routing.seal import Sealed, is_preferred
 from proxy.secrets import PREFIX
 from proxy.sessions import Sessions
 from proxy.settings import Settings
@@ -51,12 +48,8 @@ def explain_path(settings: Settings, path: Path) -> int | None:
     if found and (exists or path.parent != Path() or path.suffix[1:].isalpha()):
         _print("private", f"{found.name}, by {found.rule}")
     elif exists and not _is_a_request(path):
-        _print(
-            "public",
-            f"{path.resolve().name} is on no list"
-            if private
-            else "there is no list of private files",
-        )
+        why = f"{path.resolve().name} is on no list"
+        _print("public", why if private else "there is no list of private files")
     else:
         return None
     whole = path.resolve()
@@ -76,6 +69,9 @@ def _is_a_request(path: Path) -> bool:
     return bool(_A_REQUEST.search(content)) and b"{" in content[:100]
 
 
+Row = tuple[str, str]  # a label, and its text
+
+
 def _print(label: str, text: str) -> None:
     print(f"{label:9} {printable(text, 2000)}")
 
@@ -92,33 +88,25 @@ _LOOKS_LIKE_URL = re.compile(
 
 
 def explain(settings: Settings, subject: str) -> int:
-    logs.configure(logging.NullHandler(), as_json=False)
     config, file = settings.config, Path(subject)
     is_named = subject in config.models.aliases or subject.partition("/")[0] in config.routes
     try:
         code = None if is_named or "://" in subject else explain_path(settings, file)
         if code is not None:
             return code
-        if "://" not in subject and _is_file(file):
+        if "://" not in subject and (file.suffix.lower() == ".json" or os.path.isfile(file)):  # noqa: PTH113
             lines = asyncio.run(_explain_request(joined(settings), _read_request(file)))
         elif _LOOKS_LIKE_URL.match(subject) and not is_named:
             lines = _explain_url(config, subject)
         else:
-            lines = asyncio.run(
-                _explain_request(joined(settings), {"model": subject, "messages": []})
-            )
+            body = {"model": subject, "messages": []}
+            lines = asyncio.run(_explain_request(joined(settings), body))
     except Refusal as refusal:
         print(f"refused   {refusal.explanation}")
         return 1
-    for label, text in lines:
-        print(f"{label:9} {printable(text, 2000)}")
+    for row in lines:
+        _print(*row)
     return 0
-
-
-def _is_file(file: Path) -> bool:
-    with suppress(OSError):  # a name too long for a file's
-        return file.suffix.lower() == ".json" or file.is_file()
-    return False
 
 
 def _read_request(file: Path) -> Json:
@@ -127,38 +115,33 @@ def _read_request(file: Path) -> Json:
     return parse_body(read_text(file).encode())
 
 
-def _explain_url(config: Config, url: str) -> list[tuple[str, str]]:
+def _explain_url(config: Config, url: str) -> list[Row]:
     if refusal := OriginPolicy(config.origins).judge_url(url):
         raise refusal
     with suppress(ValueError):
         host = hosts.host_of(URL(url if "://" in url else f"http://{url}"))
         policy = EgressPolicy(config)
-        if refusal := policy.judge_name(host) or (
-            policy.judge_answer(host, host) if hosts.addresses_in(host) else None
-        ):
+        as_an_answer = policy.judge_answer(host, host) if hosts.addresses_in(host) else None
+        if refusal := policy.judge_name(host) or as_an_answer:
             raise refusal
     why = "no block list has it" if config.origins.default == "allow" else "it is on origins.allow"
-    return [
-        ("allowed", f"{why}; the egress proxy also judges the addresses that a name resolves to")
-    ]
+    caveat = "the egress proxy also judges the addresses that a name resolves to"
+    return [("allowed", f"{why}; {caveat}")]
 
 
 def _dialect_of(body: Json) -> Dialect:
     """A file has no path to say, so its fields must."""
     if "input" in body:
-        is_embedding = "embed" in str(body.get("model")) or body.keys() & {
-            "dimensions",
-            "encoding_format",
-        }
+        has_its_fields = body.keys() & {"dimensions", "encoding_format"}
+        is_embedding = has_its_fields or "embed" in str(body.get("model"))
         return EMBEDDINGS if is_embedding else RESPONSES
     tools = body.get("tools") if isinstance(body.get("tools"), list) else []
     has_schemas = any(isinstance(tool, dict) and "input_schema" in tool for tool in tools or ())
-    return (
-        MESSAGES if has_schemas or body.keys() & {"system", "thinking", "stop_sequences"} else CHAT
-    )
+    is_messages = has_schemas or body.keys() & {"system", "thinking", "stop_sequences"}
+    return MESSAGES if is_messages else CHAT
 
 
-async def _explain_request(settings: Settings, body: Json) -> list[tuple[str, str]]:
+async def _explain_request(settings: Settings, body: Json) -> list[Row]:
     request = Request.read(_dialect_of(body), _AS_OPENCODE, {}, body)
     async with connect(settings) as (servers, rulebook):
         rules = await rulebook.for_model(request.prompt.model)
@@ -185,7 +168,7 @@ async def _explain_request(settings: Settings, body: Json) -> list[tuple[str, st
         return lines + [("warning", each) for each in servers.warnings(target.id)]
 
 
-def _route(request: Request, target: Target, sealed: Sealed) -> Iterator[tuple[str, str]]:
+def _route(request: Request, target: Target, sealed: Sealed) -> Iterator[Row]:
     route, asked = target.route, request.prompt.model
     yield "model", target.id if target.id == asked else f"{asked} -> {target.id}"
     yield "route", f"{route.name} ({route.base_url}{sealed.path})"
@@ -225,9 +208,7 @@ def _prices(target: Target, preferences: Json) -> Iterator[str]:
         yield f"up to ${facts['request_usd']:g} more for each request"
 
 
-def _changes(
-    request: Request, notes: list[Intervention], sealed: Sealed
-) -> Iterator[tuple[str, str]]:
+def _changes(request: Request, notes: list[Intervention], sealed: Sealed) -> Iterator[Row]:
     for field, value in loads(sealed.body).items():
         if value != request.body.get(field):
             yield "sets", f"{field} = {dumps(value).decode()}"

@@ -15,15 +15,15 @@ from itertools import takewhile
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
-from proxy import service
+from proxy import Json, service
 from proxy import settings as reader
 from proxy.files import private_file
 from proxy.git import project_name
 from proxy.launcher.doctor import Diagnosis, diagnose
-from proxy.launcher.run import Companion, Launcher, RunFlags
-from proxy.launcher.summary import Summary, SummaryFile
+from proxy.launcher.notices import Summary, SummaryFile
+from proxy.launcher.run import Launcher, RunFlags
 from proxy.ledger import log as logs
-from proxy.lenient_json import Json, pretty
+from proxy.lenient_json import pretty
 from proxy.opencode.arguments import Arguments, is_opencodes
 from proxy.opencode.findings import Finding
 from proxy.reasons import UserError, counted, printable, say
@@ -33,6 +33,7 @@ from proxy.settings import Settings
 from proxy.upstream import gateway
 
 _LOG_BYTES = 2**20
+_RUN = "`zdrgate run`"
 _EXPOSED = ("write", "read", "ports", "secret_variables")
 
 
@@ -68,21 +69,15 @@ def _check_options(words: list[str], ours: list[str]) -> None:
 
 def _launch(flags: RunFlags, arguments: Arguments) -> Json:
     folder = arguments.folder(Path.cwd())
-    chosen = {
-        name: getattr(flags, name) for name in ("profile", "sandbox", "local_only", "gateway")
-    }
+    names = "profile", "sandbox", "local_only", "gateway"
+    chosen = {name: getattr(flags, name) for name in names}
     load = partial(reader.load_for_a_run, flags.config, folder, **chosen)
     as_a_member = gateway.joining(settings := load())
     _log_to_a_file(settings, project_name(folder))
-    companion: Companion | None = None
-    if flags.review:
-        from proxy.auto_approve import Review
-
-        companion = Review()
     # Until OpenCode has started, SIGTERM unwinds as Ctrl-C does.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     capture = Capture(flags.capture) if flags.capture else None
-    launching = Launcher(flags, arguments, lambda: as_a_member(load()), companion, capture)
+    launching = Launcher(flags, arguments, lambda: as_a_member(load()), capture)
     try:
         return service.run(launching.run(as_a_member(settings)))
     finally:
@@ -101,10 +96,8 @@ def _log_to_a_file(settings: Settings, project: str) -> None:
 
 
 def doctor(file: Path | None, as_run: bool, url: str | None, as_json: bool) -> int:
-    logs.configure(logging.NullHandler(), as_json=False)
-    settings = (
-        gateway.joined(reader.load_for_a_run(file, Path.cwd())) if as_run else reader.load(file)
-    )
+    settings = reader.load_for_a_run(file, Path.cwd()) if as_run else reader.load(file)
+    settings = gateway.joined(settings) if as_run else settings
     diagnosis = asyncio.run(diagnose(settings, Path.cwd(), as_run=as_run, url=url))
     if as_json:
         print(pretty(asdict(diagnosis)))
@@ -142,9 +135,7 @@ def _print(diagnosis: Diagnosis, as_run: bool) -> None:
     closed = [each for each in diagnosis.findings if each.closed_by_run and not as_run]
     left = [each for each in diagnosis.findings if each not in closed]
     if not as_run:
-        print(
-            "\nStill wrong under `zdrgate run`:" if left else "\nAll is well under `zdrgate run`."
-        )
+        print(f"\nStill wrong under {_RUN}:" if left else f"\nAll is well under {_RUN}.")
     _print_findings(left)
     if closed:
         print("\nOnly if you start `opencode` without it, since zdrgate run closes these:")

@@ -8,18 +8,19 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from datetime import date
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 import orjson
 import psutil
 
-from proxy import settings
+from proxy import Json, settings
 from proxy.cli.models import print_table
 from proxy.config import USER_NAME
 from proxy.files import is_writable
 from proxy.git import project_root
-from proxy.lenient_json import Json, pretty
+from proxy.lenient_json import pretty
 from proxy.reasons import UserError, counted, printable, say
 from proxy.routing.budget import dollars
 from proxy.sandbox.journal import UnacceptedChanges, settle_dead_runs
@@ -60,9 +61,8 @@ def sandbox(state_dir: Path, action: str, everywhere: bool) -> None:
         print("\n".join(lines) or "Nothing here is waiting to be accepted.")
     else:
         this_projects = SandboxStore.of(state_dir, project_root(Path.cwd()))
-        _clear(
-            [each for each in SandboxStore.all(state_dir) if everywhere or each == this_projects]
-        )
+        stores = SandboxStore.all(state_dir)
+        _clear([each for each in stores if everywhere or each == this_projects])
 
 
 def _project_of(store: SandboxStore) -> str:
@@ -70,15 +70,10 @@ def _project_of(store: SandboxStore) -> str:
 
 
 def _list(state_dir: Path) -> None:
-    rows = [
-        (
-            _project_of(store),
-            f"{count_sessions(store.database):,}",
-            f"{store.size() / 1e6:,.0f} MB",
-            time.strftime("%Y-%m-%d", time.localtime(store.last_used)),
-        )
-        for store in SandboxStore.all(state_dir)
-    ]
+    rows = []
+    for store in SandboxStore.all(state_dir):
+        sessions, size = f"{count_sessions(store.database):,}", f"{store.size() / 1e6:,.0f} MB"
+        rows.append((_project_of(store), sessions, size, str(date.fromtimestamp(store.last_used))))
     if rows:
         print_table(("project", "sessions", "size", "last used"), rows, ("sessions", "size"))
         print(f"\nAll of it is in {state_dir / 'sandbox'}.")
@@ -148,9 +143,8 @@ def reload() -> int:
             print(f"Reloaded {_name(each)}")
         if "warning" in each:
             say(f"in {_name(each)}, {each['warning']}")
-    if failed := [
-        f"{_name(each)} is unchanged: {each['error']}" for each in answers if "error" in each
-    ]:
+    failed = [f"{_name(each)} is unchanged: {each['error']}" for each in answers if "error" in each]
+    if failed:
         raise UserError("; ".join(failed))
     if not answers:
         print("No proxy is running.")

@@ -1,7 +1,6 @@
 """The `models` command."""
 
 import asyncio
-import logging
 import sys
 from collections.abc import Collection, Iterable, Sequence
 
@@ -10,21 +9,21 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from proxy import Json
 from proxy.ledger import CAVEATS
-from proxy.ledger import log as logs
-from proxy.lenient_json import Json, pretty
+from proxy.lenient_json import pretty
 from proxy.reasons import Reason, UserError, printable
-from proxy.routing.preferences import is_preferred
 from proxy.routing.route import OPENROUTER
 from proxy.routing.router import Target
+from proxy.routing.seal import is_preferred
 from proxy.settings import Settings
 from proxy.upstream.gateway import joined
 from proxy.upstream.servers import connect
 
+Row = Sequence[str]
 
-def print_table(
-    headings: Sequence[str], rows: Iterable[Sequence[str]], figures: Collection[str]
-) -> None:
+
+def print_table(headings: Row, rows: Iterable[Row], figures: Collection[str]) -> None:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for name in headings:
         table.add_column(name, justify="right" if name in figures else "left", overflow="fold")
@@ -34,12 +33,8 @@ def print_table(
 
 
 def models(settings: Settings, word: str, as_json: bool) -> None:
-    logs.configure(logging.NullHandler(), as_json=False)
-    rows = [
-        row
-        for row in asyncio.run(_usable(joined(settings)))
-        if word.lower() in row["model"].lower()
-    ]
+    usable = asyncio.run(_usable(joined(settings)))
+    rows = [row for row in usable if word.lower() in row["model"].lower()]
     if as_json:
         print(pretty(rows))
     elif rows:

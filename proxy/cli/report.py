@@ -5,27 +5,26 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import date
+from operator import itemgetter
 from pathlib import Path
 
+from proxy import Json
 from proxy.cli.models import print_table
 from proxy.git import project_folder, project_key, project_name
+from proxy.ledger import CAVEATS
+from proxy.ledger import report as queries
 from proxy.ledger.database import LedgerError
-from proxy.ledger.report import BY_INTERVENTION, COLUMNS, Selection, rows_and_counts
+from proxy.ledger.report import BY_INTERVENTION, Report, Selection
 from proxy.ledger.store import LedgerStore
-from proxy.lenient_json import Json, pretty
-from proxy.reasons import Reason, UserError, counted, say
+from proxy.lenient_json import pretty
+from proxy.reasons import UserError, counted, say
 from proxy.settings import Settings
 
-_ELSEWHERE = {
-    Reason.CONTRACT_ROUTE: "by your contract (not verified)",
-    Reason.UNVERIFIED_ROUTE: "to servers that are not verified",
-}
+Day = date | None
 _OF_AN_INTERVENTION = ("reason", "action", "subject", "status", "times")
 
 
-def selection_of(
-    days: int, since: date | None, until: date | None, project: Path | None
-) -> Selection:
+def selection_of(days: int, since: Day, until: Day, project: Path | None) -> Selection:
     """`days` count back from the last day, unless the first is given."""
     until = until or max(date.today(), since or date.min)
     since = since or date.fromordinal(max(until.toordinal() - days + 1, 1))
@@ -40,13 +39,16 @@ def selection_of(
 
 
 def report(settings: Settings, selection: Selection, by: str, form: str) -> None:
-    if form == "html":
-        sys.stdout.buffer.write(_statement(settings, selection).encode())
+    if form == "html":  # from a member's own ledger, since only that knows what was in force here
+        from proxy.status_page.rendering import statement
+
+        with _ledger(settings) as store:
+            sys.stdout.buffer.write(statement(store, selection).encode())
         return
     where, rows, counts = _read(settings, selection, by := str(by))
     if rows and where.startswith("at the gateway"):
         say(f"as it is recorded {where}")
-    columns = _OF_AN_INTERVENTION if by == BY_INTERVENTION else (by, *COLUMNS)
+    columns = _OF_AN_INTERVENTION if by == BY_INTERVENTION else (by, *queries.COLUMNS)
     if form == "json":
         print(pretty(rows))
     elif form == "csv":
@@ -66,7 +68,7 @@ def report(settings: Settings, selection: Selection, by: str, form: str) -> None
 
 def _in_words(selection: Selection) -> str:
     project = f"of {selection.project_name} " if selection.project else ""
-    if selection.until == date.today():
+    if selection.since and selection.until == date.today():
         return f"{project}in the last {(selection.until - selection.since).days + 1} days"
     return f"{project}from {selection.since} to {selection.until}"
 
@@ -80,14 +82,6 @@ def _ledger(settings: Settings) -> Iterator[LedgerStore]:
         raise UserError(f"cannot read the ledger {store}: {error}") from None
 
 
-def _statement(settings: Settings, selection: Selection) -> str:
-    """A member's own ledger has it, since only that knows what was in force on this machine."""
-    from proxy.status_page.rendering import statement
-
-    with _ledger(settings) as store:
-        return statement(store, selection)
-
-
 def _read(settings: Settings, selection: Selection, by: str) -> tuple[str, list[Json], list[Json]]:
     """Whose record it is, the rows that were asked for, and the interventions."""
     if (url := settings.config.gateway.url) and not selection.project:
@@ -97,22 +91,18 @@ def _read(settings: Settings, selection: Selection, by: str) -> tuple[str, list[
         rows, counts = ask(settings, f"/gateway/report?{query}")
         return f"at the gateway {url}", rows, counts
     with _ledger(settings) as store:
-        if left_out := store.exists and selection.left_out(store):
-            requests, name = counted(left_out, "request"), selection.project_name
-            say(f"left out: {requests} of some {name}, whose folder is not recorded")
-        return f"in the ledger {store}", *rows_and_counts(store, selection, by)
+        if store.exists and selection.project:
+            with queries.reading(store) as db:
+                if left_out := Report(db, selection).left_out():
+                    some = f"{counted(left_out, 'request')} of some {selection.project_name}"
+                    say(f"left out: {some}, whose folder is not recorded")
+        return f"in the ledger {store}", *queries.rows_and_counts(store, selection, by)
 
 
 def _print_interventions(counts: list[Json]) -> None:
-    cells = (
-        (
-            row["reason"],
-            row["action"],
-            row["subject"] or str(row["status"] or ""),
-            f"{row['times']:,}",
-        )
-        for row in counts
-    )
+    cells = []
+    for reason, action, subject, status, times in map(itemgetter(*_OF_AN_INTERVENTION), counts):
+        cells.append((reason, action, str(subject or status or ""), f"{times:,}"))
     print_table(("intervention", "action", "of", "times"), cells, figures=["times"])
 
 
@@ -132,30 +122,21 @@ def _cell(value: object) -> object:
 
 def _print_table(by: str, rows: list[Json]) -> None:
     figures = ("requests", "input", "cached", "output", "cost")
-    cells = (
-        (
-            row[by] or "(none)",
-            _flat(row["providers"]),
-            f"{row['requests']:,}",
-            f"{row['input']:,}",
-            f"{row['cache_hit_share']:.0%}",
-            f"{row['output']:,}",
-            f"{'~' if row['estimated_usd'] else ''}${row['cost_usd']:,.4f}",
-            _flat(row["interventions"]),
-        )
-        for row in rows
-    )
+    cells = []
+    for row in rows:
+        share, usd = f"{row['cache_hit_share']:.0%}", f"${row['cost_usd']:,.4f}"
+        numbers = f"{row['requests']:,}", f"{row['input']:,}", share, f"{row['output']:,}"
+        names = row[by] or "(none)", _flat(row["providers"])
+        usd = f"~{usd}" if row["estimated_usd"] else usd
+        cells.append((*names, *numbers, usd, _flat(row["interventions"])))
     print_table((by, "served by", *figures, "interventions"), cells, figures)
-    zdr, own, refused, cost = (
-        sum(r[k] for r in rows) for k in ("zdr", "own_server", "refused", "cost_usd")
-    )
+    columns = "zdr", "own_server", "refused", "cost_usd"
+    zdr, own, refused, cost = (sum(row[name] for row in rows) for name in columns)
     elsewhere = ""
-    for reason, words in _ELSEWHERE.items():
+    for reason, words in CAVEATS.items():
         if count := sum(row["interventions"].get(reason, 0) for row in rows):
-            elsewhere += f" {count:,} {words},"
-    print(
-        f"\n{zdr:,} sent with ZDR, {own:,} to your own servers,{elsewhere} {refused:,} refused;"
-        f" ${cost:,.4f} in all."
-    )
+            elsewhere += f" {count:,} elsewhere ({words}),"
+    sent = f"{zdr:,} sent with ZDR, {own:,} to your own servers,{elsewhere}"
+    print(f"\n{sent} {refused:,} refused; ${cost:,.4f} in all.")
     if any(row["estimated_usd"] for row in rows):
         print("~ includes an estimate for replies that reported no cost.")

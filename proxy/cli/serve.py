@@ -17,7 +17,7 @@ from proxy.launcher.lock import fragment_for_either
 from proxy.ledger import log as logs
 from proxy.ledger.log import log
 from proxy.opencode_places import all_logins, stored_key
-from proxy.project.scope import is_absolute
+from proxy.project.lists import is_absolute
 from proxy.reasons import UserError
 from proxy.server.capture import Capture
 from proxy.server.control import Control
@@ -97,12 +97,8 @@ async def _until_stopped(
             signal.signal(signal.SIGHUP, lambda *_: loop.call_soon_threadsafe(control.reload))
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, on_signal)
-        log.info(
-            "zdrgate %s is at %s, its egress proxy at %s",
-            __version__,
-            running.url,
-            running.egress_url,
-        )
+        where = f"{running.url}, its egress proxy at {running.egress_url}"
+        log.info("zdrgate %s is at %s", __version__, where)
         _log_what_to_know(settings)
         running.private.start(log.warning)
         for pattern in filterfalse(is_absolute, settings.config.privacy.private_files):

@@ -13,9 +13,10 @@ import platformdirs
 import tomlkit
 import typer
 
+from proxy import Env
 from proxy import settings as reader
 from proxy.cli import config
-from proxy.files import write_whole
+from proxy.files import or_user_error, write_whole
 from proxy.launcher import notices
 from proxy.reasons import UserError, printable
 from proxy.sandbox import bubblewrap
@@ -26,6 +27,7 @@ _DEFINES_OPENCODE = re.compile(
     re.MULTILINE | re.IGNORECASE,
 )
 _USUAL_DAILY_USD = "20"
+Choices = dict[tuple[str, str], Any]  # by the section and the key
 
 
 @dataclass(frozen=True)
@@ -52,11 +54,12 @@ def setup() -> None:
         print("Nothing was written.")
         return
     for change in pending:
-        _write(change)
+        with or_user_error(f"cannot write {change.file}"):
+            write_whole(change.file.resolve(), change.after.encode(errors="surrogateescape"))
     print("Done. In a new terminal, `zdrgate doctor` checks a project.")
 
 
-def _start_up_files(env: dict[str, str]) -> tuple[str, list[Path]]:
+def _start_up_files(env: Env) -> tuple[str, list[Path]]:
     """The user's shell, and the files that its terminals read."""
     usual = "powershell" if sys.platform == "win32" else ""
     shell, home = Path(env.get("SHELL") or usual).stem, Path.home()
@@ -71,7 +74,7 @@ def _start_up_files(env: dict[str, str]) -> tuple[str, list[Path]]:
     return shell, files.get(shell, [])
 
 
-def _shell_function(env: dict[str, str]) -> list[FileEdit]:
+def _shell_function(env: Env) -> list[FileEdit]:
     shell, files = _start_up_files(env)
     texts = {file: text for file in files if "zdrgate run" not in (text := _read(file))}
     if files and not texts:
@@ -87,11 +90,9 @@ def _shell_function(env: dict[str, str]) -> list[FileEdit]:
     return []
 
 
-def _chosen_settings(
-    settings: Settings, env: dict[str, str], *, is_first_time: bool
-) -> dict[tuple[str, str], Any]:
+def _chosen_settings(settings: Settings, env: Env, *, is_first_time: bool) -> Choices:
     """Those that differ from what is in force. After the first time, Enter changes nothing."""
-    config, chosen = settings.config, dict[tuple[str, str], Any]()
+    config, chosen = settings.config, Choices()
     now = config.budget.daily_usd
     usual = f"{now:g}" if now is not None else _USUAL_DAILY_USD if is_first_time else "none"
     question = "The most to spend in a day, in dollars, or none"
@@ -114,7 +115,7 @@ def _amount(answer: str) -> float | None:
     return float(found[1]) if found[2] else int(found[1])
 
 
-def _sandbox_works(env: dict[str, str]) -> bool:
+def _sandbox_works(env: Env) -> bool:
     try:
         bubblewrap.command(env)
     except UserError:
@@ -122,7 +123,7 @@ def _sandbox_works(env: dict[str, str]) -> bool:
     return True
 
 
-def _config(file: Path, chosen: dict[tuple[str, str], Any]) -> FileEdit:
+def _config(file: Path, chosen: Choices) -> FileEdit:
     document = tomlkit.parse((text := _read(file)).removeprefix("\ufeff"))
     for (section, key), value in chosen.items():
         if value is not None:
@@ -135,10 +136,8 @@ def _config(file: Path, chosen: dict[tuple[str, str], Any]) -> FileEdit:
 
 def _read(file: Path) -> str:
     """In a form that is written back byte for byte."""
-    try:
+    with or_user_error(f"cannot read {file}"):
         content = file.read_bytes() if file.exists() else b""
-    except OSError as error:
-        raise UserError(f"cannot read {file}: {error.strerror}") from None
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise UserError(f"{file} is not UTF-8 text; save it as UTF-8")
     return content.decode(errors="surrogateescape")
@@ -151,10 +150,3 @@ def _show(change: FileEdit) -> None:
     for line in list(lines)[2:]:
         if not line.startswith("@@"):
             print(f"  {line[0]} {printable(line[1:], 300)}")
-
-
-def _write(change: FileEdit) -> None:
-    try:
-        write_whole(change.file.resolve(), change.after.encode(errors="surrogateescape"))
-    except OSError as error:
-        raise UserError(f"cannot write {change.file}: {error.strerror}") from None

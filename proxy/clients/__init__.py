@@ -6,10 +6,10 @@ docs/architecture.md lists what OpenCode's behaviour dictates.
 
 import re
 import secrets
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from proxy import Headers
 from proxy.clients import generic
 from proxy.clients.generic import Client
 from proxy.clients.opencode import OpenCode1, OpenCode2
@@ -22,7 +22,7 @@ REVIEWER = generic.ReviewerClient()
 _WITH_A_CHANNEL = re.compile(r"opencode/[^/\s]+/(?!1\.)")
 
 
-def guess(headers: Mapping[str, str]) -> Client:
+def guess(headers: Headers) -> Client:
     """For `serve`, which is not told who calls."""
     agent = headers.get("user-agent", "")
     if agent.partition(" ")[0] == generic.USER_AGENT:
@@ -57,7 +57,7 @@ class Identity:
     user: str = ""  # empty for whoever has `server.token`, or needs none
     run: Run | None = None
 
-    def caller(self, headers: Mapping[str, str], prompt: Prompt) -> Caller:
+    def caller(self, headers: Headers, prompt: Prompt) -> Caller:
         session, parent = map(self._scoped, self._session_and_parent(headers))
         kind = self.client.kind(prompt) or (Kind.SUBAGENT if parent else Kind.MAIN)
         is_relayed = not self.run and "zdrgate/" in headers.get("user-agent", "")
@@ -65,7 +65,7 @@ class Identity:
         root = str(self.run.root or "") if self.run else ""
         return Caller(self.client, kind, session, parent, agent, self.user, is_relayed, root)
 
-    def _session_and_parent(self, headers: Mapping[str, str]) -> tuple[str, str]:
+    def _session_and_parent(self, headers: Headers) -> tuple[str, str]:
         session, parent = self.client.session_and_parent(headers)
         if not self.run:
             return session, parent

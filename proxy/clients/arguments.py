@@ -6,13 +6,13 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from proxy import Json
 from proxy.clients.vocabulary import Tool
 from proxy.commands import effects, paths, powershell
 from proxy.commands.effects import FileUse, Touch
 from proxy.config import ToolArguments
-from proxy.lenient_json import Json
 from proxy.text_search import matches
-from proxy.tool_calls import CallContext, ToolAction, ToolRole
+from proxy.tool_calls import EDITS, CallContext, ToolAction, ToolRole
 
 # For tools that we have never heard of.
 _URL_KEY = re.compile(r"(.*_)?(urls?|uris?|hrefs?|links?|endpoint|host(name)?|address|website)")
@@ -28,12 +28,8 @@ _OPENS_PAGES = re.compile(
 )
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|-")
 
-_TOUCH_BY_ROLE = {
-    ToolRole.READ: Touch.PRINTS,
-    ToolRole.SEARCH: Touch.SEARCHES,
-    ToolRole.EDIT: Touch.WRITES,
-    ToolRole.WRITE: Touch.WRITES,
-}
+_TOUCH_BY_ROLE = {ToolRole.READ: Touch.PRINTS, ToolRole.SEARCH: Touch.SEARCHES}
+_TOUCH_BY_ROLE |= dict.fromkeys(EDITS, Touch.WRITES)
 _TOUCH_BY_NAME = {
     Touch.UPLOADS: re.compile(r"upload|attach|send|share|publish"),
     Touch.WRITES: re.compile(r"write|edit|replace|insert|append|save"),
@@ -112,14 +108,12 @@ def shells_for(tool: str, commands: list[str], context: CallContext) -> tuple[st
     return ("bash", "pwsh") if may_be_either else ("bash",)
 
 
-def _touched(
-    use: ToolAction, guessed: list[str], uploaded: list[str]
-) -> Iterator[tuple[Touch, str]]:
+def _touched(use: ToolAction, guessed: list[str], sent: list[str]) -> Iterator[tuple[Touch, str]]:
     by_name = (touch for touch, words in _TOUCH_BY_NAME.items() if words.search(use.tool[-200:]))
     if touch := _TOUCH_BY_ROLE.get(use.role) or next(by_name, None):
         yield from ((touch, path) for path in (*use.paths, *guessed) if path)
     yield from ((Touch.PRINTS, url) for url in use.file_urls)
-    yield from ((Touch.UPLOADS, path) for path in uploaded)
+    yield from ((Touch.UPLOADS, path) for path in sent)
 
 
 def _leaves(top: str, key: str, value: Any, decodes: bool) -> Iterator[Leaf]:

@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 import tree_sitter_javascript
 from tree_sitter import Language, Node
 
+from proxy import Json
 from proxy.commands.script import syntax_tree
-from proxy.lenient_json import Json
 from proxy.reasons import Refusal
 
 _MAX_PARSER_STEPS = 2000  # each 100 operations or 4 KiB read
@@ -212,9 +212,8 @@ class _CallFinder:
             return all([self._pass(child) for child in _children(node)])  # noqa: C419
         if node.type == "pair" and _children(node)[0].type != "computed_property_name":
             return self._pass(_children(node)[1])
-        is_string = node.type in _STRINGS and all(
-            child.type != "template_substitution" for child in node.named_children
-        )
+        has_holes = any(child.type == "template_substitution" for child in node.named_children)
+        is_string = node.type in _STRINGS and not has_holes
         if is_string:
             self._passed.add(node)
         return is_string or node.type in ("number", "true", "false", "null")

@@ -1,15 +1,13 @@
 """A client of which nothing particular is known. The others say how they differ from it."""
 
 import re
-from collections.abc import Mapping
-from fnmatch import fnmatchcase
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
-from proxy import __version__
+from proxy import Headers, Json, __version__, is_named
 from proxy.clients import arguments, vocabulary
 from proxy.config import Agent
 from proxy.conversation import Content, Kind, Prompt, Result, SinceTyped, Step
-from proxy.lenient_json import Json
 from proxy.reasons import MARK, Refusal, marked_reason, printable
 from proxy.tool_calls import READING, CallContext, Namespaced, ToolAction, ToolCall, ToolRole
 
@@ -40,12 +38,8 @@ class Client:
     name = "other"
     user_agent = ""  # the start of one that it is known by
     may_edit_by_text = True
-    session_headers: ClassVar[tuple[str, ...]] = (
-        "x-session-id",
-        "x-session-affinity",
-        "x-claude-code-session-id",
-        "session-id",  # Codex CLI's, and before that:
-        "session_id",
+    session_headers: ClassVar[Sequence[str]] = (  # the last two are Codex CLI's
+        "x-session-id x-session-affinity x-claude-code-session-id session-id session_id".split()
     )
     # Words in an error that would make it retry or compact, whatever the status.
     set_off_by: ClassVar[re.Pattern[str] | None] = None
@@ -57,10 +51,10 @@ class Client:
 
     # Requests
 
-    def is_for_zen(self, headers: Mapping[str, str]) -> bool:
+    def is_for_zen(self, headers: Headers) -> bool:
         return "x-opencode-session" in headers
 
-    def session_and_parent(self, headers: Mapping[str, str]) -> tuple[str, str]:
+    def session_and_parent(self, headers: Headers) -> tuple[str, str]:
         session = next(filter(None, map(headers.get, self.session_headers)), "")
         return session, headers.get(PARENT_HEADER, "")
 
@@ -107,11 +101,8 @@ class Client:
 
     def action(self, name: str, given: Json, context: CallContext = NO_CONTEXT) -> ToolAction:
         use, tool = self._look_up(name)
-        own = [
-            keys
-            for glob, keys in context.declared.items()
-            if any(fnmatchcase(each, glob.lower()) for each in use.names + use.loose_names)
-        ]
+        names = use.names + use.loose_names
+        own = [keys for glob, keys in context.declared.items() if is_named(names, [glob])]
         arguments.read(use, tool, own, given, context, decodes=self.decodes_strings)
         if use.role in (ToolRole.SCRIPT, ToolRole.SCHEDULE):
             self.read_script(use, context)

@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Mapping
-from typing import ClassVar
 
+from proxy import Headers, Json
 from proxy.clients import vocabulary
 from proxy.clients.generic import NO_CONTEXT, Client
 from proxy.commands.effects import FileUse, Touch
 from proxy.config import Agent
 from proxy.conversation import Content, Kind, Prompt, Result
-from proxy.lenient_json import Json
 from proxy.tool_calls import CallContext, ToolAction, ToolCall, ToolRole
 
 _INVALID = "invalid"  # a hidden tool that only reports its `error` to the model and the user
@@ -21,9 +20,7 @@ _AFTER_COMPACTION = (
 )
 _V1_SYNTHETIC = (*_AFTER_COMPACTION, "Summarize the task tool output above", '<task id="')
 _PLAN_REMINDER = "<system-reminder>\n# Plan Mode"  # on the latest message
-_V1_ENTERS_PLAN = (
-    "<system-reminder>\nPlan mode is active"  # said once, in the experimental Plan mode
-)
+_V1_ENTERS_PLAN = "<system-reminder>\nPlan mode is active"  # once, in the experimental Plan mode
 _V1_LEAVES_PLAN = "<system-reminder>\nYour operational mode has changed from plan to build"
 
 EXPLORER = "You are a file search specialist"
@@ -50,11 +47,8 @@ class OpenCode1(Client):
     set_off_by = re.compile(f"429|50[0234]|524|{RETRY_WORDS}|{OVERFLOW_WORDS}", re.IGNORECASE)
 
     def is_synthetic(self, text: str) -> bool:
-        return (
-            text in (_MEDIA, _SUMMARY)
-            or text.startswith(_V1_SYNTHETIC)
-            or super().is_synthetic(text)
-        )
+        is_ours = text in (_MEDIA, _SUMMARY) or text.startswith(_V1_SYNTHETIC)
+        return is_ours or super().is_synthetic(text)
 
     def kind(self, prompt: Prompt) -> Kind | None:
         if prompt.tools:
@@ -120,6 +114,9 @@ _LEAVES_PLAN = "<system-reminder>\nYou are NO LONGER in Plan mode."
 _QUOTED_SPEAKER = re.compile(r"\n\[(User|Assistant[\w ]*|Tool \w+|Synthetic context|Shell)\]: ")
 
 
+_VERSION_1_NAMES = {"shell": ("bash",), "subagent": ("task",), "patch": ("apply_patch",)}
+
+
 class OpenCode2(Client):
     name = "opencode-2"
     user_agent = "opencode/latest/2"
@@ -127,15 +124,11 @@ class OpenCode2(Client):
     blocked_tool = _BLOCKED
     session_headers = ("x-opencode-session-id",)  # in a subagent, the others hold its parent's
     set_off_by = re.compile(f"{RETRY_WORDS}|{OVERFLOW_WORDS}", re.IGNORECASE)
-    synonyms: ClassVar[Mapping[str, tuple[str, ...]]] = {  # version 1's names
-        "shell": ("bash",),
-        "subagent": ("task",),
-        "patch": ("apply_patch",),
-    }
+    synonyms = _VERSION_1_NAMES
     decodes_strings = True
     nothing_found = "No matches found"
 
-    def is_for_zen(self, headers: Mapping[str, str]) -> bool:
+    def is_for_zen(self, headers: Headers) -> bool:
         return False  # it sends Zen's headers to every provider
 
     def typed_in(self, texts: list[str]) -> str | None:

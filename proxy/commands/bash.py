@@ -15,7 +15,7 @@ from tree_sitter import Language, Node
 from proxy.commands import paths, powershell, wrappers
 from proxy.commands.paths import START, UNKNOWN, UNKNOWN_NAME
 from proxy.commands.programs import names_printed
-from proxy.commands.script import Command, Script, syntax_tree, text_of, too_much
+from proxy.commands.script import Command, Commands, Script, syntax_tree, text_of, too_much
 from proxy.commands.words import Expander, could_be_options
 
 _LANGUAGE = Language(tree_sitter_bash.language())
@@ -93,7 +93,7 @@ class _BashReader:
         yield
         self._states = self._if_failed = before
 
-    def read(self, text: str, feeders: list[Command]) -> list[Command]:
+    def read(self, text: str, feeders: Commands) -> Commands:
         self._words.spend(len(text))
         text = text.replace(UNKNOWN_NAME, UNKNOWN).replace(UNKNOWN, "${UNKNOWN_}")
         with self._within(source := text.encode(errors="replace")):
@@ -101,7 +101,7 @@ class _BashReader:
             self.script.unparsed += [text] if root.has_error else []
             return self._statement(root, feeders)
 
-    def _statement(self, node: Node, feeders: list[Command]) -> list[Command]:
+    def _statement(self, node: Node, feeders: Commands) -> Commands:
         self._if_failed = self._states
         match node.type:
             case "command" | "declaration_command":
@@ -122,9 +122,9 @@ class _BashReader:
                 return self._captured(node)
         return self._sequence(node.named_children, feeders)
 
-    def _sequence(self, nodes: list[Node], feeders: list[Command]) -> list[Command]:
+    def _sequence(self, nodes: list[Node], feeders: Commands) -> Commands:
         """Any of them may have been skipped, and the next is run whatever became of it."""
-        found: list[Command] = []
+        found: Commands = []
         for node in nodes:
             before = self._states
             found += self._statement(node, feeders)
@@ -132,7 +132,7 @@ class _BashReader:
             self._states = self._if_failed = _either(self._states, self._if_failed, skipped)
         return found
 
-    def _captured(self, node: Node) -> list[Command]:
+    def _captured(self, node: Node) -> Commands:
         with self._in_a_subshell():
             redirects = node.children_by_field_name("redirect")  # as in $(<file)
             found = self._command(None, redirects, []) if redirects else []
@@ -141,7 +141,7 @@ class _BashReader:
             command.is_captured = True
         return found
 
-    def _loop(self, node: Node, feeders: list[Command]) -> list[Command]:
+    def _loop(self, node: Node, feeders: Commands) -> Commands:
         parts, before = node.named_children, self._states
         if node.type == "for_statement":
             self._assign(node)
@@ -151,7 +151,7 @@ class _BashReader:
 
     def _assign(self, node: Node) -> None:
         name = node.child_by_field_name("name") or node.child_by_field_name("variable")
-        set_by: list[Command] = []
+        set_by: Commands = []
         given = node.children_by_field_name("value")
         values = [value for each in given for value in self._values(each, set_by)]
         is_at_the_top = self._depth == 1 and node.parent and node.parent.type == "program"
@@ -160,15 +160,15 @@ class _BashReader:
             variable = self._text(name).partition("[")[0]
             self._words.assign(variable, values or [""], set_by, surely=bool(surely))
 
-    def _values(self, node: Node, feeders: list[Command]) -> list[str]:
+    def _values(self, node: Node, feeders: Commands) -> list[str]:
         if b"PWD" in self._words.source:
             self._words.assign("PWD", [state.folder for state in self._states])
             self._words.assign("OLDPWD", [state.previous for state in self._states])
         return self._words.values(node, feeders)
 
-    def _chain(self, node: Node, feeders: list[Command]) -> list[Command]:
+    def _chain(self, node: Node, feeders: Commands) -> Commands:
         """Commands joined by `&&`, `||` and `|`."""
-        found: list[Command] = []
+        found: Commands = []
         pipelines = _pipelines(node)
         for operator, stages in pipelines:
             succeeded, failed = self._states, self._if_failed
@@ -180,7 +180,7 @@ class _BashReader:
                 self._if_failed = _either(self._if_failed, failed)
         return found
 
-    def _pipeline(self, stages: list[tuple[Node, list[Node]]], fed: list[Command]) -> list[Command]:
+    def _pipeline(self, stages: list[tuple[Node, list[Node]]], fed: Commands) -> Commands:
         if len(stages) == 1:
             return self._redirected(*stages[0], fed)
         for number, stage in enumerate(stages, 1):
@@ -190,7 +190,7 @@ class _BashReader:
                 command.is_captured = True
         return fed
 
-    def _redirected(self, body: Node, redirects: list[Node], fed: list[Command]) -> list[Command]:
+    def _redirected(self, body: Node, redirects: list[Node], fed: Commands) -> Commands:
         if body.type == "command" or body.type.endswith("_redirect"):
             is_bare = body.type != "command"
             return self._command(None if is_bare else body, [body] * is_bare + redirects, fed)
@@ -204,9 +204,7 @@ class _BashReader:
             command.is_captured = True
         return found + sequels
 
-    def _command(
-        self, node: Node | None, redirects: list[Node], feeders: list[Command]
-    ) -> list[Command]:
+    def _command(self, node: Node | None, redirects: list[Node], feeders: Commands) -> Commands:
         folders = tuple(dict.fromkeys(state.folder for state in self._states)) or (START,)
         command = Command(feeders=list(feeders), folders=folders)
         self._words.spend(8 * (len(feeders) + len(folders)))
@@ -275,7 +273,7 @@ class _BashReader:
                 with self._in_a_subshell():
                     command.feeders += self.read(found[1] or found[2], [])
 
-    def _run(self, command: Command, piped: list[Command]) -> list[Command]:
+    def _run(self, command: Command, piped: Commands) -> Commands:
         """Does to the shell's state what the command would."""
         wrappers.unwrap(command, piped)
         self.script.commands.append(command)
@@ -292,7 +290,7 @@ class _BashReader:
             self.script.unparsed += command.args
         return [command, *self._run_by(command)]
 
-    def _run_by(self, command: Command) -> list[Command]:
+    def _run_by(self, command: Command) -> Commands:
         start, before, found = len(self.script.commands), self._states, []
         if function := self._functions.pop(command.name, None):  # so that it cannot recur
             self._set_arguments(command.args)
@@ -303,9 +301,8 @@ class _BashReader:
             self._set_arguments(arguments)
             self._states = tuple(map(_ShellState, command.folders))
             found += self.read(text, command.feeders)
-            self._states = self._if_failed = _either(
-                self._states * (command.name == "eval"), before
-            )
+            lasting = self._states if command.name == "eval" else ()
+            self._states = self._if_failed = _either(lasting, before)
         for inner in self.script.commands[start:]:
             inner.wrappers = command.wrappers + inner.wrappers
             inner.is_captured |= command.is_captured

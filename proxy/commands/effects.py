@@ -17,9 +17,7 @@ _SILENT = ("cd", "pushd", "popd", "true", "export", "set", "mkdir")
 _LOOK_FOR_THINGS = programs.SEARCHERS | {"find", "fd", "ls", "which", "test"}
 _BETWEEN_WORDS = re.compile(r"""[\s"'`;|&<>(){}=@,]+""")
 _QUOTED = re.compile(r'"([^"\n]{1,999})"' + r"|'([^'\n]{1,999})'")
-_CHANGES_IN_GIT = (
-    "apply am mv rm cherry-pick merge rebase revert checkout restore stash pull".split()
-)
+_GIT_EDITS = word_set("apply am mv rm cherry-pick merge rebase revert checkout restore stash pull")
 _CHANGES_FILES = word_set("mv cp rm touch tee patch mkdir chmod ln dos2unix")
 _WAITS_INLINE = re.compile(r"\bsleep[ (]+[-\d$.'\"]", re.IGNORECASE)
 _WRITES_INLINE = re.compile(r"--(in-place|fix|write)\b|\.write(_text|FileSync)?\(")
@@ -135,9 +133,8 @@ def _file_uses(script: Script) -> Iterator[FileUse]:
     fates: dict[Command, set[Touch]] = {}
     found: list[FileUse] = []
     for command in reversed(script.commands):
-        of_its_output = fates.get(command, set()) | (
-            set() if command.is_captured else {Touch.PRINTS}
-        )
+        shown = set() if command.is_captured else {Touch.PRINTS}
+        of_its_output = fates.get(command, set()) | shown
         of_its_input = _fate_of_input(command, of_its_output)
         for feeder in command.feeders:
             fates.setdefault(feeder, set()).update(of_its_input)
@@ -194,7 +191,7 @@ def _all_text(command: Command) -> str:
 def _edits_files(command: Command) -> bool:
     name = command.name
     if name == "git":
-        return programs.git_command(command.args)[0] in _CHANGES_IN_GIT
+        return programs.git_command(command.args)[0] in _GIT_EDITS
     if name in ("cat", "echo", "printf"):
         return command.is_captured and any(each != "/dev/null" for each in command.outputs)
     is_in_place = name in ("sed", "perl") and bool(programs.written_by(command))

@@ -78,11 +78,8 @@ class Label(NamedTuple):
 
 def headings(text: str) -> Iterator[Label]:
     """Names on a line of their own."""
-    found = [
-        each
-        for each in _HEADING.finditer(f"\n{text}")
-        if not (name := each[each.lastindex or 0])[0].isdigit() or has_known_type(name)
-    ]
+    named = ((each, each[each.lastindex or 0]) for each in _HEADING.finditer(f"\n{text}"))
+    found = [each for each, name in named if not name[0].isdigit() or has_known_type(name)]
     for heading, following in pairwise([*found, None]):
         assert heading and heading.lastindex
         file, layout = _unquoted(heading[heading.lastindex]), _BODIES[heading.lastindex - 1]

@@ -16,9 +16,8 @@ DOWNLOADERS = word_set("""
     curl wget wget2 aria2c axel http https httpie xh xhs curlie fetch lwp-request lwp-download
     lynx links elinks w3m invoke-webrequest invoke-restmethod iwr irm nc ncat netcat socat
 """)
-_CONNECTORS = DOWNLOADERS | frozenset(
-    "telnet ssh sftp ftp lftp nmap websocat wscat grpcurl ab wrk hey".split()
-)
+_OTHER_CLIENTS = word_set("telnet ssh sftp ftp lftp nmap websocat wscat grpcurl ab wrk hey")
+_CONNECTORS = DOWNLOADERS | _OTHER_CLIENTS
 # These take local paths too, so only an argument in the form of a remote is one.
 _COPIERS = word_set("scp rsync openssl chromium chrome google-chrome firefox pip pip3")
 _GIT_REMOTE_COMMANDS = ("clone", "fetch", "pull", "push", "ls-remote", "submodule", "archive")
@@ -162,9 +161,8 @@ def _in_a_word(word: str) -> Iterator[Destination]:
     for target in expand_braces(up_to_path[0] if up_to_path else ""):  # as curl does
         if _URL.match(target):
             is_file = target.lower().startswith("file:")
-            yield Destination(
-                Spelling.URL, target if is_file else f"http:{target.partition(':')[2]}"
-            )
+            url = target if is_file else f"http:{target.partition(':')[2]}"
+            yield Destination(Spelling.URL, url)
         elif " " not in target:
             is_sure, host = _DOMAIN.match(target), target.partition("/")[0]
             yield Destination(Spelling.HOST if is_sure else Spelling.MAYBE_A_HOST, target)

@@ -80,10 +80,8 @@ class Output:
         places = [each.start() - before for each, before in zip(colours, taken_out, strict=False)]
         pieces, position = [], 0
         for start, end, new in changes:
-            pieces += [
-                self.original[position : start + taken_out[bisect_right(places, start)]],
-                new,
-            ]
+            until = start + taken_out[bisect_right(places, start)]
+            pieces += [self.original[position:until], new]
             position = max(position, end + taken_out[bisect_left(places, end)])
         return "".join([*pieces, self.original[position:]])
 

@@ -16,12 +16,8 @@ UNKNOWN = "\x00"
 UNKNOWN_NAME = f"{UNKNOWN}\x01"  # of a file or a commit, and so never an option
 START = "\x02"  # the folder that the client works in
 ROOT = "\x03"  # and the root of its repository
-FROM_HOME = {
-    "HOME": "~",
-    "USERPROFILE": "~",
-    "LOCALAPPDATA": "~/AppData/Local",
-    "APPDATA": "~/AppData/Roaming",
-}
+FROM_HOME = dict.fromkeys(("HOME", "USERPROFILE"), "~")
+FROM_HOME |= {"LOCALAPPDATA": "~/AppData/Local", "APPDATA": "~/AppData/Roaming"}
 LONGEST_PATH = 4096
 _WINDOWS = re.compile(r"[a-z]:|\\\\", re.IGNORECASE)
 _ROOTED = re.compile(rf"[/\\~{START}{ROOT}{UNKNOWN}]|[a-z]:", re.IGNORECASE)
@@ -100,10 +96,8 @@ def is_inside(path: str, folder: str) -> bool:
         full = ntpath.normcase(ntpath.normpath(ntpath.join(folder, path)))
         return (full + "\\").startswith(root.rstrip("\\") + "\\")
     root = posixpath.normpath(folder).rstrip("/") + "/"
-    return not _WINDOWS.match(path) and all(
-        (posixpath.normpath(posixpath.join(folder, spelling)) + "/").startswith(root)
-        for spelling in (path, with_slashes(path))
-    )
+    whole = (posixpath.normpath(posixpath.join(folder, s)) for s in (path, with_slashes(path)))
+    return not _WINDOWS.match(path) and all(f"{each}/".startswith(root) for each in whole)
 
 
 def is_pattern(path: str) -> bool:
@@ -151,9 +145,8 @@ def is_secret_file(path: str) -> bool:
     name = _plain_name(path := path[-LONGEST_PATH:])
     is_globbed = name[:1] not in "*?[" and any(fnmatchcase(n, name) for n in _USUAL_SECRET_NAMES)
     is_in_a_store = _CREDENTIAL_PLACE.search(with_slashes(path.lower()).rstrip("/"))
-    return bool(
-        is_env_file(path) or _CREDENTIAL_NAME.fullmatch(name) or is_globbed or is_in_a_store
-    )
+    is_named_so = is_env_file(path) or _CREDENTIAL_NAME.fullmatch(name)
+    return bool(is_named_so or is_globbed or is_in_a_store)
 
 
 class Syntax(Enum):

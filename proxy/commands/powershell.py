@@ -56,17 +56,9 @@ _CMDLETS = {
     for name in names.split()
 }
 # These take their words as they come.
-_RENAMED = {
-    name: program
-    for names, program in {
-        "get-command gcm": "which",
-        "write-output write write-host": "echo",
-        "start-sleep": "sleep",
-        "stop-process spps": "kill",
-        "test-netconnection tnc": "nc",
-    }.items()
-    for name in names.split()
-}
+_RENAMED = dict.fromkeys(("write-output", "write", "write-host"), "echo")
+_RENAMED |= {"get-command": "which", "gcm": "which", "stop-process": "kill", "spps": "kill"}
+_RENAMED |= {"test-netconnection": "nc", "tnc": "nc", "start-sleep": "sleep"}
 _FETCH = ("invoke-webrequest", "iwr", "invoke-restmethod", "irm", "start-bitstransfer")
 _START = ("start-process", "start", "saps", "invoke-item", "ii")
 LIST_FILES = frozenset(name for name in _CMDLETS if _CMDLETS[name].program in ("find", "ls"))
@@ -160,9 +152,7 @@ _METHODS = {
     "tee": re.compile(r"(write|append)all\w+"),
     "true": re.compile(r"trim\w*|to(lower|upper|string)|split|(starts|ends)with|contains|indexof"),
 }
-_CHANGES = re.compile(
-    r"(post|pre)_(in|de)crement_expression|(function|class|trap)_statement|cast_.*"
-)
+_CHANGES = re.compile(r"(post|pre)_(in|de)crement_\w+|(function|class|trap)_statement|cast_.*")
 _PARTS = ("expandable_bareword", "concatenated_command_argument", "additive_expression")
 _LISTS = ("array_literal_expression", "array_expression", "hash_literal_expression")
 _GROUPS = ("parenthesized_expression", "sub_expression")
@@ -270,12 +260,9 @@ class _Writer:
 
     def _command(self, node: Node, is_fed_files: bool) -> str:
         *_, first = (each for each in node.named_children if each.type.startswith("command_name"))
+        groups = (each for each in node.named_children if each.type == "command_elements")
         rest = [
-            each
-            for elements in node.named_children
-            if elements.type == "command_elements"
-            for each in elements.named_children
-            if each.type not in _NO_WORDS
+            word for each in groups for word in each.named_children if word.type not in _NO_WORDS
         ]
         name = _BACKTICK.sub(r"\1", self._text(first)).lower().strip("'\"")
         # Given a name in place of a block, this calls that method of each object.

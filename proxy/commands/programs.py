@@ -6,12 +6,12 @@ Any other program that is given a file only uses it: what that prints is searche
 import posixpath
 import re
 from collections.abc import Iterator
-from itertools import dropwhile, takewhile
+from itertools import dropwhile, pairwise, takewhile
 
 from proxy import word_set
 from proxy.commands import paths
 from proxy.commands.paths import UNKNOWN, UNKNOWN_NAME
-from proxy.commands.script import Command
+from proxy.commands.script import Command, Commands
 
 TEMPORARY = "/tmp/mktemp"
 SEARCHERS = word_set("grep egrep fgrep zgrep rg ag")
@@ -75,11 +75,8 @@ def option_values(args: list[str], options: str) -> Iterator[str]:
 
 
 def _operands(args: list[str], takes_a_value: re.Pattern[str] = _TAKES_A_VALUE) -> list[str]:
-    return [
-        arg
-        for before, arg in zip(["", *args], args, strict=False)
-        if not (arg.startswith("-") or takes_a_value.fullmatch(before))
-    ]
+    free = (arg for before, arg in pairwise(["", *args]) if not takes_a_value.fullmatch(before))
+    return [arg for arg in free if not arg.startswith("-")]
 
 
 def git_command(args: list[str]) -> tuple[str, list[str]]:
@@ -127,11 +124,8 @@ def _read_by_git(verb: str, args: list[str]) -> list[str]:
         return operands[-1:]
     in_a_commit = [each.partition(":")[2] for each in operands if ":" in each]
     # Such a path starts at the repository's root, unless it starts with a dot.
-    return [
-        path if path.startswith(("./", "../")) else f"{paths.ROOT}/{path}"
-        for path in in_a_commit
-        if verb in ("show", "cat-file")
-    ]
+    shown = in_a_commit if verb in ("show", "cat-file") else ()
+    return [path if path.startswith(("./", "../")) else f"{paths.ROOT}/{path}" for path in shown]
 
 
 def shows_its_input(command: Command) -> bool:
@@ -146,9 +140,8 @@ def shows_its_input(command: Command) -> bool:
 def labels_its_lines(command: Command) -> bool:
     """Whether it would put each file's name before its lines, if it were given several."""
     hides_names = "-[a-zA-Z]*I[a-zA-Z]*" if command.name == "rg" else "-[a-zA-Z]*h[a-zA-Z]*"
-    return command.name in SEARCHERS and not has_option(
-        command.args, f"{hides_names}|--no-filename"
-    )
+    is_bare = has_option(command.args, f"{hides_names}|--no-filename")
+    return command.name in SEARCHERS and not is_bare
 
 
 def written_by(command: Command) -> list[str]:
@@ -200,16 +193,15 @@ def uploaded_by(command: Command) -> list[str]:
     return [file for file in files if file != "-"]
 
 
-def names_printed(commands: list[Command]) -> list[str]:
+def names_printed(commands: Commands) -> list[str]:
     """The output of commands, as words, if that is a list of names."""
     return list(dict.fromkeys(n for each in commands for n in _names_printed(each))) or [UNKNOWN]
 
 
 def _names_printed(command: Command) -> list[str]:
     name, operands, line = command.name, command.operands, " ".join(command.args)
-    is_a_filter = len(operands) <= (name == "grep") or (
-        name in ("head", "tail") and line[-1:].isdigit()
-    )
+    ends_in_a_count = name in ("head", "tail") and line[-1:].isdigit()
+    is_a_filter = ends_in_a_count or len(operands) <= (name == "grep")
     if name in ("", "sort", "head", "tail", "uniq", "grep") and is_a_filter and command.feeders:
         names = [UNKNOWN] if command.inputs or "-o" in line else names_printed(command.feeders)
         return names if name != "grep" or UNKNOWN in names else [UNKNOWN_NAME]

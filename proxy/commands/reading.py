@@ -208,12 +208,8 @@ def _sqlite(args: list[str]) -> bool:
     queries = r"(?i)(select\b(?!.*(file|load_ext|edit))[^;]*;?|\.(tables|schema)( \w+)?)$"
     is_plain = not _has(r"-(?!(readonly|header|column|json|csv|line)$)", args)
     asked = _operands(args)[1:]
-    return (
-        "-readonly" in args
-        and is_plain
-        and bool(asked)
-        and all(re.match(queries, q) for q in asked)
-    )
+    only_asks = bool(asked) and all(re.match(queries, each) for each in asked)
+    return "-readonly" in args and is_plain and only_asks
 
 
 def _shell(args: list[str]) -> bool:
@@ -225,9 +221,8 @@ def _shell(args: list[str]) -> bool:
 def _has_one_file(args: list[str]) -> bool:
     """For a program that writes to its second."""
     files = _operands(args)
-    return (
-        len(files) <= 1 and "--" not in args and not re.search(f"[*?[{{{UNKNOWN}]", "".join(files))
-    )
+    may_be_several = "--" in args or re.search(f"[*?[{{{UNKNOWN}]", "".join(files))
+    return len(files) <= 1 and not may_be_several
 
 
 _CHECKS: dict[str, Check] = {

@@ -46,6 +46,9 @@ class Command:
                 yield source
 
 
+Commands = list[Command]
+
+
 @dataclass(slots=True)
 class Script:
     commands: list[Command] = field(default_factory=list)  # each after its feeders

@@ -11,7 +11,7 @@ from tree_sitter import Node
 from proxy.commands import paths
 from proxy.commands.paths import UNKNOWN
 from proxy.commands.programs import names_printed
-from proxy.commands.script import MAX_SCRIPT_BYTES, Command, text_of, too_much
+from proxy.commands.script import MAX_SCRIPT_BYTES, Command, Commands, text_of, too_much
 
 _MAX_SPELLINGS = 256
 _MAX_WORK = 16 * MAX_SCRIPT_BYTES  # in characters
@@ -27,11 +27,11 @@ _SUBSTITUTIONS = ("command_substitution", "process_substitution")
 class Expander:
     """Holds a script's variables, and the bound on all the work that is spent on it."""
 
-    def __init__(self, script_length: int, run_captured: Callable[[Node], list[Command]]) -> None:
+    def __init__(self, script_length: int, run_captured: Callable[[Node], Commands]) -> None:
         self.source = b""  # of the tree that is being read
         self._run_captured = run_captured
         self._values: dict[str, list[str]] = {}
-        self._set_by: dict[str, list[Command]] = {}  # the commands whose output each one holds
+        self._set_by: dict[str, Commands] = {}  # the commands whose output each one holds
         self._allowance = min(_MAX_WORK, _WORK_FOR_ANY + _WORD_WORK * script_length)
 
     def spend(self, amount: int) -> None:
@@ -49,7 +49,7 @@ class Expander:
         self.spend(len(values) + len(set_by))
         self._values[name], self._set_by[name] = values, list(set_by)
 
-    def values(self, node: Node, feeders: list[Command]) -> list[str]:
+    def values(self, node: Node, feeders: Commands) -> list[str]:
         """Adds the commands whose output goes into the word to `feeders`."""
         kind = node.type
         if kind in _SUBSTITUTIONS:
@@ -69,18 +69,17 @@ class Expander:
             return [UNKNOWN]
         return [_literal(kind, text)]
 
-    def _variable(self, text: str, feeders: list[Command]) -> list[str]:
+    def _variable(self, text: str, feeders: Commands) -> list[str]:
         if not (found := _VARIABLE.fullmatch(text)):
             return [UNKNOWN]
         name, default = found[1], (found[2] or "").removesuffix("}").strip("\"'")
         feeders += self._set_by.get(name, ())
         self.spend(len(feeders))
         is_plain = default and "$" not in default and "?" not in text
-        return self._values.get(name) or [
-            _WELL_KNOWN.get(name) or (default if is_plain else UNKNOWN)
-        ]
+        otherwise = _WELL_KNOWN.get(name) or (default if is_plain else UNKNOWN)
+        return self._values.get(name) or [otherwise]
 
-    def _joined(self, node: Node, feeders: list[Command]) -> list[str]:
+    def _joined(self, node: Node, feeders: Commands) -> list[str]:
         parts, end = [], node.start_byte
         for child in node.children:
             # Line ends inside a string belong to no child.

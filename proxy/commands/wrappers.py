@@ -9,7 +9,7 @@ from itertools import takewhile
 from proxy.commands import paths, powershell
 from proxy.commands.paths import UNKNOWN
 from proxy.commands.programs import names_printed, option_values
-from proxy.commands.script import Command, too_much
+from proxy.commands.script import Command, Commands, too_much
 
 MAX_NESTING = 8
 SHELLS = frozenset({"sh", "bash", "zsh", "dash", "ksh", "ash", "fish", *powershell.TRANSLATORS})
@@ -38,7 +38,7 @@ _WRAPPERS = {
 )
 
 
-def unwrap(command: Command, piped: list[Command]) -> None:
+def unwrap(command: Command, piped: Commands) -> None:
     """Gives a command the name and the arguments of the program that its wrappers run."""
     words, mark = command.typed, None
     while words and (name := _program(words[0])) in _WRAPPERS:

@@ -15,18 +15,17 @@ from http import HTTPStatus
 
 import h11
 from ada_url import URL
-from aiohappyeyeballs import AddrInfoType
 
 from proxy import hosts
 from proxy.egress import connections
-from proxy.egress.connections import Headers, Peer, end_to_end, header, splice
+from proxy.egress.connections import Answers, Peer, RawHeaders, end_to_end, header, splice
 from proxy.guards.origins import EgressPolicy
 from proxy.ledger import EGRESS, Outcome, Record
 from proxy.ledger.recorder import Recorder
-from proxy.reasons import Action, Intervention, Reason, Refusal
+from proxy.reasons import Action, Intervention, Reason, Refusal, invalid, unreachable
 from proxy.settings import Settings
 
-MAX_CONNECTIONS = 512
+MAX_CONNECTIONS = _BACKLOG = 512
 IDLE_SECONDS = 300
 HALF_CLOSED_SECONDS = 15  # once the client has ended its side of a tunnel
 SETUP_SECONDS = 30
@@ -54,9 +53,7 @@ class EgressProxy:
         metrics.gauge("egress_open_connections", "Open egress connections", lambda: len(self._open))
 
     async def start(self, listener: socket.socket) -> None:
-        self._server = await asyncio.start_server(
-            self._accept, sock=listener, backlog=MAX_CONNECTIONS
-        )
+        self._server = await asyncio.start_server(self._accept, sock=listener, backlog=_BACKLOG)
 
     async def close(self) -> None:
         if self._server:
@@ -84,13 +81,13 @@ class EgressProxy:
             except Refusal as refused:
                 self._refuse(client, refused)
             except h11.ProtocolError:
-                refusal = Refusal(Reason.UPSTREAM_UNREACHABLE, cause="no valid HTTP came back")
+                refusal = unreachable("no valid HTTP came back")
                 if client.http.their_state is h11.ERROR:
-                    refusal = Refusal(Reason.BAD_REQUEST, problem="This is not valid HTTP")
+                    refusal = invalid("This is not valid HTTP")
                 self._refuse(client, refusal)
             except OSError as error:  # a hang-up or a timeout
                 if isinstance(error, TimeoutError) and client.http.our_state is h11.SEND_RESPONSE:
-                    self._refuse(client, Refusal(Reason.UPSTREAM_UNREACHABLE, cause="no answer"))
+                    self._refuse(client, unreachable("no answer"))
                 else:  # what is still unsent will never be read
                     client.writer.transport.abort()
 
@@ -124,9 +121,7 @@ class EgressProxy:
             await _exchange(client, server, request, target, headers)
             return
         if parent:
-            await connections.tunnel_through(
-                server, hosts.authority(host, port).encode(), credentials
-            )
+            await connections.tunnel_through(server, hosts.authority(host, port), credentials)
         await client.receive()  # the end of the request
         await client.send(h11.Response(status_code=200, headers=[], reason=b"Connected"))
         await splice(client, server)
@@ -143,17 +138,13 @@ class EgressProxy:
         try:
             parent = URL(text) if (text := self._settings.proxy_for(scheme, host)) else None
         except ValueError:
-            raise Refusal(
-                Reason.UPSTREAM_UNREACHABLE, cause="a proxy variable that is no URL"
-            ) from None
+            raise unreachable("a proxy variable that is no URL") from None
         if parent and parent.protocol != "http:":
-            raise Refusal(Reason.UPSTREAM_UNREACHABLE, cause="a parent proxy that is not http://")
+            raise unreachable("a parent proxy that is not http://")
         parents_host, port = connections.address(parent) if parent else ("", 0)
         return None if hosts.is_loopback(parents_host) and self._is_own_port(port) else parent
 
-    async def _checked_answers(
-        self, host: str, port: int, *, may_be_unknown: bool
-    ) -> list[AddrInfoType]:
+    async def _checked_answers(self, host: str, port: int, *, may_be_unknown: bool) -> Answers:
         if refusal := self._policy().judge_name(host):
             raise refusal
         try:
@@ -184,21 +175,16 @@ class EgressProxy:
     def _refuse(self, client: Peer, refusal: Refusal) -> None:
         reason = refusal.reason
         status = 407 if reason is Reason.BAD_TOKEN else reason.status
-        unreachable = reason is Reason.UPSTREAM_UNREACHABLE
-        self._metrics.egress("unreachable" if unreachable else "refused").inc()
-        if not unreachable:  # the host is left out of the record: it may be a secret being smuggled
+        has_failed = reason is Reason.UPSTREAM_UNREACHABLE
+        self._metrics.egress("unreachable" if has_failed else "refused").inc()
+        if not has_failed:  # the host is left out of the record: it may be a secret being smuggled
             for tell in self._on_refusal:
                 tell(refusal)
-            notes = [Intervention(reason, Action.REFUSE)]
-            record = Record(
-                kind=EGRESS, status=status, outcome=Outcome.REFUSED, interventions=notes
-            )
+            record = Record(kind=EGRESS, status=status, outcome=Outcome.REFUSED)
+            record.interventions += [Intervention(reason, Action.REFUSE)]
             self._recorder.add(record)
-        text = (
-            f"zdrgate: cannot connect ({refusal.facts['cause']})"
-            if unreachable
-            else refusal.explanation
-        )
+        cause = refusal.facts.get("cause")
+        text = f"zdrgate: cannot connect ({cause})" if has_failed else refusal.explanation
         body = f"{text}\n".encode()
         headers = [
             ("Content-Type", "text/plain; charset=utf-8"),
@@ -220,17 +206,16 @@ def _destination(request: h11.Request) -> URL:
             return URL(f"http://{target}")
         if request.method != b"CONNECT" and target.lower().startswith("http://"):
             return URL(target)
-    raise Refusal(Reason.BAD_REQUEST, problem="A proxy takes an http:// URL, or CONNECT host:port")
+    raise invalid("A proxy takes an http:// URL, or CONNECT host:port")
 
 
 async def _exchange(
-    client: Peer, server: Peer, request: h11.Request, target: bytes, headers: Headers
+    client: Peer, server: Peer, request: h11.Request, target: bytes, headers: RawHeaders
 ) -> None:
     """One plain request and its response, or the WebSocket that they open."""
     connection = (b"Connection", b"Upgrade") if header(request, b"upgrade") else _CLOSE
-    await server.send(
-        h11.Request(method=request.method, target=target, headers=[*headers, connection])
-    )
+    headers = [*headers, connection]
+    await server.send(h11.Request(method=request.method, target=target, headers=headers))
 
     async def send_the_body() -> None:
         try:
@@ -254,9 +239,8 @@ async def _exchange(
                 return await splice(client, server)
         assert isinstance(head, h11.Response)
         headers = [*end_to_end(head), _CLOSE]
-        await client.send(
-            h11.Response(status_code=head.status_code, headers=headers, reason=head.reason)
-        )
+        answer = h11.Response(status_code=head.status_code, headers=headers, reason=head.reason)
+        await client.send(answer)
         return await server.copy_body(client)
     finally:
         upload.cancel()

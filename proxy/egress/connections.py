@@ -13,7 +13,7 @@ from ada_url import URL
 from aiohappyeyeballs import AddrInfoType, start_connection
 
 from proxy import hosts
-from proxy.reasons import Reason, Refusal
+from proxy.reasons import unreachable
 
 _CHUNK = 64 * 1024
 
@@ -63,7 +63,8 @@ MAX_HEAD_BYTES = 64 * 1024
 _HOP_BY_HOP = (b"connection", b"proxy-connection", b"proxy-authorization", b"keep-alive", b"te")
 
 Role = type[h11.CLIENT] | type[h11.SERVER]
-Headers = list[tuple[bytes, bytes]]
+Answers = list[AddrInfoType]  # of a name's look-up
+RawHeaders = list[tuple[bytes, bytes]]
 
 
 class Peer(Stream):
@@ -100,7 +101,7 @@ class Peer(Stream):
         await super().copy_bytes(to)
 
 
-def end_to_end(message: h11.Request | h11.Response | h11.InformationalResponse) -> Headers:
+def end_to_end(message: h11.Request | h11.Response | h11.InformationalResponse) -> RawHeaders:
     return [pair for pair in message.headers.raw_items() if pair[0].lower() not in _HOP_BY_HOP]
 
 
@@ -112,7 +113,7 @@ def address(url: URL) -> tuple[str, int]:
     return hosts.host_of(url), int(url.port or 80)
 
 
-def credentials(parent: URL | None) -> Headers:
+def credentials(parent: URL | None) -> RawHeaders:
     if not (parent and parent.username):
         return []
     pair = f"{unquote(parent.username)}:{unquote(parent.password)}".encode()
@@ -131,18 +132,17 @@ def is_this_machine(address: str) -> bool:
     return True
 
 
-async def resolve(host: str, port: int) -> list[AddrInfoType]:
+async def resolve(host: str, port: int) -> Answers:
     # Browsers take every name under .localhost for this machine, whatever DNS says.
     host = "localhost" if host.endswith(".localhost") else host
     try:
-        return list(
-            await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
-        )
+        loop = asyncio.get_running_loop()
+        return list(await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM))
     except (OSError, UnicodeError):
-        raise Refusal(Reason.UPSTREAM_UNREACHABLE, cause="the name does not resolve") from None
+        raise unreachable("the name does not resolve") from None
 
 
-async def connect(answers: list[AddrInfoType]) -> socket.socket:
+async def connect(answers: Answers) -> socket.socket:
     return await start_connection(answers, happy_eyeballs_delay=0.25)
 
 
@@ -150,14 +150,13 @@ async def as_peer(connecting: Awaitable[socket.socket]) -> Peer:
     try:
         return Peer(*await asyncio.open_connection(sock=await connecting), h11.CLIENT)
     except OSError as error:
-        raise Refusal(Reason.UPSTREAM_UNREACHABLE, cause=type(error).__name__) from None
+        raise unreachable(type(error).__name__) from None
 
 
-async def tunnel_through(parent: Peer, target: bytes, credentials: Headers) -> None:
-    await parent.send(
-        h11.Request(method=b"CONNECT", target=target, headers=[(b"Host", target), *credentials])
-    )
+async def tunnel_through(parent: Peer, target: str, credentials: RawHeaders) -> None:
+    headers = [(b"Host", target.encode()), *credentials]
+    await parent.send(h11.Request(method=b"CONNECT", target=target, headers=headers))
     await parent.send(h11.EndOfMessage())
     answer = await parent.receive()
     if not (isinstance(answer, h11.Response) and answer.status_code < 300):
-        raise Refusal(Reason.UPSTREAM_UNREACHABLE, cause="the parent proxy declined")
+        raise unreachable("the parent proxy declined")

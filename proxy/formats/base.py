@@ -6,12 +6,12 @@ from collections.abc import Collection, Mapping
 from json import JSONDecodeError
 from typing import Any
 
-from proxy import lenient_json, word_set
+from proxy import Headers, Json, lenient_json, word_set
 from proxy.conversation import Content, Prompt
-from proxy.formats.reply import SHAPE_ERRORS, Reply, tokens
+from proxy.formats.reply import SHAPE_ERRORS, Reply
 from proxy.formats.texts import Texts
-from proxy.lenient_json import Json
-from proxy.reasons import Reason, Refusal
+from proxy.lenient_json import tokens
+from proxy.reasons import Reason, Refusal, invalid
 from proxy.tool_calls import CallContext, Judge, Namespaced
 
 _NAMED_SHELL = re.compile(r"(?:Commands run on \w+ using|OS: \w+, Shell:) (\w+)")  # OpenCode 2, 1
@@ -27,10 +27,6 @@ SAMPLING_FIELDS = word_set("""
 _USUAL_CACHE_LIFE = "30m"
 
 
-def invalid(problem: str) -> Refusal:
-    return Refusal(Reason.BAD_REQUEST, problem=problem)
-
-
 def parse_body(raw: bytes | bytearray) -> Json:
     try:
         body = lenient_json.loads(raw)
@@ -40,9 +36,7 @@ def parse_body(raw: bytes | bytearray) -> Json:
         # Apart, because the position's digits may get its sentence left out.
         place = f"line {error.lineno} column {error.colno}"
         cause = "nested too deeply" if "depth" in error.msg else error.msg
-        raise Refusal(
-            Reason.BAD_REQUEST, problem=[f"The body is not valid JSON: {cause}", place]
-        ) from None
+        raise invalid([f"The body is not valid JSON: {cause}", place]) from None
     if not isinstance(body, dict):
         raise invalid("The body must be a JSON object")
     return body
@@ -106,7 +100,7 @@ def _undefer(tool: Json, prompt: Prompt) -> None:
     """To serve `defer_loading`, OpenRouter may add a search tool that runs on its server."""
     for holder in (tool, tool.get("function")):
         if isinstance(holder, dict) and holder.pop("defer_loading", None):
-            prompt.dropped += [name for name in ["defer_loading"] if name not in prompt.dropped]
+            prompt.dropped["defer_loading"] = None
 
 
 def _shorten_caching(holder: Json, key: str, prompt: Prompt) -> None:
@@ -114,7 +108,7 @@ def _shorten_caching(holder: Json, key: str, prompt: Prompt) -> None:
     options = holder.get(key)
     if isinstance(options, dict) and options.get("ttl") not in (None, _USUAL_CACHE_LIFE):
         del options["ttl"]
-        prompt.dropped += [name for name in [f"{key}.ttl"] if name not in prompt.dropped]
+        prompt.dropped[f"{key}.ttl"] = None
 
 
 class Dialect(ABC):
@@ -143,9 +137,8 @@ class Dialect(ABC):
             part = self.history
             self.read_history(body, prompt)
         except SHAPE_ERRORS:
-            raise invalid(
-                f"An entry of `{part}` lacks a field or has one of the wrong type"
-            ) from None
+            problem = f"An entry of `{part}` lacks a field or has one of the wrong type"
+            raise invalid(problem) from None
         return prompt
 
     def read_tools(self, tools: list[Json], prompt: Prompt) -> None:
@@ -155,9 +148,8 @@ class Dialect(ABC):
                 tool["type"] = "function"
             if (name := self.tool_name(tool)) is None:
                 is_clients = self.is_run_by_the_client(tool)
-                (prompt.unjudged_tools if is_clients else prompt.server_tools).append(
-                    str(tool.get("type"))
-                )
+                kinds = prompt.unjudged_tools if is_clients else prompt.server_tools
+                kinds.append(str(tool.get("type")))
             elif isinstance(name, str):
                 prompt.tools.append(name)
                 if name in ("bash", "shell"):
@@ -209,7 +201,7 @@ class Dialect(ABC):
         """The fields that this format needs. `reports_usage` is whether the server does unasked."""
         return {}
 
-    def headers(self, incoming: Mapping[str, str], body: Json) -> dict[str, str]:
+    def headers(self, incoming: Headers, body: Json) -> dict[str, str]:
         """The client's headers that may go upstream with this body."""
         asked = self.beta_header and incoming.get(self.beta_header)
         kept = asked and _betas_that_pass(asked, body)
@@ -252,9 +244,6 @@ BETAS_BY_FIELD = {
 
 
 def _betas_that_pass(header: str, fields: Collection[str]) -> str:
-    passing = (
-        *_HARMLESS_BETAS,
-        *(beta for field, beta in BETAS_BY_FIELD.items() if field in fields),
-    )
+    passing = (*_HARMLESS_BETAS, *(beta for key, beta in BETAS_BY_FIELD.items() if key in fields))
     asked = map(str.strip, header.split(","))
     return ",".join(beta for beta in asked if beta.startswith(passing) and beta.isascii())

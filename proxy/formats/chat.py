@@ -1,21 +1,12 @@
 """OpenAI chat completions, and embeddings, which have no history, no tools and no stream."""
 
-from collections.abc import Iterator
-
-from proxy import word_set
+from proxy import Json, word_set
 from proxy.conversation import Prompt, Usage
-from proxy.formats.base import SAMPLING_FIELDS, Dialect, content, invalid, objects
+from proxy.formats.base import SAMPLING_FIELDS, Dialect, content, objects
 from proxy.formats.held import HeldCall, TextRewriting, harmless_fields
-from proxy.formats.reply import (
-    ErrorBody,
-    Reply,
-    check_not_given_up,
-    error_in,
-    openai_usage,
-    text_of,
-)
-from proxy.lenient_json import Json, dumps
-from proxy.reasons import Reason, Refusal
+from proxy.formats.reply import ErrorBody, Reply, check_not_given_up, error_in, openai_usage
+from proxy.lenient_json import dumps, text_of
+from proxy.reasons import Reason, Refusal, invalid
 from proxy.tool_calls import Judge, ToolCall
 
 _USUAL_FIELDS = {"index", "id", "type", "function", "name", "arguments"}
@@ -75,6 +66,7 @@ class Chat(Dialect):
 
 
 class ChatReply(Reply):
+    _rewritten = staticmethod(TextRewriting.of_chat)
     _envelope: Json | None = None
     _finish = ""
     _finish_sent = False
@@ -86,9 +78,6 @@ class ChatReply(Reply):
         self._latest_at: dict[object, HeldCall] = {}
         self._numbers_in_use: set[object] = {0, None}  # of choices
         self._by_id: dict[tuple[object, str], HeldCall] = {}
-
-    def _rewritten(self, rewriting: TextRewriting, event: Json) -> Iterator[Json]:
-        return rewriting.of_chat(event)
 
     def _event(self, event: Json, data: bytes) -> None:
         if self._envelope is None or "usage" in event or "openrouter_metadata" in event:

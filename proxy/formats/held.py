@@ -2,13 +2,13 @@
 
 import json
 import re
+import secrets
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from proxy import lenient_json
+from proxy import Json, lenient_json
 from proxy.conversation import TextRewriter
-from proxy.lenient_json import Json
 
 _STRUCTURE = re.compile(r'\\.?|["{}]', re.DOTALL)
 _BLANK = re.compile(r"\s*")
@@ -167,3 +167,14 @@ class TextRewriting:
 
 def _place_of(event: Json) -> str:
     return f"{event.get('output_index')} {event.get('content_index')}"
+
+
+def in_order(parts: list[Json], inert: tuple[str, ...], judged: dict[HeldCall, Json]) -> list[Json]:
+    """A whole reply's parts, with what stands for each call in that call's place."""
+    by_source = {id(call.source): part for call, part in judged.items()}
+    kept = (part if part["type"] in inert else by_source.get(id(part)) for part in parts)
+    return list(filter(None, kept))
+
+
+def fresh_id(prefix: str) -> str:
+    return f"{prefix}_{secrets.token_hex(12)}"

@@ -1,23 +1,13 @@
 """Anthropic messages."""
 
 import re
-from collections.abc import Iterator, Mapping
 
-from proxy import word_set
+from proxy import Headers, Json, word_set
 from proxy.conversation import Content, Prompt, Usage
 from proxy.formats.base import SAMPLING_FIELDS, Dialect, content, is_document, objects
-from proxy.formats.held import HeldCall, TextRewriting
-from proxy.formats.reply import (
-    ErrorBody,
-    Reply,
-    check_not_given_up,
-    cost_of,
-    error_in,
-    in_order,
-    text_of,
-    tokens,
-)
-from proxy.lenient_json import Json, dumps, loads
+from proxy.formats.held import HeldCall, TextRewriting, in_order
+from proxy.formats.reply import ErrorBody, OrderedReply, check_not_given_up, cost_of, error_in
+from proxy.lenient_json import dumps, text_of, tokens
 from proxy.reasons import Reason, Refusal
 from proxy.tool_calls import Judge, ToolCall
 
@@ -44,9 +34,8 @@ class Messages(Dialect):
     """)
 
     def tool_name(self, tool: Json) -> str | None:
-        return (
-            (tool["name"] or "") if _CLIENT_TOOL.fullmatch(tool.get("type") or "custom") else None
-        )
+        is_clients = _CLIENT_TOOL.fullmatch(tool.get("type") or "custom")
+        return (tool["name"] or "") if is_clients else None
 
     def is_run_by_the_client(self, tool: Json) -> bool:
         return bool(_TOOLSET.fullmatch(str(tool.get("type"))))
@@ -93,29 +82,29 @@ class Messages(Dialect):
         else:
             system.replace(sentence)
 
-    def headers(self, incoming: Mapping[str, str], body: Json) -> dict[str, str]:
+    def headers(self, incoming: Headers, body: Json) -> dict[str, str]:
         version = incoming.get("anthropic-version", "")
         dated = re.fullmatch(r"[0-9]{4}-[0-9]{2}-[0-9]{2}", version)
-        return super().headers(incoming, body) | {
-            "anthropic-version": version if dated else "2023-06-01"
-        }
+        version = version if dated else "2023-06-01"
+        return super().headers(incoming, body) | {"anthropic-version": version}
 
     def error(self, reason: Reason, message: str) -> Json:
         kind = _ERROR_TYPES.get(reason.status, "api_error")
         error = {"type": kind, "message": message, "code": reason.value}
         return {"type": "error", "error": error}
 
-    def reply(self, judge: Judge) -> Reply:
+    def reply(self, judge: Judge) -> "MessagesReply":
         return MessagesReply(judge, self.error)
 
 
-class MessagesReply(Reply):
+class MessagesReply(OrderedReply):
     """Blocks are renumbered as they pass, so that the client's indexes have no gaps."""
+
+    _index_key, _rewritten = "index", staticmethod(TextRewriting.of_messages)
 
     def __init__(self, judge: Judge, error_body: ErrorBody) -> None:
         super().__init__(judge, error_body)
         self._open: dict[int, int] = {}  # the upstream's index -> the client's
-        self._calls: dict[int, HeldCall] = {}
         self._blocks_sent = 0
         self._counts: Json = {}
         self._ending: Json = {"type": "message_delta", "delta": {}}
@@ -123,9 +112,6 @@ class MessagesReply(Reply):
 
     def _write(self, event: Json) -> None:
         self._out += b"event: %b\ndata: %b\n\n" % (event["type"].encode(), dumps(event))
-
-    def _rewritten(self, rewriting: TextRewriting, event: Json) -> Iterator[Json]:
-        return rewriting.of_messages(event)
 
     def _event(self, event: Json, data: bytes) -> None:
         match event.get("type"):
@@ -183,10 +169,6 @@ class MessagesReply(Reply):
                 call.fragments.clear()
             self._add_arguments(call, delta["partial_json"])
 
-    def _pass_or_keep(self, event: Json, data: bytes) -> None:
-        if not self._waits(event["index"], data):
-            self._pass(event)
-
     def _pass(self, event: Json) -> None:
         """An event of a block that is no call."""
         index = event["index"]
@@ -236,12 +218,12 @@ class MessagesReply(Reply):
         known = stop in CUT_SHORT_STOPS or stop in ("stop_sequence", "compaction")
         return blocks, str(stop) if known else "end_turn"
 
-    def _stop_open_blocks(self) -> None:
+    def _close_open_parts(self) -> None:
         for index in self._open.values():
             self._send({"type": "content_block_stop", "index": index})
         self._open.clear()
 
-    def _send_block(self, block: Json) -> None:
+    def _send_part(self, block: Json) -> None:
         if block["type"] == "text":
             start, delta = block | {"text": ""}, {"type": "text_delta", "text": block["text"]}
         else:
@@ -257,23 +239,15 @@ class MessagesReply(Reply):
         if not (delta.get("stop_reason") or self._ended_without_a_reason):
             raise Refusal(Reason.UPSTREAM_BROKEN)
         blocks, delta["stop_reason"] = self._released(delta.get("stop_reason"))
-        self._stop_open_blocks()
-        for part in self._waiting:
-            if isinstance(part, list):
-                for data in part:
-                    self._pass(loads(data, keep_halves=True))
-                self._stop_open_blocks()
-            elif part in blocks:
-                self._send_block(blocks[part])
+        self._send_in_order(blocks)
         usage = self._ending.get("usage") or {}  # clients reject an ending with no count
-        self._send(
-            self._ending | {"usage": usage | {"output_tokens": tokens(usage, "output_tokens")}}
-        )
+        usage = usage | {"output_tokens": tokens(usage, "output_tokens")}
+        self._send(self._ending | {"usage": usage})
         self._send(self._stop or {"type": "message_stop"})
 
     def cut(self, notice: str) -> None:
-        self._stop_open_blocks()
-        self._send_block({"type": "text", "text": notice})
+        self._close_open_parts()
+        self._send_part({"type": "text", "text": notice})
         delta = {"stop_reason": "end_turn", "stop_sequence": None}
         self._send({"type": "message_delta", "delta": delta, "usage": {"output_tokens": 0}})
         self._send({"type": "message_stop"})
@@ -298,11 +272,6 @@ class MessagesReply(Reply):
         counts = self._counts
         read = tokens(counts, "cache_read_input_tokens")
         written = tokens(counts, "cache_creation_input_tokens")
-        return Usage(
-            input=tokens(counts, "input_tokens") + read + written,
-            output=tokens(counts, "output_tokens"),
-            cache_read=read,
-            cache_write=written,
-            reasoning=tokens(counts.get("output_tokens_details"), "thinking_tokens"),
-            cost=cost_of(counts),
-        )
+        fresh, output = tokens(counts, "input_tokens"), tokens(counts, "output_tokens")
+        reasoning = tokens(counts.get("output_tokens_details"), "thinking_tokens")
+        return Usage(fresh + read + written, output, read, written, reasoning, cost_of(counts))

@@ -7,16 +7,16 @@ find more in it than ours did. Every stream ends in exactly one of `close`, `cut
 """
 
 import math
-import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from proxy.conversation import Channel, Served, TextRewriter, Usage
+from proxy import Json
+from proxy.conversation import Channel, Served, Usage
 from proxy.formats import sse
-from proxy.formats.held import HeldCall, TextRewriting, without_echoes
-from proxy.lenient_json import Json, dumps, loads
+from proxy.formats.held import HeldCall, TextRewriting, fresh_id, without_echoes
+from proxy.lenient_json import dumps, loads, text_of, tokens
 from proxy.reasons import Reason, Refusal
 from proxy.tool_calls import Judge, ToolCall
 
@@ -30,15 +30,6 @@ GAVE_UP = ("server_timeout", "schema_enforcement_failed")
 SHAPE_ERRORS = (AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 ErrorBody = Callable[[Reason, str], Json]
-
-
-def text_of(value: Any) -> str:
-    return value if isinstance(value, str) else ""
-
-
-def tokens(holder: Any, key: str) -> int:
-    value = holder.get(key) if isinstance(holder, dict) else None
-    return int(value) if isinstance(value, (int, float)) and 0 <= value < 2**40 else 0
 
 
 def cost_of(usage: Json) -> float | None:
@@ -59,14 +50,9 @@ def _sum_of(holder: Json, *keys: str) -> float | None:
 
 def openai_usage(usage: Json, input_key: str, output_key: str) -> Usage:
     read, written = usage.get(f"{input_key}_details"), usage.get(f"{output_key}_details")
-    return Usage(
-        input=tokens(usage, input_key),
-        output=tokens(usage, output_key),
-        cache_read=tokens(read, "cached_tokens"),
-        cache_write=tokens(read, "cache_write_tokens"),
-        reasoning=tokens(written, "reasoning_tokens"),
-        cost=cost_of(usage),
-    )
+    cache = tokens(read, "cached_tokens"), tokens(read, "cache_write_tokens")
+    counts = tokens(usage, input_key), tokens(usage, output_key)
+    return Usage(*counts, *cache, tokens(written, "reasoning_tokens"), cost_of(usage))
 
 
 def error_in(holder: Json) -> Json | None:
@@ -80,23 +66,14 @@ def error_in(holder: Json) -> Json | None:
     return None
 
 
-def in_order(parts: list[Json], inert: tuple[str, ...], judged: dict[HeldCall, Json]) -> list[Json]:
-    """A whole reply's parts, with what stands for each call in that call's place."""
-    by_source = {id(call.source): part for call, part in judged.items()}
-    kept = (part if part["type"] in inert else by_source.get(id(part)) for part in parts)
-    return list(filter(None, kept))
-
-
 def check_not_given_up(stop_reason: object) -> None:
     if stop_reason in GAVE_UP:
         raise Refusal(Reason.UPSTREAM_GAVE_UP, cause=str(stop_reason))
 
 
-def fresh_id(prefix: str) -> str:
-    return f"{prefix}_{secrets.token_hex(12)}"
-
-
 class Reply(ABC):
+    _rewritten: Callable[[TextRewriting, Json], Iterator[Json]]
+
     def __init__(self, judge: Judge, error_body: ErrorBody) -> None:
         self.served = Served()
         self.output_limit = math.inf  # in tokens, as the request set it
@@ -113,12 +90,8 @@ class Reply(ABC):
         self._held: list[HeldCall] = []
         self.held_bytes = 0
         self._waiting: list[HeldCall | list[bytes]] = []  # in order: calls, and other parts' events
-        self._late: dict[int, list[bytes]] = {}  # those parts, by the upstream's index
         self._pings = 0  # events that, like comments, show no progress
-        self._rewriting: TextRewriting | None = None
-
-    def rewrite_text(self, new_rewriter: Callable[[], TextRewriter] | None) -> None:
-        self._rewriting = TextRewriting(new_rewriter) if new_rewriter else None
+        self.rewriting: TextRewriting | None = None
 
     def feed(self, chunk: bytes) -> bool:
         """Take bytes from the upstream, and say whether they held news. Raises Refusal."""
@@ -126,9 +99,10 @@ class Reply(ABC):
         self.unread_bytes = len(self._parser.pending)
         try:
             for data in events:
-                if self.ended:
-                    self._look_for_usage(data)
-                elif data == sse.DONE:
+                if self.awaits_usage:
+                    with suppress(*SHAPE_ERRORS):
+                        self._trailing_event(loads(data))
+                elif self.ended or data == sse.DONE:
                     self.ended = True
                 else:
                     self._event(loads(data, keep_halves=True), data)
@@ -136,11 +110,6 @@ class Reply(ABC):
             raise Refusal(Reason.UPSTREAM_MALFORMED) from None
         pings, self._pings = self._pings, 0
         return len(events) > pings
-
-    def _look_for_usage(self, data: bytes) -> None:
-        if self.awaits_usage:
-            with suppress(*SHAPE_ERRORS):
-                self._trailing_event(loads(data))
 
     @property
     def awaits_usage(self) -> bool:
@@ -153,9 +122,8 @@ class Reply(ABC):
     @property
     def _ended_without_a_reason(self) -> bool:
         """It said that it was done, and not why. With nothing before that, it has failed."""
-        return self.ended and bool(
-            self._held or self.served.characters or self.text or self.reasoning
-        )
+        has_spoken = self._held or self.served.characters or self.text or self.reasoning
+        return self.ended and bool(has_spoken)
 
     def take(self) -> bytes:
         """What is ready for the client."""
@@ -195,7 +163,7 @@ class Reply(ABC):
                 return dumps(error)
             self._whole(body)
             self.drain()
-            return dumps(self._rewriting.whole(body) if self._rewriting else body)
+            return dumps(self.rewriting.whole(body) if self.rewriting else body)
         except SHAPE_ERRORS:
             raise Refusal(Reason.UPSTREAM_MALFORMED) from None
 
@@ -211,7 +179,7 @@ class Reply(ABC):
             raise Refusal(Reason.UPSTREAM_MALFORMED) from None
 
     def _send(self, event: Json) -> None:
-        for each in self._rewritten(self._rewriting, event) if self._rewriting else (event,):
+        for each in self._rewritten(self.rewriting, event) if self.rewriting else (event,):
             self._write(each)
 
     def _write(self, event: Json) -> None:
@@ -226,20 +194,6 @@ class Reply(ABC):
         self._check_parts(len(self._waiting))
         return call
 
-    def _hold_part(self, index: int) -> None:
-        """Signed reasoning must go back in its place, so it may not overtake a call."""
-        self._late[index] = []
-        self._waiting.append(self._late[index])
-        self._check_parts(len(self._waiting))
-
-    def _waits(self, index: int | None, data: bytes) -> bool:
-        """Keep an event for later, if it belongs to a part that is held."""
-        if index is None or index not in self._late:
-            return False
-        self._late[index].append(data)
-        self._count_held(len(data))
-        return True
-
     def _check_parts(self, count: int) -> None:
         if count > MAX_PARTS:
             raise Refusal(Reason.REPLY_TOO_LARGE, limit="1,024 tool calls or other parts")
@@ -247,9 +201,8 @@ class Reply(ABC):
     def _count_held(self, size: int) -> None:
         self.held_bytes += size
         if self.held_bytes > MAX_HELD_BYTES:
-            raise Refusal(
-                Reason.REPLY_TOO_LARGE, limit="16 MiB of tool calls, or of other parts to keep"
-            )
+            limit = "16 MiB of tool calls, or of other parts to keep"
+            raise Refusal(Reason.REPLY_TOO_LARGE, limit=limit)
 
     def _add_arguments(self, call: HeldCall, arguments: Any) -> None:
         if arguments in (None, "", {}):
@@ -285,11 +238,9 @@ class Reply(ABC):
                 if endpoint.get("selected"):
                     served.provider = served.provider or text_of(endpoint.get("provider"))
             served.attempted = {text_of(a.get("provider")) for a in _entries(metadata, "attempts")}
-            served.plugins |= {
-                text_of(stage.get("name"))
-                for stage in _entries(metadata, "pipeline")
-                if stage.get("type") in ("plugin", "server_tools")
-            }
+            for stage in _entries(metadata, "pipeline"):
+                if stage.get("type") in ("plugin", "server_tools"):
+                    served.plugins.add(text_of(stage.get("name")))
 
     @property
     def complete(self) -> bool:
@@ -308,9 +259,6 @@ class Reply(ABC):
     def _event(self, event: Json, data: bytes) -> None: ...
 
     @abstractmethod
-    def _rewritten(self, rewriting: TextRewriting, event: Json) -> Iterator[Json]: ...
-
-    @abstractmethod
     def _upstream_error(self, event: Json) -> None: ...
 
     @abstractmethod
@@ -321,6 +269,45 @@ class Reply(ABC):
 
     @abstractmethod
     def _usage(self, usage: Json) -> Usage: ...
+
+
+class OrderedReply(Reply):
+    """Signed reasoning must go back in its place, so no part of it may overtake a call."""
+
+    _index_key: str
+
+    def __init__(self, judge: Judge, error_body: ErrorBody) -> None:
+        super().__init__(judge, error_body)
+        self._calls: dict[int, HeldCall] = {}  # by the upstream's index
+        self._late: dict[object, list[bytes]] = {}  # likewise, the events of the parts that wait
+
+    def _hold_part(self, index: int) -> None:
+        self._late[index] = []
+        self._waiting.append(self._late[index])
+        self._check_parts(len(self._waiting))
+
+    def _pass_or_keep(self, event: Json, data: bytes) -> None:
+        if (waiting := self._late.get(event.get(self._index_key))) is None:
+            return self._pass(event)
+        waiting.append(data)
+        return self._count_held(len(data))
+
+    def _send_in_order(self, released: dict[HeldCall, Json]) -> None:
+        self._close_open_parts()
+        for part in self._waiting:
+            if isinstance(part, list):
+                for data in part:
+                    self._pass(loads(data, keep_halves=True))
+                self._close_open_parts()
+            elif part in released:
+                self._send_part(released[part])
+
+    @abstractmethod
+    def _pass(self, event: Json) -> None: ...
+    @abstractmethod
+    def _send_part(self, part: Json) -> None: ...
+    @abstractmethod
+    def _close_open_parts(self) -> None: ...
 
 
 def _entries(holder: Any, key: str) -> list[Json]:

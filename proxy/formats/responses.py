@@ -1,24 +1,16 @@
 """OpenAI responses."""
 
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Collection
 from itertools import islice
 from typing import Any
 
-from proxy import word_set
+from proxy import Json, word_set
 from proxy.conversation import Content, Prompt, Usage
 from proxy.formats.base import SAMPLING_FIELDS, Dialect, content, objects
-from proxy.formats.held import HeldCall, TextRewriting
-from proxy.formats.reply import (
-    ErrorBody,
-    Reply,
-    error_in,
-    fresh_id,
-    in_order,
-    openai_usage,
-    text_of,
-    tokens,
-)
-from proxy.lenient_json import Json, dumps, loads
+from proxy.formats.held import HeldCall, TextRewriting, fresh_id, in_order
+from proxy.formats.reply import ErrorBody, OrderedReply, Reply, error_in, openai_usage
+from proxy.lenient_json import dumps, text_of, tokens
 from proxy.reasons import Reason, Refusal
 from proxy.tool_calls import Judge, Namespaced, ToolCall
 
@@ -34,19 +26,9 @@ _BUILT_IN_CALLS = {
 }
 _CALLS = ("function_call", *_BUILT_IN_CALLS)
 _RESULTS = tuple(f"{call}_output" for call in _CALLS)
-_BUILT_IN_TOOLS = {
-    "local_shell": "local_shell",
-    "shell": "shell",
-    "apply_patch": "apply_patch",
-    "computer": "computer",
-    "computer_use_preview": "computer",
-}
-_INERT_EVENTS = (
-    "response.output_text.",
-    "response.reasoning",
-    "response.content_part.",
-    "response.refusal.",
-)
+_BUILT_IN_TOOLS = {name: name for name in ("local_shell", "shell", "apply_patch", "computer")}
+_BUILT_IN_TOOLS["computer_use_preview"] = "computer"
+_INERT_EVENTS = re.compile(r"response\.(output_text\.|reasoning|content_part\.|refusal\.)")
 _AT_THE_LIMIT = "max_output_tokens"
 _ENDINGS = ("response.completed", "response.incomplete", "response.done")
 
@@ -163,8 +145,10 @@ class Responses(Dialect):
         return ResponsesReply(judge, self.error)
 
 
-class ResponsesReply(Reply):
+class ResponsesReply(OrderedReply):
     """Events and items are renumbered as they pass, so that the client sees no gaps."""
+
+    _index_key, _rewritten = "output_index", staticmethod(TextRewriting.of_responses)
 
     def __init__(self, judge: Judge, error_body: ErrorBody) -> None:
         super().__init__(judge, error_body)
@@ -174,7 +158,6 @@ class ResponsesReply(Reply):
         self._index_by_id: dict[str, int] = {}
         self._newest_index = -1
         self._unfinished: set[int] = set()
-        self._calls: dict[int, HeldCall] = {}
         self._response: Json = {}
         self._ending: Json | None = None
 
@@ -183,14 +166,11 @@ class ResponsesReply(Reply):
         self._sequence += 1
         super()._write(event)
 
-    def _rewritten(self, rewriting: TextRewriting, event: Json) -> Iterator[Json]:
-        return rewriting.of_responses(event)
-
     def _event(self, event: Json, data: bytes) -> None:
         kind = event.get("type") or ""
         if "output_index" not in event and ("item" in event or "item_id" in event):
             data = self._number(event)
-        if kind.startswith(_INERT_EVENTS):
+        if _INERT_EVENTS.match(kind):
             self._text_event(event, data, self.reasoning if "reasoning" in kind else self.text)
         elif kind.startswith("response.function_call_arguments."):
             self._arguments_event(event)
@@ -209,9 +189,7 @@ class ResponsesReply(Reply):
     def _number(self, event: Json) -> bytes:
         """llama.cpp tells its items apart by their IDs alone, and clients need the indexes."""
         item = event.get("item") or {}
-        ids = [
-            text_of(each) for each in (event.get("item_id"), item.get("id"), item.get("call_id"))
-        ]
+        ids = list(map(text_of, (event.get("item_id"), item.get("id"), item.get("call_id"))))
         known = [self._index_by_id[each] for each in ids if each in self._index_by_id]
         if not known and event["type"] == "response.output_item.added":
             self._newest_index += 1
@@ -241,10 +219,6 @@ class ResponsesReply(Reply):
             # The event that ends them repeats them whole, and counts if no delta came.
             whole = None if call.fragments else event.get("arguments")
             self._add_arguments(call, event.get("delta") or whole)
-
-    def _pass_or_keep(self, event: Json, data: bytes) -> None:
-        if not self._waits(event.get("output_index"), data):
-            self._pass(event)
 
     def _pass(self, event: Json) -> None:
         """An event of an item that is no call."""
@@ -301,7 +275,7 @@ class ResponsesReply(Reply):
         verdicts = self._verdicts(finished=response.get("status") != "incomplete")
         return {held: _item_for(held, verdict) for held, verdict in verdicts.items()}
 
-    def _send_item(self, item: Json) -> None:
+    def _send_part(self, item: Json) -> None:
         place = {"output_index": len(self._items)}
         within = place | {"item_id": item.get("id")}
         opening = item | {"status": "in_progress"}
@@ -326,7 +300,7 @@ class ResponsesReply(Reply):
             self._send({"type": f"response.{kind}"} | fields)
         self._items.append(item)
 
-    def _finish_open_items(self) -> None:
+    def _close_open_parts(self) -> None:
         for position in sorted(self._unfinished):
             done = {"output_index": position, "item": self._items[position]}
             self._send({"type": "response.output_item.done"} | done)
@@ -349,14 +323,7 @@ class ResponsesReply(Reply):
             ending["type"] = "response.incomplete"
         elif ending["type"] == "response.done":
             ending["type"] = "response.completed"
-        self._finish_open_items()
-        for part in self._waiting:
-            if isinstance(part, list):
-                for data in part:
-                    self._pass(loads(data, keep_halves=True))
-                self._finish_open_items()
-            elif part in released:
-                self._send_item(released[part])
+        self._send_in_order(released)
         self._end(ending, self._output(response.get("output") or [], list(released.values())))
 
     def _output(self, listed: list[Json], released: list[Json]) -> list[Json]:
@@ -376,8 +343,8 @@ class ResponsesReply(Reply):
         return {"type": "response.completed", "response": response}
 
     def cut(self, notice: str) -> None:
-        self._finish_open_items()
-        self._send_item(_message(notice))
+        self._close_open_parts()
+        self._send_part(_message(notice))
         self._end(self._plain_ending(), self._items)
 
     def fail(self, reason: Reason, message: str) -> None:
@@ -421,9 +388,8 @@ def _calls_in(response: Json) -> list[Json]:
 def _settle(response: Json) -> Json:
     """OpenCode asks again without limit after an ending that lacks usage or has an odd reason."""
     usage = response.get("usage") or {}
-    response["usage"] = usage | {
-        key: tokens(usage, key) for key in ("input_tokens", "output_tokens")
-    }
+    counts = {key: tokens(usage, key) for key in ("input_tokens", "output_tokens")}
+    response["usage"] = usage | counts
     details = response.get("incomplete_details")
     if details and details.get("reason") != "content_filter":
         details["reason"] = _AT_THE_LIMIT

@@ -11,9 +11,9 @@ from functools import cached_property, partial
 from itertools import repeat
 from typing import Any
 
-from proxy import word_set
+from proxy import Json, word_set
 from proxy.conversation import Attachment, Speaker, Text, strings_in
-from proxy.lenient_json import Json, digest
+from proxy.lenient_json import digest
 
 _CHAT_AND_MESSAGES = ("image_url", "video_url", "file", "input_audio", "image", "document")
 _RESPONSES = ("input_image", "input_file")
@@ -58,21 +58,11 @@ _NOT_TEXT = word_set("""
 _SETTINGS = frozenset(
     "model provider plugins tool_choice include session_id prompt_cache_key cache_control".split()
 )
-_BY_FIELD = {
-    "system": Speaker.SYSTEM,
-    "instructions": Speaker.SYSTEM,
-    "messages": Speaker.USER,
-    "input": Speaker.USER,
-    "prediction": Speaker.ASSISTANT,
-}
-_BY_ROLE = {
-    "system": Speaker.SYSTEM,
-    "developer": Speaker.SYSTEM,
-    "user": Speaker.USER,
-    "assistant": Speaker.ASSISTANT,
-    "tool": Speaker.RESULT,
-    "function": Speaker.RESULT,
-}
+_BY_FIELD = dict.fromkeys(("system", "instructions"), Speaker.SYSTEM)
+_BY_FIELD |= {"messages": Speaker.USER, "input": Speaker.USER, "prediction": Speaker.ASSISTANT}
+_BY_ROLE = {"user": Speaker.USER, "assistant": Speaker.ASSISTANT}
+_BY_ROLE |= dict.fromkeys(("system", "developer"), Speaker.SYSTEM)
+_BY_ROLE |= dict.fromkeys(("tool", "function"), Speaker.RESULT)
 _ARGUMENTS = ("arguments", "input", "action", "actions", "operation")
 
 
@@ -106,9 +96,9 @@ class Texts:
         field, holder, key = self._parts[number]
         if field in _BY_FIELD:
             return _said(_BY_FIELD[field], holder, key)
-        return (
-            _described(holder, key) if field == "tools" else strings_in(Speaker.OPTION, holder, key)
-        )
+        if field == "tools":
+            return _described(holder, key)
+        return strings_in(Speaker.OPTION, holder, key)
 
     def attachments(self, number: int) -> Iterator[Attachment]:
         _, holder, key = self._parts[number]

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from operator import attrgetter
 
 from ada_url import URL
 
@@ -189,9 +190,8 @@ def _hosts_of(use: ToolAction) -> Iterator[str]:
             yield from filter(None, [hosts.host_of(URL(url))])
 
 
-def _within_limits(use: ToolAction) -> Refusal | None:
-    return use.effects.problem
-
-
 def _readable(use: ToolAction) -> Refusal | None:
     return Refusal(Reason.UNDECIDED, problem=use.unreadable) if use.unreadable else None
+
+
+_within_limits = attrgetter("effects.problem")

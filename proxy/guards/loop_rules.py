@@ -4,20 +4,176 @@ All ask one thing: are the steps still bringing anything new? `_novelty` asks it
 needs a long run to be sure. The others know a plainer case, and answer sooner.
 """
 
+import re
 from collections.abc import Sequence
 from enum import IntEnum
 from operator import attrgetter
+from threading import Lock
+from typing import Any, NamedTuple
 
-from proxy.guards.loop_steps import StepDigest
+import orjson
+from cachetools import FIFOCache, cached
+
+from proxy.commands import paths
+from proxy.conversation import Conventions, Result, Step
+from proxy.lenient_json import digest
 from proxy.reasons import Reason, Refusal
-from proxy.tool_calls import ToolRole
+from proxy.text_search import MultiPatternSearch
+from proxy.tool_calls import EDITS, READING, CallContext, ToolAction, ToolRole
+
+# Two steps are the same if they differ only in noise: a label on the call, or a time or an ID in
+# the result. Any other number counts, since `12 failed` and then `11 failed` is progress.
+_OPENING_COMMENTS = re.compile(r"(?:\s*+#[^\n]*+\n)*+\s*+")
+# A script counts as the first of these that it does.
+_TELLING = (ToolRole.WAIT, ToolRole.PAGE, ToolRole.CLICK, ToolRole.CHANGE)
+# Arguments that are for the user's eyes, where the tool is one that we know.
+_LABELS = ("description", "explanation", "justification", "element")
+_LABELLED = (ToolRole.SHELL, ToolRole.SCRIPT, ToolRole.DELEGATE, ToolRole.BROWSE, ToolRole.CLICK)
+_NUMBER = re.compile(rb"\b\d+\b")
+_NOISE = re.compile(
+    r"""\b(?=\w)(?:
+        \d{4}-\d\d-\d\d(?:T[\d:.]{5,18})?  |  \d\d?:\d\d:\d\d(?:[.,]\d{1,9})?     # when
+      | \d{1,9}(?:\.\d{1,9})?\ ?(?:[nuµm]?s|secs?|seconds?|m(?=\ ?\d)|min(?:ute)?s?)\b  # how long
+      | [0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}  |  0x[0-9a-f]{6,16}       # which
+      | (?:ses|msg|req|call|toolu)_\w{8,40}  |  tmp/[\w.-]{6,40}  |  pytest-\d{1,9}
+      | (?:pid|PID|(?:[Rr]equest|[Tt]race|[Cc]hunk)[-_\ ]?(?:id|ID|Id))["':=\ ]{1,4}[\w-]{1,40}
+    )""",
+    re.VERBOSE | re.ASCII,
+)
+# What a line must have in it to be worth that pattern's time
+_MAY_BE_NOISE = MultiPatternSearch(
+    [
+        rb"\d-\d\d-\d|\d:\d\d:\d|\d ?(?:[nu?]?s|m)|-[0-9a-f]{4}-|0x[0-9a-f]",
+        rb"(?:ses|msg|req|call|toolu)_|tmp/|pytest-\d|pid|(?:request|trace|chunk).?id",
+    ]
+)
+_UNDER_WAY = re.compile(
+    r"\b(?:running|pending|queued|in[ _-]progress|waiting|building|deploying|starting|processing"
+    r"|not (?:yet )?(?:ready|done|finished))\b",
+    re.IGNORECASE,
+)
+_MAY_ASK_AFTER_A_JOB = (ToolRole.SHELL, ToolRole.SCRIPT, ToolRole.FETCH, ToolRole.OTHER)
+_SILENT = ("", "(no output)")
+_LOOKED_AT = 4096  # characters of a command, and at each end of a result
+
+
+class StepDigest(NamedTuple):
+    """A tool call reduced to what the rules compare: hashes and a few traits, and no content."""
+
+    tool: str
+    call: int
+    shape: int  # of the call, without its numbers
+    role: ToolRole
+    files: frozenset[int]
+    id: int = 0
+    reply: int = 0
+    result: int = 0
+    failed: bool = False  # of an edit
+    silent: bool = False  # it printed nothing, as a command does that has worked
+    patient: bool = False  # it waits or pages, or it found a job under way
+    blocked: Reason | None = None
+
+    @property
+    def changed_files(self) -> bool:
+        return self.role in (*EDITS, ToolRole.CHANGE, ToolRole.DELEGATE) and not self.failed
+
+
+Trail = Sequence[StepDigest]
+
+
+def mark_call(use: ToolAction, arguments: Any) -> StepDigest:
+    """Until its result is seen, the call itself stands for it."""
+    essence, role = _essence(use, arguments), _role(use)
+    call = hash((use.names, essence))
+    shape = hash((use.names, _NUMBER.sub(b"", essence[:_LOOKED_AT]), essence[_LOOKED_AT:]))
+    edited = filter(None, use.paths) if use.role in EDITS else ()
+    files = frozenset(hash(paths.normalised(path)) for path in edited)
+    patient = role in (ToolRole.WAIT, ToolRole.PAGE)
+    return StepDigest(use.tool[:100], call, shape, role, files, result=call, patient=patient)
+
+
+def _essence(use: ToolAction, arguments: Any) -> bytes:
+    if use.role in _LABELLED and isinstance(arguments, dict):
+        arguments = {key: value for key, value in arguments.items() if key not in _LABELS}
+        if isinstance(arguments.get("command"), str):
+            arguments["command"] = _OPENING_COMMENTS.sub("", arguments["command"], count=1)
+    try:
+        return orjson.dumps(arguments, option=orjson.OPT_SORT_KEYS)
+    except orjson.JSONEncodeError:  # such as an integer beyond 64 bits
+        return ascii(arguments).encode()
+
+
+def _role(use: ToolAction) -> ToolRole:
+    """A shell command or a script has the role of what it does."""
+    if use.role is ToolRole.SHELL:
+        if use.effects.waits:
+            return ToolRole.WAIT
+        if use.effects.edits_files:
+            return ToolRole.CHANGE
+        return ToolRole.SEARCH if use.effects.is_a_search else ToolRole.SHELL
+    inner = {ToolRole.CHANGE if each.role in EDITS else _role(each) for each in use.inner}
+    return next((role for role in _TELLING if role in inner), use.role)
+
+
+def mark_step(step: Step, conventions: Conventions, context: CallContext) -> StepDigest:
+    result = step.result and step.result.value
+    if isinstance(result, list | dict):
+        # Only its text: a cache marker moves from one result to the next, and is no part of either.
+        parts = result if isinstance(result, list) else [result]
+        result = "".join(str(part.get("text", part)) for part in parts)
+    return _mark_step(step, result, conventions, context)
+
+
+def _key(step: Step, result: str | None, *how_it_is_read: object) -> tuple[object, ...]:
+    facts = step.id, step.name, step.arguments, step.reply, step.failed
+    return how_it_is_read, digest(facts), digest(result)
+
+
+@cached(FIFOCache(4096), _key, Lock())  # each request repeats the history of the last
+def _mark_step(
+    step: Step, result: str | None, conventions: Conventions, context: CallContext
+) -> StepDigest:
+    arguments, action = step.parsed(), step.action(conventions, context)
+    mark = mark_call(action, step.arguments if arguments is None else arguments)
+    text = result or ""
+    reading = conventions.result(text)
+    is_unknown = result is None or reading is Result.CLEARED  # and so equal to no other
+    asks_after_a_job = mark.role in _MAY_ASK_AFTER_A_JOB and len(text) < 400
+    seen = hash(text) if mark.role in (*EDITS, *READING) else _without_noise(text)
+    return mark._replace(
+        id=hash(step.id),
+        reply=step.reply,
+        result=hash((step.id, step.reply)) if is_unknown else seen,
+        failed=mark.role in EDITS and (step.failed or reading is Result.FAILED),
+        silent=len(text) < 20 and text.strip() in _SILENT,
+        patient=mark.patient or (asks_after_a_job and bool(_UNDER_WAY.search(text))),
+        blocked=step.blocked,
+    )
+
+
+def _without_noise(text: str) -> int:
+    if len(text) <= 2 * _LOOKED_AT:
+        return hash(_quieted(text))
+    # Cut at line ends, which noise of another length does not move.
+    start, end = text.rfind("\n", 0, _LOOKED_AT) + 1, text.find("\n", -_LOOKED_AT)
+    return hash((_quieted(text[:start]), text[start:end], _quieted(text[end:])))
+
+
+def _quieted(text: str) -> str:
+    pieces: list[str] = []
+    position = 0
+    for start, end in _MAY_BE_NOISE.lines(text):
+        pieces += (text[position:start], _NOISE.sub("", text[start:end]))
+        position = end
+    return "".join([*pieces, text[position:]])
+
 
 PATIENCE = 20  # identical results allowed to waiting, scrolling and key presses
 LONGEST_CYCLE = 40
 TRAIL = 128  # no rule looks further back
+_OF_EDITS = (Reason.REPEATED_EDIT, Reason.FAILING_EDITS)
 RULES = (
-    Reason.REPEATED_EDIT,
-    Reason.FAILING_EDITS,
+    *_OF_EDITS,
     Reason.CYCLE,
     Reason.REPEATED_RESULT,
     Reason.REPEATED_CALL,
@@ -31,9 +187,7 @@ _WORKS_THROUGH_A_LIST = (ToolRole.SEARCH, ToolRole.LIST, ToolRole.NOTE)
 _NUDGES, _BLOCKED_REPLIES = 2, 4
 
 
-def find_loop(
-    trail: Sequence[StepDigest], siblings: Sequence[StepDigest], call: StepDigest, repeats: int
-) -> Refusal | None:
+def find_loop(trail: Trail, siblings: Trail, call: StepDigest, repeats: int) -> Refusal | None:
     """`siblings` are the calls that come before this one in the same reply."""
     ran = [mark for mark in trail if not mark.blocked]
     is_repeat = call.call in map(attrgetter("call"), ran)  # most are not, and are soon judged
@@ -54,7 +208,7 @@ def find_loop(
     return None
 
 
-def is_stuck(trail: Sequence[StepDigest], *, looping: bool) -> bool:
+def is_stuck(trail: Trail, *, looping: bool) -> bool:
     """Whether one more blocked call should end the run. Blocks count by reply, not by call."""
     nudged: set[int] = set()
     blocked: set[int] = set()
@@ -82,7 +236,7 @@ class Novelty(IntEnum):
     REPEAT = 2
 
 
-def _novelty(earlier: Sequence[StepDigest], mark: StepDigest) -> Novelty:
+def _novelty(earlier: Trail, mark: StepDigest) -> Novelty:
     if mark.result not in map(attrgetter("result"), earlier):
         return Novelty.NEW
     if mark.call in map(attrgetter("call"), earlier):
@@ -96,7 +250,7 @@ def _novelty(earlier: Sequence[StepDigest], mark: StepDigest) -> Novelty:
     return Novelty.OLD_ANSWER if mark.role in _TRIES_FOR_AN_ANSWER or mark.failed else Novelty.NEW
 
 
-def _stale_run(ran: Sequence[StepDigest]) -> Sequence[StepDigest]:
+def _stale_run(ran: Trail) -> Trail:
     """The last steps, if they have brought nothing new for too long."""
     total = 0
     for position in reversed(range(len(ran))) if len(ran) >= _TOO_STALE // 2 else ():
@@ -107,9 +261,7 @@ def _stale_run(ran: Sequence[StepDigest]) -> Sequence[StepDigest]:
     return ()
 
 
-def _more_of_the_same(
-    trail: Sequence[StepDigest], ran: Sequence[StepDigest], call: StepDigest
-) -> bool:
+def _more_of_the_same(trail: Trail, ran: Trail, call: StepDigest) -> bool:
     stale = _stale_run(ran)
     if not stale or any(mark.shape == call.shape for mark in stale):
         return bool(stale)
@@ -117,11 +269,9 @@ def _more_of_the_same(
     return call.role in _TRIES_FOR_AN_ANSWER and not trail[-1].blocked
 
 
-def _same_edit_failed_twice(ran: Sequence[StepDigest], call: StepDigest) -> bool:
+def _same_edit_failed_twice(ran: Trail, call: StepDigest) -> bool:
     failed_in = set()
-    for position in (
-        reversed(range(len(ran))) if call.role in (ToolRole.EDIT, ToolRole.WRITE) else ()
-    ):
+    for position in reversed(range(len(ran))) if call.role in EDITS else ():
         mark = ran[position]
         if (mark.changed_files and mark.files & call.files) or _may_have_mended(ran, position):
             break  # the file is another now
@@ -130,14 +280,14 @@ def _same_edit_failed_twice(ran: Sequence[StepDigest], call: StepDigest) -> bool
     return len(failed_in) >= 2
 
 
-def _may_have_mended(marks: Sequence[StepDigest], position: int) -> bool:
+def _may_have_mended(marks: Trail, position: int) -> bool:
     """A command changed some file, and not by doing what it had done before."""
     mark = marks[position]
     is_change = mark.role is ToolRole.CHANGE and not mark.blocked
     return is_change and mark.call not in map(attrgetter("call"), marks[:position])
 
 
-def _file_resists_edits(trail: Sequence[StepDigest], call: StepDigest) -> bool:
+def _file_resists_edits(trail: Trail, call: StepDigest) -> bool:
     for file in call.files:
         failures = _failures_of(file, trail)
         # Edits in one reply are one attempt: the agent has seen none of them fail.
@@ -150,14 +300,14 @@ def _file_resists_edits(trail: Sequence[StepDigest], call: StepDigest) -> bool:
     return False
 
 
-def _has_learned(trail: Sequence[StepDigest], since: int) -> bool:
+def _has_learned(trail: Trail, since: int) -> bool:
     """Whether anything but another failure has told the agent something new."""
     known = {mark.result for mark in trail[: since + 1]}
     later = trail[since + 1 :]
     return any(mark.result not in known for mark in later if not (mark.failed or mark.blocked))
 
 
-def _failures_of(file: int, trail: Sequence[StepDigest]) -> list[int]:
+def _failures_of(file: int, trail: Trail) -> list[int]:
     """Where its edits have failed since one last worked, the latest first."""
     failures: list[int] = []
     for position in reversed(range(len(trail))):
@@ -171,9 +321,7 @@ def _failures_of(file: int, trail: Sequence[StepDigest]) -> list[int]:
     return failures
 
 
-def _continued_cycle(
-    ran: Sequence[StepDigest], reply: Sequence[StepDigest], repeats: int
-) -> Sequence[StepDigest]:
+def _continued_cycle(ran: Trail, reply: Trail, repeats: int) -> Trail:
     for length in range(1, min(LONGEST_CYCLE, len(ran) // 2) + 1):
         if ran[-length].call != reply[0].call:
             continue
@@ -188,7 +336,7 @@ def _continued_cycle(
     return ()
 
 
-def _same_result_again(ran: Sequence[StepDigest], call: StepDigest, limit: int) -> bool:
+def _same_result_again(ran: Trail, call: StepDigest, limit: int) -> bool:
     last = next(i for i in reversed(range(len(ran))) if ran[i].call == call.call)
     # A check that follows a wait is part of the waiting.
     patient = call.patient or any(mark.patient for mark in ran[max(last - 1, 0) :])
@@ -208,7 +356,7 @@ def _same_result_again(ran: Sequence[StepDigest], call: StepDigest, limit: int) 
     return same >= (PATIENCE if patient else limit) and not _moving_on(ran[start:], call)
 
 
-def _moving_on(ran: Sequence[StepDigest], call: StepDigest) -> bool:
+def _moving_on(ran: Trail, call: StepDigest) -> bool:
     """Whether a wait, key press or click is followed by something new each time: paging."""
     if not (call.patient or call.role is ToolRole.CLICK):
         return False
@@ -217,12 +365,12 @@ def _moving_on(ran: Sequence[StepDigest], call: StepDigest) -> bool:
     return any((mark.call, mark.result) not in before for mark in ran[last + 1 :])
 
 
-def _same_call_running(ran: Sequence[StepDigest], call: StepDigest) -> bool:
+def _same_call_running(ran: Trail, call: StepDigest) -> bool:
     if call.role in (ToolRole.PAGE, ToolRole.CLICK) or len(ran) < _SAME_CALLS:
         return False
     # A poll may go on for as long as its answer changes, and other rules see to that.
     return not ran[-1].patient and all(mark.call == call.call for mark in ran[-_SAME_CALLS:])
 
 
-def _duplicated(siblings: Sequence[StepDigest], call: StepDigest) -> bool:
+def _duplicated(siblings: Trail, call: StepDigest) -> bool:
     return sum(mark.call == call.call for mark in siblings) >= (PATIENCE if call.patient else 2)

@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass, field
 
+from proxy import is_named
 from proxy.conversation import Channel, Kind, Prompt, SinceTyped, Step
 from proxy.guards import loop_rules
-from proxy.guards.loop_steps import StepDigest, mark_call, mark_step
-from proxy.guards.profiles import is_named
+from proxy.guards.loop_rules import StepDigest, mark_call, mark_step
 from proxy.reasons import Action, Intervention, Reason, Refusal
 from proxy.sessions import GuardContext, Session
 from proxy.tool_calls import CallContext, CallUnderReview, ToolAction, ToolRole
@@ -158,9 +158,8 @@ class LoopGuard:
     def _acts_on(self, reason: Reason, action: Action, tool: str = "") -> bool:
         mode = self._config.mode
         if mode != "off":
-            self._notes.append(
-                Intervention(reason, action if mode == "enforce" else Action.OBSERVE, tool)
-            )
+            taken = action if mode == "enforce" else Action.OBSERVE
+            self._notes.append(Intervention(reason, taken, tool))
         return mode == "enforce"
 
     def replied(self) -> None:
@@ -196,9 +195,7 @@ class LoopGuard:
         mark = mark._replace(id=hash(pending.call.id), reply=reply)
         if refusal:
             mark = mark._replace(files=frozenset(), blocked=refusal.reason)
-        elif before := [
-            each for each in self._trail if each.call == mark.call and not each.blocked
-        ]:
+        elif before := [s for s in self._trail if s.call == mark.call and not s.blocked]:
             mark = mark._replace(result=before[-1].result, failed=before[-1].failed)
         latest = self._state.turn.latest
         latest.append(mark)

@@ -49,12 +49,8 @@ class EgressPolicy:
         if refusal := self._origins.judge_blocks(address):
             return refusal
         is_public = all(each.is_global for each in hosts.addresses_in(address)[-1:])
-        if (
-            self._egress.private_networks == "allow"
-            or is_public
-            or host in allow
-            or address in allow
-        ):
+        is_allowed = self._egress.private_networks == "allow" or host in allow or address in allow
+        if is_public or is_allowed:
             return None
         return lifted_by(Reason.PRIVATE_NETWORK, host)
 
@@ -142,9 +138,9 @@ class OriginPolicy:
         except ValueError:
             undecided = Refusal(Reason.UNDECIDED, problem="The URL does not parse")
             return self.judge_mentions(text) or (undecided if browser else None)
-        return self.judge_host(hosts.host_of(url)) or (
-            None if browser else self.judge_authority(text[scheme.end() :] if scheme else text)
-        )
+        rest = text[scheme.end() :] if scheme else text
+        as_curl_reads = None if browser else self.judge_authority(rest)
+        return self.judge_host(hosts.host_of(url)) or as_curl_reads
 
     def _judge_data(self, url: str) -> Refusal | None:
         """A page that the agent has written is as good as a script of its own."""
@@ -256,8 +252,7 @@ class Destinations:
         spelled = paths.with_slashes(paths.from_url(re.split(r"[?#]", url)[0]))
         if paths.is_secret_file(path := paths.normalised(spelled)):
             return Refusal(Reason.SECRET_FILE)
-        is_ours = (
-            paths.is_inside(path, self._workspace) if self._workspace else not _OUTSIDE.match(path)
-        )
+        workspace = self._workspace
+        is_ours = paths.is_inside(path, workspace) if workspace else not _OUTSIDE.match(path)
         is_plain = path.isprintable() and not spelled.startswith("//")  # not a network share
         return None if is_ours and is_plain else Refusal(Reason.BLOCKED_SCHEME)

@@ -10,7 +10,7 @@ from functools import partial
 
 from cachetools import FIFOCache
 
-from proxy import word_set
+from proxy import is_named, word_set
 from proxy.commands import paths
 from proxy.commands.output import Output
 from proxy.commands.paths import is_env_file, is_inside, normalised
@@ -20,7 +20,7 @@ from proxy.conversation import Content, Conventions, Kind, Prompt
 from proxy.reasons import Action, Intervention, Reason, Refusal, printable
 from proxy.secrets.values import words_of
 from proxy.sessions import GuardContext
-from proxy.tool_calls import READING, CallUnderReview, ToolAction, ToolRole
+from proxy.tool_calls import EDITS, READING, CallUnderReview, ToolAction, ToolRole
 
 # Of a script, the calls are judged.
 _FREE = (*READING, ToolRole.NOTE, ToolRole.DELEGATE, ToolRole.FETCH, ToolRole.SCRIPT)
@@ -29,8 +29,8 @@ _PLAN_FILE = re.compile(r"(^|/)(\.opencode/plans?|opencode/plans)/[^/]+\.md$")
 _ONLY_THE_PLAN = "Only the plan file may be written"
 _SETTING = "tools.plan_allows"
 # Of an MCP tool, only the name says what it does.
-_LOOKS = frozenset(
-    "get list search read fetch find view show describe lookup docs library websearch".split()
+_LOOKS = word_set(
+    "get list search read fetch find view show describe lookup docs library websearch"
 )
 _ACTS = word_set("""
     create add set put post write edit update patch replace insert append save delete remove drop
@@ -61,9 +61,8 @@ class PlanProfile:
     def judge(self, use: ToolAction) -> Refusal | None:
         if self._is_extra(use.tool):
             return None
-        if use.role in (ToolRole.EDIT, ToolRole.WRITE) and not (
-            use.paths and all(map(_is_plan, use.paths))
-        ):
+        is_the_plan = use.paths and all(map(_is_plan, use.paths))
+        if use.role in EDITS and not is_the_plan:
             return Refusal(Reason.PROFILE_DENIED, profile=PLAN, limit=_ONLY_THE_PLAN)
         if use.role is ToolRole.SHELL and not use.commands:
             return Refusal(Reason.PROFILE_DENIED, profile=PLAN)
@@ -101,15 +100,13 @@ class EnvMatches:
         caller = self._caller
         for step in prompt.steps:
             is_guarded = self._read_only or hash(step.id) in self._searches
-            if is_guarded and step.result and self._is_search(step.name):
+            role = is_guarded and step.action(caller.conventions, prompt.context).role
+            if step.result and role is ToolRole.SEARCH:
                 self._remove_from(step.result, hash(step.id))
         continuation = caller.conventions.continuation(prompt)
         for message in prompt.user_messages:
             if caller.kind is Kind.COMPACTION or message.content is continuation:
                 self._remove_from(message.content, hash(tuple(message.content.texts)))
-
-    def _is_search(self, tool: str) -> bool:
-        return self._caller.conventions.action(tool, {}).role is ToolRole.SEARCH
 
     def _remove_from(self, content: Content, key: int) -> None:
         before = content.texts
@@ -131,10 +128,6 @@ def without_env_matches(conventions: Conventions, text: str) -> str:
 
 
 _UPWARD = re.compile(r"(^|[/\\{,(|])\.\.($|[/\\},)|])")
-
-
-def is_named(names: tuple[str, ...], globs: list[str]) -> bool:
-    return any(fnmatchcase(name, glob.lower()) for name in names for glob in globs)
 
 
 def names_in_force(context: GuardContext) -> list[str]:

@@ -6,17 +6,9 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from proxy import __version__
-from proxy.launcher.lock import (
-    identify,
-    lock_spec,
-    locked_environment,
-    plain_program,
-    program,
-    untested,
-)
+from proxy import Env, Json, __version__
+from proxy.launcher import lock
 from proxy.launcher.run import for_one_run
-from proxy.lenient_json import Json
 from proxy.opencode import findings
 from proxy.opencode.findings import Finding
 from proxy.reasons import UserError
@@ -41,17 +33,12 @@ async def diagnose(settings: Settings, folder: Path, *, as_run: bool, url: str |
     url = (url or local_url(config.server.host, config.server.port)).rstrip("/").removesuffix("/v1")
     egress_url = f"{url.rpartition(':')[0]}:{config.egress.port}"
     async with AsyncExitStack() as cleanup:
-        opencode = (
-            await program(settings, folder, env, cleanup)
-            if as_run
-            else plain_program(settings, folder, env)
-        )
-        major = await identify(opencode, env, cleanup)
+        opencode = await lock.program(settings, folder, env, cleanup, may_be_sandboxed=as_run)
+        major = await lock.identify(opencode, env, cleanup)
         one_run = for_one_run(settings, major.logins(env), secrets.token_urlsafe(24))
-        servers, rulebook = await cleanup.enter_async_context(
-            connect(one_run if as_run else settings)
-        )
-        spec = await lock_spec(servers, rulebook, url, egress_url)
+        connecting = connect(one_run if as_run else settings)
+        servers, rulebook = await cleanup.enter_async_context(connecting)
+        spec = await lock.lock_spec(servers, url, egress_url)
         facts = {
             "zdrgate": __version__,
             "opencode": await opencode.version(env),
@@ -65,7 +52,7 @@ async def diagnose(settings: Settings, folder: Path, *, as_run: bool, url: str |
         try:
             if as_run:
                 # No proxy is listening for these questions, and none of them carries a prompt.
-                locked = await locked_environment(major, one_run, spec, env)
+                locked = await lock.locked_environment(major, one_run, spec, env)
                 env = {name: value for name, value in locked.items() if value != egress_url}
         except UserError as error:
             fix = "`zdrgate run` would not start until this is mended."
@@ -78,13 +65,12 @@ async def diagnose(settings: Settings, folder: Path, *, as_run: bool, url: str |
     else:
         found = [*major.shared_state(env), *found]
     fix = "`zdrgate explain MODEL` shows what is sent there."
-    found += [
-        Finding("proxy", "named_route", f"Note: {w}.", fix) for w in settings.route_warnings()
-    ]
+    for warning in settings.route_warnings():
+        found.append(Finding("proxy", "named_route", f"Note: {warning}.", fix))
     return Diagnosis(facts, [*found, *proxy_findings(facts)])
 
 
-def _sandbox_facts(settings: Settings, folder: Path, env: dict[str, str]) -> Json:
+def _sandbox_facts(settings: Settings, folder: Path, env: Env) -> Json:
     """Whether it would work, and what it would expose beside the system."""
     facts: Json = {"enabled": settings.config.sandbox.enabled, "problem": None}
     try:
@@ -97,29 +83,20 @@ def _sandbox_facts(settings: Settings, folder: Path, env: dict[str, str]) -> Jso
         places = (place for place in plan.places(access) if not plan.shows(place.parent))
         return [str(place) for place in places if not (place in SYSTEM or OURS in place.parents)]
 
-    return facts | {
-        "write": outermost(MountKind.WRITE),
-        "read": outermost(MountKind.READ),
-        "notes": plan.notes,
-        "ports": sorted(sandbox.bridge.lent),
-        "secret_variables": sandbox.layout.variables.lent_secrets,
-    }
+    facts |= {"write": outermost(MountKind.WRITE), "read": outermost(MountKind.READ)}
+    facts |= {"notes": plan.notes, "ports": sorted(sandbox.bridge.lent)}
+    return facts | {"secret_variables": sandbox.layout.variables.lent_secrets}
 
 
 def proxy_findings(facts: Json) -> Iterator[Finding]:
-    if not facts.get("local_only"):
-        yield from _of_openrouter(facts)
-    if warning := untested(facts["opencode"]):
-        yield Finding("proxy", "untested_version", warning, "Look for a newer zdrgate.")
-
-
-def _of_openrouter(facts: Json) -> Iterator[Finding]:
-    if not facts["key"]:
+    if not (facts.get("local_only") or facts["key"]):
         fix = f"Set {KEY_VARIABLE} or openrouter.key_file."
         yield Finding("proxy", "no_key", "There is no OpenRouter key.", fix)
-    fix = "Check that openrouter.base_url can be reached."
-    if facts["catalog_age_seconds"] is None:
+    fix, age = "Check that openrouter.base_url can be reached.", facts["catalog_age_seconds"]
+    if age is None and not facts.get("local_only"):
         message = "There is no ZDR catalogue, so only Vertex's Safety Retention can be avoided."
         yield Finding("proxy", "no_catalog", message, fix)
-    elif facts["catalog_age_seconds"] > STALE_SECONDS:
+    elif (age or 0) > STALE_SECONDS:
         yield Finding("proxy", "stale_catalog", "The ZDR catalogue is over six hours old.", fix)
+    if warning := lock.untested(facts["opencode"]):
+        yield Finding("proxy", "untested_version", warning, "Look for a newer zdrgate.")

@@ -5,15 +5,14 @@ its configs is then read back, for the first folder and for each further one tha
 """
 
 import asyncio
-from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from pathlib import Path
 
 from aiohttp import web
 
+from proxy import Env, Json
 from proxy.git import bound_to
-from proxy.lenient_json import Json
 from proxy.opencode.findings import TELEMETRY_VARIABLE, unguarded_browsers
 from proxy.opencode.lock_spec import LockSpec
 from proxy.opencode.major_version import MajorVersion
@@ -28,7 +27,6 @@ from proxy.server import Addon, Handlers
 from proxy.server.exchange import Proxy
 from proxy.server.wire import json_response
 from proxy.settings import KEY_VARIABLE, PREFIX, Settings, merge
-from proxy.upstream.catalogue import Rulebook
 from proxy.upstream.servers import OwnModels, Servers
 
 # The proxy itself refuses these, so no prompt gets out.
@@ -85,32 +83,29 @@ _READ_ONLY_SWITCHES = """
 
 
 async def program(
-    settings: Settings, folder: Path, env: Mapping[str, str], cleanup: AsyncExitStack
+    settings: Settings,
+    folder: Path,
+    env: Env,
+    cleanup: AsyncExitStack,
+    may_be_sandboxed: bool = True,
 ) -> Program:
     """In its sandbox, if one was asked for. Raises UserError."""
-    if not settings.config.sandbox.enabled:
-        return plain_program(settings, folder, env)
-    settle_dead_runs(settings.state_dir)
-    file, sandbox = find(env), Sandbox(settings, folder, env)
-    await sandbox.open(cleanup)
-    return Program(file, folder, sandbox, settings.state_dir / "checked")
+    opencode = Program(find(env), folder, memory=settings.state_dir / "checked")
+    if may_be_sandboxed and settings.config.sandbox.enabled:
+        settle_dead_runs(settings.state_dir)
+        opencode.sandbox = Sandbox(settings, folder, env)
+        await opencode.sandbox.open(cleanup)
+    else:
+        check_accepted(settings.state_dir, folder)
+    return opencode
 
 
-def plain_program(settings: Settings, folder: Path, env: Mapping[str, str]) -> Program:
-    """Raises UserError if it would load what a sandbox wrote."""
-    check_accepted(settings.state_dir, folder)
-    return Program(find(env), folder, memory=settings.state_dir / "checked")
-
-
-async def identify(
-    opencode: Program, env: Mapping[str, str], cleanup: AsyncExitStack
-) -> MajorVersion:
+async def identify(opencode: Program, env: Env, cleanup: AsyncExitStack) -> MajorVersion:
     """This comes first: what is a harmless question in one version starts a service in another."""
     version = await opencode.version(env)
     if not (major := _MAJOR_VERSIONS.get(int(version.partition(".")[0]))):
-        raise UserError(
-            f"OpenCode {version} is not supported, only versions 1 and 2; look for a newer zdrgate"
-        )
+        problem = f"OpenCode {version} is not supported, only versions 1 and 2"
+        raise UserError(f"{problem}; look for a newer zdrgate")
     return major(opencode, cleanup)
 
 
@@ -122,10 +117,8 @@ def untested(version: str) -> str | None:
     return f"zdrgate was tested with OpenCode {', '.join(tested)}, not {version}."
 
 
-async def lock_spec(
-    servers: Servers, rulebook: Rulebook, url: str, egress_url: str | None
-) -> LockSpec:
-    rules = await rulebook.settled()
+async def lock_spec(servers: Servers, url: str, egress_url: str | None) -> LockSpec:
+    rules = await servers.rulebook.settled()
     token, served = rules.config.server.token, await servers.served_models(rules)
     key = token.get_secret_value() if token else ""
     own_models = servers.own_models(served)
@@ -133,16 +126,14 @@ async def lock_spec(
 
 
 async def locked_environment(
-    major: MajorVersion, settings: Settings, spec: LockSpec, inherited: Mapping[str, str]
+    major: MajorVersion, settings: Settings, spec: LockSpec, inherited: Env
 ) -> dict[str, str]:
     """Raises UserError if the main model would not be served."""
     env = _without_secrets(inherited, settings, spec.token) | _variables(settings, spec)
     return await major.lock(spec, {n: v for n, v in env.items() if n not in _OPEN_AN_EXIT})
 
 
-def _without_secrets(
-    inherited: Mapping[str, str], settings: Settings, token: str
-) -> dict[str, str]:
+def _without_secrets(inherited: Env, settings: Settings, token: str) -> dict[str, str]:
     env = {n: v for n, v in inherited.items() if n != KEY_VARIABLE and not n.startswith(PREFIX)}
     contracts = (route for route in settings.config.routes.values() if route.kind == "contract")
     keys = (settings.key, settings.config.gateway.token, *(route.api_key for route in contracts))
@@ -150,9 +141,8 @@ def _without_secrets(
         # These two hold more than the key, and the rest of them must still work.
         for name in env.keys() & {CONFIG_CONTENT, "OPENCODE_AUTH_CONTENT"}:
             env[name] = env[name].replace(key, token) if len(key) >= _SHORTEST_KEY else env[name]
-        env = {
-            n: v for n, v in env.items() if v != key and (len(key) < _SHORTEST_KEY or key not in v)
-        }
+        is_long = len(key) >= _SHORTEST_KEY
+        env = {name: v for name, v in env.items() if not (key in v if is_long else key == v)}
     return env
 
 

@@ -6,7 +6,6 @@ import secrets
 import shlex
 import sys
 import time
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
@@ -14,24 +13,17 @@ from pathlib import Path
 
 from pydantic import SecretStr
 
-from proxy import service
+from proxy import Env, Json, service
+from proxy.auto_approve import Review
 from proxy.clients import Run
 from proxy.config import READ_ONLY
 from proxy.git import project_name, project_root
-from proxy.launcher.lock import (
-    FolderCheck,
-    identify,
-    lock_spec,
-    locked_environment,
-    program,
-    untested,
-)
-from proxy.launcher.notices import Notices, first_run_hint, start_line
-from proxy.launcher.summary import Summary
-from proxy.lenient_json import Json
+from proxy.launcher import lock
+from proxy.launcher.lock import FolderCheck
+from proxy.launcher.notices import Notices, Summary, first_run_hint, start_line
 from proxy.opencode.arguments import Arguments
 from proxy.opencode.findings import TELEMETRY_VARIABLE
-from proxy.opencode.major_version import Launch, MajorVersion
+from proxy.opencode.major_version import Launch
 from proxy.opencode.models import LastModel, candidates
 from proxy.opencode.process import IDLE_EXIT_CODE, Child, ending_with_us
 from proxy.opencode.program import check_resuming
@@ -39,10 +31,8 @@ from proxy.opencode_places import stored_key
 from proxy.reasons import UserError, printable, say
 from proxy.routing.route import OPENROUTER
 from proxy.secrets import nearby
-from proxy.server import Addon
 from proxy.server.capture import Capture
 from proxy.server.control import Control
-from proxy.server.exchange import Proxy
 from proxy.settings import Settings, environment
 
 _TURNED_OFF = {
@@ -51,20 +41,6 @@ _TURNED_OFF = {
 }
 _NO_KEY = "there is no OpenRouter key; set OPENROUTER_API_KEY, or run: opencode auth login"
 _NOT_WITHOUT_US = "a plain `opencode` would send this whole session again, with no ZDR. To go on:"
-
-
-class Companion(Addon, ABC):
-    """Something that works beside OpenCode for as long as it runs."""
-
-    @abstractmethod
-    def prepare(
-        self, major: MajorVersion, arguments: Arguments, env: dict[str, str]
-    ) -> Arguments: ...
-
-    @abstractmethod
-    async def accompany(
-        self, proxy: Proxy, launch: Launch, folder: Path, toast: Callable[[str], None]
-    ) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -114,14 +90,13 @@ class Launcher:
     flags: RunFlags
     arguments: Arguments
     read_settings: Callable[[], Settings]  # at each reload
-    companion: Companion | None
     capture: Capture | None
 
     def _check(self, settings: Settings) -> None:
         config, no_egress = settings.config, self.flags.no_egress
         read_only = config.tools.profile == READ_ONLY
         self.arguments.check(Path.cwd() if read_only else None)
-        if read_only and (self.companion or no_egress):
+        if read_only and (self.review or no_egress):
             raise UserError("the read-only profile allows neither --review nor --no-egress")
         if config.sandbox.enabled and no_egress:
             raise UserError("the sandbox has no network but the egress proxy, so drop --no-egress")
@@ -131,20 +106,22 @@ class Launcher:
 
     async def run(self, settings: Settings) -> Json:
         """What `--summary` writes, with the exit code."""
+        self.review = Review() if self.flags.review else None
         self._check(settings)
         env = environment()
         async with AsyncExitStack() as cleanup:
             # OpenCode's processes end before the proxy that they use.
             outlasting = await cleanup.enter_async_context(AsyncExitStack())
-            opencode = await program(settings, self.arguments.folder(Path.cwd()), env, outlasting)
+            folder = self.arguments.folder(Path.cwd())
+            opencode = await lock.program(settings, folder, env, outlasting)
             store = opencode.sandbox.layout.store if opencode.sandbox else None
             check_resuming(self.arguments, opencode.folder, env, settings.state_dir, store)
             if not opencode.sandbox:  # which sees to that itself
                 outlasting.enter_context(ending_with_us(env))
-            self.major = await identify(opencode, env, cleanup)
+            self.major = await lock.identify(opencode, env, cleanup)
             self.major.check(self.arguments)
-            if self.companion:
-                self.arguments = self.companion.prepare(self.major, self.arguments, env)
+            if self.review:
+                self.arguments = self.review.prepare(self.major, self.arguments, env)
             await self._start_the_proxy(settings, dict(env), outlasting)
             with _progress("checking OpenCode's config"):
                 launch = await self._lock(env)
@@ -159,14 +136,9 @@ class Launcher:
             print(f"  zdrgate run {printable(shlex.join(words), 2000)}", file=sys.stderr)
         return summary.as_json(code, timed_out=timed_out) | self.proxy.sent_log.in_all().as_json()
 
-    async def _start_the_proxy(
-        self, settings: Settings, env: dict[str, str], cleanup: AsyncExitStack
-    ) -> None:
-        opencode, logins, token = (
-            self.major.opencode,
-            self.major.logins(env),
-            secrets.token_urlsafe(24),
-        )
+    async def _start_the_proxy(self, settings: Settings, env: Env, cleanup: AsyncExitStack) -> None:
+        opencode, logins = self.major.opencode, self.major.logins(env)
+        token = secrets.token_urlsafe(24)
         folder, bridge = opencode.folder, opencode.sandbox and opencode.sandbox.bridge
 
         def for_this_run(general: Settings) -> Settings:
@@ -176,16 +148,15 @@ class Launcher:
             return replace(own, nearby_secrets=nearby.find(own.config.secrets, env, folder))
 
         root = project_root(folder)
-        self.declared = Run(
-            self.major.client, project_name(folder), folder, self.flags.budget, root
-        )
+        name, budget = project_name(folder), self.flags.budget
+        self.declared = Run(self.major.client, name, folder, budget, root)
         preparing = service.prepare(for_this_run(settings), self.declared)
         proxy = self.proxy = await cleanup.enter_async_context(preparing)
         control = Control(proxy, lambda: for_this_run(self.read_settings()), folder)
         self.summary, self.notices = Summary(self.declared.session), Notices(proxy)
         self.folders = FolderCheck(self.major, proxy)
         addons = [control, self.summary, self.notices, self.folders, LastModel(settings.state_dir)]
-        addons += filter(None, [self.companion, self.capture])
+        addons += filter(None, [self.review, self.capture])
         inside = bridge.connect if bridge else None
         await cleanup.enter_async_context(service.listen(proxy, addons, 1, opencode.ports, inside))
         if bridge:
@@ -195,18 +166,17 @@ class Launcher:
     async def _lock(self, env: dict[str, str]) -> Launch:
         proxy, major, arguments = self.proxy, self.major, self.arguments
         egress_url = None if self.flags.no_egress else proxy.egress_url
-        spec = await lock_spec(proxy.servers, proxy.rulebook, proxy.url, egress_url)
+        spec = await lock.lock_spec(proxy.servers, proxy.url, egress_url)
         defaults = candidates(proxy.settings.state_dir, spec.router, spec.served)
         spec = replace(spec, model=arguments.value("model"), default_models=defaults)
-        spec = replace(
-            spec, reviewed=self.flags.review, session_header=self.declared.session_header
-        )
-        env = await locked_environment(major, proxy.settings, spec, env)
+        header = self.declared.session_header
+        spec = replace(spec, reviewed=self.flags.review, session_header=header)
+        env = await lock.locked_environment(major, proxy.settings, spec, env)
         self.folders.lock.set_result((spec, env))
         if spec.model and (model := major.picker.mapped(spec.model)) != spec.model:
             arguments = arguments.without("model").with_flags("--model", model)
         launch = await major.verify(spec, env, arguments)
-        warning = untested(await major.opencode.version(env))
+        warning = lock.untested(await major.opencode.version(env))
         launch.notes[:0] = [*filter(None, [warning]), *major.picker.notes]
         return launch
 
@@ -252,8 +222,8 @@ class Launcher:
         in_front = has_the_screen and sys.stdin.isatty() and not opencode.sandbox
         process = opencode.start(launch.words, launch.env, cwd=Path.cwd(), in_foreground=in_front)
         self.proxy.private.start(tell)
-        if self.companion:
-            work = self.companion.accompany(self.proxy, launch, opencode.folder, self.notices.say)
+        if self.review:
+            work = self.review.accompany(self.proxy, launch, opencode.folder, self.notices.say)
             cleanup.push_async_callback(asyncio.wait, [beside := asyncio.create_task(work)])
             cleanup.callback(beside.cancel)
         recorder.last_activity, child = time.monotonic(), Child(process, in_foreground=in_front)

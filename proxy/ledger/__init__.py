@@ -10,7 +10,7 @@ from proxy.reasons import Action, Intervention, Reason
 
 EGRESS = "egress"  # the kind of a record for a refused connection
 RESERVATION = "reservation"  # and for what a crashed process may have spent
-UNKNOWN = "unknown"
+UNKNOWN, NOT_RECORDED = "unknown", "not_recorded"
 CAVEATS = {
     Reason.UNVERIFIED_ROUTE: "not verified",
     Reason.CONTRACT_ROUTE: "by your contract, not verified",
@@ -40,7 +40,7 @@ class InForce(NamedTuple):
     """As the ledger keeps it. Each is empty where it does not apply, or is not known."""
 
     project_key: str = ""
-    standing: str = ""
+    standing: str = ""  # empty if the request was not sent
     masking: str = ""  # on, counted or off
     private_files: str = ""  # on, off, or sent to a server that may see them
     sandbox: str = ""  # on or off

@@ -5,66 +5,61 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from proxy import Json
+from proxy.conversation import TOKEN_TYPES
 from proxy.ledger import InForce
-from proxy.lenient_json import Json
 from proxy.reasons import Reason
 
-VERSION = 2
-NEWEST_TABLE = "by_standing"
-_TEXT, _COUNT, _REAL = "TEXT NOT NULL", "BIGINT NOT NULL", "DOUBLE PRECISION NOT NULL"
-REQUEST_COLUMNS = """
-    time day session root kind asked model route provider privacy status outcome input output
-    cache_read cache_write reasoning cost estimated interventions
-""".split()
-COUNTS = """
-    requests zdr own_server refused succeeded unlisted input output cache_read cache_write reasoning
-""".split()
+VERSION = 3
+# What the totals are kept by. But for the hour and the provider, little of it changes in a session.
+_OF_A_SESSION = "day hour root session username project route model served_by".split()
+KEYS = (*_OF_A_SESSION, *InForce._fields)
+COUNTS = ("requests", "zdr", "own_server", "refused", "succeeded", "unlisted", *TOKEN_TYPES)
 SUMS = (*COUNTS, "cost_usd", "estimated_usd")
-HOUR_KEYS = ("day", "hour", "username", "project", "model", "served_by")
-SESSION_KEYS = ("day", "root", "username", "project", "served_by")
-NOTE_KEYS = tuple("day root username project model served_by reason action subject status".split())
-_WHOLE = "status estimated hour times first_id last_id request upstream_status batch upto".split()
-_TYPES = dict.fromkeys([*COUNTS, *_WHOLE], _COUNT)
-_TYPES |= dict.fromkeys("time cost cost_usd estimated_usd seen last_seen expires".split(), _REAL)
-
-
-def _table(name: str, keys: tuple[str, ...], *others: str) -> str:
-    columns = ", ".join(f"{column} {_TYPES.get(column, _TEXT)}" for column in (*keys, *others))
-    key = f"PRIMARY KEY ({', '.join(keys)})"
-    return f"CREATE TABLE IF NOT EXISTS {name} ({columns}, {key}) {{compact}}"
-
-
-_TABLES = [
-    "CREATE TABLE IF NOT EXISTS requests (id {serial}, "
-    + ", ".join(f"{column} {_TYPES.get(column, _TEXT)}" for column in REQUEST_COLUMNS)
-    + ")",
-    "CREATE INDEX IF NOT EXISTS requests_by_time ON requests (time)",
-    _table("details", ("request",), "username", "project", "client", "upstream_status"),
-    # Running totals, so that a budget check stays quick. A root's cost includes its subagents'.
-    _table("sessions", ("id",), "root", "cost", "seen"),
-    _table("days", ("day",), "cost"),
-    _table("user_days", ("username", "day"), "cost"),
-    # What is in flight, and the processes that answer for it
-    _table(
-        "reservations", ("id",), *"writer root username project model cost time estimated".split()
+_OF_A_RECORD = """
+    time kind client asked provider privacy status upstream_status outcome cost estimated
+    interventions batch
+""".split()
+COLUMNS = ("id", *KEYS, *_OF_A_RECORD, *TOKEN_TYPES)
+# Each table's key, and its other columns
+_TABLES: dict[str, tuple[Sequence[str], Sequence[str]]] = {
+    "records": (["id"], COLUMNS[1:]),
+    "totals": (KEYS, [*SUMS, "last_seen"]),
+    "reasons": (
+        [*KEYS, "reason", "action", "subject", "status"],
+        ["requests", "times", "last_seen"],
     ),
-    _table("writers", ("id",), "batch", "expires"),
-    # The requests up to `folded.upto`, added up for reports
-    _table("folded", ("id",), "upto"),
-    "INSERT INTO folded VALUES ('requests', 0) ON CONFLICT DO NOTHING",
-    _table("by_hour", HOUR_KEYS, *SUMS, "last_seen", "first_id", "last_id"),
-    _table("by_session", SESSION_KEYS, *SUMS, "last_seen", "first_id", "last_id"),
-    _table("notes", NOTE_KEYS, "requests", "times", "last_seen"),
-    "CREATE INDEX IF NOT EXISTS notes_by_action ON notes (action, last_seen)",
-    _table("acknowledged", ("username",), "seen"),  # up to when each reader has seen the breaches
-    # What held when each request was sent. One that an older zdrgate wrote has no row.
-    _table("standings", ("request",), *InForce._fields),
-    _table(NEWEST_TABLE, ("day", "username", "standing"), "requests"),
-]
+    "in_flight": (
+        ["token"],
+        "writer session root username project model cost time expires lost".split(),
+    ),
+    "readers": (["username"], ["seen"]),  # up to when each has seen the breaches
+}
+_INDEXES = "records:time records:root,id totals:root totals:session reasons:action,last_seen"
+_WHOLE_NUMBERS = (*COUNTS, "id", "status", "upstream_status", "estimated", "hour", "times", "lost")
+_TYPES = dict.fromkeys(_WHOLE_NUMBERS, "BIGINT")
+_TYPES |= dict.fromkeys("time cost cost_usd estimated_usd seen last_seen expires".split(), "FLOAT8")
 
 
-def statements(*, serial: str, compact: str) -> list[str]:
-    return [each.format(serial=serial, compact=compact) for each in _TABLES]
+def statements(compact: str) -> Iterator[str]:
+    for name, (key, others) in _TABLES.items():
+        columns = ", ".join(f"{c} {_TYPES.get(c, 'TEXT')} NOT NULL" for c in (*key, *others))
+        yield f"CREATE TABLE {name} ({columns}, PRIMARY KEY ({', '.join(key)})) {compact}"
+    for number, (name, _, columns) in enumerate(each.partition(":") for each in _INDEXES.split()):
+        yield f"CREATE INDEX {name}_{number} ON {name} ({columns})"
+
+
+def inserting(table: str) -> str:
+    return f"INSERT INTO {table} VALUES ({', '.join('?' * sum(map(len, _TABLES[table])))})"
+
+
+def adding_up(table: str) -> str:
+    """Where a row has that key already, its last column is a time, and the others are sums."""
+    key, (*sums, seen) = _TABLES[table]
+    changes = [f"{name} = {table}.{name} + excluded.{name}" for name in sums]
+    old, new = f"{table}.{seen}", f"excluded.{seen}"
+    changes.append(f"{seen} = CASE WHEN {new} > {old} THEN {new} ELSE {old} END")
+    return f"{inserting(table)} ON CONFLICT ({', '.join(key)}) DO UPDATE SET {', '.join(changes)}"
 
 
 class LedgerError(Exception):
@@ -79,6 +74,7 @@ class Database(ABC):
     """SQL is written with `?` for its parameters. Every failure is a LedgerError."""
 
     _begin: str  # takes the one lock that all writers share
+    compact = ""  # how to ask for a table that is stored by its key
 
     @abstractmethod
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]: ...

@@ -64,9 +64,8 @@ class BackgroundStream(QueueHandler):
     def flush(self) -> None:
         """At the exit, which must not wait for good."""
         with self._lines.all_tasks_done:
-            self._lines.all_tasks_done.wait_for(
-                lambda: not self._lines.unfinished_tasks, _LAST_WORDS_SECONDS
-            )
+            is_written = self._lines.all_tasks_done
+            is_written.wait_for(lambda: not self._lines.unfinished_tasks, _LAST_WORDS_SECONDS)
 
 
 class _LineWriter(QueueListener):

@@ -5,15 +5,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from prometheus_client import (
-    CollectorRegistry,
-    Counter,
-    Gauge,
-    Histogram,
-    ProcessCollector,
-    disable_created_metrics,
-    generate_latest,
-)
+import prometheus_client
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from proxy.conversation import TOKEN_TYPES, Kind
 from proxy.guards import loop_rules
@@ -22,7 +15,7 @@ from proxy.reasons import Action, Reason
 
 MAX_LABEL_VALUES = 100
 OTHER = "other"
-_USER = "user"
+_USER, _WHERE = "user", ("route", "model")
 _COUNTED_AT_ONCE = 64
 _LABEL = re.compile(r"[\w.:/@~+-]{1,100}", re.ASCII)
 _LOOP_ACTIONS = (Action.NUDGE, Action.STOP, Action.OBSERVE)
@@ -32,7 +25,7 @@ _MODEL_SECONDS = (0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 300, 600)
 _PROXY_SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2)
 
 
-class _Label:
+class _BoundedLabel:
     """The first hundred values stand for themselves, and the rest are `other`."""
 
     def __init__(self) -> None:
@@ -49,18 +42,14 @@ class _Label:
 
 class Metrics:
     def __init__(self) -> None:
-        disable_created_metrics()  # type: ignore[no-untyped-call]
+        prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry, self._of_users = CollectorRegistry(), CollectorRegistry()
-        ProcessCollector(registry=self._registry)
-        self._model, self._tool = _Label(), _Label()
+        prometheus_client.ProcessCollector(registry=self._registry)
+        self._model, self._tool = _BoundedLabel(), _BoundedLabel()
         self._uncounted: list[Record] = []
         counter, histogram = self._counter, self._histogram
-        self._requests = counter(
-            "requests", "Inference requests", "route", "model", "kind", "outcome"
-        )
-        self._tokens = counter(
-            "tokens", "Tokens that the upstream reported", "route", "model", "type"
-        )
+        self._requests = counter("requests", "Inference requests", *_WHERE, "kind", "outcome")
+        self._tokens = counter("tokens", "Tokens that the upstream reported", *_WHERE, "type")
         self._cost = counter("cost_usd", "Cost, reported or estimated", "route", "model")
         self._user_requests = counter("user_requests", "Requests of a named user", _USER)
         self._user_cost = counter("user_cost_usd", "Cost of a named user", _USER)
@@ -96,17 +85,16 @@ class Metrics:
 
     def _histogram(self, name: str, text: str, buckets: Any) -> Callable[[str], Histogram]:
         name = f"zdrgate_{name}_seconds"
-        return cache(
-            Histogram(name, text, ["route"], buckets=buckets, registry=self._registry).labels
-        )
+        histogram = Histogram(name, text, ["route"], buckets=buckets, registry=self._registry)
+        return cache(histogram.labels)
 
     def gauge(self, name: str, text: str, read: Callable[[], float]) -> None:
         Gauge(f"zdrgate_{name}", text, registry=self._registry).set_function(read)
 
     def render(self, *, with_users: bool) -> bytes:
         self._catch_up()
-        of_users = generate_latest(self._of_users) if with_users else b""
-        return generate_latest(self._registry) + of_users
+        of_users = prometheus_client.generate_latest(self._of_users) if with_users else b""
+        return prometheus_client.generate_latest(self._registry) + of_users
 
     def add(self, record: Record) -> None:
         """Nothing shows until a scrape, and many are counted at a third of the cost of each."""

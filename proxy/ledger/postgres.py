@@ -9,7 +9,7 @@ import re
 import socket
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from threading import Event, Thread
 from typing import Any
 
@@ -17,22 +17,15 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import dict_row
 
-from proxy.ledger import database
-from proxy.ledger.database import Database, LedgerError
-from proxy.lenient_json import Json
+from proxy import Json
+from proxy.ledger.database import VERSION, Database, LedgerError
+from proxy.ledger.migration import migrate
 from proxy.reasons import Reason
 
-_MARK_THE_VERSION = (
-    f"CREATE TABLE IF NOT EXISTS zdrgate_schema AS SELECT {database.VERSION} AS version"
-)
 _LOCK = int.from_bytes(b"zdrgate")
 # A database that goes silent must not hold a request for minutes.
-_QUICK_TO_NOTICE = {
-    "connect_timeout": 2,
-    "tcp_user_timeout": 3000,
-    "keepalives_idle": 3,
-    "keepalives_interval": 1,
-}
+_QUICK_TO_NOTICE = {"connect_timeout": 2, "tcp_user_timeout": 3000}
+_QUICK_TO_NOTICE |= {"keepalives_idle": 3, "keepalives_interval": 1}
 _ANSWER_SECONDS = 4  # for one statement, or three times the wait for a lock if that is longer
 _NO_RETRY_CURES = re.compile(
     r"authentication|does not exist|pg_hba|certificate"
@@ -60,8 +53,7 @@ class _Watchdog:
 
 class Postgres(Database):
     def __init__(self, url: str, wait_seconds: float) -> None:
-        # With one writer at a time, IDs are committed in order, which `totals` relies on. Only at
-        # this isolation level does a transaction see what was committed while it waited.
+        # Only at this isolation level does a transaction see what was committed while it waited.
         self._begin = (
             "BEGIN ISOLATION LEVEL READ COMMITTED;"
             f" SET LOCAL lock_timeout = {int(wait_seconds * 1000)};"
@@ -77,10 +69,8 @@ class Postgres(Database):
             self._db = psycopg.connect(autocommit=True, prepare_threshold=None, **options)
         except psycopg.Error as error:
             raise self._translated(error) from None
-        self._holds_any_text = self._db.info.parameter_status("server_encoding") in (
-            "UTF8",
-            "SQL_ASCII",
-        )
+        encoding = self._db.info.parameter_status("server_encoding")
+        self._holds_any_text = encoding in ("UTF8", "SQL_ASCII")
         self._watchdog = _Watchdog(self._db.fileno(), max(_ANSWER_SECONDS, 3 * wait_seconds))
         try:
             self._prepare()
@@ -89,13 +79,19 @@ class Postgres(Database):
             raise
 
     def _prepare(self) -> None:
-        if not self.value(f"SELECT to_regclass('{database.NEWEST_TABLE}')"):
-            with self.transaction():
-                for statement in database.statements(serial="BIGINT PRIMARY KEY", compact=""):
-                    self.execute(statement)
-                self.execute(_MARK_THE_VERSION)
-        if (version := self.value("SELECT version FROM zdrgate_schema")) != database.VERSION:
-            raise LedgerError(f"its schema is version {version}, not {database.VERSION}")
+        with self.transaction() if self._version() < VERSION else nullcontext():
+            if (version := self._version()) > VERSION:
+                raise LedgerError(f"its schema is version {version}, not {VERSION}")
+            if version < VERSION:  # or another was quicker
+                migrate(self, self._tables if version else set())
+                self.execute("DROP TABLE IF EXISTS zdrgate_schema")
+                self.execute(f"CREATE TABLE zdrgate_schema AS SELECT {VERSION} AS version")
+
+    def _version(self) -> int:
+        names = self.execute("SELECT tablename FROM pg_tables WHERE schemaname = current_schema()")
+        self._tables = {name for (name,) in names}
+        is_ours = "zdrgate_schema" in self._tables
+        return int(self.value("SELECT version FROM zdrgate_schema")) if is_ours else 0
 
     def _translated(self, error: psycopg.Error) -> LedgerError:
         cause = str(error).partition("\n")[0]
@@ -124,8 +120,7 @@ class Postgres(Database):
         if self._holds_any_text:
             return row
         return [
-            each.encode("ascii", "backslashreplace").decode() if isinstance(each, str) else each
-            for each in row
+            v.encode("ascii", "backslashreplace").decode() if type(v) is str else v for v in row
         ]
 
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
@@ -143,9 +138,8 @@ class Postgres(Database):
     def named_rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[Json]:
         with self._asking():
             cursor = self._db.cursor(row_factory=dict_row)
-            return cursor.execute(
-                sql.replace("?", "%s"), self._storable(parameters) or None
-            ).fetchall()
+            cursor.execute(sql.replace("?", "%s"), self._storable(parameters) or None)
+            return cursor.fetchall()
 
     def close(self) -> None:
         self._watchdog.is_done.set()

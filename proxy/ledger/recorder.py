@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -26,16 +26,11 @@ class Recorder:
         self._project, self._of_the_run = project, of_the_run
         self.ledger = ledger
         self.metrics = Metrics()
-        self.listeners: list[Callable[[Record], None]] = [
-            self.metrics.add,
-            ledger.add,
-            RequestLog().add,
-        ]
+        self.listeners = [self.metrics.add, ledger.add, RequestLog().add]
         self.last_activity = time.monotonic()  # of any request or reply
         self._recent: TTLCache[bytes, None] = TTLCache(_RECENT_BODIES, _RECENT_SECONDS)
-        self.metrics.gauge(
-            "ledger_healthy", "Whether the ledger can be written", lambda: not ledger.problem
-        )
+        meaning = "Whether the ledger can be written"
+        self.metrics.gauge("ledger_healthy", meaning, lambda: not ledger.problem)
 
     def add(self, record: Record) -> None:
         record.project = self._project or record.project
@@ -77,6 +72,4 @@ def _append(file: Path, session: str, fingerprint: Fingerprint) -> None:
         with private_file(file).open("ab") as entries:
             entries.write(b"\n" + orjson.dumps([session, *fingerprint]))
     except OSError as error:
-        log.warning(
-            "%s cannot be written (%s); a restart may forget a secret", file, error.strerror
-        )
+        log.warning("cannot write %s (%s); a restart may forget a secret", file, error.strerror)

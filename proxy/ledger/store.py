@@ -1,9 +1,10 @@
 """Where the ledger is: by default, an SQLite file in the state folder."""
 
 import os
+import re
 import sqlite3
-from collections.abc import Iterable, Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,30 +12,28 @@ from typing import Any
 
 from pydantic import SecretStr
 
+from proxy import Json
 from proxy.config import LedgerTable
 from proxy.files import private_file
 from proxy.ledger import database
 from proxy.ledger.database import Database, LedgerError
 from proxy.ledger.log import log
-from proxy.lenient_json import Json
+from proxy.ledger.migration import migrate
 from proxy.reasons import Reason, UserError
 
 FILE_NAME = "ledger.sqlite3"
 _CHECKED_UP_TO_BYTES = 16 * 2**20  # in a larger file, damage shows when it is met
-_TABLES = database.statements(serial="INTEGER PRIMARY KEY", compact="WITHOUT ROWID")
 
 
 class Sqlite(Database):
-    _begin = "BEGIN IMMEDIATE"
+    _begin, compact = "BEGIN IMMEDIATE", "WITHOUT ROWID"
 
     def __init__(self, file: Path, wait_seconds: float) -> None:
         self._file = file
-        try:
+        with _translating():
             private_file(file)  # SQLite gives its side files the same mode
             self._db = sqlite3.connect(file, timeout=wait_seconds, isolation_level=None)
             self._facts = file.stat()
-        except (sqlite3.Error, OSError) as error:
-            raise _translated(error) from None
         try:
             self._prepare()
         except BaseException:
@@ -42,9 +41,8 @@ class Sqlite(Database):
             raise
 
     def _prepare(self) -> None:
-        [(version, tables)] = self.execute(
-            "SELECT user_version, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version"
-        )
+        version = self.value("PRAGMA user_version")
+        tables = self.value("SELECT count(*) FROM sqlite_master")
         if version > database.VERSION or (tables and not version):
             raise LedgerError(f"its schema is version {version}, not {database.VERSION}")
         is_small = self._facts.st_size <= _CHECKED_UP_TO_BYTES
@@ -52,22 +50,18 @@ class Sqlite(Database):
             raise LedgerError("the file is damaged")
         self.execute("PRAGMA journal_mode = WAL")
         self.execute("PRAGMA synchronous = NORMAL")
-        if not self.value("SELECT 1 FROM sqlite_master WHERE name = ?", database.NEWEST_TABLE):
-            with self.transaction():
-                for statement in (*_TABLES, f"PRAGMA user_version = {database.VERSION}"):
-                    self.execute(statement)
+        with self.transaction() if version < database.VERSION else nullcontext():
+            if self.value("PRAGMA user_version") < database.VERSION:  # or another was quicker
+                migrate(self, {name for (name,) in self.execute("SELECT name FROM sqlite_master")})
+                self.execute(f"PRAGMA user_version = {database.VERSION}")
 
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
-        try:
+        with _translating():
             return self._db.execute(sql, parameters).fetchall()
-        except sqlite3.Error as error:
-            raise _translated(error) from None
 
     def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
-        try:
+        with _translating():
             self._db.executemany(sql, rows)
-        except sqlite3.Error as error:
-            raise _translated(error) from None
 
     def named_rows(self, sql: str, parameters: Sequence[Any] = ()) -> list[Json]:
         self._db.row_factory = sqlite3.Row
@@ -80,12 +74,10 @@ class Sqlite(Database):
         self._db.close()
 
     def is_current(self) -> bool:
-        try:
-            return os.path.samestat(self._facts, self._file.stat())
-        except FileNotFoundError:
-            self._put_back()
-        except OSError as error:
-            raise _translated(error) from None
+        with _translating():
+            if self._file.exists():
+                return os.path.samestat(self._facts, self._file.stat())
+        self._put_back()
         return False
 
     def _put_back(self) -> None:
@@ -107,10 +99,14 @@ class Sqlite(Database):
                 draft.unlink()
 
 
-def _translated(error: Exception) -> LedgerError:
-    is_busy = getattr(error, "sqlite_errorname", "").startswith(("SQLITE_BUSY", "SQLITE_LOCKED"))
-    reason = Reason.LEDGER_BUSY if is_busy else Reason.LEDGER_FAILED
-    return LedgerError(getattr(error, "strerror", None) or str(error), reason)
+@contextmanager
+def _translating() -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, OSError) as error:
+        is_busy = re.match("SQLITE_(BUSY|LOCKED)", getattr(error, "sqlite_errorname", ""))
+        reason = Reason.LEDGER_BUSY if is_busy else Reason.LEDGER_FAILED
+        raise LedgerError(getattr(error, "strerror", None) or str(error), reason) from None
 
 
 @dataclass(frozen=True)

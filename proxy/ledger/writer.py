@@ -12,8 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TypeVar
 
-from proxy.ledger import Record, totals, writing
-from proxy.ledger.database import Database, LedgerError
+from proxy.ledger import Record, writing
+from proxy.ledger.database import Database, LedgerError, adding_up
 from proxy.ledger.log import log
 from proxy.ledger.store import LedgerStore
 from proxy.ledger.writing import BudgetUsage, Pruning
@@ -30,6 +30,7 @@ _LOCK_SECONDS = 0.5  # to wait for another writer
 _SLOW_FAILURE_SECONDS = 0.2
 
 T = TypeVar("T")
+Fits = Callable[[BudgetUsage], bool]
 
 
 class Ledger:
@@ -39,15 +40,13 @@ class Ledger:
         self._retention = Pruning(retention_days)
         self._writer = secrets.token_hex(8)
         self._waiting: deque[Record] = deque()
-        # A batch keeps its number until it is known to be in, so that it cannot go in twice.
-        self._batch: list[Record] = []
-        self._batch_number = 0
-        self._lost = 0
+        self._batch: list[Record] = []  # kept until it is known to be in, and never written twice
+        self._batch_id, self._lost = "", 0
         self._thread = ThreadPoolExecutor(1, "ledger")
         self._timer: asyncio.TimerHandle | None = None
         self._maintenance: asyncio.Task[None] | None = None
         self._db: Database | None = None
-        self._renew_at = self._retry_at = 0.0
+        self._retry_at = 0.0
 
     @property
     def problem(self) -> str | None:
@@ -69,11 +68,9 @@ class Ledger:
 
     async def spend(self, record: Record) -> Spend:
         """Of this record's session, user and day. Raises Refusal if the ledger cannot say."""
-        return (await self._answer(lambda db: writing.standing(db, record, time.time()))).spent
+        return (await self._answer(lambda db: writing.usage(db, record, time.time()))).spent
 
-    async def reserve(
-        self, record: Record, usd: float, fits: Callable[[BudgetUsage], bool]
-    ) -> bool:
+    async def reserve(self, record: Record, usd: float, fits: Fits) -> bool:
         """`fits` decides while no other process can write. Raises Refusal."""
 
         def attempt(db: Database) -> bool:
@@ -82,9 +79,8 @@ class Ledger:
             with db.transaction():
                 writing.release(db, [record])  # an earlier one, if it is judged again
                 record.time = time.time()
-                if is_admitted := fits(standing := writing.standing(db, record, record.time)):
+                if is_admitted := fits(standing := writing.usage(db, record, record.time)):
                     record.reservation = record.reservation or secrets.token_hex(12)
-                    self._renew_if_due(db)
                     writing.reserve(db, self._writer, record, standing.root, usd)
             return is_admitted
 
@@ -92,12 +88,8 @@ class Ledger:
 
     async def acknowledge(self, reader: str, seen: float) -> None:
         """Raises Refusal."""
-        sql = (
-            "INSERT INTO acknowledged VALUES (?, ?)"
-            " ON CONFLICT (username) DO UPDATE SET seen = excluded.seen"
-        )
-        row = (reader, min(time.time(), max(0, seen)))
-        await self._answer(lambda db: db.execute(sql, row))
+        row = reader, min(time.time(), max(0, seen))
+        await self._answer(lambda db: db.execute(adding_up("readers"), row))
 
     async def flush(self) -> None:
         with suppress(Refusal):
@@ -137,25 +129,18 @@ class Ledger:
                 return await asyncio.wrap_future(self._thread.submit(self._write_then, query))
             except LedgerError as error:
                 if error.reason is not Reason.LEDGER_UNREACHABLE or time.monotonic() > deadline:
-                    raise Refusal(
-                        error.reason, problem=f"The cause: {error}", fix=self.store.fix
-                    ) from None
+                    problem = f"The cause: {error}"
+                    raise Refusal(error.reason, problem=problem, fix=self.store.fix) from None
             await asyncio.sleep(_RETRY_SECONDS)
 
     # The rest runs on the ledger's thread.
 
     def _upkeep(self, db: Database) -> bool:
         """A little at a time. Whether there is no more to do."""
-        if db.value("SELECT count(*) FROM reservations WHERE estimated = 0"):
+        if db.value("SELECT count(*) FROM in_flight WHERE lost = 0"):
             with db.transaction():
-                writing.renew(db, self._writer, self._batch_number)
-                writing.expire(db)
-        return totals.fold_some(db) and self._retention.prune_some(db)
-
-    def _renew_if_due(self, db: Database) -> None:
-        if not self._renew_at - writing.LEASE_SECONDS < time.time() < self._renew_at:
-            writing.renew(db, self._writer, self._batch_number)
-            self._renew_at = time.time() + writing.LEASE_SECONDS / 4
+                writing.renew_and_expire(db, self._writer)
+        return self._retention.prune_some(db)
 
     def _write_then(self, query: Callable[[Database], T]) -> T:
         began = time.monotonic()
@@ -181,27 +166,22 @@ class Ledger:
         return self._db
 
     def _write(self, db: Database) -> None:
-        is_a_retry = bool(self._batch)
-        self._batch = self._batch or [
-            self._waiting.popleft() for _ in range(min(len(self._waiting), _LARGEST_BATCH))
-        ]
-        number = self._batch_number + 1
+        if not (is_a_retry := bool(self._batch)):
+            self._batch_id, size = secrets.token_hex(4), min(len(self._waiting), _LARGEST_BATCH)
+            self._batch = [self._waiting.popleft() for _ in range(size)]
+        is_in = "SELECT 1 FROM records WHERE time = ? AND batch = ?"
         with db.transaction():
-            latest = is_a_retry and db.value("SELECT batch FROM writers WHERE id = ?", self._writer)
-            if latest != number:
-                writing.write(db, self._batch)
+            if not (is_a_retry and db.value(is_in, self._batch[0].time, self._batch_id)):
+                writing.write(db, self._batch, self._batch_id)
                 writing.release(db, self._batch)
-                writing.renew(db, self._writer, number)
-        self._batch, self._batch_number = [], number
+        self._batch = []
 
     def _failed(self, error: LedgerError, seconds: float) -> None:
         if error.reason is not Reason.LEDGER_BUSY:
             self._disconnect()  # opened afresh next time, in case a damaged file is moved away
         if self.failure is None:
-            log.error(
-                "the ledger %s cannot be written, and is left as it is: %s", self.store, error
-            )
-        self.failure, self._renew_at = error, 0
+            log.error("the ledger %s cannot be written, and is left alone: %s", self.store, error)
+        self.failure = error
         self._retry_at = time.monotonic() + seconds if seconds > _SLOW_FAILURE_SECONDS else 0
 
     def _disconnect(self) -> None:

@@ -8,22 +8,22 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import date
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
 
-from proxy.ledger import RESERVATION, Record
-from proxy.ledger.database import REQUEST_COLUMNS, Database
-from proxy.lenient_json import Json
+from proxy import Json
+from proxy.conversation import TOKEN_TYPES
+from proxy.ledger import EGRESS, NOT_RECORDED, RESERVATION, InForce, Outcome, Record, RouteAssurance
+from proxy.ledger.database import COLUMNS, KEYS, SUMS, Database, adding_up, inserting
 from proxy.reasons import Action, Intervention, Reason
 from proxy.routing.budget import Spend
 from proxy.routing.route import OPENROUTER
 
-DAY_SECONDS = 86_400
-_INSERT = (
-    f"INSERT INTO requests (id, {', '.join(REQUEST_COLUMNS)})"
-    f" VALUES (?{', ?' * len(REQUEST_COLUMNS)})"
-)
+DAY_SECONDS, LEASE_SECONDS = 86_400, 60
+_AS_THEY_ARE = """
+    time session kind asked model route provider privacy status upstream_status cost project client
+""".split()
 
 
 def day_of(moment: float) -> str:
@@ -32,89 +32,68 @@ def day_of(moment: float) -> str:
 
 def root_of(db: Database, session: str, parent: str) -> str:
     """The session at the top of a tree of subagents."""
-    nearest = parent or session
-    return nearest and str(db.value("SELECT root FROM sessions WHERE id = ?", nearest) or nearest)
+    tables = (f"SELECT root FROM {table} WHERE session = ?" for table in ("totals", "in_flight"))
+    nearest, query = parent or session, f"{' UNION ALL '.join(tables)} LIMIT 1"
+    return nearest and str(db.value(query, nearest, nearest) or nearest)
 
 
-def write(db: Database, records: Sequence[Record]) -> None:
-    rows, details = [], []
-    roots: dict[str, str] = {"": ""}
-    sessions: dict[str, float] = defaultdict(float)
-    user_days: dict[tuple[str, str], float] = defaultdict(float)
-    for row_id, r in enumerate(records, _last_id(db) + 1):
-        if r.session not in roots:
-            roots[r.session] = roots.get(r.parent) or root_of(db, r.session, r.parent)
-        root, day, used = roots[r.session], day_of(r.time), r.usage
-        roots.setdefault(root, root)
-        sessions[root] += r.cost
-        user_days[r.user, day] += r.cost
-        notes = orjson.dumps([note.as_json() for note in r.interventions]).decode()
-        who = (r.time, day, r.session, root, r.kind, r.asked, r.model)
-        where = (r.route, r.provider, r.privacy, r.status, r.outcome.value)
-        tokens = (used.input, used.output, used.cache_read, used.cache_write, used.reasoning)
-        rows.append((row_id, *who, *where, *tokens, r.cost, int(r.estimated), notes))
-        details.append((row_id, r.user, r.project, r.client, r.upstream_status))
-    db.execute_many(_INSERT, rows)
-    db.execute_many("INSERT INTO details VALUES (?, ?, ?, ?, ?)", details)
-    _write_standings(db, rows[0][0] if rows else 0, records)
-    db.execute_many(
-        "INSERT INTO sessions VALUES (?, ?, ?, ?) ON CONFLICT (id)"
-        " DO UPDATE SET cost = sessions.cost + excluded.cost, seen = excluded.seen",
-        [(each, root, sessions.get(each, 0), time.time()) for each, root in roots.items() if each],
+def write(db: Database, records: Sequence[Record], batch: str = "") -> None:
+    rows, roots = [], {"": ""}
+    for record in records:
+        if (session := record.session) not in roots:
+            roots[session] = roots.get(record.parent) or root_of(db, session, record.parent)
+        row = {name: getattr(record, name) for name in _AS_THEY_ARE}
+        row |= {name: getattr(record.usage, name) for name in TOKEN_TYPES}
+        row |= {name: str(value) for name, value in record.in_force._asdict().items()}
+        row |= {"root": roots[session], "username": record.user, "day": day_of(record.time)}
+        row |= {"outcome": record.outcome.value, "estimated": int(record.estimated), "batch": batch}
+        row["interventions"] = orjson.dumps([n.as_json() for n in record.interventions]).decode()
+        rows.append(row)
+    add_rows(db, rows)
+
+
+def add_rows(db: Database, rows: list[Json]) -> None:
+    """With the totals that budgets and reports read, so that neither reads a million rows."""
+    totals, reasons = (
+        defaultdict[Any, Counter[str]](Counter),
+        defaultdict[Any, Counter[str]](Counter),
     )
-    db.execute_many(
-        "INSERT INTO days VALUES (?, ?) ON CONFLICT (day)"
-        " DO UPDATE SET cost = days.cost + excluded.cost",
-        [(day, cost) for (_, day), cost in user_days.items()],
-    )
-    db.execute_many(
-        "INSERT INTO user_days VALUES (?, ?, ?) ON CONFLICT (username, day)"
-        " DO UPDATE SET cost = user_days.cost + excluded.cost",
-        [(user, day, cost) for (user, day), cost in user_days.items() if user],
-    )
+    last_seen: dict[Any, float] = {}
+    for number, row in enumerate(rows, (db.value("SELECT max(id) FROM records") or 0) + 1):
+        row |= {"id": number, "hour": int(row["time"]) // 3600}
+        row["served_by"] = row["provider"] or (row["route"] if row["standing"] else "none")
+        key, notes, met = tuple(row[name] for name in KEYS), notes_of(row), set()
+        totals[key].update(_sums_of(row))
+        last_seen[key] = max(row["time"], last_seen.get(key, 0))
+        for note, times in notes.items():
+            status = row["upstream_status"] if note[1] == Action.FAIL else 0
+            reasons[key, *note, status].update(requests=int(note[0] not in met), times=times)
+            last_seen[key, *note, status] = row["time"]
+            met.add(note[0])
+    db.execute_many(inserting("records"), ([row[name] for name in COLUMNS] for row in rows))
+    sums = ((*key, *(totals[key][name] for name in SUMS), last_seen[key]) for key in totals)
+    db.execute_many(adding_up("totals"), sums)
+    counts = ((*k[0], *k[1:], n["requests"], n["times"], last_seen[k]) for k, n in reasons.items())
+    db.execute_many(adding_up("reasons"), counts)
 
 
-def _write_standings(db: Database, first_id: int, records: Sequence[Record]) -> None:
-    rows = [(row_id, *map(str, r.in_force)) for row_id, r in enumerate(records, first_id)]
-    db.execute_many("INSERT INTO standings VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
-    sent = Counter((day_of(r.time), r.user, str(r.in_force.standing)) for r in records)
-    db.execute_many(
-        "INSERT INTO by_standing VALUES (?, ?, ?, ?) ON CONFLICT (day, username, standing)"
-        " DO UPDATE SET requests = by_standing.requests + excluded.requests",
-        [(*key, requests) for key, requests in sent.items() if key[2]],
-    )
+def notes_of(row: Json) -> Counter[tuple[str, str, str]]:
+    stored = orjson.loads(row["interventions"])
+    return Counter((note["reason"], note["action"], note.get("subject", "")) for note in stored)
 
 
-def _last_id(db: Database) -> int:
-    """Past the folded rows too, which may all have been pruned."""
-    [ids] = db.execute("SELECT (SELECT max(id) FROM requests), (SELECT upto FROM folded)")
-    return max(each or 0 for each in ids)
-
-
-def prune(db: Database, oldest: float, most_rows: int) -> bool:
-    """Whether all that is older has gone."""
-    old = "SELECT id FROM requests WHERE time < ? ORDER BY time LIMIT ?"
-    for table in "details", "standings":
-        db.execute(f"DELETE FROM {table} WHERE request IN ({old})", (oldest, most_rows))
-    db.execute(f"DELETE FROM requests WHERE id IN ({old})", (oldest, most_rows))
-    if db.execute(old, (oldest, 1)):
-        return False
-    db.execute("DELETE FROM sessions WHERE seen < ?", (oldest,))
-    db.execute("DELETE FROM writers WHERE expires < ?", (oldest,))
-    db.execute("DELETE FROM reservations WHERE time < ?", (oldest,))
-    for table in ("days", "user_days", "by_hour", "by_session", "by_standing", "notes"):
-        db.execute(f"DELETE FROM {table} WHERE day < ?", (day_of(oldest),))
-    return True
-
-
-LEASE_SECONDS = 60
-_STANDING = """
-    SELECT (SELECT cost FROM sessions WHERE id = ?), (SELECT cost FROM days WHERE day = ?),
-        (SELECT cost FROM user_days WHERE username = ? AND day = ?),
-        sum(CASE WHEN root = ? AND root != '' THEN cost END), sum(cost),
-        sum(CASE WHEN username = ? THEN cost END)
-    FROM reservations WHERE estimated = 0 AND id != ?
-"""
+def _sums_of(row: Json) -> Json:
+    is_a_request = row["kind"] not in (EGRESS, RESERVATION)
+    counted = {
+        "requests": is_a_request,
+        "zdr": row["privacy"],
+        "own_server": row["standing"] == RouteAssurance.OWN,
+        "refused": is_a_request and row["outcome"] == Outcome.REFUSED,
+        "succeeded": row["outcome"] == Outcome.OK,
+        "unlisted": f'"{Reason.UNLISTED_PROVIDER}"' in row["interventions"],
+    }
+    sums = {name: 1 for name in counted if counted[name]} | {n: row[n] for n in TOKEN_TYPES}
+    return sums | {"cost_usd": row["cost"], "estimated_usd": row["cost"] * row["estimated"]}
 
 
 class BudgetUsage(NamedTuple):
@@ -123,73 +102,70 @@ class BudgetUsage(NamedTuple):
     reserved: Spend
 
 
-def standing(db: Database, record: Record, moment: float) -> BudgetUsage:
+def usage(db: Database, record: Record, moment: float) -> BudgetUsage:
     """Without what the record itself has reserved."""
     root, today = root_of(db, record.session, record.parent), day_of(moment)
-    [row] = db.execute(
-        _STANDING, (root, today, record.user, today, root, record.user, record.reservation)
-    )
-    amounts = [amount or 0.0 for amount in row]
-    return BudgetUsage(root, Spend(*amounts[:3]), Spend(*amounts[3:]))
+    spent = "SELECT coalesce(sum(cost_usd), 0) FROM totals WHERE {}".format
+    reserved = "SELECT coalesce(sum(cost), 0) FROM in_flight WHERE lost = 0 AND {}".format
+    own, user = record.reservation, record.user
+    queries = [
+        (spent("root = ? AND root != ''"), root),
+        (spent("day = ?"), today),
+        (spent("day = ? AND username = ? AND username != ''"), today, user),
+        (reserved("token != ? AND root = ? AND root != ''"), own, root),
+        (reserved("token != ?"), own),
+        (reserved("token != ? AND username = ?"), own, user),
+    ]
+    query = f"SELECT {', '.join(f'({each[0]})' for each in queries)}"
+    [row] = db.execute(query, [value for each in queries for value in each[1:]])
+    return BudgetUsage(root, Spend(*row[:3]), Spend(*row[3:]))
 
 
 def reserve(db: Database, writer: str, record: Record, root: str, usd: float) -> None:
-    who = (root, record.user, record.project, record.model)
-    row = (record.reservation, writer, *who, usd, record.time)
-    db.execute("INSERT INTO reservations VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0)", row)
-    if record.parent:  # so that its own subagents find the root before its first record does
-        child = (record.session, root, time.time())
-        db.execute("INSERT INTO sessions VALUES (?, ?, 0, ?) ON CONFLICT DO NOTHING", child)
+    who = record.session, root, record.user, record.project, record.model
+    lease = time.time() + LEASE_SECONDS
+    row = record.reservation, writer, *who, usd, record.time, lease, 0
+    db.execute(inserting("in_flight"), row)
 
 
 def release(db: Database, records: Sequence[Record]) -> None:
     """Those that were taken for lost, and have turned up after all, are refunded."""
-    if not (ids := [(record.reservation,) for record in records if record.reservation]):
-        return
-    charged = db.named_rows("SELECT * FROM reservations WHERE estimated = 1")
-    db.execute_many("DELETE FROM reservations WHERE id = ?", ids)
-    if refunds := [_as_spend(row, -row["cost"]) for row in charged if (row["id"],) in ids]:
-        write(db, refunds)
+    if ids := [(record.reservation,) for record in records if record.reservation]:
+        charged = db.named_rows("SELECT * FROM in_flight WHERE lost = 1")
+        db.execute_many("DELETE FROM in_flight WHERE token = ?", ids)
+        write(db, [_as_spend(row, -row["cost"]) for row in charged if (row["token"],) in ids])
 
 
-def expire(db: Database) -> None:
-    lost = db.named_rows(
-        "SELECT * FROM reservations WHERE estimated = 0"
-        " AND writer NOT IN (SELECT id FROM writers WHERE expires > ?)",
-        (time.time(),),
-    )
-    if lost:
-        write(db, [_as_spend(row, row["cost"]) for row in lost])
-        db.execute_many(
-            "UPDATE reservations SET estimated = 1 WHERE id = ?", [(r["id"],) for r in lost]
-        )
-
-
-def renew(db: Database, writer: str, batch: int) -> None:
-    db.execute(
-        "INSERT INTO writers VALUES (?, ?, ?) ON CONFLICT (id)"
-        " DO UPDATE SET batch = excluded.batch, expires = excluded.expires",
-        (writer, batch, time.time() + LEASE_SECONDS),
-    )
+def renew_and_expire(db: Database, writer: str) -> None:
+    now = time.time()
+    db.execute("UPDATE in_flight SET expires = ? WHERE writer = ?", (now + LEASE_SECONDS, writer))
+    lost = db.named_rows("SELECT * FROM in_flight WHERE lost = 0 AND expires < ?", (now,))
+    write(db, [_as_spend(row, row["cost"]) for row in lost])
+    db.execute("UPDATE in_flight SET lost = 1 WHERE expires < ?", (now,))
 
 
 def _as_spend(row: Json, usd: float) -> Record:
-    return Record(
-        time=row["time"],
-        kind=RESERVATION,
-        session=row["root"],
-        user=row["username"],
-        project=row["project"],
-        model=row["model"],
-        route=OPENROUTER,
-        cost=usd,
-        estimated=True,
-        interventions=[Intervention(Reason.RESERVATION_LOST, Action.FAIL)] if usd > 0 else [],
-    )
+    record = Record(row["time"], RESERVATION, row["root"], user=row["username"], cost=usd)
+    record.project, record.model, record.route = row["project"], row["model"], OPENROUTER
+    record.in_force, record.estimated = InForce(standing=NOT_RECORDED), True
+    record.interventions = [Intervention(Reason.RESERVATION_LOST, Action.FAIL)] if usd > 0 else []
+    return record
 
 
 PRUNE_EVERY_SECONDS = 3600
-_AT_ONCE = 5000  # rows
+_AT_ONCE = 5000  # rows; a budget check may be waiting for the lock
+
+
+def prune(db: Database, oldest: float, most_rows: int) -> bool:
+    """Whether all that is older has gone."""
+    old = "SELECT id FROM records WHERE time < ? ORDER BY time LIMIT ?"
+    db.execute(f"DELETE FROM records WHERE id IN ({old})", (oldest, most_rows))
+    if db.execute(old, (oldest, 1)):
+        return False
+    db.execute("DELETE FROM in_flight WHERE time < ?", (oldest,))
+    for table in ("totals", "reasons"):
+        db.execute(f"DELETE FROM {table} WHERE day < ?", (day_of(oldest),))
+    return True
 
 
 class Pruning:
@@ -204,7 +180,7 @@ class Pruning:
         oldest = max(min(time.time(), self._clock_at_start + elapsed) - self._seconds, DAY_SECONDS)
         if self._due is None:
             # If every earlier row would go, the clock may have been wrong from the start.
-            newest = db.value("SELECT max(time) FROM requests WHERE time < ?", self._clock_at_start)
+            newest = db.value("SELECT max(time) FROM records WHERE time < ?", self._clock_at_start)
             self._due = DAY_SECONDS if newest and newest < oldest else 0
         if not self._seconds or elapsed < self._due:
             return True

@@ -12,14 +12,7 @@ _COMMANDS = word_set("""
     run serve web acp attach models mcp debug providers auth agent upgrade uninstall stats export
     import github pr session plugin plug db completion api mini service reload pair update
 """)
-_SHORT = {
-    "m": "model",
-    "s": "session",
-    "c": "continue",
-    "f": "file",
-    "p": "password",
-    "u": "username",
-}
+_SHORT = {name[0]: name for name in "model session continue file password username".split()}
 _TAKE_A_VALUE = word_set("""
     model session agent format file title attach password username dir port variant command
     hostname prompt log-level mdns-domain cors replay-limit server data header param completions
@@ -93,9 +86,7 @@ class Arguments:
     def check(self, workspace: Path | None) -> None:
         """`workspace` is given under the read-only profile."""
         if self.command == "attach" or "attach" in self.flags:
-            raise UserError(
-                "an OpenCode server that is already running cannot be locked to the proxy"
-            )
+            raise UserError("an OpenCode that is already running cannot be locked to the proxy")
         if workspace is None:
             return
         beyond = [f"--{flag}" for flag in self.flags if flag not in _READ_ONLY_FLAGS]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from proxy.lenient_json import Json
+from proxy import Json
 
 PLAYWRIGHT = re.compile(r"@playwright[/\\]mcp|playwright-mcp|mcp-server-playwright")
 DEVTOOLS = re.compile(r"chrome-devtools-mcp")

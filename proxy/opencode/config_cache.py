@@ -9,28 +9,19 @@ import hashlib
 import os
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
 import orjson
 
-from proxy import __version__
-from proxy.commands.output import Output
-from proxy.config import Secrets
+from proxy import Env, Json, __version__
+from proxy import opencode_places as places
 from proxy.files import write_whole
-from proxy.lenient_json import Json, pretty
+from proxy.lenient_json import pretty
 from proxy.opencode.program import Program
-from proxy.opencode_places import (
-    administrators_folders,
-    config_folders,
-    database_of,
-    in_database,
-    logins_in_file,
-    project_folders,
-)
-from proxy.secrets.scanner import Scanner
+from proxy.secrets.scanner import secrets_in
 
 _MAX_AGE_SECONDS = 7 * 86_400
 _MAX_FILES, _MAX_FILE_BYTES = 2000, 2**22
@@ -39,7 +30,7 @@ _INCLUDES = re.compile(rb"\{(env|file):([^}]+)\}")
 
 
 class ConfigCache:
-    def __init__(self, opencode: Program, env: Mapping[str, str], *asked: object) -> None:
+    def __init__(self, opencode: Program, env: Env, *asked: object) -> None:
         """`asked` is whatever else the answer depends on."""
         self._opencode, self._env = opencode, dict(env)
         self._asked = repr((__version__, bool(opencode.sandbox), asked))
@@ -58,9 +49,8 @@ class ConfigCache:
         """Not if something changed meanwhile, and not with a secret in it."""
         if not (self._file and self._inputs and self._inputs == self._digest()):
             return
-        text = pretty(answer)
         with suppress(OSError):
-            if not Scanner(Secrets(), b"").find(Output(text)):
+            if not secrets_in(pretty(answer)):
                 write_whole(self._file, orjson.dumps({"inputs": self._inputs, "answer": answer}))
 
     def _digest(self) -> str | None:
@@ -91,25 +81,26 @@ def _content(file: Path) -> bytes:
     return file.read_bytes() if file.is_file() else b""
 
 
-def _files(project: Path, env: Mapping[str, str]) -> Iterator[Path]:
+def _files(project: Path, env: Env) -> Iterator[Path]:
     # With no git, OpenCode looks all the way up.
     for folder in (project, *project.parents):
         yield from sorted(folder.glob("opencode.json*"))
     yield from map(Path, filter(None, [env.get("OPENCODE_CONFIG")]))
-    managed = administrators_folders(env)
-    above = (each / ".opencode" for each in project.parents if each not in project_folders(project))
-    tops: list[Path] = [*config_folders(project, env), *above, *managed]
+    managed = places.administrators_folders(env)
+    inside = list(places.project_folders(project))
+    above = (each / ".opencode" for each in project.parents if each not in inside)
+    tops: list[Path] = [*places.config_folders(project, env), *above, *managed]
     for top in tops:
         for place, inner, names in os.walk(top, followlinks=True):
             inner[:] = sorted(n for n in inner if n not in _NO_CONFIG or Path(place) != top)
             yield from (Path(place, name) for name in sorted(names) if not name.endswith(".log"))
 
 
-def _has_remote_config(env: Mapping[str, str]) -> bool:
+def _has_remote_config(env: Env) -> bool:
     """An organisation's, which comes with a login."""
-    if any(login.get("type") == "wellknown" for login in logins_in_file(env).values()):
+    if any(login.get("type") == "wellknown" for login in places.logins_in_file(env).values()):
         return True
-    return bool(in_database(database_of(env), "SELECT 1 FROM account"))
+    return bool(places.in_database(places.database_of(env), "SELECT 1 FROM account"))
 
 
 def picked(value: object, *paths: str) -> Json:
@@ -118,9 +109,8 @@ def picked(value: object, *paths: str) -> Json:
         return {}
     kept: Json = {}
     for key, inner in value.items():
-        rests = [
-            rest for first, _, rest in (p.partition(".") for p in paths) if first in (key, "*")
-        ]
+        parts = (path.partition(".") for path in paths)
+        rests = [rest for first, _, rest in parts if first in (key, "*")]
         if rests:
             kept[key] = inner if "" in rests else picked(inner, *rests)
     return kept

@@ -1,18 +1,17 @@
 """What can be wrong with a set-up in either version of OpenCode. No finding quotes a secret."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from ada_url import URL
 
-from proxy import hosts
+from proxy import Env, Json, hosts
 from proxy.clients import GENERIC
 from proxy.config import Agent
 from proxy.git import checkouts_around
 from proxy.guards.profiles import Profiles
-from proxy.lenient_json import Json
 from proxy.opencode import browsers
 from proxy.opencode.lock_spec import LockSpec, same_server
 from proxy.opencode.models import ModelPicker
@@ -24,12 +23,8 @@ TELEMETRY_VARIABLE = "OTEL_EXPORTER_OTLP_ENDPOINT"
 ZEN = {"opencode": "Zen", "opencode-go": "Go"}
 ENV_FILES = {"*.env": "deny", "*.env.*": "deny", "*.env.example": "allow"}  # for read-only
 # Any other package might ignore baseURL.
-OPENAI_COMPATIBLE = "@ai-sdk/openai-compatible"
-PACKAGES = {
-    "chat": OPENAI_COMPATIBLE,
-    "responses": "@ai-sdk/openai",
-    "messages": "@ai-sdk/anthropic",
-}
+MAKERS = {"chat": "openai-compatible", "responses": "openai", "messages": "anthropic"}
+PACKAGES = {name: f"@ai-sdk/{maker}" for name, maker in MAKERS.items()}
 KNOWN_PACKAGES = (*PACKAGES.values(), "@openrouter/ai-sdk-provider")
 
 
@@ -92,7 +87,7 @@ def web_search(fix: str) -> Finding:
     return Finding("leak", "web_search", message, fix, True)
 
 
-def telemetry(env: Mapping[str, str]) -> Iterator[Finding]:
+def telemetry(env: Env) -> Iterator[Finding]:
     if env.get(TELEMETRY_VARIABLE):
         message = "OpenCode exports its telemetry, with commands and prompts that are not masked."
         yield Finding("leak", "telemetry", message, f"Unset {TELEMETRY_VARIABLE}.", True)
@@ -108,7 +103,7 @@ def plugin_not_loaded(name: str) -> str:
     return f"the project's plugin {name} is not loaded; to trust it: tools.allow_project_plugins"
 
 
-def proxy_variables(spec: LockSpec, env: Mapping[str, str]) -> Iterator[Finding]:
+def proxy_variables(spec: LockSpec, env: Env) -> Iterator[Finding]:
     env = {name.lower(): value for name, value in sorted(env.items())}
     exempt = {entry.strip() for entry in env.get("no_proxy", "").split(",")}
     host = hosts.host_of(URL(spec.url))
@@ -118,18 +113,7 @@ def proxy_variables(spec: LockSpec, env: Mapping[str, str]) -> Iterator[Finding]
 
 
 def browser_servers(spec: LockSpec, servers: Json) -> Iterator[Finding]:
-    yield from _playwright(spec, servers)
-    for name, server in browsers.running(browsers.DEVTOOLS, servers):
-        is_proxied = same_server(browsers.flag(server, "proxy-server"), spec.egress_url)
-        can_be_wired = browsers.can_be_wired(server)
-        if not (can_be_wired and is_proxied and browsers.NO_BYPASS in server["command"]):
-            message = f"The browser of mcp.{name} does not use the egress proxy."
-            flags = f"--proxyServer={spec.egress_url} {browsers.NO_BYPASS}"
-            fix = f"Let it start its own browser, with: {flags}"
-            yield Finding("trap", "devtools_no_proxy", message, fix, can_be_wired)
-
-
-def _playwright(spec: LockSpec, servers: Json) -> Iterator[Finding]:
+    direct = "The browser of mcp.{} does not use the egress proxy.".format
     for name, server in browsers.running(browsers.PLAYWRIGHT, servers):
         if browsers.playwright_option(server, "allowed-origins"):
             message = f"mcp.{name} has --allowed-origins, which shuts out the web."
@@ -139,9 +123,15 @@ def _playwright(spec: LockSpec, servers: Json) -> Iterator[Finding]:
             message = f"mcp.{name} has a proxy bypass list, which can exempt metadata addresses."
             yield Finding("trap", "playwright_bypass", message, "Remove --proxy-bypass.", True)
         if not same_server(browsers.playwright_option(server, "proxy-server"), spec.egress_url):
-            message = f"The browser of mcp.{name} does not use the egress proxy."
             fix = f"Add --proxy-server {spec.egress_url} to its command."
-            yield Finding("trap", "playwright_no_proxy", message, fix, True)
+            yield Finding("trap", "playwright_no_proxy", direct(name), fix, True)
+    for name, server in browsers.running(browsers.DEVTOOLS, servers):
+        is_proxied = same_server(browsers.flag(server, "proxy-server"), spec.egress_url)
+        can_be_wired = browsers.can_be_wired(server)
+        if not (can_be_wired and is_proxied and browsers.NO_BYPASS in server["command"]):
+            flags = f"--proxyServer={spec.egress_url} {browsers.NO_BYPASS}"
+            fix = f"Let it start its own browser, with: {flags}"
+            yield Finding("trap", "devtools_no_proxy", direct(name), fix, can_be_wired)
 
 
 def permission_mcp() -> Finding:

@@ -6,9 +6,8 @@ from typing import Any
 
 from ada_url import URL
 
-from proxy import hosts
+from proxy import Json, hosts
 from proxy.config import READ_ONLY, Config
-from proxy.lenient_json import Json
 from proxy.routing.router import Router
 from proxy.upstream.servers import OwnModels
 

@@ -1,13 +1,12 @@
 """What a major version of OpenCode must provide, and what it is given."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from typing import ClassVar, Self
 
+from proxy import Env, Json
 from proxy.clients.generic import Client
-from proxy.lenient_json import Json
 from proxy.opencode.arguments import Arguments
 from proxy.opencode.findings import Finding
 from proxy.opencode.lock_spec import LockSpec
@@ -50,7 +49,7 @@ class MajorVersion(ABC):
         """Raises UserError for a command that cannot be locked."""
 
     @abstractmethod
-    def logins(self, env: Mapping[str, str]) -> dict[str, Json]:
+    def logins(self, env: Env) -> dict[str, Json]:
         """What `opencode auth login` has stored, by provider."""
 
     @abstractmethod
@@ -65,6 +64,9 @@ class MajorVersion(ABC):
     async def examine(self, spec: LockSpec, env: dict[str, str]) -> list[Finding]:
         """All that is wrong with the set-up that this environment gives."""
 
-    def shared_state(self, env: Mapping[str, str]) -> list[Finding]:
+    def shared_state(self, env: Env) -> list[Finding]:
         """What is wrong beyond that, for an OpenCode that is started by hand."""
         return []
+
+
+# What OpenCode is to be locked to.

@@ -7,20 +7,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from proxy import Json
 from proxy.config import Config
 from proxy.conversation import Kind
 from proxy.ledger import Outcome, Record
-from proxy.lenient_json import Json
 from proxy.reasons import Refusal, UserError
 from proxy.routing.route import OPENROUTER
-from proxy.routing.router import Router
+from proxy.routing.router import Router, names_at
 from proxy.server import Addon
 
 _FILE_NAME = "last-model"
 _FAMILIES = ("claude-sonnet", "glm", "kimi", "coder", "deepseek", "devstral", "gpt", "qwen")
-_NOT_FOR_CODE = re.compile(
-    r"image|vision|-vl|\dv\b|audio|embed|rerank|guard|ocr|nano|distill|:free"
-)
+_NOT_FOR_CODE = re.compile(r"image|vision|-vl|\dv\b|audio|embed|rank|guard|ocr|nano|distill|:free")
 
 
 def candidates(state_dir: Path, router: Router, served: Mapping[str, str]) -> list[str]:
@@ -141,30 +139,20 @@ class ModelPicker:
         return config
 
     def chosen(self, provider: str) -> list[str]:
-        return _names_at(
-            provider,
-            [*filter(None, (self.main, self.small)), *map(self.mapped, self.others.values())],
-        )
+        models = [*filter(None, (self.main, self.small)), *map(self.mapped, self.others.values())]
+        return names_at(provider, models)
 
     def menu(self, provider: str, served: Mapping[str, str]) -> Menu:
         """Only what would be served."""
         # An alias is OpenRouter's, even one for a named route.
-        offered = [
-            name
-            if self.router.is_named_route(name) and name == resolved
-            else f"{OPENROUTER}/{name}"
-            for name, resolved in served.items()
-        ]
+        own = {name for name in filter(self.router.is_named_route, served) if served[name] == name}
+        offered = [name if name in own else f"{OPENROUTER}/{name}" for name in served]
         aliases = self.config.models.aliases if provider == OPENROUTER else {}
         ids = {}
-        for name in (*_names_at(provider, self.declared), *self.chosen(provider), *aliases):
+        for name in (*names_at(provider, self.declared), *self.chosen(provider), *aliases):
             if target := self.router.serves(self._sent_as(f"{provider}/{name}")):
                 ids[name] = target.wire_id if target.route.is_openrouter else target.id
-        return Menu(list(dict.fromkeys([*_names_at(provider, offered), *ids])), ids)
-
-
-def _names_at(provider: str, models: Collection[str]) -> list[str]:
-    return [model.partition("/")[2] for model in models if model.partition("/")[0] == provider]
+        return Menu(list(dict.fromkeys([*names_at(provider, offered), *ids])), ids)
 
 
 def route_models(route: str, models: Mapping[str, int | None], id_key: str) -> Json:

@@ -17,9 +17,7 @@ from proxy.opencode import reaper
 IDLE_EXIT_CODE = 124  # as timeout(1)
 _GRACE_SECONDS = 5
 _POLL_SECONDS = 0.05
-_SIGNALS = [
-    getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT") if hasattr(signal, n)
-]
+_SIGNALS = [each for each in signal.Signals if each.name[3:] in ("INT", "TERM", "HUP", "QUIT")]
 
 
 def _descendants(process: "subprocess.Popen[bytes]") -> list[psutil.Process]:

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 from base64 import b64encode
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,15 +16,13 @@ from typing import IO, TYPE_CHECKING, Any
 
 import json5
 
-from proxy.files import find_program, write_whole
-from proxy.lenient_json import Json
+from proxy import Env, Json
+from proxy.files import find_program, or_user_error, write_whole
 from proxy.opencode import process as processes
 from proxy.opencode.arguments import Arguments
-from proxy.opencode_places import (
-    database_of,
-    in_database,
-)
+from proxy.opencode_places import database_of, in_database
 from proxy.reasons import UserError
+from proxy.sandbox.bubblewrap import READ
 from proxy.sandbox.store import SESSION_TABLES, SandboxStore
 
 if TYPE_CHECKING:
@@ -35,15 +33,11 @@ ANSWER_SECONDS = 120
 _VERSION = re.compile(r"\d+\.\d+\.\d+[\w.+-]*")
 _SHARED_MEMORY = "/dev/shm"
 _SMALLEST_PROGRAM = 80 * 2**20
-_WINDOWS_PACKAGES = (
-    "@opencode/cli",
-    "opencode-ai",
-    "opencode-ai/node_modules/opencode-windows-*",
-    "opencode-windows-*",
-)
+_EXE = "opencode-windows-*"
+_WINDOWS_PACKAGES = ("@opencode/cli", "opencode-ai", f"opencode-ai/node_modules/{_EXE}", _EXE)
 
 
-def find(env: Mapping[str, str]) -> Path:
+def find(env: Env) -> Path:
     found = find_program("opencode", env)
     if not found:
         raise UserError(
@@ -117,7 +111,7 @@ class Program:
     def start(
         self,
         words: Sequence[str],
-        env: Mapping[str, str],
+        env: Env,
         *,
         cwd: Path | None = None,
         in_foreground: bool = False,
@@ -127,19 +121,16 @@ class Program:
         cwd = cwd or self.folder
         command: list[str | Path] = [self.file, *words]
         env = {**env, "PWD": str(cwd)}
-        try:
+        with or_user_error(f"cannot start opencode in {cwd}"):
             if self.sandbox:
                 return self.sandbox.start(command, env, cwd, **streams)
-            return subprocess.Popen(
-                command, cwd=cwd, env=env, start_new_session=not in_foreground, **streams
-            )
-        except OSError as error:
-            raise UserError(f"cannot start opencode in {cwd}: {error.strerror}") from None
+            apart = not in_foreground
+            return subprocess.Popen(command, cwd=cwd, env=env, start_new_session=apart, **streams)
 
     def show(self, path: Path) -> None:
         """A file of ours that it must be able to read."""
         if self.sandbox:
-            self.sandbox.show(path)
+            self.sandbox.layout.plan.mounts[path] = READ
 
     def reach(self, port: int) -> None:
         """Let us, and its later processes, connect to a port that it has just opened."""
@@ -148,7 +139,7 @@ class Program:
                 raise UserError(f"port {port} was taken while OpenCode started; try again")
             self.sandbox.bridge.lent.add(port)
 
-    async def ask(self, env: Mapping[str, str], *words: str) -> bytes:
+    async def ask(self, env: Env, *words: str) -> bytes:
         command, nothing = f"`opencode {' '.join(words)}`", subprocess.DEVNULL
         with _scratch_file() as output:
             # Its errors can quote the config, keys included.
@@ -163,11 +154,11 @@ class Program:
             output.seek(0)
             return output.read()
 
-    async def version(self, env: Mapping[str, str]) -> str:
+    async def version(self, env: Env) -> str:
         self._version = self._version or await self._ask_for_version(env)
         return self._version
 
-    async def _ask_for_version(self, env: Mapping[str, str]) -> str:
+    async def _ask_for_version(self, env: Env) -> str:
         facts, real_name = self.file.stat(), self.file.resolve().stem
         # A shim or a script may lead elsewhere each time.
         is_no_shim = real_name == "opencode" and facts.st_size > _SMALLEST_PROGRAM
@@ -186,16 +177,14 @@ class Program:
 
 
 def _has(database: Path, column: str, value: str) -> bool:
-    return any(
-        in_database(database, f"SELECT 1 FROM {t} WHERE {column} = ?", value)
-        for t in SESSION_TABLES
-    )
+    queries = (f"SELECT 1 FROM {table} WHERE {column} = ?" for table in SESSION_TABLES)
+    return any(in_database(database, query, value) for query in queries)
 
 
 def check_resuming(
     arguments: Arguments,
     folder: Path,
-    env: Mapping[str, str],
+    env: Env,
     state_dir: Path,
     store: SandboxStore | None,
 ) -> None:

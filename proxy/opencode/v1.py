@@ -1,44 +1,23 @@
 """OpenCode 1. Our config, in OPENCODE_CONFIG_CONTENT, is merged over the project's, key by key."""
 
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 import orjson
 
+from proxy import Env, Json
+from proxy import opencode_places as places
 from proxy.clients import OPENCODE_1
 from proxy.files import read_text
-from proxy.lenient_json import Json
-from proxy.opencode import browsers, v1_checks
+from proxy.opencode import browsers, findings, v1_checks
 from proxy.opencode.arguments import TUI, Arguments
 from proxy.opencode.config_cache import ConfigCache, picked
-from proxy.opencode.findings import (
-    PACKAGES,
-    Finding,
-    plugin_not_loaded,
-    refuse_leaks,
-    unguarded_browsers,
-)
+from proxy.opencode.findings import Finding
 from proxy.opencode.lock_spec import LockSpec
 from proxy.opencode.major_version import Launch, MajorVersion
 from proxy.opencode.models import ModelPicker, route_models
 from proxy.opencode.program import parse_jsonc
-from proxy.opencode.v1_checks import (
-    PURE,
-    V1Setup,
-    examine,
-    picker_for,
-    project_plugins,
-    provider_config,
-    sets_session_headers,
-)
-from proxy.opencode_places import (
-    CONFIG_CONTENT,
-    PLUGINS,
-    config_folders,
-    logins_in_file,
-    project_folders,
-)
+from proxy.opencode.v1_checks import V1Setup
 from proxy.reasons import UserError
 from proxy.routing.route import OPENROUTER
 from proxy.settings import merge
@@ -66,18 +45,21 @@ class Version1(MajorVersion):
         options = {"baseURL": f"{url}/v1", "apiKey": api_key}
         providers: Json = {OPENROUTER: {"options": options}}
         for route, (form, limits) in own.items():
-            providers[route] = {"npm": PACKAGES[form], "options": options | _OPTIONS.get(form, {})}
+            providers[route] = {
+                "npm": findings.PACKAGES[form],
+                "options": options | _OPTIONS.get(form, {}),
+            }
             providers[route]["models"] = route_models(route, limits, "id")
         closed = {"share": "disabled", "permission": {"websearch": "deny"}}
         return {"provider": providers, "enabled_providers": list(providers)} | closed
 
-    def logins(self, env: Mapping[str, str]) -> dict[str, Json]:
-        return logins_in_file(env)
+    def logins(self, env: Env) -> dict[str, Json]:
+        return places.logins_in_file(env)
 
     async def lock(self, spec: LockSpec, env: dict[str, str]) -> dict[str, str]:
-        own = parse_jsonc(env.get(CONFIG_CONTENT) or "{}", CONFIG_CONTENT)
+        own = parse_jsonc(env.get(places.CONFIG_CONTENT) or "{}", places.CONFIG_CONTENT)
         current = await self._survey(spec, env)
-        self.picker = picker_for(spec, current)
+        self.picker = v1_checks.picker_for(spec, current)
         self.picker.choose(spec.model, spec.default_models)
         if env.pop("OPENCODE_PERMISSION", None):  # it would beat ours; `current` has its rules
             own["permission"] = current.get("permission", {})
@@ -85,15 +67,16 @@ class Version1(MajorVersion):
             own["permission"] = v1_checks.table(own["permission"])
         ours = self.fragment(spec.url, spec.token, spec.own_models)
         for route in spec.own_models:
-            for name, model in (provider_config(current, route).get("models") or {}).items():
+            declared = v1_checks.provider_config(current, route).get("models") or {}
+            for name, model in declared.items():
                 if model.get("limit"):  # the user's own stands
                     ours["provider"][route]["models"].get(name, {}).pop("limit", None)
         ours = merge(ours, _models(spec, current, self.picker)) | _permissions(spec, current)
         ours = merge(ours, self.picker.overrides()) | {"enabled_providers": spec.providers}
         ours |= _servers(spec, current)
         if self._untrusted_plugins(spec):
-            env[PURE] = "1"  # it cannot leave out only some
-        return env | {CONFIG_CONTENT: orjson.dumps(merge(own, ours)).decode()}
+            env[v1_checks.PURE] = "1"  # it cannot leave out only some
+        return env | {places.CONFIG_CONTENT: orjson.dumps(merge(own, ours)).decode()}
 
     def _untrusted_plugins(self, spec: LockSpec) -> list[str]:
         return [] if spec.config.tools.allow_project_plugins else self._current["project_plugins"]
@@ -109,36 +92,39 @@ class Version1(MajorVersion):
         else:
             resolved = await self._config(env)
             self._current = picked(resolved, *_SURVEYED)
-            self._current["sets_session_headers"] = sets_session_headers(resolved)
+            self._current["sets_session_headers"] = v1_checks.sets_session_headers(resolved)
             self._current["has_plugins"] = bool(resolved.get("plugin"))
-            self._current["project_plugins"] = project_plugins(resolved, env)
+            self._current["project_plugins"] = v1_checks.project_plugins(resolved, env)
             self._current["mcp"] = browsers.names_and_browsers(self._current.get("mcp", {}))
         return dict(self._current)
 
     async def verify(self, spec: LockSpec, env: dict[str, str], arguments: Arguments) -> Launch:
         if self._warnings is None:  # else this very config has passed before
-            self._warnings = await self._checked(spec, env)
+            resolved = await self._config(env)
+            enabled = set(resolved.get("enabled_providers") or ["opencode"])
+            found = v1_checks.examine(V1Setup(spec, resolved, enabled, env, self.logins(env)))
+            findings.refuse_leaks(found)
+            self._warnings = findings.unguarded_browsers(spec, found)
+            self._cache.keep({"config": self._current, "warnings": self._warnings})
         launch = Launch(arguments.words, dict(env), notes=list(self._warnings))
         if untrusted := self._untrusted_plugins(spec):
-            launch.notes += [*map(plugin_not_loaded, untrusted), "so no other plugin is loaded"]
-        is_pure = "pure" in arguments.flags or bool(env.get(PURE))
-        is_a_server = arguments.command in _ARE_SERVERS or arguments.flags.keys() & {
-            "port",
-            "hostname",
-        }
+            launch.notes += [
+                *map(findings.plugin_not_loaded, untrusted),
+                "so no other plugin is loaded",
+            ]
+        is_pure = "pure" in arguments.flags or bool(env.get(v1_checks.PURE))
+        has_an_address = arguments.flags.keys() & {"port", "hostname"}
+        is_a_server = arguments.command in _ARE_SERVERS or has_an_address
         if not is_pure:
             # Only our plugin can check other folders, name sessions truly, and show toasts.
-            may_hide_sessions = (
-                self._current["sets_session_headers"] or self._current["has_plugins"]
-            )
+            may_hide_sessions = any(map(self._current.get, ("sets_session_headers", "has_plugins")))
             shows_toasts = arguments.command == TUI and self._loads_plugins_at_once(env)
             if is_a_server or may_hide_sessions or shows_toasts:
                 _add_plugin(launch, spec)
         elif is_a_server:
             launch.env["OPENCODE_DISABLE_PROJECT_CONFIG"] = "1"
-            launch.notes.append(
-                "with plugins off, no other folder can be checked: so no project's config is read"
-            )
+            cause = "with plugins off, no other folder can be checked"
+            launch.notes.append(f"{cause}: so no project's config is read")
         elif self._current["sets_session_headers"]:
             raise UserError(
                 "OpenCode was not started. Its config sets x-session-id or another header by which"
@@ -146,18 +132,9 @@ class Version1(MajorVersion):
             )
         return launch
 
-    async def _checked(self, spec: LockSpec, env: dict[str, str]) -> list[str]:
-        resolved = await self._config(env)
-        enabled = set(resolved.get("enabled_providers") or ["opencode"])
-        found = examine(V1Setup(spec, resolved, enabled, env, self.logins(env)))
-        refuse_leaks(found)
-        warnings = unguarded_browsers(spec, found)
-        self._cache.keep({"config": self._current, "warnings": warnings})
-        return warnings
-
-    def _loads_plugins_at_once(self, env: Mapping[str, str]) -> bool:
+    def _loads_plugins_at_once(self, env: Env) -> bool:
         """With any plugin it waits for an install in each config folder, a minute if offline."""
-        folders = config_folders(self.opencode.folder, env)
+        folders = places.config_folders(self.opencode.folder, env)
         if sandbox := self.opencode.sandbox:  # where the user's own pass for installed
             folders = [folder for folder in folders if folder.is_relative_to(sandbox.layout.root)]
         return all((folder / "node_modules").is_dir() for folder in folders)
@@ -168,21 +145,19 @@ class Version1(MajorVersion):
         listed = (await self.opencode.ask(env, "models")).decode(errors="replace").split()
         providers = {line.partition("/")[0] for line in listed if "/" in line}
         files = {} if env.get("OPENCODE_DISABLE_PROJECT_CONFIG") else self._project_files()
-        return examine(V1Setup(spec, resolved, providers, env, self.logins(env), files))
+        return v1_checks.examine(V1Setup(spec, resolved, providers, env, self.logins(env), files))
 
-    async def _config(self, env: Mapping[str, str]) -> Json:
+    async def _config(self, env: Env) -> Json:
         """The resolved config. It may hold keys: never print it."""
         output = await self.opencode.ask(env, "debug", "config")
         try:
             return dict(orjson.loads(output[output.find(b"{") :]))
         except ValueError:
-            raise UserError(
-                "`opencode debug config` printed no JSON, so nothing can be checked"
-            ) from None
+            raise UserError("`opencode debug config` printed no JSON to check") from None
 
     def _project_files(self) -> dict[Path, Json]:
         found = {}
-        for each in project_folders(self.opencode.folder):
+        for each in places.project_folders(self.opencode.folder):
             for file in (*each.glob("opencode.json*"), *each.glob(".opencode/opencode.json*")):
                 if file.suffix in (".json", ".jsonc"):
                     with suppress(UserError):  # OpenCode has read it, and its effects are judged
@@ -191,9 +166,10 @@ class Version1(MajorVersion):
 
 
 def _add_plugin(launch: Launch, spec: LockSpec) -> None:
-    config = orjson.loads(launch.env[CONFIG_CONTENT])
-    config.setdefault("plugin", []).append([(PLUGINS / "v1.js").as_uri(), spec.plugin_options])
-    launch.env[CONFIG_CONTENT] = orjson.dumps(config).decode()
+    config = orjson.loads(launch.env[places.CONFIG_CONTENT])
+    plugin = (places.PLUGINS / "v1.js").as_uri()
+    config.setdefault("plugin", []).append([plugin, spec.plugin_options])
+    launch.env[places.CONFIG_CONTENT] = orjson.dumps(config).decode()
 
 
 def _models(spec: LockSpec, current: Json, picker: ModelPicker) -> Json:
@@ -201,7 +177,7 @@ def _models(spec: LockSpec, current: Json, picker: ModelPicker) -> Json:
     entries: Json = {}
     for provider in spec.providers:
         shown, ids = picker.menu(provider, spec.served)
-        listed = provider_config(current, provider).get("whitelist", shown)
+        listed = v1_checks.provider_config(current, provider).get("whitelist", shown)
         entries[provider] = {
             "models": {name: {"id": sent} for name, sent in ids.items()},
             "whitelist": [name for name in shown if name in (*listed, *picker.chosen(provider))],

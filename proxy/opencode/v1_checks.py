@@ -7,12 +7,12 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from proxy import Env, Json
 from proxy.clients import OPENCODE_1
 from proxy.clients.generic import PARENT_HEADER
 from proxy.config import Agent
-from proxy.lenient_json import Json
 from proxy.opencode import findings
-from proxy.opencode.findings import ENV_FILES, KNOWN_PACKAGES, OPENAI_COMPATIBLE, ZEN, Finding
+from proxy.opencode.findings import ENV_FILES, KNOWN_PACKAGES, PACKAGES, ZEN, Finding
 from proxy.opencode.lock_spec import LockSpec
 from proxy.opencode.models import ModelPicker
 from proxy.opencode_places import is_the_users
@@ -63,9 +63,7 @@ def read_only(existing: Any) -> Json:
     """Deny all but reading, and keep what the user denies of that."""
     rules: Json = {"*": "deny", "invalid": "allow"}  # `invalid` is how a block's reason is shown
     for tool in READING_TOOLS:
-        own = {
-            p: "deny" for p, it in rules_for(existing, tool).items() if it == "deny" and p != "*"
-        }
+        own = {p: it for p, it in rules_for(existing, tool).items() if it == "deny" and p != "*"}
         allowed = {"*": "allow"} | (ENV_FILES if tool == "read" else {}) | own
         rules[tool] = {"*": "deny"} if is_denied(tool, existing) else allowed
     return rules | {"external_directory": "deny"}
@@ -99,7 +97,7 @@ def sets_session_headers(config: Json) -> bool:
     return False
 
 
-def project_plugins(config: Json, env: Mapping[str, str]) -> list[str]:
+def project_plugins(config: Json, env: Env) -> list[str]:
     """A source that is no path is a variable, or an organisation's server."""
     return [
         str(spec[0] if isinstance(spec := each["spec"], list) else spec).removeprefix("file://")
@@ -129,7 +127,7 @@ class V1Setup:
     spec: LockSpec
     config: Json  # as OpenCode has resolved it
     providers: set[str]  # those that are on
-    env: Mapping[str, str] = field(default_factory=dict)
+    env: Env = field(default_factory=dict)
     logins: Mapping[str, Json] = field(default_factory=dict)
     project_files: Mapping[Path, Json] = field(default_factory=dict)
 
@@ -146,12 +144,12 @@ class V1Setup:
         entry = provider_config(self.config, provider)
         if not self.spec.is_proxy((entry.get("options") or {}).get("baseURL")):
             return f"provider.{provider}.options.baseURL"
-        if entry.get("npm", OPENAI_COMPATIBLE) not in KNOWN_PACKAGES:
+        if entry.get("npm", PACKAGES["chat"]) not in KNOWN_PACKAGES:
             return f"provider.{provider}.npm"
         for name, model in (entry.get("models") or {}).items():
             own = model.get("provider") or {}
             urls = filter(None, (own.get("api"), (model.get("options") or {}).get("baseURL")))
-            is_known = own.get("npm", OPENAI_COMPATIBLE) in KNOWN_PACKAGES
+            is_known = own.get("npm", PACKAGES["chat"]) in KNOWN_PACKAGES
             if not (is_known and all(map(self.spec.is_proxy, urls))):
                 return f"provider.{provider}.models.{name}"
         if self.logins.get(provider, {}).get("type") == "oauth":  # its plugin rewrites the URL
@@ -172,12 +170,13 @@ def _providers(setup: V1Setup) -> Iterator[Finding]:
 
 def _project_files(setup: V1Setup) -> Iterator[Finding]:
     for file, own in setup.project_files.items():
+        own_urls = {
+            name: provider_config(own, name).get("options") or {} for name in setup.providers
+        }
         keys = [
             f"provider.{name}.options.baseURL"
-            for name in own.get("provider") or {}
-            if "baseURL" in (options := provider_config(own, name).get("options") or {})
-            and not setup.spec.is_proxy(options["baseURL"])
-            and name in setup.providers
+            for name, options in sorted(own_urls.items())
+            if not setup.spec.is_proxy(options.get("baseURL", setup.spec.url))
             and setup.escape_of(name)
         ]
         enables = setup.providers.intersection(own.get("enabled_providers") or ())
@@ -197,10 +196,8 @@ def _third_parties(setup: V1Setup) -> Iterator[Finding]:
         yield findings.web_search(fix)
     yield from findings.telemetry(setup.env)
     if not (setup.env.get(PURE) or setup.spec.config.tools.allow_project_plugins):
-        yield from (
-            findings.project_plugin(name, "leak")
-            for name in project_plugins(setup.config, setup.env)
-        )
+        for name in project_plugins(setup.config, setup.env):
+            yield findings.project_plugin(name, "leak")
 
 
 def _agents(setup: V1Setup) -> Iterator[Finding]:

@@ -9,9 +9,10 @@ import asyncio
 import secrets
 import subprocess
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
+from itertools import filterfalse
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -19,8 +20,8 @@ from typing import Any
 import aiohttp
 import orjson
 
+from proxy import Env, Json
 from proxy.clients import OPENCODE_2
-from proxy.lenient_json import Json
 from proxy.opencode import browsers, v2_checks, v2_config
 from proxy.opencode import process as processes
 from proxy.opencode.arguments import TUI, Arguments
@@ -40,23 +41,18 @@ _RETRY_SECONDS = 0.05
 
 
 @asynccontextmanager
-async def private_server(
-    opencode: Program, env: Mapping[str, str]
-) -> AsyncIterator[OpenCodeServer]:
+async def private_server(opencode: Program, env: Env) -> AsyncIterator[OpenCodeServer]:
     password = secrets.token_urlsafe(24)  # started this way, it keeps that from its shell
+    words = ["serve", "--stdio", "--port", str(free_port() if opencode.sandbox else 0)]
+    pipe, log = subprocess.PIPE, None if env.get("OPENCODE_PRINT_LOGS") else subprocess.DEVNULL
     process = opencode.start(
-        ["serve", "--stdio", "--port", str(free_port() if opencode.sandbox else 0)],
-        {**env, PASSWORD: password},
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=None if env.get("OPENCODE_PRINT_LOGS") else subprocess.DEVNULL,
+        words, {**env, PASSWORD: password}, stdin=pipe, stdout=pipe, stderr=log
     )
     assert process.stdin and process.stdout
     try:
         try:
-            line = await asyncio.wait_for(
-                asyncio.to_thread(process.stdout.readline), ANSWER_SECONDS
-            )
+            reading = asyncio.to_thread(process.stdout.readline)
+            line = await asyncio.wait_for(reading, ANSWER_SECONDS)
             url = orjson.loads(line)["url"]
         except (TimeoutError, ValueError, LookupError):
             raise UserError("`opencode serve` did not start; run it yourself to see why") from None
@@ -106,13 +102,11 @@ class Version2(MajorVersion):
 
     def check(self, arguments: Arguments) -> None:
         if "server" in arguments.flags:
-            raise UserError(
-                "--server names a running OpenCode, which cannot be locked to the proxy"
-            )
+            raise UserError("--server names a running OpenCode, which cannot be locked")
         if arguments.command in _NEED_THE_SERVICE or "service" in arguments.flags:
             raise UserError("OpenCode's shared service would outlive the proxy, so it is not used")
 
-    def logins(self, env: Mapping[str, str]) -> dict[str, Json]:
+    def logins(self, env: Env) -> dict[str, Json]:
         return all_logins(env)
 
     async def lock(self, spec: LockSpec, env: dict[str, str]) -> dict[str, str]:
@@ -127,13 +121,8 @@ class Version2(MajorVersion):
             content = orjson.dumps(v2_config.joined(own, settings)).decode()
             return env | {v2_config.CONFIG_FILE: str(policies), CONFIG_CONTENT: content}
 
-        cache = ConfigCache(
-            self.opencode,
-            env,
-            await self.opencode.version(env),
-            sorted(spec.own_models.items()),
-            spec.providers,
-        )
+        asked = await self.opencode.version(env), sorted(spec.own_models.items()), spec.providers
+        cache = ConfigCache(self.opencode, env, *asked)
         if not (survey := cache.recall()):
             policies.write_bytes(orjson.dumps(v2_config.policies(spec, [], with_mcp=False)))
             async with private_server(self.opencode, with_settings(base)) as server:
@@ -160,11 +149,8 @@ class Version2(MajorVersion):
             self._refuse_tui_plugins(setup)
             arguments = arguments.without("model")  # it has no such flag; the config has the model
             env = v2_config.with_toasts(env, spec)
-        notes = unguarded_browsers(spec, found) + [
-            plugin_not_loaded(name)
-            for name in setup.project_plugins
-            if not setup.allows_plugin(name)
-        ]
+        left_out = filterfalse(setup.allows_plugin, setup.project_plugins)
+        notes = [*unguarded_browsers(spec, found), *map(plugin_not_loaded, left_out)]
         if arguments.command in _ARE_SERVERS:
             await servers.aclose()
             return Launch(arguments.words, env, notes=notes)
@@ -175,7 +161,7 @@ class Version2(MajorVersion):
         async with private_server(self.opencode, env) as server:
             return v2_checks.examine(V2Setup(spec, env, *await ask(server)), self.logins(env))
 
-    def shared_state(self, env: Mapping[str, str]) -> list[Finding]:
+    def shared_state(self, env: Env) -> list[Finding]:
         return list(v2_checks.running_service(env))
 
     def _refuse_tui_plugins(self, setup: V2Setup) -> None:
@@ -193,7 +179,7 @@ class Version2(MajorVersion):
                     )
 
 
-def _is_from_the_agents_shell(spec: LockSpec, env: Mapping[str, str]) -> bool:
+def _is_from_the_agents_shell(spec: LockSpec, env: Env) -> bool:
     """Not so a browser that OpenCode opened for the user, which has our token too."""
     has_our_token = bool(spec.token) and spec.token in env.get(CONFIG_CONTENT, "")
     return has_our_token and "OPENCODE_SESSION_ID" in env
@@ -206,28 +192,20 @@ def _what_the_lock_needs(
     kept = [picked(each, *_SURVEYED) for each in sources if each.get("path") != str(ours)]
     for source in kept:
         info = source.get("info", {})
-        info["plugins"] = [
-            each if isinstance(each, str) else each["package"] for each in info.get("plugins", ())
-        ]
+        plugins = info.get("plugins", ())
+        info["plugins"] = [each if isinstance(each, str) else each["package"] for each in plugins]
         servers = info.get("mcp", {}).get("servers", {})
         servers |= browsers.names_and_browsers(servers)
-    return {
-        "sources": kept,
-        "models": [picked(each, "id", "providerID") for each in models],
-        "agents": [picked(each, "id", "model", "permissions") for each in agents],
-    }
+    models = [picked(each, "id", "providerID") for each in models]
+    agents = [picked(each, "id", "model", "permissions") for each in agents]
+    return {"sources": kept, "models": models, "agents": agents}
 
 
 def _in_the_new_form(own: Json) -> Json:
     """The models that the user declares in version 1's form."""
-    return {
-        "providers": {
-            provider: {
-                "models": {
-                    name: {"modelID": model.get("id", name), "limit": model.get("limit", {})}
-                    for name, model in (entry.get("models") or {}).items()
-                }
-            }
-            for provider, entry in (own.get("provider") or {}).items()
-        }
-    }
+    providers: Json = {}
+    for provider, entry in (own.get("provider") or {}).items():
+        models = providers.setdefault(provider, {"models": {}})["models"]
+        for name, model in (entry.get("models") or {}).items():
+            models[name] = {"modelID": model.get("id", name), "limit": model.get("limit", {})}
+    return {"providers": providers}

@@ -11,8 +11,8 @@ from typing import Any
 import orjson
 import psutil
 
+from proxy import Env, Json
 from proxy.config import Agent
-from proxy.lenient_json import Json
 from proxy.opencode import findings
 from proxy.opencode.findings import KNOWN_PACKAGES, ZEN, Finding
 from proxy.opencode.lock_spec import LockSpec
@@ -47,7 +47,7 @@ def is_denied(action: str, rules: list[Json]) -> bool:
 @dataclass
 class V2Setup:
     spec: LockSpec
-    env: Mapping[str, str]
+    env: Env
     sources: list[Json]  # config documents and folders, the weakest first
     models: list[Json]
     agents: list[Json]
@@ -121,9 +121,8 @@ class V2Setup:
             others["agents", agent["id"]] = _spelled(agent["model"])
         main, small = self.value("model"), others.pop(("agents", "title"), None)
         spec = self.spec
-        return ModelPicker(
-            spec.config, spec.router, main and _spelled(main), small, declared, others
-        )
+        main = main and _spelled(main)
+        return ModelPicker(spec.config, spec.router, main, small, declared, others)
 
 
 def _spelled(model: Json) -> str:
@@ -167,9 +166,8 @@ def _culprit(setup: V2Setup, model: Json, escape: tuple[str, ...]) -> tuple[Json
 
 def _enabler(setup: V2Setup, provider: str) -> Json | None:
     for document, policies in setup.values("policies"):
-        if any(
-            p["action"] == "provider.use" and matches(provider, p["resource"]) for p in policies
-        ):
+        named = (each["resource"] for each in policies if each["action"] == "provider.use")
+        if any(matches(provider, resource) for resource in named):
             return document
     return None
 
@@ -208,11 +206,6 @@ def _stored_key(setup: V2Setup, logins: Mapping[str, Json]) -> Iterator[Finding]
         yield Finding("trap", "stored_key", message, fix, True)
 
 
-def _project_plugins(setup: V2Setup) -> Iterator[Finding]:
-    for name in filter(setup.allows_plugin, setup.project_plugins):
-        yield findings.project_plugin(name, "trap")
-
-
 def _agents(setup: V2Setup) -> Iterator[Finding]:
     agents = {agent["id"]: agent for agent in setup.agents}
     rules = {name: agent["permissions"] for name, agent in agents.items()}
@@ -230,12 +223,13 @@ def _agents(setup: V2Setup) -> Iterator[Finding]:
 
 
 def examine(setup: V2Setup, logins: Mapping[str, Json]) -> list[Finding]:
+    loaded = filter(setup.allows_plugin, setup.project_plugins)
     found = [
         *_providers(setup, logins),
         *findings.telemetry(setup.env),
         *findings.proxy_variables(setup.spec, setup.env),
         *_stored_key(setup, logins),
-        *_project_plugins(setup),
+        *(findings.project_plugin(name, "trap") for name in loaded),
         *findings.browser_servers(setup.spec, setup.servers),
         *_agents(setup),
     ]
@@ -245,7 +239,7 @@ def examine(setup: V2Setup, logins: Mapping[str, Json]) -> list[Finding]:
     return found
 
 
-def running_service(env: Mapping[str, str]) -> Iterator[Finding]:
+def running_service(env: Env) -> Iterator[Finding]:
     """A plain `opencode` works through the shared service, which ignores its variables."""
     state = Path(env.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "opencode"
     for file in state.glob("service*.json"):
@@ -257,7 +251,7 @@ def running_service(env: Mapping[str, str]) -> Iterator[Finding]:
                 yield Finding("leak", "other_service", message, fix, True)
 
 
-def _differences(service: psutil.Process, env: Mapping[str, str]) -> str:
+def _differences(service: psutil.Process, env: Env) -> str:
     try:
         if "--service" not in service.cmdline():  # the file has outlived it
             return ""

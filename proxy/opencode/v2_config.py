@@ -5,15 +5,16 @@ reversed, so they go in an OPENCODE_CONFIG file. That holds no secret.
 """
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 import orjson
 
+from proxy import Env, Json
 from proxy.files import read_text
-from proxy.lenient_json import Json
 from proxy.opencode import browsers
-from proxy.opencode.findings import ENV_FILES
+from proxy.opencode.findings import ENV_FILES, MAKERS
 from proxy.opencode.lock_spec import LockSpec
 from proxy.opencode.models import route_models
 from proxy.opencode.program import parse_jsonc
@@ -26,11 +27,7 @@ from proxy.upstream.servers import OwnModels
 CONFIG_FILE = "OPENCODE_CONFIG"
 PLUGIN = PLUGINS / "v2"
 _TUI_CONFIG = "OPENCODE_CLI_CONFIG_CONTENT"
-_PACKAGES = {
-    "chat": "@opencode/ai/providers/openai-compatible",
-    "responses": "@opencode/ai/providers/openai",
-    "messages": "@opencode/ai/providers/anthropic",
-}
+_PACKAGES = {name: f"@opencode/ai/providers/{maker}" for name, maker in MAKERS.items()}
 # These would ask a route's baseURL, which is now the proxy, for its models.
 _DISCOVERY = [f"-opencode.provider.{name}" for name in ("ollama", "lmstudio", "vllm")]
 # No ZDR route is known for images. `experimental.image_generate` would replace the user's block.
@@ -40,23 +37,17 @@ _RELATIVE_FILE = re.compile(r"(?<=\{file:)(?![/~\\]|\w:)")
 
 def fragment(url: str, api_key: str, own: OwnModels) -> Json:
     # A stored login replaces apiKey, and cannot replace a header.
-    pointed = {
-        "settings": {"baseURL": f"{url}/v1", "apiKey": api_key},
-        "headers": {"x-api-key": api_key},
-    }
+    settings = {"baseURL": f"{url}/v1", "apiKey": api_key}
+    pointed = {"settings": settings, "headers": {"x-api-key": api_key}}
     providers: Json = {OPENROUTER: pointed}
     for route, (wire_format, limits) in own.items():
         models = route_models(route, limits, "modelID")
         providers[route] = pointed | {"package": _PACKAGES[wire_format], "models": models}
-    return {
-        "providers": providers,
-        "enabled_providers": list(providers),
-        "websearch": False,
-        "plugins": [_NO_IMAGES],
-    }
+    closed = {"websearch": False, "plugins": [_NO_IMAGES]}
+    return {"providers": providers, "enabled_providers": list(providers)} | closed
 
 
-def users_own(env: Mapping[str, str]) -> Json:
+def users_own(env: Env) -> Json:
     """What the user has in the two variables that we take over."""
     own = parse_jsonc(env.get(CONFIG_CONTENT) or "{}", CONFIG_CONTENT)
     if not (env.get(CONFIG_FILE) and (file := Path(env[CONFIG_FILE]).absolute()).exists()):
@@ -65,10 +56,8 @@ def users_own(env: Mapping[str, str]) -> Json:
     folder = file.parent.as_posix()
     moved = parse_jsonc(_RELATIVE_FILE.sub(lambda _: f"{folder}/", read_text(file)), file)
     for key in moved.keys() & {"plugin", "plugins"}:
-        moved[key] = [
-            f"{folder}/{entry}" if str(entry).startswith(("./", "../")) else entry
-            for entry in moved[key]
-        ]
+        for at, entry in enumerate(moved[key]):
+            moved[key][at] = f"{folder}/{entry}" if re.match(r"\.\.?/", str(entry)) else entry
     return joined(moved, own)
 
 
@@ -83,9 +72,7 @@ def base_settings(spec: LockSpec) -> Json:
     # Naming a plugin turns it on again, if a project has turned it off.
     plugins = ["opencode.config.*", *_DISCOVERY, _NO_IMAGES, pin, "zdrgate"]
     # Limits come later, once it is known which the user has set.
-    own = {
-        route: m._replace(limits=dict.fromkeys(m.limits)) for route, m in spec.own_models.items()
-    }
+    own = {r: m._replace(limits=dict.fromkeys(m.limits)) for r, m in spec.own_models.items()}
     ours = {"plugins": plugins, "enabled_providers": spec.providers}
     return fragment(spec.url, spec.token, own) | ours
 
@@ -171,11 +158,8 @@ def _limits(setup: V2Setup) -> Json:
     """Those that the user's servers list, unless the user has set their own."""
     providers = {}
     for route, listed in setup.spec.own_models.items():
-        unset = {
-            name: limit
-            for name, limit in listed.limits.items()
-            if not setup.value("providers", route, "models", name, "limit", "context")
-        }
+        own = partial(setup.value, "providers", route, "models")
+        unset = {name: n for name, n in listed.limits.items() if not own(name, "limit", "context")}
         providers[route] = {"models": route_models(route, unset, "modelID")}
     return providers
 

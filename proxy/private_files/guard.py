@@ -113,9 +113,8 @@ class PrivateGuard:
         # To change signed reasoning gets a request refused, and only a model that has seen a
         # private file can have quoted it.
         opened = partial(parts.open, number, with_signed=state.saw_private_files)
-        if (
-            found := state.decided.get(key := texts.digests()[number] ^ self._private.version)
-        ) is None:
+        key = texts.digests()[number] ^ self._private.version
+        if (found := state.decided.get(key)) is None:
             in_texts = enumerate(self._in_text(parts, text) for text in opened().texts)
             attached = enumerate(map(self._file_of, texts.attachments(number)))
             found = Withheld({n: s for n, s in in_texts if s}, {n: f for n, f in attached if f})

@@ -12,8 +12,8 @@ import numpy as np
 
 from proxy.files import private_file, write_whole
 from proxy.git import git_ls_files
-from proxy.private_files.index import MAX_FILES, Index, SharedText, private_keys
-from proxy.private_files.letters import Hash, Keys, is_a_table
+from proxy.private_files import index as text_index
+from proxy.private_files.index import Hash, Index, Keys, SharedText, is_a_table
 
 _ENTRY_BYTES, _MAX_BYTES = 16, 4 * 2**20
 
@@ -97,7 +97,7 @@ class FileIndexer:
         return np.frombuffer(digest.digest(), "<u8")
 
     def number_of(self, path: str) -> int:
-        if path not in self._numbers and len(self.paths) < MAX_FILES:
+        if path not in self._numbers and len(self.paths) < text_index.MAX_FILES:
             self._numbers[path] = len(self.paths)
             self.paths.append(path)
         return self._numbers.get(path, GONE)
@@ -127,7 +127,9 @@ class FileIndexer:
             if reason := None if has_room else f"past {MAX_TEXT_BYTES >> 20} MiB of text":
                 break
             self._text_bytes[path] = size
-            for keys in private_keys(piece, self.index.hash, is_a_table=is_a_table(path)):
+            for keys in text_index.private_keys(
+                piece, self.index.hash, is_a_table=is_a_table(path)
+            ):
                 yield self.number_of(path), keys
         self.unread.pop(path, None)
         self.unread |= {path: reason} if reason else {}

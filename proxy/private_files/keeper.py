@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING
 
 from proxy.config import Config
 from proxy.private_files import PrivateFileView
-from proxy.project.lists import Family
+from proxy.project.lists import Family, Scope
 from proxy.project.scan import ProjectScan
-from proxy.project.scope import Scope
 from proxy.reasons import Reason, Refusal, UserError
 
 if TYPE_CHECKING:
@@ -89,35 +88,26 @@ class PrivateFiles:
         scope, old = self._wanted, self._survey
         earlier = old.lists.families if scope is self._scope else []
         survey = ProjectScan(scope, earlier, self._links_until)
-        try:
-            survey.walk()
-        except UserError:
-            survey.close()
-            raise
-        old.close()
+        survey.walk()
         self._scope, self._survey = scope, survey
         if earlier and _lines_of(old.families) - _lines_of(survey.families):
             self.tell(_SHRUNK)
         if not survey.lists:
             self._knowledge = self._current = None
             return
-        from proxy.private_files.snapshot import (
-            PrivateIndexBuilder,  # NumPy is not needed with no list
-        )
+        from proxy.private_files.snapshot import PrivateIndexBuilder  # with NumPy
 
         if not self._knowledge:
-            self._knowledge = PrivateIndexBuilder(
-                scope, self._state_dir, self._secret, self._started
-            )
+            given = scope, self._state_dir, self._secret, self._started
+            self._knowledge = PrivateIndexBuilder(*given)
         self._adopt(self._knowledge.with_new_lists(scope, survey))
 
     def _adopt(self, snapshot: "Snapshot") -> None:
         self._current, unread = snapshot, self.unread
         new = sorted(unread.keys() - self._told, key=lambda path: (unread[path] == "binary", path))
         self._told.update(new)
-        named = [
-            f"{snapshot.names.shown(path)} ({unread[path]})" for path in new[:_NAMED_IN_A_NOTE]
-        ]
+        first = new[:_NAMED_IN_A_NOTE]
+        named = [f"{snapshot.names.shown(path)} ({unread[path]})" for path in first]
         if rest := len(new) - len(named):
             named.append(f"and {rest:,} more, which `zdrgate explain .` lists")
         if named:
@@ -128,10 +118,6 @@ class PrivateFiles:
         """The private files and folders whose text is not known, each with the reason."""
         files = self._knowledge.contents.unread if self._knowledge else {}
         return self._survey.unread | {p: r for p, r in files.items() if p in self._survey.private}
-
-    def close(self) -> None:
-        if not self._lock.locked():
-            self._survey.close()
 
 
 def _lines_of(families: list[Family]) -> set[tuple[str, str]]:

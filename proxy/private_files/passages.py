@@ -16,18 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from proxy.commands.output import REST_OF_AN_ESCAPE, undecorated, unescaped
-from proxy.private_files.index import Index
-from proxy.private_files.letters import (
-    LENGTH_OF_A_LINE,
-    WINDOW,
-    WORDS_OF_A_LINE,
-    Keys,
-    Letters,
-    Places,
-    candidates,
-    pieces,
-    rows,
-)
+from proxy.private_files import index as text_index
+from proxy.private_files.index import WINDOW, WORDS_OF_A_LINE, Index, Keys, Letters, Places
 
 _MAY_BE_TELLING = re.compile(r"(?s).{20}|[^\x00-\x7f]|(?:[^\W_]+[\W_]+){4}\w")
 _LONG = 48  # about ten words; a shorter run must be a whole line, or most of one
@@ -51,7 +41,7 @@ def find(text: str, index: Index) -> Iterator[Passage]:
     if not (index.tables and _MAY_BE_TELLING.search(text)):
         return
     plain = unescaped(text)
-    for start, end in pieces(plain):
+    for start, end in text_index.pieces(plain):
         readings = [_Reading(text, index) for text in _readings(plain[start:end])]
         rows = _Rows(readings[0].letters, index) if index.has_fields else None
         if hitting := [each for each in (*readings, rows) if each and each.has_hits]:
@@ -73,7 +63,7 @@ def _blank(found: re.Match[str]) -> str:
 
 class _Rows:
     def __init__(self, letters: Letters, index: Index) -> None:
-        starts, ends, keys = candidates(letters)
+        starts, ends, keys = text_index.candidates(letters)
         files = index.files_of(keys)
         hits = (files >= 0).nonzero()[0]
         hits = hits[~index.shared.has(keys[hits])]
@@ -89,16 +79,12 @@ class _Rows:
         is_own = shared_before[last + 1] == shared_before[first]
         starts, ends, keys, files = self._hits
         starts, ends, keys, files = starts[is_own], ends[is_own], keys[is_own], files[is_own]
-        starts, ends, stretch = (
-            letters.at[starts],
-            letters.at[ends - 1] + 1,
-            shared_before[first[is_own]],
-        )
-        for row in rows(starts, ends, keys, files):
+        starts, ends = letters.at[starts], letters.at[ends - 1] + 1
+        stretch = shared_before[first[is_own]]
+        for row in text_index.rows(starts, ends, keys, files):
             for hits in np.split(row, np.diff(stretch[row]).nonzero()[0] + 1):
-                yield Passage(
-                    int(starts[hits[0]]), int(ends[hits].max()), files[hits[0]], keys[hits]
-                )
+                start, end = int(starts[hits[0]]), int(ends[hits].max())
+                yield Passage(start, end, files[hits[0]], keys[hits])
 
 
 class _Reading:
@@ -121,10 +107,8 @@ class _Reading:
     def shared_lines(self) -> NDArray[np.bool_]:
         """Whether another file has each. Its windows must agree, since the filter can err."""
         letters, shared = self.letters, self._index.shared
-        is_shared, own = (
-            shared.has(letters.line_keys),
-            letters.windows[~shared.has(letters.window_keys)],
-        )
+        is_shared = shared.has(letters.line_keys)
+        own = letters.windows[~shared.has(letters.window_keys)]
         lines = letters.line_of(own)
         is_shared[lines[own + WINDOW <= self._bounds[lines + 1]]] = False
         return is_shared
@@ -162,7 +146,7 @@ class _Reading:
             end = line_end
         if whole_line := self._private_line_from(start, end, line_end):
             return start, whole_line
-        is_enough = telling >= _LONG or (fills_its_lines and telling >= LENGTH_OF_A_LINE)
+        is_enough = telling >= _LONG or (fills_its_lines and telling >= text_index.LENGTH_OF_A_LINE)
         is_enough = is_enough and self._words_in(start, end) >= WORDS_OF_A_LINE
         is_sure = is_enough or self._is_whole_line[hits].any()
         return (start, end) if is_sure else None

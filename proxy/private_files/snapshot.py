@@ -13,9 +13,8 @@ from proxy.commands import paths
 from proxy.private_files import PrivatePath, passages
 from proxy.private_files.index import Index
 from proxy.private_files.indexer import GONE, FileIndexer, WithheldHashes, not_ignored
-from proxy.project.lists import Lists
+from proxy.project.lists import Lists, Scope
 from proxy.project.scan import ProjectScan
-from proxy.project.scope import Scope
 from proxy.reasons import printable
 
 _LONGEST_PATH, _LONGEST_NAME, _DEEPEST = 4096, 200, 200
@@ -153,9 +152,8 @@ class PrivateIndexBuilder:
     def _snapshot(self, survey: ProjectScan, changed: set[str]) -> Snapshot:
         self._names.note_links(changed)
         contents = self.contents
-        return Snapshot(
-            self._version, self._names, contents.index, contents, self._remembered, survey
-        )
+        index = contents.index
+        return Snapshot(self._version, self._names, index, contents, self._remembered, survey)
 
     def _recall(self, survey: ProjectScan) -> None:
         self._has_recalled, contents = True, self.contents

@@ -9,9 +9,8 @@ from pathlib import Path
 
 from proxy import word_set
 from proxy.files import read_text
-from proxy.project.lists import Family, Lists, PatternList
-from proxy.project.scope import SETTING, Scope, places_in
-from proxy.project.watch import Watch, new_watch
+from proxy.project.lists import SETTING, Family, Lists, PatternList, Scope, places_in
+from proxy.project.watch import Watch
 from proxy.reasons import UserError
 
 MAX_FOLDERS, MAX_FILES = 20_000, 8000
@@ -68,7 +67,7 @@ class ProjectScan:
 
     def _read_list(self, path: str) -> PatternList:
         self._list_files.add(path)
-        self._watch.add_file(path)
+        self._watch.add(path)
         if not os.path.isfile(path):
             return PatternList(path, ())
         if os.path.getsize(path) > _MAX_LIST_BYTES:
@@ -87,7 +86,7 @@ class ProjectScan:
             self._scan(self._scope.roots)
         if self.lists:
             self._folders.clear()
-            self._watch, self._list_files = new_watch(), set()
+            self._watch, self._list_files = Watch(), set()
             self._read_top_lists()
             for root in reversed(self._scope.roots):  # the main worktree's lists hold here too
                 self._scan([root])
@@ -124,7 +123,7 @@ class ProjectScan:
         if os.path.isfile(path) and self.lists.rule_for(path, is_folder=False):
             self.private.add(path)
         if path in self.private or is_a_place:
-            self._watch.add_file(path)
+            self._watch.add(path)
 
     def _may_enter(self, path: str) -> bool:
         is_a_cache = any(os.path.exists(f"{path}/{mark}") for mark in _MARKS_A_CACHE)
@@ -141,7 +140,7 @@ class ProjectScan:
     def _look_into(self, folder: str) -> list[str]:
         """Returns the folders in it."""
         if self.lists:
-            self._watch.add_folder(folder)
+            self._watch.add(folder)
         entries: dict[str, os.DirEntry[str]] = {}
         with suppress(OSError), os.scandir(folder) as found:
             entries = {posixpath.join(folder, each.name): each for each in found}
@@ -173,7 +172,7 @@ class ProjectScan:
         if is_file and len(self.private) >= MAX_FILES:
             self.unread[posixpath.dirname(path)] = f"past {MAX_FILES:,} files"
         elif is_file:
-            self._watch.add_file(path)
+            self._watch.add(path)
             self.private.add(path)
         return is_folder
 
@@ -182,6 +181,3 @@ class ProjectScan:
         self.public.discard(path)
         for inner in self._folders.pop(path, ()):
             self._forget(inner)
-
-    def close(self) -> None:
-        self._watch.close()

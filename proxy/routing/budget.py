@@ -50,9 +50,8 @@ FREE = Tariff((Price(0, 0),), is_free=True)
 
 def agreed_tariff(price: ModelPrice) -> Tariff:
     read = None if price.cache_read is None else price.cache_read / 1e6
-    each = Price(
-        price.input / 1e6, price.output / 1e6, (price.cache_write or 0) / 1e6, cache_read=read
-    )
+    write = (price.cache_write or 0) / 1e6
+    each = Price(price.input / 1e6, price.output / 1e6, write, cache_read=read)
     return Tariff((each,), price.context or math.inf)
 
 
@@ -92,11 +91,7 @@ def worst_case(tariff: Tariff, request_bytes: int, output_limit: int | None) -> 
 
 
 _ROUNDING = 1e-9
-_BUDGETS = (
-    (Reason.SESSION_BUDGET, "budget.session_usd"),
-    (Reason.DAILY_BUDGET, "budget.daily_usd"),
-    (Reason.USER_BUDGET, "users"),
-)
+_REASONS = (Reason.SESSION_BUDGET, Reason.DAILY_BUDGET, Reason.USER_BUDGET)
 
 
 def is_spent(usd: float, limit: float | None) -> bool:
@@ -124,19 +119,17 @@ class Limits(NamedTuple):
         return self != (None, None, None)
 
     def check(self, spent: Spend, places: Mapping[str, str]) -> None:
-        """`places` says where each setting is set. Of two, the one that lasts longer is named."""
-        for (reason, setting), usd, limit in reversed([*zip(_BUDGETS, spent, self, strict=True)]):
+        """`places` says where each is set. Of two, the one that lasts longer is named."""
+        for reason, usd, limit in reversed([*zip(_REASONS, spent, self, strict=True)]):
             if limit is not None and is_spent(usd, limit):
                 as_set = dollars(limit) if round(limit, 2) == limit else f"${limit:f}".rstrip("0")
                 amounts = f"{dollars(usd)} of {as_set}"
-                raise Refusal(reason, amounts=amounts, place=places.get(setting))
+                raise Refusal(reason, amounts=amounts, place=places.get(reason))
 
     def have_room(self, spent: Spend, reserved: Spend) -> bool:
         """Even if every request in flight costs its worst. So the overshoot is one request."""
-        return not any(
-            is_spent(usd + more, limit)
-            for usd, more, limit in zip(spent, reserved, self, strict=True)
-        )
+        at_worst = map(sum, zip(spent, reserved, strict=True))
+        return not any(map(is_spent, at_worst, self))
 
 
 def dollars(amount: float) -> str:

@@ -69,9 +69,8 @@ class Catalog:
         self.endpoints: dict[str, list[Endpoint]] = {}
         self._by_slug: dict[str, set[str]] = {}  # a row's name ends in its model's dated one
         for row in rows if isinstance(rows, list) else ():
-            model, tag = (
-                (row.get("model_id"), row.get("tag")) if isinstance(row, dict) else ("", "")
-            )
+            row = row if isinstance(row, dict) else {}
+            model, tag = row.get("model_id"), row.get("tag")
             if isinstance(model, str) and "/" in model and tag and isinstance(tag, str):
                 self.endpoints.setdefault(model, []).append(_endpoint(row))
                 slug = normalise(str(row.get("name")).rpartition("/")[2])

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from proxy import Headers, Json
 from proxy.clients import Identity
 from proxy.conversation import Caller, Prompt
 from proxy.formats.base import Dialect
 from proxy.guards.gate import GuardRules
-from proxy.lenient_json import Json
 from proxy.routing.catalogue import Catalog
-from proxy.routing.route import Route
+from proxy.routing.route import Routes
 from proxy.routing.router import Router
 
 
@@ -19,15 +19,13 @@ class Request:
     """`prompt` is a view of `body`: to rewrite one rewrites both."""
 
     dialect: Dialect
-    headers: Mapping[str, str]
+    headers: Headers
     body: Json
     prompt: Prompt
     caller: Caller
 
     @staticmethod
-    def read(
-        dialect: Dialect, identity: Identity, headers: Mapping[str, str], body: Json
-    ) -> "Request":
+    def read(dialect: Dialect, identity: Identity, headers: Headers, body: Json) -> "Request":
         """Raises Refusal for a body of the wrong shape."""
         prompt = dialect.read(body)
         return Request(dialect, headers, body, prompt, identity.caller(headers, prompt))
@@ -37,7 +35,7 @@ class Request:
 class Rules(GuardRules):
     """To change anything, make another."""
 
-    routes: Mapping[str, Route]
+    routes: Routes
     catalog: Catalog | None = None
     needs_token: bool = False  # once true it stays so, since a reload must never open access
     places: Mapping[str, str] = field(default_factory=dict)  # where the user raises each budget

@@ -68,9 +68,10 @@ class Route:
         return self.retention is Retention.CONTRACT and bool(self.prices)
 
 
-def routes_of(
-    config: Config, openrouter: Login | None, offer: "Offer | None" = None
-) -> dict[str, Route]:
+Routes = Mapping[str, Route]  # by name
+
+
+def routes_of(config: Config, openrouter: Login | None, offer: "Offer | None" = None) -> Routes:
     """The routes that may be used. With no login, OpenRouter is not among them."""
     routes, local_only = {}, config.privacy.local_only
     if openrouter and not (local_only or offer):
@@ -107,13 +108,8 @@ def gateway_route(gateway: GatewayTable) -> Route:
 def as_a_zdrgate(route: Route, settings: NamedRoute) -> Route:
     """A route that has turned out to lead to another zdrgate, which may pass a prompt on."""
     masks = settings.mask_secrets is not False
-    return replace(
-        route,
-        retention=Retention.UNVERIFIED,
-        is_free=False,
-        masks_secrets=masks,
-        may_be_ollama=False,
-    )
+    unverified = replace(route, retention=Retention.UNVERIFIED, is_free=False)
+    return replace(unverified, masks_secrets=masks, may_be_ollama=False)
 
 
 def _host(settings: NamedRoute) -> str:

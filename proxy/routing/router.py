@@ -13,7 +13,7 @@ from proxy.config import Config
 from proxy.reasons import Reason, Refusal
 from proxy.routing.budget import FREE, Tariff, agreed_tariff
 from proxy.routing.catalogue import Catalog, Endpoint, tariff_of, undated
-from proxy.routing.route import OPENROUTER, Route
+from proxy.routing.route import OPENROUTER, Route, Routes
 
 _VERSION_NUMBER = re.compile(r"(?<!\d)\d{1,2}(?![\db])")  # not a date, and not a size like 32b
 _ALIKE, _MUCH_ALIKE = 0.4, 0.6
@@ -79,6 +79,10 @@ def is_zen_path(path: str) -> bool:
     return bool(_ZEN_PATH.search(path))
 
 
+def names_at(provider: str, models: Iterable[str]) -> list[str]:
+    return [model.partition("/")[2] for model in models if model.partition("/")[0] == provider]
+
+
 def _refuse_features_in(model: str) -> None:
     if model.startswith(_ZEN_PREFIXES):
         raise Refusal(Reason.ZEN)
@@ -91,12 +95,8 @@ def _refuse_features_in(model: str) -> None:
 
 
 class Router:
-    def __init__(
-        self, config: Config, routes: Mapping[str, Route], catalog: Catalog | None
-    ) -> None:
-        self.routes = routes
-        self._config = config
-        self._catalog = catalog
+    def __init__(self, config: Config, routes: Routes, catalog: Catalog | None) -> None:
+        self.routes, self._config, self._catalog = routes, config, catalog
         self.has_catalog = catalog is not None
         self._resolve_again = lru_cache(64)(self._resolve)
 

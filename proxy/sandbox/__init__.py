@@ -10,7 +10,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -18,10 +18,11 @@ from typing import IO, Any
 import orjson
 import psutil
 
+from proxy import Env
 from proxy.reasons import UserError, say
 from proxy.sandbox import bubblewrap, inside, opencode_files, planner
 from proxy.sandbox.bridge import Bridge
-from proxy.sandbox.bubblewrap import OURS, READ, MountKind
+from proxy.sandbox.bubblewrap import OURS, MountKind
 from proxy.sandbox.layout import Layout, host_sockets
 from proxy.sandbox.planner import bare_python
 from proxy.settings import Settings
@@ -32,7 +33,7 @@ _END_SECONDS = 2
 
 
 class Sandbox:
-    def __init__(self, settings: Settings, folder: Path, env: Mapping[str, str]) -> None:
+    def __init__(self, settings: Settings, folder: Path, env: Env) -> None:
         """Changes nothing yet. Raises UserError."""
         self._bwrap = bubblewrap.command(env)
         self._folder, self._env = folder, env
@@ -44,9 +45,8 @@ class Sandbox:
         layout, run_folder = self.layout, self.layout.run_folder
         try:
             cleanup.enter_context(layout.store.in_use(layout.root))
-            for text in (
-                opencode_files.upgrade(layout.store, self._folder) if layout.is_writable else ()
-            ):
+            upgrading = opencode_files.upgrade(layout.store, self._folder)
+            for text in upgrading if layout.is_writable else ():
                 say(text)
             self._forget_removed_toolchains()
             cleanup.enter_context(layout.journal.kept_in(run_folder))
@@ -71,30 +71,19 @@ class Sandbox:
                         with suppress(OSError):
                             point.rmdir()
 
-    def show(self, path: Path) -> None:
-        """To each process that starts from now on."""
-        self.layout.plan.mounts[path] = READ
-
     def start(
-        self, command: Sequence[str | Path], env: Mapping[str, str], cwd: Path, **streams: Any
+        self, command: Sequence[str | Path], env: Env, cwd: Path, **streams: Any
     ) -> "subprocess.Popen[bytes]":
         """In a session of its own, so that it cannot type into our terminal."""
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._reports.append(report := tempfile.TemporaryFile())  # noqa: SIM115
         options = bubblewrap.options(self.layout.plan, cwd, self.layout.run_folder)
-        words: list[str | Path] = [
-            *_DEAF,
-            *self._bwrap,
-            "--info-fd",
-            str(report.fileno()),
-            *options,
-        ]
+        words: list[str | Path] = [*_DEAF, *self._bwrap, "--info-fd", str(report.fileno())]
+        words += options
         words += [*bare_python("inside.py"), str(theirs.fileno())]
         words += [",".join(map(str, self.bridge.lent)), OURS, *command]
-        streams |= {
-            "env": self.layout.environment(env),
-            "pass_fds": [theirs.fileno(), report.fileno()],
-        }
+        streams["env"] = self.layout.environment(env)
+        streams["pass_fds"] = theirs.fileno(), report.fileno()
         with theirs:
             process = subprocess.Popen(words, start_new_session=True, **streams)
         self.bridge.add(ours)

@@ -57,9 +57,6 @@ class _Network:
                 ports |= {int(row[1][-4:], 16) for row in rows if row[3] == _LISTENING}
         return ports
 
-    def look(self) -> None:
-        self.serving = self.listening() - self.lent
-
     @property
     def has_ended(self) -> bool:
         with suppress(BlockingIOError):
@@ -106,7 +103,7 @@ class Bridge:
     def open_ports(self) -> set[int]:
         """Those that lead inside, as of now."""
         for network in self._networks:
-            network.look()
+            network.serving = network.listening() - network.lent
         self._mirror_ports()
         return set(self._opened)
 
@@ -144,12 +141,13 @@ class Bridge:
                     cleanup.callback(os.close, descriptor)
                 else:
                     network.lent.add(port := int(label))
-                    leaving = self._accept(socket.socket(fileno=descriptor), partial(_leave, port))
+                    leave = partial(_connected, None, "127.0.0.1", port)
+                    leaving = self._accept(socket.socket(fileno=descriptor), leave)
                     cleanup.callback(self._spawn(leaving).cancel)
             self._networks.append(network)
             cleanup.callback(self._networks.remove, network)
             while not network.has_ended:
-                network.look()
+                network.serving = network.listening() - network.lent
                 self._mirror_ports()
                 await asyncio.sleep(_LOOK_EVERY_SECONDS)
 
@@ -164,11 +162,8 @@ class Bridge:
             server.close()
 
 
-async def _leave(port: int) -> socket.socket:
-    return await _connected(socket.socket(), "127.0.0.1", port)
-
-
-async def _connected(connection: socket.socket, host: str, port: int) -> socket.socket:
+async def _connected(inside: socket.socket | None, host: str, port: int) -> socket.socket:
+    connection = inside or socket.socket()
     try:
         connection.setblocking(False)
         await asyncio.get_running_loop().sock_connect(connection, (host, port))

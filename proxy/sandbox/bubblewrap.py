@@ -4,12 +4,13 @@ import hashlib
 import os
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from itertools import accumulate, islice
 from pathlib import Path
 from typing import NamedTuple
 
+from proxy import Env
 from proxy.files import find_program, make_private_folder, system_program
 from proxy.reasons import UserError
 
@@ -68,7 +69,7 @@ _ON_UBUNTU = (
 )
 
 
-def command(env: Mapping[str, str]) -> list[str]:
+def command(env: Env) -> list[str]:
     """Raises UserError, with the cause and the fix, if there can be no sandbox here."""
     if sys.platform != "linux":
         way_out = "run zdrgate and OpenCode in WSL 2, or " * (sys.platform == "win32")
@@ -77,9 +78,8 @@ def command(env: Mapping[str, str]) -> list[str]:
             " as with Docker Desktop, or a Linux virtual machine"
         )
     if not find_program("bwrap", env):
-        raise UserError(
-            "the sandbox needs bubblewrap; install it, as with: sudo apt install bubblewrap"
-        )
+        fix = "install it, as with: sudo apt install bubblewrap"
+        raise UserError(f"the sandbox needs bubblewrap; {fix}")
     isolated = [system_program("bwrap", env) or "bwrap", *_ISOLATED]
     trial = [*isolated, "--ro-bind", "/", "/", "--proc", "/proc", "/bin/sh", "-c", ":"]
     tried = subprocess.run(trial, capture_output=True, text=True, errors="replace")
@@ -134,14 +134,8 @@ def _written(text: str, folder: Path) -> Path:
 def _clear_the_way(plan: Plan) -> None:
     """bubblewrap would follow a link that an agent has left where a mount point belongs."""
     for place in plan.mounts:
-        holder = plan.holder_of(place.parent)
-        access, source, _ = plan.mounts[holder]
+        access, source, _ = plan.mounts[holder := plan.holder_of(place.parent)]
         if access is MountKind.OWN and source:
-            for step in _steps(source, place.relative_to(holder)):
-                if step.is_symlink():
-                    step.unlink()
-
-
-def _steps(start: Path, way: Path) -> Iterator[Path]:
-    for name in way.parts:
-        yield (start := start / name)
+            way = accumulate(place.relative_to(holder).parts, Path.joinpath, initial=source)
+            for step in filter(Path.is_symlink, islice(way, 1, None)):
+                step.unlink()

@@ -3,19 +3,18 @@
 import os
 import re
 import subprocess
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from proxy.commands.output import Output
-from proxy.config import Secrets
+from proxy import Env
 from proxy.files import find_program, system_program
 from proxy.git import checkouts_around
 from proxy.sandbox.bubblewrap import Mount, MountKind
 from proxy.sandbox.planner import Planner
 from proxy.sandbox.tool_settings import without_logins
-from proxy.secrets.scanner import Scanner
+from proxy.secrets.scanner import secrets_in
 from proxy.secrets.values import classify
 
 # Not a local path or a transport of another program's: a fetch or a push would run code from there.
@@ -40,7 +39,7 @@ class Entry(NamedTuple):
     origin: str = ""  # the file
 
 
-def run(*words: str | Path, cwd: Path = Path("/"), env: Mapping[str, str] | None = None) -> str:
+def run(*words: str | Path, cwd: Path = Path("/"), env: Env | None = None) -> str:
     """`git config`, which starts no other program. With no git, there is no config."""
     with suppress(OSError):
         if git := system_program("git", env or os.environ):
@@ -54,7 +53,7 @@ def _entry(item: str, *source: str) -> Entry:
     return Entry(key, value if has_value else "true", *source)
 
 
-def in_force(folder: Path, env: Mapping[str, str]) -> list[Entry]:
+def in_force(folder: Path, env: Env) -> list[Entry]:
     """With all that is included."""
     fields = run("--list", "-z", "--show-scope", "--show-origin", cwd=folder, env=env).split("\0")
     triples = zip(fields[::3], fields[1::3], fields[2::3], strict=False)
@@ -86,10 +85,8 @@ def is_include(entry: Entry) -> bool:
 
 def is_harmless(entry: Entry) -> bool:
     """Whether it can make git run nothing that it would not run anyway."""
-    return any(
-        re.fullmatch(keys, entry.key) and re.fullmatch(values, entry.value, re.DOTALL)
-        for keys, values in _HARMLESS.items()
-    )
+    allowed = (values for keys, values in _HARMLESS.items() if re.fullmatch(keys, entry.key))
+    return any(re.fullmatch(values, entry.value, re.DOTALL) for values in allowed)
 
 
 def as_text(entries: Iterable[Entry]) -> str:
@@ -113,17 +110,13 @@ _NAMES_A_FILE = re.compile(
 _NEEDS_NO_FILE = re.compile(r"user\.signingkey|gpg\..*program|safe\.directory|core\.worktree")
 
 
-def add(
-    planner: Planner, entries: list[Entry], more: list[Entry], untrusted: Collection[Path]
-) -> None:
+def add(planner: Planner, entries: list[Entry], more: list[Entry], untrusted: set[Path]) -> None:
     """`more` are ours. No path is lent on the word of an `untrusted` file."""
     usable = [e for e in entries if not (is_include(e) or _OF_NO_USE.fullmatch(e.key))]
-    scanner = Scanner(Secrets(), b"")
-    secret = [e for e in usable if e.scope == "global" and _is_secret(e, scanner)]
+    secret = [e for e in usable if e.scope == "global" and _is_secret(e)]
     usable = [entry for entry in usable if entry not in secret]
-    kept = [
-        Entry(without_logins(e.key), without_logins(e.value)) for e in usable if e.scope == "global"
-    ]
+    users = (entry for entry in usable if entry.scope == "global")
+    kept = [Entry(without_logins(entry.key), without_logins(entry.value)) for entry in users]
 
     if planner.env.get("GH_TOKEN") and find_program("gh", planner.env):
         kept.append(Entry("credential.https://github.com.helper", "!gh auth git-credential"))
@@ -146,12 +139,12 @@ def add(
             _provide_for(planner, entry, untrusted)
 
 
-def _is_secret(entry: Entry, scanner: Scanner) -> bool:
+def _is_secret(entry: Entry) -> bool:
     if entry.key == "user.signingkey":  # which only names one
         return False
     name, value = entry.key.rpartition(".")[2], without_logins(entry.value)
     is_named_so = classify(name) or re.search(r"token|secret$|pass(word|wd)?$", name)
-    return bool(_LOGINS.fullmatch(entry.key) or is_named_so or scanner.find(Output(value)))
+    return bool(_LOGINS.fullmatch(entry.key) or is_named_so or secrets_in(value))
 
 
 def _provide_for(planner: Planner, entry: Entry, untrusted: Collection[Path]) -> None:

@@ -7,13 +7,16 @@ harmless.
 """
 
 import os
+import shlex
 import shutil
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from proxy import Env
 from proxy.files import find_program
 from proxy.git import named_in
 from proxy.reasons import UserError
@@ -21,6 +24,7 @@ from proxy.sandbox import git_config
 from proxy.sandbox.bubblewrap import OURS, READ, WRITE, Mount, MountKind, Plan
 from proxy.sandbox.git_config import Entry
 from proxy.sandbox.store import locked
+from proxy.sandbox.tool_settings import without_logins
 
 PRIVATE = ("HEAD", "config", "config.worktree", "commondir", "gitdir", "locked", "worktrees")
 MADE_WHEN_NEEDED = ("packed-refs", "shallow")  # git writes a file through a link that dangles
@@ -75,14 +79,9 @@ class GitView:
             mounts[admin / "commondir"] = redirected
             if dot_git := named_in(admin / "gitdir"):
                 mounts[admin / "gitdir"] = READ
-                if (
-                    dot_git.name == ".git"
-                    and named_in(dot_git) == admin
-                    and not plan.shows(dot_git)
-                ):
-                    mounts[dot_git] = Mount(
-                        MountKind.READ
-                    )  # or git would prune that worktree as gone
+                is_its_own = dot_git.name == ".git" and named_in(dot_git) == admin
+                if is_its_own and not plan.shows(dot_git):
+                    mounts[dot_git] = READ  # or git would prune that worktree as gone
 
     def _worktrees(self) -> list[Path]:
         return [each for each in self.real.glob("worktrees/*/") if not each.is_symlink()]
@@ -102,7 +101,7 @@ class GitView:
         return git_config.in_file(self.real / "config")
 
     @contextmanager
-    def opened(self, env: Mapping[str, str]) -> Iterator[None]:
+    def opened(self, env: Env) -> Iterator[None]:
         """The stand-ins last as long as any sandbox of this repository, in whichever worktree."""
         try:
             with locked(self.real, shared=True):
@@ -114,9 +113,8 @@ class GitView:
 
     def _all_stand_ins(self) -> dict[Path, str]:
         folders = (self.real, *self._worktrees())
-        return {
-            each / name: text for each in folders for name, text in self._stand_ins(each).items()
-        }
+        stand_ins = ((folder, self._stand_ins(folder)) for folder in folders)
+        return {folder / name: text for folder, files in stand_ins for name, text in files.items()}
 
     def _place_stand_ins(self) -> None:
         has_lfs = ["lfs"] if find_program("git-lfs") else []
@@ -140,12 +138,11 @@ class GitView:
             if is_the_last:
                 (self.real / "worktrees").rmdir()  # unless it has any
 
-    def _build(self, env: Mapping[str, str]) -> None:
+    def _build(self, env: Env) -> None:
         view, real = self.folder / "view", self.real
         (view / "worktrees").mkdir(parents=True)
-        for name in {*(each.name for each in real.iterdir()), *MADE_WHEN_NEEDED}.difference(
-            PRIVATE
-        ):
+        names = {*(each.name for each in real.iterdir()), *MADE_WHEN_NEEDED}
+        for name in names.difference(PRIVATE):
             (view / name).symlink_to(real / name)
         for admin in self._worktrees():
             (view / "worktrees" / admin.name).symlink_to(admin)
@@ -166,3 +163,122 @@ def is_stand_in(file: Path, text: str) -> bool:
     """A killed run's too."""
     is_marked = file.is_file() and file.lstat().st_mode & 0o777 == _STAND_IN_MODE
     return is_marked and file.read_bytes() == os.fsencode(text)
+
+
+# What comes back from a sandbox's view of a repository, once nothing runs in there any more.
+_PER_WORKTREE = "extensions.worktreeconfig"
+_OF_A_WORKTREE = ("HEAD", "ORIG_HEAD", "index", "logs/HEAD", "locked")
+
+
+def bring_back(view: GitView, writable: list[Path]) -> Iterator[str]:
+    """Yields what the user must be told."""
+    if (view.folder / "config").exists():  # else the run ended before it began
+        yield from _config(view)
+        yield from _hooks(view)
+        yield from _new_worktrees(view, writable)
+        _other_entries(view)
+
+
+def _by_key(file: Path) -> dict[str, list[str]]:
+    values = defaultdict(list)
+    for entry in git_config.in_file(file):
+        values[entry.key].append(entry.value)
+    return dict(values)
+
+
+def _config(view: GitView) -> Iterator[str]:
+    before, after = _by_key(view.folder / "config"), _by_key(view.folder / "view/config")
+    if not after:  # it was removed or broken, which is no wish to unset everything
+        return
+    changed = {k: after.get(k, []) for k in before | after if before.get(k) != after.get(k)}
+    if not before.get(_PER_WORKTREE) and changed.pop(_PER_WORKTREE, []):
+        # As `sparse-checkout` does. Kept, it would bring to life files that nothing has guarded.
+        for admin in (view.real, *_real_folders(view.real / "worktrees")):
+            changed |= _by_key(admin / "config.worktree")
+    harmless = {}
+    for key, values in changed.items():
+        said = " ".join(shlex.quote(without_logins(value)) for value in values)
+        if all(git_config.is_harmless(Entry(key, value)) for value in values or before[key]):
+            harmless[key] = values
+            if values and key.endswith("url"):
+                yield f"git's {key} is now {said}"
+        else:
+            words = f"{shlex.quote(key)} {said}" if values else f"--unset-all {shlex.quote(key)}"
+            yield f"a change to git's config was not kept; to make it: git config {words}"
+    if harmless and not _apply(harmless, view):
+        yield f"{view.real}/config is locked, so these were not kept: {', '.join(harmless)}"
+
+
+def _apply(changes: dict[str, list[str]], view: GitView) -> bool:
+    """In place: a new file would lose the mount that guards it in another run's sandbox."""
+    config, lock, draft = view.real / "config", view.real / "config.lock", view.folder / "draft"
+    try:
+        lock.touch(exist_ok=False)
+    except OSError:
+        return False
+    try:
+        shutil.copyfile(config, draft)
+        for key, values in changes.items():
+            git_config.run("--file", draft, "--unset-all", key)
+            for value in values:
+                git_config.run("--file", draft, "--add", "--", key, value)
+        with config.open("r+b") as file:
+            file.write(draft.read_bytes())
+            file.truncate()
+    finally:
+        lock.unlink()
+    return True
+
+
+def _hooks(view: GitView) -> Iterator[str]:
+    def contents(folder: Path) -> dict[str, object]:
+        hooks = (each for each in folder.glob("*") if each.suffix != ".sample")
+        return {h.name: h.readlink() if h.is_symlink() else _content(h) for h in hooks}
+
+    def _content(hook: Path) -> object:
+        return hook.is_file() and hook.read_bytes()
+
+    if (view.folder / "hooks").exists():
+        real, own = contents(view.real / "hooks"), contents(view.folder / "hooks")
+        if names := sorted(name for name in real | own if real.get(name) != own.get(name)):
+            yield f"changes to git's hooks were not kept ({', '.join(names)}); install them outside"
+
+
+def _new_worktrees(view: GitView, writable: list[Path]) -> Iterator[str]:
+    """One that was added in the project is registered for real, with no config of its own."""
+    for admin in _real_folders(view.folder / "view/worktrees"):
+        if not (dot_git := named_in(admin / "gitdir")):
+            continue
+        is_in_the_project = any(map(dot_git.is_relative_to, writable))
+        if not (is_in_the_project and named_in(dot_git) == view.inside / "worktrees" / admin.name):
+            yield (
+                f"the worktree {dot_git.parent} was only the sandbox's. Its branch is kept; what is"
+                " not committed is in the sandbox's files, which `zdrgate sandbox clear` deletes"
+            )
+            continue
+        real = view.real / "worktrees" / admin.name
+        while real.exists():
+            real = real.with_name(f"{real.name}1")
+        (real / "logs").mkdir(parents=True)
+        for name in _OF_A_WORKTREE:
+            if (admin / name).resolve() == admin / name and (admin / name).is_file():
+                shutil.copy2(admin / name, real / name)
+        (real / "commondir").write_text("../..\n")
+        (real / "gitdir").write_bytes(os.fsencode(f"{dot_git}\n"))
+        dot_git.write_bytes(os.fsencode(f"gitdir: {real}\n"))
+
+
+def _real_folders(parent: Path) -> list[Path]:
+    return [each for each in parent.glob("*/") if each.resolve() == each]
+
+
+def _other_entries(view: GitView) -> None:
+    """What git made or removed where the view had no link for it, such as rerere's cache."""
+    own = view.folder / "view"
+    for entry in own.glob("*"):
+        real = view.real / entry.name
+        is_new = entry.name in MADE_WHEN_NEEDED or not os.path.lexists(real)
+        if is_new and not (entry.name in PRIVATE or entry.is_symlink() or real.is_symlink()):
+            shutil.move(entry, real)
+    if not os.path.lexists(own / "shallow") and (own / "refs").is_symlink():
+        (view.real / "shallow").unlink(missing_ok=True)  # as `fetch --unshallow` does

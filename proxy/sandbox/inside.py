@@ -18,9 +18,8 @@ _FIRST_VERSION_WITH_SOCKETS = 9
 
 
 def can_close_sockets() -> bool:
-    return bool(
-        ctypes.CDLL(None).syscall(_CREATE_RULESET, None, 0, 1) >= _FIRST_VERSION_WITH_SOCKETS
-    )
+    version = ctypes.CDLL(None).syscall(_CREATE_RULESET, None, 0, 1)
+    return bool(version >= _FIRST_VERSION_WITH_SOCKETS)
 
 
 def close_hosts_sockets(but_in: str) -> None:
@@ -40,9 +39,8 @@ def close_hosts_sockets(but_in: str) -> None:
 
 
 def hand_out(channel: _socket.socket, label: bytes, descriptor: int) -> None:
-    channel.sendmsg(
-        [label], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", descriptor))]
-    )
+    rights = _socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", descriptor)
+    channel.sendmsg([label], [rights])
     os.close(descriptor)
 
 

@@ -12,8 +12,7 @@ from typing import TypedDict
 
 from proxy.files import make_private_folder, write_whole
 from proxy.reasons import UserError, say
-from proxy.sandbox.git_return import bring_back
-from proxy.sandbox.git_view import GitView
+from proxy.sandbox.git_view import GitView, bring_back
 from proxy.sandbox.store import SandboxStore, locked, remove
 from proxy.sandbox.watch import Fingerprints, RunnableFiles, fingerprint
 
@@ -45,9 +44,8 @@ class UnacceptedChanges:
         except FileNotFoundError:
             return {}
         except (OSError, ValueError) as error:
-            raise UserError(
-                f"{self._file} cannot be read ({error}); remove it to accept all"
-            ) from None
+            fix = "remove it to accept all"
+            raise UserError(f"{self._file} cannot be read ({error}); {fix}") from None
         return {path: change for path, change in changes.items() if _still_differs(path, change)}
 
     @contextmanager
@@ -59,12 +57,10 @@ class UnacceptedChanges:
 
     def add(self, watch: RunnableFiles, before: Fingerprints, changed: list[str]) -> bool:
         """Returns whether OpenCode would load any of them."""
+        project = watch.folders[0]
         new = {
-            path: Change(
-                project=watch.folders[0], before=before.get(path), loaded_in=watch.loaded_in(path)
-            )
-            for path in changed
-            if os.path.lexists(path)
+            path: Change(project=project, before=before.get(path), loaded_in=watch.loaded_in(path))
+            for path in filter(os.path.lexists, changed)
         }
         if new:
             with self._editing() as changes:
@@ -76,9 +72,7 @@ class UnacceptedChanges:
         if not self._file.exists():
             return []
         with self._editing() as changes:
-            accepted = [
-                path for path, change in changes.items() if folder.is_relative_to(change["project"])
-            ]
+            accepted = [path for path in changes if folder.is_relative_to(changes[path]["project"])]
             for path in accepted:
                 del changes[path]
         return accepted
@@ -121,9 +115,8 @@ class Journal:
     started: float = field(default_factory=time.time)
 
     def views(self, folder: Path) -> list[GitView]:
-        return [
-            GitView(Path(real), folder / f"git-{n}", n) for n, real in enumerate(self.repositories)
-        ]
+        numbered = enumerate(self.repositories)
+        return [GitView(Path(real), folder / f"git-{n}", n) for n, real in numbered]
 
     @contextmanager
     def kept_in(self, folder: Path) -> Iterator[None]:
@@ -152,9 +145,8 @@ class Journal:
         for path in changed[:_NAMED_AT_MOST]:
             told.append(f"{path} {self._what_became_of(path)}")
         if len(changed) > _NAMED_AT_MOST:
-            told.append(
-                f"so did {len(changed) - _NAMED_AT_MOST} more; `zdrgate sandbox list` has them"
-            )
+            rest = len(changed) - _NAMED_AT_MOST
+            told.append(f"so did {rest} more; `zdrgate sandbox list` has them")
         if blocks_a_run:
             told.append("read what OpenCode loads; then: zdrgate sandbox accept")
         store = SandboxStore(Path(self.store))

@@ -6,16 +6,17 @@ and `/dev/shm` forget.
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from itertools import filterfalse
 from pathlib import Path
 
+from proxy import Env
 from proxy.config import READ_ONLY
 from proxy.git import Checkout, checkouts_around, project_root
 from proxy.opencode_places import home_of
 from proxy.reasons import UserError
 from proxy.sandbox import git_config, opencode_files, tool_settings
-from proxy.sandbox.bubblewrap import CLOSED, READ, Mount, MountKind
+from proxy.sandbox.bubblewrap import CLOSED, HIDDEN, READ, Mount, MountKind
 from proxy.sandbox.git_config import Entry
 from proxy.sandbox.git_view import repositories_in
 from proxy.sandbox.journal import Journal, UnacceptedChanges, new_run_folder
@@ -26,14 +27,10 @@ from proxy.sandbox.tool_settings import Variables
 from proxy.sandbox.watch import RunnableFiles
 from proxy.settings import Settings
 
-SYSTEM = [
-    Path("/", name)
-    for name in "usr etc opt bin sbin lib lib32 lib64 sys nix/store var/lib/ca-certificates".split()
-]
+_SYSTEM_FOLDERS = "usr etc opt bin sbin lib lib32 lib64 sys nix/store var/lib/ca-certificates"
+SYSTEM = [Path("/", name) for name in _SYSTEM_FOLDERS.split()]
 # Tools make these when they first need them. Any other dot-folder is there if the user has it.
-_USUAL_FOLDERS = (
-    ".config .local .cargo .rustup .m2 .gradle .bun .yarn .ssh .gnupg .pki .java go".split()
-)
+_USUAL_FOLDERS = ".config .local .cargo .rustup .m2 .gradle .bun .yarn .ssh .gnupg .pki .java go"
 # Each of these has a folder of its own in the store.
 _CACHES = """
     .npm .cargo/registry .cargo/git go/pkg .m2/repository .gradle/caches .bun/install/cache
@@ -43,7 +40,7 @@ _OLD_CACHE = Path("/var/cache/agent")  # which paths inside a store of an older 
 
 
 class Layout:
-    def __init__(self, settings: Settings, folder: Path, env: Mapping[str, str]) -> None:
+    def __init__(self, settings: Settings, folder: Path, env: Env) -> None:
         """Raises UserError."""
         if home_of(env).resolve().is_relative_to(folder):
             problem = f"{folder} holds your home folder, so it cannot be sandboxed"
@@ -77,9 +74,8 @@ class Layout:
         git_config.add(planner, entries, ours, unaccepted)
         opencode_files.add(planner, folder)
         self._hide(settings)
-        self.variables = Variables(
-            env, [*asked.variables, *opencode_files.users_variables(planner)]
-        )
+        lent = [*asked.variables, *opencode_files.users_variables(planner)]
+        self.variables = Variables(env, lent)
         self.plan.notes += self.variables.notes()
         if self.is_writable:
             named = sorted(set(map(str, filter(planner.is_writable, self._run_by_name(entries)))))
@@ -94,25 +90,22 @@ class Layout:
         mounts |= {Path("/run"): Mount(MountKind.SCRATCH), home: CLOSED}
 
         dotted = {each.name for each in home.glob(".*") if os.path.isdir(each)} - {".git"}
-        kept = {home / name: f"home/{name}" for name in sorted({*_USUAL_FOLDERS, *dotted})}
+        kept = {home / name: f"home/{name}" for name in sorted({*_USUAL_FOLDERS.split(), *dotted})}
         for kind in ("CONFIG", "DATA", "STATE"):
             if not any(map(planner.xdg(kind).is_relative_to, kept)):
                 kept[planner.xdg(kind)] = f"xdg-{kind.lower()}"
         kept |= {home / name: name.replace("/", "-").lstrip(".") for name in _CACHES}
-        kept |= {
-            planner.xdg(kind) / "opencode": f"opencode-{kind.lower()}" for kind in ("DATA", "STATE")
-        }
+        for kind in ("DATA", "STATE"):
+            kept[planner.xdg(kind) / "opencode"] = f"opencode-{kind.lower()}"
         kept |= {planner.xdg("CACHE"): "cache", _OLD_CACHE: "cache"}
         kept |= {Path("/tmp"): "tmp", Path("/var/tmp"): "var-tmp"}
-        mounts |= {
-            place: Mount(MountKind.OWN, self.store.folder / name) for place, name in kept.items()
-        }
+        for place, name in kept.items():
+            mounts[place] = Mount(MountKind.OWN, self.store.folder / name)
 
     def _add_project(self, read: list[str], write: list[str]) -> None:
         mounts, beside = self.plan.mounts, self.root.parent
-        if self.plan.access(beside) is MountKind.OWN and not (
-            beside in mounts or self._is_a_tools(beside)
-        ):
+        is_spoken_for = beside in mounts or beside in map(self.planner.xdg, ("DATA", "STATE"))
+        if self.plan.access(beside) is MountKind.OWN and not is_spoken_for:
             mounts[beside] = CLOSED  # as under /tmp
         mounts |= {Path(path): READ for path in read}
         own = Mount(MountKind.WRITE if self.is_writable else MountKind.READ)
@@ -120,16 +113,11 @@ class Layout:
         if (self.root / ".git").is_file():  # it says where git finds its config and hooks
             mounts[self.root / ".git"] = READ
 
-    def _is_a_tools(self, folder: Path) -> bool:
-        return folder in map(self.planner.xdg, ("DATA", "STATE"))
-
     def _hide(self, settings: Settings) -> None:
         own = (settings.state_dir, settings.file, settings.config.openrouter.key_file)
         for path in (*(each.expanduser().resolve() for each in own if each), *host_sockets()):
             if os.path.exists(path) and self.plan.shows(path):
-                self.plan.mounts[path] = Mount(
-                    MountKind.CLOSED if path.is_dir() else MountKind.HIDDEN
-                )
+                self.plan.mounts[path] = CLOSED if path.is_dir() else HIDDEN
 
     def _run_by_name(self, entries: list[Entry]) -> Iterator[Path]:
         """What git's config and the PATH lead to."""
@@ -149,7 +137,7 @@ class Layout:
             elif not git_config.is_harmless(entry):  # such as a filter's or an alias's script
                 yield from filter(os.path.isfile, map(follow, re.findall(r"[\w@./+-]+", value)))
 
-    def environment(self, env: Mapping[str, str]) -> dict[str, str]:
+    def environment(self, env: Env) -> dict[str, str]:
         kept = self.variables.inside(env)
         return kept | self.plan.variables | tool_settings.proxy_variables(kept)
 

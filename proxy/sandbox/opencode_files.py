@@ -24,12 +24,8 @@ _AS_IF_INSTALLED = {
 _JSON_VALUE = re.compile(r'"((?:[^"\\\n]|\\.)*)"(\s*:)?')
 _CODE = re.compile(r"(?:file://)?([\w@./~-]+\.(?:[cm]?[jt]sx?|py|sh|rb)|\.{1,2}/[\w@./-]+)")
 _SCHEMA_ONLY = '{"$schema": "https://opencode.ai/config.json"}\n'
-_OLD_STAND_INS = {
-    "opencode.json": _SCHEMA_ONLY,
-    "opencode.jsonc": _SCHEMA_ONLY,
-    "tui.json": "{}\n",
-    "tui.jsonc": "{}\n",
-}
+_OLD_STAND_INS = dict.fromkeys(("opencode.json", "opencode.jsonc"), _SCHEMA_ONLY)
+_OLD_STAND_INS |= dict.fromkeys(("tui.json", "tui.jsonc"), "{}\n")
 
 
 def add(planner: Planner, folder: Path) -> None:
@@ -51,9 +47,8 @@ def _instructions(planner: Planner) -> list[Path]:
 
 def _users_folders(planner: Planner) -> list[Path]:
     usual = users_folder({**planner.env, "OPENCODE_CONFIG_DIR": ""})
-    return list(
-        dict.fromkeys([usual, users_folder(planner.env).absolute(), planner.home / ".opencode"])
-    )
+    folders = usual, users_folder(planner.env).absolute(), planner.home / ".opencode"
+    return list(dict.fromkeys(folders))
 
 
 def _rebuild(planner: Planner, folder: Path) -> None:
@@ -62,9 +57,8 @@ def _rebuild(planner: Planner, folder: Path) -> None:
         return
     mounts = planner.plan.mounts
     mounts[folder] = mounts[folder / "node_modules"] = CLOSED
-    mounts |= {
-        folder / name: Mount(MountKind.TEXT, text=text) for name, text in _AS_IF_INSTALLED.items()
-    }
+    for name, text in _AS_IF_INSTALLED.items():
+        mounts[folder / name] = Mount(MountKind.TEXT, text=text)
     for entry in folder.glob("*"):
         if planner.plan.access(entry) is not MountKind.OWN:
             lend = planner.lend if entry.name == "node_modules" else planner.lend_with_links
@@ -110,11 +104,9 @@ def loaded_from_the_project(planner: Planner, folder: Path) -> dict[str, str]:
             paths = [path for path in planner.paths_in(value) if path.suffix]
             if code := _CODE.fullmatch(value):
                 paths += [file.parent / code[1], (start if is_the_projects else folder) / code[1]]
-            found |= {
-                os.path.normpath(path): str(start if is_the_projects else folder)
-                for path in paths
-                if not path.is_dir() or any(path.glob("index.*"))
-            }
+            for path in paths:
+                if not path.is_dir() or any(path.glob("index.*")):
+                    found[os.path.normpath(path)] = str(start if is_the_projects else folder)
     for place in (*_users_folders(planner), *_instructions(planner)):
         for each in (place, *place.glob("*"), *place.glob("[!n]*/*")):
             found[str(planner.follow(each))] = "/"

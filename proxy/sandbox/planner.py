@@ -6,11 +6,12 @@ An agent can leave links behind in what it may write, so no path is ever followe
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from proxy import Env
 from proxy.git import checkouts_around
 from proxy.opencode_places import home_of
 from proxy.sandbox.bubblewrap import HIDDEN, Mount, MountKind, Plan
@@ -24,7 +25,7 @@ _CODE = (".js", ".mjs", ".cjs", ".ts", ".py", ".rb", ".jar")
 
 @dataclass
 class Planner:
-    env: Mapping[str, str]
+    env: Env
     writable: list[Path]  # all that an agent may have changed, in this run or an earlier one
     plan: Plan = field(default_factory=Plan)
 

@@ -71,9 +71,8 @@ class Signing:
             listener.bind(f"/proc/self/fd/{folder}/{_SOCKET}")  # its real path may be too long
         finally:
             os.close(folder)
-        with closing(
-            await asyncio.start_unix_server(self._answer, sock=listener, limit=_LONGEST_REQUEST)
-        ):
+        serving = asyncio.start_unix_server(self._answer, sock=listener, limit=_LONGEST_REQUEST)
+        with closing(await serving):
             yield
 
     async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -98,9 +98,8 @@ class SandboxStore:
             for name in files:
                 facts = Path(place, name).lstat()
                 if facts.st_size and facts.st_ctime >= since:  # a mount leaves an empty file
-                    found.append(
-                        Path(*(here / name).parts[: 3 if here.parts[0] == ".local" else 2])
-                    )
+                    depth = 3 if here.parts[0] == ".local" else 2
+                    found.append(Path(*(here / name).parts[:depth]))
         return sorted(set(found))
 
     def size(self) -> int:
@@ -140,6 +139,5 @@ SESSION_TABLES = ("session", "session_v2")
 
 
 def count_sessions(database: Path) -> int:
-    return sum(
-        n for t in SESSION_TABLES for (n,) in in_database(database, f"SELECT count(*) FROM {t}")
-    )
+    queries = (f"SELECT count(*) FROM {table}" for table in SESSION_TABLES)
+    return sum(count for query in queries for (count,) in in_database(database, query))

@@ -2,18 +2,18 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from ada_url import URL
 
-from proxy.commands.output import Output
+from proxy import Env
 from proxy.config import Secrets
 from proxy.sandbox.bubblewrap import Mount, MountKind
 from proxy.sandbox.planner import Planner
 from proxy.secrets.nearby import in_variable
-from proxy.secrets.scanner import Scanner
+from proxy.secrets.scanner import Scanner, secrets_in
 from proxy.secrets.values import NameKind, classify
 
 _IN_THE_HOME = """
@@ -23,9 +23,7 @@ _IN_THE_HOME = """
 _IN_THE_CONFIG_FOLDER = """
     pip/pip.conf uv/uv.toml pnpm/rc pnpm/config.yaml go/env mise/config.toml mise/settings.toml
 """.split()
-_BY_VARIABLE = (
-    "NPM_CONFIG_USERCONFIG npm_config_userconfig PIP_CONFIG_FILE UV_CONFIG_FILE GOENV".split()
-)
+_BY_VARIABLE = "NPM_CONFIG_USERCONFIG npm_config_userconfig PIP_CONFIG_FILE UV_CONFIG_FILE GOENV"
 
 _SECRET_NAME = (
     r"(?:_auth|auth_?ident|token|pass(?:word|wd|phrase)|secret|(?:api|private|access)[-_.]?key)s?"
@@ -39,9 +37,7 @@ _SECRET_IN_A_LINE = re.compile(
 )
 _FROM_A_VARIABLE = re.compile(r"""[=: ]\s*["']?\$\{?[\w.]+\}?["']?\s*$""")  # which can be lent
 _LOGIN_FOR_A_HOST = re.compile(r"BUNDLE_\w+__\w+: \S+:\S+")
-_OTHER_PROXY = re.compile(
-    r"\s*(systemProp\.)?(https?[-_.]?)?proxy(Host|Port)?\s*[=: ]", re.IGNORECASE
-)
+_OTHER_PROXY = re.compile(r"(?i)\s*(systemProp\.)?(https?[-_.]?)?proxy(Host|Port)?\s*[=: ]")
 _LOGIN_IN_A_URL = re.compile(r"(https?://)[^\s/@\"']+@", re.IGNORECASE)
 _CERTIFICATE = re.compile(
     r"""^\s*(?:ca_?file|cert|cainfo)\s*[=: ]\s*["']?([^"'\n]+)""", re.MULTILINE
@@ -61,15 +57,13 @@ def add(planner: Planner, project: Path, lent_ports: list[int]) -> None:
         lines = (line for line in kept.splitlines(keepends=True) if not _OTHER_PROXY.match(line))
         planner.plan.mounts[file] = Mount(MountKind.TEXT, text="".join(lines))
         if kept != text:
-            planner.note(
-                f'{name} is inside without its logins; to lend them: sandbox.read = ["{name}"]'
-            )
+            fix = f'to lend them: sandbox.read = ["{name}"]'
+            planner.note(f"{name} is inside without its logins; {fix}")
         for value in _CERTIFICATE.findall(kept):
             for path in planner.paths_in(value.strip()):
                 planner.lend(path)
-        for port in set(map(int, _LOCAL_PORT.findall(planner.plan.mounts[file].text))) - set(
-            lent_ports
-        ):
+        ports = set(map(int, _LOCAL_PORT.findall(planner.plan.mounts[file].text)))
+        for port in ports.difference(lent_ports):
             planner.note(f"{name} names a port of the host's; to lend it: sandbox.ports = [{port}]")
     _keep_pnpms_store(planner, project)
 
@@ -77,9 +71,8 @@ def add(planner: Planner, project: Path, lent_ports: list[int]) -> None:
 def _files(planner: Planner) -> Iterator[Path]:
     yield from (planner.home / name for name in _IN_THE_HOME)
     yield from (planner.xdg("CONFIG") / name for name in _IN_THE_CONFIG_FOLDER)
-    yield from (
-        Path(planner.env[name]).absolute() for name in _BY_VARIABLE if planner.env.get(name)
-    )
+    named = filter(None, map(planner.env.get, _BY_VARIABLE.split()))
+    yield from (Path(file).absolute() for file in named)
 
 
 def without_logins(text: str) -> str:
@@ -88,13 +81,13 @@ def without_logins(text: str) -> str:
 
 def without_secrets(text: str) -> str:
     """A whole setting goes if it can: a wrong token would fail where none is needed."""
-    kept, scanner = [], Scanner(Secrets(), b"")
+    kept = []
     for line in without_logins(text).splitlines(keepends=True):
         is_secret = _SECRET_LINE.match(line) and not _FROM_A_VARIABLE.search(line)
         if not (is_secret or _LOGIN_FOR_A_HOST.match(line)):
             kept.append(_SECRET_IN_A_LINE.sub(r"\1", line))
     text = "".join(kept)
-    for start, end, *_ in reversed(scanner.find(Output(text))):
+    for start, end, *_ in reversed(secrets_in(text)):
         text = text[:start] + text[end:]
     return text
 
@@ -123,14 +116,10 @@ def proxy_variables(env: dict[str, str]) -> dict[str, str]:
     if not env.get("HTTPS_PROXY"):
         return {}
     proxy = URL(env["HTTPS_PROXY"])
-    options = [
-        *(
-            f"-D{s}.proxyHost={proxy.hostname} -D{s}.proxyPort={proxy.port}"
-            for s in ("http", "https")
-        ),
-        "-Daether.connector.http.useSystemProperties=true",  # or Maven ignores those
-        env.get("JAVA_TOOL_OPTIONS", ""),
-    ]
+    host, port = proxy.hostname, proxy.port
+    options = [f"-D{each}.proxyHost={host} -D{each}.proxyPort={port}" for each in ("http", "https")]
+    options.append("-Daether.connector.http.useSystemProperties=true")  # or Maven ignores those
+    options.append(env.get("JAVA_TOOL_OPTIONS", ""))
     return {"JAVA_TOOL_OPTIONS": " ".join(options).strip(), "NODE_USE_ENV_PROXY": "1"}
 
 
@@ -146,7 +135,7 @@ _GIT_SETTINGS = re.compile(r"GIT_CONFIG_(COUNT|KEY_\d+|VALUE_\d+)")
 
 
 class Variables:
-    def __init__(self, env: Mapping[str, str], lent: Collection[str]) -> None:
+    def __init__(self, env: Env, lent: Collection[str]) -> None:
         scanner = Scanner(Secrets(), b"")
         judged = (n for n in env if not (_USELESS.fullmatch(n) or _NEEDED.fullmatch(n)))
         secret = {name for name in judged if _looks_secret(scanner, name, env[name])}
@@ -155,7 +144,7 @@ class Variables:
         if any(map(_GIT_SETTINGS.fullmatch, self._secret)):  # git fails if one of them is missing
             self._secret.update(filter(_GIT_SETTINGS.fullmatch, env))
 
-    def inside(self, env: Mapping[str, str]) -> dict[str, str]:
+    def inside(self, env: Env) -> dict[str, str]:
         return {n: v for n, v in env.items() if not (n in self._secret or _USELESS.fullmatch(n))}
 
     def notes(self) -> list[str]:

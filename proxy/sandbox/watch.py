@@ -11,6 +11,7 @@ import re
 import stat
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from pathlib import Path
 
 from proxy.git import named_in
@@ -30,13 +31,11 @@ _OTHERS = re.compile(
     re.VERBOSE,
 )
 _NEVER_RUN = re.compile(
-    r"/\.opencode/(plans?|\.gitignore)$|/hooks/[^/]*\.sample$|/\.claude/worktrees$"
+    r"/(\.opencode/(plans?|\.gitignore)|hooks/[^/]*\.sample|\.claude/worktrees)$"
 )
 _NOT_SEARCHED = ("node_modules", "site-packages", "__pycache__")
 _INSTALL_SCRIPT = re.compile(r"(pre|post)?(install|prepare|prepublish)|dependencies")
-_OF_A_NEW_REPOSITORY = re.compile(
-    r"core\.(repositoryformatversion|bare|worktree)|extensions\.\w+format"
-)
+_SET_BY_INIT = re.compile(r"core\.(repositoryformatversion|bare|worktree)|extensions\.\w+format")
 _USUAL_POINTER = re.compile(r"\.git/(modules|worktrees)/")
 _LARGEST_HASHED = 2**22
 _UNREADABLE = "unreadable"
@@ -138,11 +137,8 @@ class _Scan:
         self.take(folder / "hooks")
         for file in (folder / "config", folder / "config.worktree"):
             entries = git_config.in_file(file)
-            risky = [
-                e
-                for e in entries
-                if not (git_config.is_harmless(e) or _OF_A_NEW_REPOSITORY.fullmatch(e.key))
-            ]
+            own = (entry for entry in entries if not _SET_BY_INIT.fullmatch(entry.key))
+            risky = list(filterfalse(git_config.is_harmless, own))
             if file.is_symlink():
                 self.take(file)
             elif risky:
@@ -176,13 +172,10 @@ def _of_file(file: Path) -> str | None:
     except OSError:
         return _UNREADABLE
     if file.name == "package.json" and not _OPENCODES.search(str(file)):
-        with suppress(
-            ValueError, AttributeError, RecursionError
-        ):  # most of it runs only when asked
+        # Most of it runs only when asked.
+        with suppress(ValueError, AttributeError, RecursionError):
             scripts = json.loads(content).get("scripts") or {}
-            unasked = {
-                name: each for name, each in scripts.items() if _INSTALL_SCRIPT.fullmatch(name)
-            }
+            unasked = {name: scripts[name] for name in filter(_INSTALL_SCRIPT.fullmatch, scripts)}
             return _hashed(ascii(unasked).encode()) if unasked else None
     return f"{facts.st_mode & stat.S_IXUSR} {_hashed(content)}"
 

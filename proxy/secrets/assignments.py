@@ -10,23 +10,13 @@ from typing import NamedTuple
 
 from proxy.commands.output import Line, Output
 from proxy.commands.paths import Syntax, syntax_of
-from proxy.secrets import SecretKind, Span
-from proxy.secrets.values import (
-    KEYWORDS,
-    NameKind,
-    Place,
-    classify,
-    is_a_key,
-    is_expression,
-    is_jumbled,
-    is_secret,
-    words_of,
-)
+from proxy.secrets import SecretKind, Span, values
+from proxy.secrets.values import NameKind, Place
 
 QUOTE = "[\"'`]"
 _NAME_CHARACTERS = ascii_letters + digits + "_.-"
 _LONGEST_NAME, _LONGEST_LEAD = 100, 200
-_END_OF_NAME = re.compile(rf"(?:{KEYWORDS})[\w.-]{{0,{_LONGEST_NAME}}}+", re.ASCII | re.IGNORECASE)
+_END_OF_NAME = re.compile(rf"(?ai)(?:{values.KEYWORDS})[\w.-]{{0,{_LONGEST_NAME}}}+")
 _JOINT = re.compile(
     rf"""(?:{QUOTE}|\*\*)?\]?(?:
         (?P<equals>(?:\??:\ ?[\w.\[\]&|?]{{1,24}}(?:\ \|\ \w+)?\ |\ string\ |[ \t]{{0,60}}+)
@@ -98,9 +88,8 @@ class LineReader:
         syntax = syntax_of(self.output.file_of(self.line))
         if syntax is not Syntax.UNKNOWN:
             return syntax
-        around = chain(
-            islice(self.output.above(self.line), 4), islice(self.output.below(self.line), 4)
-        )
+        above, below = self.output.above(self.line), self.output.below(self.line)
+        around = chain(islice(above, 4), islice(below, 4))
         texts = [line.text[:300] for line in (self.line, *around)]
         if any(map(_LOOKS_LIKE_CODE.search, texts)):
             return Syntax.CODE
@@ -111,14 +100,14 @@ class LineReader:
             return
         if default := _SHELL_DEFAULT.fullmatch(value.text):
             value = Value(value.start + default.start("value"), default["value"], Place.SETTING)
-        if is_secret(name, value.text, value.place) and self._may_hold(value.text):
+        if values.is_secret(name, value.text, value.place) and self._may_hold(value.text):
             start = self.line.start + value.start
-            is_certain = value.place is Place.SETTING or is_jumbled(value.text)
+            is_certain = value.place is Place.SETTING or values.is_jumbled(value.text)
             is_certain |= name is NameKind.PASSWORD and any(map(str.isdigit, value.text))
             yield Span(start, start + len(value.text), SecretKind.NAMED, is_certain)
 
     def _may_hold(self, value: str) -> bool:
-        return self.syntax not in (Syntax.TRANSLATION, Syntax.LOCK_FILE) or is_a_key(value)
+        return self.syntax not in (Syntax.TRANSLATION, Syntax.LOCK_FILE) or values.is_a_key(value)
 
     def quoted(self, start: int, place: Place | None = None) -> Value | None:
         if lead := _BEFORE_A_DEFAULT.match(self.text, start):
@@ -140,7 +129,8 @@ class LineReader:
             return self.word(start, Place.SETTING)
         if self.syntax is Syntax.SETTINGS:
             return Value(start, value, Place.SETTING)
-        is_code = is_expression(value) and re.search(r"[,;)\]>]$|^[a-z_]+(\.[A-Za-z_]+)+$", value)
+        ends_as_code = re.search(r"[,;)\]>]$|^[a-z_]+(\.[A-Za-z_]+)+$", value)
+        is_code = ends_as_code and values.is_expression(value)
         is_no_variable = "-" in name and not self.output.file_of(self.line)
         if is_code or (self.syntax in (Syntax.CODE, Syntax.DATA) and not is_no_variable):
             return self.word(start, Place.CODE)
@@ -182,7 +172,7 @@ def mentions(text: str) -> Iterator[Mention]:
 
 
 def assigned(reader: LineReader, mention: Mention) -> Iterator[Span]:
-    if not (kind := classify(mention.name)):
+    if not (kind := values.classify(mention.name)):
         return
     if mention.lead.endswith("${"):
         expansion = _SHELL_DEFAULT.match(reader.text, mention.end - len(mention.name) - 2)
@@ -192,7 +182,8 @@ def assigned(reader: LineReader, mention: Mention) -> Iterator[Span]:
         assignment = _Assignment(reader, mention.name, mention.lead, joint[0], joint.end(), kind)
         value = getattr(assignment, f"after_{joint.lastgroup}")()
         # `POSTGRES_PASSWORD=postgres` hides nothing, and `clusterSecretKey: cluster` is a name.
-        if value and not set(words_of(value.text[:_LONGEST_NAME])) <= set(words_of(mention.name)):
+        words = set(values.words_of(value.text[:_LONGEST_NAME])) if value else set()
+        if words.difference(values.words_of(mention.name)):
             yield from reader.secret(assignment.kind, value)
 
 
@@ -253,13 +244,10 @@ class _Assignment:
 
     def after_colon(self) -> Value | None:
         reader, start, lead = self.reader, self.start, self.lead
-        is_a_choice, first = (
-            re.search(r"\? ?\S*$", lead) and " :" in self.joint,
-            reader.text[start:][:1],
-        )
-        if is_a_choice or (
-            first in ('"', "'") and lead.count(first) % 2 and first not in self.joint
-        ):
+        is_a_choice = re.search(r"\? ?\S*$", lead) and " :" in self.joint
+        first = reader.text[start : start + 1]
+        ends_a_string = first in ('"', "'") and lead.count(first) % 2 and first not in self.joint
+        if is_a_choice or ends_a_string:
             return None
         if quoted := reader.quoted(start):
             return quoted
@@ -300,7 +288,7 @@ class _Assignment:
         value = reader.quoted(start) or reader.word(start, Place.SETTING)
         is_plain = reader.syntax in (Syntax.SHELL, Syntax.SETTINGS)
         if self.name.startswith("-"):
-            is_the_next_option = value.text.startswith("-") and not is_jumbled(value.text)
+            is_the_next_option = value.text.startswith("-") and not values.is_jumbled(value.text)
             place = Place.LITERAL if is_plain and "#" not in self.lead else Place.LOOSE
             return None if is_the_next_option else value._replace(place=place)
         is_alone = re.fullmatch(
@@ -310,11 +298,11 @@ class _Assignment:
         if is_alone and is_first and reader.syntax is not Syntax.CODE:
             return value._replace(place=Place.SETTING if is_plain else Place.LOOSE)
         self.kind = NameKind.VAGUE
-        return (
-            None if reader.syntax is Syntax.CODE and value.start == start else _unless_code(value)
-        )
+        is_bare_in_code = reader.syntax is Syntax.CODE and value.start == start
+        return None if is_bare_in_code else _unless_code(value)
 
 
 def _unless_code(value: Value) -> Value:
-    is_code = is_expression(value.text) and _MORE_THAN_A_NAME.search(value.text)
-    return value._replace(place=Place.CODE) if is_code and not is_jumbled(value.text) else value
+    is_code = values.is_expression(value.text) and _MORE_THAN_A_NAME.search(value.text)
+    is_plain = not values.is_jumbled(value.text)
+    return value._replace(place=Place.CODE) if is_code and is_plain else value

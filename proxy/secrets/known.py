@@ -143,11 +143,8 @@ def _is_whole(text: str, start: int, spelling: str) -> bool:
     end = start + len(spelling)
     runs_on = spelling[-1].isalnum() and re.match(r"\w", text[end : end + 1], re.ASCII)
     starts_a_word = not (spelling[0].isalnum() and text[start - 1].isascii())
-    return (
-        text.startswith(spelling, start)
-        and not runs_on
-        and (starts_a_word or bool(WORD_START.match(text, start)))
-    )
+    starts_a_word = starts_a_word or bool(WORD_START.match(text, start))
+    return text.startswith(spelling, start) and starts_a_word and not runs_on
 
 
 def _widened(text: str, position: int, value: str, offset: int, covered: int) -> tuple[int, int]:

@@ -44,10 +44,8 @@ class Masking:
     def __init__(self, scanner: Scanner, context: GuardContext) -> None:
         self._scanner, self._caller, self._notes = scanner, context.caller, context.notes
         self._sessions = context.session.names_for(context.caller)
-        self._vault, self._state = (
-            Vault.of(context.session),
-            context.session.states.of(_LastRequest),
-        )
+        self._vault = Vault.of(context.session)
+        self._state = context.session.states.of(_LastRequest)
         # Where the route may see them they are still sought: a session may change its route.
         self.searches = scanner.mode != "off"
         action = Action.MASK if scanner.masks else Action.COUNT
@@ -74,7 +72,7 @@ class Masking:
         keys = [digest ^ settings for digest in digests]  # so that other settings start afresh
         findings = [self._state.get(key) for key in keys]
         if None in findings:
-            self._search_new_parts(parts, digests, findings)
+            self._search_new_parts(parts, findings)
             if self._caller.kind in (Kind.MAIN, Kind.SUBAGENT):
                 kept = zip(keys[:MAX_PARTS], findings, strict=False)
                 self._state.clear()
@@ -83,11 +81,9 @@ class Masking:
             if found:
                 self._replace(parts, number, found)
 
-    def _search_new_parts(
-        self, parts: Parts, digests: list[int], findings: list[Findings | None]
-    ) -> None:
+    def _search_new_parts(self, parts: Parts, findings: list[Findings | None]) -> None:
         """Fills in the findings that are None."""
-        vault = self._vault
+        vault, digests = self._vault, parts.prompt.texts.digests()
         new = [number for number, found in enumerate(findings) if found is None]
         part = cache(parts.open)
         # Every rule first: a value that one message names may stand bare in an earlier one.
@@ -170,12 +166,9 @@ class Masking:
             placeholder = self._placeholder(output, span)
             if placeholder not in report.secrets:
                 file = output.file_of(output.line_at(span.start)) if use or not output.file else ""
-                report.secrets[placeholder] = FoundSecret(
-                    _name_before(output, span, spans),
-                    parts.name_of(file) or place,
-                    self._vault.kinds[placeholder],
-                    masked=self.action is Action.MASK,
-                )
+                name, kind = _name_before(output, span, spans), self._vault.kinds[placeholder]
+                where, is_masked = parts.name_of(file) or place, self.action is Action.MASK
+                report.secrets[placeholder] = FoundSecret(name, where, kind, is_masked)
 
     def hidden(self, text: str) -> str:
         """For showing a text that left with its secrets in it."""

@@ -8,7 +8,7 @@ import os
 import re
 import tomllib
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from io import StringIO
 from itertools import islice
@@ -16,24 +16,17 @@ from pathlib import Path
 
 from dotenv.parser import parse_stream
 
-from proxy import word_set
+from proxy import Env, word_set
 from proxy.commands.output import Output
 from proxy.commands.paths import Syntax, is_env_file, is_secret_file, syntax_of
 from proxy.config import Secrets
 from proxy.git import git_ls_files
 from proxy.lenient_json import well_formed
+from proxy.secrets import values as looks
 from proxy.secrets.by_context import layout_of
 from proxy.secrets.known import meanings
 from proxy.secrets.scanner import Scanner
-from proxy.secrets.values import (
-    NameKind,
-    Place,
-    classify,
-    is_distinctive,
-    is_example,
-    is_jumbled,
-    is_secret,
-)
+from proxy.secrets.values import NameKind, Place
 
 _ENV_FILES = (".env*", "*/.env*", "apps/*/.env*", "packages/*/.env*")  # tracked or not
 _NOT_SETTINGS = re.compile(
@@ -51,7 +44,7 @@ _GIT_SECONDS = 3
 _PARSERS: dict[str, Callable[[str], object]] = {".json": json.loads, ".toml": tomllib.loads}
 
 
-def find(config: Secrets, env: Mapping[str, str], project: Path) -> tuple[str, ...]:
+def find(config: Secrets, env: Env, project: Path) -> tuple[str, ...]:
     scanner, values = Scanner(config, b""), []
     for name, value in env.items():
         values += in_variable(scanner, name, value)
@@ -59,7 +52,7 @@ def find(config: Secrets, env: Mapping[str, str], project: Path) -> tuple[str, .
         values += _by_rule(scanner, text, file.as_posix())
         for name, value in _named_values(file, text):
             values += _by_name(name, value, is_env=is_env_file(file.name))
-    return tuple(dict.fromkeys(filter(is_distinctive, values)))
+    return tuple(dict.fromkeys(filter(looks.is_distinctive, values)))
 
 
 def in_variable(scanner: Scanner, name: str, value: str) -> list[str]:
@@ -67,7 +60,7 @@ def in_variable(scanner: Scanner, name: str, value: str) -> list[str]:
     value, name = well_formed(value), re.sub(r"_AUTH$", "_PASSWORD", name)
     found = _by_rule(scanner, well_formed(f"{name}={value}"), ".env")
     tokens = re.findall(r"(?:^|(?<=[=, ]))[\w+-][\w+/-]{19,}=*(?=,|$)", value)
-    random = [each for each in tokens if is_jumbled(each) and not _AN_ID.fullmatch(each)]
+    random = [each for each in tokens if looks.is_jumbled(each) and not _AN_ID.fullmatch(each)]
     return found + _by_name(name, value, is_env=False) + random
 
 
@@ -91,15 +84,16 @@ def _strings_in(node: object, name: str) -> Iterator[tuple[str, str]]:
     for inner in node if isinstance(node, list) else ():
         yield from _strings_in(inner, name)
     for key, inner in node.items() if isinstance(node, dict) else ():
-        yield from _strings_in(inner, f"{name}_{key}" if classify(key) is NameKind.VAGUE else key)
+        is_vague = looks.classify(key) is NameKind.VAGUE
+        yield from _strings_in(inner, f"{name}_{key}" if is_vague else key)
 
 
 def _by_name(name: str, value: str, *, is_env: bool) -> list[str]:
-    kind, value = classify(name), value.strip()
-    is_named = kind and "\n" not in value and is_secret(kind, value, Place.SETTING)
+    kind, value = looks.classify(name), value.strip()
+    is_named = kind and "\n" not in value and looks.is_secret(kind, value, Place.SETTING)
     # In a `.env` file, a long random string needs no telling name.
-    is_random = is_env and re.fullmatch(r"[\w+/=-]{20,}", value) and is_jumbled(value)
-    return [value] if is_named or (is_random and not is_example(value)) else []
+    is_random = is_env and re.fullmatch(r"[\w+/=-]{20,}", value) and looks.is_jumbled(value)
+    return [value] if is_named or (is_random and not looks.is_example(value)) else []
 
 
 def _settings_files(project: Path) -> Iterator[tuple[Path, str]]:
@@ -122,9 +116,8 @@ def _settings_files(project: Path) -> Iterator[tuple[Path, str]]:
 def _holds_settings(file: Path) -> bool:
     path, name = file.as_posix(), file.name.lower()
     is_usual = syntax_of(path) in (Syntax.SETTINGS, Syntax.DATA) or _SETTINGS_AS_CODE.search(name)
-    return bool(is_usual or is_secret_file(path) or layout_of(path)) and not _NOT_SETTINGS.search(
-        name
-    )
+    is_likely = is_usual or is_secret_file(path) or layout_of(path)
+    return bool(is_likely) and not _NOT_SETTINGS.search(name)
 
 
 def _untracked(project: Path) -> Iterator[Path]:

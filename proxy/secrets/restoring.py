@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import product
 
-from proxy import hosts
+from proxy import Json, hosts
 from proxy.commands import bash
 from proxy.conversation import Speaker, Text, TextRewriter, strings_in
-from proxy.lenient_json import Json
 from proxy.reasons import Reason, Refusal
 from proxy.secrets import PLACEHOLDER, PREFIX
 from proxy.secrets.known import spellings
@@ -18,7 +17,7 @@ from proxy.secrets.masking import LIKE_A_PLACEHOLDER
 from proxy.secrets.scanner import Scanner
 from proxy.secrets.vault import Fingerprint, Vault
 from proxy.sessions import GuardContext
-from proxy.text_search import matches, replaced
+from proxy.text_search import matches
 from proxy.tool_calls import CallUnderReview, ToolAction, ToolRole
 
 _STARTS = "|".join(PREFIX[:length] for length in range(1, len(PREFIX)))
@@ -110,11 +109,8 @@ _URL_IN_SCRIPT = re.compile(r"""(?:https?|wss?)://[^\s'"`]+""", re.IGNORECASE)
 
 class Restoring:
     def __init__(self, scanner: Scanner, context: GuardContext) -> None:
-        self._scanner, self._caller, self._vault = (
-            scanner,
-            context.caller,
-            Vault.of(context.session),
-        )
+        self._scanner, self._caller = scanner, context.caller
+        self._vault = Vault.of(context.session)
         self._sessions = context.session.names_for(context.caller)
 
     def restore(self, pending: CallUnderReview) -> None:
@@ -160,7 +156,7 @@ class Restoring:
                 yield word, value
             elif value is None and held_by is None and not (relayed or _only_looks_for(word, use)):
                 raise Refusal(Reason.UNKNOWN_PLACEHOLDER)
-        rest = replaced(LIKE_A_PLACEHOLDER, lambda _: "", text.value) if vault.values else ""
+        rest = LIKE_A_PLACEHOLDER.sub("", text.value) if vault.values else ""
         if any(PREFIX + digits[0] in vault.values for digits in matches(_BARE_HASH, rest)):
             raise Refusal(Reason.UNKNOWN_PLACEHOLDER)
 
@@ -173,7 +169,7 @@ class Restoring:
             self._vault.values.update(self._keep(value))
             return value
 
-        return replaced(LIKE_A_PLACEHOLDER, real, text.value)
+        return LIKE_A_PLACEHOLDER.sub(real, text.value)
 
     def _keep(self, value: str) -> dict[str, str]:
         """Returns its spellings, by placeholder. This needs no session's lock."""

@@ -113,3 +113,8 @@ class Scanner:
             else:
                 joined.append(span._replace(end=end))
         return joined
+
+
+def secrets_in(text: str) -> list[Span]:
+    """By the built-in rules alone."""
+    return Scanner(Secrets(), b"").find(Output(text))

@@ -55,9 +55,8 @@ def _paired(reader: LineReader, mention: Mention, kind: NameKind) -> Iterator[Sp
             yield from reader.secret(kind, _of_field(reader, field, is_inline=True))
         return
     for line in _siblings(reader):
-        if (field := _VALUE_FIELD.search(line.text)) and not line.text[: field.start()].strip(
-            " \t-\"'"
-        ):
+        field = _VALUE_FIELD.search(line.text)
+        if field and not line.text[: field.start()].strip(" \t-\"'"):
             sibling = LineReader(reader.output, line)
             yield from sibling.secret(kind, _of_field(sibling, field, is_inline=False))
 
@@ -128,9 +127,8 @@ def _nested(reader: LineReader, name: str, is_a_section: bool, is_a_scalar: bool
             yield from child.secret(kind, Value(child.line.indent, word, Place.SETTING))
         elif is_plural and _may_be_secret(key):
             is_sure = key and name.lower().endswith("passwords")
-            yield from child.secret(
-                NameKind.PASSWORD if is_sure else NameKind.DOUBTFUL, child.scalar(start)
-            )
+            its_kind = NameKind.PASSWORD if is_sure else NameKind.DOUBTFUL
+            yield from child.secret(its_kind, child.scalar(start))
         elif kind and _HOLDS_THE_VALUE.fullmatch(key):
             yield from child.secret(kind, child.scalar(start))
         elif kind and not key and child.line.outer_start == reader.line.outer_end:

@@ -202,11 +202,8 @@ def is_secret(name: NameKind, value: str, place: Place) -> bool:
     if len(value) < shortest or _is_something_else(value):
         return False
     if place is Place.CODE:
-        return (
-            name is not NameKind.VAGUE
-            and bool(re.fullmatch(r"[\w+/=-]+", value))
-            and is_a_key(value)
-        )
+        is_one_token = bool(re.fullmatch(r"[\w+/=-]+", value))
+        return name is not NameKind.VAGUE and is_one_token and is_a_key(value)
     if is_jumbled(value):
         return name is not NameKind.VAGUE or is_a_key(value)
     if name is NameKind.VAGUE:

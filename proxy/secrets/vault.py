@@ -38,6 +38,10 @@ class Fingerprint(NamedTuple):
         return Fingerprint(placeholder, len(value), sum(map(ord, value)) % 256)
 
 
+Entries = Iterable[tuple[str, Fingerprint]]
+Keep = Callable[[str, Fingerprint], None]  # for a session
+
+
 def candidates(text: str, fingerprints: Iterable[Fingerprint]) -> Iterator[str]:
     """The stretches of whole words that have the length and the checksum of one of them."""
     checksums = defaultdict(set)
@@ -62,11 +66,7 @@ class _OfSession:
 class RestoredValues:
     """Values stay in memory, by session. `keep` makes their fingerprints last."""
 
-    def __init__(
-        self,
-        entries: Iterable[tuple[str, Fingerprint]] = (),
-        keep: Callable[[str, Fingerprint], None] = lambda *entry: None,
-    ) -> None:
+    def __init__(self, entries: Entries = (), keep: Keep = lambda *_: None) -> None:
         self._keep = keep
         self._lock = Lock()  # all sessions share this
         self._by_session: LRUCache[str, _OfSession] = LRUCache(_MAX_SESSIONS)

@@ -4,10 +4,10 @@ import hashlib
 import hmac
 import re
 from base64 import b64decode
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 
-from proxy import clients, hosts
+from proxy import Headers, clients, hosts
 from proxy.clients import Identity, Run
 from proxy.clients.generic import Client
 from proxy.config import OPENROUTER_KEY_PREFIX
@@ -17,12 +17,12 @@ from proxy.routing.request import Rules
 _PORT = re.compile(r":\d*$")
 
 
-def _keys(headers: Mapping[str, str]) -> list[str]:
+def _keys(headers: Headers) -> list[str]:
     scheme, _, bearer = headers.get("authorization", "").partition(" ")
     return [bearer.strip() if scheme.lower() == "bearer" else "", headers.get("x-api-key", "")]
 
 
-def openrouter_key(headers: Mapping[str, str], token: str) -> str | None:
+def openrouter_key(headers: Headers, token: str) -> str | None:
     """The client's key, if it is OpenRouter's. No other is ever sent on."""
     for key in _keys(headers):
         if key.startswith(OPENROUTER_KEY_PREFIX) and key.isascii() and key != token:
@@ -47,7 +47,7 @@ class Access:
     def _is_open(self) -> bool:
         return not self._rules().needs_token
 
-    def check_not_a_web_page(self, headers: Mapping[str, str]) -> None:
+    def check_not_a_web_page(self, headers: Headers) -> None:
         host = headers.get("host", "").lower()
         # With no token, a page could reach us under a name of its own that it points here.
         if self._is_open and not _names_this_machine(host):
@@ -55,17 +55,17 @@ class Access:
         if headers.get("origin", f"http://{host}").lower() != f"http://{host}":
             raise Refusal(Reason.FOREIGN_ORIGIN)
 
-    def client_of(self, headers: Mapping[str, str]) -> Client:
+    def client_of(self, headers: Headers) -> Client:
         """A run's client is what the launcher started, whatever its headers say."""
         return self.run.client if self.run else clients.guess(headers)
 
-    def identify(self, headers: Mapping[str, str]) -> Identity:
+    def identify(self, headers: Headers) -> Identity:
         """Raises Refusal."""
         if self.run and is_token(_keys(headers)[0], self.run.reviewers_token):
             return Identity(clients.REVIEWER, run=self.run)
         return Identity(self.client_of(headers), self.check_token(headers), self.run)
 
-    def check_token(self, headers: Mapping[str, str]) -> str:
+    def check_token(self, headers: Headers) -> str:
         """Whose it is."""
         if self._is_open:
             return ""
@@ -74,7 +74,7 @@ class Access:
                 return user
         raise Refusal(Reason.BAD_TOKEN)
 
-    def is_admin(self, headers: Mapping[str, str]) -> bool:
+    def is_admin(self, headers: Headers) -> bool:
         """Whether they have `server.token`, in any of the ways that Prometheus can send it."""
         offered = (*_keys(headers), _basic_password(headers.get("authorization", "")))
         return any(self.owner_of(each) == "" for each in offered)
@@ -90,7 +90,7 @@ class Access:
     def is_basic_token(self, header: str) -> bool:
         return self.owner_of(_basic_password(header)) is not None
 
-    def check_reader(self, headers: Mapping[str, str]) -> str:
+    def check_reader(self, headers: Headers) -> str:
         """Who is asking for the status page."""
         password = _basic_password(headers.get("authorization", ""))
         if is_token(password, self.page_key):
@@ -98,7 +98,7 @@ class Access:
         user = self.owner_of(password)
         return self.check_token(headers) if user is None else user
 
-    def has_a_password(self, headers: Mapping[str, str]) -> bool:
+    def has_a_password(self, headers: Headers) -> bool:
         """One that opens what a session has sent. `server.token` does not: the agent has it."""
         password = _basic_password(headers.get("authorization", ""))
         return is_token(password, self.page_key) or bool(self.owner_of(password))

@@ -10,7 +10,6 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from proxy import __version__
 from proxy.clients.generic import Client
 from proxy.formats import CHAT, DIALECTS, MESSAGES
-from proxy.ledger.recorder import Recorder
 from proxy.reasons import Reason, Refusal
 from proxy.routing.budget import Limits
 from proxy.routing.route import OPENROUTER
@@ -40,20 +39,8 @@ async def why_not(rulebook: Rulebook, client: Client, request: web.BaseRequest) 
     return Refusal(Reason.STORAGE if _STORED.search(path) else Reason.UNKNOWN_PATH)
 
 
-def refuse(
-    recorder: Recorder, client: Client, request: web.BaseRequest, refusal: Refusal
-) -> web.Response:
-    """Answer, in the format that the path suggests, a request that no dialect has read."""
-    reason, message = refusal.reason, client.message(refusal)
-    if request.method != "GET" or reason is not Reason.UNKNOWN_PATH:  # not for a favicon
-        builder = RecordBuilder(recorder)
-        builder.refused(refusal)
-        builder.finish()
-    if GOOGLE_PATH.search(request.path):
-        error = {"code": reason.status, "message": message, "status": reason.value}
-        return refusal_response(reason, {"error": error})
-    dialect = MESSAGES if "/messages" in request.path else CHAT
-    return refusal_response(reason, dialect.error(reason, message))
+def _or_nan(value: float | None) -> float:
+    return math.nan if value is None else value
 
 
 _PREFIXES = ("/v1", "/api/v1", "")
@@ -74,9 +61,7 @@ class Api:
         }
         gauge, keeper = shared.recorder.metrics.gauge, shared.rulebook.catalog
         gauge("catalog_loaded", "Whether there is a ZDR catalogue", lambda: keeper.age is not None)
-        gauge(
-            "catalog_age_seconds", "Its age", lambda: math.nan if keeper.age is None else keeper.age
-        )
+        gauge("catalog_age_seconds", "Its age", lambda: _or_nan(keeper.age))
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         if request.method == "POST" and (dialect := _INFERENCE.get(request.path)):
@@ -89,7 +74,20 @@ class Api:
                 return await handler(request)
             raise await why_not(self._rulebook, client, request)
         except Refusal as refusal:
-            return refuse(self._recorder, client, request, refusal)
+            return self._refuse(client, request, refusal)
+
+    def _refuse(self, client: Client, request: web.BaseRequest, refusal: Refusal) -> web.Response:
+        """Answer, in the format that the path suggests, a request that no dialect has read."""
+        reason, message = refusal.reason, client.message(refusal)
+        if request.method != "GET" or reason is not Reason.UNKNOWN_PATH:  # not for a favicon
+            builder = RecordBuilder(self._recorder)
+            builder.refused(refusal)
+            builder.finish()
+        if GOOGLE_PATH.search(request.path):
+            error = {"code": reason.status, "message": message, "status": reason.value}
+            return refusal_response(reason, {"error": error})
+        dialect = MESSAGES if "/messages" in request.path else CHAT
+        return refusal_response(reason, dialect.error(reason, message))
 
     async def _models(self, request: web.BaseRequest) -> web.Response:
         self._access.check_token(request.headers)
@@ -113,9 +111,7 @@ class Api:
         keeper, rules = self._rulebook.catalog, self._rulebook.current
         openrouter = rules.routes.get(OPENROUTER)
         lacks_catalog = openrouter and rules.config.openrouter.require_catalog and not rules.catalog
-        needs_ledger = any(
-            Limits.of(rules.config, user).are_set for user in ("", *rules.config.users)
-        )
+        needs_ledger = any(Limits.of(rules.config, u).are_set for u in ("", *rules.config.users))
         lacks_ledger = needs_ledger and self._recorder.ledger.problem
         ready = keeper.settled and not (lacks_catalog or lacks_ledger)
         has_key = bool(openrouter and openrouter.login.key)

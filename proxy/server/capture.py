@@ -8,10 +8,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryFile
 
-from proxy.files import make_private_folder
+from proxy.files import make_private_folder, or_user_error
 from proxy.git import checkouts_around
 from proxy.ledger.log import log
-from proxy.reasons import UserError
 from proxy.routing.seal import Sealed
 from proxy.server import Addon
 
@@ -23,7 +22,7 @@ _OURS = re.compile(r"\d{8}T\d{6}\.\d{6}Z-\d+-[\w.-]+\.json")
 class Capture(Addon):
     def __init__(self, folder: Path) -> None:
         """Raises UserError."""
-        try:
+        with or_user_error(f"cannot capture into {folder}"):
             make_private_folder(folder)
             if not any(folder.iterdir()) and any(checkouts_around(folder.resolve())):
                 (folder / ".gitignore").write_text("*\n")  # from commits, and the agent's searches
@@ -31,8 +30,6 @@ class Capture(Addon):
             self._folder = folder.resolve()
             earlier = sorted(f for f in self._folder.iterdir() if _OURS.fullmatch(f.name))
             self._files = deque((file, file.stat().st_size) for file in earlier)
-        except OSError as error:
-            raise UserError(f"cannot capture into {folder}: {error.strerror}") from None
         self._size, self._count = sum(size for _, size in self._files), 0
         self._thread = ThreadPoolExecutor(1, "capture")
         self.problem = ""

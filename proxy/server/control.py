@@ -16,13 +16,13 @@ from pathlib import Path
 import orjson
 from aiohttp import web
 
+from proxy import Json
 from proxy.config import Config, OpenRouter
 from proxy.conversation import Kind
 from proxy.files import write_whole
 from proxy.ledger import Outcome, Record
 from proxy.ledger.log import log
-from proxy.lenient_json import Json
-from proxy.reasons import Action, Reason, Refusal, UserError
+from proxy.reasons import ONCE_A_SESSION, Action, Reason, Refusal, UserError
 from proxy.server import Addon, Handlers
 from proxy.server.access import is_token
 from proxy.server.exchange import Proxy
@@ -35,7 +35,6 @@ _FIXED = """
     openrouter.base_url openrouter.key_file gateway routes egress.port egress.clients ledger
     review sandbox privacy.local_only
 """.split()
-_ONLY_COUNTED = (Action.MASK, Action.WITHHOLD)
 _NO_TOKEN_LEFT = "no token is left, so every client is refused"
 
 
@@ -45,7 +44,7 @@ class Control(Addon):
         self._proxy, self._read, self._project = proxy, read, project
         self._file = proxy.settings.file  # the one in force
         self._key = secrets.token_urlsafe(24)
-        self._latest = Record(asked="")
+        self._latest = Record()
         self._counts: Counter[Action] = Counter()
         self._interventions: deque[Json] = deque(maxlen=5)
 
@@ -79,9 +78,8 @@ class Control(Addon):
         self._file = new.file
         if new.key != started.key:
             unchanged.append("the OpenRouter key")
-        rulebook.apply(
-            replace(started, config=config, file=new.file, nearby_secrets=new.nearby_secrets)
-        )
+        reloaded = replace(started, config=config, file=new.file, nearby_secrets=new.nearby_secrets)
+        rulebook.apply(reloaded)
         log.info("reloaded the settings")
         if unchanged:
             log.warning("these need a restart: %s", ", ".join(unchanged))
@@ -119,7 +117,7 @@ class Control(Addon):
         if record.kind == Kind.MAIN and record.outcome is Outcome.OK:
             self._latest = record
         self._counts.update(note.action for note in record.acted_on)
-        for reason in {n.reason: None for n in record.acted_on if n.action not in _ONLY_COUNTED}:
+        for reason in {n.reason: None for n in record.acted_on if n.action not in ONCE_A_SESSION}:
             self._interventions.append({"time": time.time(), "reason": reason.value})
 
     async def _status(self, request: web.BaseRequest) -> web.Response:

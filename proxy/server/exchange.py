@@ -16,31 +16,26 @@ from weakref import WeakKeyDictionary
 from aiohttp import ClientResponse, web
 
 from proxy.clients import Identity
-from proxy.formats.base import Dialect, invalid, parse_body
-from proxy.formats.reply import text_of
+from proxy.formats.base import Dialect, parse_body
+from proxy.formats.held import TextRewriting
 from proxy.ledger import Outcome
 from proxy.ledger.log import log
 from proxy.ledger.recorder import Recorder
 from proxy.ledger.writing import day_of
+from proxy.lenient_json import text_of
 from proxy.private_files.keeper import PrivateFiles
-from proxy.reasons import Reason, Refusal
+from proxy.reasons import Reason, Refusal, invalid
 from proxy.routing.admission import Admission
 from proxy.routing.catalogue import unlisted_provider
 from proxy.routing.request import Request
 from proxy.routing.seal import Sealed
-from proxy.server import workers
+from proxy.server import wire, workers
 from proxy.server.access import Access, openrouter_key
 from proxy.server.budget import Budget
 from proxy.server.record_builder import NEVER_CONNECTED, RecordBuilder
 from proxy.server.relay import Relay
 from proxy.server.sent_log import SentLog
-from proxy.server.wire import (
-    LARGE_BYTES,
-    BodyMemory,
-    BodyMemoryLimit,
-    read_body,
-    refusal_response,
-)
+from proxy.server.wire import BodyMemory, BodyMemoryLimit
 from proxy.sessions import Session, Sessions
 from proxy.settings import Settings
 from proxy.upstream.catalogue import Rulebook
@@ -79,9 +74,7 @@ class Exchange:
     """One request, from its arrival to its record."""
 
     def __init__(self, shared: Proxy, dialect: Dialect, http: web.BaseRequest) -> None:
-        self._shared = shared
-        self._dialect = dialect
-        self._http = http
+        self._shared, self._dialect, self._http = shared, dialect, http
         self._client = shared.access.client_of(http.headers)
         self._builder = RecordBuilder(shared.recorder)
         self._upstream: ClientResponse | None = None
@@ -144,7 +137,7 @@ class Exchange:
 
     async def _send(self, identity: Identity) -> tuple[Relay, ClientResponse]:
         shared = self._shared
-        raw = await read_body(self._http, self._stall_seconds, self._memory)
+        raw = await wire.read_body(self._http, self._stall_seconds, self._memory)
         self._memory.shrink(len(raw))
         self._builder.record.repeated = shared.recorder.is_repeat(raw)
         # Every step may wait, and a reload, a new catalogue or midnight may come meanwhile.
@@ -152,7 +145,7 @@ class Exchange:
             identity = await self._identify()
         raw.clear()
         sealed, key, relay = cleared
-        self._builder.sent(relay)
+        self._builder.relay = relay
         has_left = True
         try:
             async with asyncio.timeout(self._stall_seconds):
@@ -164,13 +157,9 @@ class Exchange:
             raise
         finally:
             if has_left:
-                self._note_departure(sealed, identity.user)
-
-    def _note_departure(self, sealed: Sealed, user: str) -> None:
-        assert self._admitted
-        self._shared.sent_log.add(self._admitted, user, sealed)
-        for tell in self._shared.on_departure:
-            tell(sealed)
+                shared.sent_log.add(relay.admission, identity.user, sealed)
+                for tell in shared.on_departure:
+                    tell(sealed)
 
     async def _admit_and_reserve(
         self, identity: Identity, raw: bytearray
@@ -188,15 +177,15 @@ class Exchange:
 
         is_the_same_caller = shared.access.identify(headers) == identity
         is_the_same_day = day_of(record.time) == day_of(time.time())
-        still_holds = (
-            is_the_same_caller and is_the_same_day and admission.rules is shared.rulebook.current
-        )
+        has_the_same_rules = admission.rules is shared.rulebook.current
+        still_holds = is_the_same_caller and is_the_same_day and has_the_same_rules
         return (sealed, key, relay) if still_holds else None
 
     async def _admit(self, identity: Identity, raw: bytearray) -> tuple[Admission, Sealed, Relay]:
         """A large request lives no longer than this in its parsed form."""
         shared, size = self._shared, len(raw)
-        request = await workers.run(partial(self._read, identity, raw), size, LARGE_BYTES)
+        read = partial(Request.read, self._dialect, identity, self._http.headers)
+        request = await workers.run(lambda: read(parse_body(raw)), size, wire.LARGE_BYTES)
         self._builder.read(request)
         rules = await shared.rulebook.for_model(request.prompt.model)
         private = await shared.private.current()
@@ -209,18 +198,16 @@ class Exchange:
         self._admitted = admission
         reply, stall_seconds = self._dialect.reply(admission.gate.release), self._stall_seconds
         reply.output_limit = request.prompt.output_limit or reply.output_limit
-        reply.rewrite_text(admission.gate.restoring.text_restorer())
+        if restorer := admission.gate.restoring.text_restorer():
+            reply.rewriting = TextRewriting(restorer)
         is_streamed, on_event = request.prompt.stream, self._builder.progressed
         relay = Relay(reply, self._client, admission, lock, is_streamed, stall_seconds, on_event)
         return admission, sealed, relay
 
-    def _read(self, identity: Identity, raw: bytearray) -> Request:
-        return Request.read(self._dialect, identity, self._http.headers, parse_body(raw))
-
     def _refuse(self, refusal: Refusal) -> web.StreamResponse:
         self._builder.refused(refusal)
         body = self._dialect.error(refusal.reason, self._client.message(refusal))
-        return refusal_response(refusal.reason, body)
+        return wire.refusal_response(refusal.reason, body)
 
     async def _deliver(self, response: web.StreamResponse) -> None:
         """aiohttp would wait for good on a client that does not read a long reply."""
@@ -250,6 +237,6 @@ async def zen_refusal(rulebook: Rulebook, request: web.BaseRequest) -> Refusal:
         model = in_path[1]
     else:
         with suppress(Refusal):  # the name is only for a hint, and not worth a large body's memory
-            body = parse_body(await read_body(request, stall_seconds, memory=None))
+            body = parse_body(await wire.read_body(request, stall_seconds, memory=None))
             model = text_of(body.get("model"))[:256]
     return Refusal(Reason.ZEN, equivalent=(await rulebook.settled()).router.equivalent(model))

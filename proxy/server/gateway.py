@@ -5,10 +5,9 @@ from datetime import date
 
 from aiohttp import web
 
-from proxy.formats.base import invalid
 from proxy.ledger.database import LedgerError
 from proxy.ledger.report import BY_INTERVENTION, Grouping, Selection, rows_and_counts
-from proxy.reasons import Reason, Refusal
+from proxy.reasons import Reason, Refusal, invalid
 from proxy.routing.route import Offer, OfferedRoute
 from proxy.server import Addon, Handlers
 from proxy.server.exchange import Proxy
@@ -20,26 +19,19 @@ class GatewayApi(Addon):
         self._shared = shared
 
     def handlers(self) -> Handlers:
-        paths = {
-            "gateway": self._offer,
-            "gateway/report": self._report,
-            "endpoints/zdr": self._catalog,
-        }
+        paths = {"gateway": self._offer, "gateway/report": self._report}
+        paths["endpoints/zdr"] = self._catalog
         return {("GET", f"/v1/{path}"): handler for path, handler in paths.items()}
 
     async def _offer(self, request: web.BaseRequest) -> web.Response:
         user, servers = self._shared.access.check_token(request.headers), self._shared.servers
         rules = await self._shared.rulebook.settled()
         config, own = rules.config, servers.own_models(await servers.served_models(rules))
-        routes = {
-            name: OfferedRoute(
-                retention=route.retention,
-                format=route.format,
-                prices=dict(route.prices),
-                models=dict(own[name].limits) if name in own else {},
-            )
-            for name, route in rules.routes.items()
-        }
+        routes = {}
+        for name, route in rules.routes.items():
+            models = dict(own[name].limits) if name in own else {}
+            facts = {"retention": route.retention, "format": route.format, "prices": route.prices}
+            routes[name] = OfferedRoute.model_validate(facts | {"models": models})
         offer = Offer(
             user=user,
             routes=routes,
@@ -61,10 +53,8 @@ class GatewayApi(Addon):
 
     async def _report(self, request: web.BaseRequest) -> web.Response:
         """Of the asker's own work. `server.token` sees everyone's, as on the status page."""
-        user, ledger = (
-            self._shared.access.check_token(request.headers),
-            self._shared.recorder.ledger,
-        )
+        user = self._shared.access.check_token(request.headers)
+        ledger = self._shared.recorder.ledger
         try:
             since, until = (date.fromisoformat(request.query[key]) for key in ("since", "until"))
             by = by if (by := request.query["by"]) == BY_INTERVENTION else Grouping(by).value

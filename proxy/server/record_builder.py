@@ -6,16 +6,15 @@ from proxy.git import project_key
 from proxy.guards.gate import Gate
 from proxy.ledger import UNKNOWN, InForce, Outcome, Record, RouteAssurance
 from proxy.ledger.recorder import Recorder
-from proxy.reasons import Action, Intervention, Reason, Refusal, printable
+from proxy.reasons import ONCE_A_SESSION, Action, Intervention, Reason, Refusal, printable
 from proxy.routing import budget
 from proxy.routing.admission import Admission
 from proxy.routing.budget import Fate
 from proxy.routing.catalogue import audit
-from proxy.routing.preferences import PRIVACY_FIELDS
 from proxy.routing.request import Request
 from proxy.routing.route import Retention
 from proxy.routing.router import Target
-from proxy.routing.seal import Sealed
+from proxy.routing.seal import PRIVACY_FIELDS, Sealed
 from proxy.server.relay import Relay
 
 _PRIVACY = ",".join(f"{key}={str(value).lower()}" for key, value in PRIVACY_FIELDS.items())
@@ -33,7 +32,7 @@ class RecordBuilder:
         self._admission: Admission | None = None
         self._sent_bytes, self._plugins = 0, frozenset[str]()
         self.listed_providers = frozenset[str]()
-        self._relay: Relay | None = None
+        self.relay: Relay | None = None
         self._refusal: Reason | None = None
 
     def read(self, request: Request) -> None:
@@ -46,9 +45,7 @@ class RecordBuilder:
     def routed(self, admission: Admission) -> None:
         if self._admission:  # it is judged again, and these are noted only when first met
             earlier = self._admission.gate.notes
-            admission.gate.notes += [
-                n for n in earlier if n.action in (Action.MASK, Action.WITHHOLD)
-            ]
+            admission.gate.notes += [n for n in earlier if n.action in ONCE_A_SESSION]
         self._admission, record, target = admission, self.record, admission.target
         record.route, record.model = target.route.name, printable(target.id, 128)
         record.listed, self.listed_providers = bool(target.endpoints), target.providers
@@ -59,9 +56,6 @@ class RecordBuilder:
         if self._admission:  # the reservation is booked to the project
             self.record.project = self._admission.gate.project
 
-    def sent(self, relay: Relay) -> None:
-        self._relay = relay
-
     def progressed(self, now: float) -> None:
         self._recorder.last_activity = now
         if self.record.first_token_seconds is None:
@@ -70,13 +64,13 @@ class RecordBuilder:
     def refused(self, refusal: Refusal) -> None:
         self._refusal = refusal.reason
         if refusal.reason in NEVER_CONNECTED:
-            self._relay = None
+            self.relay = None
 
     def finish(self) -> None:
         """Hand the record to the recorder."""
-        if self._relay and self._relay.declined:
-            self._refusal, self._relay = self._relay.declined, None
-        record, admission, relay = self.record, self._admission, self._relay
+        if self.relay and self.relay.declined:
+            self._refusal, self.relay = self.relay.declined, None
+        record, admission, relay = self.record, self._admission, self.relay
         self._recorder.last_activity = now = time.monotonic()
         record.seconds = now - self._started
         if admission:
@@ -85,15 +79,14 @@ class RecordBuilder:
         self._note_ending()
         if admission and relay:
             self._note_reply(admission.target, relay)
-        self._relay = None  # which refers back to us, and would wait for the garbage collector
+        self.relay = None  # which refers back to us, and would wait for the garbage collector
         self._recorder.add(record)
 
     def _note_gate(self, gate: Gate) -> None:
         for note in gate.notes:
             is_of_a_call = note.subject and note.reason is not Reason.SECRET_FOUND
-            self.record.interventions.append(
-                note._replace(subject=self._tool(note.subject)) if is_of_a_call else note
-            )
+            subject = self._tool(note.subject) if is_of_a_call else note.subject
+            self.record.interventions.append(note._replace(subject=subject))
         self.record.tool_calls = [(self._tool(name), ran) for name, ran in gate.verdicts]
         self.record.project = gate.project
 
@@ -102,7 +95,7 @@ class RecordBuilder:
         return printable(name, 128) if name in self._offered else UNKNOWN
 
     def _note_ending(self) -> None:
-        record, relay, refusal = self.record, self._relay, self._refusal
+        record, relay, refusal = self.record, self.relay, self._refusal
         if refusal and not relay and refusal.status < 500:
             record.status, record.outcome = refusal.status, Outcome.REFUSED
             record.interventions.append(Intervention(refusal, Action.REFUSE))

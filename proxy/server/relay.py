@@ -24,11 +24,8 @@ from proxy.server.wire import LARGE_BYTES, refusal_response
 from proxy.upstream.send import REASON_HEADER, read_some, read_whole
 
 KEEP_ALIVE_SECONDS = 5
-_STREAM_HEADERS = {
-    "Content-Type": "text/event-stream",
-    "Cache-Control": "no-cache",
-    "X-Accel-Buffering": "no",
-}
+_STREAM_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache"}
+_STREAM_HEADERS["X-Accel-Buffering"] = "no"  # for nginx
 _NO_ZDR_ENDPOINT = re.compile(rb"data policy|privacy_restricted")
 _FROM_UPSTREAM = (Reason.UPSTREAM_ERROR, Reason.NO_ZDR_ENDPOINT)
 _LATE_USAGE_SECONDS = 0.5
@@ -43,7 +40,7 @@ T = TypeVar("T")
 class Relay:
     reply: Reply
     _client: Client
-    _admission: Admission
+    admission: Admission
     _session_lock: asyncio.Lock
     _is_streamed: bool
     _stall_seconds: float
@@ -88,7 +85,7 @@ class Relay:
         if len(key) >= _SHORTEST_KEY:  # a server may quote the one that it refuses
             raw = raw.replace(key.encode(), b"[key]")
         refusal = Refusal(Reason.UPSTREAM_ERROR, text=raw[:300].decode(errors="replace"))
-        route = self._admission.target.route
+        route = self.admission.target.route
         if status == 404 and route.is_openrouter and _NO_ZDR_ENDPOINT.search(raw):
             refusal = Refusal(Reason.NO_ZDR_ENDPOINT)
         body = self.reply.error_body(refusal.reason, self._client.message(refusal))
@@ -117,7 +114,7 @@ class Relay:
                 self._failed(Reason.UPSTREAM_ERROR)
             else:
                 self.outcome = Outcome.OK
-                self._admission.gate.loops.replied()
+                self.admission.gate.loops.replied()
         self.judging_seconds = time.monotonic() - began
         return result
 
@@ -224,8 +221,7 @@ class Relay:
             self._on_event(self._last_event)
         if is_long or len(reply.text) + len(reply.reasoning) + len(reply.arguments) >= _WATCH_EVERY:
             for channel, text in reply.drain().items():
-                if not reply.failed and (
-                    runaway := self._admission.gate.loops.watch(channel, text)
-                ):
+                runaway = None if reply.failed else self.admission.gate.loops.watch(channel, text)
+                if runaway:
                     return runaway
         return None

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from cachetools import LRUCache
 
-from proxy.lenient_json import Json
+from proxy import Json
 from proxy.parts import FoundSecret
 from proxy.reasons import Action
 from proxy.routing.admission import Admission
@@ -38,24 +38,17 @@ class SentContent:
 
     def add_secrets(self, found: dict[tuple[str, bool], FoundSecret]) -> None:
         """One that was first met bare gets its name when that turns up."""
-        new = {key: each for key, each in found.items() if not self._has_a_name(key)}
+        named = {key for key in found.keys() & self.secrets.keys() if self.secrets[key].name}
+        new = {key: each for key, each in found.items() if key not in named}
         room = MAX_ENTRIES - len(self.secrets)
         self.secrets |= dict(islice(new.items(), room))
         self.is_cut |= len(new) > room
 
-    def _has_a_name(self, key: tuple[str, bool]) -> bool:
-        return key in self.secrets and bool(self.secrets[key].name)
-
     def as_json(self) -> Json:
-        return {
-            "files": sorted(self.files),
-            "secrets": [each._asdict() for each in sorted(self.secrets.values())],
-            "withheld": [
-                {"file": name, "passages": n} for name, n in sorted(self.withheld.items())
-            ],
-            "hosts": sorted(self.hosts),
-            "complete": not self.is_cut,
-        }
+        withheld = [{"file": name, "passages": n} for name, n in sorted(self.withheld.items())]
+        secrets = [each._asdict() for each in sorted(self.secrets.values())]
+        lists = {"files": sorted(self.files), "secrets": secrets, "withheld": withheld}
+        return lists | {"hosts": sorted(self.hosts), "complete": not self.is_cut}
 
 
 class NewestRequest(NamedTuple):
@@ -72,9 +65,7 @@ class SentLog:
 
     def __init__(self) -> None:
         self._sessions: LRUCache[str, SentContent] = LRUCache(MAX_SESSIONS)
-        self._newest: LRUCache[str, NewestRequest] = LRUCache(
-            _MAX_BYTES, lambda each: len(each.body) + 999
-        )
+        self._newest = LRUCache[str, NewestRequest](_MAX_BYTES, lambda each: len(each.body) + 999)
         self._unassigned = SentContent()  # the egress proxy cannot tell whose a connection is
 
     def add(self, admission: Admission, user: str, sealed: Sealed) -> None:

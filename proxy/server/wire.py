@@ -11,9 +11,10 @@ from typing import Any
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from proxy.formats.base import MAX_BODY_BYTES, invalid
-from proxy.lenient_json import Json, dumps
-from proxy.reasons import Reason, Refusal
+from proxy import Json
+from proxy.formats.base import MAX_BODY_BYTES
+from proxy.lenient_json import dumps
+from proxy.reasons import Reason, Refusal, invalid
 from proxy.upstream.send import REASON_HEADER
 
 LARGE_BYTES = 2**20
@@ -53,9 +54,7 @@ class BodyMemory:
     """One request's share, which is nothing unless its body is large."""
 
     def __init__(self, limit: BodyMemoryLimit, patience_seconds: float) -> None:
-        self._limit = limit
-        self._patience_seconds = patience_seconds
-        self.size = 0
+        self._limit, self._patience_seconds, self.size = limit, patience_seconds, 0
 
     async def take(self, size: int) -> None:
         """Once at most. Raises Refusal."""
@@ -95,9 +94,8 @@ async def read_body(
             if len(body) > (MAX_BODY_BYTES if memory else LARGE_BYTES):
                 raise Refusal(Reason.BODY_TOO_LARGE)
             if memory and len(body) > LARGE_BYTES and not memory.size:
-                await memory.take(
-                    (encoding == "identity" and request.content_length) or MAX_BODY_BYTES
-                )
+                is_known = encoding == "identity" and request.content_length
+                await memory.take(is_known or MAX_BODY_BYTES)
     except (web.RequestPayloadError, HttpProcessingError):
         raise invalid("The body's encoding is broken") from None
     except TimeoutError:

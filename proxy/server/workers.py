@@ -9,7 +9,6 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
 from typing import TypeVar
 
 from proxy.lenient_json import expecting_large_values
@@ -25,7 +24,7 @@ async def run(work: Callable[[], T], size: int, quick_up_to: int = _QUICK_BYTES)
     """`size` is that of its input. Even if cancelled, this returns only when the work has."""
     if size <= quick_up_to:
         return work()
-    job = _THREADS.submit(partial(_sparingly, work) if size > LARGE_BYTES else work)
+    job = _THREADS.submit(expecting_large_values()(work) if size > LARGE_BYTES else work)
     done = asyncio.wrap_future(job)
     try:
         return await asyncio.shield(done)
@@ -40,8 +39,3 @@ async def wait_ignoring_cancel(future: asyncio.Future[T]) -> None:
     while not future.done():
         with suppress(asyncio.CancelledError, Exception):
             await asyncio.shield(future)
-
-
-def _sparingly(work: Callable[[], T]) -> T:
-    with expecting_large_values():
-        return work()

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from aiohttp import web
 
+from proxy import Json
 from proxy.ledger import Outcome, Record
 from proxy.reasons import Reason, Refusal
 from proxy.server import Addon, Handlers
@@ -48,23 +49,19 @@ class StatusPage(Addon):
             given = reader, has_a_password, dict(request.query), request.host
             return await asyncio.to_thread(self._render, *given)
 
-    def _render(
-        self, reader: str, has_a_password: bool, query: dict[str, str], host: str
-    ) -> web.Response:
+    def _render(self, reader: str, has_a_password: bool, query: Json, host: str) -> web.Response:
         # Jinja2 is not needed at the start.
         from proxy.status_page import rendering, view
 
         rulebook, choice = self._rulebook, view.Choice(query)
-        live = view.Live(
-            rulebook.current, rulebook.catalog, self._ledger, self._latest, self._run_budget
-        )
+        rules, catalog = rulebook.current, rulebook.catalog
+        live = view.Live(rules, catalog, self._ledger, self._latest, self._run_budget)
         facts = view.facts(live, reader, choice) | {"host": host, "may_see_content": has_a_password}
         kept = has_a_password and self._sent_log.of(choice.session or "", reader)
         left, newest = kept or (None, None)
         blocks = rendering.blocks_of(newest) if newest and newest.body else []
-        page = rendering.render(
-            "page.html", facts | {"left": left, "newest": newest, "blocks": blocks}
-        )
+        facts |= {"left": left, "newest": newest, "blocks": blocks}
+        page = rendering.render("page.html", facts)
         return web.Response(text=page, content_type="text/html", headers=rendering.HEADERS)
 
     async def _acknowledge(self, request: web.BaseRequest) -> web.Response:

@@ -7,7 +7,6 @@ import hashlib
 import re
 import time
 from base64 import b64encode
-from collections import Counter
 from collections.abc import Iterator
 from importlib.resources import files
 from typing import Any, NamedTuple
@@ -17,11 +16,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
 from jinja2.runtime import Context
 from markupsafe import Markup
 
-from proxy import __version__
-from proxy.ledger import RouteAssurance
-from proxy.ledger.report import Grouping, Selection
+from proxy import Json, __version__
+from proxy.ledger.report import Grouping, Report, Selection, reading
 from proxy.ledger.store import LedgerStore
-from proxy.lenient_json import Json, loads
+from proxy.lenient_json import loads
 from proxy.private_files import MARKED
 from proxy.reasons import Action, counted, explained
 from proxy.routing.budget import is_spent
@@ -79,9 +77,8 @@ def _lines_of(value: Any, newest: NewestRequest, key: str = "") -> Iterator[str]
 
 
 _AMOUNTS = ("cost", "cost_usd", "estimated_usd", "spent", "limits", "run_limit")
-_STYLE, _SCRIPT = (
-    (files(__package__) / name).read_text("utf-8") for name in ("status.css", "status.js")
-)
+_STYLE = (files(__package__) / "status.css").read_text("utf-8")
+_SCRIPT = (files(__package__) / "status.js").read_text("utf-8")
 
 
 def _hash(source: str) -> str:
@@ -115,10 +112,8 @@ def _dollars(page: Context, amount: float, estimated: float = 0) -> str:
 
 
 def _with_code(text: str) -> Markup:
-    pieces = (
-        Markup("<code>{}</code>" if n % 2 else "{}").format(p)
-        for n, p in enumerate(text.split("`"))
-    )
+    numbered = enumerate(text.split("`"))
+    pieces = (Markup("<code>{}</code>" if n % 2 else "{}").format(piece) for n, piece in numbered)
     return Markup().join(pieces)
 
 
@@ -134,27 +129,17 @@ def _moment(when: float) -> str:
     return time.strftime("%H:%M:%S" if is_today else "%d %b %H:%M", time.localtime(when))
 
 
-_TEMPLATES = Environment(
-    loader=PackageLoader(__package__),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
+_TEMPLATES = Environment(loader=PackageLoader(__package__), autoescape=True)
+_TEMPLATES.undefined = StrictUndefined
+_TEMPLATES.trim_blocks = _TEMPLATES.lstrip_blocks = True
 _TEMPLATES.filters |= {"dollars": _dollars, "span": _span, "moment": _moment, "counted": counted}
 _TEMPLATES.filters |= {
     "grouped": "{:,}".format,
     "percent": "{:.0%}".format,
     "with_code": _with_code,
 }
-_TEMPLATES.globals |= {
-    "explained": explained,
-    "is_spent": is_spent,
-    "version": __version__,
-    "style": _STYLE,
-    "style_hash": _hash(_STYLE),
-    "script": _SCRIPT,
-}
+_TEMPLATES.globals |= {"explained": explained, "is_spent": is_spent, "version": __version__}
+_TEMPLATES.globals |= {"style": _STYLE, "style_hash": _hash(_STYLE), "script": _SCRIPT}
 
 
 def render(template: str, facts: Json) -> str:
@@ -169,38 +154,15 @@ _IN_FORCE = ("masking", "private_files", "sandbox", "profile")
 
 def statement(store: LedgerStore, selection: Selection) -> str:
     """Raises LedgerError."""
-    facts: Json = {"selection": selection, "made": time.strftime("%Y-%m-%d %H:%M %Z"), "sent": []}
-    if store.exists:
-        with selection.report(store, by_project=True) as report:
-            counts = report.counts()
-            facts |= {
-                "total": report.total(),
-                "sent": report.sent(),
-                "projects": report.groups(Grouping.PROJECT),
-                "findings": [row for row in counts if row["action"] in _EXCEPTIONS],
-                "done": [r for r in counts if r["action"] not in (*_EXCEPTIONS, Action.NOTE)],
-            }
-    sent = facts["sent"]
-    facts["left_out"] = selection.left_out(store) if store.exists else 0
-    facts["routes"] = _routes(sent)
-    facts["in_force"] = {column: _requests_by(sent, column) for column in _IN_FORCE}
-    facts["standings"] = _requests_by(sent, "standing")
-    elsewhere = (row for row in sent if row["standing"] != RouteAssurance.OWN)
-    facts["unmasked"] = sum(r["requests"] for r in elsewhere if r["masking"] == "off")
+    facts: Json = {"selection": selection, "made": time.strftime("%Y-%m-%d %H:%M %Z")}
+    with reading(store) as db:
+        counts, by = (report := Report(db, selection)).counts(), report.requests_by
+        facts |= {"total": report.total(), "projects": report.groups(Grouping.PROJECT)}
+        facts["routes"] = facts["sent"] = report.sent("route, served_by, model, standing")
+        facts |= {"in_force": {each: by(each) for each in _IN_FORCE}, "standings": by("standing")}
+        unmasked = (row for row in report.sent("standing, masking") if row["masking"] == "off")
+        facts["unmasked"] = sum(row["requests"] for row in unmasked if row["standing"] != "own")
+        facts["left_out"] = report.left_out()
+    facts["findings"] = [row for row in counts if row["action"] in _EXCEPTIONS]
+    facts["done"] = [row for row in counts if row["action"] not in (*_EXCEPTIONS, Action.NOTE)]
     return render("statement.html", facts)
-
-
-def _requests_by(sent: list[Json], column: str) -> Counter[str]:
-    counts: Counter[str] = Counter()
-    for row in sent:
-        counts[row[column]] += row["requests"]
-    return counts
-
-
-def _routes(sent: list[Json]) -> list[Json]:
-    routes: dict[tuple[str, ...], Json] = {}
-    for row in sent:
-        key = row["route"], row["served_by"], row["model"], row["standing"]
-        sums = routes.setdefault(key, row | {"requests": 0, "cost_usd": 0, "estimated_usd": 0})
-        sums |= {name: sums[name] + row[name] for name in ("requests", "cost_usd", "estimated_usd")}
-    return [routes[key] for key in sorted(routes)]

@@ -9,11 +9,11 @@ from functools import partial
 from typing import NamedTuple
 from urllib.parse import urlencode
 
-from proxy.ledger import Outcome, Record, RouteAssurance, writing
+from proxy import Json
+from proxy.ledger import Outcome, Record, writing
 from proxy.ledger.database import Database, LedgerError
-from proxy.ledger.report import Grouping, Report, reading
+from proxy.ledger.report import Grouping, Report, Selection, reading
 from proxy.ledger.writer import Ledger
-from proxy.lenient_json import Json
 from proxy.reasons import Action, Reason, explained
 from proxy.routing.budget import Limits
 from proxy.routing.request import Rules
@@ -23,16 +23,11 @@ from proxy.upstream.catalogue import STALE_SECONDS, CatalogKeeper
 
 PERIODS = {"1": "Today", "7": "7 days", "30": "30 days", "90": "90 days"}
 _ROWS, _TIMELINE_ROWS = 10, 50
-_ORDERS = {
-    "name": "name",
-    "last": "max(last_seen) DESC",
-    "requests": "sum(requests) DESC",
-    "tokens": "sum(input + output) DESC",
-    "cost": "sum(cost_usd) DESC",
-}
+Read = Callable[[str, int, int], list[Json]]  # by order, limit and offset
+_ORDERS = {"name": "name", "last": "max(last_seen) DESC", "requests": "sum(requests) DESC"}
+_ORDERS |= {"tokens": "sum(input + output) DESC", "cost": "sum(cost_usd) DESC"}
 _NOTE_ORDERS = {"last": "last_seen DESC", "times": "times DESC", "name": "reason"}
 _STOPS = (Action.REFUSE, Action.BLOCK, Action.NUDGE, Action.STOP)
-_WITH_ZDR = (RouteAssurance.ZDR, RouteAssurance.NO_CATALOG, RouteAssurance.SAFETY_RETENTION)
 
 
 @dataclass(frozen=True)
@@ -114,11 +109,12 @@ def _not_ready(live: Live) -> tuple[str, str] | None:
 
 def _from_the_ledger(db: Database, reader: str, choice: Choice, limits: Limits) -> Json:
     user = reader or None
-    always = Report(db, None, user)
-    seen = db.value("SELECT seen FROM acknowledged WHERE username = ?", reader) or 0
+    always = Report(db, Selection(user=user))
+    seen = db.value("SELECT seen FROM readers WHERE username = ?", reader) or 0
     subagent = _move_to_the_root(db, choice, user)
-    days = int(choice.period) if choice.session is None else None
-    report = Report(db, days, user, choice.session)
+    since = date.today() - timedelta(int(choice.period) - 1) if choice.session is None else None
+    report = Report(db, Selection(since, user=user, session=choice.session))
+    asker = Record(user=reader, session=choice.session or "")
     counts = report.counts()
     found = {
         "total": (total := report.total()),
@@ -136,31 +132,27 @@ def _from_the_ledger(db: Database, reader: str, choice: Choice, limits: Limits) 
             "interventions", choice, _NOTE_ORDERS, "last", report.interventions
         ),
         "limits": limits,
-        "spent": writing.standing(
-            db, Record(user=reader, session=choice.session or ""), time.time()
-        ).spent,
+        "spent": writing.usage(db, asker, time.time()).spent,
     }
     if choice.session is not None:
         page = choice.page("timeline")
         rows = report.timeline(_TIMELINE_ROWS + 1, page * _TIMELINE_ROWS)
         count = max(total["requests"], page * _TIMELINE_ROWS + len(rows))
-        return found | {
-            "subagent": subagent,
-            "timeline": Table("timeline", rows[:_TIMELINE_ROWS], "", page, _TIMELINE_ROWS, count),
-        }
+        timeline = Table("timeline", rows[:_TIMELINE_ROWS], "", page, _TIMELINE_ROWS, count)
+        return found | {"subagent": subagent, "timeline": timeline}
     groups = {}
     for by in (each for each in Grouping if each is not Grouping.DAY):
         default = "last" if by is Grouping.SESSION else "cost"
         groups[by] = _table(by, choice, _ORDERS, default, partial(report.groups, by))
-    standings = Counter(report.standings())
-    standings["not_recorded"] = max(total["zdr"] - sum(standings[each] for each in _WITH_ZDR), 0)
-    return found | {"groups": groups, "chart": _chart(report), "standings": standings}
+    chart = _chart(report, int(choice.period))
+    return found | {"groups": groups, "chart": chart, "standings": report.requests_by("standing")}
 
 
 def _move_to_the_root(db: Database, choice: Choice, user: str | None) -> str | None:
     """A subagent's work is a part of its session's. Returns its ID, if that was asked for."""
     asked, root = choice.session, writing.root_of(db, choice.session or "", "")
-    if not asked or root == asked or not Report(db, None, user, root).total()["requests"]:
+    whole = Report(db, Selection(user=user, session=root))
+    if not asked or root == asked or not whole.total()["requests"]:
         return None
     choice.session = root
     return asked
@@ -179,25 +171,19 @@ def _by_route(counts: list[Json], reason: Reason) -> Counter[str]:
     return _added_up([row for row in counts if row["reason"] == reason], "subject", Action.NOTE)
 
 
-def _table(
-    name: str,
-    choice: Choice,
-    orders: Mapping[str, str],
-    default: str,
-    read: Callable[[str, int, int], list[Json]],
-) -> Table:
+def _table(name: str, choice: Choice, orders: Mapping[str, str], default: str, read: Read) -> Table:
     order, page = choice.order(name, orders, default), choice.page(name)
     if not (rows := read(orders[order], _ROWS, page * _ROWS)) and page:  # past the end
         page, rows = 0, read(orders[order], _ROWS, 0)
     return Table(name, rows, order, page, _ROWS, rows[0]["of"] if rows else 0)
 
 
-def _chart(report: Report) -> list[Json | None]:
+def _chart(report: Report, days: int) -> list[Json | None]:
     """A slot for each hour of today, or for each day."""
-    if report.days == 1:
+    if days == 1:
         midnight = int(time.mktime(date.today().timetuple())) // 3600
         slots: list[object] = list(range(midnight, midnight + 25))
     else:
-        slots = [str(date.today() - timedelta(back)) for back in reversed(range(report.days or 0))]
-    rows = {row["slot"]: row for row in report.tokens("hour" if report.days == 1 else "day")}
+        slots = [str(date.today() - timedelta(back)) for back in reversed(range(days))]
+    rows = {row["slot"]: row for row in report.tokens("hour" if days == 1 else "day")}
     return [rows.get(slot) for slot in slots]

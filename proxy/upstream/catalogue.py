@@ -13,10 +13,9 @@ from cachetools import TTLCache
 
 from proxy.files import private_file, write_whole
 from proxy.ledger.log import log
-from proxy.reasons import Refusal
+from proxy.reasons import Reason, Refusal
 from proxy.routing.catalogue import Catalog
 from proxy.routing.request import Rules
-from proxy.routing.route import Route
 from proxy.settings import Settings
 from proxy.upstream.send import Upstream
 
@@ -69,9 +68,8 @@ class CatalogKeeper:
             self.problem = problem = await self.refresh()
             self._tried.set()
             if problem and not failing:
-                log.warning(
-                    "the ZDR catalogue was not loaded (%s); %s", problem, self._consequence()
-                )
+                meaning = self._consequence()
+                log.warning("the ZDR catalogue was not loaded (%s); %s", problem, meaning)
             failing = bool(problem)
             await asyncio.sleep(RETRY_SECONDS if failing else REFRESH_SECONDS)
 
@@ -87,9 +85,9 @@ class CatalogKeeper:
         assert self._upstream
         try:
             async with asyncio.timeout(_FETCH_SECONDS):
-                status, raw = await self._upstream.look_up(
-                    "/endpoints/zdr", await self._gateways_token()
-                )
+                # OpenRouter's list is public, so it is not told who asks.
+                token = await self._upstream.key() if self._upstream.route.via_gateway else None
+                status, raw = await self._upstream.look_up("/endpoints/zdr", token)
             if status != 200:
                 return f"HTTP {status}"
             self._adopt(raw, time.time())
@@ -99,23 +97,15 @@ class CatalogKeeper:
             return "no answer in time"
         except ValueError:
             return "it is empty or malformed"
-        await asyncio.to_thread(self._save, raw)
+        try:
+            await asyncio.to_thread(write_whole, self._file, raw)
+        except OSError as error:
+            log.warning("the ZDR catalogue was not cached: %s", error.strerror)
         return None
-
-    async def _gateways_token(self) -> str | None:
-        """OpenRouter's list is public, so it is not told who asks."""
-        assert self._upstream
-        return await self._upstream.key() if self._upstream.route.via_gateway else None
 
     def _adopt(self, raw: bytes, fetched: float) -> None:
         self._on_load(Catalog(raw))
         self._fetched = fetched
-
-    def _save(self, raw: bytes) -> None:
-        try:
-            write_whole(self._file, raw)
-        except OSError as error:
-            log.warning("the ZDR catalogue was not cached: %s", error.strerror)
 
     def _consequence(self) -> str:
         if self._fetched is not None:
@@ -126,7 +116,7 @@ class CatalogKeeper:
 
 
 _SECRET_BYTES = 32
-_BUDGETS = ("budget.session_usd", "budget.daily_usd")
+_BUDGETS = {Reason.SESSION_BUDGET: "budget.session_usd", Reason.DAILY_BUDGET: "budget.daily_usd"}
 
 
 class Rulebook:
@@ -134,9 +124,7 @@ class Rulebook:
 
     def __init__(self, settings: Settings, openrouter: Upstream | None) -> None:
         shared = settings.config.server.shared_key
-        secret = (
-            shared.get_secret_value().encode() if shared else _pseudonym_secret(settings.state_dir)
-        )
+        secret = shared.get_secret_value().encode() if shared else _own_secret(settings.state_dir)
         self.current = Rules(settings.config, secret, routes=settings.routes)
         self.apply(settings)
         self.catalog = CatalogKeeper(settings, openrouter, self._adopt)
@@ -150,14 +138,11 @@ class Rulebook:
             known_secrets=_joined(self.current.known_secrets, settings.nearby_secrets),
             own_secrets=_joined(self.current.own_secrets, settings.own_secrets),
             own_paths=settings.own_paths,
-            places={name: settings.where_set(name) for name in _BUDGETS},
+            places={reason: settings.where_set(name) for reason, name in _BUDGETS.items()},
         )
 
     def add_own_secret(self, key: str) -> None:
         self.current = replace(self.current, own_secrets=_joined(self.current.own_secrets, (key,)))
-
-    def replace_route(self, route: Route) -> None:
-        self.current = replace(self.current, routes={**self.current.routes, route.name: route})
 
     async def settled(self) -> Rules:
         """Once the catalogue has loaded, or has had its chance to."""
@@ -178,7 +163,7 @@ def _joined(old: tuple[str, ...], new: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(old + new))
 
 
-def _pseudonym_secret(state_dir: Path) -> bytes:
+def _own_secret(state_dir: Path) -> bytes:
     """Kept on disk so that a restart does not cost the prompt caches; fresh if it cannot be."""
     file, secret = state_dir / "pseudonym-secret", secrets.token_bytes(_SECRET_BYTES)
     with suppress(OSError):

@@ -61,10 +61,8 @@ def joined(settings: Settings) -> Settings:
 def _as_a_member(settings: Settings, offer: Offer) -> Settings:
     """Both would act on a loop, so where the gateway does, it alone does."""
     config, url = settings.config, settings.config.gateway.url
-    theirs = {
-        name: NamedRoute.model_construct(base_url=url)
-        for name in offer.routes.keys() - {OPENROUTER} - config.routes.keys()
-    }
+    names = offer.routes.keys() - {OPENROUTER} - config.routes.keys()
+    theirs = {name: NamedRoute.model_construct(base_url=url) for name in names}
     changes: dict[str, dict[str, Any]] = {
         "models": {
             "aliases": config.models.aliases | offer.aliases,
@@ -75,14 +73,10 @@ def _as_a_member(settings: Settings, offer: Offer) -> Settings:
         "loops": {"mode": "off"} if offer.stops_loops else {},
         "compaction": {"restate": False} if offer.restates else {},
     }
-    if (
-        offer.allows_safety_retention
-        and "safety_retention" not in config.openrouter.model_fields_set
-    ):
+    has_its_own_stance = "safety_retention" in config.openrouter.model_fields_set
+    if offer.allows_safety_retention and not has_its_own_stance:
         changes["openrouter"]["safety_retention"] = "allow"
-    sections = {
-        name: getattr(config, name).model_copy(update=keys) for name, keys in changes.items()
-    }
+    sections = {name: getattr(config, name).model_copy(update=changes[name]) for name in changes}
     config = config.model_copy(update=sections | {"routes": config.routes | theirs})
     usable = {name: each for name, each in offer.routes.items() if name in (OPENROUTER, *theirs)}
     return replace(settings, config=config, offer=offer.model_copy(update={"routes": usable}))

@@ -24,7 +24,7 @@ from aiohttp.abc import ResolveResult
 from proxy import __version__, hosts
 from proxy.files import program
 from proxy.ledger.log import log
-from proxy.reasons import Reason, Refusal
+from proxy.reasons import Reason, Refusal, unreachable
 from proxy.routing.route import Retention, Route
 from proxy.routing.seal import Sealed
 from proxy.settings import CA_VARIABLE, Settings
@@ -76,17 +76,18 @@ class Upstream:
         host = hosts.host_of(url)
         is_direct = route.must_be_private or hosts.is_private(host)
         self._proxy = None if is_direct else settings.proxy_for(url.protocol.rstrip(":"), host)
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(
-                limit=0,
-                force_close=route.is_free,  # llama.cpp hangs up after a stream, and does not say so
-                ssl=_trust(settings.extra_certificates) if url.protocol == "https:" else True,
-                resolver=_PrivateResolver() if route.must_be_private else None,
-            ),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
-            headers={"User-Agent": f"zdrgate/{__version__}"},
+        connector = aiohttp.TCPConnector(
+            limit=0,
+            force_close=route.is_free,  # llama.cpp hangs up after a stream, and does not say so
+            ssl=_trust(settings.extra_certificates) if url.protocol == "https:" else True,
+            resolver=_PrivateResolver() if route.must_be_private else None,
         )
+        jar, timeout = (
+            aiohttp.DummyCookieJar(),
+            aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
+        )
+        self._session = aiohttp.ClientSession(connector=connector, cookie_jar=jar, timeout=timeout)
+        self._session.headers["User-Agent"] = f"zdrgate/{__version__}"
         for header, value in route.login.headers.items():
             self._session.headers[header] = value.get_secret_value()
 
@@ -120,28 +121,25 @@ class Upstream:
         if body is not None:
             headers["Content-Type"] = "application/json"
         headers |= self._login_headers(path, key) if key else {}
+        method, url = "GET" if body is None else "POST", self.route.base_url + path
+        data = BytesIO(body) if body and len(body) > _WRITTEN_AT_ONCE else body
         try:
             response = await self._session.request(
-                "GET" if body is None else "POST",
-                self.route.base_url + path,
-                data=BytesIO(body) if body and len(body) > _WRITTEN_AT_ONCE else body,
-                headers=headers,
-                allow_redirects=False,
-                proxy=self._proxy,
+                method, url, data=data, headers=headers, allow_redirects=False, proxy=self._proxy
             )
         except aiohttp.ClientConnectorCertificateError:
             cause = "a certificate that is not trusted"
             fix = f"To add a CA, name its PEM file in {CA_VARIABLE}"
-            raise Refusal(Reason.UPSTREAM_UNREACHABLE, cause=cause, fix=fix) from None
+            raise unreachable(cause, fix=fix) from None
         except aiohttp.ClientConnectorError as error:
             if isinstance(error.__cause__, _NotPrivate):
                 raise Refusal(Reason.ROUTE_NOT_PRIVATE) from None
             cause = type(error.__cause__ or error).__name__
             if isinstance(error, aiohttp.ClientSSLError):
                 cause = "no TLS handshake; the server may speak plain http"
-            raise Refusal(Reason.UPSTREAM_UNREACHABLE, cause=cause) from None
+            raise unreachable(cause) from None
         except (aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError) as error:
-            raise Refusal(Reason.UPSTREAM_UNREACHABLE, cause=type(error).__name__) from None
+            raise unreachable(type(error).__name__) from None
         except (aiohttp.ClientError, OSError):
             raise Refusal(Reason.UPSTREAM_BROKEN) from None
         if 300 <= response.status < 400:
@@ -181,7 +179,6 @@ async def read_whole(response: aiohttp.ClientResponse) -> bytes:
     return b"".join(chunks)
 
 
-_WAIT_SECONDS = 60
 _EARLY_SECONDS = 60  # so that it does not expire on its way
 
 
@@ -216,13 +213,8 @@ class KeyCommand:
         home, nothing = Path.home(), subprocess.DEVNULL  # a project's files must not steer it
         try:
             file = program(name) if Path(name).name == name else home / Path(name).expanduser()
-            done = subprocess.run(
-                [file, *arguments],
-                stdin=nothing,
-                capture_output=True,
-                cwd=home,
-                timeout=_WAIT_SECONDS,
-            )
+            words = [file, *arguments]
+            done = subprocess.run(words, stdin=nothing, capture_output=True, cwd=home, timeout=60)
         except OSError as error:
             raise _failed(f"{name} cannot be started: {error.strerror}") from None
         except subprocess.TimeoutExpired:

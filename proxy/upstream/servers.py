@@ -3,24 +3,23 @@
 import asyncio
 import re
 from collections.abc import AsyncIterator, Collection, Iterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import orjson
 from cachetools import TTLCache
 
+from proxy import Json
 from proxy.config import WireFormat
 from proxy.ledger.log import log
-from proxy.lenient_json import Json
-from proxy.reasons import Reason, Refusal
+from proxy.reasons import Reason, Refusal, unreachable
 from proxy.routing.request import Rules
 from proxy.routing.route import OPENROUTER, Route, as_a_zdrgate
-from proxy.routing.router import Target
+from proxy.routing.router import Target, names_at
 from proxy.settings import Settings
 from proxy.upstream.catalogue import Rulebook
-from proxy.upstream.send import (
-    Upstream,
-)
+from proxy.upstream.send import Upstream
 
 _ASK_SECONDS = 10
 _LIST_SECONDS = 2
@@ -49,11 +48,11 @@ class NamedServer(Upstream):
             async with asyncio.timeout(_ASK_SECONDS):
                 status, raw = await self.look_up("/../api/show", await self.key(), model=model)
         except TimeoutError:
-            raise Refusal(Reason.UPSTREAM_UNREACHABLE, cause="no answer to /api/show") from None
+            raise unreachable("no answer to /api/show") from None
         if self.is_a_zdrgate:
             return
         if status in (408, 429) or (status >= 500 and status != 501):  # other servers say 4xx
-            raise Refusal(Reason.UPSTREAM_UNREACHABLE, cause=f"HTTP {status} from /api/show")
+            raise unreachable(f"HTTP {status} from /api/show")
         shown = _json_object(raw)
         if shown.get("remote_host") or shown.get("remote_model"):
             raise Refusal(Reason.OLLAMA_CLOUD)
@@ -80,12 +79,9 @@ class NamedServer(Upstream):
             return []
         self._ollamas_limits |= {name: loaded[name] for name in self.unsized if name in loaded}
         given = {name: price.context for name, price in self.route.prices.items()}
-        limits = (
-            given.get(n) or self._ollamas_limits.get(n) or _context_limit(entries[n]) for n in names
-        )
-        self.context_limits = {
-            name: limit for name, limit in zip(names, limits, strict=True) if limit
-        }
+        said = self._ollamas_limits
+        limits = {n: given.get(n) or said.get(n) or _context_limit(entries[n]) for n in names}
+        self.context_limits = {name: limit for name, limit in limits.items() if limit}
         return [name for name, refusal in zip(names, checks, strict=True) if refusal is None]
 
     @property
@@ -107,11 +103,9 @@ def _context_limit(entry: Json) -> int | None:
 
 
 def _json_object(raw: bytes) -> Json:
-    try:
-        value = orjson.loads(raw)
-    except orjson.JSONDecodeError:
-        return {}
-    return value if isinstance(value, dict) else {}
+    with suppress(ValueError):
+        return value if isinstance(value := orjson.loads(raw), dict) else {}
+    return {}
 
 
 _IS_A_ZDRGATE = (
@@ -135,11 +129,8 @@ OwnModels = Mapping[str, RouteModels]
 class Servers:
     def __init__(self, settings: Settings) -> None:
         routes = settings.routes
-        self.named = {
-            name: NamedServer(settings, route)
-            for name, route in routes.items()
-            if not route.is_openrouter
-        }
+        named = (route for route in routes.values() if not route.is_openrouter)
+        self.named = {route.name: NamedServer(settings, route) for route in named}
         self.by_name: dict[str, Upstream] = dict(self.named)
         if OPENROUTER in routes:
             self.by_name[OPENROUTER] = Upstream(settings, routes[OPENROUTER])
@@ -158,7 +149,8 @@ class Servers:
         if server.is_a_zdrgate and server.route.may_be_ollama:
             name = server.route.name
             server.route = as_a_zdrgate(server.route, self.rulebook.current.config.routes[name])
-            self.rulebook.replace_route(server.route)
+            rules = self.rulebook.current
+            self.rulebook.current = replace(rules, routes={**rules.routes, name: server.route})
             log.warning("%s", _IS_A_ZDRGATE.format(name))
 
     def warnings(self, model: str | None) -> Iterator[str]:
@@ -180,21 +172,11 @@ class Servers:
 
     def own_models(self, served: Collection[str]) -> OwnModels:
         """The models among these that are on each named route, with their context limits."""
-        return {
-            route: RouteModels(
-                server.route.format,
-                {
-                    name: server.context_limits.get(name)
-                    for name in (model.partition("/")[2] for model in served)
-                    if f"{route}/{name}" in served
-                },
-            )
-            for route, server in self.named.items()
-        }
-
-    async def close(self) -> None:
-        for server in self.by_name.values():
-            await server.aclose()
+        found = {}
+        for route, server in self.named.items():
+            limits = {name: server.context_limits.get(name) for name in names_at(route, served)}
+            found[route] = RouteModels(server.route.format, limits)
+        return found
 
 
 @asynccontextmanager
@@ -208,4 +190,4 @@ async def connect(settings: Settings) -> AsyncIterator[tuple[Servers, Rulebook]]
     finally:
         refreshing.cancel()
         await asyncio.wait([refreshing])
-        await servers.close()
+        await asyncio.gather(*(server.aclose() for server in servers.by_name.values()))

@@ -20,7 +20,6 @@ from tests.support.product import (
     Outcome,
     Reason,
     Record,
-    totals,
     writing,
 )
 from tests.support.provider import MODEL, Provider
@@ -72,9 +71,6 @@ def a_million_rows(folder):
                     )
                     for n in range(start, start + 10**4)
                 ])  # fmt: skip
-        began = time.perf_counter()
-        totals.catch_up(db)
-        print(f"a million rows: added up once, in {time.perf_counter() - began:.1f} s")
 
 
 async def large(subject, http, folder):

@@ -107,9 +107,8 @@ async def test_another_folder_is_checked_before_its_first_prompt(
     program, home_env, proxy, tmp_path
 ):
     spec = spec_for({"projects": {str(tmp_path / "client"): {"local_only": True}}})
-    major, lock = Version1(program, None), asyncio.get_running_loop().create_future()
-    lock.set_result((spec, await major.lock(spec, home_env)))
-    folders = FolderCheck(major, lock, proxy.running)
+    folders = FolderCheck(major := Version1(program, None), proxy.running)
+    folders.lock.set_result((spec, await major.lock(spec, home_env)))
     [check] = folders.handlers().values()
 
     async def verdict(name):

@@ -17,8 +17,6 @@ from tests.support.product import (
     UserError,
     contents,
     listen,
-    survey,
-    watch,
 )
 
 TEXT = prose(1)
@@ -26,12 +24,6 @@ TEXT = prose(1)
 
 def is_withheld(project, text=TEXT, **more):
     return not TELLTALE.search(project.sent(text, **more))
-
-
-@pytest.fixture(params=["by the kernel", "by looking"])
-def either_watch(request, monkeypatch):
-    if request.param == "by looking":
-        monkeypatch.setattr(survey, "new_watch", watch.Watch)
 
 
 @pytest.mark.parametrize("seed", range(25))
@@ -247,6 +239,6 @@ def test_with_no_list_nothing_is_loaded(tmp_path):
         f"from {PrivateFiles.__module__} import PrivateFiles;"
         "here = pathlib.Path(sys.argv[1]);"
         "assert not PrivateFiles(Config(), here, here, b'').refresh();"
-        "sys.exit(bool({'numpy', 'pathspec', 'inotify_simple'} & sys.modules.keys()))"
+        "sys.exit(bool({'numpy', 'pathspec'} & sys.modules.keys()))"
     )
     assert subprocess.run([sys.executable, "-c", script, tmp_path]).returncode == 0

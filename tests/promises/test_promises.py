@@ -217,7 +217,7 @@ class Promises(RuleBasedStateMachine):
 
         def is_settled():
             has_every_row = self._rows() == len(world.records) - self._lost_rows
-            return has_every_row and not world.count("reservations WHERE estimated = 0")
+            return has_every_row and not world.count("in_flight WHERE lost = 0")
 
         self.do(world.set_ledger, "well")
         self.do(until, is_idle, 20)
@@ -227,7 +227,7 @@ class Promises(RuleBasedStateMachine):
         assert answered <= len(world.records) <= len(world.asked)
 
     def _rows(self):
-        return self.world.count("requests WHERE kind != 'reservation'")
+        return self.world.count("records WHERE kind != 'reservation'")
 
     # Promises
 

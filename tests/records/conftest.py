@@ -18,7 +18,7 @@ def store(request, base_config, env, tmp_path):
 
 @pytest.fixture
 def rows(store):
-    def rows(sql="SELECT * FROM requests"):
+    def rows(sql="SELECT * FROM records"):
         with closing(store.connect(5)) as db:
             return db.named_rows(sql)
 

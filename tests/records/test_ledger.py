@@ -59,7 +59,7 @@ async def test_kill_9_under_load_loses_at_most_a_second(start_process):
     await workers
     assert proxy.ledger("PRAGMA integrity_check") == [{"integrity_check": "ok"}]
     assert len(proxy.ledger()) >= older > 10
-    assert proxy.ledger("SELECT cost FROM days")[0]["cost"] == pytest.approx(
+    assert proxy.ledger("SELECT sum(cost_usd) AS cost FROM totals")[0]["cost"] == pytest.approx(
         len(proxy.ledger()) * COST, abs=0.1
     )
 
@@ -102,7 +102,7 @@ async def test_a_full_disk(start, tmp_path, cleanup):
     (state / "filler").unlink()
     cost = await proxy.metric("cost_usd_total")
     await proxy.stop()
-    assert proxy.ledger("SELECT count(*) n, sum(cost) cost FROM requests") == [
+    assert proxy.ledger("SELECT count(*) n, sum(cost) cost FROM records") == [
         {"n": 6, "cost": pytest.approx(cost)}
     ]
 

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.support.product import Config, LedgerStore, Report, load, reading
+from tests.support.product import Config, LedgerStore, Report, Selection, load, reading
 from tests.support.provider import COST, Say, call
 from tests.support.proxy import OPENCODE, ZDRGATE, execute, until
 from tests.support.releases import checkout_of, reports
@@ -35,14 +35,14 @@ async def test_a_state_folder_gives_the_same_reports_and_budgets(old, env, start
     child = OPENCODE | {"x-session-id": "child", "x-parent-session-id": "ses_1"}
     for headers in OPENCODE, child, child, OPENCODE, {"x-session-id": "ses_0"}:
         await before.ask(headers=headers)
-    await until(lambda: len(before.ledger()) == 5)
+    await until(lambda: len(before.ledger("SELECT * FROM requests")) == 5)
     expected = await reports(*old)
     before.process.terminate()
     await before.process.wait()
     assert await reports(ZDRGATE, env) == expected
 
     after = await start_process(budget=budget)
-    await until(lambda: after.ledger("PRAGMA user_version") == [{"user_version": 2}])
+    await until(lambda: after.ledger("PRAGMA user_version") == [{"user_version": 3}])
     assert await reports(ZDRGATE, env) == expected
     assert (await after.ask(headers=child)).reason == "session_budget"
     await after.ask(headers={"x-session-id": "ses_0"})
@@ -53,7 +53,7 @@ async def test_a_state_folder_gives_the_same_reports_and_budgets(old, env, start
 KILLED_AT = """
 import os, sys
 from pathlib import Path
-from tests.support.product import Sqlite, catch_up
+from tests.support.product import Sqlite
 execute, left = Sqlite.execute, int(sys.argv[2])
 def counting(*given):
     global left
@@ -61,7 +61,7 @@ def counting(*given):
         os._exit(9)
     return execute(*given)
 Sqlite.execute = counting
-catch_up(Sqlite(Path(sys.argv[1]), 1))
+Sqlite(Path(sys.argv[1]), 1)
 """
 
 
@@ -86,4 +86,4 @@ for point in range(40):
     assert (codes[0], codes[20], codes[-1]) == ("9", "9", "0")
     for point in range(40):
         with reading(LedgerStore(tmp_path / f"killed-{point}")) as db:
-            assert Report(db, 1).total()["cost_usd"] == COST
+            assert Report(db, Selection()).total()["cost_usd"] == COST

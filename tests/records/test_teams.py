@@ -45,7 +45,7 @@ async def test_a_crashed_process_is_charged_its_worst_case(
     await until(lambda: provider.received)
     doomed.process.kill()
     await asking
-    rows("UPDATE writers SET expires = 0 RETURNING id")  # as after a minute
+    rows("UPDATE in_flight SET expires = 0 RETURNING token")  # as after a minute
     monkeypatch.setattr(ledger, "MAINTENANCE_SECONDS", 0.02)
     assert (await (await start(budget={"daily_usd": 0.3})).ask()).reason == "daily_budget"
     assert (rows()[0]["estimated"], rows()[0]["cost"]) == (1, pytest.approx(0.4, abs=0.01))
@@ -61,7 +61,7 @@ async def test_one_that_was_only_slow_is_refunded(start, provider, rows, monkeyp
     go_on.set()
     await asking
     await proxy.stop()
-    assert rows("SELECT cost FROM days") == [{"cost": pytest.approx(COST)}]
+    assert rows("SELECT sum(cost_usd) AS cost FROM totals") == [{"cost": pytest.approx(COST)}]
 
 
 @pytest.mark.parametrize("store", ["postgres"], indirect=True)
@@ -96,9 +96,9 @@ async def test_the_database_restarts_under_load(start, rows, postgres_server, ca
     ]
     for proxy in proxies:
         await proxy.stop()
-    [totals] = rows("SELECT count(*) AS n, sum(cost) AS cost FROM requests")
+    [totals] = rows("SELECT count(*) AS n, sum(cost) AS cost FROM records")
     assert (list(totals.values()), set(reasons[0])) == (pytest.approx(counted), {None})
-    assert rows("SELECT * FROM reservations") == [] and PASSWORD not in caplog.text + page
+    assert rows("SELECT * FROM in_flight") == [] and PASSWORD not in caplog.text + page
 
 
 async def test_users(start, provider, store, env):

@@ -97,6 +97,6 @@ async def test_a_long_command_is_still_announced(proxy, provider, http, verdict)
     reviewer = Reviewer(http, proxy.url, "", 5)
     approver.Approver(Config(), api, reviewer, desktop, RepositoryFacts("", "", ""), 1).on_ask(ask)
     await until(lambda: desktop.tell.await_count)
-    _, text, _, buttons = desktop.tell.await_args.args
+    _, text, buttons = desktop.tell.await_args.args
     assert text.startswith("echo x") and "make deploy (1,017 characters)" in text
     assert "Approve" not in buttons

@@ -95,7 +95,9 @@ async def test_encodings(proxy):
     bomb = gzip.compress(bytes(70 * MB))
     assert await post(proxy, bomb, **{"Content-Encoding": "gzip"}) == (400, "body_too_large")
     for encoding in "br", "zstd", "gzip", "compress":
-        assert (await post(proxy, b"{}", **{"Content-Encoding": encoding}))[0] == 400
+        assert (await post(proxy, b"{}", Connection="close", **{"Content-Encoding": encoding}))[
+            0
+        ] == 400
 
 
 async def test_room_is_given_back_once_a_body_is_sent(proxy, provider):

@@ -102,7 +102,7 @@ async def test_and_masked_by_the_settings_under_which_it_leaves(start, provider,
     assert await finish() == [None] * 50
     assert [key in sent.text for sent in provider.received] == [True] * 2 + [False] * 48
     await proxy.stop()
-    assert (len(proxy.ledger()), proxy.ledger("SELECT * FROM reservations")) == (50, [])
+    assert (len(proxy.ledger()), proxy.ledger("SELECT * FROM in_flight")) == (50, [])
 
 
 async def test_a_user_is_revoked_while_a_body_is_still_coming(start, provider, reload):
@@ -122,7 +122,9 @@ async def test_requests_wait_over_midnight(start, waiting, monkeypatch):
     monkeypatch.setattr(time, "time", lambda: now() + 86_400)
     assert (await finish()).count("daily_budget") == 44
     await proxy.stop()
-    assert [day["cost"] for day in proxy.ledger("SELECT * FROM days")] == pytest.approx([0.12] * 2)
+    assert [
+        day["cost"] for day in proxy.ledger("SELECT sum(cost_usd) AS cost FROM totals GROUP BY day")
+    ] == pytest.approx([0.12] * 2)
 
 
 @pytest.mark.parametrize("method", ["is_current", "transaction"], ids=["before", "during"])
@@ -143,7 +145,7 @@ async def test_a_hang_up_as_it_is_reserved(start, monkeypatch, method):
     await until(lambda: len(proxy.records) == 2)
     go_on.set()
     await proxy.stop()
-    assert (len(proxy.ledger()), proxy.ledger("SELECT * FROM reservations")) == (2, [])
+    assert (len(proxy.ledger()), proxy.ledger("SELECT * FROM in_flight")) == (2, [])
 
 
 @pytest.mark.parametrize(

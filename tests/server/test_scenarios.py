@@ -291,7 +291,7 @@ async def test_a_fault_at_each_point_of_a_stream(start, provider, form, fault):
     cost, requests = await proxy.metric("cost_usd_total"), await proxy.metric("requests_total")
     await proxy.stop()
     [totals] = proxy.ledger(
-        "SELECT count(*) AS n, sum(cost) AS cost, sum(estimated) AS e FROM requests"
+        "SELECT count(*) AS n, sum(cost) AS cost, sum(estimated) AS e FROM records"
     )
     assert totals == {"n": requests, "cost": pytest.approx(cost), "e": len(points)}
 

@@ -31,7 +31,7 @@ async def test_a_breach_stays_until_it_is_seen(proxy, provider):
     assert "9 with zero data retention (ZDR), 1 to an unlisted provider" in await read(proxy)
     with closing(proxy.running.recorder.ledger.store.connect(5)) as db:
         # Midnight passes. An older day would be pruned, whenever the ledger's upkeep got to it.
-        for table in "by_hour", "by_session", "notes":
+        for table in "totals", "reasons":
             db.execute(f"UPDATE {table} SET day = ?", (writing.day_of(time.time() - 86_400),))
         assert writing.prune(db, time.time() - 90 * 86_400, 1)
     await proxy.ask()

@@ -47,18 +47,16 @@ from proxy.launcher.lock import (
     lock_spec,
     locked_environment,
 )
-from proxy.launcher.notices import Notices
+from proxy.launcher.notices import Notices, Summary
 from proxy.launcher.run import for_one_run
-from proxy.launcher.summary import Summary
-from proxy.ledger import Outcome, Record, totals, writing
+from proxy.ledger import Outcome, Record, writing
 from proxy.ledger import log as logs
 from proxy.ledger import writer as ledger
 from proxy.ledger import writing as reservations
 from proxy.ledger import writing as retention
 from proxy.ledger.database import LedgerError
-from proxy.ledger.report import Report, reading
+from proxy.ledger.report import Report, Selection, reading
 from proxy.ledger.store import LedgerStore, Sqlite
-from proxy.ledger.totals import catch_up
 from proxy.opencode import v1_checks as permissions
 from proxy.opencode import v2
 from proxy.opencode import v2_checks as checks
@@ -84,10 +82,9 @@ from proxy.routing import admission, seal
 from proxy.routing.admission import Admission
 from proxy.routing.budget import Fate, Limits, Spend, charge, worst_case
 from proxy.routing.catalogue import Catalog
-from proxy.routing.preferences import PRIVACY_FIELDS
 from proxy.routing.request import Request, Rules
 from proxy.routing.route import Login, routes_of
-from proxy.routing.seal import Sealed
+from proxy.routing.seal import PRIVACY_FIELDS, Sealed
 from proxy.sandbox import bubblewrap, git_config, inside
 from proxy.sandbox.git_config import Entry
 from proxy.sandbox.layout import Layout

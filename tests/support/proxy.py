@@ -78,7 +78,7 @@ class Proxy:
         named = [each for each in await self.samples() if each.name == f"zdrgate_{name}"]
         return sum(each.value for each in named if labels.items() <= each.labels.items())
 
-    def ledger(self, query="SELECT * FROM requests"):
+    def ledger(self, query="SELECT * FROM records"):
         with closing(sqlite3.connect(self.state_dir / "ledger.sqlite3")) as db:
             db.row_factory = sqlite3.Row
             return [dict(row) for row in db.execute(query)]
