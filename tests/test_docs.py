@@ -39,6 +39,14 @@ def test_the_manual_shows_a_real_nudge_and_stop():
     assert nudge.explanation in page and stop.explanation in page
 
 
+def test_the_size_that_the_architecture_gives():
+    files = [f for f in (ROOT / "proxy").rglob("*") if f.is_file() and f.suffix != ".pyc"]
+    lines = sum(file.read_bytes().count(b"\n") for file in files)
+    said = re.search(r"([\d,]+) lines in (\d+) files", (ROOT / "docs/architecture.md").read_text())
+    assert lines <= 29_000 and len(files) <= 210
+    assert (int(said[1].replace(",", "")), int(said[2])) == (round(lines, -2), len(files))
+
+
 def test_no_test_imports_another():
     sources = {file: file.read_text() for file in (ROOT / "tests").rglob("*.py")}
     imports = re.compile(r"^\s*from tests[\w.]*(\.| import )(test_|conftest)", re.MULTILINE)

@@ -147,7 +147,9 @@ class Ledger:
         if self.failure and began < self._retry_at:  # or each in the queue would wait as long
             raise self.failure.with_traceback(None)
         try:
-            db = self._connected()
+            if self._db and not self._db.is_current():
+                self._disconnect()
+            db = self._db = self._db or self.store.connect(_LOCK_SECONDS)
             while self._batch or self._waiting:
                 self._write(db)
             answer = query(db)
@@ -158,12 +160,6 @@ class Ledger:
             log.warning("the ledger works again; %d records were lost", self._lost)
             self.failure, self._lost = None, 0
         return answer
-
-    def _connected(self) -> Database:
-        if self._db and not self._db.is_current():
-            self._disconnect()
-        self._db = self._db or self.store.connect(_LOCK_SECONDS)
-        return self._db
 
     def _write(self, db: Database) -> None:
         if not (is_a_retry := bool(self._batch)):

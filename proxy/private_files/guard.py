@@ -17,7 +17,7 @@ from proxy.commands import paths
 from proxy.commands.effects import Touch
 from proxy.commands.output import Output, undecorated
 from proxy.commands.paths import has_known_type
-from proxy.conversation import Attachment, Result, Speaker, Text, strings_in
+from proxy.conversation import Result, Speaker, Text, strings_in
 from proxy.parts import Parts
 from proxy.private_files import PrivateFileView, PrivatePath, marker
 from proxy.reasons import Action, Intervention, Reason, Refusal
@@ -116,7 +116,8 @@ class PrivateGuard:
         key = texts.digests()[number] ^ self._private.version
         if (found := state.decided.get(key)) is None:
             in_texts = enumerate(self._in_text(parts, text) for text in opened().texts)
-            attached = enumerate(map(self._file_of, texts.attachments(number)))
+            copy_of, each = self._private.file_with, texts.attachments(number)
+            attached = enumerate(copy_of(one.content) or self._name_of(one.name) for one in each)
             found = Withheld({n: s for n, s in in_texts if s}, {n: f for n, f in attached if f})
             state.decided[key] = found
             state.passages.update(found.files)
@@ -150,9 +151,6 @@ class PrivateGuard:
         searches_one = [Touch.SEARCHES] * (len(action.effects.printed) == 1)
         return " and ".join(dict.fromkeys(self._reached(action, [Touch.PRINTS, *searches_one])))
 
-    def _file_of(self, attachment: Attachment) -> str | None:
-        return self._private.file_with(attachment.content) or self._name_of(attachment.name)
-
     def _name_of(self, path: str) -> str | None:
         found = self._private.at(path, self._session.folder) if path else None
         # Under a list such as `*`, any word before a colon would be a private path.
@@ -165,15 +163,12 @@ def _joined(text: str, stretches: list[Stretch]) -> list[Stretch]:
     for start, end, name in stretches:
         last_start, last_end, last_name = joined[-1] if joined else (0, 0, "")
         is_near = name == last_name and start - last_end < _LONGEST_GAP
-        if start < last_end or (is_near and _is_empty(text[last_end:start])):
+        gap = text[last_end:start].replace("\\n", "\n") if is_near else ""
+        if start < last_end or (is_near and not _HAS_A_WORD.search(undecorated(gap))):
             joined[-1] = last_start, max(end, last_end), last_name
         else:
             joined.append((start, end, name))
     return joined
-
-
-def _is_empty(gap: str) -> bool:
-    return not _HAS_A_WORD.search(undecorated(gap.replace("\\n", "\n")))
 
 
 def _marked(text: str, stretches: list[Stretch]) -> str:

@@ -6,8 +6,11 @@ import os
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from io import BytesIO
+from itertools import product
 from pathlib import Path
 
+import imagesize
 import numpy as np
 
 from proxy.files import private_file, write_whole
@@ -70,6 +73,22 @@ def _bytes_of(path: str) -> Iterator[bytes]:
         yield from iter(lambda: file.read(2**20), b"")
 
 
+def shape_of(picture: bytes) -> bytes:
+    with suppress(Exception):
+        return repr(sorted(imagesize.get(BytesIO(picture)))).encode()
+    return b""
+
+
+def _shapes_when_shrunk(path: str, size: int) -> Iterator[bytes]:
+    """OpenCode fits a large picture into 2000 pixels and 5 MB, and may send it with no name."""
+    with suppress(Exception), open(path, "rb") as file:
+        short, long = sorted(imagesize.get(BytesIO(file.read(2**18))))
+        for step in range(4) if long > 2000 or (long > 0 and size > 3.5e6) else ():
+            scale = min(2000 / long, 1) * 0.75**step
+            for down, across in product((-1, 0, 1), repeat=2):
+                yield repr([round(short * scale) + down, round(long * scale) + across]).encode()
+
+
 def _facts_of(paths: Iterable[str]) -> list[tuple[str, os.stat_result]]:
     """The smallest first, so that one dump does not use up a limit."""
     found = []
@@ -116,6 +135,8 @@ class FileIndexer:
             try:
                 if 0 < size <= _LARGEST_ATTACHMENT and attachable <= _MAX_ATTACHABLE_BYTES:
                     yield self.number_of(path), self.key_of(_bytes_of(path))
+                    for shape in _shapes_when_shrunk(path, size):
+                        yield self.number_of(path), self.key_of([shape])
                 yield from self._keys_of_text(path, size, has_room)
             except OSError as error:
                 self.unread[path] = str(error.strerror).lower()

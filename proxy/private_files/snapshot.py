@@ -12,7 +12,7 @@ from pathlib import Path
 from proxy.commands import paths
 from proxy.private_files import PrivatePath, passages
 from proxy.private_files.index import Index
-from proxy.private_files.indexer import GONE, FileIndexer, WithheldHashes, not_ignored
+from proxy.private_files.indexer import GONE, FileIndexer, WithheldHashes, not_ignored, shape_of
 from proxy.project.lists import Lists, Scope
 from proxy.project.scan import ProjectScan
 from proxy.reasons import printable
@@ -116,11 +116,11 @@ class Snapshot:
             yield start, end, self.names.shown(path)
 
     def file_with(self, content: bytes) -> str | None:
-        key = self._contents.key_of([content])
-        if (file := self._index.files_of(key)[0]) < 0:
-            return None
-        self._remembered.add(path := self._contents.paths[file], key)
-        return self.names.shown(path)
+        for key in (self._contents.key_of([each]) for each in (content, shape_of(content))):
+            if (file := self._index.files_of(key)[0]) >= 0:
+                self._remembered.add(path := self._contents.paths[file], key)
+                return self.names.shown(path)
+        return None
 
 
 class PrivateIndexBuilder:

@@ -2,7 +2,7 @@
 
 Git takes the config and hooks from the folder that a `commondir` file names. Inside, that is a
 folder of ours whose other entries link to the real ones. So commits and the index are shared as
-they are made, while the real config and hooks cannot be changed. `git_return` brings back what is
+they are made, while the real config and hooks cannot be changed. `bring_back` returns what is
 harmless.
 """
 

@@ -1,4 +1,4 @@
-// Shows what zdrgate has to say (see ../../notices.py), for as long as both are running.
+// Shows what zdrgate has to say (see launcher/notices.py), for as long as both are running.
 const READING_MS = 2000; // each toast takes the place of the last
 
 export async function showToasts({ url, token }, show) {
