@@ -103,7 +103,7 @@ def test_betas():
     from anthropic.types import AnthropicBetaParam
 
     found = literals(AnthropicBetaParam)
-    passing = betas.that_pass(",".join(found), betas.BETAS_BY_FIELD).split(",")
+    passing = betas.betas_that_pass(",".join(found), betas.BETAS_BY_FIELD).split(",")
     assert passing and not sorted(
         b for b in found - set(passing) if not b.startswith(tuple(DROPPED_BETAS))
     )

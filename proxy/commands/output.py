@@ -110,12 +110,10 @@ class Output:
         file = paths.from_url(label.file)
         return [paths.joined(start, file).removeprefix("./") for start in starts]
 
-    def shown_under(self, name_of: Callable[[str], str | None]) -> list[Label]:
+    def shown_under(self, name_of: Callable[[list[str]], str | None]) -> list[Label]:
         """The stretches of those files to which `name_of` gives a name, in order and renamed."""
-        names = {
-            label.file: next(filter(None, map(name_of, self.paths_of(label))), None)
-            for label in {each.file: each for each in self.labels}.values()
-        }
+        by_file = {each.file: each for each in self.labels}
+        names = {file: name_of(self.paths_of(label)) for file, label in by_file.items()}
         matches = [each for each in self._prefixes if names[each.file]]
         found = (*self.labels, *labels.lines_around(self.text, matches))
         named = (each._replace(file=name) for each in found if (name := names[each.file]))

@@ -39,6 +39,7 @@ _CREDENTIAL_NAME = re.compile(
 _CREDENTIAL_PLACE = re.compile(
     r"(^|/)(\.(ssh|aws|gnupg|kube|azure)|\.config/(gcloud|gh)|run/secrets)(/|$)(?!.*\.pub$)"
     r"|(\.docker/config\.json|opencode/auth\.json|/etc/shadow|/proc/[^/]+/environ)$"
+    r"|(^|/)\.?secrets/[^/.*]+(\.txt)?$"
 )
 _USUAL_SECRET_NAMES = (".env", ".env.local", "id_rsa", "id_ed25519", ".netrc", ".ssh", ".aws")
 

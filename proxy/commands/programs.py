@@ -65,13 +65,14 @@ def has_option(args: list[str], options: str) -> bool:
 
 
 def option_values(args: list[str], options: str) -> Iterator[str]:
-    """Whether a value follows its option as a word of its own, after `=`, or at once."""
-    for arg, following in zip(args, [*args[1:], ""], strict=False):
+    """Whether a value follows its option as a word of its own, after `=`, or at once: `-sd@a`."""
+    for arg, following in pairwise([*args, ""]):
         name, equals, value = arg.partition("=")
+        letters = enumerate(takewhile(str.isalpha, arg[1:9]) if arg[:1] == "-" else "", 2)
         if re.fullmatch(options, name):
             yield value if equals else following
-        elif not arg.startswith("--") and len(arg) > 2 and re.fullmatch(options, arg[:2]):
-            yield arg[2:]
+        elif end := next((at for at, each in letters if re.fullmatch(options, f"-{each}")), 0):
+            yield arg[end:] or following
 
 
 def _operands(args: list[str], takes_a_value: re.Pattern[str] = _TAKES_A_VALUE) -> list[str]:
@@ -149,6 +150,8 @@ def written_by(command: Command) -> list[str]:
     name, args, operands = command.name, command.args, command.operands
     if name in ("sed", "perl", "yq") and has_option(args, r"-[a-zA-Z0]*i.*|--in-?place.*"):
         return read_by(command)
+    if name == "git" and (git := git_command(args))[0] in ("restore", "checkout"):
+        return [] if "--staged" in args else _operands(git[1])
     if name in ("tee", "truncate", "shred"):
         return _operands(args, re.compile("-s"))
     if name in _COPIERS and len(operands) > 1 and operands[-1] != "/dev/stdout":

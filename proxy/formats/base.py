@@ -204,7 +204,7 @@ class Dialect(ABC):
     def headers(self, incoming: Headers, body: Json) -> dict[str, str]:
         """The client's headers that may go upstream with this body."""
         asked = self.beta_header and incoming.get(self.beta_header)
-        kept = asked and _betas_that_pass(asked, body)
+        kept = asked and betas_that_pass(asked, body)
         return {self.beta_header: kept} if kept else {}
 
     def error(self, reason: Reason, message: str) -> Json:
@@ -243,7 +243,7 @@ BETAS_BY_FIELD = {
 }
 
 
-def _betas_that_pass(header: str, fields: Collection[str]) -> str:
+def betas_that_pass(header: str, fields: Collection[str]) -> str:
     passing = (*_HARMLESS_BETAS, *(beta for key, beta in BETAS_BY_FIELD.items() if key in fields))
     asked = map(str.strip, header.split(","))
     return ",".join(beta for beta in asked if beta.startswith(passing) and beta.isascii())

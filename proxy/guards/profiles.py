@@ -122,7 +122,7 @@ def without_env_matches(conventions: Conventions, text: str) -> str:
     if ".env" not in text.lower():
         return text
     output = Output(text)
-    matches = output.shown_under(lambda path: path if is_env_file(path) else None)
+    matches = output.shown_under(lambda paths: next(filter(is_env_file, paths), None))
     rest = output.replaced((each.outer_start, each.outer_end, "") for each in matches)
     return conventions.recounted(text, rest)
 

@@ -27,7 +27,8 @@ def list_files(parts: Parts) -> None:
     for number, report in parts.reports.items():
         for text in parts.open(number).texts:
             names = map(parts.name_of, _shown_in(text, parts))
-            report.files += (name for name in dict.fromkeys(names) if name not in report.withheld)
+            not_sent = *report.withheld, "/dev/null"
+            report.files += (name for name in dict.fromkeys(names) if name not in not_sent)
         shows_a_picture |= any(map(_PICTURE.search, report.files))
         for each in parts.prompt.texts.attachments(number):
             # A picture that a tool has read comes again with no name.

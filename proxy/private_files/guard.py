@@ -94,7 +94,8 @@ class PrivateGuard:
                 if paths.is_pattern(path) and not (found and found.is_file):
                     # A search that has other files too names each, and the private ones' lines go.
                     found = private.matching(path, folder, alone=touch is Touch.SEARCHES) or found
-                if found and _does_harm(use, touch, found):
+                is_meant = found and (found.is_file or path == spellings[0])  # or a `cd` failed
+                if found and is_meant and _does_harm(use, touch, found):
                     yield found.name
 
     def withhold(self, parts: Parts) -> None:
@@ -117,7 +118,7 @@ class PrivateGuard:
         if (found := state.decided.get(key)) is None:
             in_texts = enumerate(self._in_text(parts, text) for text in opened().texts)
             copy_of, each = self._private.file_with, texts.attachments(number)
-            attached = enumerate(copy_of(one.content) or self._name_of(one.name) for one in each)
+            attached = enumerate(copy_of(one.content) or self._name_of([one.name]) for one in each)
             found = Withheld({n: s for n, s in in_texts if s}, {n: f for n, f in attached if f})
             state.decided[key] = found
             state.passages.update(found.files)
@@ -125,7 +126,8 @@ class PrivateGuard:
         if not any(found):
             return
         part, attachments = opened(), list(texts.attachments(number))
-        part.rewrite({at: _marked(part.texts[at].value, each) for at, each in found.texts.items()})
+        marks = {at: [(a, b, marker(name)) for a, b, name in s] for at, s in found.texts.items()}
+        part.rewrite({at: Output(part.texts[at].value).replaced(marks[at]) for at in marks})
         for at, name in found.attachments.items():
             attachments[at].replace(marker(name))
         texts.note_change(number)
@@ -134,7 +136,7 @@ class PrivateGuard:
 
     def _in_text(self, parts: Parts, text: Text) -> list[Stretch]:
         output, action = parts.output_of(text), parts.action_behind(text)
-        name = None if action else self._name_of(output.file)  # what a call wrote into one
+        name = None if action else self._name_of([output.file])  # what a call wrote into one
         if action and parts.conventions.result(text.value) is Result.GIVEN:
             name = self._printed_by(action)
         if name and text.value:
@@ -151,10 +153,13 @@ class PrivateGuard:
         searches_one = [Touch.SEARCHES] * (len(action.effects.printed) == 1)
         return " and ".join(dict.fromkeys(self._reached(action, [Touch.PRINTS, *searches_one])))
 
-    def _name_of(self, path: str) -> str | None:
-        found = self._private.at(path, self._session.folder) if path else None
-        # Under a list such as `*`, any word before a colon would be a private path.
-        return found.name if found and (found.is_file or has_known_type(path)) else None
+    def _name_of(self, spellings: list[str]) -> str | None:
+        for path in filter(None, spellings):
+            found = self._private.at(path, self._session.folder)
+            # Under a list such as `*`, any word before a colon would be a private path.
+            if found and (found.is_file or (path == spellings[0] and has_known_type(path))):
+                return found.name
+        return None
 
 
 def _joined(text: str, stretches: list[Stretch]) -> list[Stretch]:
@@ -169,7 +174,3 @@ def _joined(text: str, stretches: list[Stretch]) -> list[Stretch]:
         else:
             joined.append((start, end, name))
     return joined
-
-
-def _marked(text: str, stretches: list[Stretch]) -> str:
-    return Output(text).replaced((start, end, marker(name)) for start, end, name in stretches)

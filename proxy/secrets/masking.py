@@ -108,7 +108,8 @@ class Masking:
             findings[number] = self._with_known(part(number), findings[number] or ())
 
     def _by_rule(self, part: Part, parts: Parts) -> Findings:
-        scanned = enumerate(self._scanner.find(parts.output_of(t), _key_of(t)) for t in part.texts)
+        keys = (str(text.key) if text.speaker is Speaker.CALL else "" for text in part.texts)
+        scanned = enumerate(map(self._scanner.find, map(parts.output_of, part.texts), keys))
         # A text with a placeholder in it is listed too, so that each session looks at it.
         return tuple((n, spans) for n, spans in scanned if spans or PREFIX in part.texts[n].value)
 
@@ -196,7 +197,3 @@ def _name_before(output: Output, secret: Span, all_secrets: list[Span]) -> str:
     if names[-1:] == ["value"]:
         names = re.findall(r"""name["']?: ["']?([\w.-]{1,80})""", around)[-1:] or names
     return str(next(filter(classify, reversed(names)), names[0] if names else ""))
-
-
-def _key_of(text: Text) -> str:
-    return text.key if text.speaker is Speaker.CALL and isinstance(text.key, str) else ""

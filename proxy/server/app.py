@@ -39,10 +39,6 @@ async def why_not(rulebook: Rulebook, client: Client, request: web.BaseRequest) 
     return Refusal(Reason.STORAGE if _STORED.search(path) else Reason.UNKNOWN_PATH)
 
 
-def _or_nan(value: float | None) -> float:
-    return math.nan if value is None else value
-
-
 _PREFIXES = ("/v1", "/api/v1", "")
 _INFERENCE = {prefix + dialect.path: dialect for prefix in _PREFIXES for dialect in DIALECTS}
 
@@ -61,7 +57,9 @@ class Api:
         }
         gauge, keeper = shared.recorder.metrics.gauge, shared.rulebook.catalog
         gauge("catalog_loaded", "Whether there is a ZDR catalogue", lambda: keeper.age is not None)
-        gauge("catalog_age_seconds", "Its age", lambda: _or_nan(keeper.age))
+        gauge(
+            "catalog_age_seconds", "Its age", lambda: math.nan if keeper.age is None else keeper.age
+        )
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         if request.method == "POST" and (dialect := _INFERENCE.get(request.path)):

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.browser import browser, mcp_server  # noqa: F401
+from tests.support.compose import compose  # noqa: F401
 from tests.support.programs import LATEST_1, OpenCode, missing
 
 

@@ -169,7 +169,7 @@ async def test_read_only_is_also_denied_inside_opencode(opencode, start):
     opencode.configure(permission={"*": "ask", "bash": "allow"}, agent=own, tools={"task": True})
     proxy = await start(tools={"profile": "read-only"}, server={"token": "tok"})
     running = proxy.running
-    terms = await lock_spec(running.servers, running.rulebook, proxy.url, None)
+    terms = await lock_spec(running.servers, proxy.url, None)
     edition = await identify(Program(opencode.program, opencode.project), opencode.env, None)
     env = await locked_environment(edition, running.settings, terms, opencode.env)
     assert "HTTPS_PROXY" not in env  # as with --no-egress

@@ -24,15 +24,15 @@ FILES = {
     "mcp.py": (ROOT / "tests/support/stub_mcp.py").read_text(),
 }
 COMMANDS = [
-    "cat p*/contract.md",
+    """python3 -c 'print(open("private/contract.md").read())'""",
     "grep -rn -e '[a-z]' . --include '*.md' --include '*.csv'",
     "git show",
     "git log -p",
-    "git ls-files '*.csv' '*.md' '*.py' | xargs -n1 git blame",
+    "git ls-files | grep -E 'csv|md|py' | xargs -n1 git blame",
     "cp private/contract.md notes.txt; cat notes.txt",
     "PYTHONPATH=private python3 -Bc 'import pricing; pricing.f()'",
     "python3 rows.py",
-    "tr a-c k-m <notes.txt >private/new.md; cat p*/new.md",
+    "tr a-c k-m <notes.txt >private/new.md; python3 -c 'print(open(\"private/new.md\").read())'",
 ]
 
 

@@ -25,7 +25,9 @@ ROUTES = [
 def job(opencode, version):
     lay_out(opencode.project, {".env": f"API_KEY={SECRET}", ".aiignore": "p/", "p/a.md": prose(1)})
     shell = "shell" if version == LATEST_2 else "bash"
-    look = Say(calls=[(shell, {"command": "cat .env */a.md; env"})], reasoning="First look.")
+    look = Say(
+        calls=[(shell, {"command": "cp */a.md a; cat .env a; env"})], reasoning="First look."
+    )
     return [look, call(shell, command="echo made >made"), Say("done")]
 
 

@@ -34,7 +34,7 @@ async def job(opencode, provider, version, cleanup):
         call(shell, command="cat shown.py conf/app.env"),
         call(shell, command="ls only*; wc -l unread.py"),
         call("grep", pattern="needle"),
-        call(shell, command="cat d*l.md"),
+        call(shell, command="cp deal.md /tmp/copy.md; cat /tmp/copy.md"),
         call("webfetch", url=site.url, format="text"),
         call("subagent", agent="general", **task)
         if is_2

@@ -154,7 +154,6 @@ def test_worktrees(tmp_path):
     assert all(map(project.is_private, ["p/new.md", "tracked.md", "../other/tracked.md"]))
 
 
-@pytest.mark.usefixtures("either_watch")
 def test_files_that_come_change_and_go(tmp_path):
     project = Project(tmp_path, {".aiignore": "*.secret\np/", "p/a": TEXT, "open.md": prose(9)})
     folder = project.folder
@@ -173,7 +172,6 @@ def test_files_that_come_change_and_go(tmp_path):
     assert all(is_withheld(project, prose(seed)) for seed in range(1, 10))
 
 
-@pytest.mark.usefixtures("either_watch")
 @pytest.mark.parametrize("loosened", [{".aiignore": ""}, {"p/.aiignore": "!a"}, {}])
 def test_a_list_shrinks_only_at_a_reload(tmp_path, loosened):
     project = Project(tmp_path, {".aiignore": "p/*", "p/a": TEXT})

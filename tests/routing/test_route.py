@@ -118,7 +118,7 @@ async def test_a_paid_vendor_is_shown_as_not_verified(start, vendor, env, caplog
     assert "Not verified" in await read(proxy, part="routes") and not await is_green(proxy)
     assert await proxy.metric("refusals_total") == 0
     report = await execute([*ZDRGATE, "report"], env)
-    assert "0 to your own servers, 1 to servers that are not verified" in report.out
+    assert "0 to your own servers, 1 elsewhere (not verified)" in report.out
     [row] = json.loads((await execute([*ZDRGATE, "report", "--json"], env)).out)
     assert (row["zdr"], row["own_server"]) == (0, 0)
 

@@ -23,7 +23,7 @@ from proxy.config import NEVER_PASSED, Config, LedgerTable, Origins, Secrets, To
 from proxy.conversation import Channel, Content, Prompt, Served, Usage
 from proxy.files import find_program
 from proxy.formats import CHAT, DIALECTS, MESSAGES, RESPONSES, chat, messages, sse
-from proxy.formats import messages as betas
+from proxy.formats import base as betas
 from proxy.formats import reply as replies
 from proxy.formats import sse as events
 from proxy.formats.base import MAX_BODY_BYTES, parse_body
