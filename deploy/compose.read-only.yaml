@@ -4,7 +4,6 @@ services:
   zdrgate:
     environment:
       ZDRGATE_TOOLS__PROFILE: read-only # this closes the egress proxy too
-      ZDRGATE_TOOLS__WORKSPACE: /workspace
   opencode:
     environment:
       OPENCODE_PURE: "1"

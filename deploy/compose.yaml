@@ -9,12 +9,13 @@ services:
       ZDRGATE_SERVER__TOKEN: ${ZDRGATE_TOKEN:?run ./setup first}
       ZDRGATE_SERVER__STATE_DIR: /state
       ZDRGATE_SERVER__LOG_FORMAT: json
+      ZDRGATE_TOOLS__WORKSPACE: /workspace
       ZDRGATE_OPENROUTER__KEY_FILE: /run/secrets/openrouter_key
       ZDRGATE_EGRESS__CLIENTS: '["172.30.84.0/24"]'
       ZDRGATE_EGRESS__PRIVATE_NETWORKS: deny
       ZDRGATE_EGRESS__MODEL_PROVIDERS: deny
     secrets: [openrouter_key]
-    volumes: [state:/state]
+    volumes: [state:/state, "${WORKSPACE:-./workspace}:/workspace:ro"] # to know its private files
     networks: [agent, outside]
     ports: ["127.0.0.1:8484:8484"]
     read_only: true

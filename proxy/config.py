@@ -221,6 +221,7 @@ class Privacy(ConfigTable):
     pass_fields: PassedFields = []
     private_files: list[str] = []
     ignore_files: list[str] = []
+    skip_lists: list[str] = []
 
 
 class Secrets(ConfigTable):

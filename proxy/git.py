@@ -152,3 +152,7 @@ def git_ls_files(folder: Path | str, *options: str, seconds: float) -> list[str]
     words = "-c", "core.fsmonitor=false", "ls-files", "-z", *options
     listed = output_of("git", *words, folder=folder, seconds=seconds)
     return None if listed is None else [os.fsdecode(name) for name in listed.split(b"\0") if name]
+
+
+def tracked_in(repository: str) -> set[str]:
+    return {f"{repository}/{name}" for name in git_ls_files(repository, seconds=10) or ()}

@@ -16,6 +16,9 @@ from typing import Any
 
 import orjson
 
+from proxy import Json
+from proxy.reasons import UserError
+
 MAX_VALUES = 4_000_000
 LARGE_BYTES = 2**21
 _SLICE = 2**18
@@ -134,3 +137,15 @@ def text_of(value: Any) -> str:
 def tokens(holder: Any, key: str) -> int:
     value = holder.get(key) if isinstance(holder, dict) else None
     return int(value) if isinstance(value, (int, float)) and 0 <= value < 2**40 else 0
+
+
+def parse_jsonc(text: str, source: object) -> Json:
+    import json5  # which a proxy with no project does not need
+
+    try:
+        value = json5.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{source} is not valid JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise UserError(f"{source} must hold a JSON object")
+    return value

@@ -201,7 +201,7 @@ class Reason(StrEnum):
         has it as it is, or ask the user."""
     PRIVATE_FILE = "private_file", 403, """
         The user keeps this file private, so no call may open it. The file is {file}. Work without
-        it. A program that uses it may still be run."""
+        it."""
     PRIVATE_TEXT = "private_text", 200, """
         A passage of a private file was withheld from a request. To ask about such a file, pick a
         model on your own server."""

@@ -3,23 +3,26 @@
 import asyncio
 import errno
 import gc
+import os
 import socket
 import sys
 from collections.abc import AsyncIterator, Callable, Container, Coroutine, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 from aiohttp import web
 
 from proxy import hosts
 from proxy.clients import Run
+from proxy.config import Config
 from proxy.egress import ConnectToPort, EgressProxy
 from proxy.git import project_folder, project_key
 from proxy.ledger.recorder import Recorder, restored_values
 from proxy.ledger.store import LedgerStore
 from proxy.ledger.writer import Ledger
-from proxy.private_files.keeper import PrivateFiles
+from proxy.private_files.keeper import Projects
 from proxy.reasons import UserError, printable
 from proxy.server import Addon
 from proxy.server.access import Access
@@ -103,6 +106,14 @@ def _recorder(ledger: Ledger, settings: Settings, run: Run | None) -> Recorder:
     return Recorder(ledger, printable(run.project, 64), project_key=key, sandbox=sandbox)
 
 
+def _workspace(config: Config) -> Path | None:
+    """It may be a folder of another machine's."""
+    folder = Path(config.tools.workspace or "\0")
+    if folder.is_dir() and not os.access(folder, os.R_OK | os.X_OK):
+        raise UserError(f"cannot read tools.workspace, {folder}, to learn what is private there")
+    return folder if folder.is_dir() else None
+
+
 @asynccontextmanager
 async def prepare(settings: Settings, run: Run | None = None) -> AsyncIterator[Proxy]:
     config = settings.config
@@ -122,9 +133,10 @@ async def prepare(settings: Settings, run: Run | None = None) -> AsyncIterator[P
         sessions = Sessions(shared=[restored_values(settings.state_dir)])
         budget = Budget(ledger, lambda: rulebook.current, run.budget_usd if run else None)
         rulebook.add_own_secret(access.page_key)
-        folder, secret = run.folder if run else None, rulebook.current.secret
-        private = PrivateFiles(config, folder, settings.state_dir, secret)
-        shared = access, rulebook, servers, recorder, sessions, budget, private
+        folder = run.folder if run else _workspace(config)
+        projects = Projects(config, folder, settings.state_dir, rulebook.current.secret)
+        stack.callback(projects.close)
+        shared = access, rulebook, servers, recorder, sessions, budget, projects
         yield Proxy(settings, sockets, url, egress_url, *shared)
 
 

@@ -61,7 +61,8 @@ class GuardContext:
     config: Config
     session: Session
     caller: Caller
-    route_masks: bool  # whether secrets and private files are kept from its route
+    route_masks: bool  # whether secrets are kept from its route
+    route_withholds: bool  # and private files
     notes: list[Intervention] = field(default_factory=list)  # what the guards have done
 
 

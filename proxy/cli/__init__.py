@@ -131,6 +131,15 @@ def reload() -> None:
 
 
 @app.command()
+def accept(config: ConfigFile = None) -> None:
+    """Accept that this project's lists of private files have shrunk."""
+    from proxy import settings
+    from proxy.cli.manage import accept
+
+    accept(settings.load(config))
+
+
+@app.command()
 def models(
     word: Annotated[str, typer.Argument(help="Only the names that hold this.")] = "",
     config: ConfigFile = None,

@@ -5,7 +5,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from ada_url import URL
@@ -19,6 +19,7 @@ from proxy.formats import CHAT, EMBEDDINGS, MESSAGES, RESPONSES
 from proxy.formats.base import MAX_BODY_BYTES, Dialect, parse_body
 from proxy.guards.origins import EgressPolicy, OriginPolicy
 from proxy.lenient_json import dumps, loads
+from proxy.private_files import PrivateFileView
 from proxy.private_files.guard import WithholdingState
 from proxy.private_files.keeper import PrivateFiles
 from proxy.reasons import Action, Intervention, Reason, Refusal, counted, printable
@@ -30,6 +31,7 @@ from proxy.routing.seal import Sealed, is_preferred
 from proxy.secrets import PREFIX
 from proxy.sessions import Sessions
 from proxy.settings import Settings
+from proxy.upstream.catalogue import Rulebook
 from proxy.upstream.gateway import joined
 from proxy.upstream.servers import connect
 
@@ -42,8 +44,7 @@ def explain_path(settings: Settings, path: Path) -> int | None:
     exists = os.path.lexists(path)
     if not (exists or os.path.isdir(path.parent)):  # noqa: PTH112, since a name may be too long
         return None
-    files = PrivateFiles(settings.config, Path.cwd(), settings.state_dir, b"")
-    private = files.refresh()
+    private = _private_files(settings)
     found = private and private.at(str(path))
     if found and (exists or path.parent != Path() or path.suffix[1:].isalpha()):
         _print("private", f"{found.name}, by {found.rule}")
@@ -53,11 +54,17 @@ def explain_path(settings: Settings, path: Path) -> int | None:
     else:
         return None
     whole = path.resolve()
-    for each, reason in sorted(files.unread.items()):
+    for each, reason in sorted(private.unread.items() if private else ()):
         if whole.is_relative_to(each) or Path(each).is_relative_to(whole):
             shown = Path(os.path.relpath(each)).as_posix()
             _print("name only", f"{shown} ({reason}), so its text is not known")
     return int(bool(found))
+
+
+def _private_files(settings: Settings) -> PrivateFileView | None:
+    secret = Rulebook(settings, None).current.secret
+    with closing(PrivateFiles(settings.config, Path.cwd(), settings.state_dir, secret)) as files:
+        return files.refresh()
 
 
 def _is_a_request(path: Path) -> bool:
@@ -150,8 +157,7 @@ async def _explain_request(settings: Settings, body: Json) -> list[Row]:
             history: Json = {"input" if wire_format == "responses" else "messages": []}
             body = {"model": request.prompt.model} | history
             request = Request.read(_DIALECTS[wire_format], _AS_OPENCODE, {}, body)
-        files = PrivateFiles(settings.config, Path.cwd(), settings.state_dir, rules.secret)
-        private = files.refresh() if request.prompt.user_messages else None
+        private = _private_files(settings) if request.prompt.user_messages else None
         admission = Admission(rules, request, session := Sessions().get(""), private)
         sealed, target = admission.admit(request), admission.target
         lines = [*_route(request, target, sealed), *_changes(request, admission.gate.notes, sealed)]

@@ -21,11 +21,13 @@ from proxy.config import USER_NAME
 from proxy.files import is_writable
 from proxy.git import project_root
 from proxy.lenient_json import pretty
+from proxy.private_files.keeper import HeldLists
+from proxy.project.scope import Scope
 from proxy.reasons import UserError, counted, printable, say
 from proxy.routing.budget import dollars
 from proxy.sandbox.journal import UnacceptedChanges, settle_dead_runs
 from proxy.sandbox.store import SandboxStore, count_sessions
-from proxy.settings import running_folder
+from proxy.settings import Settings, running_folder
 
 
 def new_user(name: str) -> None:
@@ -149,6 +151,13 @@ def reload() -> int:
     if not answers:
         print("No proxy is running.")
     return 0 if answers else 1
+
+
+def accept(loaded: Settings) -> None:
+    held = HeldLists(loaded.state_dir, Scope(loaded.config.privacy, Path.cwd()))
+    held.write([])
+    list(_ask_each("POST", "/control/reload"))
+    print("This project's lists now count as they are on the disk.")
 
 
 def status(as_json: bool) -> None:

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from functools import partial
-from itertools import filterfalse
 from pathlib import Path
 
 from proxy import __version__, service
@@ -17,7 +16,6 @@ from proxy.launcher.lock import fragment_for_either
 from proxy.ledger import log as logs
 from proxy.ledger.log import log
 from proxy.opencode_places import all_logins, stored_key
-from proxy.project.lists import is_absolute
 from proxy.reasons import UserError
 from proxy.server.capture import Capture
 from proxy.server.control import Control
@@ -100,9 +98,7 @@ async def _until_stopped(
         where = f"{running.url}, its egress proxy at {running.egress_url}"
         log.info("zdrgate %s is at %s", __version__, where)
         _log_what_to_know(settings)
-        running.private.start(log.warning)
-        for pattern in filterfalse(is_absolute, settings.config.privacy.private_files):
-            log.warning("`serve` has no project, so it ignores the private pattern %s", pattern)
+        running.projects.start(log.warning)
         if not as_json:
             _print_snippet(running.url, settings)
         await stop.wait()

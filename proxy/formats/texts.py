@@ -16,8 +16,8 @@ from proxy.conversation import Attachment, Speaker, Text, strings_in
 from proxy.lenient_json import digest
 
 _CHAT_AND_MESSAGES = ("image_url", "video_url", "file", "input_audio", "image", "document")
-_RESPONSES = ("input_image", "input_file")
-_HOLDERS = ("image_url", "video_url", "file", "input_audio", "source")
+_RESPONSES = ("input_image", "input_file", "input_video")
+_HOLDERS = ("image_url", "video_url", "input_video", "file", "input_audio", "source")
 
 
 def attachments_in(value: Any) -> Iterator[Attachment]:
@@ -27,6 +27,7 @@ def attachments_in(value: Any) -> Iterator[Attachment]:
             yield from attachments_in(each)
     elif isinstance(value, dict) and value.get("type") in (*_CHAT_AND_MESSAGES, *_RESPONSES):
         yield _read(value)
+        yield from attachments_in([value.get("source")])  # a document may be made of parts
     elif isinstance(value, dict):
         yield from attachments_in([value.get("content"), value.get("output")])
 
@@ -35,7 +36,7 @@ def _read(part: Json) -> Attachment:
     fields = dict(part)
     for holder in map(part.get, _HOLDERS):
         fields |= holder if isinstance(holder, dict) else {}
-    places = (fields.get(key) for key in ("url", "file_data", "data", "image_url"))
+    places = (fields.get(key) for key in ("url", "file_data", "data", "image_url", "video_url"))
     data, content = next((each for each in places if isinstance(each, str)), ""), b""
     with suppress(ValueError):
         content = b64decode(data.rpartition(",")[2])
@@ -44,7 +45,8 @@ def _read(part: Json) -> Attachment:
 
 
 def _replace(part: Json, text: str) -> None:
-    kind = "input_text" if part["type"] in _RESPONSES else "text"
+    is_flat = not any(isinstance(part.get(each), dict) for each in _HOLDERS)  # Chat has videos too
+    kind = "input_text" if part["type"] in _RESPONSES and is_flat else "text"
     kept = {"cache_control": part["cache_control"]} if "cache_control" in part else {}
     part.clear()
     part.update(type=kind, text=text, **kept)
@@ -53,7 +55,7 @@ def _replace(part: Json, text: str) -> None:
 _NOT_TEXT = word_set("""
     type role status id call_id tool_call_id tool_use_id file_id name namespace format phase
     signature thought_signature extra_content encrypted_content encrypted_index cache_control
-    image_url video_url file_url file_data input_audio audio media_type detail data
+    image_url video_url input_video file_url file_data input_audio audio media_type detail data
 """)
 _SETTINGS = frozenset(
     "model provider plugins tool_choice include session_id prompt_cache_key cache_control".split()

@@ -119,6 +119,7 @@ class Gate:
         return [
             partial(_read, self._conventions),
             partial(_of_each_use, _within_limits),
+            *([self._private.note_written] if self._private else []),
             self.restoring.restore,  # which reads it afresh
             partial(_of_each_use, _within_limits),
             partial(_of_each_use, self._profiles.judge),

@@ -28,7 +28,7 @@ from proxy.settings import Settings
 SET_UP, _HINTED = "setup-done", "setup-hinted"  # empty files in the state folder
 
 
-def start_line(settings: Settings, has_lists: bool, run_budget_usd: float | None) -> str:
+def start_line(settings: Settings, lists: list[str], run_budget_usd: float | None) -> str:
     config = settings.config
     budget = config.budget
     limits = {"a session": budget.session_usd, "a day": budget.daily_usd}
@@ -36,9 +36,11 @@ def start_line(settings: Settings, has_lists: bool, run_budget_usd: float | None
     budgets = [f"{dollars(usd)} {per}" for per, usd in limits.items() if usd is not None]
     # Nothing is kept from a server of the user's own.
     keeps_back = any(route.masks_secrets for route in settings.routes.values())
+    withholds = any(route.withholds for route in settings.routes.values())
+    named = ", ".join([*lists[:4], *[f"{len(lists) - 4} more"] * (len(lists) > 4)])
     guards = {
         "masking": keeps_back and config.secrets.mode in ("auto", "mask"),
-        "private lists": keeps_back and has_lists,
+        f"private lists ({named})" if lists else "private lists": withholds and bool(lists),
         f"budget ({', '.join(budgets)})" if budgets else "budget": bool(budgets),
         "sandbox": config.sandbox.enabled,
     }

@@ -186,7 +186,8 @@ class Launcher:
         notes += proxy.servers.warnings(self.major.picker.main)
         notes += [self.capture.announcement] if self.capture else []
         notes += first_run_hint(settings)
-        protection = start_line(settings, await proxy.private.has_lists(), self.flags.budget)
+        lists = await proxy.projects.usual.list_names()
+        protection = start_line(settings, lists, self.flags.budget)
         for note in (protection, *notes, *self._warnings()):
             say(note)
         toast = [f"{protection[0].upper()}{protection[1:]}.", *(f"Note: {note}." for note in notes)]
@@ -221,7 +222,7 @@ class Launcher:
         # A full-screen program must stay in the terminal's foreground group to be told of resizes.
         in_front = has_the_screen and sys.stdin.isatty() and not opencode.sandbox
         process = opencode.start(launch.words, launch.env, cwd=Path.cwd(), in_foreground=in_front)
-        self.proxy.private.start(tell)
+        self.proxy.projects.start(tell)
         if self.review:
             work = self.review.accompany(self.proxy, launch, opencode.folder, self.notices.say)
             cleanup.push_async_callback(asyncio.wait, [beside := asyncio.create_task(work)])

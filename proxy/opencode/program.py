@@ -14,9 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-import json5
-
-from proxy import Env, Json
+from proxy import Env
 from proxy.files import find_program, or_user_error, write_whole
 from proxy.opencode import process as processes
 from proxy.opencode.arguments import Arguments
@@ -62,16 +60,6 @@ def behind_shim(program: Path) -> Path:
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return int(probe.getsockname()[1])
-
-
-def parse_jsonc(text: str, source: object) -> Json:
-    try:
-        value = json5.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise UserError(f"{source} is not valid JSON: {error}") from None
-    if not isinstance(value, dict):
-        raise UserError(f"{source} must hold a JSON object")
-    return value
 
 
 def _scratch_file() -> IO[bytes]:

@@ -9,6 +9,7 @@ from proxy import Env, Json
 from proxy import opencode_places as places
 from proxy.clients import OPENCODE_1
 from proxy.files import read_text
+from proxy.lenient_json import parse_jsonc
 from proxy.opencode import browsers, findings, v1_checks
 from proxy.opencode.arguments import TUI, Arguments
 from proxy.opencode.config_cache import ConfigCache, picked
@@ -16,7 +17,6 @@ from proxy.opencode.findings import Finding
 from proxy.opencode.lock_spec import LockSpec
 from proxy.opencode.major_version import Launch, MajorVersion
 from proxy.opencode.models import ModelPicker, route_models
-from proxy.opencode.program import parse_jsonc
 from proxy.opencode.v1_checks import V1Setup
 from proxy.reasons import UserError
 from proxy.routing.route import OPENROUTER

@@ -13,11 +13,11 @@ import orjson
 
 from proxy import Env, Json
 from proxy.files import read_text
+from proxy.lenient_json import parse_jsonc
 from proxy.opencode import browsers
 from proxy.opencode.findings import ENV_FILES, MAKERS
 from proxy.opencode.lock_spec import LockSpec
 from proxy.opencode.models import route_models
-from proxy.opencode.program import parse_jsonc
 from proxy.opencode.v2_checks import V2Setup, is_denied, rule, rules_for
 from proxy.opencode_places import CONFIG_CONTENT, PLUGINS, users_folder
 from proxy.routing.route import OPENROUTER

@@ -5,7 +5,7 @@ file's letters (`passages`). `keeper` reads the disk, and hands the `guard` a `P
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Protocol
 
 MARKED = re.compile(r"\[zdrgate withheld private text of ([^\n]{1,999}?)\](?![\w./-])")
@@ -23,11 +23,21 @@ class PrivateFileView(Protocol):
     def version(self) -> int:
         """Changes with the lists, and not with the files."""
 
+    @property
+    def unread(self) -> dict[str, str]:
+        """The private files and folders whose text is not known, each with the reason."""
+
     def at(self, path: str, folder: str = "") -> PrivatePath | None:
         """`folder` is where a relative path starts, if that is not the project's own."""
 
     def matching(self, pattern: str, folder: str = "", *, alone: bool) -> PrivatePath | None:
         """A private file that a glob takes in. With `alone`, only if it takes in no other kind."""
+
+    def unread_among(self, words: Iterable[str], text: str, folder: str) -> str | None:
+        """A private file whose text is not known, if one of a call's paths or its text names it."""
+
+    def note_public(self, text: str) -> None:
+        """The model has written it, so it never becomes private."""
 
     def passages(self, text: str) -> Iterator[tuple[int, int, str]]:
         """The start, the end and the file of each stretch that has a private file's letters."""

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from cachetools import FIFOCache
 
+from proxy import word_set
 from proxy.commands import paths
 from proxy.commands.effects import Touch
 from proxy.commands.output import Output, undecorated
@@ -20,7 +21,7 @@ from proxy.commands.paths import has_known_type
 from proxy.conversation import Result, Speaker, Text, strings_in
 from proxy.parts import Parts
 from proxy.private_files import PrivateFileView, PrivatePath, marker
-from proxy.reasons import Action, Intervention, Reason, Refusal
+from proxy.reasons import Action, Intervention, Reason, Refusal, marked_reason
 from proxy.sessions import MAX_PARTS, GuardContext, Session
 from proxy.tool_calls import READING, CallUnderReview, ToolAction, ToolRole
 
@@ -28,6 +29,8 @@ _LIKE_A_MARKER = re.compile(r"\[\s*zdrgate[ :_-]+withh[eo]ld", re.IGNORECASE)
 _WRITES_NOTHING = (*READING, ToolRole.DELEGATE, ToolRole.NOTE)
 _SENDS = (Touch.UPLOADS, Touch.SENDS_A_VALUE)
 _OPENS = (*_SENDS, Touch.PRINTS, Touch.SEARCHES, Touch.WRITES, Touch.NAMES)
+_LISTING = (ToolRole.LIST, ToolRole.SEARCH)
+_SHOW_NO_TEXT = word_set("ls find stat du wc file cp mv rm mkdir touch test cd echo git sha256sum")
 _HAS_A_WORD = re.compile(r"[^\W_]")
 _LONGEST_GAP = 1024
 
@@ -79,12 +82,18 @@ class PrivateGuard:
     def __init__(self, private: PrivateFileView, context: GuardContext) -> None:
         self._private, self._session, self._notes = private, context.session, context.notes
         self._state = context.session.root.states.of(WithholdingState)
-        self._route_withholds = context.route_masks
+        self._route_withholds = context.route_withholds
 
     def judge(self, use: ToolAction) -> Refusal | None:
         """The user's own model may read and change such a file, and still not send it elsewhere."""
         name = next(self._reached(use, _OPENS if self._route_withholds else _SENDS), None)
         return Refusal(Reason.PRIVATE_FILE, file=name) if name else None
+
+    def note_written(self, pending: CallUnderReview) -> None:
+        """By a model that has seen no private text."""
+        if self._route_withholds and not self._state.saw_private_files:
+            texts = strings_in(Speaker.CALL, [pending.call.arguments], 0)
+            self._private.note_public("\n".join(text.value for text in texts))
 
     def _reached(self, use: ToolAction, touches: Collection[Touch]) -> Iterator[str]:
         private, folder = self._private, self._session.folder
@@ -137,8 +146,9 @@ class PrivateGuard:
     def _in_text(self, parts: Parts, text: Text) -> list[Stretch]:
         output, action = parts.output_of(text), parts.action_behind(text)
         name = None if action else self._name_of([output.file])  # what a call wrote into one
-        if action and parts.conventions.result(text.value) is Result.GIVEN:
-            name = self._printed_by(action)
+        if action and not marked_reason(text.value[:300]):
+            is_given = parts.conventions.result(text.value) is Result.GIVEN
+            name = (is_given and self._printed_by(action)) or self._unread_in(action)
         if name and text.value:
             return [(0, len(output.text), name)]
         labelled = (
@@ -147,6 +157,15 @@ class PrivateGuard:
             if each.start < each.end and (each.is_sure or text.speaker is Speaker.RESULT)
         )
         return _joined(output.text, sorted([*self._private.passages(output.text), *labelled]))
+
+    def _unread_in(self, action: ToolAction) -> str | None:
+        """A program may print such a file, and nothing else would tell."""
+        effects, folder = action.effects, self._session.folder
+        if all(each.name in _SHOW_NO_TEXT for each in effects.script.commands) and action.commands:
+            return None
+        text = "\n".join([*action.commands, *action.scripts, *filter(None, action.paths)])
+        given = [*effects.words, *effects.paths(*Touch)]
+        return None if action.role in _LISTING else self._private.unread_among(given, text, folder)
 
     def _printed_by(self, action: ToolAction) -> str:
         """A search of several files names each, and the other files' lines may stay."""

@@ -1,202 +1,174 @@
-"""Reads the private files into an index, and keeps the keys of what was withheld for later runs."""
+"""Reads the private files into an index, and again as far as they have changed."""
 
 import hashlib
 import hmac
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from io import BytesIO
-from itertools import product
+from itertools import accumulate, product
 from pathlib import Path
 
 import imagesize
 import numpy as np
 
-from proxy.files import private_file, write_whole
-from proxy.git import git_ls_files
-from proxy.private_files import index as text_index
-from proxy.private_files.index import Hash, Index, Keys, SharedText, is_a_table
+from proxy.commands.paths import Syntax, syntax_of
+from proxy.git import git_ls_files, tracked_in
+from proxy.private_files import sharing
+from proxy.private_files.index import MAX_FILES, Index, SharedText
+from proxy.private_files.letters import Hash, Keys, letters_of, pieces, private_keys, public_keys
+from proxy.private_files.memory import KeyFile, path_key
+from proxy.project.scan import ProjectScan
+from proxy.project.text import UnknownText, text_of
 
-_ENTRY_BYTES, _MAX_BYTES = 16, 4 * 2**20
-
-
-class WithheldHashes:
-    """For a resumed session, which may hold text that its file no longer has."""
-
-    def __init__(self, state_dir: Path, secret: bytes, project: str) -> None:
-        self._secret = secret
-        self._file = state_dir / "withheld" / f"{self.key_of(project):016x}"
-
-    def key_of(self, path: str) -> int:
-        return int.from_bytes(hmac.digest(self._secret, b"path:" + os.fsencode(path), "sha256")[:8])
-
-    def add(self, path: str, keys: Keys) -> None:
-        entries = np.column_stack((np.full(len(keys), self.key_of(path), np.uint64), keys))
-        with suppress(OSError):  # as in a read-only container
-            with private_file(self._file).open("ab") as file:
-                file.write(entries.astype("<u8").tobytes())
-            if self._file.stat().st_size > 2 * _MAX_BYTES:
-                write_whole(self._file, self._file.read_bytes()[-_MAX_BYTES:])
-
-    def by_file(self) -> Iterator[tuple[int, Keys]]:
-        """With the key of each file's path."""
-        with suppress(OSError):
-            stored = self._file.read_bytes()
-            whole = stored[: len(stored) - len(stored) % _ENTRY_BYTES]
-            files, keys = np.frombuffer(whole, "<u8").reshape(-1, 2).T
-            for file in np.unique(files):
-                yield int(file), np.unique(keys[files == file])
-
-
-MAX_TEXT_BYTES = 32 * 2**20
-_MAX_KEYS = 8_000_000  # with those of what the files said before
+MAX_TEXT = 32 * 2**20  # characters
+_MAX_GROWTH = 6_000_000  # keys, since the files were all read
 _MAX_SHARED_BYTES = 48 * 2**20
-_LARGEST_ATTACHMENT, _MAX_ATTACHABLE_BYTES = 48 * 2**20, 512 * 2**20
-_READ_AT_ONCE = 2**15
-_GIT_SECONDS = 10
-GONE = 0  # the number of a file that an earlier run knew
+_LARGEST_ATTACHMENT, _GIT_SECONDS = 48 * 2**20, 10
+GONE = PUBLIC = 0  # the number of a file that an earlier run knew, and the key of no path
 
 
-def _text_of(path: str) -> Iterator[str]:
-    """In pieces that end with a line. Nothing of a binary file."""
-    with open(path, encoding="utf-8", errors="replace") as file:
-        piece = file.read(_READ_AT_ONCE)
-        is_binary = "\0" in piece or piece.startswith("%PDF-")
-        while piece and not is_binary:
-            yield piece + file.readline(_READ_AT_ONCE)
-            piece = file.read(_READ_AT_ONCE)
+class Indexer:
+    def __init__(self, secret: bytes, memory: Path) -> None:
+        """`memory` is where its files start."""
+        self._secret, self._seed = secret, hmac.digest(secret, b"private", "sha256")[:8]
+        self._hash = Hash(int.from_bytes(self._seed))
+        self._withheld, self._judged = KeyFile(memory), KeyFile(memory.with_suffix(".judged"))
 
-
-def _bytes_of(path: str) -> Iterator[bytes]:
-    with open(path, "rb") as file:
-        yield from iter(lambda: file.read(2**20), b"")
-
-
-def shape_of(picture: bytes) -> bytes:
-    with suppress(Exception):
-        return repr(sorted(imagesize.get(BytesIO(picture)))).encode()
-    return b""
-
-
-def _shapes_when_shrunk(path: str, size: int) -> Iterator[bytes]:
-    """OpenCode fits a large picture into 2000 pixels and 5 MB, and may send it with no name."""
-    with suppress(Exception), open(path, "rb") as file:
-        short, long = sorted(imagesize.get(BytesIO(file.read(2**18))))
-        for step in range(4) if long > 2000 or (long > 0 and size > 3.5e6) else ():
-            scale = min(2000 / long, 1) * 0.75**step
-            for down, across in product((-1, 0, 1), repeat=2):
-                yield repr([round(short * scale) + down, round(long * scale) + across]).encode()
-
-
-def _facts_of(paths: Iterable[str]) -> list[tuple[str, os.stat_result]]:
-    """The smallest first, so that one dump does not use up a limit."""
-    found = []
-    for path in paths:
-        with suppress(OSError):
-            found.append((path, os.stat(path)))
-    return sorted(found, key=lambda each: (each[1].st_size, each[0]))
-
-
-class FileIndexer:
-    def __init__(self, seed: int) -> None:
-        self._seed, hash = seed, Hash(seed)
-        self.index = Index(hash, SharedText((), 0, hash))
-        self.paths = [""]  # by number
+    def read_all(self, scan: ProjectScan) -> None:
+        self.paths, self._numbers = [""], dict[str, int]()  # by number, and the other way
         self.unread: dict[str, str] = {}  # each with the reason
-        self.shared_files: set[str] = set()
-        self._numbers: dict[str, int] = {}
-        self._text_bytes: dict[str, int] = {}
+        self._sizes, self._pieces = dict[str, int](), set[int]()
+        self.vouchers = _vouchers(scan)
+        shared = SharedText(sum(self.vouchers.values()))
+        recalled, public = self._recall(self._judged, scan)
+        lasting = Index(self._hash, shared).with_keys(recalled)
+        self.index, new = lasting, list[tuple[str, Keys]]()
+        self.index = lasting.with_keys(self._keys_of_all(scan.private, new))
+        self.index = self.index.with_keys(self._recall(self._withheld, scan)[0])
+        if self.index.tables:
+            repositories = scan.scope.repositories(scan.places)
+            tracked = {path for each in repositories for path in tracked_in(each)}
+            originals = sharing.originals_of(scan.private, tracked)
+            sharing.vouch(self.index, self.vouchers, tracked, originals, lasting, public)
+            shared.add(np.concatenate(self._all_keys("\n".join(self.vouchers))))  # as in an import
+        self._size = len(self.index)
+        self._remember(new, public)
 
-    def key_of(self, content: Iterable[bytes]) -> Keys:
+    def read_again(self, scan: ProjectScan, changed: set[str]) -> None:
+        """A file that is moved into a private folder must no longer vouch for its own text."""
+        is_one_new = not changed <= self._numbers.keys()
+        is_full = len(self.index) > self._size + _MAX_GROWTH or len(self.paths) >= MAX_FILES
+        if is_full or not self._size or (is_one_new and not self.vouchers.keys() <= scan.public):
+            return self.read_all(scan)
+        self._sizes = {path: self._sizes[path] for path in self._sizes.keys() & scan.private}
+        new: list[tuple[str, Keys]] = []
+        self.index = self.index.with_keys(self._keys_of_all(changed, new))
+        return self._remember(new, np.zeros(1, np.uint64))
+
+    def _recall(self, store: KeyFile, scan: ProjectScan) -> tuple[list[tuple[int, Keys]], Keys]:
+        """What was private, unless its file is no longer listed, and what was public, in order."""
+        stored = store.by_path()
+        paths = {path_key(self._secret, p): p for p in scan.private | scan.public} if stored else {}
+        public = [np.zeros(1, np.uint64), *(keys for path, keys in stored if path == PUBLIC)]
+        kept = ((paths.get(path, ""), keys) for path, keys in stored if path != PUBLIC)
+        private = [(self._number_of(path), keys) for path, keys in kept if path not in scan.public]
+        return private, np.unique(np.concatenate(public))
+
+    def _remember(self, new: list[tuple[str, Keys]], public: Keys) -> None:
+        for path, keys in new:
+            is_shared = self.index.shared.has(keys)
+            self._judged.add(path_key(self._secret, path), keys[~is_shared])
+            self._judged.add(PUBLIC, np.setdiff1d(keys[is_shared], public))
+
+    def note_withheld(self, path: str, keys: Keys) -> None:
+        """A resumed session may hold text that its file no longer has."""
+        self._withheld.add(path_key(self._secret, path), keys)
+
+    def note_public(self, text: str) -> None:
+        """The model has written it, so it never becomes private."""
+        for keys in self._all_keys(text):
+            self.index.shared.add(keys[self.index.files_of(keys) < 0])
+
+    def _all_keys(self, text: str) -> list[Keys]:
+        parts = (letters_of(text[start:end], self._hash) for start, end in pieces(f"{text}\n"))
+        return [keys for letters in parts for _, keys in public_keys(letters)]
+
+    def key_of(self, content: bytes) -> Keys:
         """Of a whole file, by which it is known as an attachment."""
-        digest = hashlib.blake2b(digest_size=8, key=self._seed.to_bytes(8))
-        for piece in content:
-            digest.update(piece)
-        return np.frombuffer(digest.digest(), "<u8")
+        return np.frombuffer(
+            hashlib.blake2b(content, digest_size=8, key=self._seed).digest(), "<u8"
+        )
 
-    def number_of(self, path: str) -> int:
-        if path not in self._numbers and len(self.paths) < text_index.MAX_FILES:
+    def _number_of(self, path: str) -> int:
+        if path and path not in self._numbers and len(self.paths) < MAX_FILES:
             self._numbers[path] = len(self.paths)
             self.paths.append(path)
         return self._numbers.get(path, GONE)
 
-    def add(self, paths: Iterable[str]) -> None:
-        index = self.index.with_keys(self._keys_of_all(paths))
-        self.index = replace(index, has_fields=index.has_fields or any(map(is_a_table, self.paths)))
-
-    def _keys_of_all(self, paths: Iterable[str]) -> Iterator[tuple[int, Keys]]:
-        text, attachable = sum(self._text_bytes.values()), 0
-        for path, facts in _facts_of(paths):
-            size = facts.st_size
-            text -= self._text_bytes.pop(path, 0)
-            attachable += size
-            has_room = text + size <= MAX_TEXT_BYTES and len(self.index) < _MAX_KEYS
-            try:
-                if 0 < size <= _LARGEST_ATTACHMENT and attachable <= _MAX_ATTACHABLE_BYTES:
-                    yield self.number_of(path), self.key_of(_bytes_of(path))
-                    for shape in _shapes_when_shrunk(path, size):
-                        yield self.number_of(path), self.key_of([shape])
-                yield from self._keys_of_text(path, size, has_room)
-            except OSError as error:
-                self.unread[path] = str(error.strerror).lower()
-            text += self._text_bytes.get(path, 0)
-
-    def _keys_of_text(self, path: str, size: int, has_room: bool) -> Iterator[tuple[int, Keys]]:
-        reason = "binary" if size else None
-        for piece in _text_of(path):
-            if reason := None if has_room else f"past {MAX_TEXT_BYTES >> 20} MiB of text":
-                break
-            self._text_bytes[path] = size
-            for keys in text_index.private_keys(
-                piece, self.index.hash, is_a_table=is_a_table(path)
-            ):
-                yield self.number_of(path), keys
-        self.unread.pop(path, None)
-        self.unread |= {path: reason} if reason else {}
-
-    def forget(self, paths: Collection[str]) -> None:
-        """These are no longer private."""
-        if paths:
-            self.index = self.index.without_files([self._numbers[path] for path in paths])
-        for path in paths:
-            self._text_bytes.pop(path, None)
+    def _keys_of_all(
+        self, paths: Iterable[str], new: list[tuple[str, Keys]]
+    ) -> Iterator[tuple[int, Keys]]:
+        """The smallest first, so that one dump does not use up the limit. It adds to `new`."""
+        # A database keeps its newest rows in a journal.
+        for path, size in _sizes_of({path.removesuffix("-wal") for path in paths}):
             self.unread.pop(path, None)
-
-    def share(self, paths: Iterable[str], private: Iterable[str], unchanged_since: float) -> None:
-        """What has changed during the run may have been given a private file's text."""
-        other_names = {(facts.st_dev, facts.st_ino) for _, facts in _facts_of(private)}
-        chosen, size = [], 0
-        for path, facts in _facts_of(paths):
-            is_old = max(facts.st_mtime, facts.st_ctime) <= unchanged_since
-            is_other = (facts.st_dev, facts.st_ino) not in other_names
+            text = self._text_of(path)
+            is_code, number = syntax_of(path) is Syntax.CODE, self._number_of(path)
+            for piece in (text[start:end] for start, end in pieces(text)):
+                if (digest := hash(piece)) not in self._pieces:
+                    self._pieces.add(digest)
+                    lasting, windows = private_keys(letters_of(piece, self._hash), is_code=is_code)
+                    new.append((path, lasting[self.index.files_of(lasting) < 0]))
+                    yield number, np.concatenate((lasting, windows))
             with suppress(OSError):
-                has_room = size + facts.st_size <= _MAX_SHARED_BYTES
-                if is_old and is_other and has_room and any(_text_of(path)):
-                    chosen.append(path)
-                    size += facts.st_size
-        self.shared_files = set(chosen)
-        shared = SharedText(_joined(chosen), size, self.index.hash)
-        self.index = replace(self.index, shared=shared)
+                content = Path(path).read_bytes() if 0 < size <= _LARGEST_ATTACHMENT else b""
+                for whole in (content, *_shapes_when_shrunk(content)) if content else ():
+                    yield number, self.key_of(whole)
+
+    def _text_of(self, path: str) -> str:
+        self._sizes.pop(path, None)
+        try:
+            text = text_of(path)
+            if sum(self._sizes.values()) + len(text) > MAX_TEXT:
+                raise UnknownText(f"past {MAX_TEXT >> 20} MiB of text")
+        except UnknownText as why:
+            self.unread[path] = str(why)
+            return ""
+        self._sizes[path] = len(text)
+        return text
 
 
-def _joined(paths: list[str]) -> Iterator[str]:
-    """Most files are so small that to take them one by one would cost more than their text."""
-    yield "\n".join(paths)  # which a private file may spell in an import
-    text = ""
+def _sizes_of(paths: Iterable[str]) -> list[tuple[str, int]]:
+    found = []
     for path in paths:
         with suppress(OSError):
-            for piece in _text_of(path):
-                if len(text) + len(piece) > 2 * _READ_AT_ONCE:
-                    yield text
-                    text = ""
-                text += f"{piece}\n"
-    yield text
+            found.append((path, os.stat(path).st_size))
+    return sorted(found, key=lambda each: each[::-1])
 
 
-def not_ignored(repository: str, paths: set[str]) -> set[str]:
-    """A build or a log that git ignores may well have been made from a private file."""
-    names = git_ls_files(repository, "-co", "--exclude-standard", seconds=_GIT_SECONDS)
-    if names is None:
-        return {path for path in paths if path.startswith(f"{repository}/")}
-    return paths & {f"{repository}/{name}" for name in names}
+def _vouchers(scan: ProjectScan) -> dict[str, int]:
+    """With their sizes. What is generated or ignored by git may be made from a private file."""
+    paths: set[str] = set()
+    for repository in scan.scope.repositories(scan.places):
+        inside = {path for path in scan.public if path.startswith(f"{repository}/")}
+        names = git_ls_files(repository, "-co", "--exclude-standard", seconds=_GIT_SECONDS)
+        paths |= inside if names is None else inside & {f"{repository}/{name}" for name in names}
+    sizes = _sizes_of(path for path in paths if not scan.is_generated(path, None))
+    totals = accumulate(size for _, size in sizes)
+    return {path: size for (path, size), total in zip(sizes, totals) if total <= _MAX_SHARED_BYTES}  # noqa: B905
+
+
+def shape_of(picture: bytes) -> list[int]:
+    with suppress(Exception):
+        return sorted(imagesize.get(BytesIO(picture[: 2**18])))
+    return [-1, -1]
+
+
+def _shapes_when_shrunk(picture: bytes) -> Iterator[bytes]:
+    """OpenCode fits a large picture into 2000 pixels and 5 MB, and may send it with no name."""
+    short, long = shape_of(picture)
+    for step in range(4) if long > 2000 or (long > 0 and len(picture) > 3.5e6) else ():
+        scale = min(2000 / long, 1) * 0.75**step
+        for down, across in product((-1, 0, 1), repeat=2):
+            yield repr([round(short * scale) + down, round(long * scale) + across]).encode()

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,117 +10,181 @@ from pathlib import Path
 from threading import Lock, Thread
 from typing import TYPE_CHECKING
 
+import orjson
+from cachetools import LRUCache
+
+from proxy import Tell
 from proxy.config import Config
+from proxy.files import write_whole
+from proxy.git import project_key, project_root
 from proxy.private_files import PrivateFileView
-from proxy.project.lists import Family, Scope
+from proxy.project.lists import Family, PatternList, is_looser
 from proxy.project.scan import ProjectScan
+from proxy.project.scope import Scope
 from proxy.reasons import Reason, Refusal, UserError
 
 if TYPE_CHECKING:
-    from proxy.private_files.snapshot import PrivateIndexBuilder, Snapshot
+    from proxy.private_files.snapshot import Snapshot
 
-_NAMED_IN_A_NOTE = 5
-_SHRUNK = "a list of private files has shrunk; that counts only after `zdrgate reload`"
+_NAMED_IN_A_NOTE, _MAX_PROJECTS = 5, 16
+_SHRUNK = (
+    "a list of private files has shrunk during a run; the old one holds until `zdrgate accept`"
+)
+
+
+class HeldLists:
+    """A project's lists, from a run's start until it has ended with none of them loosened."""
+
+    def __init__(self, state_dir: Path, scope: Scope) -> None:
+        self.file, self._scope = state_dir / "lists" / project_key(scope.root or ""), scope
+
+    def read(self) -> list[Family]:
+        with suppress(OSError, ValueError):
+            stored = orjson.loads(self.file.read_bytes())
+            found = [{at: PatternList(s, tuple(lines)) for at, s, lines in each} for each in stored]
+            names = tuple(self._scope.list_names)  # the user may have turned one off since
+            return [f for f in found if all(each.source.endswith(names) for each in f.values())]
+        return []
+
+    def write(self, families: list[Family]) -> None:
+        stored = [[(at, each.source, each.lines) for at, each in f.items()] for f in families]
+        with suppress(OSError, TypeError):
+            write_whole(self.file, orjson.dumps(stored)) if stored else self.file.unlink()
 
 
 class PrivateFiles:
     def __init__(self, config: Config, folder: Path | None, state_dir: Path, secret: bytes) -> None:
         """Reads only the lists at the project's top. Raises UserError."""
-        self._state_dir, self._secret, self._started = state_dir, secret, time.time()
+        self._state_dir, self._secret = state_dir, secret
         # Our answer to a request would tell a sandboxed agent what a file outside says.
-        self._links_until = self._started if config.sandbox.enabled else math.inf
-        self._scope = self._wanted = Scope(config.privacy, folder)
-        self._survey = ProjectScan(self._scope, [], self._links_until)
-        self._is_stale, self._lock = bool(folder or self._survey.lists), Lock()
-        self._knowledge: PrivateIndexBuilder | None = None
+        self._links_until = time.time() if config.sandbox.enabled else math.inf
+        self._wanted = Scope(config.privacy, folder)
+        self._held_lists = HeldLists(state_dir, self._wanted)
+        self._held = self._held_lists.read()
+        self.scan = ProjectScan(self._wanted, self._held, self._links_until)
+        self._is_stale, self._lock = bool(folder or self.scan.lists), Lock()
         self._current: Snapshot | None = None
-        self.tell: Callable[[str], object] = lambda _: None
+        self.notes: list[str] = []  # until there is someone to tell
+        self.tell: Callable[[str], object] = self.notes.append
         self._told: set[str] = set()
-
-    def start(self, tell: Callable[[str], None]) -> None:
-        """So that the first request need not wait for all of it. `tell` gets notes for the user."""
-        loop = asyncio.get_running_loop()
-        self.tell = lambda note: loop.is_closed() or loop.call_soon_threadsafe(tell, note)
-
-        def read_ahead() -> None:
-            with suppress(Refusal):
-                self.refresh()
-
-        Thread(target=read_ahead, name="private files", daemon=True).start()
-
-    async def has_lists(self) -> bool:
-        """With none at the project's top, it must be walked, as the first request would have it."""
-        with suppress(Refusal):  # for a list that cannot be read
-            return bool(self._survey.lists or await self.current())
-        return True
 
     def reload(self, config: Config) -> None:
         """Only this lets a list shrink. Raises UserError, and then changes nothing."""
-        scope = Scope(config.privacy, self._scope.folder)
+        scope = Scope(config.privacy, self._wanted.folder)
         ProjectScan(scope, [], self._links_until)
         self._wanted = scope
 
     async def current(self) -> PrivateFileView | None:
         """None if there is no list. Raises Refusal."""
-        if self._lock.acquire(blocking=False):
-            try:
-                if not self._is_stale and self._wanted is self._scope and self._survey.is_quiet():
-                    return self._current
-            finally:
-                self._lock.release()
-        return await asyncio.to_thread(self.refresh)
+        has_work = self._wanted.folder or self._is_stale or self._current
+        is_reloaded = self._wanted is not self.scan.scope
+        return await asyncio.to_thread(self.refresh) if has_work or is_reloaded else None
 
     def refresh(self) -> PrivateFileView | None:
         with self._lock:
             try:
-                was_stale, self._is_stale = self._is_stale or self._wanted is not self._scope, True
-                changed = None if was_stale else self._survey.changes()
+                is_reloaded = self._wanted is not self.scan.scope
+                was_stale, self._is_stale = self._is_stale or is_reloaded, True
+                changed = None if was_stale else self.scan.changes()
                 if changed is None:
-                    self._survey_afresh()
-                elif changed and self._knowledge:
-                    known = self._knowledge.with_changed_files(self._scope, self._survey, changed)
-                    self._adopt(known)
+                    self._walk_afresh(is_reloaded)
+                elif changed and self._current:
+                    self._current = self._current.with_changes(changed)
             except UserError as error:
                 raise Refusal(Reason.PRIVATE_UNKNOWN, problem=str(error)) from None
             self._is_stale = False
+            self._name_what_is_unread()
             return self._current
 
-    def _survey_afresh(self) -> None:
-        scope, old = self._wanted, self._survey
-        earlier = old.lists.families if scope is self._scope else []
-        survey = ProjectScan(scope, earlier, self._links_until)
-        survey.walk()
-        self._scope, self._survey = scope, survey
-        if earlier and _lines_of(old.families) - _lines_of(survey.families):
+    async def list_names(self) -> list[str]:
+        with suppress(Refusal):  # with none at the project's top, it must be walked
+            await self.current() if not self.scan.lists else None
+        lists = (each for family in self.scan.lists.families for each in family.values())
+        root = f"{self.scan.scope.roots[0]}/"
+        return list(dict.fromkeys(each.source.removeprefix(root) for each in lists))
+
+    def _walk_afresh(self, is_reloaded: bool) -> None:
+        scan = ProjectScan(self._wanted, [] if is_reloaded else self._held, self._links_until)
+        scan.walk()
+        if is_reloaded or not _has_shrunk(self._held, scan):
+            self._held = []
+        else:
             self.tell(_SHRUNK)
-        if not survey.lists:
-            self._knowledge = self._current = None
+        self._held += [each for each in scan.projects_own if each not in self._held]
+        self._held_lists.write(self._held)
+        self.scan = scan
+        if scan.lists:
+            from proxy.private_files.snapshot import Snapshot  # with NumPy
+
+        self._current = Snapshot.of(scan, self._state_dir, self._secret) if scan.lists else None
+
+    def _name_what_is_unread(self) -> None:
+        if not self._current or not (new := sorted(self._current.unread.keys() - self._told)):
             return
-        from proxy.private_files.snapshot import PrivateIndexBuilder  # with NumPy
-
-        if not self._knowledge:
-            given = scope, self._state_dir, self._secret, self._started
-            self._knowledge = PrivateIndexBuilder(*given)
-        self._adopt(self._knowledge.with_new_lists(scope, survey))
-
-    def _adopt(self, snapshot: "Snapshot") -> None:
-        self._current, unread = snapshot, self.unread
-        new = sorted(unread.keys() - self._told, key=lambda path: (unread[path] == "binary", path))
         self._told.update(new)
-        first = new[:_NAMED_IN_A_NOTE]
-        named = [f"{snapshot.names.shown(path)} ({unread[path]})" for path in first]
+        shown, unread = self._current.names.shown, self._current.unread
+        named = [f"{shown(path)} ({unread[path]})" for path in new[:_NAMED_IN_A_NOTE]]
         if rest := len(new) - len(named):
             named.append(f"and {rest:,} more, which `zdrgate explain .` lists")
-        if named:
-            self.tell(f"private, but guarded by name only: {', '.join(named)}")
+        self.tell(f"private, but guarded by name only: {', '.join(named)}")
 
-    @property
-    def unread(self) -> dict[str, str]:
-        """The private files and folders whose text is not known, each with the reason."""
-        files = self._knowledge.contents.unread if self._knowledge else {}
-        return self._survey.unread | {p: r for p, r in files.items() if p in self._survey.private}
+    def close(self) -> None:
+        """A list may have shrunk after the last request."""
+        with suppress(UserError):
+            if self._held:
+                (scan := ProjectScan(self._wanted, [], self._links_until)).walk()
+                self._held_lists.write(self._held if _has_shrunk(self._held, scan) else [])
 
 
-def _lines_of(families: list[Family]) -> set[tuple[str, str]]:
-    lists = (each for family in families for each in family.values())
-    return {(each.source, line.strip()) for each in lists for line in each.lines if line.strip()}
+def _has_shrunk(held: list[Family], scan: ProjectScan) -> bool:
+    def name_of(family: Family) -> str:
+        return next(each.source.rpartition("/")[2] for each in family.values())
+
+    now = scan.projects_own
+    return any(is_looser([old], [f for f in now if name_of(f) == name_of(old)]) for old in held)
+
+
+class Projects:
+    """A run has one. `serve` has each that a caller on this machine names."""
+
+    def __init__(self, config: Config, folder: Path | None, state_dir: Path, secret: bytes) -> None:
+        """Raises UserError."""
+        self._config, self._given = config, (state_dir, secret)
+        self.usual = PrivateFiles(config, folder, state_dir, secret)
+        self._others: LRUCache[Path, PrivateFiles] = LRUCache(_MAX_PROJECTS)
+
+    def start(self, tell: Tell) -> None:
+        """So that the first request need not wait for all of it."""
+        loop = asyncio.get_running_loop()
+        self.usual.tell = lambda note: loop.is_closed() or loop.call_soon_threadsafe(tell, note)
+        for note in self.usual.notes:
+            tell(note)
+
+        def read_ahead() -> None:
+            with suppress(Refusal):
+                self.usual.refresh()
+
+        Thread(target=read_ahead, name="private files", daemon=True).start()
+
+    def at(self, folder: str) -> PrivateFiles:
+        """Raises Refusal."""
+        if not (Path(folder).is_absolute() and os.path.isdir(folder)):
+            return self.usual
+        if (root := project_root(Path(folder).resolve())) == self.usual.scan.scope.root:
+            return self.usual
+        try:
+            if root not in self._others:
+                self._others[root] = PrivateFiles(self._config, root, *self._given)
+                self._others[root].tell = self.usual.tell
+        except UserError as error:
+            raise Refusal(Reason.PRIVATE_UNKNOWN, problem=str(error)) from None
+        return self._others[root]
+
+    def reload(self, config: Config) -> None:
+        for each in (self.usual, *self._others.values()):
+            each.reload(config)
+        self._config = config
+
+    def close(self) -> None:
+        for each in (self.usual, *self._others.values()):
+            each.close()

@@ -3,9 +3,8 @@
 The stretches that a private file has too are joined where they overlap, into runs. A run counts
 only by what no other file of the project has, and only if that is too much to be chance.
 
-A passage is a whole line of five words or more, most of a line, about ten words in a row across any
-lines, or two fields of a table near each other. So if a private folder is source code, a common
-line in it is withheld from other text too, unless another file of the project has it.
+A passage is a whole line, most of a long one, about ten words in a row across any lines, or a few
+values near each other.
 """
 
 import re
@@ -16,14 +15,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from proxy.commands.output import REST_OF_AN_ESCAPE, undecorated, unescaped
-from proxy.private_files import index as text_index
-from proxy.private_files.index import WINDOW, WORDS_OF_A_LINE, Index, Keys, Letters, Places
+from proxy.private_files.index import Index
+from proxy.private_files.letters import WINDOW, Keys, Letters, Places, any_of, candidates, pieces
 
-_MAY_BE_TELLING = re.compile(r"(?s).{20}|[^\x00-\x7f]|(?:[^\W_]+[\W_]+){4}\w")
+_SHORTEST_TEXT, WORDS_OF_A_LINE, LENGTH_OF_A_LINE = 6, 5, 32
 _LONG = 48  # about ten words; a shorter run must be a whole line, or most of one
 _MOST_OF_A_LINE = 2 / 3
+_FEW, _NEAR, _BETWEEN_FIELDS = 3, 200, 16  # values, and the letters between them
+_DIGITS = any_of(b"0123456789")
 _WORDS_PAST_A_RUN = 12  # within which the private line that it is from has ended
-_SURELY_A_NUMBER = re.compile(r"^ {0,8}(?:Line )?\d{1,7}:(?: |$)", re.MULTILINE)
+_SURELY_A_NUMBER = re.compile(r"^ {0,8}(?:Line )?\d{1,7}:(?: |$)|^@@ [-+,\d ]+@@", re.MULTILINE)
 # As a program prints a row: `{'id': 1, 'name': 'Ann'}` or `Row(id=1, name='Ann')`.
 _HAS_FIELDS = re.compile(r""",\s*+(?:\\? ?["'][\w .-]{1,40}+\\?["']:|\w{1,40}+=['"\d])""")
 _FIELD_NAME = re.compile(r"""["'][\w .-]{1,40}+\\?["']:|\b\w{1,40}+=(?=['"\d])""")
@@ -38,13 +39,13 @@ class Passage(NamedTuple):
 
 def find(text: str, index: Index) -> Iterator[Passage]:
     """They may overlap."""
-    if not (index.tables and _MAY_BE_TELLING.search(text)):
+    if not index.tables or len(text) < _SHORTEST_TEXT:
         return
     plain = unescaped(text)
-    for start, end in text_index.pieces(plain):
+    for start, end in pieces(plain):
         readings = [_Reading(text, index) for text in _readings(plain[start:end])]
-        rows = _Rows(readings[0].letters, index) if index.has_fields else None
-        if hitting := [each for each in (*readings, rows) if each and each.has_hits]:
+        values: _Values | _Reading = _Values(readings[0].letters, index)
+        if hitting := [each for each in (*readings, values) if each.has_hits]:
             is_shared = np.logical_or.reduce([each.shared_lines() for each in readings])
             for found in (found for each in hitting for found in each.passages(is_shared)):
                 yield found._replace(start=start + found.start, end=start + found.end)
@@ -61,30 +62,57 @@ def _blank(found: re.Match[str]) -> str:
     return " " * len(found[0])
 
 
-class _Rows:
+class _Values:
+    """A few that stand only in one private file are no chance, if they stand close together."""
+
     def __init__(self, letters: Letters, index: Index) -> None:
-        starts, ends, keys = text_index.candidates(letters)
+        starts, ends, keys = candidates(letters)
         files = index.files_of(keys)
         hits = (files >= 0).nonzero()[0]
         hits = hits[~index.shared.has(keys[hits])]
-        hits = hits[np.argsort(starts[hits], kind="stable")]
+        hits = hits[np.lexsort((-ends[hits], starts[hits]))]
         self._letters, self._hits = letters, (starts[hits], ends[hits], keys[hits], files[hits])
         self.has_hits = len(hits) > 1
 
     def passages(self, is_shared: NDArray[np.bool_]) -> Iterator[Passage]:
-        """From field to field, and never over a line that another file has."""
-        letters = self._letters
-        first, last = letters.line_of(self._hits[0]), letters.line_of(self._hits[1] - 1)
-        shared_before = np.append(0, np.cumsum(is_shared & (np.diff(letters.line_bounds) > 0)))
-        is_own = shared_before[last + 1] == shared_before[first]
-        starts, ends, keys, files = self._hits
-        starts, ends, keys, files = starts[is_own], ends[is_own], keys[is_own], files[is_own]
-        starts, ends = letters.at[starts], letters.at[ends - 1] + 1
-        stretch = shared_before[first[is_own]]
-        for row in text_index.rows(starts, ends, keys, files):
-            for hits in np.split(row, np.diff(stretch[row]).nonzero()[0] + 1):
-                start, end = int(starts[hits[0]]), int(ends[hits].max())
-                yield Passage(start, end, files[hits[0]], keys[hits])
+        letters, (starts, ends, keys, files) = self._letters, self._hits
+        lines = letters.line_of(starts)
+        is_own = (lines == letters.line_of(ends - 1)) & ~is_shared[lines]
+        reach = np.maximum.accumulate(np.where(is_own, ends, 0))
+        outermost = (is_own & (ends > np.append(0, reach[:-1]))).nonzero()[0]
+        starts, ends, keys, files, lines = (each[outermost] for each in (*self._hits, lines))
+        weights = self._weights(starts, ends, lines)
+        for file in np.unique(files[weights > 0]):
+            own = (files == file) & (weights > 0)
+            weights[own] *= self._are_enough(starts[own], keys[own], weights[own])
+        if not weights.any():
+            return
+        told = np.isin(lines, lines[weights > 0]).nonzero()[0]
+        is_apart = (starts[told[1:]] - ends[told[:-1]] > _BETWEEN_FIELDS) | (
+            np.diff(lines[told]) > 0
+        )
+        for row in np.split(told, is_apart.nonzero()[0] + 1):
+            start, end = letters.at[starts[row[0]]], letters.at[ends[row[-1]] - 1] + 1
+            yield Passage(int(start), int(end), files[row[weights[row].argmax()]], keys[row])
+
+    def _weights(self, starts: Places, ends: Places, lines: Places) -> NDArray[np.float64]:
+        """A plain word or a small number counts only where such hits fill their line."""
+        letters, lengths = self._letters, ends - starts
+        digits = letters.counts(_DIGITS, starts, ends)
+        is_a_number = 2 * digits == lengths
+        covered = np.bincount(lines, lengths, len(letters.line_bounds) - 1)
+        fills = covered[lines] >= _MOST_OF_A_LINE * np.diff(letters.line_bounds)[lines]
+        stands_out = np.where(is_a_number, digits > 6, letters.stands_out(starts, ends))
+        is_telling = (stands_out | fills) & (lengths >= np.where(is_a_number, 6, 3))
+        return np.where(is_telling, np.where((lengths >= 10) & ~is_a_number, 1.5, 1), 0.0)
+
+    def _are_enough(self, starts: Places, keys: Keys, weights: NDArray[np.float64]) -> bool:
+        is_dense = 100 * len(np.unique(keys)) >= len(self._letters.words)
+        apart = () if is_dense else (np.diff(starts) > _NEAR).nonzero()[0] + 1
+        groups = (each for each in np.split(np.arange(len(starts)), apart) if len(each) > 1)
+        return any(
+            weights[g[np.unique(keys[g], return_index=True)[1]]].sum() >= _FEW for g in groups
+        )
 
 
 class _Reading:
@@ -146,7 +174,7 @@ class _Reading:
             end = line_end
         if whole_line := self._private_line_from(start, end, line_end):
             return start, whole_line
-        is_enough = telling >= _LONG or (fills_its_lines and telling >= text_index.LENGTH_OF_A_LINE)
+        is_enough = telling >= _LONG or (fills_its_lines and telling >= LENGTH_OF_A_LINE)
         is_enough = is_enough and self._words_in(start, end) >= WORDS_OF_A_LINE
         is_sure = is_enough or self._is_whole_line[hits].any()
         return (start, end) if is_sure else None

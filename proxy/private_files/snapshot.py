@@ -1,28 +1,33 @@
 """What has been learned of the private files in a run: their paths by any name, and their text."""
 
 import glob
-import hmac
 import os
+import re
 import stat
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
 from pathlib import Path
+
+import numpy as np
 
 from proxy.commands import paths
 from proxy.private_files import PrivatePath, passages
 from proxy.private_files.index import Index
-from proxy.private_files.indexer import GONE, FileIndexer, WithheldHashes, not_ignored, shape_of
-from proxy.project.lists import Lists, Scope
+from proxy.private_files.indexer import Indexer, shape_of
+from proxy.private_files.memory import path_key
 from proxy.project.scan import ProjectScan
+from proxy.project.scope import Scope
 from proxy.reasons import printable
 
 _LONGEST_PATH, _LONGEST_NAME, _DEEPEST = 4096, 200, 200
 
 
 class PrivatePaths:
-    def __init__(self, scope: Scope, lists: Lists) -> None:
-        self._scope, self._lists = scope, lists
+    def __init__(self, scan: ProjectScan) -> None:
+        self._scan, self._scope, self._lists = scan, scan.scope, scan.lists
         self._by_identity: dict[tuple[int, int], str] = {}
 
     def note_links(self, files: Iterable[str]) -> None:
@@ -39,15 +44,16 @@ class PrivatePaths:
     def at(self, given: str, folder: str = "") -> PrivatePath | None:
         return next(filter(None, map(self._at, self._meant_by(given, folder))), None)
 
-    def among(self, files: Collection[str], pattern: str, folder: str) -> Iterator[str]:
+    def among(self, files: Iterable[str], pattern: str, folder: str) -> Iterator[str]:
         """Those that a glob takes in, or that lie in a folder which it does."""
+        files = list(files)
         fixed, rest = paths.fixed_part(paths.with_slashes(pattern[:_LONGEST_PATH]))
         for start in self._meant_by(fixed or ".", folder):
             for each in self._with_twins([_plain(os.path.realpath(start)) + "/."], exists=True):
                 inside = each.removesuffix(".").replace("//", "/")
                 whole = paths.normalised(glob.escape(inside) + rest)
                 near = whole[: len(whole) - len(paths.fixed_part(whole)[1])]
-                below = (file for file in list(files) if file.startswith(near))
+                below = (file for file in files if file.startswith(near))
                 yield from (file for file in below if paths.matches(file, whole, or_is_below=True))
 
     def _at(self, path: str) -> PrivatePath | None:
@@ -60,8 +66,8 @@ class PrivatePaths:
         is_file, is_folder = stat.S_ISREG(mode), stat.S_ISDIR(mode)
         for name in self._with_twins(list(dict.fromkeys(names)), exists=bool(mode)):
             rule = name.count("/") < _DEEPEST and self._lists.rule_for(name, is_folder=is_folder)
-            if rule:
-                return PrivatePath(self.shown(name), self.shown(rule), is_file, is_folder)
+            if rule and self._scan.is_guarded(name, rule):
+                return PrivatePath(self.shown(name), self.shown(rule.line), is_file, is_folder)
         return None
 
     def _meant_by(self, given: str, folder: str) -> list[str]:
@@ -96,76 +102,72 @@ class Snapshot:
 
     version: int
     names: PrivatePaths
-    _index: Index
-    _contents: FileIndexer
-    _remembered: WithheldHashes
     _scan: ProjectScan
+    _indexer: Indexer
+    _index: Index
+    _paths: list[str]
+
+    @staticmethod
+    def of(scan: ProjectScan, state_dir: Path, secret: bytes) -> "Snapshot":
+        indexer = Indexer(secret, memory_of(state_dir, secret, scan.scope))
+        indexer.read_all(scan)
+        (names := PrivatePaths(scan)).note_links(scan.private)
+        version = hash(tuple(each for family in scan.lists.families for each in family.items()))
+        return Snapshot(version, names, scan, indexer, indexer.index, indexer.paths)
+
+    def with_changes(self, changed: set[str]) -> "Snapshot":
+        self._indexer.read_again(self._scan, changed)
+        self.names.note_links(changed)
+        return replace(self, _index=self._indexer.index, _paths=self._indexer.paths)
+
+    @cached_property
+    def unread(self) -> dict[str, str]:
+        """The private files and folders whose text is not known, each with the reason."""
+        files = self._indexer.unread.items()
+        return self._scan.unread | {path: why for path, why in files if path in self._scan.private}
 
     def at(self, path: str, folder: str = "") -> PrivatePath | None:
         return self.names.at(path, folder)
 
     def matching(self, pattern: str, folder: str = "", *, alone: bool) -> PrivatePath | None:
-        private = min(self.names.among(self._scan.private, pattern, folder), default=None)
+        guarded = self._scan.private | self._scan.generated
+        private = min(self.names.among(guarded, pattern, folder), default=None)
         if not private or (alone and any(self.names.among(self._scan.public, pattern, folder))):
             return None
         return self.at(private)
 
+    def unread_among(self, words: Iterable[str], text: str, folder: str) -> str | None:
+        by_name = (
+            (path, re.escape(paths.name_of(path)))
+            for path in self.unread
+            if paths.name_of(path) in text
+        )
+        named = (path for path, name in by_name if re.search(rf"(?<![\w.-]){name}(?![\w-])", text))
+        given = (
+            word
+            for word in words
+            if self.unread and (paths.is_pattern(word) or self.at(word, folder))
+        )
+        reached = (path for word in given for path in self.names.among(self.unread, word, folder))
+        return next(map(self.names.shown, chain(named, reached)), None)
+
     def passages(self, text: str) -> Iterator[tuple[int, int, str]]:
-        for start, end, file, keys in passages.find(text, self._index):
-            self._remembered.add(path := self._contents.paths[file], keys)
-            yield start, end, self.names.shown(path)
+        found = list(passages.find(text, self._index))
+        for file in {each.file for each in found}:
+            keys = np.concatenate([each.keys for each in found if each.file == file])
+            self._indexer.note_withheld(self._paths[file], keys)
+        return ((each.start, each.end, self.names.shown(self._paths[each.file])) for each in found)
 
     def file_with(self, content: bytes) -> str | None:
-        for key in (self._contents.key_of([each]) for each in (content, shape_of(content))):
+        for key in map(self._indexer.key_of, (content, repr(shape_of(content)).encode())):
             if (file := self._index.files_of(key)[0]) >= 0:
-                self._remembered.add(path := self._contents.paths[file], key)
-                return self.names.shown(path)
+                self._indexer.note_withheld(self._paths[file], key)
+                return self.names.shown(self._paths[file])
         return None
 
+    def note_public(self, text: str) -> None:
+        self._indexer.note_public(text)
 
-class PrivateIndexBuilder:
-    def __init__(self, scope: Scope, state_dir: Path, secret: bytes, started: float) -> None:
-        self.contents = FileIndexer(int.from_bytes(hmac.digest(secret, b"private", "sha256")[:8]))
-        self._remembered = WithheldHashes(state_dir, secret, "".join(scope.roots[-1:]))
-        self._started = started
-        self._has_recalled = False
 
-    def with_new_lists(self, scope: Scope, survey: ProjectScan) -> Snapshot:
-        contents, lists = self.contents, survey.lists
-        self._names = PrivatePaths(scope, lists)
-        self._version = hash(tuple(each for family in lists.families for each in family.items()))
-        contents.forget([p for p in contents.paths[1:] if not lists.rule_for(p, is_folder=False)])
-        contents.add(survey.private)
-        if not self._has_recalled:
-            self._recall(survey)
-        self._share(scope, survey)
-        return self._snapshot(survey, survey.private)
-
-    def with_changed_files(self, scope: Scope, survey: ProjectScan, changed: set[str]) -> Snapshot:
-        is_one_new = not changed <= set(self.contents.paths)
-        self.contents.add(changed)
-        # A file that has been moved into a private folder must no longer vouch for its own text.
-        if is_one_new and not self.contents.shared_files <= survey.public:
-            self._share(scope, survey)
-        return self._snapshot(survey, changed)
-
-    def _snapshot(self, survey: ProjectScan, changed: set[str]) -> Snapshot:
-        self._names.note_links(changed)
-        contents = self.contents
-        index = contents.index
-        return Snapshot(self._version, self._names, index, contents, self._remembered, survey)
-
-    def _recall(self, survey: ProjectScan) -> None:
-        self._has_recalled, contents = True, self.contents
-        if stored := list(self._remembered.by_file()):
-            paths = {self._remembered.key_of(each): each for each in survey.private | survey.public}
-            contents.index = replace(contents.index, has_fields=True).with_keys(
-                (contents.number_of(paths[file]) if file in paths else GONE, keys)
-                for file, keys in stored
-                if paths.get(file) not in survey.public
-            )
-
-    def _share(self, scope: Scope, survey: ProjectScan) -> None:
-        repositories = scope.repositories(survey.places)
-        others = (path for each in repositories for path in not_ignored(each, survey.public))
-        self.contents.share(others, survey.private, self._started)
+def memory_of(state_dir: Path, secret: bytes, scope: Scope) -> Path:
+    return state_dir / "withheld" / f"{path_key(secret, ''.join(scope.roots[-1:])):016x}"

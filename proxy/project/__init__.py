@@ -1,1 +1,1 @@
-"""The project on disk: its lists, the one walk through it, and the one watcher."""
+"""The project on disk: its lists, the one walk through it, the one watcher, and a file's text."""

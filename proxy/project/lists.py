@@ -7,23 +7,34 @@ own name, as among `.gitignore` files. So no list can loosen another kind, or th
 import posixpath
 import re
 import sys
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import takewhile
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
-from proxy.config import Privacy
-from proxy.git import Checkout, project_root, projects_checkouts
 from proxy.reasons import UserError
 
-if TYPE_CHECKING:
-    from pathspec import GitIgnoreSpec
-
 _IGNORES_CASE = sys.platform in ("darwin", "win32")
-_AS_ON_WINDOWS = re.compile(r"\\(?![ #!\[\]\\])")  # any other escape would be a needless one
+_AS_ON_WINDOWS = re.compile(r"\\(?![ #!\[\]\\])")
 _REMARK = re.compile(r"\s+#.*")
+_UNFINISHED = re.compile(r"(?:\\.|[^\\\[]|\[[!^]?+\]?+[^\]]*\])*+.+")
+
+
+class _Pattern(NamedTuple):
+    number: int  # of its line
+    regex: re.Pattern[str]
+    is_private: bool
+    only_folders: bool
+
+
+def _comparable(text: str) -> str:
+    """One spelling of a name, whatever the locale and however its accents are composed."""
+    if not text.isascii():
+        text = unicodedata.normalize(
+            "NFC", text.encode(errors="surrogateescape").decode(errors="replace")
+        )
+    return text.lower() if _IGNORES_CASE else text
 
 
 @dataclass(frozen=True)
@@ -32,45 +43,49 @@ class PatternList:
     lines: tuple[str, ...]
 
     @cached_property
-    def _patterns(self) -> list[tuple[int, str]]:
+    def _patterns(self) -> list[_Pattern]:
+        """The last first."""
         numbered = enumerate(self.lines, 1)
-        return [(number, each) for number, line in numbered for each in _patterns_in(line)]
+        return [self._read(n, each) for n, line in numbered for each in _readings(line)][::-1]
 
-    @cached_property
-    def _spec(self) -> "GitIgnoreSpec":
-        from pathspec import GitIgnoreSpec  # most users have no list
+    def _read(self, number: int, line: str) -> _Pattern:
+        from wcmatch import glob  # most users have no list
 
-        for number, pattern in self._patterns:
-            try:
-                is_sound = GitIgnoreSpec.from_lines([pattern], backend="simple").patterns[0].regex
-            except (ValueError, re.error):
-                is_sound = None
-            if not is_sound:
-                raise UserError(f"line {number} of {self.source} is not a pattern: {pattern}")
-        return GitIgnoreSpec.from_lines([each for _, each in self._patterns], backend="simple")
+        path = re.sub(r"\*{3,}", "**", line.removeprefix("!"))
+        if _UNFINISHED.fullmatch(path) or not path:
+            raise UserError(f"line {number} of {self.source} is not a pattern: {line}")
+        whole = (
+            path.rstrip("/").lstrip("/") if "/" in path.rstrip("/") else f"**/{path.rstrip('/')}"
+        )
+        [regex], _ = glob.translate(whole, flags=glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX)
+        return _Pattern(number, re.compile(regex), not line.startswith("!"), path.endswith("/"))
 
     def __bool__(self) -> bool:
         """Raises UserError."""
-        return bool(self._patterns and self._spec)
+        return bool(self._patterns)
 
-    def says(self, path: str) -> tuple[bool, int] | None:
-        """Whether a path below its folder is private, and by which line."""
-        found = self._spec.check_file(path.lower() if _IGNORES_CASE else path)
-        at = found.index
-        return None if at is None else (bool(found.include), self._patterns[at][0])
+    def says(self, path: str, is_folder: bool) -> _Pattern | None:
+        """Of that very path, from this list's folder, and not of what is above it."""
+        path = _comparable(path)
+        fitting = (each for each in self._patterns if is_folder or not each.only_folders)
+        return next((each for each in fitting if each.regex.match(path)), None)
 
 
-def _patterns_in(line: str) -> Iterator[str]:
-    """Git would match nothing with a line as people often type it, and so protect nothing."""
-    line = line.lstrip() if line.endswith("\\ ") else line.strip()
+def _readings(line: str) -> Iterator[str]:
+    """As git reads it, and as it was meant where git would match, and so protect, nothing."""
+    line = _comparable(line.lstrip() if line.rstrip("\r").endswith("\\ ") else line.strip())
     if line and not line.startswith("#"):
-        line = re.sub(r"^(!?)\./", r"\1/", _AS_ON_WINDOWS.sub("/", line))
-        for pattern in dict.fromkeys([line, _REMARK.sub("", line)]):
-            pattern += "/*" if pattern.endswith("/**") else ""  # which is not the folder itself
-            yield pattern.lower() if _IGNORES_CASE else pattern
+        meant = re.sub(r"^(!?)\./", r"\1/", _AS_ON_WINDOWS.sub("/", line))
+        as_it_is = meant if line.endswith("\\") else line
+        yield from dict.fromkeys([as_it_is, meant, _REMARK.sub("", meant)])
 
 
 Family = Mapping[str, PatternList]  # the lists of one name, by the folder that each speaks of
+
+
+class Rule(NamedTuple):
+    line: str  # with where it stands
+    path: str  # the file or the outermost folder that it names
 
 
 class Lists:
@@ -81,127 +96,41 @@ class Lists:
     def __bool__(self) -> bool:
         return bool(self.families)
 
-    def rule_for(self, path: str, *, is_folder: bool) -> str | None:
-        """The line that makes a path private. What is in a private folder is private."""
+    def rule_for(self, path: str, *, is_folder: bool) -> Rule | None:
+        """What makes a path private. What is in a private folder is private."""
         if is_folder:
             return self._of_folder(path)
-        return self._of_folder(posixpath.dirname(path)) or self._own_rule(path, "")
+        return self._of_folder(posixpath.dirname(path)) or self._own_rule(path, False)
 
-    def _rule_for_a_folder(self, path: str) -> str | None:
+    def _rule_for_a_folder(self, path: str) -> Rule | None:
         above = posixpath.dirname(path)
-        return None if above == path else self._of_folder(above) or self._own_rule(path, "/")
+        return None if above == path else self._of_folder(above) or self._own_rule(path, True)
 
-    def _own_rule(self, path: str, ending: str) -> str | None:
-        return next(filter(None, (_rule_of(each, path, ending) for each in self.families)), None)
+    def _own_rule(self, path: str, is_folder: bool) -> Rule | None:
+        line = next(filter(None, (_line_of(each, path, is_folder) for each in self.families)), None)
+        return Rule(line, path) if line else None
 
 
-def _rule_of(family: Family, path: str, ending: str) -> str | None:
+def _line_of(family: Family, path: str, is_folder: bool) -> str | None:
     """The nearest list that has a word on it decides."""
     path = path if path.startswith("/") else f"/{path}"  # a drive is a folder at the top
     end = len(path)
     while (end := path.rfind("/", 0, end)) >= 0:
         patterns = family.get(path[:end]) or family.get(path[1:end] or "/")
-        if patterns and (said := patterns.says(path[end + 1 :] + ending)):
-            is_private, number = said
-            line = patterns.lines[number - 1].strip()
-            return f"{patterns.source}:{number}: {line}" if is_private else None
+        if patterns and (said := patterns.says(path[end + 1 :], is_folder)):
+            line = patterns.lines[said.number - 1].strip()
+            return f"{patterns.source}:{said.number}: {line}" if said.is_private else None
     return None
 
 
-# Where private files may be, by the settings and the project.
-PROJECTS_LIST = ".aiignore"
-SETTING = "privacy.private_files"
-_ABSOLUTE = re.compile(r"!?(/|~[/\\]|[A-Za-z]:[/\\])")
-_WILD = re.compile(r"[*?\[]")
+def is_looser(old: list[Family], new: list[Family]) -> bool:
+    """Whether a line has gone or moved, or a `!` line has come."""
+    before, after = _lines_of(old), _lines_of(new)
+    known = set(before)
+    return before != [each for each in after if each in known or each[1].startswith("!")]
 
 
-@dataclass(frozen=True)
-class Scope:
-    privacy: Privacy
-    folder: Path | None  # where OpenCode works; `serve` has none
-
-    @cached_property
-    def _checkouts(self) -> list[Checkout]:
-        return projects_checkouts(self.folder.resolve()) if self.folder else []
-
-    @cached_property
-    def root(self) -> Path | None:
-        return self.folder and project_root(self.folder.resolve())
-
-    @cached_property
-    def roots(self) -> list[str]:
-        """A list or a file that git does not track may be in the main worktree alone."""
-        main = [each.main for each in self._checkouts[:1] if each.is_on_record]
-        return list(dict.fromkeys(each.as_posix() for each in (self.root, *main) if each))
-
-    def brought_here(self, family: Family) -> Family:
-        """The main worktree's lists, at the same places in this one."""
-        return {
-            self.roots[0] + folder.removeprefix(main): patterns
-            for main in self.roots[1:]
-            for folder, patterns in family.items()
-            if f"{folder}/".startswith(f"{main}/")
-        }
-
-    def worktrees(self) -> list[str]:
-        with_others = (c for c in self._checkouts[:1] if (c.common_folder / "worktrees").is_dir())
-        return [tree.as_posix() for each in with_others for tree in each.worktrees()]
-
-    @cached_property
-    def list_names(self) -> list[str]:
-        """Those that any folder of the project may have."""
-        bare = (name for name in self.privacy.ignore_files if not re.search(r"[/\\]", name))
-        return list(dict.fromkeys([PROJECTS_LIST, *bare])) if self.root else []
-
-    @cached_property
-    def folders_above(self) -> list[str]:
-        """Within a repository that this one lies in."""
-        if not (self.root and self._checkouts):
-            return []
-        outermost = self._checkouts[-1].root
-        return [each.as_posix() for each in self.root.parents if each.is_relative_to(outermost)]
-
-    @cached_property
-    def named_lists(self) -> list[tuple[str, bool]]:
-        """Those that the settings give with a path, and whether each must exist."""
-        named = [Path(n).expanduser() for n in self.privacy.ignore_files if re.search(r"[/\\]", n)]
-        start = self.root or Path()
-        whole = ((start / name, name.is_absolute()) for name in named)
-        return [(path.as_posix(), must_exist) for path, must_exist in whole if path.is_absolute()]
-
-    def families_of(self, patterns: PatternList) -> list[Family]:
-        """Of a list that is the user's own. `/a` may start at the disk's root or the project's."""
-        absolute = PatternList(patterns.source, tuple(map(_from_the_disks_root, patterns.lines)))
-        families = [{"": absolute}, *({root: patterns} for root in self.roots)]
-        return [family for family in families if all(family.values())]
-
-    def repositories(self, places: list[str]) -> list[str]:
-        """The project. Under `serve`, that is whichever one a private place lies in."""
-        found = (each for place in places for each in projects_checkouts(Path(place))[:1])
-        return self.roots[:1] or list(dict.fromkeys(each.root.as_posix() for each in found))
-
-
-def is_absolute(pattern: str) -> bool:
-    return bool(_ABSOLUTE.match(pattern.strip()))
-
-
-def _from_the_disks_root(line: str) -> str:
-    """With the links in its fixed part followed, as they are in each path that is judged."""
-    if not is_absolute(line):
-        return ""
-    sign, path = re.findall(r"(!?)(.*)", line.strip().replace("\\", "/"))[0]
-    parts = Path(path).expanduser().parts
-    fixed = list(takewhile(lambda part: not _WILD.search(part), parts))
-    if len(fixed) < 2:  # `/*.csv` means the project's
-        return ""
-    whole = Path(*fixed).resolve().joinpath(*parts[len(fixed) :]).as_posix()
-    return f"{sign}/{whole.lstrip('/')}{'/' * path.endswith('/')}"
-
-
-def places_in(family: Family) -> Iterator[str]:
-    """The deepest folder or file that holds all that each absolute pattern matches."""
-    for line in family[""].lines if "" in family else ():
-        if line.startswith("/"):
-            parts = takewhile(lambda part: not _WILD.search(part), line.split("/")[1:])
-            place = "/".join(parts).rstrip("/")
-            yield place if re.match("[A-Za-z]:", place) else f"/{place}"
+def _lines_of(families: list[Family]) -> list[tuple[str, str]]:
+    lists = {each.source: each.lines for family in families for each in family.values()}
+    lines = ((source, line.strip()) for source in sorted(lists) for line in lists[source])
+    return list(dict.fromkeys(each for each in lines if each[1][:1] not in ("", "#")))

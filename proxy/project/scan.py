@@ -1,25 +1,40 @@
-"""Walks the project for lists and private files, and again through whatever has changed."""
+"""Walks the project, and again through whatever has changed. Each file is of one kind.
+
+public     on no list
+private    on a list, and somebody's own work, so its text must be known
+generated  build output, dependencies, lock files, caches and logs. If a list names it, it is
+           guarded by name, unless this run made it. Its text makes nothing private or public.
+"""
 
 import os
 import posixpath
+import re
 from collections import deque
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from pathlib import Path
+from itertools import islice
 
 from proxy import word_set
-from proxy.files import read_text
-from proxy.project.lists import SETTING, Family, Lists, PatternList, Scope, places_in
+from proxy.commands.paths import Syntax, syntax_of
+from proxy.project.lists import Family, Lists, PatternList, Rule
+from proxy.project.scope import SETTING, Scope, places_in, read_list
 from proxy.project.watch import Watch
 from proxy.reasons import UserError
 
-MAX_FOLDERS, MAX_FILES = 20_000, 8000
-_MAX_LIST_BYTES = 2**18
-_DEPENDENCIES = word_set("""
-    node_modules bower_components site-packages __pycache__ .venv .tox .gradle .terraform .next
-    .nuxt .yarn .pnpm-store Pods
+MAX_FOLDERS, MAX_FILES, _MAX_BUILT_FILES = 20_000, 8000, 50_000
+_FETCHED = word_set("""
+    node_modules bower_components site-packages __pycache__ .venv .tox .nox .gradle .terraform .next
+    .nuxt .svelte-kit .turbo .parcel-cache .yarn .pnpm-store .mypy_cache .ruff_cache .cache Pods
 """)
 _MARKS_A_CACHE = ("CACHEDIR.TAG", "pyvenv.cfg")
+_BUILT = word_set("""
+    dist build _build out .output target obj bin coverage htmlcov .nyc_output test-results logs log
+    vendor venv deps cache generated storybook-static playwright-report DerivedData
+""")
+_GENERATED_NAME = re.compile(
+    r"(?:\.(?:log(?:\.\d+)?|lock|lockb|map|min\.(?:js|css)|py[co]|o|a|so|dll|class|jar|wasm"
+    r"|tsbuildinfo|egg-info|lcov)|[-.]lock\.(?:json|yaml)|/go\.sum|/\.coverage|/\.DS_Store)$"
+)
 
 
 class ProjectScan:
@@ -27,33 +42,15 @@ class ProjectScan:
 
     def __init__(self, scope: Scope, earlier: list[Family], links_until: float) -> None:
         """`earlier` lists still hold. A link that is newer than `links_until` is not followed."""
-        self._scope, self._earlier, self._links_until = scope, earlier, links_until
+        self.scope, self._earlier, self._links_until = scope, earlier, links_until
         self.private: set[str] = set()  # files
         self.public: set[str] = set()
         self.unread: dict[str, str] = {}  # folders, each with the reason
+        self.generated: set[str] = set()  # the private files and folders that the first walk found
         self._folders: dict[str, set[str]] = {}  # with the paths of their entries
         self._list_files: set[str] = set()
         self._by_name: dict[str, dict[str, PatternList]] = {n: {} for n in scope.list_names}
-        self._watch = Watch()
-        self._read_top_lists()
-
-    @property
-    def families(self) -> list[Family]:
-        """Those that are on the disk now."""
-        found = [dict(each) for each in self._by_name.values()]
-        return list(filter(None, [*self._users_own, *found, *map(self._scope.brought_here, found)]))
-
-    @property
-    def places(self) -> list[str]:
-        """What absolute patterns name."""
-        return sorted({place for family in self.lists.families for place in places_in(family)})
-
-    def _renew_lists(self) -> None:
-        now = self.families
-        self.lists = Lists([*now, *(each for each in self._earlier if each not in now)])
-
-    def _read_top_lists(self) -> None:
-        scope = self._scope
+        self._watch, self._has_walked = Watch(), False
         for folder in (*scope.roots, *scope.folders_above):
             for name in scope.list_names:
                 self._take_list(folder, name)
@@ -65,35 +62,31 @@ class ProjectScan:
         self._users_own = [family for patterns in own for family in scope.families_of(patterns)]
         self._renew_lists()
 
+    @property
+    def projects_own(self) -> list[Family]:
+        """The lists that are in the project now."""
+        found = [dict(each) for each in self._by_name.values()]
+        return list(filter(None, [*found, *map(self.scope.brought_here, found)]))
+
+    def _renew_lists(self) -> None:
+        now = [*self._users_own, *self.projects_own]
+        self.lists = Lists([*now, *(each for each in self._earlier if each not in now)])
+        self.places = sorted({place for each in self.lists.families for place in places_in(each)})
+
     def _read_list(self, path: str) -> PatternList:
         self._list_files.add(path)
         self._watch.add(path)
-        if not os.path.isfile(path):
-            return PatternList(path, ())
-        if os.path.getsize(path) > _MAX_LIST_BYTES:
-            raise UserError(f"{path} is over 256 KiB; list folders, and not each file")
-        if "\0" in (text := read_text(Path(path))):
-            raise UserError(f"{path} is not UTF-8 text; save it as UTF-8")
-        return PatternList(path, tuple(text.split("\n")))
+        return read_list(path)
 
     def _take_list(self, folder: str, name: str) -> None:
         if patterns := self._read_list(posixpath.join(folder, name)):
             self._by_name[name][folder] = patterns
 
     def walk(self) -> None:
-        """With no list at all, only the project's top is watched afterwards."""
-        if not self.lists:
-            self._scan(self._scope.roots)
-        if self.lists:
-            self._folders.clear()
-            self._watch, self._list_files = Watch(), set()
-            self._read_top_lists()
-            for root in reversed(self._scope.roots):  # the main worktree's lists hold here too
-                self._scan([root])
-            self._scan([*self.places, *self._scope.repositories(self.places)])
-
-    def is_quiet(self) -> bool:
-        return self._watch.is_quiet()
+        for root in reversed(self.scope.roots):  # the main worktree's lists hold here too
+            self._scan([root])
+        self._scan([*self.places, *self.scope.repositories(self.places)])
+        self._has_walked = True
 
     def changes(self) -> set[str] | None:
         """The private files that are new or changed. None if a list has changed."""
@@ -105,6 +98,26 @@ class ProjectScan:
         self._scan(sorted(changed), again=changed)
         is_as_before = self.lists.families == lists
         return (changed | (self.private - known)) & self.private if is_as_before else None
+
+    def is_generated(self, path: str, rule: Rule | None) -> bool:
+        """In a private folder, `out/` and `a.log` may be anything, unless this run made them."""
+        root = next((each for each in self.scope.roots if path.startswith(f"{each}/")), "")
+        names = path.removeprefix(root).split("/") if root else []
+        is_listed_so = (
+            rule and rule.path.rpartition("/")[2] in _BUILT and rule.path not in self.places
+        )
+        if is_listed_so or _FETCHED.intersection(names):
+            return True
+        if rule and rule.path != path and not _GENERATED_NAME.search(rule.path):
+            is_new = self._has_walked and path not in self.private
+            return is_new and bool(_GENERATED_NAME.search(path))
+        is_built = _BUILT.intersection(names[:-1]) and (not rule or syntax_of(path) is Syntax.CODE)
+        return bool(is_built or _GENERATED_NAME.search(rule.path if rule else path))
+
+    def is_guarded(self, path: str, rule: Rule) -> bool:
+        """All that a list names, but for what this run has generated."""
+        above = (path[: each.start()] for each in re.finditer("/|$", path))
+        return not (self.generated.isdisjoint(above) and self.is_generated(path, rule))
 
     def _scan(self, places: Iterable[str], again: Collection[str] = ()) -> None:
         """Level by level, so that a limit costs what is deepest."""
@@ -118,38 +131,45 @@ class ProjectScan:
                 waiting += self._look_into(path)
 
     def _look_at_a_file(self, path: str) -> None:
-        is_a_place = path not in self.private and path in self.places
         self._forget(path)
         if os.path.isfile(path) and self.lists.rule_for(path, is_folder=False):
             self.private.add(path)
-        if path in self.private or is_a_place:
+        if path in self.private or path in self.places:
             self._watch.add(path)
 
     def _may_enter(self, path: str) -> bool:
-        is_a_cache = any(os.path.exists(f"{path}/{mark}") for mark in _MARKS_A_CACHE)
-        if path in self._scope.roots:
+        if path in self.scope.roots:
             return True
-        if posixpath.basename(path) in _DEPENDENCIES or is_a_cache:
-            if self.lists.rule_for(path, is_folder=True):
-                self.unread[path] = "dependencies or a cache"
+        rule = self.lists.rule_for(path, is_folder=True)
+        is_a_cache = any(os.path.exists(f"{path}/{mark}") for mark in _MARKS_A_CACHE)
+        is_fetched = is_a_cache or posixpath.basename(path) in _FETCHED
+        if is_fetched or (rule and self.is_generated(path, rule)):
+            self._note_generated(path, is_fetched) if rule and not self._has_walked else None
             return False
-        if len(self._folders) >= MAX_FOLDERS:
+        if len(self._folders) >= MAX_FOLDERS and self.lists:
             self.unread[path] = f"past {MAX_FOLDERS:,} folders"
         return len(self._folders) < MAX_FOLDERS
 
+    def _note_generated(self, folder: str, as_a_whole: bool) -> None:
+        inside = (f"{place}/{name}" for place, _, names in os.walk(folder) for name in names)
+        files = (
+            [] if as_a_whole else [f.replace(os.sep, "/") for f in islice(inside, _MAX_BUILT_FILES)]
+        )
+        self.generated.update([folder] if as_a_whole or len(files) == _MAX_BUILT_FILES else files)
+
     def _look_into(self, folder: str) -> list[str]:
         """Returns the folders in it."""
-        if self.lists:
-            self._watch.add(folder)
+        self._watch.add(folder)
         entries: dict[str, os.DirEntry[str]] = {}
         with suppress(OSError), os.scandir(folder) as found:
             entries = {posixpath.join(folder, each.name): each for each in found}
         for gone in self._folders.get(folder, set()) - entries.keys():
             self._forget(gone)
         self._folders[folder] = set(entries)
-        is_in_the_project = any(f"{folder}/".startswith(f"{r}/") for r in self._scope.roots)
-        for name in self._scope.list_names if is_in_the_project else ():
-            if (path := posixpath.join(folder, name)) in entries and path not in self._list_files:
+        is_in_the_project = any(f"{folder}/".startswith(f"{r}/") for r in self.scope.roots)
+        for name in self.scope.list_names if is_in_the_project else ():
+            is_there = f"{folder}/{name.partition('/')[0]}" in entries
+            if is_there and f"{folder}/{name}" not in self._list_files:
                 self._take_list(folder, name)
                 self._renew_lists()
         return [path for path, entry in entries.items() if self._sort(path, entry)]
@@ -163,13 +183,14 @@ class ProjectScan:
             is_new_link = is_link and entry.stat(follow_symlinks=False).st_ctime > self._links_until
         except OSError:
             return False
-        if not (self.lists and self.lists.rule_for(path, is_folder=is_folder)):
-            if self.lists and is_file and not is_link:
-                self.public.add(path)
+        if not (rule := self.lists.rule_for(path, is_folder=is_folder) if self.lists else None):
+            self.public.update([path] if is_file and not is_link else ())
             return is_folder and not is_link
         if is_new_link or (is_link and path.startswith(f"{os.path.realpath(path).rstrip('/')}/")):
             return False
-        if is_file and len(self.private) >= MAX_FILES:
+        if is_file and self.is_generated(path, rule):
+            self.generated.update(() if self._has_walked else [path])
+        elif is_file and len(self.private) >= MAX_FILES:
             self.unread[posixpath.dirname(path)] = f"past {MAX_FILES:,} files"
         elif is_file:
             self._watch.add(path)
@@ -179,5 +200,6 @@ class ProjectScan:
     def _forget(self, path: str) -> None:
         self.private.discard(path)
         self.public.discard(path)
+        self.unread.pop(path, None)
         for inner in self._folders.pop(path, ()):
             self._forget(inner)

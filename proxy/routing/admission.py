@@ -21,8 +21,10 @@ class Admission:
         """Finds the route. Raises Refusal."""
         model, needs_listing = request.prompt.model, request.dialect.needs_listing
         self.target: Target = rules.router.resolve(model, needs_listing=needs_listing)
-        masks = self.target.route.masks_secrets
-        context = GuardContext(rules.config, session, request.caller, masks)
+        route = self.target.route
+        context = GuardContext(
+            rules.config, session, request.caller, route.masks_secrets, route.withholds
+        )
         self.gate = Gate(rules, context, private, self.target.route.via_gateway)
         self.worst_case_usd = 0.0
         self.rules, self.session, self.has_private_files = rules, session, private is not None

@@ -64,6 +64,11 @@ class Route:
         return self.name == OPENROUTER
 
     @property
+    def withholds(self) -> bool:
+        """Private text goes only to a server of the user's own."""
+        return self.masks_secrets or self.retention is not Retention.OWN
+
+    @property
     def lists_all_its_models(self) -> bool:
         return self.retention is Retention.CONTRACT and bool(self.prices)
 

@@ -4,6 +4,7 @@ A write inside either reaches the project, or is kept in the sandbox's store, or
 and `/dev/shm` forget.
 """
 
+import math
 import os
 import re
 from collections.abc import Iterator
@@ -11,9 +12,13 @@ from itertools import filterfalse
 from pathlib import Path
 
 from proxy import Env
+from proxy.commands.paths import is_env_file
 from proxy.config import READ_ONLY
-from proxy.git import Checkout, checkouts_around, project_root
+from proxy.git import Checkout, checkouts_around, project_root, tracked_in
 from proxy.opencode_places import home_of
+from proxy.private_files.keeper import HeldLists
+from proxy.project.scan import ProjectScan
+from proxy.project.scope import Scope
 from proxy.reasons import UserError
 from proxy.sandbox import git_config, opencode_files, tool_settings
 from proxy.sandbox.bubblewrap import CLOSED, HIDDEN, READ, Mount, MountKind
@@ -74,6 +79,7 @@ class Layout:
         git_config.add(planner, entries, ours, unaccepted)
         opencode_files.add(planner, folder)
         self._hide(settings)
+        self._hide_private_files(settings, folder)
         lent = [*asked.variables, *opencode_files.users_variables(planner)]
         self.variables = Variables(env, lent)
         self.plan.notes += self.variables.notes()
@@ -118,6 +124,31 @@ class Layout:
         for path in (*(each.expanduser().resolve() for each in own if each), *host_sockets()):
             if os.path.exists(path) and self.plan.shows(path):
                 self.plan.mounts[path] = CLOSED if path.is_dir() else HIDDEN
+
+    def _hide_private_files(self, settings: Settings, folder: Path) -> None:
+        """Git has the tracked ones anyway, and programs need `.env`."""
+        scope, lent = Scope(settings.config.privacy, folder), settings.config.sandbox
+        scan = ProjectScan(scope, HeldLists(settings.state_dir, scope).read(), math.inf)
+        scan.walk()
+        tracked = tracked_in(scope.roots[0]) if scan.private else set()
+        lent_folders = tuple(f"{Path(each).resolve()}/" for each in lent.read)
+        needed = {
+            path
+            for path in scan.private
+            if is_env_file(path) or f"{path}/".startswith(lent_folders)
+        }
+        needed |= tracked | scan.generated | {f"{self.root}/{name}" for name in scope.list_names}
+        in_use = {str(above) for path in needed for above in Path(path).parents}
+        for path in map(Path, {*scan.private, *scan.unread} - needed):
+            rule = scan.lists.rule_for(str(path), is_folder=path.is_dir())
+            whole = (
+                each
+                for each in (*reversed(path.parents), path)
+                if rule and each.is_relative_to(rule.path)
+            )
+            outermost = next((each.resolve() for each in whole if str(each) not in in_use), None)
+            if outermost and self.plan.shows(outermost):
+                self.plan.mounts[outermost] = CLOSED if outermost.is_dir() else HIDDEN
 
     def _run_by_name(self, entries: list[Entry]) -> Iterator[Path]:
         """What git's config and the PATH lead to."""

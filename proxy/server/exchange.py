@@ -16,14 +16,16 @@ from weakref import WeakKeyDictionary
 from aiohttp import ClientResponse, web
 
 from proxy.clients import Identity
+from proxy.conversation import Kind
 from proxy.formats.base import Dialect, parse_body
 from proxy.formats.held import TextRewriting
+from proxy.hosts import is_loopback
 from proxy.ledger import Outcome
 from proxy.ledger.log import log
 from proxy.ledger.recorder import Recorder
 from proxy.ledger.writing import day_of
 from proxy.lenient_json import text_of
-from proxy.private_files.keeper import PrivateFiles
+from proxy.private_files.keeper import Projects
 from proxy.reasons import Reason, Refusal, invalid
 from proxy.routing.admission import Admission
 from proxy.routing.catalogue import unlisted_provider
@@ -42,6 +44,7 @@ from proxy.upstream.catalogue import Rulebook
 from proxy.upstream.servers import Servers
 
 _LINGER_SECONDS = 0.2
+_FOLDER_SECONDS = 3
 _BUFFERED_BYTES = 32 * 2**10
 
 
@@ -59,7 +62,7 @@ class Proxy:
     recorder: Recorder
     sessions: Sessions
     budget: Budget
-    private: PrivateFiles
+    projects: Projects
     sent_log: SentLog = field(default_factory=SentLog)
     on_departure: list[Callable[[Sealed], None]] = field(default_factory=list)
     body_memory: BodyMemoryLimit = field(default_factory=BodyMemoryLimit)
@@ -188,8 +191,8 @@ class Exchange:
         request = await workers.run(lambda: read(parse_body(raw)), size, wire.LARGE_BYTES)
         self._builder.read(request)
         rules = await shared.rulebook.for_model(request.prompt.model)
-        private = await shared.private.current()
         session = shared.sessions.get(request.caller.session, request.caller.parent)
+        private = await shared.projects.at(await self._local_folder(request, session)).current()
         async with (lock := shared.lock_of(session)):
             admission = Admission(rules, request, session, private)
             self._builder.routed(admission)
@@ -203,6 +206,28 @@ class Exchange:
         is_streamed, on_event = request.prompt.stream, self._builder.progressed
         relay = Relay(reply, self._client, admission, lock, is_streamed, stall_seconds, on_event)
         return admission, sealed, relay
+
+    async def _local_folder(self, request: Request, session: Session) -> str:
+        """Under `serve`, where a caller on this machine works. No other may name a folder."""
+        caller, http = request.caller, self._http
+        is_forwarded = caller.is_relayed or any(
+            map(http.headers.get, ("forwarded", "x-forwarded-for"))
+        )
+        if (
+            self._shared.access.run
+            or caller.user
+            or is_forwarded
+            or not is_loopback(http.remote or "")
+        ):
+            return ""
+        session.folder = caller.conventions.folder(request.prompt) or session.folder
+        # A title's request has the user's prompt and no folder, and comes just before one that has.
+        deadline = time.monotonic() + _FOLDER_SECONDS * (
+            caller.kind is Kind.TITLE and bool(session.id)
+        )
+        while not session.folder and time.monotonic() < deadline:
+            await asyncio.sleep(0.02)
+        return session.folder or session.root.folder
 
     def _refuse(self, refusal: Refusal) -> web.StreamResponse:
         self._builder.refused(refusal)

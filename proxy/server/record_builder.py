@@ -136,7 +136,7 @@ def _in_force(admission: Admission, *, was_sent: bool) -> InForce:
         standing = RouteAssurance.NO_CATALOG
     elif any(each.safety_retention for each in target.endpoints):
         standing = RouteAssurance.SAFETY_RETENTION
-    listed = "on" if target.route.masks_secrets else "sent"
+    listed = "on" if target.route.withholds else "sent"
     return InForce(
         project_key=folder and project_key(folder),
         standing=standing if was_sent else "",

@@ -159,6 +159,8 @@ ATTACHMENTS = [
     (formats.CHAT, {"type": "image_url", "image_url": {"url": URL}}),
     (formats.CHAT, {"type": "file", "file": {"filename": "a.pdf", "file_data": URL}}),
     (formats.CHAT, {"type": "file", "file": {"filename": "private/scan.png", "file_data": "AA=="}}),
+    (formats.CHAT, {"type": "input_video", "input_video": {"data": DATA, "format": "mp4"}}),
+    (formats.RESPONSES, {"type": "input_video", "video_url": URL}),
     (formats.RESPONSES, {"type": "input_image", "image_url": URL}),
     (formats.RESPONSES, {"type": "input_file", "file_data": DATA}),
     (formats.MESSAGES, {"type": "image", "source": {"type": "base64", "data": DATA}}),
@@ -179,6 +181,13 @@ def test_an_attachment(project, form, part):
     assert json.dumps(sent).count(expected) == 2
 
 
+def test_a_picture_inside_a_document(project):
+    image = {"type": "image", "source": {"type": "base64", "data": DATA}}
+    document = {"type": "document", "source": {"type": "content", "content": [image]}}
+    sent = json.dumps(project.admit(formats.MESSAGES.body([[document]]), dialects.MESSAGES, "")[0])
+    assert DATA not in sent and MARKER.findall(sent) == ["private/scan.png"]
+
+
 @pytest.mark.parametrize("form", formats.FORMATS)
 def test_every_text_of_each_format(project, form):
     [dialect] = [each for each in dialects.DIALECTS if each.path == form.path]
@@ -191,7 +200,7 @@ def test_text_that_got_into_another_file_during_the_run(tmp_path):
     project = Project(tmp_path, FILES | {"docs/quoted.md": CONTRACT})
     lay_out(project.folder, {"src/copy.csv": CUSTOMERS, "src/total.py": PUBLIC + CUSTOMERS})
     project.files.reload(project.rules.config)
-    assert project.sent(CONTRACT) == CONTRACT and not TELLTALE.search(project.sent(CUSTOMERS))
+    assert not TELLTALE.search(project.sent(CONTRACT) + project.sent(CUSTOMERS))
 
 
 @pytest.mark.posix

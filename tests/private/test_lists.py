@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import time
+import unicodedata
 
 import pytest
 
@@ -15,9 +16,9 @@ from tests.support.product import (
     PrivateFiles,
     Refusal,
     UserError,
-    contents,
     listen,
 )
+from tests.support.proxy import ZDRGATE
 
 TEXT = prose(1)
 
@@ -26,22 +27,29 @@ def is_withheld(project, text=TEXT, **more):
     return not TELLTALE.search(project.sent(text, **more))
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 40))))
 @pytest.mark.posix
 def test_as_git_reads_them(tmp_path, seed):
     choose, folders = random.Random(seed), ["", "a/", "b/", "a/b/", "a/a/", "b/c/"]
-    pieces = "a b a/ b/ /a /b/c a/* a/** **/b *.csv x.* a/b/x.csv * */ **/c/*.md [xy].md ?.csv"
+    pieces = r"""
+        a b a/ b/ /a /b/c a/* a/** **/b *.csv x.* a/b/x.csv * */ /* **/c/*.md [xy].md ?.csv a/**/y*
+        r\(1\).pdf *[[:digit:]]* [!x].* [a-c]/ ä/ *ä* **/ a**b \#n .* r(?).* {x,y}.*
+    """
+    folders, names = [*folders, "ä/", "a/.d/"], ["x.csv", "y.md", "r(1).pdf", "#n", ".e"]
 
     def some_list():
-        lines = choose.choices(pieces.split(), k=choose.randint(1, 4))
+        lines = choose.choices(pieces.split(), k=choose.randint(1, 6))
         return "\n".join("!" * (choose.random() < 0.4) + line for line in lines)
 
     lists = {folder: some_list() for folder in ["", *choose.sample(folders, 2)]}
-    paths = [folder + name for folder in folders for name in ("x.csv", "y.md")]
+    paths = [folder + name for folder in folders for name in names]
     files = {f + name: text for f, text in lists.items() for name in (".aiignore", ".gitignore")}
     project = Project(tmp_path, files | dict.fromkeys(paths, "x"))
     ignored = subprocess.run(
-        ["git", "check-ignore", *paths], cwd=project.folder, capture_output=True, text=True
+        ["git", "-c", "core.quotePath=false", "check-ignore", *paths],
+        cwd=project.folder,
+        capture_output=True,
+        text=True,
     )
     assert list(filter(project.is_private, paths)) == ignored.stdout.split(), lists
 
@@ -56,6 +64,8 @@ def test_as_git_reads_them(tmp_path, seed):
         "  data/clients/\xa0\t",
         "data/clients/  # never send these",
         "old\rdata/clients/\r",
+        "data/clients/\r\n".encode("utf-16"),
+        "# Verträge\r\ndata/clients/\r\n".encode("cp1252"),
     ],
 )
 def test_as_people_save_them(tmp_path, saved):
@@ -66,7 +76,6 @@ def test_as_people_save_them(tmp_path, saved):
 @pytest.mark.parametrize(
     ("saved", "said"),
     [
-        ("a/".encode("utf-16"), "save it as UTF-8"),
         ("a/".encode("utf-16-le"), "save it as UTF-8"),
         ("ok\na[b", "line 2 of .*aiignore is not a pattern"),
         ("a\n" * 200_000, "over 256 KiB"),
@@ -204,12 +213,12 @@ def test_a_resumed_session_after_its_files_have_changed(tmp_path):
     files = {"p/a": prose(1), "p/b": prose(2), "c": prose(3)}
     project = Project(tmp_path, files | {".aiignore": "p/\nc"})
     assert all(is_withheld(project, text) for text in files.values())
-    lay_out(project.folder, {"p/a": "new", "c": "new", ".aiignore": "p/"})
+    lay_out(project.folder, {"p/a": "new", "c": "new"})
     (project.folder / "p/b").unlink()
-    project.restart()
+    project.restart(meanwhile={".aiignore": "p/"})
     names = [MARKER.findall(project.sent(text)) for text in files.values()]
     assert names == [["p/a"], ["a file that is gone"], []]
-    stored = b"".join(file.read_bytes() for file in (tmp_path / "state").glob("*/*"))
+    stored = b"".join(file.read_bytes() for file in (tmp_path / "state").glob("withheld/*"))
     assert stored and b"p/a" not in stored and TEXT[:7].encode() not in stored
 
 
@@ -222,8 +231,7 @@ def test_what_is_guarded_by_name_only(tmp_path):
     project = Project(tmp_path)
     assert time.process_time() - began < 2
     assert project.notes == [
-        "private, but guarded by name only: node_modules (dependencies or a cache),"
-        f" p/dump.sql (past {contents.MAX_TEXT_BYTES >> 20} MiB of text), p/a.pdf (binary)"
+        "private, but guarded by name only: p/a.pdf (damaged or locked), p/dump.sql (too large)"
     ]
     assert is_withheld(project) and all(
         map(project.is_private, ["p/dump.sql", "node_modules/1/a.js"])
@@ -237,6 +245,35 @@ def test_with_no_list_nothing_is_loaded(tmp_path):
         f"from {PrivateFiles.__module__} import PrivateFiles;"
         "here = pathlib.Path(sys.argv[1]);"
         "assert not PrivateFiles(Config(), here, here, b'').refresh();"
-        "sys.exit(bool({'numpy', 'pathspec'} & sys.modules.keys()))"
+        "sys.exit(bool({'numpy', 'wcmatch'} & sys.modules.keys()))"
     )
     assert subprocess.run([sys.executable, "-c", script, tmp_path]).returncode == 0
+
+
+OTHER_AGENTS = {
+    ".cursorignore": "p/",
+    ".aiexclude": "p/",
+    ".geminiignore": "p/",
+    ".clineignore": "p/",
+    "opencode.json": '{"permission": {"read": {"*": "allow", "p/*": "deny"}}}',
+    "opencode.jsonc": '{"permissions": [{"action": "read", "resource": "p/*", "effect": "deny"},]}',
+    ".claude/settings.json": '{"permissions": {"deny": ["Read(./p/**)", "Bash(b.md)"]}}',
+}
+
+
+@pytest.mark.parametrize("name", OTHER_AGENTS)
+def test_the_lists_of_other_agents(tmp_path, name):
+    files = {name: OTHER_AGENTS[name], "p/deep/a.md": TEXT, "b.md": "b"}
+    project = Project(tmp_path, files)
+    assert is_withheld(project) and not project.is_private("b.md")
+    assert not is_withheld(Project(tmp_path, privacy={"skip_lists": [name]}))
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("form", ["NFC", "NFD"])
+def test_an_accented_name_in_an_ascii_locale(tmp_path, env, form):
+    name = unicodedata.normalize(form, "Verträge/a.md")
+    lay_out(tmp_path, {".aiignore": "Verträge/", name: TEXT})
+    env |= {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    done = subprocess.run([*ZDRGATE, "explain", name], env=env, cwd=tmp_path, capture_output=True)
+    assert done.stdout.startswith(b"private"), done

@@ -37,7 +37,7 @@ def gate_for(guards, headers, prompt, root=""):
     rules, sessions = guards
     caller = replace(Identity(guess(headers)).caller(headers, prompt), root=root)
     session = sessions.get(caller.session, caller.parent)
-    return Gate(rules, GuardContext(rules.config, session, caller, route_masks=True))
+    return Gate(rules, GuardContext(rules.config, session, caller, True, True))
 
 
 def open_gate(guards, headers=None, root="", **fields):

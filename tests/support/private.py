@@ -62,9 +62,13 @@ class Project:
         lay_out(self.folder, files or {})
         self.rules = rules(**{"secrets": {"mode": "off"}, "loops": {"mode": "observe"}} | config)
         self.notes, self._state, self._inside = [], folder / "state", inside
+        self.files = None
         self.restart()
 
-    def restart(self):
+    def restart(self, meanwhile=None):
+        if self.files:
+            self.files.close()
+        lay_out(self.folder, meanwhile or {})
         self.sessions = Sessions()
         self.files = PrivateFiles(self.rules.config, self.folder / self._inside, self._state, b"k")
         self.files.tell = self.notes.append
