@@ -54,7 +54,7 @@ _BEFORE_CONTEXT = re.compile(r"\n([^\s:]{0,300}?\.[A-Za-z][\w.]{0,20}+)-(?![\w.-
 _WITH_A_QUOTATION = re.compile(
     r"[^\r\n]*+(?:\r?\n(?:[ \t]*+\d*+ *+[|│]|[ \t]++(?!File \"|at )|\r?\n\d++ )[^\r\n]*+)*+"
 )
-_MAY_BE_A_PATH = re.compile(r"[^(=\"']*[/\\.][\w-]+").fullmatch
+_MAY_BE_A_PATH = re.compile(r"(?![-+*#]+\s)[^(=\"']*[/\\.][\w-]+").fullmatch
 _TAG = re.compile(
     r'<([\w-]{1,40})\s[^<>\n]{0,200}?\b(?:file|path|name)="([^"\n]{1,999})"[^<>]*(?<!/)>'
 )

@@ -16,6 +16,7 @@ class PrivatePath(NamedTuple):
     rule: str  # the line that makes it private, and where that stands
     is_file: bool
     is_folder: bool
+    is_generated: bool
 
 
 class PrivateFileView(Protocol):

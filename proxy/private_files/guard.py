@@ -151,9 +151,11 @@ class PrivateGuard:
             name = (is_given and self._printed_by(action)) or self._unread_in(action)
         if name and text.value:
             return [(0, len(output.text), name)]
+        # A build or a test quotes dependencies and its own output, as in a traceback.
+        is_a_program = bool(action and action.commands and not action.effects.only_reads)
         labelled = (
             (each.start, each.end, each.file)
-            for each in output.shown_under(self._name_of)
+            for each in output.shown_under(partial(self._name_of, unless_generated=is_a_program))
             if each.start < each.end and (each.is_sure or text.speaker is Speaker.RESULT)
         )
         return _joined(output.text, sorted([*self._private.passages(output.text), *labelled]))
@@ -172,12 +174,12 @@ class PrivateGuard:
         searches_one = [Touch.SEARCHES] * (len(action.effects.printed) == 1)
         return " and ".join(dict.fromkeys(self._reached(action, [Touch.PRINTS, *searches_one])))
 
-    def _name_of(self, spellings: list[str]) -> str | None:
+    def _name_of(self, spellings: list[str], *, unless_generated: bool = False) -> str | None:
         for path in filter(None, spellings):
             found = self._private.at(path, self._session.folder)
             # Under a list such as `*`, any word before a colon would be a private path.
             if found and (found.is_file or (path == spellings[0] and has_known_type(path))):
-                return found.name
+                return None if found.is_generated and unless_generated else found.name
         return None
 
 

@@ -67,7 +67,8 @@ class PrivatePaths:
         for name in self._with_twins(list(dict.fromkeys(names)), exists=bool(mode)):
             rule = name.count("/") < _DEEPEST and self._lists.rule_for(name, is_folder=is_folder)
             if rule and self._scan.is_guarded(name, rule):
-                return PrivatePath(self.shown(name), self.shown(rule.line), is_file, is_folder)
+                kinds = is_file, is_folder, self._scan.is_generated(name, rule)
+                return PrivatePath(self.shown(name), self.shown(rule.line), *kinds)
         return None
 
     def _meant_by(self, given: str, folder: str) -> list[str]:

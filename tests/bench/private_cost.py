@@ -20,7 +20,7 @@ import psutil
 from tests.bench.workloads import history
 from tests.support.formats import CHAT
 from tests.support.network import free_port, isolate
-from tests.support.private import Project, lay_out, table
+from tests.support.private import Project, lay_out, prose, table
 from tests.support.programs import LATEST_2, OpenCode
 from tests.support.provider import Provider, Say, call
 from tests.support.proxy import KEY, base_environment, finish, variables
@@ -111,6 +111,32 @@ def back_to_back(kind, folder):
     print("  back to back: {:.2f} ms with no list, {:.2f} ms with".format(*map(median, times)))
 
 
+def changes(kind, folder):
+    """What each costs the next request."""
+    lay_out(folder / "project", files := private_files(kind))
+    before, began = psutil.Process().memory_info().rss, time.perf_counter()
+    project = Project(folder, {".aiignore": "private/"})
+    print(f"  read in {time.perf_counter() - began:.1f} s", *project.notes)
+    last = project.folder / max(files, key=lambda name: len(files[name]))
+
+    def append():
+        with last.open("a") as file:
+            file.write(prose(time.time(), 1))
+
+    def build():
+        lay_out(project.folder, {f"site/{n % 60}/{n}.html": prose(n) for n in range(6000)})
+
+    def move():
+        last.rename(last.with_stem("moved"))
+
+    for change in append, append, build, move:
+        change()
+        began = time.perf_counter()
+        project.sent("hi")
+        print(f"  {change.__name__}: {time.perf_counter() - began:.2f} s")
+    print(f"  memory grew by {(psutil.Process().memory_info().rss - before) / 1e6:.0f} MB")
+
+
 async def main():
     provider = await Provider().start()
     provider.remember = False
@@ -118,6 +144,8 @@ async def main():
         with tempfile.TemporaryDirectory() as folder:
             await measure(kind, provider, Path(folder))
             back_to_back(kind, Path(folder))
+        with tempfile.TemporaryDirectory() as folder:
+            changes(kind, Path(folder))
 
 
 if __name__ == "__main__":

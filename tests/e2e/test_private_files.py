@@ -8,7 +8,7 @@ import pytest
 from tests.support.private import LICENCE, MARKER, TELLTALE, lay_out, picture, prose, table
 from tests.support.programs import LATEST_2, both_majors
 from tests.support.provider import Say, call
-from tests.support.proxy import ROOT
+from tests.support.proxy import ROOT, variables
 
 FILES = {
     ".aiignore": "\ufeffprivate\\\r\n",
@@ -103,9 +103,30 @@ async def test_nothing_of_them_is_upstream(opencode, project, provider, version,
     assert (project / "open.py").read_text() == FILES["open.py"]
     for said in "private_file (2)", "withheld_marker (1)", "private text withheld: ", "has shrunk":
         assert said in result.err
-    assert "guarded by name only: private/deal.pdf (binary)" in result.err
+    assert "guarded by name only: private/deal.pdf (damaged or locked)" in result.err
 
 
 def parts_of(received):
     contents = (message["content"] for message in received.body["messages"])
     return [part for content in contents if isinstance(content, list) for part in content]
+
+
+async def test_the_sandbox_hides_those_that_git_does_not_track(opencode, provider):
+    lay_out(opencode.project, {"p/tracked.md": "a"})
+    subprocess.run(["git", "add", "-A"], cwd=opencode.project, check=True)
+    kept = {"p/a.md": prose(1), "q/deep/b.md": prose(2), "c.pem": prose(3)}
+    usable = {".env": "A=1", "dist/a.js": "a", "lent/a.md": "a"}
+    lay_out(opencode.project, kept | usable | {".aiignore": "p/\nq/\n*.pem\n.env\ndist/\nlent/"})
+    script = f"""
+        for file in {" ".join([*kept, *usable, "p/tracked.md"])}; do
+            [ -n "$(cat $file)" ] && echo $file >>opened
+        done
+        for file in {" ".join(kept)}; do echo >>$file; mv $file moved; rm -f $file; done
+        rm -rf p; mv q q2; git clean -fdxq -e opened -e try.sh
+    """
+    lay_out(opencode.project, {"try.sh": script})
+    provider.script = [call("bash", command="make -f /dev/null; sh -c '. ./t*.sh'"), Say("done")]
+    opencode.env |= variables({"sandbox": {"read": [str(opencode.project / "lent")]}})
+    result = await opencode.zdrgate("run", "--sandbox", "--", "run", "--auto", "go")
+    assert (opencode.project / "opened").read_text().split() == [*usable, "p/tracked.md"], result
+    assert {name: (opencode.project / name).read_text() for name in kept} == kept

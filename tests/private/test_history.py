@@ -120,6 +120,13 @@ def test_what_a_run_generates(tmp_path):
     assert project.is_private("test.log") and project.sent(SOURCE + output) == SOURCE + output
 
 
+def test_a_traceback_through_a_listed_dependency(tmp_path):
+    project = Project(tmp_path, {".aiignore": ".venv/\nconfig.yaml", ".venv/lib/a.py": "a"})
+    for text in 'File ".venv/lib/a.py", line 1, in f\n    g()', "+  - ./config.yaml:/config.yaml":
+        assert project.sent(("bash", {"command": "pytest"}, text)) == text
+    assert MARKER.search(project.sent(("bash", {"command": "grep -r a"}, ".venv/lib/a.py:a")))
+
+
 def test_what_the_model_wrote_never_becomes_private(tmp_path):
     project = Project(tmp_path, {".aiignore": "p/", "p/a": prose(1)})
     _, gate = project.admit(CHAT.body())
