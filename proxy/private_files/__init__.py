@@ -5,7 +5,7 @@ file's letters (`passages`). `keeper` reads the disk, and hands the `guard` a `P
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple, Protocol
 
 MARKED = re.compile(r"\[zdrgate withheld private text of ([^\n]{1,999}?)\](?![\w./-])")
@@ -34,7 +34,7 @@ class PrivateFileView(Protocol):
     def matching(self, pattern: str, folder: str = "", *, alone: bool) -> PrivatePath | None:
         """A private file that a glob takes in. With `alone`, only if it takes in no other kind."""
 
-    def unread_among(self, words: Iterable[str], text: str, folder: str) -> str | None:
+    def unread_among(self, words: Collection[str], text: str, folder: str) -> str | None:
         """A private file whose text is not known, if one of a call's paths or its text names it."""
 
     def note_public(self, text: str) -> None:

@@ -63,7 +63,7 @@ def _does_harm(use: ToolAction, touch: Touch, found: PrivatePath) -> bool:
     if not use.commands:
         return not (found.is_folder and use.role is ToolRole.READ)  # which only lists it
     if touch is Touch.WRITES:
-        return found.is_file  # a program may make a new private file
+        return found.is_file and not found.is_generated  # a program may make a new private file
     # Most words of an upload name no file at all.
     return found.is_file or found.is_folder or touch in (Touch.PRINTS, Touch.SEARCHES)
 

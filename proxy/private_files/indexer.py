@@ -24,7 +24,7 @@ from proxy.project.text import UnknownText, text_of
 MAX_TEXT = 32 * 2**20  # characters
 _MAX_GROWTH = 6_000_000  # keys, since the files were all read
 _MAX_SHARED_BYTES = 48 * 2**20
-_LARGEST_ATTACHMENT, _GIT_SECONDS = 48 * 2**20, 10
+LARGEST_ATTACHMENT, _GIT_SECONDS = 48 * 2**20, 10
 GONE = PUBLIC = 0  # the number of a file that an earlier run knew, and the key of no path
 
 
@@ -122,9 +122,10 @@ class Indexer:
                     new.append((path, lasting[self.index.files_of(lasting) < 0]))
                     yield number, np.concatenate((lasting, windows))
             with suppress(OSError):
-                content = Path(path).read_bytes() if 0 < size <= _LARGEST_ATTACHMENT else b""
+                content = Path(path).read_bytes() if 0 < size <= LARGEST_ATTACHMENT else b""
                 for whole in (content, *_shapes_when_shrunk(content)) if content else ():
-                    yield number, self.key_of(whole)
+                    new.append((path, (key := self.key_of(whole))[self.index.files_of(key) < 0]))
+                    yield number, key
 
     def _text_of(self, path: str) -> str:
         self._sizes.pop(path, None)

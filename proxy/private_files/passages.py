@@ -104,7 +104,8 @@ class _Values:
         fills = covered[lines] >= _MOST_OF_A_LINE * np.diff(letters.line_bounds)[lines]
         stands_out = np.where(is_a_number, digits > 6, letters.stands_out(starts, ends))
         is_telling = (stands_out | fills) & (lengths >= np.where(is_a_number, 6, 3))
-        return np.where(is_telling, np.where((lengths >= 10) & ~is_a_number, 1.5, 1), 0.0)
+        is_long = np.where(is_a_number, digits > 6, lengths >= 8)
+        return np.where(is_telling, np.where(is_long, 1.5, 1), 0.0)
 
     def _are_enough(self, starts: Places, keys: Keys, weights: NDArray[np.float64]) -> bool:
         is_dense = 100 * len(np.unique(keys)) >= len(self._letters.words)

@@ -14,12 +14,14 @@ import numpy as np
 
 from proxy.commands.paths import Syntax, name_of, syntax_of
 from proxy.private_files.index import Index
-from proxy.private_files.letters import Keys, letters_of, pieces, public_keys
+from proxy.private_files.letters import WINDOW, Keys, letters_of, pieces, public_keys
 from proxy.project.text import readings_of
 
 _VOTES, _FEW_HITS = 3, 12
 _A_COPY, _MOSTLY = 0.9, 0.5  # of its lines, or of its words
-_A_SAMPLE = re.compile(r"(example|sample|template|\.dist|licen[cs]e|copying)[^/]*$", re.IGNORECASE)
+_BOILERPLATE = re.compile(  # a licence, or a sample of settings
+    r"(?i)^(licen[cs]e|copying)|^(?=.*(example|sample|template|dist))(?=.*(env|conf|settings|\.ya?ml))"
+)
 _A_BACKUP = re.compile(r"~$|[/._-](bak|backups?|orig|old|te?mp|archive)\b", re.IGNORECASE)
 _BATCH = 2**15
 
@@ -44,6 +46,11 @@ def vouch(
             / np.bincount(owner, None, len(batch) + 1).clip(1)
             for (owner, _), hit in zip(kinds[:2], hits, strict=False)
         ]
+        # By its letters too, since a converter breaks the lines anew.
+        covered = np.diff(letters.windows[hits[2]], append=len(letters.at)).clip(0, WINDOW)
+        in_all = np.diff(ends, prepend=0, append=ends[-1]).clip(1)
+        by_letters = np.bincount(kinds[2][0][hits[2]], covered, len(batch) + 1) / in_all
+        shares[0] = np.maximum(shares[0], by_letters)
         owners, keys = (np.concatenate(each) for each in zip(*kinds, strict=True))
         is_hit = np.concatenate(hits)
         index.shared.add(keys[~is_hit])
@@ -52,7 +59,7 @@ def vouch(
             own, path = np.unique(keys[owners == number]), batch[number][0]
             is_data = syntax_of(path) not in (Syntax.CODE, Syntax.PROSE)
             share = max(each[number] for each in shares[: 1 + is_data])
-            is_trusted = path in originals or bool(_A_SAMPLE.search(path))
+            is_trusted = path in originals or bool(_BOILERPLATE.search(name_of(path)))
             votes += [own] * (_VOTES if is_trusted else _votes_of(path, tracked, share, len(own)))
             votes += [own[known.take(known.searchsorted(own), mode="clip") == own]] * _VOTES
     keys, counts = np.unique(np.concatenate(votes), return_counts=True)

@@ -4,7 +4,7 @@ import glob
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,13 +16,14 @@ import numpy as np
 from proxy.commands import paths
 from proxy.private_files import PrivatePath, passages
 from proxy.private_files.index import Index
-from proxy.private_files.indexer import Indexer, shape_of
+from proxy.private_files.indexer import LARGEST_ATTACHMENT, Indexer, shape_of
 from proxy.private_files.memory import path_key
 from proxy.project.scan import ProjectScan
 from proxy.project.scope import Scope
 from proxy.reasons import printable
 
 _LONGEST_PATH, _LONGEST_NAME, _DEEPEST = 4096, 200, 200
+_A_FILES_NAME = re.compile(r"(?<![\w./~-])[\w./~-]+\.\w+")
 
 
 class PrivatePaths:
@@ -42,13 +43,13 @@ class PrivatePaths:
         return printable(name[-_LONGEST_NAME:], _LONGEST_NAME) or "a file that is gone"
 
     def at(self, given: str, folder: str = "") -> PrivatePath | None:
-        return next(filter(None, map(self._at, self._meant_by(given, folder))), None)
+        return next(filter(None, map(self._at, self.meant_by(given, folder))), None)
 
     def among(self, files: Iterable[str], pattern: str, folder: str) -> Iterator[str]:
         """Those that a glob takes in, or that lie in a folder which it does."""
         files = list(files)
         fixed, rest = paths.fixed_part(paths.with_slashes(pattern[:_LONGEST_PATH]))
-        for start in self._meant_by(fixed or ".", folder):
+        for start in self.meant_by(fixed or ".", folder):
             for each in self._with_twins([_plain(os.path.realpath(start)) + "/."], exists=True):
                 inside = each.removesuffix(".").replace("//", "/")
                 whole = paths.normalised(glob.escape(inside) + rest)
@@ -71,7 +72,7 @@ class PrivatePaths:
                 return PrivatePath(self.shown(name), self.shown(rule.line), *kinds)
         return None
 
-    def _meant_by(self, given: str, folder: str) -> list[str]:
+    def meant_by(self, given: str, folder: str) -> list[str]:
         """Git gives paths from the repository's root, wherever it is run."""
         if len(given) > _LONGEST_PATH:
             return []
@@ -137,20 +138,29 @@ class Snapshot:
             return None
         return self.at(private)
 
-    def unread_among(self, words: Iterable[str], text: str, folder: str) -> str | None:
-        by_name = (
-            (path, re.escape(paths.name_of(path)))
-            for path in self.unread
-            if paths.name_of(path) in text
+    def unread_among(self, words: Collection[str], text: str, folder: str) -> str | None:
+        names = {path: paths.name_of(path) for path in self.unread}
+        named = (
+            path
+            for path, name in names.items()
+            if name in text and re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-])", text)
         )
-        named = (path for path, name in by_name if re.search(rf"(?<![\w.-]){name}(?![\w-])", text))
-        given = (
-            word
-            for word in words
-            if self.unread and (paths.is_pattern(word) or self.at(word, folder))
-        )
+        given = (word for word in words if paths.is_pattern(word) or self.at(word, folder))
         reached = (path for word in given for path in self.names.among(self.unread, word, folder))
-        return next(map(self.names.shown, chain(named, reached)), None)
+        found = map(self.names.shown, chain(named, reached) if self.unread else ())
+        return next(found, None) or self._binary_copy_in(text, folder)
+
+    def _binary_copy_in(self, text: str, folder: str) -> str | None:
+        for word in set(_A_FILES_NAME.findall(text[:_LONGEST_PATH])):
+            for path in map(Path, self.names.meant_by(word, folder)):
+                with suppress(OSError):
+                    is_likely = path.is_file() and not paths.has_known_type(word)
+                    is_likely = is_likely and path.stat().st_size <= LARGEST_ATTACHMENT
+                    content = path.read_bytes() if is_likely else b""
+                    is_binary = b"\0" in content and not self.at(word, folder)
+                    if name := is_binary and self.file_with(content):
+                        return name
+        return None
 
     def passages(self, text: str) -> Iterator[tuple[int, int, str]]:
         found = list(passages.find(text, self._index))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from proxy import Env
 from proxy.files import find_program, system_program
 from proxy.git import checkouts_around
-from proxy.sandbox.bubblewrap import Mount, MountKind
+from proxy.sandbox.bubblewrap import OURS, Mount, MountKind
 from proxy.sandbox.planner import Planner
 from proxy.sandbox.tool_settings import without_logins
 from proxy.secrets.scanner import secrets_in
@@ -137,6 +137,19 @@ def add(planner: Planner, entries: list[Entry], more: list[Entry], untrusted: se
     for entry in usable:
         if not _NEEDS_NO_FILE.fullmatch(entry.key):
             _provide_for(planner, entry, untrusted)
+
+
+def ignoring(planner: Planner, entries: list[Entry], hidden: Iterable[str]) -> list[Entry]:
+    """`git add -A` fails on a file that it cannot open, so these join the user's own excludes."""
+    if not (lines := sorted({re.sub(r"[\\*?\[ ]", r"\\\g<0>", path) for path in hidden})):
+        return []
+    own = value_of((each for each in entries if each.scope == "global"), "core.excludesfile")
+    with suppress(OSError, ValueError):
+        file = Path(re.sub("^~", str(planner.home), own)) if own else None
+        lines.insert(0, (file or planner.xdg("CONFIG") / "git/ignore").read_text())
+    planner.plan.mounts[OURS / "excludes"] = Mount(MountKind.TEXT, text="\n".join(lines))
+    planner.note("private files that git does not track are hidden; sandbox.read lends one")
+    return [Entry("core.excludesfile", str(OURS / "excludes"))]
 
 
 def _is_secret(entry: Entry) -> bool:

@@ -76,10 +76,10 @@ class Layout:
         self.signing = Signing.of(planner, entries) if self.is_writable else None
         ours = self.signing.add_to(planner, self.run_folder) if self.signing else []
         unaccepted = set(map(Path, UnacceptedChanges(settings.state_dir).read()))
+        ours += git_config.ignoring(planner, entries, self._hide_private_files(settings, folder))
         git_config.add(planner, entries, ours, unaccepted)
         opencode_files.add(planner, folder)
         self._hide(settings)
-        self._hide_private_files(settings, folder)
         lent = [*asked.variables, *opencode_files.users_variables(planner)]
         self.variables = Variables(env, lent)
         self.plan.notes += self.variables.notes()
@@ -125,8 +125,8 @@ class Layout:
             if os.path.exists(path) and self.plan.shows(path):
                 self.plan.mounts[path] = CLOSED if path.is_dir() else HIDDEN
 
-    def _hide_private_files(self, settings: Settings, folder: Path) -> None:
-        """Git has the tracked ones anyway, and programs need `.env`."""
+    def _hide_private_files(self, settings: Settings, folder: Path) -> Iterator[str]:
+        """Yields each, from the root. Git has the tracked ones anyway, and programs need `.env`."""
         scope, lent = Scope(settings.config.privacy, folder), settings.config.sandbox
         scan = ProjectScan(scope, HeldLists(settings.state_dir, scope).read(), math.inf)
         scan.walk()
@@ -149,6 +149,7 @@ class Layout:
             outermost = next((each.resolve() for each in whole if str(each) not in in_use), None)
             if outermost and self.plan.shows(outermost):
                 self.plan.mounts[outermost] = CLOSED if outermost.is_dir() else HIDDEN
+                yield str(outermost).removeprefix(str(self.root))
 
     def _run_by_name(self, entries: list[Entry]) -> Iterator[Path]:
         """What git's config and the PATH lead to."""

@@ -121,6 +121,7 @@ async def test_the_sandbox_hides_those_that_git_does_not_track(opencode, provide
         for file in {" ".join([*kept, *usable, "p/tracked.md"])}; do
             [ -n "$(cat $file)" ] && echo $file >>opened
         done
+        git add -An || echo git failed >>opened
         for file in {" ".join(kept)}; do echo >>$file; mv $file moved; rm -f $file; done
         rm -rf p; mv q q2; git clean -fdxq -e opened -e try.sh
     """

@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import subprocess
+import textwrap
 import time
 
 import pytest
@@ -58,10 +59,25 @@ def test_a_random_history(tmp_path, seed):
 
 
 def test_a_copy_from_before_the_first_run(tmp_path):
-    files = {"p/a.csv": table(1), "backup.csv": table(1), "p/b.py": LICENCE + prose(2)}
+    files = {"p/a.csv": table(1), "sample.csv": table(1, 3), "p/b.py": LICENCE + prose(2)}
     files |= {f"{n}.py": f"{LICENCE}print('part', {n}, 'is ready')\n" for n in range(3)}
     project = Project(tmp_path, files | {".aiignore": "p/"})
     assert is_withheld(project, table(1)) and project.sent(LICENCE) == LICENCE
+
+
+@pytest.mark.posix
+def test_a_converted_copy_that_git_tracks(tmp_path):
+    project = Project(tmp_path, {"p/a.md": prose(1, 20), "a.md": textwrap.fill(prose(1, 20), 50)})
+    subprocess.run(["git", "add", "a.md"], cwd=project.folder, check=True)
+    project.restart(meanwhile={".aiignore": "p/"})
+    assert is_withheld(project, prose(1, 20))
+
+
+def test_a_file_whose_text_is_not_known_under_another_name(tmp_path):
+    project = Project(tmp_path, {".aiignore": "p/", "p/a.pkl": b"\x80\4\0\0rows"})
+    (project.folder / "p/a.pkl").rename(project.folder / "b.pkl")
+    project.restart()
+    assert MARKER.fullmatch(project.sent(("bash", {"command": "show b.pkl"}, "rows")))
 
 
 def test_a_list_that_shrank_holds_until_it_is_accepted(tmp_path):
@@ -117,6 +133,7 @@ def test_what_a_run_generates(tmp_path):
     assert sent.startswith(output) and not TELLTALE.search(sent)
     assert list(filter(project.is_private, [*made, "dist/old.js"])) == ["dist/old.js"]
     project.restart()
+    assert not project.admit(CHAT.body())[1].judge(ToolCall("", "bash", {"command": "a >test.log"}))
     assert project.is_private("test.log") and project.sent(SOURCE + output) == SOURCE + output
 
 
