@@ -162,6 +162,9 @@ class Conventions(Protocol):
     def explain_blocks(self, prompt: "Prompt") -> None:
         """Put the reason for each blocked call where the model reads it, if the client did not."""
 
+    def is_synthetic(self, text: str) -> bool:
+        """Whether the client wrote this part of a user's message."""
+
     def result(self, text: str) -> Result: ...
 
     def recounted(self, before: str, after: str) -> str:

@@ -137,20 +137,28 @@ def named_in(file: Path) -> Path | None:
     return None
 
 
-def output_of(name: str, *words: str, folder: Path | str, seconds: float) -> bytes | None:
+def output_of(
+    name: str, *words: str, folder: Path | str, seconds: float, given: bytes = b""
+) -> bytes | None:
     """None if the program is missing, fails or takes too long."""
     with suppress(OSError, subprocess.SubprocessError):
         command, nothing = [program(name), *words], subprocess.DEVNULL
         return subprocess.check_output(
-            command, cwd=folder, stdin=nothing, stderr=nothing, timeout=seconds
+            command, cwd=folder, input=given, stderr=nothing, timeout=seconds
         )
     return None
 
 
-def git_ls_files(folder: Path | str, *options: str, seconds: float) -> list[str] | None:
+def git_output(
+    folder: Path | str, *words: str, seconds: float = 5, given: bytes = b""
+) -> bytes | None:
     # A repository's config may name a program as its monitor.
-    words = "-c", "core.fsmonitor=false", "ls-files", "-z", *options
-    listed = output_of("git", *words, folder=folder, seconds=seconds)
+    words = "-c", "core.fsmonitor=false", *words
+    return output_of("git", *words, folder=folder, seconds=seconds, given=given)
+
+
+def git_ls_files(folder: Path | str, *options: str, seconds: float) -> list[str] | None:
+    listed = git_output(folder, "ls-files", "-z", *options, seconds=seconds)
     return None if listed is None else [os.fsdecode(name) for name in listed.split(b"\0") if name]
 
 

@@ -74,9 +74,13 @@ class Parts:
         self.reports: dict[int, PartReport] = {}  # of those that have not left before, by number
         self._root = root or prompt.context.folder
         self._outputs: dict[int, Output] = {}
+        self._opened: dict[int, Part] = {}
 
-    def open(self, number: int, *, with_signed: bool = False) -> Part:
-        return Part(self.prompt.texts.of_part(number), with_signed=with_signed)
+    def open(self, number: int) -> Part:
+        """Once it has been opened, it must be rewritten only through what this returns."""
+        if number not in self._opened:
+            self._opened[number] = Part(self.prompt.texts.of_part(number))
+        return self._opened[number]
 
     def action_behind(self, text: Text) -> ToolAction | None:
         """The call that a result answers."""

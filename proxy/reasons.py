@@ -191,6 +191,9 @@ class Reason(StrEnum):
     SECRET_AS_CODE = "secret_as_code", 403, """
         The real value of this secret could change what the command does. Use the variable or the
         file that holds it."""
+    SECRET_MISSPELT = "secret_misspelt", 403, """
+        The real value of this secret has signs that would not be read back from this place. Put it
+        in other quotes, or refer to the variable that holds it."""
     SECRET_IN_URL = "secret_in_url", 403, """
         This URL would carry a secret to a public host. Work without it."""
     SECRET_PUBLISHED = "secret_published", 403, """

@@ -22,7 +22,6 @@ from proxy.git import project_folder, project_key
 from proxy.ledger.recorder import Recorder, restored_values
 from proxy.ledger.store import LedgerStore
 from proxy.ledger.writer import Ledger
-from proxy.private_files.keeper import Projects
 from proxy.reasons import UserError, printable
 from proxy.server import Addon
 from proxy.server.access import Access
@@ -34,6 +33,7 @@ from proxy.sessions import Sessions
 from proxy.settings import Settings
 from proxy.status_page import StatusPage
 from proxy.upstream.servers import connect
+from proxy.workspaces import Workspaces
 
 Connection = web.RequestHandler
 Handle = Callable[[web.BaseRequest], Coroutine[Any, Any, web.StreamResponse]]
@@ -134,9 +134,9 @@ async def prepare(settings: Settings, run: Run | None = None) -> AsyncIterator[P
         budget = Budget(ledger, lambda: rulebook.current, run.budget_usd if run else None)
         rulebook.add_own_secret(access.page_key)
         folder = run.folder if run else _workspace(config)
-        projects = Projects(config, folder, settings.state_dir, rulebook.current.secret)
-        stack.callback(projects.close)
-        shared = access, rulebook, servers, recorder, sessions, budget, projects
+        workspaces = Workspaces(config, folder, settings.state_dir, rulebook.current.secret)
+        stack.callback(workspaces.close)
+        shared = access, rulebook, servers, recorder, sessions, budget, workspaces
         yield Proxy(settings, sockets, url, egress_url, *shared)
 
 

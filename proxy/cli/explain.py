@@ -21,19 +21,19 @@ from proxy.guards.origins import EgressPolicy, OriginPolicy
 from proxy.lenient_json import dumps, loads
 from proxy.private_files import PrivateFileView
 from proxy.private_files.guard import WithholdingState
-from proxy.private_files.keeper import PrivateFiles
 from proxy.reasons import Action, Intervention, Reason, Refusal, counted, printable
 from proxy.routing.admission import Admission
 from proxy.routing.request import Request
 from proxy.routing.route import Retention
 from proxy.routing.router import Target
 from proxy.routing.seal import Sealed, is_preferred
-from proxy.secrets import PREFIX
+from proxy.secrets import PREFIX, ProjectView
 from proxy.sessions import Sessions
 from proxy.settings import Settings
 from proxy.upstream.catalogue import Rulebook
 from proxy.upstream.gateway import joined
 from proxy.upstream.servers import connect
+from proxy.workspaces import Workspace
 
 _A_REQUEST = re.compile(rb'"(model|messages|input)"\s*:')
 _LOOKED_AT = 2**26
@@ -44,7 +44,7 @@ def explain_path(settings: Settings, path: Path) -> int | None:
     exists = os.path.lexists(path)
     if not (exists or os.path.isdir(path.parent)):  # noqa: PTH112, since a name may be too long
         return None
-    private = _private_files(settings)
+    private, _ = _on_the_disk(settings)
     found = private and private.at(str(path))
     if found and (exists or path.parent != Path() or path.suffix[1:].isalpha()):
         _print("private", f"{found.name}, by {found.rule}")
@@ -61,10 +61,10 @@ def explain_path(settings: Settings, path: Path) -> int | None:
     return int(bool(found))
 
 
-def _private_files(settings: Settings) -> PrivateFileView | None:
+def _on_the_disk(settings: Settings) -> tuple[PrivateFileView | None, ProjectView | None]:
     secret = Rulebook(settings, None).current.secret
-    with closing(PrivateFiles(settings.config, Path.cwd(), settings.state_dir, secret)) as files:
-        return files.refresh()
+    with closing(Workspace(settings.config, Path.cwd(), settings.state_dir, secret)) as workspace:
+        return workspace.refresh(), workspace.secrets
 
 
 def _is_a_request(path: Path) -> bool:
@@ -157,8 +157,8 @@ async def _explain_request(settings: Settings, body: Json) -> list[Row]:
             history: Json = {"input" if wire_format == "responses" else "messages": []}
             body = {"model": request.prompt.model} | history
             request = Request.read(_DIALECTS[wire_format], _AS_OPENCODE, {}, body)
-        private = _private_files(settings) if request.prompt.user_messages else None
-        admission = Admission(rules, request, session := Sessions().get(""), private)
+        private, project = _on_the_disk(settings) if request.prompt.user_messages else (None, None)
+        admission = Admission(rules, request, session := Sessions().get(""), private, project)
         sealed, target = admission.admit(request), admission.target
         lines = [*_route(request, target, sealed), *_changes(request, admission.gate.notes, sealed)]
         for name, times in session.states.of(WithholdingState).passages.items():

@@ -21,13 +21,13 @@ from proxy.config import USER_NAME
 from proxy.files import is_writable
 from proxy.git import project_root
 from proxy.lenient_json import pretty
-from proxy.private_files.keeper import HeldLists
 from proxy.project.scope import Scope
 from proxy.reasons import UserError, counted, printable, say
 from proxy.routing.budget import dollars
 from proxy.sandbox.journal import UnacceptedChanges, settle_dead_runs
 from proxy.sandbox.store import SandboxStore, count_sessions
 from proxy.settings import Settings, running_folder
+from proxy.workspaces import HeldLists
 
 
 def new_user(name: str) -> None:

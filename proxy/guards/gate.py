@@ -25,6 +25,7 @@ from proxy.parts import PartReport, Parts
 from proxy.private_files import PrivateFileView
 from proxy.private_files.guard import PrivateGuard, check_for_markers
 from proxy.reasons import Action, Intervention, Reason, Refusal, marked_reason, printable
+from proxy.secrets import ProjectView
 from proxy.secrets.masking import Masking
 from proxy.secrets.restoring import Restoring
 from proxy.secrets.scanner import Scanner
@@ -70,6 +71,7 @@ class Gate:
         rules: GuardRules,
         context: GuardContext,
         private: PrivateFileView | None = None,
+        project: ProjectView | None = None,
         via_gateway: bool = False,
     ) -> None:
         self.notes, self._session, self._caller = context.notes, context.session, context.caller
@@ -85,8 +87,8 @@ class Gate:
         self.loops = LoopGuard(context)
         self._env_matches = EnvMatches(context, read_only=self._profiles.read_only)
         self._private = private and PrivateGuard(private, context)
-        self.masking = Masking(rules.scanner, context)
-        self.restoring = Restoring(rules.scanner, context)
+        self.masking = Masking(rules.scanner, context, project)
+        self.restoring = Restoring(rules.scanner, context, project)
 
     def admit(self, prompt: Prompt) -> None:
         """Rewrite the request as it must leave, and keep nothing of it. Raises Refusal."""

@@ -145,7 +145,7 @@ class Launcher:
             own = for_one_run(general, logins, token)
             if not (own.key or own.config.routes or own.offer):
                 raise UserError(_NO_KEY)
-            return replace(own, nearby_secrets=nearby.find(own.config.secrets, env, folder))
+            return replace(own, nearby_secrets=nearby.in_variables(own.config.secrets, env))
 
         root = project_root(folder)
         name, budget = project_name(folder), self.flags.budget
@@ -186,7 +186,7 @@ class Launcher:
         notes += proxy.servers.warnings(self.major.picker.main)
         notes += [self.capture.announcement] if self.capture else []
         notes += first_run_hint(settings)
-        lists = await proxy.projects.usual.list_names()
+        lists = await proxy.workspaces.usual.list_names()
         protection = start_line(settings, lists, self.flags.budget)
         for note in (protection, *notes, *self._warnings()):
             say(note)
@@ -222,7 +222,7 @@ class Launcher:
         # A full-screen program must stay in the terminal's foreground group to be told of resizes.
         in_front = has_the_screen and sys.stdin.isatty() and not opencode.sandbox
         process = opencode.start(launch.words, launch.env, cwd=Path.cwd(), in_foreground=in_front)
-        self.proxy.projects.start(tell)
+        self.proxy.workspaces.start(tell)
         if self.review:
             work = self.review.accompany(self.proxy, launch, opencode.folder, self.notices.say)
             cleanup.push_async_callback(asyncio.wait, [beside := asyncio.create_task(work)])

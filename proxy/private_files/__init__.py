@@ -1,7 +1,7 @@
 """Private files: calls that open one are blocked, and its text is withheld from every request.
 
 A text is known to be a private file's in two ways: a tool shows it under that name, or it has the
-file's letters (`passages`). `keeper` reads the disk, and hands the `guard` a `PrivateFileView`.
+file's letters (`passages`). A `snapshot` of the disk gives the `guard` a `PrivateFileView`.
 """
 
 import re

@@ -19,7 +19,7 @@ from proxy.commands.effects import Touch
 from proxy.commands.output import Output, undecorated
 from proxy.commands.paths import has_known_type
 from proxy.conversation import Result, Speaker, Text, strings_in
-from proxy.parts import Parts
+from proxy.parts import Part, Parts
 from proxy.private_files import PrivateFileView, PrivatePath, marker
 from proxy.reasons import Action, Intervention, Reason, Refusal, marked_reason
 from proxy.sessions import MAX_PARTS, GuardContext, Session
@@ -122,7 +122,10 @@ class PrivateGuard:
         state, texts = self._state, parts.prompt.texts
         # To change signed reasoning gets a request refused, and only a model that has seen a
         # private file can have quoted it.
-        opened = partial(parts.open, number, with_signed=state.saw_private_files)
+
+        def opened() -> Part:
+            return Part(parts.prompt.texts.of_part(number), with_signed=state.saw_private_files)
+
         key = texts.digests()[number] ^ self._private.version
         if (found := state.decided.get(key)) is None:
             in_texts = enumerate(self._in_text(parts, text) for text in opened().texts)

@@ -45,6 +45,8 @@ class ProjectScan:
         self.scope, self._earlier, self._links_until = scope, earlier, links_until
         self.private: set[str] = set()  # files
         self.public: set[str] = set()
+        self.links: set[str] = set()  # on no list
+        self.version = 0  # grows when one of those may have changed
         self.unread: dict[str, str] = {}  # folders, each with the reason
         self.generated: set[str] = set()  # the private files and folders that the first walk found
         self._folders: dict[str, set[str]] = {}  # with the paths of their entries
@@ -122,6 +124,7 @@ class ProjectScan:
     def _scan(self, places: Iterable[str], again: Collection[str] = ()) -> None:
         """Level by level, so that a limit costs what is deepest."""
         waiting, stale = deque(places), set(again)
+        self.version += 1
         while waiting:
             path = waiting.popleft()
             if not os.path.isdir(path):
@@ -184,7 +187,7 @@ class ProjectScan:
         except OSError:
             return False
         if not (rule := self.lists.rule_for(path, is_folder=is_folder) if self.lists else None):
-            self.public.update([path] if is_file and not is_link else ())
+            (self.links if is_link else self.public).update([path] * (is_file and not is_new_link))
             return is_folder and not is_link
         if is_new_link or (is_link and path.startswith(f"{os.path.realpath(path).rstrip('/')}/")):
             return False
@@ -200,6 +203,7 @@ class ProjectScan:
     def _forget(self, path: str) -> None:
         self.private.discard(path)
         self.public.discard(path)
+        self.links.discard(path)
         self.unread.pop(path, None)
         for inner in self._folders.pop(path, ()):
             self._forget(inner)

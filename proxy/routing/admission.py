@@ -9,6 +9,7 @@ from proxy.routing import budget
 from proxy.routing.request import Request, Rules
 from proxy.routing.router import Target
 from proxy.routing.seal import Sealed, seal
+from proxy.secrets import ProjectView
 from proxy.sessions import GuardContext, Session
 
 
@@ -16,7 +17,12 @@ class Admission:
     """One request's route and gate. Kept until the reply ends, so it must not hold the prompt."""
 
     def __init__(
-        self, rules: Rules, request: Request, session: Session, private: PrivateFileView | None
+        self,
+        rules: Rules,
+        request: Request,
+        session: Session,
+        private: PrivateFileView | None,
+        project: ProjectView | None = None,
     ) -> None:
         """Finds the route. Raises Refusal."""
         model, needs_listing = request.prompt.model, request.dialect.needs_listing
@@ -25,7 +31,7 @@ class Admission:
         context = GuardContext(
             rules.config, session, request.caller, route.masks_secrets, route.withholds
         )
-        self.gate = Gate(rules, context, private, self.target.route.via_gateway)
+        self.gate = Gate(rules, context, private, project, route.via_gateway)
         self.worst_case_usd = 0.0
         self.rules, self.session, self.has_private_files = rules, session, private is not None
 

@@ -16,7 +16,6 @@ from proxy.commands.paths import is_env_file
 from proxy.config import READ_ONLY
 from proxy.git import Checkout, checkouts_around, project_root, tracked_in
 from proxy.opencode_places import home_of
-from proxy.private_files.keeper import HeldLists
 from proxy.project.scan import ProjectScan
 from proxy.project.scope import Scope
 from proxy.reasons import UserError
@@ -31,6 +30,7 @@ from proxy.sandbox.store import SandboxStore
 from proxy.sandbox.tool_settings import Variables
 from proxy.sandbox.watch import RunnableFiles
 from proxy.settings import Settings
+from proxy.workspaces import HeldLists
 
 _SYSTEM_FOLDERS = "usr etc opt bin sbin lib lib32 lib64 sys nix/store var/lib/ca-certificates"
 SYSTEM = [Path("/", name) for name in _SYSTEM_FOLDERS.split()]

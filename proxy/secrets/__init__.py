@@ -5,9 +5,13 @@
 """
 
 import re
+from collections.abc import Collection, Iterator
 from enum import StrEnum
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
+from proxy.reasons import Reason, Refusal
+
+MAX_VALUES = 25_000  # in a session
 PREFIX = "ZDRSECRET_"
 PLACEHOLDER = re.compile(rf"{PREFIX}[0-9a-f]{{16}}")
 
@@ -21,6 +25,8 @@ class SecretKind(StrEnum):
     PRIVATE_KEY = "private_key"
     VENDOR = "vendor_key"
     PATTERN = "pattern"
+    CARD = "payment_card"
+    IBAN = "iban"
 
 
 class Span(NamedTuple):
@@ -28,3 +34,24 @@ class Span(NamedTuple):
     end: int
     kind: SecretKind
     is_certain: bool = True  # or else a guess, which is masked only where it stands
+
+
+def check_count(secrets: int) -> None:
+    if secrets > MAX_VALUES:
+        cause = f"a session with over {MAX_VALUES:,} secrets in it; start a new one"
+        raise Refusal(Reason.SCAN_FAILED, cause=cause)
+
+
+class ProjectView(Protocol):
+    """What the disk says. A path may be from the project's root."""
+
+    def find(self, text: str) -> Iterator[Span]:
+        """The values of its settings files."""
+
+    def values(self) -> Collection[str]: ...
+
+    def text_of(self, path: str) -> str:
+        """Empty if there is no such file."""
+
+    def would_publish(self, path: str, spellings: Collection[str]) -> bool:
+        """Whether git would take that file, and neither git nor the file has the value already."""

@@ -30,9 +30,10 @@ _JOINT = re.compile(
     )[ \t]{{0,60}}+""",
     re.VERBOSE,
 )
+_AN_APOSTROPHE = r"""'"'"'|'\\''|''(?=.*')"""  # inside single quotes: a shell's, YAML's and SQL's
 _QUOTED = re.compile(
-    rf"""(?:[bruN@]|&\w+\ |!!str\ |!unsafe\ )?(?P<quote>"{{3}}|{QUOTE})
-        (?P<value>(?:[^\\]|\\.){{0,4096}}?)(?P=quote)""",
+    rf"""(?:[bruN@]|&\w+\ |!!str\ |!unsafe\ )?(?P<quote>"{{3}}|'{{3}}|{QUOTE})
+        (?P<value>(?>{_AN_APOSTROPHE}|\\(?!'\s*$).|.){{0,4096}}?)(?P=quote)(?!"'"'|\\''|(?<=')')""",
     re.VERBOSE,
 )
 # What may stand between a name and the literal that it gets when nothing else is set
@@ -44,7 +45,9 @@ _BEFORE_A_DEFAULT = re.compile(
     """,
     re.VERBOSE,
 )
-_SHELL_DEFAULT = re.compile(r"\$\{[\w.-]{1,100}:(?:[-=]|(?![?+\d]))(?P<value>[^}]{1,400})\}")
+_SHELL_DEFAULT = re.compile(
+    r"\$\{[\w.-]{1,100}:(?:[-=]|(?![?+]|\d{1,3}(?::-?\d+)?\}))(?P<value>[^}]{1,400})\}"
+)
 _OPENS_ITS_LINE = re.compile(
     r"""[\s\ufeff]*+(?:(?:\#+|;|//|[-+*])\s*+){0,2}
         (?:(?i:export|env|arg|set|setx|local|readonly|declare\ -x)\ +|Environment=)?
@@ -55,6 +58,7 @@ _TAKES_A_VALUE = re.compile(
     r"(?i:define|env|get|fetch|set|put|add|config|default|header|option|property|string)\w*"
     rf"[(!]+ ?{QUOTE}$"
 )
+_OPENS_A_PAIR = re.compile(rf"[({{\[] ?{QUOTE}$")
 _IN_A_STRING_OR_REMARK = re.compile(r"""(?:[\s(,=]["'`]|#|//)[^"'`(){}]*$""")
 _SETTER = re.compile(r"(?:.*\.)?(?:(?i:set|with)_?\w+|password|secret|apiKey)")
 _ANCHOR = re.compile(r"&\w+ +")  # YAML's
@@ -63,6 +67,9 @@ _COMMENT = re.compile(r"\s+(?:#|; |//).*|\s+\\?$")
 _MORE_ESCAPED_LINES = re.compile(r"""\\n(?:.{0,999}?\\n|[ \t-]{0,40}[\w.-]{1,80} ?[=:]|["'])""")
 _WORD = re.compile(r"""(?:[^\s"'`\\]{1,512}+|\\(?![nrt"'\\]|$)){0,16}+""")
 _IN_A_CONNECTION_STRING = re.compile(r"""(?:[^;"'`\\<\s]{1,100}+|\\(?![nrt"'\\])){0,8}+""")
+_A_LOOK_UP = re.compile(
+    r"""[A-Za-z_$][\w.:>-]*[(\[](?:["'].*["'].*|[a-z_., ]*)[)\]][\w.()]*[,;]?"""
+)
 _MORE_THAN_A_NAME = re.compile(r"\.[A-Za-z_]{2}|->|::|[(\[)\]]$|[(\[][$]")
 _LOOKS_LIKE_CODE = re.compile(
     r"^\s*(?:def|class|return|import|const|let|var|func|function|public|private|type|interface) \w"
@@ -127,8 +134,8 @@ class LineReader:
         value = _COMMENT.sub("", self.text[start : start + 4096])
         if _MORE_ESCAPED_LINES.search(value):
             return self.word(start, Place.SETTING)
-        if self.syntax is Syntax.SETTINGS:
-            return Value(start, value, Place.SETTING)
+        if self.syntax is Syntax.SETTINGS:  # which may hold a program
+            return Value(start, value, Place.CODE if _A_LOOK_UP.fullmatch(value) else Place.SETTING)
         ends_as_code = re.search(r"[,;)\]>]$|^[a-z_]+(\.[A-Za-z_]+)+$", value)
         is_code = ends_as_code and values.is_expression(value)
         is_no_variable = "-" in name and not self.output.file_of(self.line)
@@ -172,7 +179,8 @@ def mentions(text: str) -> Iterator[Mention]:
 
 
 def assigned(reader: LineReader, mention: Mention) -> Iterator[Span]:
-    if not (kind := values.classify(mention.name)):
+    is_in_a_route = mention.lead.endswith("/:") and re.fullmatch("[a-z][a-z_]*", mention.name)
+    if is_in_a_route or not (kind := values.classify(mention.name)):
         return
     if mention.lead.endswith("${"):
         expansion = _SHELL_DEFAULT.match(reader.text, mention.end - len(mention.name) - 2)
@@ -202,8 +210,8 @@ class _Assignment:
         reader, start, name, lead = self.reader, self.start, self.name, self.lead
         is_tight, first = self.joint == "=", reader.text[start : start + 1]
         is_a_variable = is_tight and (name.isupper() or name.startswith("-"))
-        if is_tight and first in ('"', "'") and lead.count(first) % 2:
-            return None  # that quote ends the string that the name is in
+        if is_tight and self._ends_a_string():
+            return None
         if quoted := reader.quoted(start, Place.SETTING if is_a_variable else None):
             return quoted
         if is_tight and reader.syntax is Syntax.CODE and first in ("=", ">"):
@@ -216,6 +224,11 @@ class _Assignment:
             return reader.word(start, Place.CODE)
         is_set = is_a_variable or (is_tight and reader.syntax in (Syntax.SETTINGS, Syntax.SHELL))
         return _unless_code(reader.word(start, Place.SETTING if is_set else Place.LOOSE))
+
+    def _ends_a_string(self) -> bool:
+        """Whether the quote that comes next closes the string that the name is in."""
+        quote = re.compile(r"""["'](?!\w{3})""").match(self.reader.text, self.start)
+        return bool(quote and self.lead.count(quote[0]) % 2 and quote[0] not in self.joint)
 
     def _inside_a_string(self) -> Value | None:
         """A value in a URL's query, or in a connection string."""
@@ -245,9 +258,7 @@ class _Assignment:
     def after_colon(self) -> Value | None:
         reader, start, lead = self.reader, self.start, self.lead
         is_a_choice = re.search(r"\? ?\S*$", lead) and " :" in self.joint
-        first = reader.text[start : start + 1]
-        ends_a_string = first in ('"', "'") and lead.count(first) % 2 and first not in self.joint
-        if is_a_choice or ends_a_string:
+        if is_a_choice or self._ends_a_string():
             return None
         if quoted := reader.quoted(start):
             return quoted
@@ -268,12 +279,20 @@ class _Assignment:
         """The next argument or item is the name's value only in a few calls."""
         if _TAKES_A_VALUE.search(self.lead):
             return self.reader.quoted(self.start, Place.LITERAL)
-        self.kind = NameKind.VAGUE
-        return None if self.joint[0] == "," else self.reader.quoted(self.start)
+        value = None if self.joint[0] == "," else self.reader.quoted(self.start, Place.LITERAL)
+        rest = self.reader.text[value.start + len(value.text) + 1 :] if value else ""
+        is_a_pair = _OPENS_A_PAIR.search(self.lead) and rest.lstrip()[:1] in (")", "}", "]")
+        is_likely = value and (self.kind is NameKind.PASSWORD or re.search(r"\d", value.text))
+        if not (value and is_a_pair and is_likely and values.is_distinctive(value.text)):
+            self.kind = NameKind.VAGUE
+        return value
 
     def after_call(self) -> Value | None:
-        self.kind = self.kind if _SETTER.fullmatch(self.name) else NameKind.VAGUE
-        return self.reader.quoted(self.start, Place.LITERAL)
+        value = self.reader.quoted(self.start, Place.LITERAL)
+        has_more = value and self.reader.text.startswith(",", value.start + len(value.text) + 1)
+        is_a_field = has_more and value and value.text.isalpha()  # as in `form.password("new", …)`
+        self.kind = self.kind if _SETTER.fullmatch(self.name) and not is_a_field else NameKind.VAGUE
+        return value
 
     def after_tag(self) -> Value | None:
         content = re.compile(r"([^<]{1,4096}?)\s*(?:</|\]\]>)").match(self.reader.text, self.start)

@@ -9,14 +9,15 @@ from typing import NamedTuple
 from proxy.commands import paths
 from proxy.commands.output import LONGEST_LINE, Line, Output, StringsOfALine
 from proxy.commands.paths import Syntax, syntax_of
-from proxy.secrets import SecretKind, Span, assignments, structure
+from proxy.secrets import SecretKind, Span, assignments, payments, structure
 from proxy.secrets.assignments import QUOTE, LineReader, Value, without_closers
-from proxy.secrets.values import NameKind, Place, classify
+from proxy.secrets.values import FOREIGN, NameKind, Place, classify
 from proxy.text_search import MultiPatternSearch, as_ascii
 
 # Places where a password stands with no name of its own: URLs, headers, SQL and commands.
 _QUOTED = rf"(?P<quote>{QUOTE})(?P<quoted>.{{1,400}}?)(?P=quote)"
 _ARGUMENT = rf"""(?:{_QUOTED}|(?P<word>[^\s"'`\\;|&<>-][^\s"'`\\;|&<>]{{0,400}}+))"""
+_TEMPLATE = r"\{\{.{0,80}?\}\}|[$#]?\{[^{}]{0,80}\}|<%.{0,80}?%>"
 _OPTIONS = r"\b(?:(?! [|&;])[^\n]){0,300}?"  # of one command, up to the one that matters
 
 
@@ -41,8 +42,8 @@ def _option(program: str, flag: str) -> Idiom:
 
 IDIOMS = (
     Idiom(
-        r"://[^\s/]*:\S+@",
-        r"""://[^\s/:"']{0,200}+:(?!\d{1,5}[/?#,])"""  # a user, and then no port
+        r"://(?:[^\s/]|\{ | \}|%= | %)*.{0,40}:\S+@",
+        rf"""://(?:{_TEMPLATE}|[^\s/:"']){{0,200}}+:(?!\d{{1,5}}[/?#,])"""  # a user, and no port
         r"""([^\s/"'`]{3,400}|[\w+/=]{16,400})@[\w\[${<%/-]""",
         SecretKind.URL,
     ),
@@ -50,6 +51,19 @@ IDIOMS = (
         r"://[\w.%+-]*:[^\s@]*/[^\s@]*@",
         r"://[\w.%+-]{0,200}+:(?!\d{1,5}/)([\w+=!#%*.-]{0,200}+/[\w+/=!#%*.-]{1,200})(?<!/)@[\w\[]",
         SecretKind.URL,
+    ),
+    Idiom(  # a server's address, with more fields after its port
+        r"[\w\]]:\d{2,5}:\S{6}",
+        r"""(?:= ?|: |[,;"'])(?:[\d.]{7,15}|[a-z][\w-]*(?:\.[\w-]+){2,}|[a-z][\w-]*):\d{2,5}"""
+        r""":(?:[\w-]{0,40}:)?(?![\d:.-]+(?:/\w+)?\b(?![^\s"',;]))([^\s"'`:;]{8,400})(?![^\s"';])""",
+        place=Place.LITERAL,
+    ),
+    Idiom(  # the arguments of a login
+        r"(?:client|connect|login|auth|credential|session|smtp|ftp|dial)\w*\(.*[\"'], ?\\?[\"']",
+        r"(?i:client|connect|log_?in|auth|credential|session|smtp|ftp|dial)\w*\([^()]{0,200}?"
+        r"""["'][\w.@\\-]{2,64}["'], ?(["'])(?![A-Z_]+\1)([^\s"']{6,400})\1[,)]""",
+        name=NameKind.DOUBTFUL,
+        place=Place.LITERAL,
     ),
     Idiom(r"://[\w-]+@", r"://([\w-]{16,400}+)@[\w\[-]", SecretKind.URL, NameKind.VAGUE),
     Idiom(r"@(?:tcp|unix)\(", r"""\b\w{1,64}+:([^\s"'`]{3,400})@(?:tcp|unix)\(""", SecretKind.URL),
@@ -178,7 +192,7 @@ def _in_credential_files(output: Output) -> Iterator[Span]:
     for layout in set(filter(None, map(layout_of, output.files))):
         for line in output.lines():
             yield from _in_line(output, line, layout)
-    for heading in output.headings:
+    for heading in output.headings if syntax_of(output.file) is not Syntax.CODE else ():
         if its_layout := layout_of(output.paths_of(heading)[0]):
             for line in output.lines(heading.start, heading.end):
                 yield from _in_line(output, line, its_layout)
@@ -201,7 +215,7 @@ _AN_ESCAPE = re.compile(r'\\["n]')
 _DEEPEST_STRING = 3  # within strings
 # `key`, `token` and the like are everywhere in code, so their cue asks for more than the word.
 _NAME_CUE = (
-    r"passw|passph|passcode|secret|credential|pwd|pepper|salt|masterauth"
+    rf"passw|passph|passcode|passord|de_?passe|{FOREIGN}|secret|credential|pwd|pepper|salt|masterauth"
     r"|--[\w-]*(?:pass|pw|key|token) "
     r"|(?:pass|pw|_pat)[\d_]*(?:prod\w*|dev|test)?[\]\\\"' ]*(?:[:=,>]| \S+$)|_pass\W*$"
     r"|(?:key|token|auth)[\w.-]*[\]\\\"')]* *(?:[:=,>(|?{]|or |value).*(?:[\"'\d<]|[\w+/-]{16})"
@@ -227,6 +241,7 @@ _RULES: list[tuple[str, Callable[[LineReader], Iterator[Span]]]] = [
     (r"""kind"?: ["']?Secret["',\r]*$""", structure.in_kubernetes_secret),
     (_OPTION_CUE, _in_a_list),
     (_FILE_CUE, behind_its_path),
+    (payments.CUE, payments.find),
 ]
 _SIEVE = MultiPatternSearch([cue.encode() for cue, _ in _RULES])
 

@@ -1,7 +1,7 @@
 """Finds values that are already known to be secret: as whole words, or long random ones in part.
 
 A value is known as it is, percent-encoded, escaped for JSON, HTML or a shell, and in base64. Of a
-long random one, any 16 characters are enough.
+long random one, as it is or in base64, any 16 characters are enough.
 """
 
 import base64
@@ -22,10 +22,13 @@ _UNSAFE_IN_DOTNET = re.compile("[&<>'+]")
 _UNSAFE_IN_A_SHELL = re.compile(r"[^\w@%+=:./-]")
 
 
+def _in_base64(value: str) -> str:
+    return base64.b64encode(value.encode(errors="replace")).decode()
+
+
 def spellings(value: str) -> set[str]:
-    encoded = value.encode(errors="replace")
-    spelled = {value, base64.b64encode(encoded).decode()}
-    if value.isascii() and value.isalnum():
+    encoded, spelled = value.encode(errors="replace"), {value, _in_base64(value)}
+    if re.fullmatch(r"[\w.-]*", value, re.ASCII):
         return spelled
     in_json = json.dumps(value, ensure_ascii=False)[1:-1]
     in_xml = html.escape(value, quote=False)
@@ -67,9 +70,11 @@ def meanings(spelling: str) -> set[str]:
     return meant
 
 
-_BLOCK = 8
-_SHORTEST_FRAGMENT = 2 * _BLOCK  # so that it holds a whole block, wherever it starts
+_BLOCK, _SHORTEST_FRAGMENT = 8, 16
+_STRIDE = _SHORTEST_FRAGMENT - _BLOCK + 1  # so that a fragment holds a block, wherever it starts
 _MOST_PLACES = 4  # for one block: keys of one vendor share their first
+_LONGEST_PIECE = 255
+_LARGEST_SIEVE = 4096  # pieces; to compile more at once takes much memory
 # No letter before it, but for that of `mysql -p` or of an escape
 WORD_START = re.compile(r"(?<!\w)|(?<=-p)|(?<=\\[nrt])|(?<=%[0-9A-F]{2})")
 
@@ -82,61 +87,77 @@ class _Piece(NamedTuple):
 
 
 class KnownValues:
-    """Nothing is ever forgotten. Only one thread may add, and none may find meanwhile."""
+    """Nothing is ever forgotten. One thread may add, while others find."""
 
-    def __init__(self, values: Iterable[str] = ()) -> None:
+    def __init__(self, values: Iterable[str] = (), *, as_they_are: bool = False) -> None:
+        self._as_they_are = as_they_are
         self._values: set[str] = set()
-        self._places: dict[bytes, list[_Piece]] = {}
-        self._unsieved: list[bytes] = []
+        self._places: dict[bytes, tuple[_Piece, ...]] = {}
         self._sieves: list[tuple[list[bytes], MultiPatternSearch]] = []
         self.add(values)
 
     def __len__(self) -> int:
         return len(self._values)
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(list(self._values))
+
     def __contains__(self, value: str) -> bool:
         return value in self._values
 
     def add(self, values: Iterable[str]) -> None:
+        unsieved = []
         for value in set(values) - self._values:
             self._values.add(value)
-            has_fragments = len(value) >= _SHORTEST_FRAGMENT and is_jumbled(value)
-            for spelling in spellings(value):
-                self._seek(spelling, _Piece(spelling, None))
-                for offset in range(0, len(spelling) - _BLOCK + 1, _BLOCK) if has_fragments else ():
-                    if len(set(block := spelling[offset : offset + _BLOCK])) > 2:
-                        self._seek(block, _Piece(spelling, offset))
-        self._build_sieve()
+            for key, piece in self._pieces_of(value):
+                if not (places := self._places.get(key, ())):
+                    unsieved.append(key)
+                self._places[key] = (*places, piece)
+        self._sieve(unsieved)
 
-    def _seek(self, piece: str, place: _Piece) -> None:
-        key = as_ascii(piece)[:255].replace(b"\0", b"?")
-        if not (places := self._places.setdefault(key, [])):
-            self._unsieved.append(key)
-        if place.offset is None or len(places) < _MOST_PLACES:
-            places.append(place)
+    def _pieces_of(self, value: str) -> Iterator[tuple[bytes, _Piece]]:
+        if self._as_they_are:
+            yield _key(value)[:_LONGEST_PIECE], _Piece(value, None)
+            return
+        is_long_and_random = len(value) >= _SHORTEST_FRAGMENT and is_jumbled(value)
+        with_fragments = (value, _in_base64(value)) if is_long_and_random else ()
+        for spelling in spellings(value):
+            whole, is_covered = _key(spelling), False
+            if spelling in with_fragments:
+                for offset in range(0, len(spelling) - _BLOCK + 1, _STRIDE):
+                    block = whole[offset : offset + _BLOCK]
+                    if len(set(block)) > 2 and len(self._places.get(block, ())) < _MOST_PLACES:
+                        is_covered = True
+                        yield block, _Piece(spelling, offset)
+            if not is_covered:
+                yield whole[:_LONGEST_PIECE], _Piece(spelling, None)
 
-    def _build_sieve(self) -> None:
-        """A sieve cannot grow. Those of a like size are merged, so each piece is rebuilt seldom."""
-        pieces, self._unsieved = self._unsieved, []
-        while self._sieves and len(self._sieves[-1][0]) <= 2 * len(pieces):
-            pieces += self._sieves.pop()[0]
-        if pieces:
-            self._sieves.append((pieces, MultiPatternSearch(pieces, literal=True)))
+    def _sieve(self, keys: list[bytes]) -> None:
+        """A sieve cannot grow. Small ones of a like size are merged, so each is rebuilt seldom."""
+        sieves = list(self._sieves)
+        while sieves and len(sieves[-1][0]) <= min(2 * len(keys), _LARGEST_SIEVE // 2):
+            keys += sieves.pop()[0]
+        batches = (keys[at : at + _LARGEST_SIEVE] for at in range(0, len(keys), _LARGEST_SIEVE))
+        self._sieves = sieves + [(each, MultiPatternSearch(each, literal=True)) for each in batches]
 
     def find(self, text: str) -> Iterator[Span]:
-        encoded = as_ascii(text).replace(b"\0", b"?") if self._sieves else b""
-        for pieces, sieve in self._sieves:
-            covered = 0
-            for number, end in sieve.hits(encoded):
-                position = end - len(pieces[number])
-                for spelling, offset in self._places[pieces[number]]:
-                    if offset is None and _is_whole(text, position, spelling):
-                        yield Span(position, position + len(spelling), SecretKind.KNOWN)
-                    elif offset is not None and end > covered:
-                        first, last = _widened(text, position, spelling, offset, covered)
-                        if last - first >= _SHORTEST_FRAGMENT:
-                            covered = last
-                            yield Span(first, last, SecretKind.KNOWN)
+        sieves, covered = self._sieves, 0
+        encoded = _key(text) if sieves else b""
+        hits = ((end, keys[n]) for keys, sieve in sieves for n, end in sieve.hits(encoded))
+        for end, key in sorted(hits):
+            position = end - len(key)
+            for spelling, offset in self._places[key]:
+                if offset is None and _is_whole(text, position, spelling):
+                    yield Span(position, position + len(spelling), SecretKind.KNOWN)
+                elif offset is not None and end > covered:
+                    first, last = _widened(text, position, spelling, offset, covered)
+                    if last - first >= _SHORTEST_FRAGMENT:
+                        covered = last
+                        yield Span(first, last, SecretKind.KNOWN)
+
+
+def _key(piece: str) -> bytes:
+    return as_ascii(piece).replace(b"\0", b"?")
 
 
 def _is_whole(text: str, start: int, spelling: str) -> bool:

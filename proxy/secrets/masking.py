@@ -7,15 +7,14 @@ time, and goes out as it did before, which the provider's prompt cache needs.
 
 import re
 from bisect import bisect_left
-from functools import cache
 from itertools import islice, takewhile
 
 from proxy.commands.output import Output, without_colours
 from proxy.conversation import Kind, Speaker, Text
 from proxy.parts import FoundSecret, Part, PartReport, Parts
 from proxy.reasons import Action, Intervention, Reason, Refusal
-from proxy.secrets import PREFIX, Span
-from proxy.secrets.known import meanings
+from proxy.secrets import PREFIX, ProjectView, Span, spelling
+from proxy.secrets.known import meanings, spellings
 from proxy.secrets.scanner import Scanner
 from proxy.secrets.values import classify
 from proxy.secrets.vault import Findings, Fingerprint, Vault, candidates
@@ -41,7 +40,10 @@ class _LastRequest(dict[int, Findings]):
 
 
 class Masking:
-    def __init__(self, scanner: Scanner, context: GuardContext) -> None:
+    def __init__(
+        self, scanner: Scanner, context: GuardContext, project: ProjectView | None
+    ) -> None:
+        self._project = project
         self._scanner, self._caller, self._notes = scanner, context.caller, context.notes
         self._sessions = context.session.names_for(context.caller)
         self._vault = Vault.of(context.session)
@@ -85,7 +87,7 @@ class Masking:
         """Fills in the findings that are None."""
         vault, digests = self._vault, parts.prompt.texts.digests()
         new = [number for number, found in enumerate(findings) if found is None]
-        part = cache(parts.open)
+        part = parts.open
         # Every rule first: a value that one message names may stand bare in an earlier one.
         certain: set[str] = set()
         for number in new:
@@ -104,8 +106,28 @@ class Masking:
             if vault.restored.is_new_part(sessions, digests[number]):
                 self._recover(part(number), sessions)
         vault.learn_restored(vault.restored.values(sessions))
-        for number in new if vault.known or vault.in_calls else ():
+        for number in new if vault.known or vault.in_calls or self._project else ():
             findings[number] = self._with_known(part(number), findings[number] or ())
+        restored = {each for value in vault.restored.values(sessions) for each in spellings(value)}
+        for number in new:
+            for position, spans in findings[number] or ():
+                self._note_sources(parts, part(number).texts[position], spans, restored)
+
+    def _note_sources(
+        self, parts: Parts, text: Text, spans: list[Span], restored: set[str]
+    ) -> None:
+        vault, output = self._vault, parts.output_of(text)
+        is_typed = text.speaker is Speaker.USER and self._caller.kind is not Kind.SUBAGENT
+        is_typed = is_typed and not (parts.conventions.is_synthetic(text.value) or output.headings)
+        for span in spans:
+            value = output.text[span.start : span.end]
+            is_new = self._scanner.placeholder(value) not in vault.values and value not in restored
+            placeholder = self._placeholder(output, span)
+            if is_typed or (is_new and text.speaker in _GET_VALUES_BACK):
+                vault.given.add(placeholder)
+            if not spelling.is_plain(value):
+                spot = spelling.spot_in(output, span.start, span.end)
+                vault.spots.setdefault(placeholder, set()).add(spot)
 
     def _by_rule(self, part: Part, parts: Parts) -> Findings:
         keys = (str(text.key) if text.speaker is Speaker.CALL else "" for text in part.texts)
@@ -133,6 +155,7 @@ class Masking:
         for position, text in enumerate(part.texts):
             plain = without_colours(text.value)
             spans = [*by_rule.get(position, ()), *vault.known.find(plain)]
+            spans += self._project.find(plain) if self._project else ()
             spans += vault.in_calls.find(plain) if text.speaker in _GET_VALUES_BACK else ()
             if spans := self._scanner.tidied(plain, spans):
                 findings.append((position, spans))

@@ -1,57 +1,126 @@
-"""The secrets that the agent is likeliest to come across: its variables, and untracked settings.
+"""The secrets that the agent is likeliest to meet: its variables, and the project's settings.
 
 To know a value is better than to guess at it: it is then masked wherever it turns up.
 """
 
 import json
-import os
 import re
 import tomllib
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from io import StringIO
-from itertools import islice
 from pathlib import Path
 
 from dotenv.parser import parse_stream
 
-from proxy import Env, word_set
+from proxy import Env
 from proxy.commands.output import Output
-from proxy.commands.paths import Syntax, is_env_file, is_secret_file, syntax_of
+from proxy.commands.paths import ROOT, Syntax, is_env_file, is_secret_file, name_of, syntax_of
 from proxy.config import Secrets
-from proxy.git import git_ls_files
+from proxy.git import git_output, projects_checkouts
 from proxy.lenient_json import well_formed
+from proxy.project.scan import ProjectScan
+from proxy.project.text import readings_of
+from proxy.project.watch import Watch, stamp_of
+from proxy.reasons import Refusal
+from proxy.secrets import MAX_VALUES, SecretKind, Span
 from proxy.secrets import values as looks
 from proxy.secrets.by_context import layout_of
-from proxy.secrets.known import meanings
+from proxy.secrets.known import KnownValues, meanings
 from proxy.secrets.scanner import Scanner
 from proxy.secrets.values import NameKind, Place
 
-_ENV_FILES = (".env*", "*/.env*", "apps/*/.env*", "packages/*/.env*")  # tracked or not
-_NOT_SETTINGS = re.compile(
-    r"\.(sample|template|dist|example)(\.|$)|lock\.(json|yaml)$|^(package|tsconfig).*\.json$"
-)
+_NOT_SETTINGS = re.compile(r"^(package|tsconfig|composer).*\.json$")
 _SETTINGS_AS_CODE = re.compile(r"(config|settings|secrets?|credentials|local)[\w.-]*\.\w+$")
-_BUILT_OR_FETCHED = word_set("""
-    .git node_modules vendor venv .venv site-packages __pycache__ .tox .cache .gradle .terraform
-    .next .nuxt .mypy_cache .pytest_cache .ruff_cache .yarn .pnpm-store target build dist bin obj
-    out coverage Pods deps _build
-""")
+_VARIABLES = re.compile(r"\A(?:\s*#.*\n|\s*\n)*+(?:export )?\w+=")
 _AN_ID = re.compile(r"[0-9a-f-]+|[0-9A-F-]+|.*/.*/.*/.*")  # a commit, a terminal's or a path
-_MAX_FOLDERS, _MAX_FILES, _MAX_FILE_BYTES, _MAX_BYTES = 500, 200, 2**18, 2**20
-_GIT_SECONDS = 3
+_MAX_FILES, _MAX_FILE_BYTES, _MAX_BYTES = 1000, 2**20, 8 * 2**20
 _PARSERS: dict[str, Callable[[str], object]] = {".json": json.loads, ".toml": tomllib.loads}
 
 
-def find(config: Secrets, env: Env, project: Path) -> tuple[str, ...]:
-    scanner, values = Scanner(config, b""), []
-    for name, value in env.items():
-        values += in_variable(scanner, name, value)
-    for file, text in _settings_files(project):
-        values += _by_rule(scanner, text, file.as_posix())
-        for name, value in _named_values(file, text):
-            values += _by_name(name, value, is_env=is_env_file(file.name))
+class ProjectSecrets:
+    """The `ProjectView`. It keeps up with the settings files, and forgets no value."""
+
+    def __init__(self, config: Secrets, root: str) -> None:
+        self._scanner, self._root = Scanner(config, b""), root
+        self._known, self._watch = KnownValues(), Watch()
+        # A value that is too plain to seek anywhere is known by its whole line.
+        self._lines, self._in_line = KnownValues(as_they_are=True), dict[str, tuple[int, int]]()
+        self._files: set[str] = set()
+        self._seen: object = None
+        self._words: set[str] = set()  # of the project's paths
+
+    def refresh(self, scan: ProjectScan) -> None:
+        changed = self._watch.changed()
+        if self._seen != (seen := (scan, scan.version)):
+            self._seen, every = seen, scan.public | scan.private | scan.links
+            self._words = set(looks.words_of(" ".join({*" ".join(every).split("/")})))
+            files = {path for path in every if _holds_settings(path)}
+            files = set(_likeliest(path for path in files if not scan.is_generated(path, None)))
+            changed, self._files = changed | (files - self._files), files
+        values: list[str] = []
+        for path in _likeliest(changed & self._files):
+            self._watch.add(path)
+            with suppress(Refusal):  # those of a file that is all secrets are found when shown
+                if len(self._known) + len(values) < MAX_VALUES:
+                    file = path.removeprefix(f"{self._root}/")
+                    values += self._values_in(file, self.text_of(path))
+        self._known.add(values)
+        self._lines.add(list(self._in_line) if changed else ())
+
+    def _values_in(self, file: str, text: str) -> Iterator[str]:
+        if syntax_of(file) is Syntax.UNKNOWN and _VARIABLES.match(text):
+            file = ".env"
+        spans, found = self._scanner.find(output := Output(text, file)), list[str]()
+        for span in spans:
+            value, line = output.text[span.start : span.end], output.line_at(span.start)
+            if span.is_certain and self._may_spread(value):
+                found += meanings(value)
+            elif len(whole := line.text.strip()) > len(value) + 3:
+                self._in_line[whole] = (start := whole.rfind(value)), start + len(value)
+        may_name_one = is_env_file(file) or re.search(looks.KEYWORDS, text.lower())
+        for name, value in _named_values(Path(file), text) if may_name_one else ():
+            found += _by_name(name, value, is_env=is_env_file(file))
+        return (each for each in found if self._may_spread(each) and self._scanner.may_mask(each))
+
+    def _may_spread(self, value: str) -> bool:
+        """A password that is made of the project's own words stands all over it."""
+        is_its_name = not re.search(r"\d\d", value) and self._words >= set(looks.words_of(value))
+        return looks.is_distinctive(value) and not is_its_name
+
+    def find(self, text: str) -> Iterator[Span]:
+        yield from self._known.find(text)
+        for line in self._lines.find(text):
+            start, end = self._in_line[text[line.start : line.end]]
+            yield Span(line.start + start, line.start + end, SecretKind.KNOWN)
+
+    def values(self) -> Collection[str]:
+        return list(self._known)
+
+    def text_of(self, path: str) -> str:
+        with suppress(OSError, ValueError, RuntimeError):
+            file = self._whole(path)
+            if file.is_file() and file.stat().st_size <= _MAX_FILE_BYTES:
+                return next(iter(readings_of(file.read_bytes())), "")
+        return ""
+
+    def _whole(self, path: str) -> Path:
+        return Path(self._root, Path(path.replace(ROOT, self._root)).expanduser())
+
+    def would_publish(self, path: str, spellings: Collection[str]) -> bool:
+        file, text = self._whole(path).resolve(), self.text_of(path)
+        checkout = next(iter(projects_checkouts(file.parent)), None)
+        if not checkout or ".git" in file.parts or any(each in text for each in spellings):
+            return False
+        asked = ("check-ignore", "-q", "--", str(file)), ("grep", "--cached", "-qF", "-f", "-")
+        sought = "\n".join(spellings).encode()
+        return all(git_output(checkout.root, *words, given=sought) is None for words in asked)
+
+
+def in_variables(config: Secrets, env: Env) -> tuple[str, ...]:
+    scanner = Scanner(config, b"")
+    values = (found for name, value in env.items() for found in in_variable(scanner, name, value))
     return tuple(dict.fromkeys(filter(looks.is_distinctive, values)))
 
 
@@ -96,42 +165,23 @@ def _by_name(name: str, value: str, *, is_env: bool) -> list[str]:
     return [value] if is_named or (is_random and not looks.is_example(value)) else []
 
 
-def _settings_files(project: Path) -> Iterator[tuple[Path, str]]:
-    """The likeliest first, in case there are more than can be read at a start."""
-    env_files = (file for place in _ENV_FILES for file in project.glob(place))
-    found = {file.relative_to(project) for file in (*env_files, *_untracked(project))}
-    files = sorted(
-        filter(_holds_settings, found),
-        key=lambda file: (not is_secret_file(file.as_posix()), len(file.parts), file),
-    )
+def _likeliest(paths: Iterable[str]) -> Iterator[str]:
+    """In case there are more than can be read at a start, and watched."""
+
+    def rank(path: str) -> tuple[object, ...]:
+        return not is_secret_file(path), syntax_of(path) is not Syntax.SETTINGS, path.count("/")
+
     room = _MAX_BYTES
-    for file in files[:_MAX_FILES]:
-        with suppress(OSError):
-            whole = project / file
-            if whole.is_file() and (size := whole.stat().st_size) <= min(room, _MAX_FILE_BYTES):
-                room -= size
-                yield file, whole.read_text(encoding="utf-8-sig", errors="replace")
+    for path in sorted(sorted(paths), key=rank)[:_MAX_FILES]:
+        if (size := (*stamp_of(path), 0, 0, 0)[2]) <= min(room, _MAX_FILE_BYTES):
+            room -= int(size)
+            yield path
 
 
-def _holds_settings(file: Path) -> bool:
-    path, name = file.as_posix(), file.name.lower()
+@lru_cache(2**16)
+def _holds_settings(path: str) -> bool:
+    """One with no ending may be a file of variables."""
+    name = name_of(path).lower()
     is_usual = syntax_of(path) in (Syntax.SETTINGS, Syntax.DATA) or _SETTINGS_AS_CODE.search(name)
-    is_likely = is_usual or is_secret_file(path) or layout_of(path)
+    is_likely = is_usual or is_secret_file(path) or layout_of(path) or "." not in name[1:]
     return bool(is_likely) and not _NOT_SETTINGS.search(name)
-
-
-def _untracked(project: Path) -> Iterator[Path]:
-    """With the ignored ones. Outside a repository, that is every file."""
-    listed = git_ls_files(project, "--others", "--directory", seconds=_GIT_SECONDS)
-    names = ["./"] if listed is None else listed
-    yield from (project / name for name in names if not name.endswith("/"))
-    folders = deque(project / name for name in names if name.endswith("/"))
-    for _ in range(_MAX_FOLDERS):
-        while folders and folders[0] != project and folders[0].name in _BUILT_OR_FETCHED:
-            folders.popleft()
-        with suppress(OSError, IndexError), os.scandir(folders.popleft()) as entries:
-            for entry in islice(entries, _MAX_FILES):
-                if entry.is_dir(follow_symlinks=False):
-                    folders.append(Path(entry))
-                else:
-                    yield Path(entry)

@@ -2,7 +2,7 @@
 
 import html
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
@@ -11,8 +11,9 @@ from proxy import Json, hosts
 from proxy.commands import bash
 from proxy.conversation import Speaker, Text, TextRewriter, strings_in
 from proxy.reasons import Reason, Refusal
-from proxy.secrets import PLACEHOLDER, PREFIX
+from proxy.secrets import PLACEHOLDER, PREFIX, ProjectView, outlets
 from proxy.secrets.known import spellings
+from proxy.secrets.landing import Change, Landing
 from proxy.secrets.masking import LIKE_A_PLACEHOLDER
 from proxy.secrets.scanner import Scanner
 from proxy.secrets.vault import Fingerprint, Vault
@@ -108,9 +109,11 @@ _URL_IN_SCRIPT = re.compile(r"""(?:https?|wss?)://[^\s'"`]+""", re.IGNORECASE)
 
 
 class Restoring:
-    def __init__(self, scanner: Scanner, context: GuardContext) -> None:
-        self._scanner, self._caller = scanner, context.caller
-        self._vault = Vault.of(context.session)
+    def __init__(
+        self, scanner: Scanner, context: GuardContext, project: ProjectView | None
+    ) -> None:
+        self._scanner, self._caller, self._project = scanner, context.caller, project
+        self._vault, self._session = Vault.of(context.session), context.session
         self._sessions = context.session.names_for(context.caller)
 
     def restore(self, pending: CallUnderReview) -> None:
@@ -121,19 +124,22 @@ class Restoring:
             return
         texts = list(strings_in(Speaker.CALL, [call.arguments], 0))
         values = {word: value for text in texts for word, value in self._values_in(text, masked)}
+        if self._vault.holders and outlets.is_posted(masked, "", self._vault.holders):
+            raise Refusal(Reason.SECRET_PUBLISHED)
         if not values:
             return
         if any(map(self._scanner.is_own, values.values())):
             raise Refusal(Reason.OWN_SECRET)
+        landing = Landing(masked, values, self._vault, self._project, self._session.folder)
+        changes = [list(landing.changes(text)) for text in texts]
+        spelled = {(word[0], value) for each in changes for word, value in each}
         for use in (masked, *masked.inner):
-            if use.role is ToolRole.PUBLISH:
-                raise Refusal(Reason.SECRET_PUBLISHED)
-            _check_stays_data(use, values)
-        for text in texts:
-            text.holder[text.key] = self._restored(text, masked, call.arguments, values)
+            _check_stays_data(use, spelled)
+        for text, its_changes in zip(texts, changes, strict=True):
+            text.holder[text.key] = self._restored(text, masked, call.arguments, its_changes)
         pending.use = self._caller.conventions.action(call.name, call.arguments, pending.context)
         for use in (pending.use, *pending.use.inner):
-            _check_urls(use, values)
+            _check_urls(use, [value for _, value in spelled])
 
     def text_restorer(self) -> Callable[[], TextRewriter] | None:
         """What puts values back into the reply's text, if the client needs that."""
@@ -142,16 +148,14 @@ class Restoring:
         return restorer if self._scanner.masks and is_needed else None
 
     def _value_for_text(self, word: str) -> str | None:
-        vault = self._vault
-        value = vault.values.get(word) or self._scanner.standing.get(word)
+        vault, value = self._vault, self._value_of(word)
         return None if not value or word in vault.literals or self._scanner.is_own(value) else value
 
     def _values_in(self, text: Text, use: ToolAction) -> Iterator[tuple[str, str]]:
         """An edit is fuzzy: with a placeholder left in it, it would overwrite the real value."""
         vault, relayed = self._vault, self._caller.is_relayed
         for word in (found[0] for found in matches(LIKE_A_PLACEHOLDER, text.value)):
-            value = vault.values.get(word) or self._scanner.standing.get(word)
-            held_by = vault.literals.get(word)
+            value, held_by = self._value_of(word), vault.literals.get(word)
             if value is not None and not (held_by and held_by.intersection(use.paths)):
                 yield word, value
             elif value is None and held_by is None and not (relayed or _only_looks_for(word, use)):
@@ -160,16 +164,22 @@ class Restoring:
         if any(PREFIX + digits[0] in vault.values for digits in matches(_BARE_HASH, rest)):
             raise Refusal(Reason.UNKNOWN_PLACEHOLDER)
 
-    def _restored(self, text: Text, use: ToolAction, given: Json, values: Mapping[str, str]) -> str:
-        def real(word: re.Match[str]) -> str:
-            if word[0] not in values:
-                return word[0]
-            value = self._caller.conventions.escaped(use, given, str(text.key), values[word[0]])
+    def _restored(self, text: Text, use: ToolAction, given: Json, changes: list[Change]) -> str:
+        pieces, position = [], 0
+        for word, spelled in changes:
+            value = self._caller.conventions.escaped(use, given, str(text.key), spelled)
             # The next request shows this call, where no rule may find the value.
-            self._vault.values.update(self._keep(value))
-            return value
+            has_new_quotes = spelled[0] in "'\"" and spelled != self._value_of(word[0])
+            self._vault.values.update(self._keep(value[1:-1] if has_new_quotes else value))
+            pieces += [text.value[position : word.start()], value]
+            position = word.end()
+        return "".join([*pieces, text.value[position:]])
 
-        return LIKE_A_PLACEHOLDER.sub(real, text.value)
+    def _value_of(self, word: str) -> str | None:
+        """A summary may have the placeholder of a value that this run has not shown."""
+        value = self._vault.values.get(word) or self._scanner.standing.get(word)
+        known = self._project.values() if self._project and not value else ()
+        return next((each for each in known if self._scanner.placeholder(each) == word), value)
 
     def _keep(self, value: str) -> dict[str, str]:
         """Returns its spellings, by placeholder. This needs no session's lock."""
@@ -184,8 +194,8 @@ def _only_looks_for(word: str, use: ToolAction) -> bool:
     return use.role is ToolRole.SEARCH or (is_the_prefix and use.effects.only_reads)
 
 
-def _check_stays_data(use: ToolAction, values: Mapping[str, str]) -> None:
-    for word, value in values.items():
+def _check_stays_data(use: ToolAction, values: set[tuple[str, str]]) -> None:
+    for word, value in values:
         in_a_script = any(word in script for script in use.scripts)
         runs = product((each for each in use.commands if word in each), use.shells)
         fits_commands = all(bash.stays_data(*run, word, value) for run in runs)
@@ -193,9 +203,9 @@ def _check_stays_data(use: ToolAction, values: Mapping[str, str]) -> None:
             raise Refusal(Reason.SECRET_AS_CODE)
 
 
-def _check_urls(use: ToolAction, values: Mapping[str, str]) -> None:
+def _check_urls(use: ToolAction, values: list[str]) -> None:
     in_scripts = (url[0] for script in use.scripts for url in matches(_URL_IN_SCRIPT, script))
     web_links = filter(_URL_IN_SCRIPT.match, (*use.likely_urls, *use.links))
     for url in (*use.urls, *web_links, *(() if use.role is ToolRole.SCRIPT else in_scripts)):
-        if any(value in url for value in values.values()) and not hosts.is_local_url(url):
+        if any(value in url for value in values) and not hosts.is_local_url(url):
             raise Refusal(Reason.SECRET_IN_URL)

@@ -13,21 +13,28 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property, lru_cache, partial
+from itertools import groupby
 
 from proxy.commands.output import Output
 from proxy.config import Secrets
-from proxy.secrets import PREFIX, SecretKind, Span, by_context, vendors
+from proxy.secrets import PREFIX, SecretKind, Span, by_context, check_count, vendors
 from proxy.secrets.known import KnownValues
 from proxy.secrets.values import Place, classify, is_distinctive, is_jumbled, is_secret
 
 _SHORTEST_TEXT = 4
 _SHORTEST_OWN = 12  # a key such as "none" or "lm-studio" is no secret
 _PIECE, _OVERLAP = 2**18, 2**14
+_WRAPPED = re.compile(  # lines that fill a window, and one that starts with the rest of a word
+    r"^(?:(?:.{78,79}|.{118,119})[\w+/-]\r?\n(?= *+[\w+/=-]++(?:\r?$|[\"']))){1,20}+.*",
+    re.MULTILINE,
+)
+_LINE_BREAK = re.compile(r"\r?\n *")
 _REST_OF_WORD = re.compile(r"[A-Za-z0-9]*")
 _NAME = r"""(?:(?i:user|name|db|database)["']? ?[:=] ?["']?|://)"""
 _BY_A_NAME = (SecretKind.NAMED, SecretKind.URL)
 _MOST_DOUBTED = 200  # each costs a reading of the text
-_PLACEHOLDER = re.compile(rf"{PREFIX}\w*")
+# A certificate has a part of its private key's text.
+_NO_SECRET = re.compile(rf"{PREFIX}\w*|-BEGIN (?:CERTIFICATE|PUBLIC KEY)-----[\w+/=:\s]*+-----END")
 
 
 def _placeholder(key: bytes, value: str) -> str:
@@ -69,25 +76,48 @@ class Scanner:
         """Whether it has one of zdrgate's own secrets in it, or a part of one."""
         return any(own in value for own in self._own_values) or any(self._own.find(value))
 
+    def may_mask(self, value: str) -> bool:
+        return value not in self._exempt
+
     @cached_property
     def _own(self) -> KnownValues:
         return KnownValues(self._own_values)
 
     def find(self, output: Output, name: str = "") -> list[Span]:
-        """In its plain text. `name` is that of the field whose value the text is."""
+        """In its plain text. `name` is that of the field whose value it is. Raises Refusal."""
         if len(text := output.text) < _SHORTEST_TEXT:
             return []
-        found = [*self._by_pattern(text), *self._known.find(text)]
+        found = [*self._by_pattern(text), *self._known.find(text), *self._wrapped(output)]
         # A search lets no other thread run, so a long text is taken in pieces that overlap.
         for start in range(0, len(text), _PIECE):
             piece = text[start : start + _PIECE + _OVERLAP]
             for span in (*vendors.private_keys(piece), *vendors.vendor_keys(piece)):
                 found.append(Span(start + span.start, start + span.end, span.kind))
-        found += by_context.find(output)
+        distinct = set()
+        for span in by_context.find(output):
+            found.append(span)
+            distinct.add(text[span.start : span.end])
+            check_count(len(distinct))
         kind = classify(name[-64:]) if name and "\n" not in text else None
         if kind and is_secret(kind, text, Place.LITERAL):
             found.append(Span(0, len(text), SecretKind.NAMED))
         return _doubting_names(text, self.tidied(text, found)) if found else []
+
+    def _wrapped(self, output: Output) -> Iterator[Span]:
+        """A console, as PowerShell's, breaks a long key where its window ends."""
+        for wrapped in _WRAPPED.finditer(output.text) if not output.file else ():
+            breaks = list(_LINE_BREAK.finditer(output.text, *wrapped.span()))
+            gaps = {at for each in breaks for at in range(*each.span())}
+            places = [at for at in range(*wrapped.span()) if at not in gaps]
+            whole = "".join(output.text[at] for at in places)
+            for span in self.find(Output(whole)):
+                inside = places[span.start : span.end]
+                if is_jumbled(whole[span.start : span.end]) and inside[-1] - inside[0] >= len(
+                    inside
+                ):
+                    for _, run in groupby(enumerate(inside), lambda each: each[1] - each[0]):
+                        first, *rest = (at for _, at in run)
+                        yield span._replace(start=first, end=first + len(rest) + 1)
 
     def _by_pattern(self, text: str) -> Iterator[Span]:
         for pattern in self._patterns:
@@ -100,7 +130,7 @@ class Scanner:
         """In order, joined where they overlap, and each up to the end of its word."""
         if not spans:
             return []
-        taken = {at for each in _PLACEHOLDER.finditer(text) for at in range(*each.span())}
+        taken = {at for each in _NO_SECRET.finditer(text) for at in range(*each.span())}
         joined: list[Span] = []
         for span in sorted(spans, key=lambda span: span.start):
             if span.start in taken or text[span.start : span.end] in self._exempt:

@@ -22,6 +22,7 @@ _ENTRY = re.compile(r"""\s*(?:- +)?(?:["']?(?P<key>[\w./-]+)["']? *(?::(?= |$)|=
 _HOLDS_THE_VALUE = re.compile(
     r"value|default|data|plain(text)?|prod(uction)?|staging|dev(elopment)?|test", re.IGNORECASE
 )
+_ONLY_A_VALUE = re.compile(r"\s*(?:<(?:[Vv]alue|string)>)?([^\s<>]+)(?:</\w+>)?\s*")
 _PLURAL = re.compile(r"passwords|secrets|credentials|tokens|api_?keys")
 _NO_SECRET_BESIDE = word_set("""
     user username login email name host hostname port url uri file path dir database db id type
@@ -40,12 +41,22 @@ def beside_or_below(reader: LineReader, mention: Mention) -> Iterator[Span]:
     kind = classify(mention.name)
     if kind and _NAME_FIELD.search(mention.lead):
         yield from _paired(reader, mention, kind)
+    elif kind and re.fullmatch(r"\s*<(\w+:)?", mention.lead) and "</" not in reader.text:
+        yield from _in_an_element(reader, mention.name, kind)
     elif block := _OPENS_A_BLOCK.fullmatch(reader.text, mention.end):
         is_a_section = mention.lead.strip() == "["
         if block[0].strip(" \"'") and (is_a_section or not re.search(r"[(\[,]", mention.lead)):
             yield from _nested(reader, mention.name, is_a_section, bool(block["scalar"]))
     elif mention.name.lower() == "key" and not mention.lead.strip(" \"'"):
         yield from _key_of_its_parent(reader, mention)
+
+
+def _in_an_element(reader: LineReader, name: str, kind: NameKind) -> Iterator[Span]:
+    below = islice(reader.output.below(reader.line), _MOST_SIBLINGS)
+    for line in () if "/>" in reader.text else takewhile(lambda e: name not in e.text, below):
+        if inner := _ONLY_A_VALUE.fullmatch(line.text):
+            value = Value(inner.start(1), inner[1], Place.SETTING)
+            yield from LineReader(reader.output, line).secret(kind, value)
 
 
 def _paired(reader: LineReader, mention: Mention, kind: NameKind) -> Iterator[Span]:
@@ -77,7 +88,10 @@ def _siblings(reader: LineReader) -> Iterator[Line]:
     def is_in_it(line: Line) -> bool:
         return line.indent >= column and not _NAME_FIELD.search(line.text.partition(": ")[0] + ":")
 
-    for line in takewhile(is_in_it, islice(reader.output.below(reader.line), _MOST_SIBLINGS)):
+    text, own = reader.output.text, reader.line
+    other_side = {"+": "-", "-": "+"}.get(text[own.outer_start : own.start], "none")  # of a diff
+    below = islice(reader.output.below(own), _MOST_SIBLINGS)
+    for line in takewhile(is_in_it, (e for e in below if text[e.outer_start] != other_side)):
         if line.text.lstrip().startswith(("<key>", "<name>")):
             break
         if line.indent == column:
@@ -137,7 +151,8 @@ def _nested(reader: LineReader, name: str, is_a_section: bool, is_a_scalar: bool
 
 
 def _may_be_secret(key: str) -> bool:
-    return _NO_SECRET_BESIDE.isdisjoint(words_of(key)[-1:])
+    is_a_name = key.lower().endswith(("name", "address"))  # perhaps with no break before it
+    return _NO_SECRET_BESIDE.isdisjoint(words_of(key)[-1:]) and not is_a_name
 
 
 def _key_of_its_parent(reader: LineReader, mention: Mention) -> Iterator[Span]:

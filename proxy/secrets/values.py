@@ -7,7 +7,10 @@ from functools import lru_cache
 from proxy import word_set
 from proxy.secrets import PREFIX
 
-KEYWORDS = "pass|pw|secret|token|key|cred|auth|pat|salt|pepper"  # every telling name has one
+# The word for a password in other languages, as it is typed in a name
+FOREIGN = "kennwort|wachtwoord|contrasena|senha|haslo|heslo|parola|salasana|losenord|sifre|jelszo"
+# Every telling name has one.
+KEYWORDS = f"pass|pw|secret|token|key|cred|auth|pat|salt|pepper|{FOREIGN}"
 
 
 class NameKind(Enum):
@@ -24,7 +27,8 @@ _SUFFIX = (
     r"|plain(text)?|confirm(ation)?|wo))*$"
 )
 _PASSWORD = re.compile(
-    rf"(pass_?(word|wd|phrase|code)|(^|_|db|key|store|user|root|admin|require|ssh|bind|smtp)pass"
+    rf"(pass_?(wor[dt]|wd|phrase|code)|mot_?de_?passe|passord|{FOREIGN}"
+    r"|(^|_|db|key|store|user|root|admin|require|ssh|bind|smtp)pass"
     rf"|._pwd|^pwd|(_|root|bind|admin)pw|masterauth){_SUFFIX}"
 )
 _CREDENTIAL = re.compile(
@@ -37,7 +41,7 @@ _VAGUE = re.compile(rf"(key|auth|key_data){_SUFFIX}")
 _TELLING_WORD = re.compile(r"(^|_)(password|passwd|secret|api_?key|token)_")
 _NO_SECRET = re.compile(
     r"public|publishable|(^|_)(pub|page|next|continuation|cache|sort|primary|foreign|partition|row"
-    r"|idempotency|sync|cursor|gpg|host|s3|object|site|search|cancell?ation)_?(key|token)"
+    r"|idempotency|unique|sync|cursor|gpg|host|s3|object|site|search|cancell?ation)_?(key|token)"
     r"|(existing|pull|tls|cert|certificate)_(\w+_)?secret$|(password|secret|token)_(key_)?ref$"
     r"|(password|token|user|username)_key$|existing_\w*key$|(^|_)(old|proxy|by|first|render)_?p(wd|ass)$"
     r"|(fastcgi|uwsgi|grpc|scgi)_pass$"
@@ -64,7 +68,8 @@ def words_of(name: str) -> list[str]:
 @lru_cache(4096)
 def classify(name: str) -> NameKind | None:
     words = "_".join(words_of(name))
-    if _NO_SECRET.search(words) or name == "PWD":
+    is_by_chance = len(name) >= 20 and not _SPEAKS_OF_SECRETS.search(name) and is_jumbled(name)
+    if _NO_SECRET.search(words) or name == "PWD" or is_by_chance:
         return None
     if _PASSWORD.search(words):
         return NameKind.DOUBTFUL if _A_VERB.search(words) else NameKind.PASSWORD
@@ -100,7 +105,7 @@ _EXAMPLE = re.compile(
 )
 _REFERENCE = re.compile(
     r"""\$\{[\w#!{ ]|\$\(\w+[ )]|^\$\(|\{\{|\{%|<%|<\?|\#\{\w.*\}|%\{\w+\}
-      | \{\$?[A-Za-z_][\w.\[\]'"()>-]*\}
+      | \{\$?[A-Za-z_][\w.\[\]'"()>-]*\} | ^\{[a-z_.]+[\[(]$
       | ^(<.*>|<[A-Za-z]+|\[.*\]|\{.*\}|\(.*\)|__\w+__|%[\w():.]+%|@[\w.]+@|`.*`|%(\(\w+\))?[sdvq])$
       | ^\$+([A-Z_][A-Z_\d]*|[a-z]+([A-Z][a-z]+)+|\d|env:\w+)($|[^\w$])
       | ^\$+[a-z_]+\d?($|[^\w$])(?![\w!\#@*-]*\d[\w!\#@*-]*$) | ^@[a-z_]+(\.[a-z_]+)+$
@@ -114,7 +119,7 @@ _SOMETHING_ELSE = re.compile(
       | \d{4}-\d\d-\d\d.* | sha\d+[-:].* | \#[0-9a-fA-F]{3,8} | .*\[(\^|\w-\w).*\].*
       | [\w./~@-]*\.(pem|key|json|txt|crt|ya?ml|[jt]sx?|py|p12|pfx|jks|html?|php|png|svg|md|sh|conf)
       | (required|nullable|sometimes|string)[|,:].* | \\\W.* | --[a-z]{2}.*
-      | (/[A-Z][A-Za-z]{3,}){2}/.*
+      | (/[A-Z][A-Za-z]{3,}){2}/.* | (?i:fk|pk|uk|idx|uniq)_\w+ | [a-z]+(\|[a-z]+)+ | \*\*\w+\*\*
       | .*\\u(?!00[2-7])[0-9a-fA-F]{4}.* | (\\x[0-9a-fA-F]{2})+
     """,
     re.VERBOSE,
@@ -198,6 +203,8 @@ def is_expression(value: str) -> bool:
 def is_secret(name: NameKind, value: str, place: Place) -> bool:
     if place in (Place.SETTING, Place.LITERAL) and name in _SURE and _is_generated(value):
         return True
+    if (name, place) == (NameKind.PASSWORD, Place.SETTING) and _is_by_a_policy(value):
+        return True
     shortest = 4 if name is NameKind.PASSWORD and place is Place.SETTING else 6
     if len(value) < shortest or _is_something_else(value):
         return False
@@ -221,6 +228,14 @@ def _is_generated(value: str) -> bool:
     runs, signs = _RUNS.findall(value), set(re.findall(r"[^\w\s+/=.-]", value))
     is_mixed = len(signs) >= 2 and len(runs) >= 5 and sum(map(len, runs)) < 2.5 * len(runs)
     return is_mixed and value.isascii() and not _TEMPLATE_OR_PATTERN.search(value)
+
+
+def _is_by_a_policy(value: str) -> bool:
+    """It has both cases, a digit and a sign, so it may start as a variable or an escape does."""
+    kinds = "[a-z]", "[A-Z]", r"\d", r"(?<=.)[^\w\s./:=-]"
+    has_each = len(value) < _LOOKED_AT and all(re.search(kind, value) for kind in kinds)
+    is_syntax = re.search(r"\$[{(]|\{[{%]|<%|#\{|:[/\\]|\\[ux]|[)\]}>%]$| .* |^![A-Za-z]+ ", value)
+    return has_each and value.isascii() and not (is_syntax or _EXAMPLE.search(value))
 
 
 def _is_something_else(value: str) -> bool:
@@ -248,9 +263,10 @@ def _is_made_up(name: NameKind, value: str, place: Place) -> bool:
         is_numbered = is_a_name and re.fullmatch(r"\D+\d", value)  # as in `VisitedAppsV2`
         has_a_word = len(value) >= 8 and re.search("[A-Za-z]{4}", value)
         return name is NameKind.PASSWORD or bool(has_a_word and not is_numbered)
-    if place is Place.LOOSE or name is not NameKind.PASSWORD or _SPEAKS_OF_SECRETS.search(value):
+    if place is Place.LOOSE or name not in _SURE or _SPEAKS_OF_SECRETS.search(value):
         return False
-    return len(value) >= 8 and not re.fullmatch(r"[A-Z][a-z]+\W?|[A-Z_]+|.*[.:/<].*", value)
+    shortest = 8 if name is NameKind.PASSWORD else 12  # a parser's tokens are mostly shorter
+    return len(value) >= shortest and not re.fullmatch(r"[A-Z][a-z]+\W?|[A-Z_]+|.*[.:/<].*", value)
 
 
 def _is_a_passphrase(value: str) -> bool:

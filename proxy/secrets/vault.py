@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 from cachetools import FIFOCache, LRUCache
 
-from proxy.reasons import Reason, Refusal
-from proxy.secrets import Span
+from proxy.secrets import MAX_VALUES, Span, check_count
 from proxy.secrets.known import WORD_START, KnownValues
+from proxy.secrets.spelling import Spot
 from proxy.secrets.values import is_distinctive
 from proxy.sessions import MAX_PARTS, Session
 
@@ -108,9 +108,6 @@ class RestoredValues:
                     entry.kept.add(fingerprint)
 
 
-MAX_VALUES = 50_000
-
-
 Findings = tuple[tuple[int, list[Span]], ...]  # the texts of a part that hold secrets, by position
 
 
@@ -137,6 +134,9 @@ class Vault:
         self.memo, self.restored = memo, restored
         self.values: FIFOCache[str, str] = FIFOCache(MAX_VALUES)  # by placeholder
         self.kinds: FIFOCache[str, str] = FIFOCache(MAX_VALUES)  # likewise
+        self.spots: FIFOCache[str, set[Spot]] = FIFOCache(MAX_VALUES)  # where one with signs stood
+        self.given: set[str] = set()  # the placeholders of what the user typed or the model made up
+        self.holders: set[str] = set()  # the names of the files that a value was put into
         self.known = KnownValues()  # those that are sought even where no rule would find them
         self.in_calls = KnownValues()  # too plain for that, and sought only where they were put
         # Text like a placeholder that files really hold, with those files' paths
@@ -150,9 +150,7 @@ class Vault:
     def learn(self, values: Iterable[str]) -> None:
         """To forget one to make room would let it leave."""
         new = {value for value in values if value not in self.known and is_distinctive(value)}
-        if len(self.known) + len(new) > MAX_VALUES:
-            cause = f"a session with over {MAX_VALUES:,} secrets in it; start a new one"
-            raise Refusal(Reason.SCAN_FAILED, cause=cause)
+        check_count(len(self.known) + len(new))
         self.known.add(new)
 
     def learn_restored(self, values: set[str]) -> None:

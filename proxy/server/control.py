@@ -71,7 +71,7 @@ class Control(Addon):
             if self._file and not new.file:  # the defaults would drop its budgets and its users
                 raise UserError(f"{self._file} is gone; put it back, or restart for the defaults")
             config, unchanged = self._with_fixed_settings(new.config)
-            self._proxy.projects.reload(config)
+            self._proxy.workspaces.reload(config)
         except UserError as error:
             log.error("the settings were not reloaded: %s", error)
             return {"error": str(error)}

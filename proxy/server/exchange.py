@@ -25,7 +25,6 @@ from proxy.ledger.log import log
 from proxy.ledger.recorder import Recorder
 from proxy.ledger.writing import day_of
 from proxy.lenient_json import text_of
-from proxy.private_files.keeper import Projects
 from proxy.reasons import Reason, Refusal, invalid
 from proxy.routing.admission import Admission
 from proxy.routing.catalogue import unlisted_provider
@@ -42,6 +41,7 @@ from proxy.sessions import Session, Sessions
 from proxy.settings import Settings
 from proxy.upstream.catalogue import Rulebook
 from proxy.upstream.servers import Servers
+from proxy.workspaces import Workspaces
 
 _LINGER_SECONDS = 0.2
 _FOLDER_SECONDS = 3
@@ -62,7 +62,7 @@ class Proxy:
     recorder: Recorder
     sessions: Sessions
     budget: Budget
-    projects: Projects
+    workspaces: Workspaces
     sent_log: SentLog = field(default_factory=SentLog)
     on_departure: list[Callable[[Sealed], None]] = field(default_factory=list)
     body_memory: BodyMemoryLimit = field(default_factory=BodyMemoryLimit)
@@ -192,9 +192,10 @@ class Exchange:
         self._builder.read(request)
         rules = await shared.rulebook.for_model(request.prompt.model)
         session = shared.sessions.get(request.caller.session, request.caller.parent)
-        private = await shared.projects.at(await self._local_folder(request, session)).current()
+        workspace = shared.workspaces.at(await self._local_folder(request, session))
+        private = await workspace.current()
         async with (lock := shared.lock_of(session)):
-            admission = Admission(rules, request, session, private)
+            admission = Admission(rules, request, session, private, workspace.secrets)
             self._builder.routed(admission)
             sealed = await workers.run(partial(admission.admit, request), size)
         self._builder.sealed(sealed)

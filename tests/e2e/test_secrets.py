@@ -107,3 +107,30 @@ async def test_a_session_sends_no_secret(opencode, provider, cleanup, version):
     )
     assert through == direct and b"api_token" in direct["app.py"] and b"DEBUG" in direct[".env"]
     assert all(value in "".join(each.text for each in provider.received) for value in everything)
+
+
+@both_majors
+async def test_only_what_was_typed_may_be_committed(opencode, provider, version):
+    """An attached file comes in the user's message too."""
+    project, is_2 = opencode.project, version == LATEST_2
+    shell, path = ("shell", "path") if is_2 else ("bash", "filePath")
+    lay_out(project)
+
+    def copying(name, tool, **arguments):
+        def answer(sent):
+            shown = re.search(rf"{name}=(ZDRSECRET_\w{{16}})", sent.text)[1]
+            return Say(calls=[(tool, json.dumps(arguments).replace("VALUE", shown))])
+
+        return answer
+
+    provider.script = [
+        copying("STRIPE_KEY", "write", **{path: ".env.example"}, content="STRIPE_KEY=VALUE\n"),
+        copying("DEMO_KEY", "write", **{path: "demo.env"}, content="DEMO_KEY=VALUE\n"),
+        copying("STRIPE_KEY", shell, command="git commit --allow-empty -m 'Use VALUE'"),
+        Say("done"),
+    ]
+    words = "run", "--auto", f"save DEMO_KEY={PASTED}", "-f", ".env"
+    result = await opencode.zdrgate("run", "--", *words)
+    assert (result.code, provider.script) == (0, []), result
+    assert "secret_published (2)" in result.err and not (project / ".env.example").exists()
+    assert (project / "demo.env").read_text() == f"DEMO_KEY={PASTED}\n"

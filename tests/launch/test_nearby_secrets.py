@@ -2,17 +2,18 @@ import subprocess
 
 import pytest
 
+from tests.support.formats import CHAT
+from tests.support.placeholders import PLACEHOLDER
+from tests.support.private import Project, lay_out
 from tests.support.product import Secrets, nearby_secrets
 from tests.support.secrets import made_up
 
 VALUE = "Otterbrook24!"
 
 
-def found_in(project, files, **env):
-    for name, text in files.items():
-        (project / name).parent.mkdir(parents=True, exist_ok=True)
-        (project / name).write_bytes(text.encode())
-    return set(nearby_secrets.find(Secrets(), env, project))
+def found_in(folder, files, **env):
+    project = Project(folder, files, secrets={"mode": "auto"})
+    return {*project.files.secrets.values(), *nearby_secrets.in_variables(Secrets(), env)}
 
 
 @pytest.mark.parametrize(
@@ -28,6 +29,7 @@ def found_in(project, files, **env):
         ("config/master.key", "§\n"),
         (".pgpass", "db:6432:*:app:§\n"),
         ("k8s/secret.yaml", "kind: Secret\ndata:\n  smtp: T3R0ZXJicm9vazI0IQ==\n"),
+        (".envs/.production/.django", "# General\nDJANGO_ADMIN_PASSWORD=§\n"),
         ("broken.yml", "password: §\n\t{{ ]"),
     ],
 )
@@ -41,15 +43,29 @@ def test_variables_and_unnamed_values(tmp_path):
 
 
 @pytest.mark.posix
-def test_what_is_tracked_fetched_or_a_template_is_not_read(tmp_path):
-    names = ("tracked.yml", "node_modules/a/b.yml", ".env.sample", "new/a.yml", "ignored.yml")
+def test_all_are_read_but_for_what_is_fetched(tmp_path):
+    names = ("node_modules/a/b.yml", "tracked.yml", ".env.sample", "new/a.yml", "ignored.yml")
     files = {name: f"DB_PASSWORD: otter-{n}-brook" for n, name in enumerate(names)}
     found_in(tmp_path, files | {".gitignore": "ignored.yml"})
-    monitor = ["config", "core.fsmonitor", f"touch {tmp_path}/ran"]
-    for command in ["init", "-q"], ["add", "tracked.yml"], monitor:
-        subprocess.run(["git", *command], cwd=tmp_path, check=True)
-    assert found_in(tmp_path, {}) == {"otter-3-brook", "otter-4-brook"}
-    assert not (tmp_path / "ran").exists()
+    subprocess.run(["git", "add", "tracked.yml"], cwd=tmp_path / "project", check=True)
+    assert found_in(tmp_path, {}) == {f"otter-{n}-brook" for n in range(1, 5)}
+
+
+def test_however_it_is_printed_and_whenever_it_came(tmp_path):
+    pair = "- name: DB_PASSWORD\n  value: {}\n".format
+    project = Project(tmp_path, {"pod.yml": pair(VALUE) + pair("sunshine")}, secrets={})
+    files = {".env": f"A_PASSWORD={made_up()}\r\nB_PASSWORD=changeme\r\n".encode("utf-16")}
+    lay_out(project.folder, files)
+    shown = f"pod.yml:2:  value: {VALUE}\npod.yml:4:  value: sunshine\ngot {made_up()}\n"
+    sent = project.sent(("bash", {"command": "make"}, f"{shown}changeme in the sunshine"))
+    masked = "pod.yml:2:  value: §\npod.yml:4:  value: §\ngot §\nchangeme in the sunshine"
+    assert PLACEHOLDER.sub("§", sent) == masked
+
+
+async def test_under_serve(proxy, provider, tmp_path):
+    lay_out(tmp_path / "shop", {".env": f"DB_PASSWORD={VALUE}"})
+    await proxy.ask(CHAT.body([f"got {VALUE}"], system=f"Working directory: {tmp_path / 'shop'}"))
+    assert VALUE not in provider.received[0].text
 
 
 def test_aliases_that_never_end(tmp_path):

@@ -3,8 +3,10 @@
 import base64
 import random
 import re
+import textwrap
 
 import pytest
+from faker import Faker
 
 from tests.support import secrets, views
 from tests.support.masked import last_text, text_of
@@ -27,6 +29,12 @@ SETTINGS = [
     ("application.yml", "datasource:\n  password: ${DB_PW:§}"),
     ("pod.yaml", "env:\n  - name: DB_PASSWORD\n    value: §\n  - name: MODE\n    value: blue_42x"),
     ("pod.yaml", 'env:\n- value: "§"\n  name: DB_PASSWORD\n- value: blue_42x\n  name: MODE'),
+    ("a.yml", "admin_passwort: §\nmot_de_passe: §\ndb_senha: §"),
+    ("a.yml.j2", "url: mysql://{{ user }}:§@localhost/shop"),
+    (
+        "key.xml",
+        "<masterKey a:b='true'>\n  <!-- Not encrypted. -->\n  <value>§</value>\n</masterKey>",
+    ),
     ("task.json", '[{\n  "name": "DB_PASSWORD",\n  "value": "§"\n}]'),
     ("task.json", '[{"name": "API_KEY", "value": "§"}, {"name": "A", "value": "blue_42x"}]'),
     ("web.config", '<add key="SmtpPassword" value="§" />'),
@@ -204,6 +212,15 @@ def test_a_key_alone(prefix):
         ("a.sh", "SECRET_KEY=$(LC_ALL=C tr -dc a-z)\nTOKEN_THROTTLE_RATE=1000/day"),
         ("values.yaml", "clusterSecretKey: cluster\nshared_secret: disable"),
         ("nginx.conf", "proxy_pass backend_2024;"),
+        ("a.php", "<?= $this->form->password('confirmation', $values) ?>"),
+        ("routes.rb", 'post "/hooks/:id/:secret" => "web_requests#handle_request"'),
+        ("urls.py", '    "verify/<slug:token>/",\n    views.verify_email,'),
+        ("a.md", "DROP FOREIGN KEY FK_C9F0DD7CBA364942;\n`USE_CREDENTIALS=true|false`"),
+        ("a.html", '<img src="https://a.test/hD3a5CPepe-Df3NV3ccFdeNCZPw=/750x0/max(150)">'),
+        ("a.py", "get(f'/download?token={response_data[\"token\"]}')"),
+        ("map.yaml", "data:\n  a.py: |\n    password = os.environ['APP_PASSWORD']"),
+        ("compose.yml", "ports: 127.0.0.1:8080:8080/tcp\nB=a:22:localhost:22\nC=${PASSWORD:0:10}"),
+        ("a.py", 'f("password", "username")\nclient.get("users", "created_at")'),
     ],
 )
 def test_what_is_left_alone(path, text, view):
@@ -214,3 +231,73 @@ def test_what_is_left_alone(path, text, view):
 def test_a_checksum_may_hold_a_vendors_prefix(lead):
     line = f"{lead}{secrets.made_up()[:20]}/AIza{secrets.made_up()[:20]}{secrets.made_up()[:15]}=="
     assert last_text(line) == line != last_text(line.removeprefix(lead)).join([lead, ""])
+
+
+@pytest.mark.parametrize("view", views.EVERY_VIEW)
+@pytest.mark.parametrize("value", [*USUAL, "7otter-Brook"])
+@pytest.mark.parametrize(
+    ("path", "form"),
+    [
+        (".env", "CACHE_SERVERS=10.0.0.5:6379:0:§"),
+        ("a.yml", "servers: cache.shop.test:6379:§"),
+        ("a.properties", "db.password=${DB_PASS:§}"),
+        ("a.rb", 'options = { "api_key" => "§" }'),
+        ("a.sh", """body="$(jq -nc '{login:{user:"ann",password:"§"}}')\""""),
+        ("a.go", 'c := shop.NewClient(url, "admin", "§")'),
+        ("a.py", "server.login('ann@shop.test', '§')"),
+        ("a.cs", 'new KeyValuePair<string, string>("Password", "§"),'),
+    ],
+)
+def test_a_value_that_is_known_by_its_position(path, form, value, view):
+    sent = last_text(view(path, form.replace("§", value)))
+    assert PLACEHOLDER.sub("§", sent) == text_of(view(path, form))
+
+
+@pytest.mark.parametrize(
+    "hunk",
+    [
+        " - name: DB_PASSWORD\n-  value: §\n+  value: §",
+        "+        - name: DB_PASSWORD\n+          value: §",
+        "-- name: OLD_PASSWORD\n-  value: §\n+- name: DB_PASSWORD\n+  value: §",
+        "-  - name: MODE\n+  - name: DB_PASSWORD\n     value: §",
+        "+  - name: DB_PASSWORD\n-  - name: MODE\n     value: §",
+    ],
+)
+def test_a_pair_in_a_diff(hunk):
+    diff = f"--- a/pod.yaml\n+++ b/pod.yaml\n@@ -1,4 +1,4 @@ spec:\n{hunk}"
+    first, *rest = diff.split("§")
+    filled = first + "".join(f"otter-{n}-Brook{each}" for n, each in enumerate(rest))
+    assert PLACEHOLDER.sub("§", last_text(("bash", {"command": "git diff"}, filled))) == diff
+
+
+@pytest.mark.parametrize("indent", [0, 8])
+@pytest.mark.parametrize("start", [8, 31, 68])
+def test_a_key_that_a_console_wraps(start, indent):
+    key = "sk-proj-" + secrets.made_up(length=150)
+    lines = textwrap.wrap(
+        "Value :".ljust(start, "=")[:-1] + f" {key}",
+        80,
+        subsequent_indent=" " * indent,
+        break_on_hyphens=False,
+    )
+    sent = last_text(("bash", {"command": "gci env:"}, "\r\n".join([*lines, "Done"])))
+    assert PLACEHOLDER.sub("", sent).split()[2:] == ["Done"]
+
+
+def test_cards_and_ibans():
+    (made_up := Faker("de_DE")).seed_instance(0)
+    kinds = ["visa16", "mastercard", "amex", "discover"] * 50
+    numbers = [*map(made_up.credit_card_number, kinds), *(made_up.iban() for _ in kinds)]
+    spaced = [" ".join(textwrap.wrap(each, 4)) for each in numbers if len(each) != 15]
+    sent = [last_text(f"Paid by {each} today") for each in numbers + spaced]
+    assert sum(PLACEHOLDER.sub("§", each) != "Paid by § today" for each in sent) < len(sent) / 100
+    wrong = [each[:-1] + str((int(each[-1]) + 1) % 10) for each in numbers]
+    samples = ["4" + "1" * 15, "4242 " * 3 + "4242", "3782822463" + "10005", f"0.{numbers[0]}"]
+    text = ", ".join([*wrong, *samples, "DE89 3704 0044 " + "0532 0130 00"])
+    assert last_text(text) == text
+
+
+def test_an_id_that_passes_a_cards_check_by_chance():
+    rows = "".join(f"coupon,{4931048380330000 + n}\n" for n in range(40))
+    assert last_text(rows) == rows
+    assert sum(last_text(row) != row for row in rows.splitlines()) == 4

@@ -13,9 +13,9 @@ import pytest
 from tests.support.private import MARKER, TELLTALE, Project, lay_out, prose
 from tests.support.product import (
     Config,
-    PrivateFiles,
     Refusal,
     UserError,
+    Workspace,
     listen,
 )
 from tests.support.proxy import ZDRGATE
@@ -242,9 +242,9 @@ def test_what_is_guarded_by_name_only(tmp_path):
 def test_with_no_list_nothing_is_loaded(tmp_path):
     script = (
         f"import sys, pathlib, {listen.__module__}; from {Config.__module__} import Config;"
-        f"from {PrivateFiles.__module__} import PrivateFiles;"
+        f"from {Workspace.__module__} import Workspace;"
         "here = pathlib.Path(sys.argv[1]);"
-        "assert not PrivateFiles(Config(), here, here, b'').refresh();"
+        "assert not Workspace(Config(), here, here, b'').refresh();"
         "sys.exit(bool({'numpy', 'wcmatch'} & sys.modules.keys()))"
     )
     assert subprocess.run([sys.executable, "-c", script, tmp_path]).returncode == 0

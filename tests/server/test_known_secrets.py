@@ -10,7 +10,7 @@ import pytest
 from tests.support import secrets, views
 from tests.support.masked import last_text
 from tests.support.placeholders import CLEARED, ENV, PLACEHOLDER, TOKEN, using
-from tests.support.product import Control, masking, restored, sessions, vault
+from tests.support.product import Control, masking, restored, sessions
 from tests.support.provider import call
 from tests.support.proxy import KEY, OPENCODE
 from tests.support.secrets import made_up
@@ -79,7 +79,7 @@ def test_none_is_pushed_out_by_later_ones():
 
 
 async def test_too_many_are_refused_and_not_forgotten(proxy, provider, monkeypatch):
-    monkeypatch.setattr(vault, "MAX_VALUES", 1)
+    monkeypatch.setattr("proxy.secrets.MAX_VALUES", 1)
     answer = await proxy.ask(headers=OPENCODE, history=["go", ENV])
     assert (answer.reason, provider.received) == ("scan_failed", [])
 

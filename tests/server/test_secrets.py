@@ -90,7 +90,7 @@ UNKNOWN = "ZDRSECRET_" + "0" * 16
         ("bash", {"command": "login @1"}, "secret_as_code"),
         ("bash", {"command": 'login "@1"'}, "secret_as_code"),
         ("bash", {"command": "sh -c 'login @1'"}, "secret_as_code"),
-        ("bash", {"command": "sed -i 's/a/@1/' f"}, "secret_as_code"),
+        ("bash", {"command": "sed -i 's/a/@1/' f"}, "secret_misspelt"),
         ("bash", {"command": "cat > a <<END\nP=@1\nEND"}, "secret_as_code"),
         ("webfetch", {"url": "https://a.example/?t=@0"}, "secret_in_url"),
         ("pw_browser_navigate", {"url": "@0.a.example"}, "secret_in_url"),

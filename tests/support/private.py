@@ -15,9 +15,9 @@ from tests.support.product import (
     GENERIC,
     Admission,
     Identity,
-    PrivateFiles,
     Request,
     Sessions,
+    Workspace,
     dialects,
 )
 from tests.support.routing import rules
@@ -70,14 +70,15 @@ class Project:
             self.files.close()
         lay_out(self.folder, meanwhile or {})
         self.sessions = Sessions()
-        self.files = PrivateFiles(self.rules.config, self.folder / self._inside, self._state, b"k")
+        self.files = Workspace(self.rules.config, self.folder / self._inside, self._state, b"k")
         self.files.tell = self.notes.append
         self.files.refresh()
         time.sleep(0.005)  # a file's times come from a coarser clock
 
     def admit(self, body, dialect=dialects.CHAT, session="s"):
         request = Request.read(dialect, Identity(GENERIC), {"x-session-id": session}, body)
-        admission = Admission(self.rules, request, self.sessions.get(session), self.files.refresh())
+        disk = self.files.refresh(), self.files.secrets
+        admission = Admission(self.rules, request, self.sessions.get(session), *disk)
         return json.loads(admission.admit(request).body), admission.gate
 
     def sent(self, *history, session=""):

@@ -74,7 +74,6 @@ from proxy.opencode.v2 import Version2
 from proxy.opencode.v2_checks import V2Setup, is_denied, rule
 from proxy.opencode_places import administrators_folders
 from proxy.private_files import indexer as contents
-from proxy.private_files.keeper import PrivateFiles
 from proxy.project import scan as survey
 from proxy.project import watch
 from proxy.reasons import Action, Intervention, Reason, Refusal, UserError, explained, marked_reason
@@ -106,3 +105,4 @@ from proxy.tool_calls import CallContext, ToolAction, ToolCall, ToolRole
 from proxy.upstream import catalogue as catalog
 from proxy.upstream.gateway import joined
 from proxy.upstream.send import Upstream
+from proxy.workspaces import Workspace

@@ -1,4 +1,4 @@
-"""Keeps up with the private files, so that each request is judged by what is on the disk."""
+"""Keeps up with each project's files, so that a request is judged by what is on the disk."""
 
 import asyncio
 import math
@@ -22,6 +22,7 @@ from proxy.project.lists import Family, PatternList, is_looser
 from proxy.project.scan import ProjectScan
 from proxy.project.scope import Scope
 from proxy.reasons import Reason, Refusal, UserError
+from proxy.secrets.nearby import ProjectSecrets
 
 if TYPE_CHECKING:
     from proxy.private_files.snapshot import Snapshot
@@ -52,7 +53,7 @@ class HeldLists:
             write_whole(self.file, orjson.dumps(stored)) if stored else self.file.unlink()
 
 
-class PrivateFiles:
+class Workspace:
     def __init__(self, config: Config, folder: Path | None, state_dir: Path, secret: bytes) -> None:
         """Reads only the lists at the project's top. Raises UserError."""
         self._state_dir, self._secret = state_dir, secret
@@ -64,6 +65,7 @@ class PrivateFiles:
         self.scan = ProjectScan(self._wanted, self._held, self._links_until)
         self._is_stale, self._lock = bool(folder or self.scan.lists), Lock()
         self._current: Snapshot | None = None
+        self.secrets = self._secrets_by(config)
         self.notes: list[str] = []  # until there is someone to tell
         self.tell: Callable[[str], object] = self.notes.append
         self._told: set[str] = set()
@@ -72,7 +74,11 @@ class PrivateFiles:
         """Only this lets a list shrink. Raises UserError, and then changes nothing."""
         scope = Scope(config.privacy, self._wanted.folder)
         ProjectScan(scope, [], self._links_until)
-        self._wanted = scope
+        self._wanted, self.secrets = scope, self._secrets_by(config)
+
+    def _secrets_by(self, config: Config) -> ProjectSecrets | None:
+        roots = self._wanted.roots if config.secrets.mode != "off" else []
+        return ProjectSecrets(config.secrets, roots[0]) if roots else None
 
     async def current(self) -> PrivateFileView | None:
         """None if there is no list. Raises Refusal."""
@@ -92,6 +98,8 @@ class PrivateFiles:
                     self._current = self._current.with_changes(changed)
             except UserError as error:
                 raise Refusal(Reason.PRIVATE_UNKNOWN, problem=str(error)) from None
+            if self.secrets:
+                self.secrets.refresh(self.scan)
             self._is_stale = False
             self._name_what_is_unread()
             return self._current
@@ -144,14 +152,14 @@ def _has_shrunk(held: list[Family], scan: ProjectScan) -> bool:
     return any(is_looser([old], [f for f in now if name_of(f) == name_of(old)]) for old in held)
 
 
-class Projects:
+class Workspaces:
     """A run has one. `serve` has each that a caller on this machine names."""
 
     def __init__(self, config: Config, folder: Path | None, state_dir: Path, secret: bytes) -> None:
         """Raises UserError."""
         self._config, self._given = config, (state_dir, secret)
-        self.usual = PrivateFiles(config, folder, state_dir, secret)
-        self._others: LRUCache[Path, PrivateFiles] = LRUCache(_MAX_PROJECTS)
+        self.usual = Workspace(config, folder, state_dir, secret)
+        self._others: LRUCache[Path, Workspace] = LRUCache(_MAX_PROJECTS)
 
     def start(self, tell: Tell) -> None:
         """So that the first request need not wait for all of it."""
@@ -166,7 +174,7 @@ class Projects:
 
         Thread(target=read_ahead, name="private files", daemon=True).start()
 
-    def at(self, folder: str) -> PrivateFiles:
+    def at(self, folder: str) -> Workspace:
         """Raises Refusal."""
         if not (Path(folder).is_absolute() and os.path.isdir(folder)):
             return self.usual
@@ -174,7 +182,7 @@ class Projects:
             return self.usual
         try:
             if root not in self._others:
-                self._others[root] = PrivateFiles(self._config, root, *self._given)
+                self._others[root] = Workspace(self._config, root, *self._given)
                 self._others[root].tell = self.usual.tell
         except UserError as error:
             raise Refusal(Reason.PRIVATE_UNKNOWN, problem=str(error)) from None

@@ -1,0 +1,93 @@
+"""Judges the place in a call where each value would land, and spells the value for it."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from proxy.commands import paths
+from proxy.commands.output import Output
+from proxy.conversation import Text
+from proxy.reasons import Reason, Refusal
+from proxy.secrets import PLACEHOLDER, ProjectView, outlets
+from proxy.secrets.known import meanings, spellings
+from proxy.secrets.spelling import Spot, is_plain, respelled, spot_at, spot_in
+from proxy.secrets.vault import Vault
+from proxy.tool_calls import EDITS, ToolAction, ToolRole
+
+Change = tuple[re.Match[str], str]  # a placeholder, and what goes in its place
+_TO_BE_FOUND = re.compile("old|search", re.IGNORECASE)  # the argument that an edit looks for
+_FOR_OTHERS = re.compile(r"\.(example|sample|template|md)$")  # all that can be told with no disk
+
+
+@dataclass
+class Landing:
+    """Its methods raise Refusal."""
+
+    use: ToolAction
+    values: Mapping[str, str]  # by placeholder
+    vault: Vault
+    project: ProjectView | None
+    folder: str
+
+    def changes(self, text: Text) -> Iterator[Change]:
+        use, named = self.use, [path for path in self.use.paths if path]
+        is_a_patch = "patch" in use.tool
+        is_an_edit = use.role in (*EDITS, ToolRole.CHANGE) and named and text.value not in named
+        output = Output(text.value, named[0] if is_an_edit and not is_a_patch else "")
+        for word in (each for each in PLACEHOLDER.finditer(text.value) if each[0] in self.values):
+            self._check_is_not_posted(word[0])
+            value, line = self.values[word[0]], output.line_at(word.start())
+            is_old = is_a_patch and text.value[line.outer_start] in "- "
+            is_sought = use.role is ToolRole.SEARCH or use.effects.is_a_search
+            if is_old or is_sought or _TO_BE_FOUND.match(str(text.key)):
+                yield word, value
+            elif is_an_edit:
+                self._check_file(file := output.file_of(line) or named[0], word[0])
+                spot = spot_in(output, *word.span(), self._around(text, file))
+                yield word, self._spelled(word[0], spot)
+            else:
+                is_in_a_url = spot_in(output, *word.span()).is_in_a_url
+                yield word, self._in_a_command(word[0], Spot("", "", is_in_a_url, False))
+
+    def _spelled(self, word: str, spot: Spot) -> str:
+        return respelled(self.values[word], self.vault.spots.get(word, ()), spot)
+
+    def _in_a_command(self, word: str, spot: Spot) -> str:
+        """It may write the value to files."""
+        forms = set()
+        for file, text in outlets.written_by(self.use, word):
+            self._check_file(file, word)
+            lines = [line.partition(word) for line in text.split("\n") if word in line]
+            forms |= {
+                self._spelled(word, spot_at(file, before, after)) for before, _, after in lines
+            }
+            if not (lines or re.fullmatch(r"[\w+/=.%-]+", self._spelled(word, spot))):
+                raise Refusal(Reason.SECRET_MISSPELT)
+        if len(forms) > 1:
+            raise Refusal(Reason.SECRET_MISSPELT)
+        return forms.pop() if forms else self._spelled(word, spot)
+
+    def _around(self, text: Text, file: str) -> tuple[str, str]:
+        """The rest of the lines that an edit starts and ends in."""
+        fields = text.holder.items() if isinstance(text.holder, dict) else ()
+        old = next((str(value) for key, value in fields if _TO_BE_FOUND.match(key)), "")
+        if not (old and self.project) or all(map(is_plain, self.values.values())):
+            return "", ""
+        old = PLACEHOLDER.sub(lambda word: self.values.get(word[0], word[0]), old)
+        before, found, after = self.project.text_of(paths.joined(self.folder, file)).partition(old)
+        return (before.rpartition("\n")[2], after.partition("\n")[0]) if found else ("", "")
+
+    def _check_is_not_posted(self, word: str) -> None:
+        for use in (self.use, *self.use.inner):
+            is_posted = word not in self.vault.given and outlets.is_posted(use, word, ())
+            if is_posted or use.role is ToolRole.PUBLISH:
+                raise Refusal(Reason.SECRET_PUBLISHED)
+
+    def _check_file(self, file: str, word: str) -> None:
+        if word in self.vault.given:
+            return
+        self.vault.holders.add(paths.name_of(file))
+        spelled = {each for meant in meanings(self.values[word]) for each in spellings(meant)}
+        whole, project = paths.joined(self.folder, file), self.project
+        if project.would_publish(whole, spelled) if project else _FOR_OTHERS.search(file):
+            raise Refusal(Reason.SECRET_PUBLISHED)

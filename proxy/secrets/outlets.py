@@ -1,0 +1,69 @@
+"""Where a call would put a placeholder's value: into which files, and whether before others."""
+
+import re
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from proxy import word_set
+from proxy.commands import paths, programs
+from proxy.commands.script import Command
+from proxy.tool_calls import ToolAction, ToolRole
+
+_WRITES_ITS_WORDS = word_set("echo printf cat tee sed perl awk jq yq tr base64 envsubst")
+_KEEPS_A_MESSAGE = word_set("commit commit-tree tag notes merge stash")
+_POSTS = word_set("issue pr mr release gist snippet api")  # of gh and glab
+_A_FORGES_TOOL = re.compile(r"(create|update|add|edit|write|post).*(issue|pull|_pr|merge_req|gist)")
+_A_FORGES_OTHER_TOOL = re.compile(
+    r"(issue|review)_write|_comment|git_commit|push_files|update_file"
+)
+_FROM_A_FILE = "-[a-z]*F|--(body-|notes-)?file|--input"
+_INLINE_WRITE = re.compile(r"\.write\w*\(|writeFile|file_put_contents|\.dump\(")
+_QUOTED_NAME = re.compile(r"""["']([\w./-]{1,300})["']""")
+
+
+class Written(NamedTuple):
+    file: str  # from the client's folder
+    text: str  # empty if it is not known what stands around the word
+
+
+def is_posted(use: ToolAction, word: str, holders: Collection[str]) -> bool:
+    """As a commit's message, or the text of an issue. `holders` are files that have the value."""
+    is_a_forges = _A_FORGES_TOOL.search(use.tool) or _A_FORGES_OTHER_TOOL.search(use.tool)
+    for command in filter(_posts, use.effects.script.commands):
+        named = [*programs.option_values(command.args, _FROM_A_FILE), *command.inputs]
+        named += command.operands if "gist" in command.args else []
+        named += (file for each in command.sources(set()) for file in programs.read_by(each))
+        if any(_texts_with(word, command)) or any(paths.name_of(n) in holders for n in named):
+            return True
+    return bool(is_a_forges and word)
+
+
+def _posts(command: Command) -> bool:
+    if command.name == "git":
+        return programs.git_command(command.args)[0] in _KEEPS_A_MESSAGE
+    is_a_secret = any("secrets" in each for each in command.operands[:2])
+    is_a_forge = command.name in ("gh", "glab") and not is_a_secret
+    return is_a_forge and not _POSTS.isdisjoint(command.operands[:2])
+
+
+def written_by(use: ToolAction, word: str) -> Iterator[Written]:
+    """By a shell, or by a script's calls."""
+    for command in use.effects.script.commands:
+        for text in _texts_with(word, command):
+            files = [*command.outputs, *programs.written_by(command)]
+            files = files if command.name in _WRITES_ITS_WORDS else []
+            if is_inline := _INLINE_WRITE.search(text):
+                files += filter(paths.has_known_type, _QUOTED_NAME.findall(text))
+            is_whole = not is_inline and command.name in ("echo", "cat", "tee")
+            for file in files:
+                yield Written(paths.joined(command.folders[0], file), text if is_whole else "")
+    for inner in use.inner if any(word in script for script in use.scripts) else ():
+        is_an_edit = inner.role in (ToolRole.EDIT, ToolRole.WRITE)
+        yield from (Written(path, "") for path in inner.paths if path and is_an_edit)
+        yield from written_by(inner, word)
+
+
+def _texts_with(word: str, command: Command) -> Iterator[str]:
+    feeders = (each for each in command.sources(set()) if each.name in _WRITES_ITS_WORDS)
+    for each in (command, *feeders) if word else ():
+        yield from (text for text in (*each.args, *each.stdin) if word in text)

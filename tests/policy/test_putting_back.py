@@ -1,0 +1,189 @@
+"""A value that is put back is neither published nor corrupted."""
+
+import io
+import json
+import os
+import random
+import shlex
+import string
+import subprocess
+import tomllib
+from urllib.parse import quote, unquote, urlsplit
+
+import dotenv
+import pytest
+import yaml
+
+from tests.support import views
+from tests.support.formats import CHAT
+from tests.support.placeholders import PLACEHOLDER
+from tests.support.private import Project, lay_out
+from tests.support.product import ToolCall
+from tests.support.secrets import made_up
+
+pytestmark = pytest.mark.posix
+VALUE = made_up()
+
+
+class Agent:
+    """It has been shown a history, and calls with `§` for the last placeholder in that."""
+
+    def __init__(self, project, *history):
+        sent, self.gate = project.admit(CHAT.body(["go", *history]), session="")
+        self.shown = json.dumps(sent["messages"][1:])
+        assert PLACEHOLDER.search(self.shown), self.shown
+        self.placeholder = PLACEHOLDER.findall(self.shown)[-1]
+
+    def calls(self, name, **arguments):
+        call = ToolCall(
+            "id", name, json.loads(json.dumps(arguments).replace(r"\u00a7", self.placeholder))
+        )
+        refusal = self.gate.judge(call)
+        return refusal.reason if refusal else call.arguments
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    files = {".gitignore": ".env\nlocal/", ".env": f"API_KEY={VALUE}", "ci.env": "A_KEY=otter-41-x"}
+    files |= {"new.yml": "password: otter-42-x"}
+    project = Project(tmp_path_factory.mktemp("back"), files, secrets={})
+    subprocess.run(["git", "add", "ci.env"], cwd=project.folder, check=True)
+    return project
+
+
+ENV = views.cat(".env", f"API_KEY={VALUE}")
+PUBLISHING = [
+    ("write", {"filePath": ".env.example", "content": "API_KEY=§"}),
+    ("edit", {"filePath": "ci.env", "oldString": "A_KEY", "newString": "B=§\nA_KEY"}),
+    ("apply_patch", {"patchText": "*** Add File: local/a\n+a\n*** Add File: a.md\n+§"}),
+    ("github_create_issue", {"title": "It fails", "body": "with §"}),
+    *(
+        ("bash", {"command": command})
+        for command in [
+            "git commit -am 'Use §'",
+            "git -C . commit -m \"$(cat <<'E'\nUse §\nE\n)\"",
+            "echo § | git commit -F -",
+            "gh pr create --title a --body §",
+            "K=§; echo API_KEY=$K | tee -a README.md",
+            "cd local && cat >../a.yml <<E\nkey: §\nE",
+            "sed -i s/a/§/ ci.env",
+            "python -c \"open('a.txt', 'w').write('§')\"",
+        ]
+    ),
+]
+
+
+@pytest.mark.parametrize(("name", "arguments"), PUBLISHING)
+def test_what_would_publish_it(project, name, arguments):
+    assert Agent(project, ENV).calls(name, **arguments) == "secret_published"
+    assert VALUE in str(Agent(project, f"My key is API_KEY={VALUE}").calls(name, **arguments))
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "echo A=§ >>.env",
+        "echo § >local/a; echo § >/tmp/a",
+        "API_KEY=§ make report >report.md && git commit -m report",
+        "gh secret set API_KEY --body §",
+        "curl -H 'Authorization: Bearer §' localhost -o out.json",
+    ],
+)
+def test_what_would_not(project, command):
+    assert VALUE in Agent(project, ENV).calls("bash", command=command)["command"]
+
+
+def test_by_way_of_a_file(project):
+    agent = Agent(project, ENV)
+    assert VALUE in agent.calls("write", filePath="/tmp/body.md", content="§")["content"]
+    assert agent.calls("bash", command="gh issue create -F /tmp/body.md") == "secret_published"
+
+
+@pytest.mark.parametrize(
+    ("source", "file"),
+    [
+        (views.cat("ci.env", "A_KEY=otter-41-x"), "a.md"),  # which git has
+        (views.cat("new.yml", "password: otter-42-x"), "new.yml"),
+        (("write", {"filePath": "a.py", "content": "password = 'otter-43-x'"}, "ok"), "b.py"),
+    ],
+)
+def test_a_value_that_is_there_already_or_the_models_own(project, source, file):
+    assert "otter-4" in Agent(project, source).calls("write", filePath=file, content="§")["content"]
+
+
+def from_a_shell(script):
+    return subprocess.run(["bash", "-c", script], capture_output=True, text=True).stdout
+
+
+def in_env(text):
+    return dotenv.dotenv_values(stream=io.StringIO(text))["DB_PASSWORD"]
+
+
+def in_a_url(text):
+    return unquote(urlsplit(json.loads(text)["url"]).password)
+
+
+# Each file, how a program writes a value there, how one reads it, and how a model might write it
+FORMATS = {
+    ".env": (lambda v: f"DB_PASSWORD={json.dumps(v)}", in_env, "DB_PASSWORD={}"),
+    "a.json": (lambda v: json.dumps({"password": v}), json.loads, '{{"password": "§"}}'),
+    "a.yml": (lambda v: yaml.dump({"password": v}), yaml.safe_load, "password: {}"),
+    "a.toml": (lambda v: f"password = {json.dumps(v)}", tomllib.loads, "password = {}"),
+    "url.json": (
+        lambda v: json.dumps({"url": f"redis://app:{quote(v, '')}@localhost"}),
+        in_a_url,
+        '{{"url": "redis://app:§@localhost"}}',
+    ),
+    "a.sh": (
+        lambda v: f"DB_PASSWORD={shlex.quote(v)}",
+        lambda text: from_a_shell(f'{text}; printf %s "$DB_PASSWORD"'),
+        "DB_PASSWORD={}",
+    ),
+}
+
+
+def ways_to_write(agent):
+    """What each call that is released would give the program that reads it."""
+    for quoted in "§", "'§'", '"§"':
+        for name, (_, read, form) in FORMATS.items():
+            if (name, quoted) == ("a.toml", "§"):
+                continue
+            text = form.format(quoted)
+            made = agent.calls("write", filePath=f"local/{name}", content=text)
+            yield made if isinstance(made, str) else [read(made["content"]), made]
+            made = agent.calls("bash", command=f"cat >local/{name} <<'E'\n{text}\nE")
+            yield made if isinstance(made, str) else [read(made["command"].split("\n")[1]), made]
+        made = agent.calls("bash", command=f"printf %s {quoted}")
+        yield made if isinstance(made, str) else [from_a_shell(made["command"]), made]
+
+
+@pytest.mark.parametrize("source", FORMATS)
+def test_random_values_between_formats(tmp_path, source, record_property):
+    choose, released, blocked = random.Random(os.environ.get("SEED", "") + source), 0, 0
+    project = Project(tmp_path, {".gitignore": "local/"}, secrets={})
+    for _ in range(int(os.environ.get("SEEDS", 15))):
+        signs = string.punctuation.replace("{", "")
+        first, last = choose.choices(["", *signs], k=2)
+        value = f"{first}otter{choose.choice('!@#%^&*?')}Maple{last}41x"
+        lay_out(project.folder, {f"local/{source}": (text := FORMATS[source][0](value))})
+        agent = Agent(project, views.cat(f"local/{source}", text))
+        assert "otter" not in agent.shown and "41x" not in agent.shown, text
+        for outcome in ways_to_write(agent):
+            if isinstance(outcome, str):
+                assert outcome in ("secret_misspelt", "secret_as_code")
+                blocked += 1
+            else:
+                assert outcome[0] in (value, {"password": value}), (text, outcome)
+                released += 1
+    record_property("blocked", f"{blocked} of {blocked + released}")
+    assert released > blocked
+
+
+def test_an_edit_is_spelled_for_the_line_that_it_lands_in(project):
+    lay_out(project.folder, {"local/b.json": '{"password": "old", "url": "a://b:OLD@c"}'})
+    agent = Agent(project, views.cat(".env", "DB_PASSWORD='otter\"Maple@41'"))
+    edits = (
+        agent.calls("edit", filePath="local/b.json", oldString=old, newString="§")
+        for old in ("old", "OLD")
+    )
+    assert [each["newString"] for each in edits] == ['otter\\"Maple@41', "otter%22Maple%4041"]
