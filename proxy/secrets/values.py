@@ -55,7 +55,7 @@ _ABOUT_IT = re.compile(
 )
 _A_VERB = re.compile(
     r"(^|_)(change|reset|forgot(ten)?|show|hide|enter|invalid|incorrect|missing|use|has|is|no|allow"
-    r"|enable|disable|generate|create|update|delete|remove|edit|get|ask|require[sd]?|need|err(or)?"
+    r"|enable|disabled?|generate|create|update|delete|remove|edit|get|ask|require[sd]?|need|err(or)?"
     r"|label|msg|lbl|btn|send|verify|validate|check|include|with|without|manage|add|revoke|copy"
     r"|confirm|current|repeat|retype)_"
 )
@@ -118,7 +118,8 @@ _SOMETHING_ELSE = re.compile(
       | [~^<>=v\ ]*\d+(\.[\dx*]+)+([-+\ ,|(].*)? | \d+(ms|[smhd]|px|r?em|[KMG]i?B?)
       | \d{4}-\d\d-\d\d.* | sha\d+[-:].* | \#[0-9a-fA-F]{3,8} | .*\[(\^|\w-\w).*\].*
       | [\w./~@-]*\.(pem|key|json|txt|crt|ya?ml|[jt]sx?|py|p12|pfx|jks|html?|php|png|svg|md|sh|conf)
-      | (required|nullable|sometimes|string)[|,:].* | \\\W.* | --[a-z]{2}.*
+      | [\w.-]+\.pub
+      | (required|nullable|sometimes|string)[|,:].* | \\\W.* | --[a-z]{2}.* | \.\*[$|/].*
       | (/[A-Z][A-Za-z]{3,}){2}/.* | (?i:fk|pk|uk|idx|uniq)_\w+ | [a-z]+(\|[a-z]+)+ | \*\*\w+\*\*
       | .*\\u(?!00[2-7])[0-9a-fA-F]{4}.* | (\\x[0-9a-fA-F]{2})+
     """,
@@ -191,8 +192,11 @@ def is_jumbled(value: str) -> bool:
 
 
 def is_a_key(value: str) -> bool:
-    """So plainly that the vaguest name will do."""
-    return len(value) >= (16 if re.search(r"\d", value[:_LOOKED_AT]) else 24) and is_jumbled(value)
+    """So plainly that the vaguest name will do. A dotted name, such as a file's, is none."""
+    shortest = 16 if re.search(r"\d", value[:_LOOKED_AT]) else 24
+    is_a_name = re.fullmatch(r"([\w-]{1,11}\.)+[a-z][\w-]{0,10}", value[:_LOOKED_AT])
+    is_a_name = is_a_name or re.search("[a-z\\d](Secret|Token|Password|Access)", value[:_LOOKED_AT])
+    return len(value) >= shortest and is_jumbled(value) and not is_a_name
 
 
 def is_expression(value: str) -> bool:

@@ -245,4 +245,7 @@ async def test_from_a_fresh_install_to_a_guarded_run(opencode):
     (opencode.project / "docs/.aiignore").write_text("*.md")
     script = f'zdrgate() {{ {" ".join(ZDRGATE)} "$@"; }}; . ~/.bashrc; opencode run hi'
     result = await execute(["bash", "-c", script], opencode.env, opencode.project)
-    assert "on: masking, private lists, budget ($20.00 a day), sandbox\n" in result.err, result
+    assert (
+        "on: masking, private lists (docs/.aiignore), budget ($20.00 a day), sandbox\n"
+        in result.err
+    )

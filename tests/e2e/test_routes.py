@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tests.support.formats import CHAT
+from tests.support.git import git
 from tests.support.private import TELLTALE, lay_out, prose
 from tests.support.programs import LATEST_2, both_majors
 from tests.support.provider import Say, call, ending
@@ -24,6 +25,7 @@ ROUTES = [
 
 def job(opencode, version):
     lay_out(opencode.project, {".env": f"API_KEY={SECRET}", ".aiignore": "p/", "p/a.md": prose(1)})
+    git(opencode.project, "add", "p")  # or a sandbox would not have it
     shell = "shell" if version == LATEST_2 else "bash"
     look = Say(
         calls=[(shell, {"command": "cp */a.md a; cat .env a; env"})], reasoning="First look."

@@ -6,6 +6,7 @@ import stat
 
 import pytest
 
+from tests.support.git import git
 from tests.support.private import lay_out, prose
 from tests.support.programs import LATEST_2, both_majors
 from tests.support.provider import COST, Raw, Say, as_json, call
@@ -25,6 +26,7 @@ FILES = {name: f"# text-of-{name}\n" for name in (*SHOWN, "only-listed.py", "unr
 @pytest.fixture
 async def job(opencode, provider, version, cleanup):
     lay_out(opencode.project, FILES)
+    git(opencode.project, "add", "deal.md")  # or a sandbox would not have it
     site, is_2 = await Site().start("127.0.0.2", cleanup), version == LATEST_2
     shell, path = ("shell", "path") if is_2 else ("bash", "filePath")
     task = {"description": "look", "prompt": "look around"}
