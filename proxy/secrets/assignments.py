@@ -190,8 +190,8 @@ def assigned(reader: LineReader, mention: Mention) -> Iterator[Span]:
         assignment = _Assignment(reader, mention.name, mention.lead, joint[0], joint.end(), kind)
         value = getattr(assignment, f"after_{joint.lastgroup}")()
         # `POSTGRES_PASSWORD=postgres` hides nothing, and `clusterSecretKey: cluster` is a name.
-        words = set(values.words_of(value.text[:_LONGEST_NAME])) if value else set()
-        if words.difference(values.words_of(mention.name)):
+        words = values.words_of(value.text[:_LONGEST_NAME]) if value else ()
+        if any(word not in mention.name.lower() for word in words):
             yield from reader.secret(assignment.kind, value)
 
 
@@ -282,7 +282,7 @@ class _Assignment:
         value = None if self.joint[0] == "," else self.reader.quoted(self.start, Place.LITERAL)
         rest = self.reader.text[value.start + len(value.text) + 1 :] if value else ""
         is_a_pair = _OPENS_A_PAIR.search(self.lead) and rest.lstrip()[:1] in (")", "}", "]")
-        is_likely = value and (self.kind is NameKind.PASSWORD or re.search(r"\d", value.text))
+        is_likely = value and self.kind is NameKind.PASSWORD and re.search(r"[^a-z_-]", value.text)
         if not (value and is_a_pair and is_likely and values.is_distinctive(value.text)):
             self.kind = NameKind.VAGUE
         return value

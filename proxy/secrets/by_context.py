@@ -44,12 +44,12 @@ IDIOMS = (
     Idiom(
         r"://(?:[^\s/]|\{ | \}|%= | %)*.{0,40}:\S+@",
         rf"""://(?:{_TEMPLATE}|[^\s/:"']){{0,200}}+:(?!\d{{1,5}}[/?#,])"""  # a user, and no port
-        r"""([^\s/"'`]{3,400}|[\w+/=]{16,400})@[\w\[${<%/-]""",
+        r"""([^\s/"'`]{3,400}|[\w+/=]{16,400})@[\w\[(${<%/-]""",
         SecretKind.URL,
     ),
     Idiom(  # a slash should be escaped there, and one from `openssl rand -base64` seldom is
         r"://[\w.%+-]*:[^\s@]*/[^\s@]*@",
-        r"://[\w.%+-]{0,200}+:(?!\d{1,5}/)([\w+=!#%*.-]{0,200}+/[\w+/=!#%*.-]{1,200})(?<!/)@[\w\[]",
+        r"://[\w.%+-]{0,200}+:(?!\d{1,5}/)([\w+=!#%*.-]{0,200}+/[\w+/=!#%*.-]{1,200})(?<!/)@[\w\[(]",
         SecretKind.URL,
     ),
     Idiom(  # a server's address, with more fields after its port
@@ -61,7 +61,7 @@ IDIOMS = (
     Idiom(  # the arguments of a login
         r"(?:client|connect|login|auth|credential|session|smtp|ftp|dial)\w*\(.*[\"'], ?\\?[\"']",
         r"(?i:client|connect|log_?in|auth|credential|session|smtp|ftp|dial)\w*\([^()]{0,200}?"
-        r"""["'][\w.@\\-]{2,64}["'], ?(["'])(?![A-Z_]+\1)([^\s"']{6,400})\1[,)]""",
+        r"""["'][\w.@\\-]{2,64}["'], ?(["'])(?![A-Z_]+\1|/)([^\s"']{6,400})\1[,)]""",
         name=NameKind.DOUBTFUL,
         place=Place.LITERAL,
     ),

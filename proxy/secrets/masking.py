@@ -118,12 +118,14 @@ class Masking:
     ) -> None:
         vault, output = self._vault, parts.output_of(text)
         is_typed = text.speaker is Speaker.USER and self._caller.kind is not Kind.SUBAGENT
-        is_typed = is_typed and not (parts.conventions.is_synthetic(text.value) or output.headings)
+        is_typed = is_typed and not parts.conventions.is_synthetic(text.value)
+        attached = (each.outer_start for each in output.labels if each.is_sure)
+        typed_up_to = min(attached, default=len(output.text)) if is_typed else 0
         for span in spans:
             value = output.text[span.start : span.end]
             is_new = self._scanner.placeholder(value) not in vault.values and value not in restored
             placeholder = self._placeholder(output, span)
-            if is_typed or (is_new and text.speaker in _GET_VALUES_BACK):
+            if span.start < typed_up_to or (is_new and text.speaker in _GET_VALUES_BACK):
                 vault.given.add(placeholder)
             if not spelling.is_plain(value):
                 spot = spelling.spot_in(output, span.start, span.end)

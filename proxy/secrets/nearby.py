@@ -28,7 +28,7 @@ from proxy.secrets import MAX_VALUES, SecretKind, Span
 from proxy.secrets import values as looks
 from proxy.secrets.by_context import layout_of
 from proxy.secrets.known import KnownValues, meanings
-from proxy.secrets.scanner import Scanner
+from proxy.secrets.scanner import Scanner, by_pattern
 from proxy.secrets.values import NameKind, Place
 
 _NOT_SETTINGS = re.compile(r"^(package|tsconfig|composer).*\.json$")
@@ -47,6 +47,7 @@ class ProjectSecrets:
         self._known, self._watch = KnownValues(), Watch()
         # A value that is too plain to seek anywhere is known by its whole line.
         self._lines, self._in_line = KnownValues(as_they_are=True), dict[str, tuple[int, int]]()
+        self.patterns: list[re.Pattern[str]] = []  # of other projects that are within reach
         self._files: set[str] = set()
         self._seen: object = None
         self._words: set[str] = set()  # of the project's paths
@@ -91,6 +92,7 @@ class ProjectSecrets:
 
     def find(self, text: str) -> Iterator[Span]:
         yield from self._known.find(text)
+        yield from by_pattern(self.patterns, text)
         for line in self._lines.find(text):
             start, end = self._in_line[text[line.start : line.end]]
             yield Span(line.start + start, line.start + end, SecretKind.KNOWN)

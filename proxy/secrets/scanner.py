@@ -87,7 +87,7 @@ class Scanner:
         """In its plain text. `name` is that of the field whose value it is. Raises Refusal."""
         if len(text := output.text) < _SHORTEST_TEXT:
             return []
-        found = [*self._by_pattern(text), *self._known.find(text), *self._wrapped(output)]
+        found = [*by_pattern(self._patterns, text), *self._known.find(text), *self._wrapped(output)]
         # A search lets no other thread run, so a long text is taken in pieces that overlap.
         for start in range(0, len(text), _PIECE):
             piece = text[start : start + _PIECE + _OVERLAP]
@@ -119,13 +119,6 @@ class Scanner:
                         first, *rest = (at for _, at in run)
                         yield span._replace(start=first, end=first + len(rest) + 1)
 
-    def _by_pattern(self, text: str) -> Iterator[Span]:
-        for pattern in self._patterns:
-            for match in pattern.finditer(text):
-                start, end = match.span(1 if pattern.groups else 0)
-                if start < end:
-                    yield Span(start, end, SecretKind.PATTERN)
-
     def tidied(self, text: str, spans: list[Span]) -> list[Span]:
         """In order, joined where they overlap, and each up to the end of its word."""
         if not spans:
@@ -143,6 +136,14 @@ class Scanner:
             else:
                 joined.append(span._replace(end=end))
         return joined
+
+
+def by_pattern(patterns: list[re.Pattern[str]], text: str) -> Iterator[Span]:
+    for pattern in patterns:
+        for match in pattern.finditer(text):
+            start, end = match.span(1 if pattern.groups else 0)
+            if start < end:
+                yield Span(start, end, SecretKind.PATTERN)
 
 
 def secrets_in(text: str) -> list[Span]:

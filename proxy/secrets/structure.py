@@ -6,6 +6,7 @@ from itertools import islice, takewhile
 
 from proxy import word_set
 from proxy.commands.output import Line, Output
+from proxy.commands.paths import Syntax
 from proxy.secrets import SecretKind, Span
 from proxy.secrets.assignments import QUOTE, LineReader, Mention, Value
 from proxy.secrets.known import meanings
@@ -53,7 +54,12 @@ def beside_or_below(reader: LineReader, mention: Mention) -> Iterator[Span]:
 
 def _in_an_element(reader: LineReader, name: str, kind: NameKind) -> Iterator[Span]:
     below = islice(reader.output.below(reader.line), _MOST_SIBLINGS)
-    for line in () if "/>" in reader.text else takewhile(lambda e: name not in e.text, below):
+    is_open = reader.text.rstrip().endswith(">") and "/>" not in reader.text
+    for line in (
+        ()
+        if not is_open or reader.syntax is Syntax.CODE
+        else takewhile(lambda e: name not in e.text, below)
+    ):
         if inner := _ONLY_A_VALUE.fullmatch(line.text):
             value = Value(inner.start(1), inner[1], Place.SETTING)
             yield from LineReader(reader.output, line).secret(kind, value)

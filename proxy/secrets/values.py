@@ -57,7 +57,7 @@ _A_VERB = re.compile(
     r"(^|_)(change|reset|forgot(ten)?|show|hide|enter|invalid|incorrect|missing|use|has|is|no|allow"
     r"|enable|disabled?|generate|create|update|delete|remove|edit|get|ask|require[sd]?|need|err(or)?"
     r"|label|msg|lbl|btn|send|verify|validate|check|include|with|without|manage|add|revoke|copy"
-    r"|confirm|current|repeat|retype)_"
+    r")_([a-z]+_)?(pass|pw|secret|token(?<!reset_token)|key|cred|api)"
 )
 
 
@@ -118,7 +118,8 @@ _SOMETHING_ELSE = re.compile(
       | [~^<>=v\ ]*\d+(\.[\dx*]+)+([-+\ ,|(].*)? | \d+(ms|[smhd]|px|r?em|[KMG]i?B?)
       | \d{4}-\d\d-\d\d.* | sha\d+[-:].* | \#[0-9a-fA-F]{3,8} | .*\[(\^|\w-\w).*\].*
       | [\w./~@-]*\.(pem|key|json|txt|crt|ya?ml|[jt]sx?|py|p12|pfx|jks|html?|php|png|svg|md|sh|conf)
-      | [\w.-]+\.pub
+      | [\w.-]+\.pub | \(\.[+*]\??\).* | (id=)?[A-Z\d_]*_(KEY|SECRET|TOKEN|PASSWORD)(_[A-Z_]+)?
+      | id=[A-Z_]+ | \#\{@.* | ,\w*\)[;}].*
       | (required|nullable|sometimes|string)[|,:].* | \\\W.* | --[a-z]{2}.* | \.\*[$|/].*
       | (/[A-Z][A-Za-z]{3,}){2}/.* | (?i:fk|pk|uk|idx|uniq)_\w+ | [a-z]+(\|[a-z]+)+ | \*\*\w+\*\*
       | .*\\u(?!00[2-7])[0-9a-fA-F]{4}.* | (\\x[0-9a-fA-F]{2})+
@@ -126,7 +127,7 @@ _SOMETHING_ELSE = re.compile(
     re.VERBOSE,
 )
 _TEMPLATE_OR_PATTERN = re.compile(
-    r"^(\$[{(]|\{[{\d\"]|<%|/?\^|%\w)"
+    r"^(\$[{(]|\{[{\d\"]|<%|/?\^|%\w|\#\{|\(\.[+*]|,\w*\)[;}])"
     r"|\s|\\[dwsux]|[aA]-[zZ]|\d\.\d+\.\d|\.\.\.|\*\*\*"
 )
 _PATH = re.compile(r"(~|\.{1,2})?/[\w.@{}:-]+(/[\w.@{}:%#-]*)*|[a-z_.-]+(/[\w.-]+)+/?")
@@ -158,6 +159,7 @@ _COMMON_PASSWORD_PARTS = re.compile(
     r"|\d{1,4}(?!\d)|0?12345\d*)+",
     re.IGNORECASE,
 )
+_IN_CAMEL_CASE = re.compile(r"[a-z\d](Secret|Token|Password|Access)([A-Z][a-z]+)*$")
 _SURE = (NameKind.PASSWORD, NameKind.CREDENTIAL)
 _SMALL_WORDS = word_set("to for is are be or if not no with your you this that it by as")
 
@@ -195,8 +197,9 @@ def is_a_key(value: str) -> bool:
     """So plainly that the vaguest name will do. A dotted name, such as a file's, is none."""
     shortest = 16 if re.search(r"\d", value[:_LOOKED_AT]) else 24
     is_a_name = re.fullmatch(r"([\w-]{1,11}\.)+[a-z][\w-]{0,10}", value[:_LOOKED_AT])
-    is_a_name = is_a_name or re.search("[a-z\\d](Secret|Token|Password|Access)", value[:_LOOKED_AT])
-    return len(value) >= shortest and is_jumbled(value) and not is_a_name
+    is_a_name = is_a_name or _IN_CAMEL_CASE.search(value[:_LOOKED_AT])
+    is_code = re.search(r"==\w|\?\w+\.\w|\w\(\)", value[:_LOOKED_AT])
+    return len(value) >= shortest and is_jumbled(value) and not (is_a_name or is_code)
 
 
 def is_expression(value: str) -> bool:
@@ -215,6 +218,8 @@ def is_secret(name: NameKind, value: str, place: Place) -> bool:
     if place is Place.CODE:
         is_one_token = bool(re.fullmatch(r"[\w+/=-]+", value))
         return name is not NameKind.VAGUE and is_one_token and is_a_key(value)
+    if place is Place.LOOSE and _IN_CAMEL_CASE.search(value[:_LOOKED_AT]):
+        return False
     if is_jumbled(value):
         return name is not NameKind.VAGUE or is_a_key(value)
     if name is NameKind.VAGUE:

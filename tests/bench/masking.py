@@ -35,13 +35,13 @@ NO_SETTINGS = re.compile(
 # Written apart from the rules, and simple: a last word that says "credential", and a value or none.
 NAME = r"[\w.-]*(?:password|passwd|[_.-]pass|secret|[_.-]token|(?:api|secret|access)[_.-]?key)"
 ONLY_NAMES_ONE = re.compile(
-    r"existing|pull|tls|cert|ref|id-token|proxy_pass|cgi_pass", re.IGNORECASE
+    r"existing|pull|tls|cert|ref|id-token|proxy_pass|cgi_pass|public|sync_|page_", re.IGNORECASE
 )
 NO_VALUE = re.compile(r"true|false|yes|no|\d{1,3}|[|>{\[]-?|\{\}|\[\]", re.IGNORECASE)
 VALUE = r"""(?:"(?P<a>[^"\n]*)"|'(?P<b>[^'\n]*)'|(?P<c>[^\s"'#][^\n#]*?|))"""
 IN_A_URL = r"(?P<name>://)[\w-]+:(?P<a>[\w${}.-]+)@"
 IN_CODE = (
-    rf"""(?<![\w.-])["']?(?P<name>{NAME})["']?\]? ?(?:=>?|:=?) ?"""
+    rf"""(?<![\w.'"-])(?<!\? )["']?(?P<name>{NAME})["']?\]? ?(?:=>?|:=?) ?"""
     r"""(?:"(?P<a>[^"\n]+)"|'(?P<b>[^'\n]+)')(?=[,;)\r\n]| ?\})""",
     IN_A_URL,
 )
