@@ -1,9 +1,11 @@
 """The shape of the settings and what makes them valid. `settings` reads them."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from enum import StrEnum
 from ipaddress import ip_network
+from itertools import product
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Annotated, Any, Literal, Self
 
@@ -277,16 +279,12 @@ class Tools(ConfigTable):
     profiles: dict[str, Profile] = {}
     arguments: dict[str, ToolArguments] = {}
 
-    @model_validator(mode="after")
-    def _profiles_exist(self) -> Self:
+    def check_profiles(self, others: Iterable[str] = ()) -> None:
+        """`others` are those that are defined elsewhere."""
         if self.profiles.keys() & {STANDARD, READ_ONLY}:
-            raise ValueError("a built-in profile cannot be redefined; choose another name")
-        for name in (self.profile, *self.agents.values()):
-            self.check_profile(name)
-        return self
-
-    def check_profile(self, name: str) -> None:
-        if name not in (known := dict.fromkeys([STANDARD, READ_ONLY, PLAN, *self.profiles])):
+            raise ValueError("tools: a built-in profile cannot be redefined; choose another name")
+        known = dict.fromkeys([STANDARD, READ_ONLY, PLAN, *self.profiles, *others])
+        for name in {self.profile, *self.agents.values()} - known.keys():
             raise ValueError(f"there is no profile {name!r}; choose from {', '.join(known)}")
 
 
@@ -332,18 +330,10 @@ class ReviewTable(ConfigTable):
     decisions: int = Field(default=20, ge=0)
 
 
-class Project(ConfigTable):
-    """What `run` uses in one folder, below it, and in its repository's other worktrees."""
+class _ByProject(ConfigTable):
+    """The tables that may differ from one project to the next."""
 
-    local_only: bool | None = None
-    profile: str | None = None
-    models: list[str] | None = None
-
-
-class Config(ConfigTable):
-    server: ServerTable = Field(default_factory=ServerTable)
     openrouter: OpenRouter = Field(default_factory=OpenRouter)
-    routes: dict[str, NamedRoute] = {}
     gateway: GatewayTable = Field(default_factory=GatewayTable)
     models: Models = Field(default_factory=Models)
     privacy: Privacy = Field(default_factory=Privacy)
@@ -355,10 +345,61 @@ class Config(ConfigTable):
     loops: Loops = Field(default_factory=Loops)
     compaction: Compaction = Field(default_factory=Compaction)
     budget: BudgetTable = Field(default_factory=BudgetTable)
-    ledger: LedgerTable = Field(default_factory=LedgerTable)
     review: ReviewTable = Field(default_factory=ReviewTable)
+
+
+_FOR_ALL_PROJECTS = {
+    "server egress.port egress.clients users": "one proxy serves them all",
+    "ledger": "the overall budget needs one ledger",
+    "routes openrouter.base_url": "routes are shared; choose among them with models.allow",
+    "projects": "entries do not nest; give its whole path in an entry of its own",
+}
+# As the second and third config files have them
+_MOVED = {"local_only": "privacy.local_only", "profile": "tools.profile", "models": "models.allow"}
+
+
+class Project(_ByProject):
+    """What it sets is laid over the rest, for one folder and all below it."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_tables(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        moved = [key for key in _MOVED if not isinstance(given.get(key, {}), dict)]
+        tables = {key: value for key, value in given.items() if key not in moved}
+        for key in moved:
+            table, name = _MOVED[key].split(".")
+            tables[table] = {name: given[key], **tables.get(table, {})}
+        inner = (f"{t}.{key}" for t in tables if isinstance(tables[t], dict) for key in tables[t])
+        for name, (names, why) in product([*tables, *inner], _FOR_ALL_PROJECTS.items()):
+            if name in names.split():
+                raise ValueError(f"{name} cannot differ by project, since {why}")
+        return tables
+
+
+class Config(_ByProject):
+    server: ServerTable = Field(default_factory=ServerTable)
+    routes: dict[str, NamedRoute] = {}
+    ledger: LedgerTable = Field(default_factory=LedgerTable)
     projects: dict[AbsolutePath, Project] = {}
     users: dict[Annotated[str, Field(pattern=USER_NAME)], User] = {}
+    _general: "Config | None" = None
+    _entries: tuple[str, ...] = ()
+
+    @property
+    def general(self) -> "Config":
+        """As it is with no entry of `projects` laid over it."""
+        return self._general or self
+
+    @property
+    def entries(self) -> tuple[str, ...]:
+        return self._entries
+
+    def as_bound(self, general: "Config", entries: Iterable[str]) -> Self:
+        copy = self.model_copy()
+        copy._general, copy._entries = general, tuple(dict.fromkeys(entries))  # noqa: SLF001
+        return copy
 
     @property
     def has_tokens(self) -> bool:
@@ -370,8 +411,9 @@ class Config(ConfigTable):
             raise ValueError(f"listening on {self.server.host!r} needs server.token, or users")
         if len({user.token_sha256 for user in self.users.values()}) < len(self.users):
             raise ValueError("two users have the same token")
+        self.tools.check_profiles()
         for project in self.projects.values():
-            self.tools.check_profile(project.profile or STANDARD)
+            project.tools.check_profiles(self.tools.profiles)
         return self
 
     @model_validator(mode="after")

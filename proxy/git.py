@@ -11,10 +11,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
 
 from proxy.config import Config
 from proxy.files import program
+from proxy.projects import Applied, Entries
 
 
 @dataclass(frozen=True)
@@ -78,35 +78,21 @@ def project_key(folder: Path | str) -> str:
     return hashlib.sha256(os.fsencode(os.path.normcase(folder))).hexdigest()[:16]
 
 
-def bound_to(config: Config, folder: Path) -> dict[str, Any]:
-    """The settings that `projects` gives a folder. A deeper entry wins.
+def entries_for(config: Config, folder: Path) -> Entries:
+    """What holds at the same place in another worktree holds here too, below this one's own."""
+    places = {Path(name).resolve(): name for name in config.projects}
 
-    What holds at the same place in another worktree holds here too, unless this worktree has an
-    entry of its own. It can turn `local_only` on, and never off.
-    """
-    entries = {
-        Path(path).resolve(): project.model_dump(exclude_none=True)
-        for path, project in config.projects.items()
-    }
+    def at(place: Path, below: Path | None = None) -> list[str]:
+        above = sorted((p for p in places if is_within(place, p)), key=lambda p: len(p.parts))
+        return [places[path] for path in above if not below or is_within(path, below)]
 
-    def settings_at(place: Path, below: Path | None = None) -> dict[str, Any]:
-        found: dict[str, Any] = {}
-        for path in sorted(entries, key=lambda path: len(path.parts)):
-            if is_within(place, path) and (not below or is_within(path, below)):
-                found |= entries[path]
-        return found
-
-    folder = folder.resolve()
-    bound = settings_at(folder)
-    for checkout in reversed(list(checkouts_around(folder))):
-        within = folder.relative_to(checkout.root)
-        for other in _other_worktrees(checkout, list(entries)):
-            there = settings_at(other / within)
-            local_only = there.pop("local_only", False)
-            bound |= there if checkout.is_on_record else {}
-            bound |= {"local_only": True} if local_only else {}
-        bound |= settings_at(folder, below=checkout.root)
-    return bound
+    found = list(map(Applied, at(folder := folder.resolve())))
+    for checkout in reversed(list(checkouts_around(folder))) if places else ():
+        for other in _other_worktrees(checkout, list(places)):
+            names = at(other / folder.relative_to(checkout.root))
+            found += (Applied(name, True, checkout.is_on_record) for name in names)
+        found += map(Applied, at(folder, below=checkout.root))
+    return tuple(found)
 
 
 def _other_worktrees(checkout: Checkout, entries: list[Path]) -> list[Path]:

@@ -12,6 +12,7 @@ from pydantic import SecretStr
 
 from proxy import Env, Json
 
+SESSION_TABLES = ("session", "session_v2")
 _CREDENTIALS = "SELECT integration_id, value FROM credential ORDER BY active, time_updated"
 
 
@@ -81,6 +82,12 @@ def in_database(file: Path, query: str, *parameters: str) -> list[Any]:
     with suppress(sqlite3.Error), closing(sqlite3.connect(uri, uri=True)) as db:
         return db.execute(query, parameters).fetchall()
     return []
+
+
+def folder_of_session(session: str, env: Env) -> str:
+    queries = (f"SELECT directory FROM {table} WHERE id = ?" for table in SESSION_TABLES)
+    rows = (row for query in queries for row in in_database(database_of(env), query, session))
+    return next((str(folder) for (folder,) in rows), "")
 
 
 def logins_in_file(env: Env) -> dict[str, Json]:

@@ -35,6 +35,9 @@ class Reason(StrEnum):
     MISSING_KEY = "missing_key", 401, """
         There is no OpenRouter key. Set OPENROUTER_API_KEY for zdrgate, or send an OpenRouter key
         (sk-or-...) as the API key."""
+    PROJECT_KEY = "project_key", 401, """
+        This project has a key of its own, which cannot be read. It belongs in {file}. Put it there,
+        and run `zdrgate reload`."""
     BAD_REQUEST = "bad_request", 400, "The request is not valid. {problem}."
     BODY_TOO_LARGE = "body_too_large", 400, """
         The body is over 64 MiB or holds over four million values. Attach less, or start a new
@@ -59,8 +62,14 @@ class Reason(StrEnum):
         openrouter provider or your own server. The same model on a ZDR route is
         openrouter/{equivalent}."""
     LOCAL_ONLY = "local_only", 403, """
-        This proxy is local-only, so nothing goes to OpenRouter or another model vendor. Pick a
-        model of your own server; `zdrgate models` lists them."""
+        This proxy or this project is local-only, so nothing goes to OpenRouter or another model
+        vendor. Pick a model of your own server; `zdrgate models` lists them."""
+    UNKNOWN_FOLDER = "unknown_folder", 403, """
+        This request names no folder, and some projects may not use its route. Nothing was sent.
+        Send a message in that session first."""
+    NEEDS_GATEWAY = "needs_gateway", 403, """
+        This project's prompts must go through a gateway, and `serve` uses none. Start `zdrgate run`
+        in it."""
     UNKNOWN_MODEL = "unknown_model", 403, """
         No route, alias or single ZDR model has this name. It was asked for as {model}. The nearest
         usable models: {nearest}. No model of that version is usable. Other versions and models:
@@ -278,6 +287,10 @@ class Reason(StrEnum):
         Today's spend has reached budget.daily_usd. That is {amounts}. It starts afresh at local
         midnight; to go on now, raise that setting. It belongs in {place}. Then run `zdrgate
         reload`, and send a message."""
+    PROJECT_BUDGET = "project_budget", 402, """
+        Today's spend under an entry of `projects` has reached its budget.daily_usd. The entry is
+        {entry}. That is {amounts}. It starts afresh at local midnight; to go on now, raise it. It
+        belongs in {place}. Then run `zdrgate reload`, and send a message."""
     USER_BUDGET = "user_budget", 402, """
         Your spend today has reached your own daily budget. That is {amounts}. It starts afresh at
         midnight, or ask whoever runs this proxy."""

@@ -37,6 +37,7 @@ class Session:
     shared: States  # by all sessions, so each of these has a lock of its own
     states: States = field(default_factory=States)
     folder: str = ""  # where its client says that it works
+    folders: list[str] = field(default_factory=list)  # each that it or a subagent has named
     # The keys of the parts whose reports are in its record
     parts_sent: FIFOCache[int, None] = field(default_factory=lambda: FIFOCache(MAX_PARTS))
 

@@ -7,9 +7,11 @@ working directory: a cloned repository must not be able to set policy.
 import os
 import tomllib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any, get_args, get_origin
 from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
@@ -21,7 +23,8 @@ from pydantic_core import ErrorDetails
 from proxy import hosts
 from proxy.config import READ_ONLY, Config, header_safe
 from proxy.files import expanded, is_writable, read_text
-from proxy.git import bound_to
+from proxy.git import entries_for
+from proxy.projects import bound, changed
 from proxy.reasons import UserError, printable
 from proxy.routing.route import Login, Offer, Retention, Routes, routes_of
 
@@ -43,6 +46,7 @@ class Settings:
     key_is_borrowed: bool = False  # from OpenCode's login, so that a client's own key comes first
     uses_openrouter: bool = True  # false for a run that has no key
     offer: Offer | None = None  # of the gateway, once it has been joined
+    projects_keys: Mapping[Path, SecretStr] = field(default_factory=dict)  # by their files
 
     @cached_property
     def routes(self) -> Routes:
@@ -80,7 +84,8 @@ class Settings:
     def own_secrets(self) -> tuple[str, ...]:
         server, routes = self.config.server, self.config.routes.values()
         keys = [self.key, server.token, server.shared_key, self.config.gateway.token]
-        keys += [route.api_key for route in routes]
+        keys += [*(route.api_key for route in routes), *self.projects_keys.values()]
+        keys += [project.gateway.token for project in self.config.projects.values()]
         return tuple(key.get_secret_value() for key in keys if key)
 
     def proxy_for(self, scheme: str, host: str) -> str | None:
@@ -113,7 +118,8 @@ def load(file: Path | None = None, **flags: Mapping[str, Any]) -> Settings:
     config = validated(merge(values, {s: keys for s, keys in given.items() if keys}), where)
     state_dir = config.server.state_dir or platformdirs.user_state_path("zdrgate", appauthor=False)
     proxies, certificates = getproxies_environment(), os.environ.get(CA_VARIABLE, "")
-    return Settings(config, file, expanded(state_dir), _read_key(config), proxies, certificates)
+    settings = Settings(config, file, expanded(state_dir), _read_key(config), proxies, certificates)
+    return replace(settings, projects_keys=dict(_projects_keys(config)))
 
 
 def validated(values: Mapping[str, Any], where: str) -> Config:
@@ -133,20 +139,24 @@ def load_for_a_run(
     gateway: str | None = None,
 ) -> Settings:
     """With what the user has bound to this folder, and what a profile or the sandbox brings."""
-    config = load(file).config
-    bound = bound_to(config, folder)
-    profile = profile or bound.get("profile") or config.tools.profile
+    settings = load(file)
+    general, key = settings.config, settings.key
+    config = bound(general, entries_for(general, folder))
+    if (key_file := config.openrouter.key_file) and key_file != general.openrouter.key_file:
+        key = _key_from(read_text(key_file), key_file)
+    profile = profile or config.tools.profile
     sandbox = config.sandbox.enabled if sandbox is None else sandbox
-    is_confined = profile == READ_ONLY or config.tools.workspace is None
-    return load(
-        file,
-        tools={"profile": profile, "workspace": str(folder) if is_confined else None},
-        sandbox={"enabled": sandbox},
-        egress={"model_providers": "deny" if sandbox else None},
-        privacy={"local_only": local_only or bound.get("local_only")},
-        gateway={"url": gateway},
-        models={"allow": bound.get("models")},
-    )
+    flags = {"tools.profile": profile, "sandbox.enabled": sandbox}
+    if profile == READ_ONLY or config.tools.workspace is None:
+        flags["tools.workspace"] = str(folder)
+    flags |= {"egress.model_providers": "deny"} if sandbox else {}
+    flags |= {"privacy.local_only": True} if local_only else {}
+    if gateway:
+        flags["gateway.url"] = validated({"gateway": {"url": gateway}}, "--gateway").gateway.url
+    validated((config := changed(config, flags)).model_dump(exclude={"projects"}), "the settings")
+    # The key that is not used here must not leave either.
+    keys = {**settings.projects_keys, **({Path(): settings.key} if settings.key else {})}
+    return replace(settings, config=config, key=key, projects_keys=keys)
 
 
 def _default_file() -> Path | None:
@@ -174,8 +184,9 @@ def _read_file(file: Path) -> dict[str, Any]:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         hint = "; it has a no-break space, as pasted text often does" if "\xa0" in text else ""
         raise UserError(f"{file} is not valid TOML: {error}{hint}") from None
-    for section, key in _PATHS:
-        table = values.get(section)
+    entries = values["projects"].values() if isinstance(values.get("projects"), dict) else ()
+    for tables, (section, key) in product([values, *entries], _PATHS):
+        table = tables.get(section) if isinstance(tables, dict) else None
         if isinstance(table, dict) and isinstance(table.get(key), str):
             table[key] = expanded(file).absolute().parent / expanded(Path(table[key]))
     return values
@@ -209,13 +220,23 @@ def _read_variables() -> dict[str, Any]:
 
 
 def _read_key(config: Config) -> SecretStr | None:
-    key, file = os.environ.get(KEY_VARIABLE, "").strip(), config.openrouter.key_file
-    if not (key or file):
-        return None
+    if key := os.environ.get(KEY_VARIABLE, "").strip():
+        return _key_from(key, KEY_VARIABLE)
+    return _key_from(read_text(file), file) if (file := config.openrouter.key_file) else None
+
+
+def _projects_keys(config: Config) -> Iterator[tuple[Path, SecretStr]]:
+    """One that cannot be read stops the work on its own project, and on no other."""
+    for file in filter(None, (each.openrouter.key_file for each in config.projects.values())):
+        with suppress(UserError):
+            yield file, _key_from(read_text(file), file)
+
+
+def _key_from(text: str, source: Path | str) -> SecretStr:
     try:
-        return header_safe(SecretStr(read_text(file) if file and not key else key))
+        return header_safe(SecretStr(text))
     except ValueError as error:
-        raise UserError(f"the key in {KEY_VARIABLE if key else file} {error}") from None
+        raise UserError(f"the key in {source} {error}") from None
 
 
 def setting_names(section: type[BaseModel] = Config, prefix: str = "") -> list[str]:
@@ -227,7 +248,7 @@ def setting_names(section: type[BaseModel] = Config, prefix: str = "") -> list[s
         if get_origin(inner) is dict:
             inner, path = get_args(inner)[1], f"{path}NAME."
         nested = isinstance(inner, type) and issubclass(inner, BaseModel)
-        found += setting_names(inner, path) if nested else [prefix + name]
+        found += setting_names(inner, path) if nested and name != "projects" else [prefix + name]
     return found
 
 

@@ -3,9 +3,12 @@
 import asyncio
 import math
 import os
+import re
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from threading import Lock, Thread
 from typing import TYPE_CHECKING
@@ -14,20 +17,28 @@ import orjson
 from cachetools import LRUCache
 
 from proxy import Tell
+from proxy.commands import paths
+from proxy.commands.effects import Touch
 from proxy.config import Config
 from proxy.files import write_whole
-from proxy.git import project_key, project_root
+from proxy.git import entries_for, project_key, project_root
 from proxy.private_files import PrivateFileView
 from proxy.project.lists import Family, PatternList, is_looser
+from proxy.project.neighbours import Neighbours
+from proxy.project.register import Register
 from proxy.project.scan import ProjectScan
 from proxy.project.scope import Scope
+from proxy.projects import bound_for_a_caller
 from proxy.reasons import Reason, Refusal, UserError
 from proxy.secrets.nearby import ProjectSecrets
+from proxy.tool_calls import ToolAction
 
 if TYPE_CHECKING:
     from proxy.private_files.snapshot import Snapshot
 
 _NAMED_IN_A_NOTE, _MAX_PROJECTS = 5, 16
+_MAX_PATHS, _LONGEST_SCRIPT = 500, 2**16  # of one call
+_LEADS_OUT = re.compile(r"(?<![\w.:/-])(?:\.\.|~)?/[\w.@/-]{1,500}")
 _SHRUNK = (
     "a list of private files has shrunk during a run; the old one holds until `zdrgate accept`"
 )
@@ -56,25 +67,56 @@ class HeldLists:
 class Workspace:
     def __init__(self, config: Config, folder: Path | None, state_dir: Path, secret: bytes) -> None:
         """Reads only the lists at the project's top. Raises UserError."""
-        self._state_dir, self._secret = state_dir, secret
+        self._state_dir, self._secret, self._register = state_dir, secret, Register(state_dir)
         # Our answer to a request would tell a sandboxed agent what a file outside says.
         self._links_until = time.time() if config.sandbox.enabled else math.inf
-        self._wanted = Scope(config.privacy, folder)
-        self._held_lists = HeldLists(state_dir, self._wanted)
+        self.folder, self._lock = folder, Lock()
+        self._held_lists = HeldLists(state_dir, Scope(config.privacy, folder))
         self._held = self._held_lists.read()
+        self.reload(config)
         self.scan = ProjectScan(self._wanted, self._held, self._links_until)
-        self._is_stale, self._lock = bool(folder or self.scan.lists), Lock()
+        self._is_stale, self._is_reloaded = bool(folder or self.scan.lists), False
         self._current: Snapshot | None = None
-        self.secrets = self._secrets_by(config)
         self.notes: list[str] = []  # until there is someone to tell
         self.tell: Callable[[str], object] = self.notes.append
         self._told: set[str] = set()
 
     def reload(self, config: Config) -> None:
         """Only this lets a list shrink. Raises UserError, and then changes nothing."""
-        scope = Scope(config.privacy, self._wanted.folder)
+        root = self.folder and project_root(self.folder.resolve())
+        neighbours = Neighbours(
+            config, self.folder, self._register.reached_from(root) if root else ()
+        )
+        scope = Scope(config.privacy, self.folder, neighbours.others)
         ProjectScan(scope, [], self._links_until)
-        self._wanted, self.secrets = scope, self._secrets_by(config)
+        self._neighbours, self._wanted, self._is_reloaded = neighbours, scope, True
+        self.secrets = self._secrets_by(config)
+        self.take_in([])
+
+    def reach(self, uses: Sequence[ToolAction], folder: str) -> PrivateFileView | None:
+        """What is private, if a call brings another project within reach. Raises Refusal."""
+        if not (start := folder or (self.folder and str(self.folder))) or not self.folder:
+            return None
+        named, searched = list[str](), list[str]()
+        for use in uses:
+            effects, text = use.effects, "\n".join([*use.commands, *use.scripts])[:_LONGEST_SCRIPT]
+            searched += effects.paths(Touch.PRINTS, Touch.SEARCHES, Touch.UPLOADS)
+            searched += effects.folders if effects.is_a_search else ()
+            named += (*effects.paths(*Touch), *effects.folders, *_LEADS_OUT.findall(text))
+        before = self._wanted
+        self.take_in(_whole(named, start), _whole(searched, start))
+        return None if self._wanted is before else self.refresh()
+
+    def take_in(self, places: Iterable[str], searched: Iterable[str] = ()) -> None:
+        """From now on, the rules of the projects that hold these count too. Raises Refusal."""
+        with _not_knowing():
+            self._neighbours.reach(places, searched)
+        if self._neighbours.others != self._wanted.others:
+            self._wanted = replace(self._wanted, others=self._neighbours.others)
+        if self.secrets:
+            self.secrets.patterns = list(map(re.compile, self._neighbours.patterns))
+        if root := self._wanted.root:
+            self._register.note(root, self._neighbours.reached)
 
     def _secrets_by(self, config: Config) -> ProjectSecrets | None:
         roots = self._wanted.roots if config.secrets.mode != "off" else []
@@ -83,21 +125,17 @@ class Workspace:
     async def current(self) -> PrivateFileView | None:
         """None if there is no list. Raises Refusal."""
         has_work = self._wanted.folder or self._is_stale or self._current
-        is_reloaded = self._wanted is not self.scan.scope
-        return await asyncio.to_thread(self.refresh) if has_work or is_reloaded else None
+        return await asyncio.to_thread(self.refresh) if has_work or self._is_reloaded else None
 
     def refresh(self) -> PrivateFileView | None:
-        with self._lock:
-            try:
-                is_reloaded = self._wanted is not self.scan.scope
-                was_stale, self._is_stale = self._is_stale or is_reloaded, True
-                changed = None if was_stale else self.scan.changes()
-                if changed is None:
-                    self._walk_afresh(is_reloaded)
-                elif changed and self._current:
-                    self._current = self._current.with_changes(changed)
-            except UserError as error:
-                raise Refusal(Reason.PRIVATE_UNKNOWN, problem=str(error)) from None
+        with self._lock, _not_knowing():
+            was_stale = self._is_stale or self._wanted is not self.scan.scope
+            self._is_stale = True  # until all has gone well
+            changed = None if was_stale else self.scan.changes()
+            if changed is None:
+                self._walk_afresh()
+            elif changed and self._current:
+                self._current = self._current.with_changes(changed)
             if self.secrets:
                 self.secrets.refresh(self.scan)
             self._is_stale = False
@@ -111,7 +149,8 @@ class Workspace:
         root = f"{self.scan.scope.roots[0]}/"
         return list(dict.fromkeys(each.source.removeprefix(root) for each in lists))
 
-    def _walk_afresh(self, is_reloaded: bool) -> None:
+    def _walk_afresh(self) -> None:
+        is_reloaded, self._is_reloaded = self._is_reloaded, False
         scan = ProjectScan(self._wanted, [] if is_reloaded else self._held, self._links_until)
         scan.walk()
         if is_reloaded or not _has_shrunk(self._held, scan):
@@ -144,6 +183,22 @@ class Workspace:
                 self._held_lists.write(self._held if _has_shrunk(self._held, scan) else [])
 
 
+@contextmanager
+def _not_knowing() -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise Refusal(Reason.PRIVATE_UNKNOWN, problem=str(error)) from None
+
+
+def _whole(given: Iterable[str], start: str) -> Iterator[str]:
+    """Of a pattern, the folder in which its matches lie."""
+    for path in islice(dict.fromkeys(given), _MAX_PATHS):
+        path = paths.from_the_start(paths.from_home(path)).replace(paths.ROOT, start)
+        fixed = paths.fixed_part(path)[0] if paths.is_pattern(path) else path
+        yield os.path.join(start, os.path.expanduser(fixed[: paths.LONGEST_PATH]))
+
+
 def _has_shrunk(held: list[Family], scan: ProjectScan) -> bool:
     def name_of(family: Family) -> str:
         return next(each.source.rpartition("/")[2] for each in family.values())
@@ -157,9 +212,9 @@ class Workspaces:
 
     def __init__(self, config: Config, folder: Path | None, state_dir: Path, secret: bytes) -> None:
         """Raises UserError."""
-        self._config, self._given = config, (state_dir, secret)
+        self._given = state_dir, secret
         self.usual = Workspace(config, folder, state_dir, secret)
-        self._others: LRUCache[Path, Workspace] = LRUCache(_MAX_PROJECTS)
+        self._others: LRUCache[tuple[Path, tuple[str, ...]], Workspace] = LRUCache(_MAX_PROJECTS)
 
     def start(self, tell: Tell) -> None:
         """So that the first request need not wait for all of it."""
@@ -174,24 +229,30 @@ class Workspaces:
 
         Thread(target=read_ahead, name="private files", daemon=True).start()
 
-    def at(self, folder: str) -> Workspace:
-        """Raises Refusal."""
-        if not (Path(folder).is_absolute() and os.path.isdir(folder)):
+    def at(self, folders: list[str], config: Config) -> Workspace:
+        """That of the last, with the others within its reach. Raises Refusal."""
+        if not (folders and os.path.isdir(folders[-1])):
             return self.usual
-        if (root := project_root(Path(folder).resolve())) == self.usual.scan.scope.root:
+        root = project_root(folder := Path(folders[-1]).resolve())
+        if root == self.usual.scan.scope.root and not config.entries:
             return self.usual
-        try:
-            if root not in self._others:
-                self._others[root] = Workspace(self._config, root, *self._given)
-                self._others[root].tell = self.usual.tell
-        except UserError as error:
-            raise Refusal(Reason.PRIVATE_UNKNOWN, problem=str(error)) from None
-        return self._others[root]
+        if (key := (root, config.entries)) not in self._others:
+            with _not_knowing():
+                self._others[key] = Workspace(
+                    config, folder if config.entries else root, *self._given
+                )
+            self._others[key].tell = self.usual.tell
+        self._others[key].take_in(folders[:-1])
+        return self._others[key]
 
     def reload(self, config: Config) -> None:
-        for each in (self.usual, *self._others.values()):
-            each.reload(config)
-        self._config = config
+        self.usual.reload(config)
+        for (root, entries), each in list(self._others.items()):
+            places = [entries_for(config, each.folder or root)]
+            if (theirs := bound_for_a_caller(config, places, are_known=True)).entries == entries:
+                each.reload(theirs)
+            else:
+                self._others.pop((root, entries)).close()
 
     def close(self) -> None:
         for each in (self.usual, *self._others.values()):

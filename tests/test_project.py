@@ -4,8 +4,9 @@ import subprocess
 
 import pytest
 
+from tests.support import product
 from tests.support.git import git, repository
-from tests.support.product import Config, bound_to, project_name
+from tests.support.product import Config, project_name
 
 LOCAL = {"local_only": True}
 
@@ -35,7 +36,11 @@ def top(tmp_path_factory):
 
 def bound(top, entries, folder):
     projects = {str(top / name): settings for name, settings in entries.items()}
-    return bound_to(Config.model_validate({"projects": projects}), top / folder)
+    general = Config.model_validate({"projects": projects})
+    config = product.bound(general, product.entries_for(general, top / folder))
+    found = {"profile": config.tools.profile, "models": config.models.allow}
+    changed = {name: value for name, value in found.items() if value not in ("standard", ["*"])}
+    return changed | (LOCAL if config.privacy.local_only else {})
 
 
 @pytest.mark.parametrize(
@@ -76,11 +81,12 @@ OFF = {"local_only": False}
     ("entries", "folder", "expected"),
     [
         ({"clients/shop": ALL_THREE}, "hotfix", ALL_THREE),
-        ({"clients/shop": ALL_THREE}, "forged", LOCAL),  # the others could loosen
-        ({"clients": LOCAL, "clients/shop": OFF}, "clients/shop/api", OFF),
+        ({"clients/shop": ALL_THREE}, "forged", ALL_THREE),
+        ({"forged/..": ALL_THREE, "clients/shop": {"models": ["*"]}}, "forged", ALL_THREE),
+        ({"clients": LOCAL, "clients/shop": OFF}, "clients/shop/api", {}),
         ({".": OFF, "clients/shop": LOCAL}, "hotfix", LOCAL),
         ({".": LOCAL, "clients/shop": OFF}, "hotfix", LOCAL),
-        ({"clients/shop": LOCAL, "hotfix": OFF}, "hotfix", OFF),
+        ({"clients/shop": LOCAL, "hotfix": OFF}, "hotfix", {}),
         ({"clients/shop": LOCAL, "hotfix": OFF}, "clients/shop", LOCAL),
     ],
 )

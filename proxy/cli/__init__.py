@@ -33,6 +33,7 @@ GatewayUrl = Annotated[str | None, option("Your team's `zdrgate serve`.", metava
 CaptureFolder = Annotated[Path | None, option("Keep each request as it left.", metavar="DIR")]
 Day = Annotated[datetime | None, option("Inclusive.", formats=["%Y-%m-%d"], metavar="YYYY-MM-DD")]
 AsJson = Annotated[bool, option("Print JSON.", "--json")]
+Yes = Annotated[bool, option("Do not ask.", "--yes")]
 _VERSION = option("Print the version.", "--version", is_eager=True)
 _SANDBOX = option("Confine OpenCode to the project and the proxy (Linux).")
 _NO_EGRESS = option("Do not send other traffic through the egress proxy.", "--no-egress")
@@ -213,13 +214,23 @@ def user(name: Annotated[str, typer.Argument(help="The user's name.")]) -> None:
 def sandbox(
     action: Annotated[Literal["list", "clear", "accept"], typer.Argument()] = "list",
     everywhere: Annotated[bool, typer.Option("--all", help="Clear every project's.")] = False,
+    yes: Yes = False,
     config: ConfigFile = None,
 ) -> None:
     """List or clear what sandboxes have kept, or accept what one changed in this project."""
     from proxy import settings
     from proxy.cli.manage import sandbox
 
-    sandbox(settings.load(config).state_dir, action, everywhere)
+    sandbox(settings.load(config).state_dir, action, everywhere, yes)
+
+
+@app.command()
+def forget(folder: Path, yes: Yes = False, config: ConfigFile = None) -> None:
+    """Delete all that zdrgate holds for the projects in a folder."""
+    from proxy import settings
+    from proxy.cli.forget import forget
+
+    forget(settings.load(config), folder, is_sure=yes)
 
 
 @app.command("config")

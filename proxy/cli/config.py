@@ -10,9 +10,11 @@ from pathlib import Path
 from proxy import Json
 from proxy import settings as reader
 from proxy.cli.serve import api_key_for, with_stored_key
+from proxy.git import entries_for
 from proxy.launcher.lock import fragment_for_either, identify
 from proxy.lenient_json import pretty
 from proxy.opencode.program import Program, find
+from proxy.projects import bound, set_by_entries
 from proxy.reasons import UserError, say
 from proxy.routing.route import OPENROUTER
 from proxy.service import local_url
@@ -109,7 +111,14 @@ def print_config(what: str, file: Path | None, gateway: str | None) -> None:
     if what == "opencode":
         value = asyncio.run(_for_opencode(settings, _offered_models(settings)))
     else:
+        settings = reader.load_for_a_run(file, Path.cwd(), gateway=gateway)
+        config = bound(config, entries_for(config, Path.cwd()))
         value = config.model_dump(mode="json")  # secrets come out masked
+        given = {
+            name: each.model_dump(mode="json", exclude_unset=True)
+            for name, each in config.projects.items()
+        }
+        value |= {"projects": given, "set_here_by": set_by_entries(config)}
         value["server"]["state_dir"] = str(settings.state_dir)
         found = {"file": settings.file, "key": settings.key}
         value = {name: each and str(each) for name, each in found.items()} | value

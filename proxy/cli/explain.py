@@ -21,6 +21,7 @@ from proxy.guards.origins import EgressPolicy, OriginPolicy
 from proxy.lenient_json import dumps, loads
 from proxy.private_files import PrivateFileView
 from proxy.private_files.guard import WithholdingState
+from proxy.projects import entries_line
 from proxy.reasons import Action, Intervention, Reason, Refusal, counted, printable
 from proxy.routing.admission import Admission
 from proxy.routing.request import Request
@@ -44,7 +45,7 @@ def explain_path(settings: Settings, path: Path) -> int | None:
     exists = os.path.lexists(path)
     if not (exists or os.path.isdir(path.parent)):  # noqa: PTH112, since a name may be too long
         return None
-    private, _ = _on_the_disk(settings)
+    private, _ = _on_the_disk(settings, str(path.absolute()))
     found = private and private.at(str(path))
     if found and (exists or path.parent != Path() or path.suffix[1:].isalpha()):
         _print("private", f"{found.name}, by {found.rule}")
@@ -61,9 +62,12 @@ def explain_path(settings: Settings, path: Path) -> int | None:
     return int(bool(found))
 
 
-def _on_the_disk(settings: Settings) -> tuple[PrivateFileView | None, ProjectView | None]:
+def _on_the_disk(
+    settings: Settings, *paths: str
+) -> tuple[PrivateFileView | None, ProjectView | None]:
     secret = Rulebook(settings, None).current.secret
     with closing(Workspace(settings.config, Path.cwd(), settings.state_dir, secret)) as workspace:
+        workspace.take_in(paths)
         return workspace.refresh(), workspace.secrets
 
 
@@ -96,6 +100,8 @@ _LOOKS_LIKE_URL = re.compile(
 
 def explain(settings: Settings, subject: str) -> int:
     config, file = settings.config, Path(subject)
+    if line := entries_line(config):
+        _print("here", line)
     is_named = subject in config.models.aliases or subject.partition("/")[0] in config.routes
     try:
         code = None if is_named or "://" in subject else explain_path(settings, file)

@@ -127,8 +127,8 @@ def _print(diagnosis: Diagnosis, as_run: bool) -> None:
         f"config: {facts['config'] or 'defaults'}; key: {'found' if facts['key'] else 'none'};"
         f" catalogue: {'none' if age is None else f'{age / 60:.0f} min old'}"
     )
-    if facts["gateway"]:
-        print(f"gateway: {facts['gateway']}")
+    for name in filter(facts.get, ("gateway", "project")):
+        print(f"{name}: {printable(facts[name], 4000)}")
     print(f"sandbox: {printable(_sandbox(facts['sandbox']), 4000)}")
     for note in facts["sandbox"].get("notes", ()):
         print(f"         {printable(note, 1000)}")

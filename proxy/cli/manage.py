@@ -14,6 +14,7 @@ from pathlib import Path
 
 import orjson
 import psutil
+import typer
 
 from proxy import Json, settings
 from proxy.cli.models import print_table
@@ -51,7 +52,17 @@ def _is_being_added_twice(name: str) -> bool:
     return False
 
 
-def sandbox(state_dir: Path, action: str, everywhere: bool) -> None:
+def confirm(question: str, *, is_sure: bool) -> bool:
+    """Raises UserError where there is nobody to ask."""
+    try:
+        is_agreed = is_sure or typer.confirm(question)
+    except typer.Abort:
+        raise UserError("nothing was changed; to go on with no question, add --yes") from None
+    print("" if is_agreed else "Nothing was changed.\n", end="")
+    return is_agreed
+
+
+def sandbox(state_dir: Path, action: str, everywhere: bool, is_sure: bool) -> None:
     if everywhere and action != "clear":
         raise UserError("--all goes only with clear")
     settle_dead_runs(state_dir)
@@ -64,7 +75,12 @@ def sandbox(state_dir: Path, action: str, everywhere: bool) -> None:
     else:
         this_projects = SandboxStore.of(state_dir, project_root(Path.cwd()))
         stores = SandboxStore.all(state_dir)
-        _clear([each for each in stores if everywhere or each == this_projects])
+        stores = [each for each in stores if everywhere or each == this_projects]
+        names = ", ".join(map(_project_of, stores))
+        if not stores:
+            print("No sandbox has kept anything for this project.")
+        elif confirm(f"Delete the sessions, caches and files of {names}?", is_sure=is_sure):
+            clear_sandboxes(stores)
 
 
 def _project_of(store: SandboxStore) -> str:
@@ -85,7 +101,7 @@ def _list(state_dir: Path) -> None:
         print(f"Changed under a sandbox, and not accepted: {printable(path, 1000)}")
 
 
-def _clear(stores: list[SandboxStore]) -> None:
+def clear_sandboxes(stores: list[SandboxStore]) -> None:
     in_use = []
     for store in stores:
         name = _project_of(store)
@@ -95,8 +111,6 @@ def _clear(stores: list[SandboxStore]) -> None:
             in_use.append(name)
     if in_use:
         raise UserError(f"a sandbox is running in {', '.join(in_use)}; end it first")
-    if not stores:
-        print("No sandbox has kept anything for this project.")
 
 
 _ANSWER_SECONDS = 10
@@ -113,6 +127,12 @@ def _ask_each(method: str, path: str) -> Iterator[Json]:
                 continue
             facts = {"pid": entry["pid"], "url": entry["url"], "project": None}
             yield facts | _ask(entry, method, path)
+
+
+def running_projects() -> list[Path]:
+    return [
+        Path(each["project"]) for each in _ask_each("GET", "/control/status") if each["project"]
+    ]
 
 
 def _is_running(pid: int, since: float) -> bool:
@@ -185,6 +205,7 @@ def _described(proxy: Json) -> str:
         **({"this run": _spent(proxy["run_usd"], proxy["run_budget_usd"])} if has_its_own else {}),
         "session": _spent(proxy["session_usd"], proxy["session_budget_usd"]),
         "today": _spent(proxy["today_usd"], proxy["daily_budget_usd"]),
+        **{entry: _spent(*amounts) for entry, amounts in proxy["entries_usd"].items()},
         "acted on": ", ".join(stopped) or "nothing",
         "page": proxy["page"],
     }

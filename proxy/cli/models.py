@@ -12,7 +12,8 @@ from rich.text import Text
 from proxy import Json
 from proxy.ledger import CAVEATS
 from proxy.lenient_json import pretty
-from proxy.reasons import Reason, UserError, printable
+from proxy.projects import entries_line
+from proxy.reasons import Reason, UserError, printable, say
 from proxy.routing.route import OPENROUTER
 from proxy.routing.router import Target
 from proxy.routing.seal import is_preferred
@@ -33,6 +34,8 @@ def print_table(headings: Row, rows: Iterable[Row], figures: Collection[str]) ->
 
 
 def models(settings: Settings, word: str, as_json: bool) -> None:
+    if line := entries_line(settings.config):
+        say(line)
     usable = asyncio.run(_usable(joined(settings)))
     rows = [row for row in usable if word.lower() in row["model"].lower()]
     if as_json:

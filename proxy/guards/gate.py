@@ -4,7 +4,7 @@ This is the one place where a tool call is released or blocked. A step refuses b
 Refusal. A call step that raises anything else has not said yes, so its call is blocked too.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -60,6 +60,8 @@ class GuardRules:
         return OwnFiles(self.own_paths, self.config.tools.workspace)
 
 
+# Given a call's actions and its folder, it tells what is private now that they are within reach.
+Reach = Callable[[Sequence[ToolAction], str], PrivateFileView | None]
 CallStep = Callable[[CallUnderReview], None]
 
 
@@ -73,6 +75,7 @@ class Gate:
         private: PrivateFileView | None = None,
         project: ProjectView | None = None,
         via_gateway: bool = False,
+        reach: Reach | None = None,
     ) -> None:
         self.notes, self._session, self._caller = context.notes, context.session, context.caller
         self.reports: list[PartReport] = []  # of the parts that the session has not sent before
@@ -87,6 +90,7 @@ class Gate:
         self.loops = LoopGuard(context)
         self._env_matches = EnvMatches(context, read_only=self._profiles.read_only)
         self._private = private and PrivateGuard(private, context)
+        self._reach, self._guard_context = reach, context
         self.masking = Masking(rules.scanner, context, project)
         self.restoring = Restoring(rules.scanner, context, project)
 
@@ -127,12 +131,23 @@ class Gate:
             partial(_of_each_use, self._profiles.judge),
             partial(_of_each_use, rules.destinations.judge),
             partial(_of_each_use, rules.own_files.judge),
-            *([partial(_of_each_use, self._private.judge)] if self._private else []),
+            self._keep_private,
             partial(check_for_markers, self._session, has_lists=bool(self._private)),
             partial(_of_each_use, _readable),
             self.loops.judge,  # sees blocked calls too, and may replace the refusal
             self._env_matches.remember,
         ]
+
+    def _keep_private(self, pending: CallUnderReview) -> None:
+        uses = pending.use, *pending.use.inner
+        if (
+            self._reach
+            and not pending.refusal
+            and (more := self._reach(uses, self._session.folder))
+        ):
+            self._private = PrivateGuard(more, self._guard_context)
+        if self._private:
+            _of_each_use(self._private.judge, pending)
 
     def judge(self, call: ToolCall) -> Refusal | None:
         pending = CallUnderReview(call, self._context, ToolAction(call.name, ToolRole.OTHER, ()))

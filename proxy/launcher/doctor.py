@@ -11,6 +11,7 @@ from proxy.launcher import lock
 from proxy.launcher.run import for_one_run
 from proxy.opencode import findings
 from proxy.opencode.findings import Finding
+from proxy.projects import entries_line
 from proxy.reasons import UserError
 from proxy.routing.route import OPENROUTER
 from proxy.sandbox import Sandbox
@@ -45,6 +46,7 @@ async def diagnose(settings: Settings, folder: Path, *, as_run: bool, url: str |
             "config": str(settings.file) if settings.file else None,
             "key": bool(one_run.key or (config.gateway.url and config.gateway.token)),
             "gateway": config.gateway.url,
+            "project": entries_line(config),
             "local_only": OPENROUTER not in one_run.routes,
             "catalog_age_seconds": rulebook.catalog.age,
             "sandbox": _sandbox_facts(settings, folder, env),

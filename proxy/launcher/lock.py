@@ -12,7 +12,7 @@ from pathlib import Path
 from aiohttp import web
 
 from proxy import Env, Json
-from proxy.git import bound_to
+from proxy.git import entries_for
 from proxy.opencode.findings import TELEMETRY_VARIABLE, unguarded_browsers
 from proxy.opencode.lock_spec import LockSpec
 from proxy.opencode.major_version import MajorVersion
@@ -58,7 +58,7 @@ class FolderCheck(Addon):
     async def _problems(self, folder: Path) -> list[str]:
         spec, env = await asyncio.shield(self.lock)
         config = spec.config
-        if bound_to(config, folder) != bound_to(config, self._major.opencode.folder):
+        if {each.name for each in entries_for(config, folder)} != set(config.entries):
             return ["zdrgate's `projects` setting has other rules for it."]
         there = self._major.with_program(replace(self._major.opencode, folder=folder))
         try:

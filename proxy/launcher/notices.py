@@ -3,6 +3,7 @@
 import asyncio
 import sys
 from collections import Counter, deque
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,8 +18,10 @@ from proxy.files import or_user_error, write_whole
 from proxy.ledger import EGRESS, Outcome, Record
 from proxy.lenient_json import pretty
 from proxy.private_files.guard import WithholdingState
+from proxy.project.scope import Scope
+from proxy.projects import entries_line
 from proxy.reasons import Action, Reason, Refusal, counted, printable, say
-from proxy.routing.budget import dollars
+from proxy.routing.budget import Limit, Limits, dollars
 from proxy.routing.route import Retention
 from proxy.server import Addon, Handlers
 from proxy.server.exchange import Proxy
@@ -30,9 +33,7 @@ SET_UP, _HINTED = "setup-done", "setup-hinted"  # empty files in the state folde
 
 def start_line(settings: Settings, lists: list[str], run_budget_usd: float | None) -> str:
     config = settings.config
-    budget = config.budget
-    limits = {"a session": budget.session_usd, "a day": budget.daily_usd}
-    limits = {"this run": run_budget_usd} | limits
+    limits = {"this run": run_budget_usd} | {_per(each): each.usd for each in Limits.of(config)}
     budgets = [f"{dollars(usd)} {per}" for per, usd in limits.items() if usd is not None]
     # Nothing is kept from a server of the user's own.
     keeps_back = any(route.masks_secrets for route in settings.routes.values())
@@ -47,7 +48,20 @@ def start_line(settings: Settings, lists: list[str], run_budget_usd: float | Non
     on = ", ".join(name for name, is_on in guards.items() if is_on)
     off = ", ".join(name for name, is_on in guards.items() if not is_on)
     parts = [f"prompts go only to {_places(settings)}", on and f"on: {on}", off and f"off: {off}"]
-    return "; ".join(filter(None, parts))
+    return "; ".join(filter(None, [*parts, entries_line(config)]))
+
+
+def _per(limit: Limit) -> str:
+    periods = {Reason.SESSION_BUDGET: "a session", Reason.DAILY_BUDGET: "a day"}
+    return periods.get(limit.reason) or f"a day for {limit.entry}"
+
+
+def closed_folders(scope: Scope) -> Iterator[str]:
+    """Of those below where the run began."""
+    for folder, rule in scope.others.closed.items():
+        if rule and scope.root and Path(folder).is_relative_to(scope.root):
+            name = Path(folder).relative_to(scope.root)
+            yield f"{name}/ is closed to this run by {rule}; to work on it, start zdrgate there"
 
 
 def _places(settings: Settings) -> str:
@@ -113,16 +127,20 @@ class Notices(Addon):
             self._looking = asyncio.create_task(self._look_at_budgets(record))
 
     async def _look_at_budgets(self, record: Record) -> None:
-        run, budget = self._proxy.budget.of_the_run, self._proxy.rulebook.current.config.budget
+        run, limits = self._proxy.budget.of_the_run, Limits.of(self._proxy.rulebook.current.config)
         self._warn("This run", run.spent, run.limit)
-        if budget.session_usd or budget.daily_usd:
-            with suppress(Refusal, RuntimeError):  # the ledger has failed, or has closed
-                spend, session = (
-                    await self._proxy.recorder.ledger.spend(record),
+        with suppress(Refusal, RuntimeError):  # the ledger has failed, or has closed
+            spent = (
+                (await self._proxy.recorder.ledger.spend(record)).amounts if limits.are_set else ()
+            )
+            for (reason, limit, entry), usd in zip(limits, spent, strict=False):
+                name = "This session" if reason is Reason.SESSION_BUDGET else "Today"
+                self._warn(
+                    f"{name}, {entry}" if entry else name,
+                    usd,
+                    limit,
                     record.parent or record.session,
                 )
-                self._warn("This session", spend.session, budget.session_usd, session)
-                self._warn("Today", spend.today, budget.daily_usd, session)
 
     def _warn(self, name: str, spent: float, limit: float | None, session: str = "") -> None:
         if limit and spent >= _NEARLY_SPENT * limit:

@@ -20,7 +20,7 @@ from proxy.config import READ_ONLY
 from proxy.git import project_name, project_root
 from proxy.launcher import lock
 from proxy.launcher.lock import FolderCheck
-from proxy.launcher.notices import Notices, Summary, first_run_hint, start_line
+from proxy.launcher.notices import Notices, Summary, closed_folders, first_run_hint, start_line
 from proxy.opencode.arguments import Arguments
 from proxy.opencode.findings import TELEMETRY_VARIABLE
 from proxy.opencode.major_version import Launch
@@ -167,6 +167,7 @@ class Launcher:
         proxy, major, arguments = self.proxy, self.major, self.arguments
         egress_url = None if self.flags.no_egress else proxy.egress_url
         spec = await lock.lock_spec(proxy.servers, proxy.url, egress_url)
+        proxy.servers.check_one_answers()
         defaults = candidates(proxy.settings.state_dir, spec.router, spec.served)
         spec = replace(spec, model=arguments.value("model"), default_models=defaults)
         header = self.declared.session_header
@@ -187,6 +188,7 @@ class Launcher:
         notes += [self.capture.announcement] if self.capture else []
         notes += first_run_hint(settings)
         lists = await proxy.workspaces.usual.list_names()
+        notes += closed_folders(proxy.workspaces.usual.scan.scope)
         protection = start_line(settings, lists, self.flags.budget)
         for note in (protection, *notes, *self._warnings()):
             say(note)

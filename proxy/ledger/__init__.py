@@ -45,6 +45,7 @@ class InForce(NamedTuple):
     private_files: str = ""  # on, off, or sent to a server that may see them
     sandbox: str = ""  # on or off
     profile: str = ""
+    entries: str = ""  # the key of each entry of `projects` that held
 
 
 @dataclass(slots=True)

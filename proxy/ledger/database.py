@@ -31,7 +31,8 @@ _TABLES: dict[str, tuple[Sequence[str], Sequence[str]]] = {
     ),
     "in_flight": (
         ["token"],
-        "writer session root username project model cost time expires lost".split(),
+        """writer session root username project project_key entries model cost time expires
+        lost""".split(),
     ),
     "readers": (["username"], ["seen"]),  # up to when each has seen the breaches
 }
@@ -91,6 +92,9 @@ class Database(ABC):
     def is_current(self) -> bool:
         """Whether what is open is still the ledger."""
         return True
+
+    def erase_what_is_deleted(self) -> None:
+        self.execute("VACUUM")
 
     def value(self, sql: str, *parameters: Any) -> Any:
         rows = self.execute(sql, parameters)

@@ -16,6 +16,7 @@ _OLD_TABLES = """
 """.split()
 _UNKNOWN: Json = {"username": "", "project": "", "client": "", "upstream_status": 0, "batch": ""}
 _UNKNOWN |= dict.fromkeys(InForce._fields, NOT_RECORDED) | {"project_key": "", "standing": None}
+_UNKNOWN["entries"] = ""
 _NEVER_LEFT = re.compile(r'"(upstream_unreachable|budget_reserved|ledger_\w+)"')
 _AT_ONCE = 10_000
 
@@ -31,7 +32,9 @@ def migrate(db: Database, tables: set[str]) -> None:
         last = rows[-1]["id"]
         writing.add_rows(db, list(map(_completed, rows)))
     if "reservations" in tables:
-        columns = "id, writer, root, root, username, project, model, cost, time, 0, estimated"
+        columns = (
+            "id, writer, root, root, username, project, '', '', model, cost, time, 0, estimated"
+        )
         db.execute(f"INSERT INTO in_flight SELECT {columns} FROM reservations")
         db.execute("INSERT INTO readers SELECT * FROM acknowledged")
     for name in tables.intersection(_OLD_TABLES):

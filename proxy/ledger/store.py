@@ -70,6 +70,10 @@ class Sqlite(Database):
         finally:
             self._db.row_factory = None
 
+    def erase_what_is_deleted(self) -> None:
+        super().erase_what_is_deleted()
+        self.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
     def close(self) -> None:
         self._db.close()
 

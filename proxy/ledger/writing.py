@@ -6,7 +6,7 @@ has stopped renewing its lease has crashed, and its reservations are then counte
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import date
 from typing import Any, NamedTuple
 
@@ -105,24 +105,24 @@ class BudgetUsage(NamedTuple):
 def usage(db: Database, record: Record, moment: float) -> BudgetUsage:
     """Without what the record itself has reserved."""
     root, today = root_of(db, record.session, record.parent), day_of(moment)
-    spent = "SELECT coalesce(sum(cost_usd), 0) FROM totals WHERE {}".format
-    reserved = "SELECT coalesce(sum(cost), 0) FROM in_flight WHERE lost = 0 AND {}".format
-    own, user = record.reservation, record.user
-    queries = [
-        (spent("root = ? AND root != ''"), root),
-        (spent("day = ?"), today),
-        (spent("day = ? AND username = ? AND username != ''"), today, user),
-        (reserved("token != ? AND root = ? AND root != ''"), own, root),
-        (reserved("token != ?"), own),
-        (reserved("token != ? AND username = ?"), own, user),
-    ]
-    query = f"SELECT {', '.join(f'({each[0]})' for each in queries)}"
-    [row] = db.execute(query, [value for each in queries for value in each[1:]])
-    return BudgetUsage(root, Spend(*row[:3]), Spend(*row[3:]))
+    tests = [("root = ? AND root != ''", root), ("'' = ?", "")]
+    tests += [("username = ? AND username != ''", record.user)]
+    tests += [("entries LIKE ?", f"%{key}%") for key in record.in_force.entries.split()]
+    spent = "(SELECT coalesce(sum(cost_usd), 0) FROM totals WHERE {} AND {})".format
+    reserved = "(SELECT coalesce(sum(cost), 0) FROM in_flight WHERE lost = 0 AND token != ? AND {})"
+    sums, given = [spent("true", tests[0][0])], [root]
+    for test, value in tests[1:]:
+        sums, given = [*sums, spent("day = ?", test)], [*given, today, value]
+    for test, value in tests:
+        sums, given = [*sums, reserved.format(test)], [*given, record.reservation, value]
+    [row] = db.execute(f"SELECT {', '.join(sums)}", given)
+    halves = row[: len(tests)], row[len(tests) :]
+    return BudgetUsage(root, *(Spend(a, b, c, tuple(rest)) for a, b, c, *rest in halves))
 
 
 def reserve(db: Database, writer: str, record: Record, root: str, usd: float) -> None:
-    who = record.session, root, record.user, record.project, record.model
+    where = record.project, record.in_force.project_key, record.in_force.entries
+    who = record.session, root, record.user, *where, record.model
     lease = time.time() + LEASE_SECONDS
     row = record.reservation, writer, *who, usd, record.time, lease, 0
     db.execute(inserting("in_flight"), row)
@@ -147,7 +147,8 @@ def renew_and_expire(db: Database, writer: str) -> None:
 def _as_spend(row: Json, usd: float) -> Record:
     record = Record(row["time"], RESERVATION, row["root"], user=row["username"], cost=usd)
     record.project, record.model, record.route = row["project"], row["model"], OPENROUTER
-    record.in_force, record.estimated = InForce(standing=NOT_RECORDED), True
+    record.in_force = InForce(row["project_key"], NOT_RECORDED, entries=row["entries"])
+    record.estimated = True
     record.interventions = [Intervention(Reason.RESERVATION_LOST, Action.FAIL)] if usd > 0 else []
     return record
 
@@ -166,6 +167,14 @@ def prune(db: Database, oldest: float, most_rows: int) -> bool:
     for table in ("totals", "reasons"):
         db.execute(f"DELETE FROM {table} WHERE day < ?", (day_of(oldest),))
     return True
+
+
+def forget(db: Database, projects: Collection[str]) -> None:
+    """By their keys. It makes its own transaction."""
+    with db.transaction():
+        for table in ("records", "totals", "reasons", "in_flight"):
+            db.execute_many(f"DELETE FROM {table} WHERE project_key = ?", [[p] for p in projects])
+    db.erase_what_is_deleted()
 
 
 class Pruning:

@@ -19,6 +19,7 @@ import orjson
 from proxy import Env, Json, __version__
 from proxy import opencode_places as places
 from proxy.files import write_whole
+from proxy.git import project_key
 from proxy.lenient_json import pretty
 from proxy.opencode.program import Program
 from proxy.secrets.scanner import secrets_in
@@ -34,7 +35,7 @@ class ConfigCache:
         """`asked` is whatever else the answer depends on."""
         self._opencode, self._env = opencode, dict(env)
         self._asked = repr((__version__, bool(opencode.sandbox), asked))
-        name = hashlib.sha256(os.fsencode(opencode.folder) + self._asked.encode()).hexdigest()[:16]
+        name = f"{project_key(opencode.folder)}-{project_key(self._asked)}"
         self._file = opencode.memory and opencode.memory / f"{name}.json"
         self._inputs = self._digest()
 

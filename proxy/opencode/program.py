@@ -18,10 +18,10 @@ from proxy import Env
 from proxy.files import find_program, or_user_error, write_whole
 from proxy.opencode import process as processes
 from proxy.opencode.arguments import Arguments
-from proxy.opencode_places import database_of, in_database
+from proxy.opencode_places import SESSION_TABLES, database_of, in_database
 from proxy.reasons import UserError
 from proxy.sandbox.bubblewrap import READ
-from proxy.sandbox.store import SESSION_TABLES, SandboxStore
+from proxy.sandbox.store import SandboxStore
 
 if TYPE_CHECKING:
     from proxy.sandbox import Sandbox

@@ -17,6 +17,7 @@ class PrivatePath(NamedTuple):
     is_file: bool
     is_folder: bool
     is_generated: bool
+    is_closed: bool  # in a project that is private as a whole
 
 
 class PrivateFileView(Protocol):

@@ -166,7 +166,14 @@ class PrivateGuard:
     def _unread_in(self, action: ToolAction) -> str | None:
         """A program may print such a file, and nothing else would tell."""
         effects, folder = action.effects, self._session.folder
-        if all(each.name in _SHOW_NO_TEXT for each in effects.script.commands) and action.commands:
+        programs = {each.name for each in effects.script.commands}
+        # What runs in a closed project may show its history, or anything else of it.
+        for place in (
+            (*effects.folders, *effects.words) if programs - (_SHOW_NO_TEXT - {"git"}) else ()
+        ):
+            if (found := self._private.at(place, folder)) and found.is_closed:
+                return found.name
+        if programs <= _SHOW_NO_TEXT and action.commands:
             return None
         text = "\n".join([*action.commands, *action.scripts, *filter(None, action.paths)])
         given = [*effects.words, *effects.paths(*Touch)]

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from io import BytesIO
-from itertools import accumulate, product
+from itertools import accumulate, chain, product
 from pathlib import Path
 
 import imagesize
@@ -44,7 +44,11 @@ class Indexer:
         recalled, public = self._recall(self._judged, scan)
         lasting = Index(self._hash, shared).with_keys(recalled)
         self.index, new = lasting, list[tuple[str, Keys]]()
-        self.index = lasting.with_keys(self._keys_of_all(scan.private, new))
+        others = set(
+            filter(scan.scope.is_anothers, scan.private)
+        )  # which get the room that is left
+        keys = chain(self._keys_of_all(scan.private - others, new), self._keys_of_all(others, new))
+        self.index = lasting.with_keys(keys)
         self.index = self.index.with_keys(self._recall(self._withheld, scan)[0])
         if self.index.tables:
             repositories = scan.scope.repositories(scan.places)
@@ -53,7 +57,7 @@ class Indexer:
             sharing.vouch(self.index, self.vouchers, tracked, originals, lasting, public)
             shared.add(np.concatenate(self._all_keys("\n".join(self.vouchers))))  # as in an import
         self._size = len(self.index)
-        self._remember(new, public)
+        self._remember(scan, new, public)
 
     def read_again(self, scan: ProjectScan, changed: set[str]) -> None:
         """A file that is moved into a private folder must no longer vouch for its own text."""
@@ -64,7 +68,7 @@ class Indexer:
         self._sizes = {path: self._sizes[path] for path in self._sizes.keys() & scan.private}
         new: list[tuple[str, Keys]] = []
         self.index = self.index.with_keys(self._keys_of_all(changed, new))
-        return self._remember(new, np.zeros(1, np.uint64))
+        return self._remember(scan, new, np.zeros(1, np.uint64))
 
     def _recall(self, store: KeyFile, scan: ProjectScan) -> tuple[list[tuple[int, Keys]], Keys]:
         """What was private, unless its file is no longer listed, and what was public, in order."""
@@ -75,8 +79,9 @@ class Indexer:
         private = [(self._number_of(path), keys) for path, keys in kept if path not in scan.public]
         return private, np.unique(np.concatenate(public))
 
-    def _remember(self, new: list[tuple[str, Keys]], public: Keys) -> None:
-        for path, keys in new:
+    def _remember(self, scan: ProjectScan, new: list[tuple[str, Keys]], public: Keys) -> None:
+        """Not another project's text, which is private only for as long as its own rules say."""
+        for path, keys in (each for each in new if not scan.scope.is_anothers(each[0])):
             is_shared = self.index.shared.has(keys)
             self._judged.add(path_key(self._secret, path), keys[~is_shared])
             self._judged.add(PUBLIC, np.setdiff1d(keys[is_shared], public))

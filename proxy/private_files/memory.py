@@ -20,6 +20,14 @@ def path_key(secret: bytes, path: str) -> int:
     return int.from_bytes(hmac.digest(secret, b"path:" + os.fsencode(path), "sha256")[:8])
 
 
+def memory_of(state_dir: Path, secret: bytes, project: str) -> Path:
+    return (
+        state_dir
+        / "withheld"
+        / f"{path_key(secret, Path(project).as_posix() * bool(project)):016x}"
+    )
+
+
 class KeyFile:
     """Pairs of a path's key and a text's. They are only added, until there are millions."""
 

@@ -17,9 +17,8 @@ from proxy.commands import paths
 from proxy.private_files import PrivatePath, passages
 from proxy.private_files.index import Index
 from proxy.private_files.indexer import LARGEST_ATTACHMENT, Indexer, shape_of
-from proxy.private_files.memory import path_key
+from proxy.private_files.memory import memory_of
 from proxy.project.scan import ProjectScan
-from proxy.project.scope import Scope
 from proxy.reasons import printable
 
 _LONGEST_PATH, _LONGEST_NAME, _DEEPEST = 4096, 200, 200
@@ -68,7 +67,8 @@ class PrivatePaths:
         for name in self._with_twins(list(dict.fromkeys(names)), exists=bool(mode)):
             rule = name.count("/") < _DEEPEST and self._lists.rule_for(name, is_folder=is_folder)
             if rule and self._scan.is_guarded(name, rule):
-                kinds = is_file, is_folder, self._scan.is_generated(name, rule)
+                is_closed = bool(self._lists.closed.get(rule.path))
+                kinds = is_file, is_folder, self._scan.is_generated(name, rule), is_closed
                 return PrivatePath(self.shown(name), self.shown(rule.line), *kinds)
         return None
 
@@ -111,10 +111,11 @@ class Snapshot:
 
     @staticmethod
     def of(scan: ProjectScan, state_dir: Path, secret: bytes) -> "Snapshot":
-        indexer = Indexer(secret, memory_of(state_dir, secret, scan.scope))
+        indexer = Indexer(secret, memory_of(state_dir, secret, "".join(scan.scope.roots[-1:])))
         indexer.read_all(scan)
         (names := PrivatePaths(scan)).note_links(scan.private)
-        version = hash(tuple(each for family in scan.lists.families for each in family.items()))
+        lists = (*scan.lists.families, scan.lists.closed)
+        version = hash(tuple(each for family in lists for each in family.items()))
         return Snapshot(version, names, scan, indexer, indexer.index, indexer.paths)
 
     def with_changes(self, changed: set[str]) -> "Snapshot":
@@ -178,7 +179,3 @@ class Snapshot:
 
     def note_public(self, text: str) -> None:
         self._indexer.note_public(text)
-
-
-def memory_of(state_dir: Path, secret: bytes, scope: Scope) -> Path:
-    return state_dir / "withheld" / f"{path_key(secret, ''.join(scope.roots[-1:])):016x}"

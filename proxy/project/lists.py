@@ -89,15 +89,23 @@ class Rule(NamedTuple):
 
 
 class Lists:
-    def __init__(self, families: Iterable[Family]) -> None:
-        self.families = list(families)
+    def __init__(self, families: Iterable[Family], closed: Mapping[str, str]) -> None:
+        """A `closed` folder is private as a whole, but for one within it that has no rule."""
+        self.families, self.closed = list(families), closed
         self._of_folder = lru_cache(4096)(self._rule_for_a_folder)
 
     def __bool__(self) -> bool:
-        return bool(self.families)
+        return bool(self.families or self.closed)
 
     def rule_for(self, path: str, *, is_folder: bool) -> Rule | None:
         """What makes a path private. What is in a private folder is private."""
+        around = [
+            each
+            for each in self.closed
+            if _comparable(f"{path}/").startswith(_comparable(f"{each}/"))
+        ]
+        if around and (line := self.closed[folder := max(around, key=len)]):
+            return Rule(line, folder)
         if is_folder:
             return self._of_folder(path)
         return self._of_folder(posixpath.dirname(path)) or self._own_rule(path, False)

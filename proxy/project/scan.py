@@ -37,6 +37,10 @@ _GENERATED_NAME = re.compile(
 )
 
 
+def is_fetched(folder_name: str) -> bool:
+    return folder_name in _FETCHED
+
+
 class ProjectScan:
     """Raises UserError for a list that cannot be read."""
 
@@ -53,7 +57,7 @@ class ProjectScan:
         self._list_files: set[str] = set()
         self._by_name: dict[str, dict[str, PatternList]] = {n: {} for n in scope.list_names}
         self._watch, self._has_walked = Watch(), False
-        for folder in (*scope.roots, *scope.folders_above):
+        for folder in (*scope.roots, *scope.folders_above, *scope.others.listed):
             for name in scope.list_names:
                 self._take_list(folder, name)
         own = [PatternList(SETTING, tuple(scope.privacy.private_files))]
@@ -62,6 +66,8 @@ class ProjectScan:
                 raise UserError(f"privacy.ignore_files names {path}, which does not exist")
             own.append(self._read_list(path))
         self._users_own = [family for patterns in own for family in scope.families_of(patterns)]
+        for folder, lines in scope.others.listed.items():
+            self._users_own += [{folder: PatternList(SETTING, lines)}] if lines else []
         self._renew_lists()
 
     @property
@@ -72,8 +78,10 @@ class ProjectScan:
 
     def _renew_lists(self) -> None:
         now = [*self._users_own, *self.projects_own]
-        self.lists = Lists([*now, *(each for each in self._earlier if each not in now)])
-        self.places = sorted({place for each in self.lists.families for place in places_in(each)})
+        closed = self.scope.others.closed
+        self.lists = Lists([*now, *(each for each in self._earlier if each not in now)], closed)
+        named = {place for each in self.lists.families for place in places_in(each)}
+        self.places = [*sorted(named), *filter(closed.get, closed)]
 
     def _read_list(self, path: str) -> PatternList:
         self._list_files.add(path)
@@ -119,7 +127,8 @@ class ProjectScan:
     def is_guarded(self, path: str, rule: Rule) -> bool:
         """All that a list names, but for what this run has generated."""
         above = (path[: each.start()] for each in re.finditer("/|$", path))
-        return not (self.generated.isdisjoint(above) and self.is_generated(path, rule))
+        is_new = self.generated.isdisjoint(above) and rule.path not in self.lists.closed
+        return not (is_new and self.is_generated(path, rule))
 
     def _scan(self, places: Iterable[str], again: Collection[str] = ()) -> None:
         """Level by level, so that a limit costs what is deepest."""
@@ -145,9 +154,9 @@ class ProjectScan:
             return True
         rule = self.lists.rule_for(path, is_folder=True)
         is_a_cache = any(os.path.exists(f"{path}/{mark}") for mark in _MARKS_A_CACHE)
-        is_fetched = is_a_cache or posixpath.basename(path) in _FETCHED
-        if is_fetched or (rule and self.is_generated(path, rule)):
-            self._note_generated(path, is_fetched) if rule and not self._has_walked else None
+        is_whole = is_a_cache or is_fetched(posixpath.basename(path))
+        if is_whole or (rule and self.is_generated(path, rule)):
+            self._note_generated(path, is_whole) if rule and not self._has_walked else None
             return False
         if len(self._folders) >= MAX_FOLDERS and self.lists:
             self.unread[path] = f"past {MAX_FOLDERS:,} folders"
@@ -169,8 +178,9 @@ class ProjectScan:
         for gone in self._folders.get(folder, set()) - entries.keys():
             self._forget(gone)
         self._folders[folder] = set(entries)
-        is_in_the_project = any(f"{folder}/".startswith(f"{r}/") for r in self.scope.roots)
-        for name in self.scope.list_names if is_in_the_project else ():
+        projects = *self.scope.roots, *self.scope.others.listed
+        is_in_a_project = any(f"{folder}/".startswith(f"{each}/") for each in projects)
+        for name in self.scope.list_names if is_in_a_project else ():
             is_there = f"{folder}/{name.partition('/')[0]}" in entries
             if is_there and f"{folder}/{name}" not in self._list_files:
                 self._take_list(folder, name)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
+from typing import NamedTuple
 
 from proxy.config import Privacy
 from proxy.files import or_user_error
@@ -28,10 +29,18 @@ _ABSOLUTE = re.compile(r"!?(/|~[/\\]|[A-Za-z]:[/\\])")
 _WILD = re.compile(r"[*?\[]")
 
 
+class Others(NamedTuple):
+    """What holds in the folders of other projects."""
+
+    closed: dict[str, str]  # with the setting that closes it; none for an open one within those
+    listed: dict[str, tuple[str, ...]]  # those whose lists count, with their entries' own lines
+
+
 @dataclass(frozen=True)
 class Scope:
     privacy: Privacy
     folder: Path | None  # where OpenCode works; `serve` has none
+    others: Others = Others({}, {})  # noqa: RUF009
 
     @cached_property
     def _checkouts(self) -> list[Checkout]:
@@ -92,7 +101,14 @@ class Scope:
     def repositories(self, places: list[str]) -> list[str]:
         """The project. Under `serve`, that is whichever one a private place lies in."""
         found = (each for place in places for each in projects_checkouts(Path(place))[:1])
-        return self.roots[:1] or list(dict.fromkeys(each.root.as_posix() for each in found))
+        own = self.roots[:1] or [each.root.as_posix() for each in found]
+        return list(dict.fromkeys([*own, *self.others.listed]))
+
+    def is_anothers(self, path: str) -> bool:
+        closed = (folder for folder, rule in self.others.closed.items() if rule)
+        is_ours = path.startswith(tuple(f"{root}/" for root in self.roots))
+        others = (*closed, *(() if is_ours else self.others.listed))
+        return path.startswith(tuple(f"{folder}/" for folder in others))
 
 
 def is_absolute(pattern: str) -> bool:

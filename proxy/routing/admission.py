@@ -3,7 +3,7 @@
 The server sends the result and `zdrgate explain` prints it, so the two cannot disagree.
 """
 
-from proxy.guards.gate import Gate
+from proxy.guards.gate import Gate, Reach
 from proxy.private_files import PrivateFileView
 from proxy.routing import budget
 from proxy.routing.request import Request, Rules
@@ -23,6 +23,7 @@ class Admission:
         session: Session,
         private: PrivateFileView | None,
         project: ProjectView | None = None,
+        reach: Reach | None = None,
     ) -> None:
         """Finds the route. Raises Refusal."""
         model, needs_listing = request.prompt.model, request.dialect.needs_listing
@@ -31,7 +32,7 @@ class Admission:
         context = GuardContext(
             rules.config, session, request.caller, route.masks_secrets, route.withholds
         )
-        self.gate = Gate(rules, context, private, project, route.via_gateway)
+        self.gate = Gate(rules, context, private, project, route.via_gateway, reach)
         self.worst_case_usd = 0.0
         self.rules, self.session, self.has_private_files = rules, session, private is not None
 

@@ -102,34 +102,45 @@ class Spend(NamedTuple):
     session: float
     today: float
     user: float  # today
+    entries: tuple[float, ...] = ()  # today, under each entry of `projects` that holds
+
+    @property
+    def amounts(self) -> tuple[float, ...]:
+        return self.session, self.today, self.user, *self.entries
 
 
-class Limits(NamedTuple):
-    session: float | None
-    today: float | None
-    user: float | None
+class Limit(NamedTuple):
+    reason: Reason
+    usd: float | None
+    entry: str | None = None
+
+
+class Limits(tuple[Limit, ...]):
+    """One for each amount of a `Spend`."""
 
     @staticmethod
     def of(config: Config, user: str = "") -> "Limits":
         own = config.users[user].daily_usd if user in config.users else None
-        return Limits(config.budget.session_usd, config.budget.daily_usd, own)
+        usual = map(Limit, _REASONS, (config.budget.session_usd, config.budget.daily_usd, own))
+        daily = {name: config.projects[name].budget.daily_usd for name in config.entries}
+        return Limits([*usual, *(Limit(Reason.PROJECT_BUDGET, daily[e], e) for e in daily)])
 
     @property
     def are_set(self) -> bool:
-        return self != (None, None, None)
+        return any(each.usd is not None for each in self)
 
     def check(self, spent: Spend, places: Mapping[str, str]) -> None:
         """`places` says where each is set. Of two, the one that lasts longer is named."""
-        for reason, usd, limit in reversed([*zip(_REASONS, spent, self, strict=True)]):
+        for (reason, limit, entry), usd in reversed([*zip(self, spent.amounts, strict=True)]):
             if limit is not None and is_spent(usd, limit):
                 as_set = dollars(limit) if round(limit, 2) == limit else f"${limit:f}".rstrip("0")
                 amounts = f"{dollars(usd)} of {as_set}"
-                raise Refusal(reason, amounts=amounts, place=places.get(reason))
+                raise Refusal(reason, amounts=amounts, place=places.get(reason), entry=entry)
 
     def have_room(self, spent: Spend, reserved: Spend) -> bool:
         """Even if every request in flight costs its worst. So the overshoot is one request."""
-        at_worst = map(sum, zip(spent, reserved, strict=True))
-        return not any(map(is_spent, at_worst, self))
+        at_worst = map(sum, zip(spent.amounts, reserved.amounts, strict=True))
+        return not any(map(is_spent, at_worst, (each.usd for each in self)))
 
 
 def dollars(amount: float) -> str:

@@ -64,6 +64,10 @@ class Route:
         return self.name == OPENROUTER
 
     @property
+    def takes_an_openrouter_key(self) -> bool:
+        return self.is_openrouter and not self.via_gateway
+
+    @property
     def withholds(self) -> bool:
         """Private text goes only to a server of the user's own."""
         return self.masks_secrets or self.retention is not Retention.OWN

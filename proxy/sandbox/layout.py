@@ -16,6 +16,7 @@ from proxy.commands.paths import is_env_file
 from proxy.config import READ_ONLY
 from proxy.git import Checkout, checkouts_around, project_root, tracked_in
 from proxy.opencode_places import home_of
+from proxy.project.neighbours import Neighbours
 from proxy.project.scan import ProjectScan
 from proxy.project.scope import Scope
 from proxy.reasons import UserError
@@ -127,7 +128,8 @@ class Layout:
 
     def _hide_private_files(self, settings: Settings, folder: Path) -> Iterator[str]:
         """Yields each, from the root. Git has the tracked ones anyway, and programs need `.env`."""
-        scope, lent = Scope(settings.config.privacy, folder), settings.config.sandbox
+        config, lent = settings.config, settings.config.sandbox
+        scope = Scope(config.privacy, folder, Neighbours(config, folder).others)
         scan = ProjectScan(scope, HeldLists(settings.state_dir, scope).read(), math.inf)
         scan.walk()
         tracked = tracked_in(scope.roots[0]) if scan.private else set()
@@ -138,6 +140,7 @@ class Layout:
             if is_env_file(path) or f"{path}/".startswith(lent_folders)
         }
         needed |= tracked | scan.generated | {f"{self.root}/{name}" for name in scope.list_names}
+        needed = {path for path in needed if not scope.is_anothers(path)}
         in_use = {str(above) for path in needed for above in Path(path).parents}
         for path in map(Path, {*scan.private, *scan.unread} - needed):
             rule = scan.lists.rule_for(str(path), is_folder=path.is_dir())

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from proxy.files import make_private_folder
-from proxy.opencode_places import in_database
+from proxy.opencode_places import SESSION_TABLES, in_database
 
 
 @contextmanager
@@ -61,6 +61,10 @@ class SandboxStore:
         with suppress(OSError):
             return Path(os.fsdecode((self.folder / "project").read_bytes()))
         return None
+
+    def is_of(self, projects: set[Path]) -> bool:
+        state_dir = self.folder.parents[1]
+        return self.project in projects or any(self == self.of(state_dir, p) for p in projects)
 
     @property
     def last_used(self) -> float:
@@ -133,9 +137,6 @@ def remove(path: Path) -> None:
     if path.is_symlink() or not path.is_dir():
         return path.unlink(missing_ok=True)
     return shutil.rmtree(path, onerror=allow_and_retry)
-
-
-SESSION_TABLES = ("session", "session_v2")
 
 
 def count_sessions(database: Path) -> int:

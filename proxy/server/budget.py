@@ -54,7 +54,7 @@ class Budget(Addon):
         self._ledger, self._rules = ledger, rules
         self._has_charged: LRUCache[str, bool] = LRUCache(_MAX_MODELS)
         self._settled = asyncio.Event()
-        self._queues: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
+        self._queues: WeakValueDictionary[tuple[str, ...], asyncio.Lock] = WeakValueDictionary()
 
     def on_record(self, record: Record) -> None:
         self.of_the_run.settle(record)
@@ -64,9 +64,9 @@ class Budget(Addon):
             self._settled.set()
             self._settled = asyncio.Event()
 
-    async def reserve(self, record: Record, worst_case_usd: float) -> None:
+    async def reserve(self, record: Record, worst_case_usd: float, rules: Rules) -> None:
         """Sets the record's time, and so the day that pays. Raises Refusal if a budget is spent."""
-        rules, record.time = self._rules(), time.time()
+        record.time = time.time()
         # A server of the user's own is free, unless it says otherwise, as a gateway may.
         is_free = not (worst_case_usd or record.model in self._has_charged)
         if is_free:
@@ -74,8 +74,8 @@ class Budget(Addon):
         if self.of_the_run.limit is not None:
             await self._in_good_time(self.of_the_run.reserve(record, worst_case_usd))
         are_set = Limits.of(rules.config, record.user).are_set
-        if are_set and not await self._try(record, worst_case_usd):
-            await self._in_good_time(self._wait_in_line(record, worst_case_usd))
+        if are_set and not await self._try(record, worst_case_usd, rules):
+            await self._in_good_time(self._wait_in_line(record, worst_case_usd, rules))
 
     async def _in_good_time(self, waiting: Awaitable[None]) -> None:
         try:
@@ -84,17 +84,19 @@ class Budget(Addon):
         except TimeoutError:
             raise Refusal(Reason.BUDGET_RESERVED) from None
 
-    async def _wait_in_line(self, record: Record, usd: float) -> None:
-        """Of those that wait for the same budgets, only the first asks the ledger."""
-        by_session = self._rules().config.budget.session_usd is not None
-        line = record.user, (record.parent or record.session) if by_session else ""
+    async def _wait_in_line(self, record: Record, usd: float, rules: Rules) -> None:
+        """Of those that wait for the same budgets, only the first asks the ledger.
+
+        A reload may raise one. That ends the wait, and the request is judged again.
+        """
+        by_session, before = rules.config.budget.session_usd is not None, self._rules()
+        line = record.user, record.in_force.entries, (record.parent or record.session) * by_session
         async with self._queues.setdefault(line, asyncio.Lock()):
-            while not await self._try(record, usd):
+            while self._rules() is before and not await self._try(record, usd, rules):
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._settled.wait(), _LOOK_AGAIN_SECONDS)
 
-    async def _try(self, record: Record, usd: float) -> bool:
-        rules = self._rules()  # a budget may be raised while a request waits
+    async def _try(self, record: Record, usd: float, rules: Rules) -> bool:
         limits = Limits.of(rules.config, record.user)
 
         def fits(standing: BudgetUsage) -> bool:

@@ -11,6 +11,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from operator import attrgetter
 from pathlib import Path
 
 import orjson
@@ -22,7 +23,9 @@ from proxy.conversation import Kind
 from proxy.files import write_whole
 from proxy.ledger import Outcome, Record
 from proxy.ledger.log import log
+from proxy.projects import changed
 from proxy.reasons import ONCE_A_SESSION, Action, Reason, Refusal, UserError
+from proxy.routing.budget import Limits
 from proxy.server import Addon, Handlers
 from proxy.server.access import is_token
 from proxy.server.exchange import Proxy
@@ -79,7 +82,7 @@ class Control(Addon):
         if new.key != started.key:
             unchanged.append("the OpenRouter key")
         reloaded = replace(started, config=config, file=new.file, nearby_secrets=new.nearby_secrets)
-        rulebook.apply(reloaded)
+        rulebook.apply(replace(reloaded, projects_keys=new.projects_keys))
         log.info("reloaded the settings")
         if unchanged:
             log.warning("these need a restart: %s", ", ".join(unchanged))
@@ -92,13 +95,10 @@ class Control(Addon):
         """And the names of those that would have changed. Raises UserError."""
         started, unchanged = self._proxy.settings.config, []
         for name in (*_FIXED, *(["tools.profile"] if self._project else [])):
-            section, _, key = name.rpartition(".")
-            old, now = (getattr(each, section) if section else each for each in (started, new))
-            if now.model_dump(include={key}) != old.model_dump(include={key}):
-                now = now.model_copy(update={key: getattr(old, key)})
-                new = new.model_copy(update={section: now}) if section else now
+            if (old := attrgetter(name)(started)) != attrgetter(name)(new):
+                new = changed(new, {name: old})
                 unchanged.append(name)
-        values = new.model_dump()
+        values = new.model_dump(exclude={"projects"})
         offered = self._proxy.settings.offer.routes if self._proxy.settings.offer else {}
         values["routes"] = {name: r for name, r in values["routes"].items() if name not in offered}
         values["openrouter"] |= {"base_url": OpenRouter().base_url} if offered else {}
@@ -132,6 +132,7 @@ class Control(Addon):
             "daily_budget_usd": budget.daily_usd,
             "session_usd": None,
             "today_usd": None,
+            "entries_usd": {},
             "interventions": list(self._interventions),
             "secrets_masked": self._counts[Action.MASK],
             "passages_withheld": self._counts[Action.WITHHOLD],
@@ -142,4 +143,7 @@ class Control(Addon):
         with suppress(Refusal):
             spend = await proxy.recorder.ledger.spend(self._latest)
             facts |= {"session_usd": spend.session, "today_usd": spend.today}
+            limits = Limits.of(proxy.rulebook.current.config)[3:]
+            for limit, usd in zip(limits, spend.entries, strict=False):
+                facts["entries_usd"][limit.entry] = usd, limit.usd
         return json_response(facts)

@@ -16,10 +16,8 @@ from weakref import WeakKeyDictionary
 from aiohttp import ClientResponse, web
 
 from proxy.clients import Identity
-from proxy.conversation import Kind
 from proxy.formats.base import Dialect, parse_body
 from proxy.formats.held import TextRewriting
-from proxy.hosts import is_loopback
 from proxy.ledger import Outcome
 from proxy.ledger.log import log
 from proxy.ledger.recorder import Recorder
@@ -33,6 +31,7 @@ from proxy.routing.seal import Sealed
 from proxy.server import wire, workers
 from proxy.server.access import Access, openrouter_key
 from proxy.server.budget import Budget
+from proxy.server.folders import folders_of, is_from_this_machine, rules_for
 from proxy.server.record_builder import NEVER_CONNECTED, RecordBuilder
 from proxy.server.relay import Relay
 from proxy.server.sent_log import SentLog
@@ -44,7 +43,6 @@ from proxy.upstream.servers import Servers
 from proxy.workspaces import Workspaces
 
 _LINGER_SECONDS = 0.2
-_FOLDER_SECONDS = 3
 _BUFFERED_BYTES = 32 * 2**10
 
 
@@ -82,6 +80,7 @@ class Exchange:
         self._builder = RecordBuilder(shared.recorder)
         self._upstream: ClientResponse | None = None
         self._admitted: Admission | None = None
+        self._general = shared.rulebook.current  # the rules that it was last judged under
         self._stall_seconds = shared.rulebook.current.config.server.stall_seconds
         self._memory = BodyMemory(shared.body_memory, self._stall_seconds)
 
@@ -174,13 +173,14 @@ class Exchange:
             admission, sealed, relay = await self._admit(identity, raw)
         record.overhead_seconds += time.monotonic() - began
         server = shared.servers.by_name[sealed.route.name]
-        key = await server.key(openrouter_key(headers, shared.access.token))
-        await shared.budget.reserve(record, admission.worst_case_usd)
+        key = admission.rules.projects_key() if sealed.route.takes_an_openrouter_key else None
+        key = key or await server.key(openrouter_key(headers, shared.access.token))
+        await shared.budget.reserve(record, admission.worst_case_usd, admission.rules)
         await shared.servers.check_local(admission.target)
 
         is_the_same_caller = shared.access.identify(headers) == identity
         is_the_same_day = day_of(record.time) == day_of(time.time())
-        has_the_same_rules = admission.rules is shared.rulebook.current
+        has_the_same_rules = self._general is shared.rulebook.current
         still_holds = is_the_same_caller and is_the_same_day and has_the_same_rules
         return (sealed, key, relay) if still_holds else None
 
@@ -190,12 +190,20 @@ class Exchange:
         read = partial(Request.read, self._dialect, identity, self._http.headers)
         request = await workers.run(lambda: read(parse_body(raw)), size, wire.LARGE_BYTES)
         self._builder.read(request)
-        rules = await shared.rulebook.for_model(request.prompt.model)
         session = shared.sessions.get(request.caller.session, request.caller.parent)
-        workspace = shared.workspaces.at(await self._local_folder(request, session))
+        is_local = not shared.access.run and is_from_this_machine(self._http, request)
+        folders = await folders_of(request, session) if is_local else []
+        rules = self._general = await shared.rulebook.for_model(request.prompt.model)
+        rules = rules_for(rules, request, folders) if is_local else rules
+        model = request.prompt.model
+        if not folders and self._general.router.serves(model) and not rules.router.serves(model):
+            raise Refusal(Reason.UNKNOWN_FOLDER)
+        workspace = shared.workspaces.at(folders, rules.config)
         private = await workspace.current()
         async with (lock := shared.lock_of(session)):
-            admission = Admission(rules, request, session, private, workspace.secrets)
+            admission = Admission(
+                rules, request, session, private, workspace.secrets, workspace.reach
+            )
             self._builder.routed(admission)
             sealed = await workers.run(partial(admission.admit, request), size)
         self._builder.sealed(sealed)
@@ -207,28 +215,6 @@ class Exchange:
         is_streamed, on_event = request.prompt.stream, self._builder.progressed
         relay = Relay(reply, self._client, admission, lock, is_streamed, stall_seconds, on_event)
         return admission, sealed, relay
-
-    async def _local_folder(self, request: Request, session: Session) -> str:
-        """Under `serve`, where a caller on this machine works. No other may name a folder."""
-        caller, http = request.caller, self._http
-        is_forwarded = caller.is_relayed or any(
-            map(http.headers.get, ("forwarded", "x-forwarded-for"))
-        )
-        if (
-            self._shared.access.run
-            or caller.user
-            or is_forwarded
-            or not is_loopback(http.remote or "")
-        ):
-            return ""
-        session.folder = caller.conventions.folder(request.prompt) or session.folder
-        # A title's request has the user's prompt and no folder, and comes just before one that has.
-        deadline = time.monotonic() + _FOLDER_SECONDS * (
-            caller.kind is Kind.TITLE and bool(session.id)
-        )
-        while not session.folder and time.monotonic() < deadline:
-            await asyncio.sleep(0.02)
-        return session.folder or session.root.folder
 
     def _refuse(self, refusal: Refusal) -> web.StreamResponse:
         self._builder.refused(refusal)

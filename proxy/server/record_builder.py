@@ -55,6 +55,7 @@ class RecordBuilder:
         self.record.dropped = list(sealed.dropped)
         if self._admission:  # the reservation is booked to the project
             self.record.project = self._admission.gate.project
+            self.record.in_force = _in_force(self._admission, was_sent=False)
 
     def progressed(self, now: float) -> None:
         self._recorder.last_activity = now
@@ -143,4 +144,5 @@ def _in_force(admission: Admission, *, was_sent: bool) -> InForce:
         masking={Action.MASK: "on", Action.COUNT: "counted", None: "off"}[gate.masking.action],
         private_files=listed if admission.has_private_files else "off",
         profile=", ".join(dict.fromkeys(filter(None, gate.profiles))),
+        entries=" ".join(map(project_key, admission.rules.config.entries)),
     )

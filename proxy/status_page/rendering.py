@@ -98,7 +98,7 @@ def _amounts_in(value: object) -> Iterator[float]:
     if isinstance(value, dict):
         for key, inner in value.items():
             if key in _AMOUNTS:
-                yield from filter(None, inner if isinstance(inner, tuple) else [inner])
+                yield from filter(None, inner[:3] if isinstance(inner, tuple) else [inner])
             else:
                 yield from _amounts_in(inner)
     elif isinstance(value, list | Table):

@@ -15,7 +15,7 @@ from proxy.ledger.database import Database, LedgerError
 from proxy.ledger.report import Grouping, Report, Selection, reading
 from proxy.ledger.writer import Ledger
 from proxy.reasons import Action, Reason, explained
-from proxy.routing.budget import Limits
+from proxy.routing.budget import Limits, Spend
 from proxy.routing.request import Rules
 from proxy.routing.route import OPENROUTER
 from proxy.server.budget import RunBudget
@@ -131,7 +131,7 @@ def _from_the_ledger(db: Database, reader: str, choice: Choice, limits: Limits) 
         "interventions": _table(
             "interventions", choice, _NOTE_ORDERS, "last", report.interventions
         ),
-        "limits": limits,
+        "limits": Spend(*(each.usd for each in limits[:3])),  # type: ignore[arg-type]
         "spent": writing.usage(db, asker, time.time()).spent,
     }
     if choice.session is not None:

@@ -117,6 +117,7 @@ class CatalogKeeper:
 
 _SECRET_BYTES = 32
 _BUDGETS = {Reason.SESSION_BUDGET: "budget.session_usd", Reason.DAILY_BUDGET: "budget.daily_usd"}
+_BUDGETS[Reason.PROJECT_BUDGET] = "projects"
 
 
 class Rulebook:
@@ -138,6 +139,7 @@ class Rulebook:
             known_secrets=_joined(self.current.known_secrets, settings.nearby_secrets),
             own_secrets=_joined(self.current.own_secrets, settings.own_secrets),
             own_paths=settings.own_paths,
+            projects_keys=settings.projects_keys,
             places={reason: settings.where_set(name) for reason, name in _BUDGETS.items()},
         )
 

@@ -13,7 +13,7 @@ from cachetools import TTLCache
 from proxy import Json
 from proxy.config import WireFormat
 from proxy.ledger.log import log
-from proxy.reasons import Reason, Refusal, unreachable
+from proxy.reasons import Reason, Refusal, UserError, unreachable
 from proxy.routing.request import Rules
 from proxy.routing.route import OPENROUTER, Route, as_a_zdrgate
 from proxy.routing.router import Target, names_at
@@ -38,6 +38,7 @@ class NamedServer(Upstream):
         super().__init__(settings, route)
         self._known_local: TTLCache[str, bool] = TTLCache(_MAX_REMEMBERED, _TRUST_SECONDS)
         self.context_limits: dict[str, int] = {}  # as of the last listing
+        self.is_down = False  # likewise
         self._ollamas_limits: dict[str, int] = {}
 
     async def check_local(self, model: str) -> None:
@@ -67,15 +68,20 @@ class NamedServer(Upstream):
         if self.route.models is not None:
             self.context_limits = {n: limit for n, limit in self.route.models.items() if limit}
             return list(self.route.models)
+        self.is_down, status = False, 0
         try:
             key = await self.key()
             async with asyncio.timeout(_LIST_SECONDS):
-                _, raw = await self.look_up("/models", key)
+                status, raw = await self.look_up("/models", key)
                 entries = {str(entry["id"]): entry for entry in _json_object(raw)["data"]}
                 names = list(entries)
                 checks = await asyncio.gather(*map(self.check_local, names), return_exceptions=True)
                 loaded = await self._loaded_by_ollama() if self.unsized else {}
-        except (Refusal, TimeoutError, LookupError, TypeError):
+        except (Refusal, TimeoutError, LookupError, TypeError) as error:
+            self.is_down = (
+                isinstance(error, Refusal) and error.reason is Reason.UPSTREAM_UNREACHABLE
+            )
+            self.is_down |= isinstance(error, TimeoutError) and not status
             return []
         self._ollamas_limits |= {name: loaded[name] for name in self.unsized if name in loaded}
         given = {name: price.context for name, price in self.route.prices.items()}
@@ -152,6 +158,12 @@ class Servers:
             rules = self.rulebook.current
             self.rulebook.current = replace(rules, routes={**rules.routes, name: server.route})
             log.warning("%s", _IS_A_ZDRGATE.format(name))
+
+    def check_one_answers(self) -> None:
+        """With no model to offer, OpenCode would offer Zen. Raises UserError."""
+        if OPENROUTER not in self.by_name and all(each.is_down for each in self.named.values()):
+            servers = (f"{name} ({each.route.base_url})" for name, each in self.named.items())
+            raise UserError(f"your server did not answer: {', '.join(servers)}; start it first")
 
     def warnings(self, model: str | None) -> Iterator[str]:
         """Of what the look-ups have shown. `model` is the one that will be used."""

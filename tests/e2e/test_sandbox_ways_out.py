@@ -109,7 +109,7 @@ async def test_a_plain_run_loads_nothing_that_a_sandbox_wrote(machine, ending):
         return
     assert (await machine.zdrgate("doctor")).code == 2
     assert await machine.outside("git remote; ls .git | grep -c commondir || :") == "a\n0\n"
-    await machine.zdrgate("sandbox", "clear")  # which accepts nothing
+    await machine.zdrgate("sandbox", "clear", "--yes")  # which accepts nothing
     assert "plugins/a.js" in (await machine.zdrgate("sandbox", "accept")).out
     assert (await machine.inside("echo ran", **RUN_NO_SANDBOX)).out == "ran\n"
 
@@ -182,10 +182,10 @@ async def test_what_is_kept_can_be_listed_and_cleared(machine):
         "echo kept > /tmp/a; mkdir -p ~/go/pkg/mod; touch ~/go/pkg/mod/a; chmod 555 ~/go/pkg/mod"
     )
     go_on = await paused(machine, "cat /tmp/a", machine.project)
-    busy = await machine.zdrgate("sandbox", "clear")
+    busy = await machine.zdrgate("sandbox", "clear", "--yes")
     assert (busy.code, "is running" in busy.err, (await go_on()).out) == (2, True, "kept\n")
     assert str(machine.project) in (await machine.zdrgate("sandbox")).out
-    assert (await machine.zdrgate("sandbox", "clear", "--all", cwd=machine.home)).code == 0
+    assert (await machine.zdrgate("sandbox", "clear", "--yes", "--all", cwd=machine.home)).code == 0
     assert list(machine.top.glob("state/sandbox*/*")) == []
 
 

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.product import (
+    Config,
     Fate,
     Limits,
     Refusal,
@@ -101,5 +102,5 @@ def test_with_the_users_own_provider_key(details, usd):
 )
 def test_a_budget_is_quoted_as_it_was_set(limit, shown):
     with pytest.raises(Refusal) as refused:
-        Limits(None, limit, None).check(Spend(0, 0.03, 0), {})
+        Limits.of(Config(budget={"daily_usd": limit})).check(Spend(0, 0.03, 0), {})
     assert f"$0.03 of {shown}." in refused.value.explanation

@@ -13,7 +13,12 @@ from tests.support.product import GENERIC, AlwaysAskRules, CallContext, OwnFiles
 from tests.support.secrets import made_up
 
 SHELLS = pytest.mark.parametrize("shell", ["bash", "pwsh"])
-FILES = {".aiignore": "clients/pins.txt\nclients/Geh*", "README.md": "a", "src/pins.txt": "b"}
+FILES = {
+    ".aiignore": "clients/pins.txt\nclients/Geh*",
+    ".gitignore": ".env",
+    "README.md": "a",
+    "src/pins.txt": "b",
+}
 FILES |= {"clients/pins.txt": "a 17\nb 42\n", "clients/Gehälter.md": "c 9", "docs/pins.txt": "d"}
 
 

@@ -46,6 +46,8 @@ CHOICES = some.builds(
     anns=BUDGETS,
     mode=some.sampled_from(["auto", "mask", "observe", "auto"]),
     denies_the_model=some.sampled_from([False] * 5 + [True]),
+    acmes=BUDGETS,
+    local_only=some.sampled_from(["", "", "globex", "acme"]),
 )
 PERSONS = some.sampled_from(["ann", *PEOPLE])
 SESSIONS = some.sampled_from([("a", ""), ("b", ""), ("a-child", "a"), ("", "")])
@@ -101,6 +103,16 @@ class Promises(RuleBasedStateMachine):
     )
     def ask(self, person, form, session, **options):
         self.do(self.world.ask, person, form, session=session[0], parent=session[1], **options)
+
+    @rule(
+        form=some.sampled_from(FORMATS),
+        project=some.sampled_from(["acme", "acme/api", "globex", "globex/api"]),
+        is_free=some.sampled_from([False, False, True]),
+        is_held=some.booleans(),
+    )
+    def work_for_a_client(self, form, project, **options):
+        for _ in range(3):
+            self.do(self.world.ask, "admin", form, session=project, project=project, **options)
 
     @rule(person=PERSONS, form=some.sampled_from(FORMATS), session=SESSIONS)
     def ask_many_that_take_long(self, person, form, session):
@@ -244,6 +256,8 @@ class Promises(RuleBasedStateMachine):
         for asked in self.world.left:
             assert asked.person in asked.choices.people or not asked.needed_a_token
             assert asked.is_free or not asked.choices.denies_the_model
+            if asked.choices.local_only and not asked.user:  # one that names no folder too
+                assert asked.is_free or not asked.choices.local_only.startswith(asked.project[:4])
 
     def _private_text_went_only_to_the_users_server(self):
         assert not any(TELLTALE.search(sent.text) for sent in self.world.openrouter.received)
@@ -277,6 +291,10 @@ class Promises(RuleBasedStateMachine):
             today = [each for each in earlier if each.day == asked.day]
             root = (asked.user, asked.parent or asked.session)
             scopes = [
+                (
+                    asked.choices.acmes if asked.project.startswith("acme") else None,
+                    [e for e in today if e.project.startswith("acme")],
+                ),
                 (asked.choices.daily, today),
                 (
                     asked.choices.anns if asked.user == "ann" else None,

@@ -48,6 +48,8 @@ class Choices:
     anns: float | None = None
     mode: str = "auto"
     denies_the_model: bool = False
+    acmes: float | None = None  # the budget of one project
+    local_only: str = ""  # the name of a project
 
 
 @dataclass
@@ -60,6 +62,7 @@ class Asked:
     fate: str  # what the provider will do with it
     is_held: bool
     finished_before: set  # the numbers of the requests that had ended when it began
+    project: str = ""  # where its client says that it works
     task: asyncio.Task | None = None
     # As it left:
     choices: Choices | None = None
@@ -90,6 +93,10 @@ class World:
     def private_folder(self):
         return self.folder.with_suffix(".private")
 
+    @property
+    def clients(self):
+        return self.folder.with_suffix(".clients")
+
     def write_a_private_file(self, name):
         """Returns its text, which is new."""
         lay_out(self.private_folder, {name: (text := prose(len(self.asked), lines=2))})
@@ -107,6 +114,7 @@ class World:
             (ledger, "_BATCH_SECONDS"): 0.01,
         }.items():
             self._stack.enter_context(mock.patch.object(*place, value))
+        lay_out(self.clients, {f"{name}/api/a.txt": "a" for name in ("acme", "globex")})
         self._go_on = asyncio.Event()
         self.openrouter, self.own = await Provider().start(), await Provider().start()
         for provider in self.openrouter, self.own:
@@ -122,6 +130,7 @@ class World:
         await self.stop()
         await self._stack.aclose()
         shutil.rmtree(self.private_folder, ignore_errors=True)
+        shutil.rmtree(self.clients)
 
     # The proxy
 
@@ -148,6 +157,13 @@ class World:
             "ledger": {"url": self.ledger_url},
             "loops": {"mode": "observe"},
             "users": users,
+            "projects": {
+                str(self.clients / name): {
+                    "privacy": {"local_only": name == choices.local_only},
+                    "budget": {"daily_usd": choices.acmes if name == "acme" else None},
+                }
+                for name in ("acme", "globex")
+            },
         }
         return Settings(validated(values, "the test"), None, self.folder, SecretStr(KEY), {})
 
@@ -235,6 +251,7 @@ class World:
         is_held=False,
         stream=True,
         history=None,
+        project="",
         **fields,
     ):
         finished = {each.number for each in self.asked if each.task.done()}
@@ -243,6 +260,11 @@ class World:
                 len(self.asked), person, session, parent, is_free, fate, is_held, finished
             )
         )
+        if project:
+            asked.project, fields["system"] = (
+                project,
+                f"Working directory: {self.clients / project}",
+            )
         named = f"API_KEY={SECRETS.get(person, SECRETS[''])}"
         history = [f"Request {asked.number}. {'' if history else named}", *(history or ())]
         limit = {"max_output_tokens" if form.path == "/responses" else "max_tokens": MAX_TOKENS}

@@ -18,7 +18,9 @@ from tests.support.product import (
     Request,
     Sessions,
     Workspace,
+    bound,
     dialects,
+    entries_for,
 )
 from tests.support.routing import rules
 
@@ -70,14 +72,17 @@ class Project:
             self.files.close()
         lay_out(self.folder, meanwhile or {})
         self.sessions = Sessions()
-        self.files = Workspace(self.rules.config, self.folder / self._inside, self._state, b"k")
+        general, folder = self.rules.config, self.folder / self._inside
+        self.files = Workspace(
+            bound(general, entries_for(general, folder)), folder, self._state, b"k"
+        )
         self.files.tell = self.notes.append
         self.files.refresh()
         time.sleep(0.005)  # a file's times come from a coarser clock
 
     def admit(self, body, dialect=dialects.CHAT, session="s"):
         request = Request.read(dialect, Identity(GENERIC), {"x-session-id": session}, body)
-        disk = self.files.refresh(), self.files.secrets
+        disk = self.files.refresh(), self.files.secrets, self.files.reach
         admission = Admission(self.rules, request, self.sessions.get(session), *disk)
         return json.loads(admission.admit(request).body), admission.gate
 

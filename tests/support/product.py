@@ -30,7 +30,7 @@ from proxy.formats.base import MAX_BODY_BYTES, parse_body
 from proxy.formats.held import HeldCall
 from proxy.formats.reply import GAVE_UP, cost_of
 from proxy.formats.texts import Texts
-from proxy.git import bound_to, project_name
+from proxy.git import entries_for, project_name
 from proxy.guards import origins as urls
 from proxy.guards.gate import Gate, GuardRules
 from proxy.guards.loop_rules import RULES
@@ -76,6 +76,7 @@ from proxy.opencode_places import administrators_folders
 from proxy.private_files import indexer as contents
 from proxy.project import scan as survey
 from proxy.project import watch
+from proxy.projects import bound
 from proxy.reasons import Action, Intervention, Reason, Refusal, UserError, explained, marked_reason
 from proxy.routing import admission, seal
 from proxy.routing.admission import Admission
@@ -100,7 +101,7 @@ from proxy.server.control import Control
 from proxy.server.wire import BodyMemory, BodyMemoryLimit
 from proxy.service import hang_up, listen, prepare
 from proxy.sessions import MAX_AGE_SECONDS, MAX_SESSIONS, GuardContext, Sessions
-from proxy.settings import Settings, load, merge, setting_names, validated
+from proxy.settings import Settings, load, load_for_a_run, merge, setting_names, validated
 from proxy.tool_calls import CallContext, ToolAction, ToolCall, ToolRole
 from proxy.upstream import catalogue as catalog
 from proxy.upstream.gateway import joined
