@@ -319,7 +319,8 @@ class User(ConfigTable):
 
 class LedgerTable(ConfigTable):
     url: Annotated[SecretStr, AfterValidator(_postgres_url)] | None = None
-    retention_days: int = Field(default=90, ge=0)
+    retention_days: int = Field(default=0, ge=0)
+    file_names: bool = True
 
 
 class ReviewTable(ConfigTable):

@@ -63,7 +63,7 @@ class PartReport:
     key: int
     files: list[str] = field(default_factory=list)
     secrets: dict[str, FoundSecret] = field(default_factory=dict)  # by placeholder
-    withheld: list[str] = field(default_factory=list)  # the file of each passage
+    withheld: dict[bytes, str] = field(default_factory=dict)  # each passage's file, by its hash
 
 
 class Parts:
@@ -72,7 +72,7 @@ class Parts:
     def __init__(self, prompt: Prompt, conventions: Conventions, root: str) -> None:
         self.prompt, self.conventions = prompt, conventions
         self.reports: dict[int, PartReport] = {}  # of those that have not left before, by number
-        self._root = root or prompt.context.folder
+        self._root = root
         self._outputs: dict[int, Output] = {}
         self._opened: dict[int, Part] = {}
 
@@ -97,18 +97,22 @@ class Parts:
         return output
 
     def name_of(self, path: str) -> str:
-        """As the user is shown it: from the project's root, if it lies there."""
-        if not path or path.startswith("("):
-            return path
-        folder = self.prompt.context.folder or self._root
-        whole = paths.normalised(paths.joined(folder, path.replace(paths.ROOT, self._root or ".")))
-        inside = paths.with_slashes(self._root).rstrip("/") + "/" if self._root else "./"
-        return printable(whole.removeprefix(inside), _LONGEST_NAME)
+        return shown_name(path, self._root, self.prompt.context.folder)
 
     @cached_property
     def _steps(self) -> dict[int, Step]:
         steps = self.prompt.steps
         return {id(holder): s for s in steps if s.result for holder in s.result.holders}
+
+
+def shown_name(path: str, root: str, folder: str) -> str:
+    """From the project's root, if it lies there."""
+    if not path or path.startswith("("):
+        return path
+    root = root or folder
+    whole = paths.normalised(paths.joined(folder or root, path.replace(paths.ROOT, root or ".")))
+    inside = paths.with_slashes(root).rstrip("/") + "/" if root else "./"
+    return printable(whole.removeprefix(inside), _LONGEST_NAME)
 
 
 def _written_to(text: Text) -> str:

@@ -198,8 +198,8 @@ class Reason(StrEnum):
         A secret's placeholder in this call is altered or stale. Read the file again, and copy the
         placeholder exactly."""
     SECRET_AS_CODE = "secret_as_code", 403, """
-        The real value of this secret could change what the command does. Use the variable or the
-        file that holds it."""
+        The real value of this secret could change what the command does. Put it in single quotes,
+        or use the variable or the file that holds it."""
     SECRET_MISSPELT = "secret_misspelt", 403, """
         The real value of this secret has signs that would not be read back from this place. Put it
         in other quotes, or refer to the variable that holds it."""

@@ -20,6 +20,7 @@ from proxy.config import Config
 from proxy.egress import ConnectToPort, EgressProxy
 from proxy.git import project_folder, project_key
 from proxy.ledger.recorder import Recorder, restored_values
+from proxy.ledger.sent import Entry, SentRecord
 from proxy.ledger.store import LedgerStore
 from proxy.ledger.writer import Ledger
 from proxy.reasons import UserError, printable
@@ -29,6 +30,7 @@ from proxy.server.app import Api
 from proxy.server.budget import Budget
 from proxy.server.exchange import Proxy
 from proxy.server.gateway import GatewayApi
+from proxy.server.sent_log import SentLog
 from proxy.sessions import Sessions
 from proxy.settings import Settings
 from proxy.status_page import StatusPage
@@ -136,7 +138,12 @@ async def prepare(settings: Settings, run: Run | None = None) -> AsyncIterator[P
         folder = run.folder if run else _workspace(config)
         workspaces = Workspaces(config, folder, settings.state_dir, rulebook.current.secret)
         stack.callback(workspaces.close)
-        shared = access, rulebook, servers, recorder, sessions, budget, workspaces
+        key = workspaces.usual.project and project_key(workspaces.usual.project)
+        traffic = Entry("", "", route="egress", session=run.session if run else "", project_key=key)
+        sent_log = SentLog(SentRecord(settings.state_dir), rulebook.current.secret, traffic)
+        stack.push_async_callback(sent_log.close)
+        ledger.on_prune = partial(sent_log.record.delete, "day < ?")
+        shared = access, rulebook, servers, recorder, sessions, budget, workspaces, sent_log
         yield Proxy(settings, sockets, url, egress_url, *shared)
 
 
@@ -163,7 +170,7 @@ async def listen(
         lambda port: port in ports or port in closed_ports,
         this_machine,
         [addon.on_egress_refusal for addon in addons],
-        lambda host: proxy.sent_log.add_hosts(None, [host]),
+        proxy.sent_log.count_traffic,
     )
     server = RequestDeadlineServer(api.handle, lambda: rulebook.current.config.server.stall_seconds)
     # aiohttp waits twice over before it cancels a handler.

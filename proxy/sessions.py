@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from cachetools import FIFOCache, TTLCache
+from cachetools import TTLCache
 
 from proxy.config import Config
 from proxy.conversation import Caller
@@ -38,8 +38,7 @@ class Session:
     states: States = field(default_factory=States)
     folder: str = ""  # where its client says that it works
     folders: list[str] = field(default_factory=list)  # each that it or a subagent has named
-    # The keys of the parts whose reports are in its record
-    parts_sent: FIFOCache[int, None] = field(default_factory=lambda: FIFOCache(MAX_PARTS))
+    project: str = ""  # the main folder of that folder's project, or else that folder
 
     def __post_init__(self) -> None:
         self._top: Session | None = self.parent and self.parent.root

@@ -21,7 +21,7 @@ from proxy.commands import paths
 from proxy.commands.effects import Touch
 from proxy.config import Config
 from proxy.files import write_whole
-from proxy.git import entries_for, project_key, project_root
+from proxy.git import entries_for, project_folder, project_key, project_root
 from proxy.private_files import PrivateFileView
 from proxy.project.lists import Family, PatternList, is_looser
 from proxy.project.neighbours import Neighbours
@@ -71,6 +71,8 @@ class Workspace:
         # Our answer to a request would tell a sandboxed agent what a file outside says.
         self._links_until = time.time() if config.sandbox.enabled else math.inf
         self.folder, self._lock = folder, Lock()
+        self.root = str(project_root(folder.resolve())) if folder else ""
+        self.project = str(project_folder(folder.resolve())) if folder else ""
         self._held_lists = HeldLists(state_dir, Scope(config.privacy, folder))
         self._held = self._held_lists.read()
         self.reload(config)
@@ -83,10 +85,7 @@ class Workspace:
 
     def reload(self, config: Config) -> None:
         """Only this lets a list shrink. Raises UserError, and then changes nothing."""
-        root = self.folder and project_root(self.folder.resolve())
-        neighbours = Neighbours(
-            config, self.folder, self._register.reached_from(root) if root else ()
-        )
+        neighbours = Neighbours(config, self.folder, self._register.reached_from(Path(self.root)))
         scope = Scope(config.privacy, self.folder, neighbours.others)
         ProjectScan(scope, [], self._links_until)
         self._neighbours, self._wanted, self._is_reloaded = neighbours, scope, True
@@ -115,8 +114,9 @@ class Workspace:
             self._wanted = replace(self._wanted, others=self._neighbours.others)
         if self.secrets:
             self.secrets.patterns = list(map(re.compile, self._neighbours.patterns))
-        if root := self._wanted.root:
-            self._register.note(root, self._neighbours.reached)
+        if self.folder:
+            self._register.note(Path(self.root), self._neighbours.reached)
+            self._register.note(main := Path(self.project), self._register.reached_from(main))
 
     def _secrets_by(self, config: Config) -> ProjectSecrets | None:
         roots = self._wanted.roots if config.secrets.mode != "off" else []
@@ -147,7 +147,8 @@ class Workspace:
             await self.current() if not self.scan.lists else None
         lists = (each for family in self.scan.lists.families for each in family.values())
         root = f"{self.scan.scope.roots[0]}/"
-        return list(dict.fromkeys(each.source.removeprefix(root) for each in lists))
+        own = (each.source for each in lists if not self.scan.scope.is_anothers(each.source))
+        return list(dict.fromkeys(source.removeprefix(root) for source in own))
 
     def _walk_afresh(self) -> None:
         is_reloaded, self._is_reloaded = self._is_reloaded, False

@@ -41,7 +41,7 @@ _IDLE = option("End a run with no model traffic.", min=0, metavar="SECONDS")
 _BUDGET = option("The most that this run may spend.", min=0, metavar="USD")
 _SUMMARY = option("Write how it ended and what left, as JSON.", metavar="FILE")
 _JUDGED = option("Judge `zdrgate run` (the default), or plain `opencode`.", "--run/--plain")
-_PROJECT = option("Only the project that this folder is in.", metavar="DIR")
+_PROJECT = option("Only this folder's project, and those below it; may be repeated.", metavar="DIR")
 _PROXY_URL = option("Where OpenCode reaches the proxy.", "--gateway", "--url", metavar="URL")
 
 
@@ -184,10 +184,11 @@ def explain(
 def report(
     config: ConfigFile = None,
     by: Annotated[By, option("What to group by.")] = "day",
-    days: Annotated[int, option("How many days, counting today.", min=1, max=10_000)] = 30,
+    days: Annotated[int | None, option("How many, counting today; 30.", min=1, max=10_000)] = None,
     since: Day = None,
     until: Day = None,
-    project: Annotated[Path | None, _PROJECT] = None,
+    project: Annotated[list[Path] | None, _PROJECT] = None,
+    file: Annotated[Path | None, option("When this file or folder left.", metavar="PATH")] = None,
     form: Annotated[ReportFormat, option("How to print.", "--format")] = "table",
     gateway: GatewayUrl = None,
     as_json: AsJson = False,
@@ -195,11 +196,12 @@ def report(
     """Where prompts went, what they cost and what was stopped."""
     gc.disable()  # it makes many rows, and no garbage
     from proxy import settings
-    from proxy.cli.report import report, selection_of
+    from proxy.cli.report import report, report_on_a_file, selection_of
 
-    selection = selection_of(days, since and since.date(), until and until.date(), project)
-    loaded = settings.load(config, gateway={"url": gateway})
-    report(loaded, selection, by, "json" if as_json else form)
+    loaded, form = settings.load(config, gateway={"url": gateway}), "json" if as_json else form
+    period = days or (10_000 if file else 30), since and since.date(), until and until.date()
+    selection = selection_of(loaded, *period, project or [])
+    report_on_a_file(loaded, selection, file, form) if file else report(loaded, selection, by, form)
 
 
 @app.command()

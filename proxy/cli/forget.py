@@ -14,6 +14,7 @@ from proxy.ledger import writing
 from proxy.ledger.database import LedgerError
 from proxy.ledger.recorder import FILE_NAME as FINGERPRINTS
 from proxy.ledger.report import reading
+from proxy.ledger.sent import SentRecord, among
 from proxy.ledger.store import LedgerStore
 from proxy.opencode_places import SESSION_TABLES, data_folder, database_of, in_database
 from proxy.private_files.memory import memory_of
@@ -40,6 +41,7 @@ def forget(settings: Settings, folder: Path, *, is_sure: bool) -> None:
     try:
         held = [*_in_the_ledger(settings, places), *_in_files(settings, places, projects)]
         print(f"zdrgate holds {'this' if held else 'nothing'} for {printable(str(top), 1000)}")
+        print("" if top.is_dir() else "There is no such folder now.\n", end="")
         for line in (*(f"project {each}" for each in projects), *(h.description for h in held)):
             print(f"  {printable(line, 1000)}")
         if held and confirm("Delete it?", is_sure=is_sure):
@@ -63,6 +65,9 @@ def _in_the_ledger(settings: Settings, places: set[Path]) -> Iterator[Held]:
         with reading(store) as db:
             writing.forget(db, {key for key, _, _ in rows})
 
+    record, test = SentRecord(settings.state_dir), f"project_key IN {among(keys)}"
+    if record.where(test):
+        yield Held("the names of the files, secrets and hosts", partial(record.delete, test))
     if rows:
         yield Held(f"the records of {counted(int(sum(row[2] for row in rows)), 'request')}", delete)
     sessions = [f'["{session}",' for _, session, _ in rows if session]

@@ -58,14 +58,18 @@ class Identity:
     run: Run | None = None
 
     def caller(self, headers: Headers, prompt: Prompt) -> Caller:
-        session, parent = map(self._scoped, self._session_and_parent(headers))
+        session, parent = self.session_and_parent(headers)
         kind = self.client.kind(prompt) or (Kind.SUBAGENT if parent else Kind.MAIN)
         is_relayed = not self.run and "zdrgate/" in headers.get("user-agent", "")
         agent = self.client.agent(prompt)
         root = str(self.run.root or "") if self.run else ""
         return Caller(self.client, kind, session, parent, agent, self.user, is_relayed, root)
 
-    def _session_and_parent(self, headers: Headers) -> tuple[str, str]:
+    def session_and_parent(self, headers: Headers) -> tuple[str, str]:
+        session, parent = map(self._scoped, self._as_named(headers))
+        return session, parent
+
+    def _as_named(self, headers: Headers) -> tuple[str, str]:
         session, parent = self.client.session_and_parent(headers)
         if not self.run:
             return session, parent

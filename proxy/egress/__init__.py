@@ -22,6 +22,7 @@ from proxy.egress.connections import Answers, Peer, RawHeaders, end_to_end, head
 from proxy.guards.origins import EgressPolicy
 from proxy.ledger import EGRESS, Outcome, Record
 from proxy.ledger.recorder import Recorder
+from proxy.ledger.sent import Fact
 from proxy.reasons import Action, Intervention, Reason, Refusal, invalid, unreachable
 from proxy.settings import Settings
 
@@ -43,7 +44,7 @@ class EgressProxy:
     _is_own_port: Callable[[int], bool]
     _this_machine: ConnectToPort | None  # for a sandbox, to which its own addresses lead back
     _on_refusal: Sequence[Callable[[Refusal], None]]
-    _on_host: Callable[[str], None]
+    _count: Callable[[Fact, str, int], None]  # a host, with the bytes that were sent to it
     _server: asyncio.Server | None = None
 
     def __post_init__(self) -> None:
@@ -99,7 +100,11 @@ class EgressProxy:
         url = _destination(request)
         host, port = hosts.host_of(url), int(url.port or 80)
         parent = self._parent("https" if tunnel else "http", host)
-        answers = await self._checked_answers(host, port, may_be_unknown=bool(parent))
+        try:
+            answers = await self._checked_answers(host, port, may_be_unknown=bool(parent))
+        except Refusal as refusal:
+            self._count(Fact.REFUSED, host, 0) if refusal.reason.status == 403 else None
+            raise
         if self._this_machine and any(connections.is_this_machine(str(a[4][0])) for a in answers):
             server, parent = await connections.as_peer(self._this_machine(port)), None
         else:
@@ -107,7 +112,8 @@ class EgressProxy:
             server = await connections.as_peer(connections.connect(answers))
         cleanup.callback(server.writer.transport.abort)
         self._metrics.egress("allowed").inc()
-        self._on_host(host)
+        server.on_write = partial(self._count, Fact.CONTACTED, host)
+        server.on_write(0)
         self._keep_open_while_used(deadline, sent=client, received=server)
 
         credentials = connections.credentials(parent)

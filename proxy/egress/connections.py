@@ -22,6 +22,7 @@ class Stream:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self.writer = writer
         self.on_data: Callable[[int], None] = lambda size: None
+        self.on_write: Callable[[int], None] = lambda size: None
         self.has_left = False
         self._reader = reader
 
@@ -39,6 +40,7 @@ class Stream:
         if self.writer.is_closing():
             raise ConnectionResetError
         self.writer.write(data)
+        self.on_write(len(data))
         await self.writer.drain()
 
     async def copy_bytes(self, to: "Stream") -> None:

@@ -8,12 +8,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import pairwise, product
 from operator import attrgetter
 
 from ada_url import URL
+from cachetools import FIFOCache
 
 from proxy import hosts
-from proxy.commands import paths
+from proxy.commands.effects import Touch
+from proxy.commands.network import Spelling
 from proxy.config import Config
 from proxy.conversation import Conventions, Prompt
 from proxy.guards.loops import LoopGuard
@@ -21,15 +24,15 @@ from proxy.guards.origins import Destinations, EgressPolicy, OriginPolicy
 from proxy.guards.own_files import OwnFiles
 from proxy.guards.profiles import EnvMatches, Profiles, names_in_force
 from proxy.guards.sent_files import list_files
-from proxy.parts import PartReport, Parts
+from proxy.parts import PartReport, Parts, shown_name
 from proxy.private_files import PrivateFileView
 from proxy.private_files.guard import PrivateGuard, check_for_markers
-from proxy.reasons import Action, Intervention, Reason, Refusal, marked_reason, printable
+from proxy.reasons import Action, Intervention, Reason, Refusal, marked_reason
 from proxy.secrets import ProjectView
 from proxy.secrets.masking import Masking
 from proxy.secrets.restoring import Restoring
 from proxy.secrets.scanner import Scanner
-from proxy.sessions import GuardContext
+from proxy.sessions import MAX_PARTS, GuardContext
 from proxy.tool_calls import CallContext, CallUnderReview, ToolAction, ToolCall, ToolRole
 
 
@@ -65,6 +68,13 @@ Reach = Callable[[Sequence[ToolAction], str], PrivateFileView | None]
 CallStep = Callable[[CallUnderReview], None]
 
 
+class _Reports(FIFOCache[int, PartReport]):
+    """Of a session and its subagents."""
+
+    def __init__(self) -> None:
+        super().__init__(MAX_PARTS)
+
+
 class Gate:
     """Whoever makes one, or calls it, must hold the session's lock; `loops.watch` needs none."""
 
@@ -78,11 +88,15 @@ class Gate:
         reach: Reach | None = None,
     ) -> None:
         self.notes, self._session, self._caller = context.notes, context.session, context.caller
-        self.reports: list[PartReport] = []  # of the parts that the session has not sent before
+        self.reports: list[PartReport] = []  # one for each part of the request
         self.verdicts: list[tuple[str, bool]] = []  # each call's name, and whether it was released
         self.hosts: list[str] = []  # those that released calls fetch or browse
-        self.project = ""  # the name of the folder that the client says it works in
-        self._rules, self._via_gateway, self._masks = rules, via_gateway, context.route_masks
+        self.refused_hosts: list[str] = []
+        self.uploads: list[tuple[str, str]] = []  # each file that they upload, and its host
+        self.is_relayed = context.caller.is_relayed
+        self._rules, self._via_gateway = rules, via_gateway
+        lists = private.version if private and context.route_withholds else None
+        self._settings = context.route_masks, context.config.secrets.mode, lists
         self._conventions, self._context = context.caller.conventions, CallContext()
 
         self.profiles = names_in_force(context)
@@ -99,7 +113,6 @@ class Gate:
         session, declared = self._session, self._rules.config.tools.arguments
         session.folder = self._conventions.folder(prompt) or session.folder
         self._context = prompt.context = CallContext(prompt.context.shell, session.folder, declared)
-        self.project = printable(paths.name_of(session.folder), 64)
 
         self.loops.admit(prompt)  # first, so that it sees the history as it came
         self._env_matches.remove(prompt)
@@ -110,14 +123,17 @@ class Gate:
             self._private.withhold(parts)
         list_files(parts)
         self.masking.mask(parts)  # last, so that it sees what the others have added
+        session.root.states.of(_Reports).update({r.key: r for r in parts.reports.values()})
 
     def _in_parts(self, prompt: Prompt) -> Parts:
-        """A request with no session is on no session's record, and so gets no reports."""
-        parts, family = Parts(prompt, self._conventions, self._caller.root), self._session.root
-        for number, digest in enumerate(prompt.texts.digests() if family.id else ()):
-            if (key := digest ^ self._masks) not in family.parts_sent:
-                parts.reports[number] = PartReport(key)
-        self.reports = list(parts.reports.values())
+        """The guards report on a part once, and that holds for as long as the settings do."""
+        parts = Parts(prompt, self._conventions, self._caller.root)
+        known, settings = self._session.root.states.of(_Reports), hash(self._settings)
+        # A result is about the call before it, and some providers give every call one ID.
+        for number, digests in enumerate(pairwise([0, *prompt.texts.digests()])):
+            if not (report := known.get(key := hash(digests) ^ settings)):
+                report = parts.reports[number] = PartReport(key)
+            self.reports.append(report)
         return parts
 
     def _call_steps(self) -> list[CallStep]:
@@ -160,8 +176,19 @@ class Gate:
                 problem = f"A rule raised {type(error).__name__}"
                 self._block(pending, Refusal(Reason.UNDECIDED, problem=problem))
         self.verdicts.append((call.name, pending.refusal is None))
-        self.hosts += () if pending.refusal else _hosts_of(pending.use)
+        self._note_traffic(pending)
         return pending.refusal
+
+    def _note_traffic(self, pending: CallUnderReview) -> None:
+        for use in (pending.use, *pending.use.inner):
+            named = list(_hosts_of(use))
+            if pending.refusal:
+                self.refused_hosts += named if pending.refusal.reason.endswith("_origin") else ()
+                continue
+            self.hosts += named
+            files = (each.paths[0] for each in use.effects.files if each.touch is Touch.UPLOADS)
+            names = (shown_name(file, self._caller.root, self._session.folder) for file in files)
+            self.uploads += product(names, named or ["an unknown host"])
 
     def release(self, calls: list[ToolCall]) -> list[ToolCall | str]:
         """What the client gets for each call of a reply."""
@@ -203,9 +230,12 @@ def _of_each_use(rule: Callable[[ToolAction], Refusal | None], pending: CallUnde
 
 
 def _hosts_of(use: ToolAction) -> Iterator[str]:
-    for url in (url for each in (use, *use.inner) for url in (*each.urls, *each.likely_urls)):
+    sure = (
+        text for spelling, text in use.effects.hosts if spelling in (Spelling.URL, Spelling.HOST)
+    )
+    for url in (*use.urls, *use.likely_urls, *sure):
         with suppress(ValueError):
-            yield from filter(None, [hosts.host_of(URL(url))])
+            yield from filter(None, [hosts.host_of(URL(url if "://" in url else f"http://{url}"))])
 
 
 def _readable(use: ToolAction) -> Refusal | None:

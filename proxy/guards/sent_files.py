@@ -9,10 +9,12 @@ from proxy.commands.paths import has_known_type
 from proxy.conversation import Result, Speaker, Text
 from proxy.parts import Parts
 from proxy.private_files import MARKED
+from proxy.reasons import marked_reason
 from proxy.tool_calls import ToolAction
 
 UNNAMED = "(files that a command printed without naming them)"
 _INSTRUCTIONS = re.compile(r"Instructions from: ([^\n]{1,999})")
+_NOT_READ = "'?(: | for reading: )(No such file|Permission denied|Operation not permitted|Is a dir)"
 _PICTURE = re.compile(r"\.(png|jpe?g|gif|webp|pdf)$", re.IGNORECASE)
 _SHOWS_NO_FILE = re.compile(
     r"(\(no output\)|No \w+ found|(Command )?exited with code \d+\.?|\s)*+$"
@@ -27,7 +29,7 @@ def list_files(parts: Parts) -> None:
     for number, report in parts.reports.items():
         for text in parts.open(number).texts:
             names = map(parts.name_of, _shown_in(text, parts))
-            not_sent = *report.withheld, "/dev/null"
+            not_sent = *report.withheld.values(), "/dev/null"
             report.files += (name for name in dict.fromkeys(names) if name not in not_sent)
         shows_a_picture |= any(map(_PICTURE.search, report.files))
         for each in parts.prompt.texts.attachments(number):
@@ -41,6 +43,8 @@ def _shown_in(text: Text, parts: Parts) -> Iterator[str]:
         return
     output, action = parts.output_of(text), parts.action_behind(text)
     if action and parts.conventions.result(text.value) is not Result.GIVEN:
+        return
+    if action and marked_reason(text.value[:300]):
         return
     if action and _SHOWS_NO_FILE.match(MARKED.sub("", output.text[:2000])):
         return
@@ -62,7 +66,7 @@ def _labelled_in(output: Output) -> Iterator[str]:
 def _printed_by(action: ToolAction, output: Output, *, has_labels: bool) -> Iterator[str]:
     for path in action.effects.printed:
         is_vague = paths.is_pattern(path) or not has_known_type(path)
-        is_missing = f"{paths.name_of(path)}: No such file" in output.text
+        is_missing = re.search(re.escape(paths.name_of(path)) + _NOT_READ, output.text)
         if not (is_missing or (has_labels and is_vague) or paths.name_of(path) in (".", "..")):
             is_any = paths.UNKNOWN in path or paths.name_of(path) == "*"
             yield UNNAMED if is_any else path

@@ -53,6 +53,7 @@ async def diagnose(settings: Settings, folder: Path, *, as_run: bool, url: str |
         }
         try:
             if as_run:
+                servers.check_one_answers()
                 # No proxy is listening for these questions, and none of them carries a prompt.
                 locked = await lock.locked_environment(major, one_run, spec, env)
                 env = {name: value for name, value in locked.items() if value != egress_url}

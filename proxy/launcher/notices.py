@@ -61,7 +61,8 @@ def closed_folders(scope: Scope) -> Iterator[str]:
     for folder, rule in scope.others.closed.items():
         if rule and scope.root and Path(folder).is_relative_to(scope.root):
             name = Path(folder).relative_to(scope.root)
-            yield f"{name}/ is closed to this run by {rule}; to work on it, start zdrgate there"
+            closed = f"{name}/ is closed to this run by {rule}, except to a server of your own"
+            yield f"{closed}; to work on it, start zdrgate there"
 
 
 def _places(settings: Settings) -> str:
@@ -181,7 +182,7 @@ class Summary(Addon):
                 self.passages += 1
             else:
                 self.interventions[reason.value] += 1
-        if record.outcome is not Outcome.REFUSED:
+        if record.was_sent:
             name = record.provider or record.route
             self.providers[f"{record.route}, {record.caveat}" if record.caveat else name] += 1
 

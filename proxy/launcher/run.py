@@ -24,7 +24,7 @@ from proxy.launcher.notices import Notices, Summary, closed_folders, first_run_h
 from proxy.opencode.arguments import Arguments
 from proxy.opencode.findings import TELEMETRY_VARIABLE
 from proxy.opencode.major_version import Launch
-from proxy.opencode.models import LastModel, candidates
+from proxy.opencode.models import LastModel, candidates, last_model_file
 from proxy.opencode.process import IDLE_EXIT_CODE, Child, ending_with_us
 from proxy.opencode.program import check_resuming
 from proxy.opencode_places import stored_key
@@ -134,7 +134,7 @@ class Launcher:
             say(_NOT_WITHOUT_US)
             words = [*self.flags.to_resume(), "--", *self.arguments.operands, "-s", summary.session]
             print(f"  zdrgate run {printable(shlex.join(words), 2000)}", file=sys.stderr)
-        return summary.as_json(code, timed_out=timed_out) | self.proxy.sent_log.in_all().as_json()
+        return summary.as_json(code, timed_out=timed_out) | self.left.as_json()
 
     async def _start_the_proxy(self, settings: Settings, env: Env, cleanup: AsyncExitStack) -> None:
         opencode, logins = self.major.opencode, self.major.logins(env)
@@ -152,10 +152,16 @@ class Launcher:
         self.declared = Run(self.major.client, name, folder, budget, root)
         preparing = service.prepare(for_this_run(settings), self.declared)
         proxy = self.proxy = await cleanup.enter_async_context(preparing)
+
+        async def read_what_left() -> None:
+            self.left = await proxy.sent_log.of_the_run()
+
+        cleanup.push_async_callback(read_what_left)
         control = Control(proxy, lambda: for_this_run(self.read_settings()), folder)
         self.summary, self.notices = Summary(self.declared.session), Notices(proxy)
+        self.last_model = last_model_file(settings.state_dir, settings.config)
         self.folders = FolderCheck(self.major, proxy)
-        addons = [control, self.summary, self.notices, self.folders, LastModel(settings.state_dir)]
+        addons = [control, self.summary, self.notices, self.folders, LastModel(self.last_model)]
         addons += filter(None, [self.review, self.capture])
         inside = bridge.connect if bridge else None
         await cleanup.enter_async_context(service.listen(proxy, addons, 1, opencode.ports, inside))
@@ -168,7 +174,7 @@ class Launcher:
         egress_url = None if self.flags.no_egress else proxy.egress_url
         spec = await lock.lock_spec(proxy.servers, proxy.url, egress_url)
         proxy.servers.check_one_answers()
-        defaults = candidates(proxy.settings.state_dir, spec.router, spec.served)
+        defaults = candidates(self.last_model, spec.router, spec.served)
         spec = replace(spec, model=arguments.value("model"), default_models=defaults)
         header = self.declared.session_header
         spec = replace(spec, reviewed=self.flags.review, session_header=header)

@@ -81,6 +81,10 @@ class Record:
     seconds: float = 0
 
     @property
+    def was_sent(self) -> bool:
+        return bool(self.in_force.standing)
+
+    @property
     def acted_on(self) -> list[Intervention]:
         return [note for note in self.interventions if note.action is not Action.NOTE]
 

@@ -2,14 +2,15 @@
 
 from collections import Counter, defaultdict
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import date
 from enum import StrEnum
 from typing import Any
 
 from proxy import Json
-from proxy.ledger import NOT_RECORDED, writing
+from proxy.ledger import writing
 from proxy.ledger.database import COUNTS, Database
+from proxy.ledger.sent import among
 from proxy.ledger.store import LedgerStore
 from proxy.reasons import Action
 
@@ -22,7 +23,7 @@ class Selection:
     since: date | None = None
     until: date | None = None  # inclusive
     user: str | None = None  # None for everyone
-    project: str | None = None  # its key
+    projects: frozenset[str] | None = None  # their keys; with none, what is in no project
     project_name: str = ""
     session: str | None = None
 
@@ -51,7 +52,7 @@ _SUMS = ", ".join(
     [
         *(f"CAST(coalesce(sum({name}), 0) AS BIGINT) AS {name}" for name in COUNTS),
         *(f"coalesce(sum({name}), 0) AS {name}" for name in ("cost_usd", "estimated_usd")),
-        "max(last_seen) AS last_seen",
+        'max(last_seen) AS last_seen, min(day) AS "first", max(day) AS "last"',
     ]
 )
 _NOTED = "root, username, project, reason, action, subject, status"
@@ -89,16 +90,25 @@ class Report:
     ) -> Rows:
         of = self.of
         tests = {"day >= ?": of.since, "day <= ?": of.until, "username = ?": of.user}
-        tests |= {"root = ?": of.session, "project_key = ?": of.project}
+        tests |= {"root = ?": of.session}
+        if of.projects is not None:  # a request that named no folder is where its session is
+            keys = f"IN {among(of.projects)}" if of.projects else "!= ''"
+            placed = f"root IN (SELECT root FROM totals WHERE root != '' AND project_key {keys})"
+            own = f"(project_key {keys} OR (project_key = '' AND {placed}))"
+            also += f" AND {own}" if of.projects else f" AND NOT {own}"
         given = {test: str(value) for test, value in tests.items() if value is not None}
         sql = f"SELECT {columns} FROM {table} WHERE {' AND '.join([*given, also])} {rest}"
         return self.db.named_rows(sql, (*given.values(), *more))
 
-    def left_out(self) -> int:
-        """The requests that had the project's name, from before projects were told apart."""
-        of_any = Report(self.db, replace(self.of, project=None))
-        test, name = f"project = ? AND masking = '{NOT_RECORDED}'", self.of.project_name
-        return int(of_any._rows(_SUMS, "totals", "", name, also=test)[0]["requests"]) if name else 0
+    def findings(self) -> Rows:
+        """What went wrong, and was seen too late or let through."""
+        columns = (
+            'reason, action, subject, CAST(sum(times) AS BIGINT) AS times, min(day) AS "first"'
+        )
+        test = f"action IN {among([Action.WARN, Action.COUNT])} AND standing != ''"
+        return self._rows(
+            f'{columns}, max(day) AS "last"', "reasons", "GROUP BY 1, 2, 3", also=test
+        )
 
     def total(self) -> Json:
         return _finished(self._rows(_SUMS, "totals")[0])
@@ -108,19 +118,21 @@ class Report:
     ) -> Rows:
         """Each has its `name`, its `providers`, and with a limit, in `of` how many there are."""
         key, table = _KEYS.get(by, by.value), "totals"
-        among, names, count = "true", [], None
+        on_the_page, names, count = "true", [], None
         if limit < ALL:  # the page's names first, so that only their rows are added up in full
             paged = f"GROUP BY {key} ORDER BY {order}, name LIMIT ? OFFSET ?"
             counted = f'{key} AS name, count(*) OVER () AS "of"'
             page = self._rows(counted, table, paged, limit, offset)
             names, count = [row["name"] for row in page], page and page[0]["of"]
-            among = f"{key} IN ({', '.join('?' * len(names)) or 'NULL'})"
+            on_the_page = f"{key} IN ({', '.join('?' * len(names)) or 'NULL'})"
         providers = defaultdict(list)
         pairs = f"DISTINCT {key} AS name, served_by"
-        for pair in self._rows(pairs, table, "", *names, also=f"served_by != 'none' AND {among}"):
+        for pair in self._rows(
+            pairs, table, "", *names, also=f"served_by != 'none' AND {on_the_page}"
+        ):
             providers[pair["name"]].append(pair["served_by"])
         grouped = f"GROUP BY {key} ORDER BY {order}, name"
-        rows = self._rows(f"{key} AS name, {_SUMS}", table, grouped, *names, also=among)
+        rows = self._rows(f"{key} AS name, {_SUMS}", table, grouped, *names, also=on_the_page)
         rows = [row | {"providers": sorted(providers[row["name"]]), "of": count} for row in rows]
         return list(map(_finished, rows))
 
@@ -153,9 +165,9 @@ class Report:
         paged = f"GROUP BY {_NOTED} ORDER BY {order}, {_NOTED} LIMIT ? OFFSET ?"
         return self._rows(columns, "reasons", paged, limit, offset, also=test)
 
-    def sent(self, keys: str) -> Rows:
+    def sent(self, keys: str, test: str = "true") -> Rows:
         """The requests that left, by these columns."""
-        is_sent = "standing != '' AND requests > 0"
+        is_sent = f"standing != '' AND requests > 0 AND {test}"
         grouped = f"GROUP BY {keys} ORDER BY {keys}"
         return self._rows(f"{keys}, {_SUMS}", "totals", grouped, also=is_sent)
 

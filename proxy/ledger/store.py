@@ -131,6 +131,10 @@ class LedgerStore:
     def exists(self) -> bool:
         return bool(self.url or (self.file.exists() and self.file.stat().st_size))
 
+    def waiting_files(self) -> Iterator[Path]:
+        """Each has the rows that a proxy could not write before it stopped."""
+        return self.file.parent.glob("ledger-waiting-*.json")
+
     @property
     def fix(self) -> str:
         if self.url:

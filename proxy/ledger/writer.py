@@ -12,6 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TypeVar
 
+import orjson
+
+from proxy.files import write_whole
 from proxy.ledger import Record, writing
 from proxy.ledger.database import Database, LedgerError, adding_up
 from proxy.ledger.log import log
@@ -38,6 +41,7 @@ class Ledger:
         self.store = store
         self.failure: LedgerError | None = None
         self._retention = Pruning(retention_days)
+        self.on_prune: Callable[[str], None] = lambda first_day: None
         self._writer = secrets.token_hex(8)
         self._waiting: deque[Record] = deque()
         self._batch: list[Record] = []  # kept until it is known to be in, and never written twice
@@ -77,7 +81,7 @@ class Ledger:
             if record.is_finished:  # its client has hung up, so nothing would ever settle this
                 return False
             with db.transaction():
-                writing.release(db, [record])  # an earlier one, if it is judged again
+                writing.release(db, [record.reservation])  # an earlier one, if it is judged again
                 record.time = time.time()
                 if is_admitted := fits(standing := writing.usage(db, record, record.time)):
                     record.reservation = record.reservation or secrets.token_hex(12)
@@ -103,10 +107,18 @@ class Ledger:
         self._maintenance, self._retry_at = None, 0
         if self._db or self._waiting or self._batch:
             await self.flush()
-        if unwritten := len(self._waiting) + len(self._batch) + self._lost:
-            log.error("%d records could not be written to the ledger", unwritten)
         self._thread.submit(self._disconnect)
         self._thread.shutdown()
+        for batch, records in (self._batch_id, self._batch), (self._writer, self._waiting):
+            try:
+                file = self.store.file.with_name(f"ledger-waiting-{batch}.json")
+                write_whole(
+                    file, orjson.dumps(list(map(writing.row_of, records)))
+                ) if records else None
+            except OSError:
+                self._lost += len(records)
+        if self._lost:
+            log.error("%d records could not be written to the ledger", self._lost)
 
     def _flush_now(self) -> None:
         if self._timer:
@@ -140,7 +152,7 @@ class Ledger:
         if db.value("SELECT count(*) FROM in_flight WHERE lost = 0"):
             with db.transaction():
                 writing.renew_and_expire(db, self._writer)
-        return self._retention.prune_some(db)
+        return self._retention.prune_some(db, self.on_prune)
 
     def _write_then(self, query: Callable[[Database], T]) -> T:
         began = time.monotonic()
@@ -149,7 +161,7 @@ class Ledger:
         try:
             if self._db and not self._db.is_current():
                 self._disconnect()
-            db = self._db = self._db or self.store.connect(_LOCK_SECONDS)
+            db = self._db or self._connect()
             while self._batch or self._waiting:
                 self._write(db)
             answer = query(db)
@@ -161,19 +173,27 @@ class Ledger:
             self.failure, self._lost = None, 0
         return answer
 
+    def _connect(self) -> Database:
+        db = self._db = self.store.connect(_LOCK_SECONDS)
+        for file in self.store.waiting_files():
+            with suppress(OSError, ValueError):  # another process was quicker
+                with db.transaction():
+                    writing.write_once(
+                        db, orjson.loads(file.read_bytes()), file.stem.split("-")[-1]
+                    )
+                file.unlink()
+        return db
+
     def _write(self, db: Database) -> None:
-        if not (is_a_retry := bool(self._batch)):
+        if not self._batch:
             self._batch_id, size = secrets.token_hex(4), min(len(self._waiting), _LARGEST_BATCH)
             self._batch = [self._waiting.popleft() for _ in range(size)]
-        is_in = "SELECT 1 FROM records WHERE time = ? AND batch = ?"
         with db.transaction():
-            if not (is_a_retry and db.value(is_in, self._batch[0].time, self._batch_id)):
-                writing.write(db, self._batch, self._batch_id)
-                writing.release(db, self._batch)
+            writing.write_once(db, list(map(writing.row_of, self._batch)), self._batch_id)
         self._batch = []
 
     def _failed(self, error: LedgerError, seconds: float) -> None:
-        if error.reason is not Reason.LEDGER_BUSY:
+        if error.reason is not Reason.LEDGER_BUSY or any(self.store.waiting_files()):
             self._disconnect()  # opened afresh next time, in case a damaged file is moved away
         if self.failure is None:
             log.error("the ledger %s cannot be written, and is left alone: %s", self.store, error)

@@ -6,8 +6,9 @@ has stopped renewing its lease has crashed, and its reservations are then counte
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import date
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import orjson
@@ -23,6 +24,7 @@ from proxy.routing.route import OPENROUTER
 DAY_SECONDS, LEASE_SECONDS = 86_400, 60
 _AS_THEY_ARE = """
     time session kind asked model route provider privacy status upstream_status cost project client
+    parent reservation
 """.split()
 
 
@@ -37,19 +39,32 @@ def root_of(db: Database, session: str, parent: str) -> str:
     return nearest and str(db.value(query, nearest, nearest) or nearest)
 
 
-def write(db: Database, records: Sequence[Record], batch: str = "") -> None:
-    rows, roots = [], {"": ""}
-    for record in records:
-        if (session := record.session) not in roots:
-            roots[session] = roots.get(record.parent) or root_of(db, session, record.parent)
-        row = {name: getattr(record, name) for name in _AS_THEY_ARE}
-        row |= {name: getattr(record.usage, name) for name in TOKEN_TYPES}
-        row |= {name: str(value) for name, value in record.in_force._asdict().items()}
-        row |= {"root": roots[session], "username": record.user, "day": day_of(record.time)}
-        row |= {"outcome": record.outcome.value, "estimated": int(record.estimated), "batch": batch}
-        row["interventions"] = orjson.dumps([n.as_json() for n in record.interventions]).decode()
-        rows.append(row)
-    add_rows(db, rows)
+def row_of(record: Record) -> Json:
+    row = {name: getattr(record, name) for name in _AS_THEY_ARE}
+    row |= {name: getattr(record.usage, name) for name in TOKEN_TYPES}
+    row |= {name: str(value) for name, value in record.in_force._asdict().items()}
+    row |= {"username": record.user, "day": day_of(record.time), "outcome": record.outcome.value}
+    notes = orjson.dumps([note.as_json() for note in record.interventions]).decode()
+    return row | {"estimated": int(record.estimated), "interventions": notes}
+
+
+def write(db: Database, records: Sequence[Record]) -> None:
+    _write(db, list(map(row_of, records)), "")
+
+
+def write_once(db: Database, rows: list[Json], batch: str) -> None:
+    """A commit may have gone through, and its answer been lost."""
+    if not db.value("SELECT 1 FROM records WHERE time = ? AND batch = ?", rows[0]["time"], batch):
+        _write(db, rows, batch)
+        release(db, [row["reservation"] for row in rows])
+
+
+def _write(db: Database, rows: list[Json], batch: str) -> None:
+    roots = {"": ""}
+    for row in rows:
+        if (session := row["session"]) not in roots:
+            roots[session] = roots.get(row["parent"]) or root_of(db, session, row["parent"])
+    add_rows(db, [row | {"root": roots[row["session"]], "batch": batch} for row in rows])
 
 
 def add_rows(db: Database, rows: list[Json]) -> None:
@@ -128,9 +143,9 @@ def reserve(db: Database, writer: str, record: Record, root: str, usd: float) ->
     db.execute(inserting("in_flight"), row)
 
 
-def release(db: Database, records: Sequence[Record]) -> None:
+def release(db: Database, reservations: Sequence[str]) -> None:
     """Those that were taken for lost, and have turned up after all, are refunded."""
-    if ids := [(record.reservation,) for record in records if record.reservation]:
+    if ids := [(each,) for each in reservations if each]:
         charged = db.named_rows("SELECT * FROM in_flight WHERE lost = 1")
         db.execute_many("DELETE FROM in_flight WHERE token = ?", ids)
         write(db, [_as_spend(row, -row["cost"]) for row in charged if (row["token"],) in ids])
@@ -154,6 +169,7 @@ def _as_spend(row: Json, usd: float) -> Record:
 
 
 PRUNE_EVERY_SECONDS = 3600
+_LEAP_SECONDS, _DAYS_TO_BELIEVE = 4 * DAY_SECONDS, 3
 _AT_ONCE = 5000  # rows; a budget check may be waiting for the lock
 
 
@@ -181,19 +197,24 @@ class Pruning:
     def __init__(self, days: int) -> None:
         self._seconds = days * DAY_SECONDS
         self._started, self._clock_at_start = time.monotonic(), time.time()
-        self._due: float | None = None
+        self._due = 0.0
 
-    def prune_some(self, db: Database) -> bool:
-        """Whether there is no more to do for now."""
+    def prune_some(self, db: Database, on_done: Callable[[str], None]) -> bool:
+        """Whether there is no more to do for now. `on_done` gets the first day that is kept."""
         elapsed = time.monotonic() - self._started
-        oldest = max(min(time.time(), self._clock_at_start + elapsed) - self._seconds, DAY_SECONDS)
-        if self._due is None:
-            # If every earlier row would go, the clock may have been wrong from the start.
-            newest = db.value("SELECT max(time) FROM records WHERE time < ?", self._clock_at_start)
-            self._due = DAY_SECONDS if newest and newest < oldest else 0
         if not self._seconds or elapsed < self._due:
             return True
+        now = _believed(db, min(time.time(), self._clock_at_start + elapsed))
         with db.transaction():
-            is_done = prune(db, oldest, _AT_ONCE)
+            is_done = prune(db, oldest := max(now - self._seconds, DAY_SECONDS), _AT_ONCE)
+        on_done(day_of(oldest)) if is_done else None
         self._due = elapsed + PRUNE_EVERY_SECONDS if is_done else 0
         return is_done
+
+
+def _believed(db: Database, now: float) -> float:
+    """A leap of the clock looks like a long holiday, and counts only after days of use since."""
+    query = "SELECT max(last_seen) FROM totals WHERE day < ? GROUP BY day ORDER BY day DESC LIMIT ?"
+    moments = [now, *(moment for (moment,) in db.execute(query, (day_of(now), _DAYS_TO_BELIEVE)))]
+    leaps = [earlier for later, earlier in pairwise(moments) if later - earlier > _LEAP_SECONDS]
+    return min(leaps, default=now)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from proxy import Json
 from proxy.config import Config
 from proxy.conversation import Kind
+from proxy.git import project_key
 from proxy.ledger import Outcome, Record
 from proxy.reasons import Refusal, UserError
 from proxy.routing.route import OPENROUTER
@@ -21,7 +22,12 @@ _FAMILIES = ("claude-sonnet", "glm", "kimi", "coder", "deepseek", "devstral", "g
 _NOT_FOR_CODE = re.compile(r"image|vision|-vl|\dv\b|audio|embed|rank|guard|ocr|nano|distill|:free")
 
 
-def candidates(state_dir: Path, router: Router, served: Mapping[str, str]) -> list[str]:
+def last_model_file(state_dir: Path, config: Config) -> Path:
+    """One client's choice is not another's."""
+    return state_dir / "-".join([_FILE_NAME, *map(project_key, config.entries[-1:])])
+
+
+def candidates(last_model: Path, router: Router, served: Mapping[str, str]) -> list[str]:
     """As OpenCode names them, the best first."""
     fit = []
     for name in served:
@@ -32,7 +38,7 @@ def candidates(state_dir: Path, router: Router, served: Mapping[str, str]) -> li
             elif takes_tools:
                 fit.append(f"{OPENROUTER}/{name}")
     with suppress(OSError, ValueError):
-        return [(state_dir / _FILE_NAME).read_text(encoding="utf-8"), *sorted(fit, key=_rank)]
+        return [last_model.read_text(encoding="utf-8"), *sorted(fit, key=_rank)]
     return sorted(fit, key=_rank)
 
 
@@ -44,8 +50,8 @@ def _rank(model: str) -> tuple[int, list[int], int]:
 
 
 class LastModel(Addon):
-    def __init__(self, state_dir: Path) -> None:
-        self._file = state_dir / _FILE_NAME
+    def __init__(self, file: Path) -> None:
+        self._file = file
         self._model = ""
 
     def on_record(self, record: Record) -> None:

@@ -38,6 +38,9 @@ class PrivateFileView(Protocol):
     def unread_among(self, words: Collection[str], text: str, folder: str) -> str | None:
         """A private file whose text is not known, if one of a call's paths or its text names it."""
 
+    def closed_among(self, pattern: str, folder: str) -> str | None:
+        """A closed project that a glob takes in, or that lies in a folder which it does."""
+
     def note_public(self, text: str) -> None:
         """The model has written it, so it never becomes private."""
 

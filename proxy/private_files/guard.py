@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from hashlib import sha256
 from typing import NamedTuple
 
 from cachetools import FIFOCache
@@ -139,12 +140,18 @@ class PrivateGuard:
             return
         part, attachments = opened(), list(texts.attachments(number))
         marks = {at: [(a, b, marker(name)) for a, b, name in s] for at, s in found.texts.items()}
+        taken = [
+            (part.texts[at].value[a:b], name) for at, s in found.texts.items() for a, b, name in s
+        ]
+        taken += ((str(at), name) for at, name in found.attachments.items())
         part.rewrite({at: Output(part.texts[at].value).replaced(marks[at]) for at in marks})
         for at, name in found.attachments.items():
             attachments[at].replace(marker(name))
         texts.note_change(number)
         if report := parts.reports.get(number):
-            report.withheld += found.files
+            for text, names in taken:
+                for name in re.split(r"(?<=\w) and (?=\S+\.\w)", names):
+                    report.withheld[sha256(ascii((name, text)).encode()).digest()] = name
 
     def _in_text(self, parts: Parts, text: Text) -> list[Stretch]:
         output, action = parts.output_of(text), parts.action_behind(text)
@@ -173,6 +180,15 @@ class PrivateGuard:
         ):
             if (found := self._private.at(place, folder)) and found.is_closed:
                 return found.name
+        finds_them = programs & {"find", "xargs", "fd"} or any(
+            map(paths.is_pattern, effects.folders)
+        )
+        if finds_them and re.search(r"\bgit ", "\n".join(action.commands)):
+            places = (*effects.folders, *effects.words)
+            if name := next(
+                filter(None, (self._private.closed_among(p, folder) for p in places)), None
+            ):
+                return name
         if programs <= _SHOW_NO_TEXT and action.commands:
             return None
         text = "\n".join([*action.commands, *action.scripts, *filter(None, action.paths)])

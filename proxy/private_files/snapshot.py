@@ -151,6 +151,10 @@ class Snapshot:
         found = map(self.names.shown, chain(named, reached) if self.unread else ())
         return next(found, None) or self._binary_copy_in(text, folder)
 
+    def closed_among(self, pattern: str, folder: str) -> str | None:
+        closed = (each for each, rule in self._scan.lists.closed.items() if rule)
+        return next(map(self.names.shown, self.names.among(closed, pattern, folder)), None)
+
     def _binary_copy_in(self, text: str, folder: str) -> str | None:
         for word in set(_A_FILES_NAME.findall(text[:_LONGEST_PATH])):
             for path in map(Path, self.names.meant_by(word, folder)):

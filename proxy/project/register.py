@@ -6,11 +6,11 @@ All else is kept under a hash of a project's path, so only this can say which li
 import json
 import os
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from proxy.files import write_whole
-from proxy.git import project_folder, project_key
+from proxy.git import project_folder, project_key, projects_checkouts
 from proxy.project.scan import MAX_FOLDERS, is_fetched
 
 
@@ -35,7 +35,8 @@ class Register:
     def below(self, top: Path) -> set[Path]:
         """Each folder that may have been a project there. Earlier releases registered none."""
         known, found = self.all(), {top}
-        for place, folders, _ in islice(os.walk(top), MAX_FOLDERS):
+        trees = {top, *(tree for each in projects_checkouts(top)[:1] for tree in each.worktrees())}
+        for place, folders, _ in islice(chain.from_iterable(map(os.walk, trees)), MAX_FOLDERS):
             found.add(Path(place))
             folders[:] = [name for name in folders if name != ".git" and not is_fetched(name)]
         return found | {each for each in known if project_folder(each).is_relative_to(top)}

@@ -37,7 +37,7 @@ class Idiom(NamedTuple):
 
 
 def _option(program: str, flag: str) -> Idiom:
-    return Idiom(rf"(?:{program})\b", rf"\b(?:{program}){_OPTIONS} {flag}{_ARGUMENT}")
+    return Idiom(rf"(?:{program})\b", rf"\b(?:{program})(?!['\"] ){_OPTIONS} {flag}{_ARGUMENT}")
 
 
 IDIOMS = (

@@ -56,11 +56,23 @@ def written_by(use: ToolAction, word: str) -> Iterator[Written]:
                 files += filter(paths.has_known_type, _QUOTED_NAME.findall(text))
             is_whole = not is_inline and command.name in ("echo", "cat", "tee")
             for file in files:
-                yield Written(paths.joined(command.folders[0], file), text if is_whole else "")
+                path = paths.from_the_start(paths.joined(command.folders[0], file))
+                yield from (
+                    Written(each, text * is_whole) for each in (path, *_copies_of(file, use))
+                )
     for inner in use.inner if any(word in script for script in use.scripts) else ():
         is_an_edit = inner.role in (ToolRole.EDIT, ToolRole.WRITE)
         yield from (Written(path, "") for path in inner.paths if path and is_an_edit)
         yield from written_by(inner, word)
+
+
+def _copies_of(file: str, use: ToolAction) -> Iterator[str]:
+    """Where the same call then moves or copies it."""
+    for command in use.effects.script.commands:
+        if command.name in ("mv", "cp", "install") and file in command.operands[:-1]:
+            target = command.operands[-1]
+            target += paths.name_of(file) if target.endswith("/") else ""
+            yield paths.from_the_start(paths.joined(command.folders[0], target))
 
 
 def _texts_with(word: str, command: Command) -> Iterator[str]:

@@ -26,6 +26,7 @@ _LANGUAGES = {
     "properties": r".*\.properties",
     "env": r".*\.env",
     "sql": r".*\.sql",
+    "make": r"(gnu)?makefile|.*\.mk",
     "plain code": r".*\.(py|[cm]?[jt]sx?|go|java|cs|rs|c|cpp)",  # where "$" is only a sign
 }
 _CLOSED = re.compile(r"""(?:[^"'`\\]|\\.|"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|`[^`]*+`)*+""")
@@ -120,6 +121,8 @@ def _spelled(value: str, spot: Spot) -> str | None:  # noqa: C901
             return html.escape(value)
         case "properties", _:
             return value.replace("\\", "\\\\")
+        case "make", _:
+            return unless(r"[^\w@%+=:,./-]")
         case "yaml" | "compose" | "sql", "'":
             return value.replace("'", "''")
         case ("yaml" | "compose" | "json", '"') | ("plain code", '"' | "'"):

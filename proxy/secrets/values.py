@@ -43,7 +43,7 @@ _NO_SECRET = re.compile(
     r"public|publishable|(^|_)(pub|page|next|continuation|cache|sort|primary|foreign|partition|row"
     r"|idempotency|unique|sync|cursor|gpg|host|s3|object|site|search|cancell?ation)_?(key|token)"
     r"|(existing|pull|tls|cert|certificate)_(\w+_)?secret$|(password|secret|token)_(key_)?ref$"
-    r"|(password|token|user|username)_key$|existing_\w*key$|(^|_)(old|proxy|by|first|render)_?p(wd|ass)$"
+    r"|(password|token|user|username)_key$|existing_\w*key$|(^|_)((proxy|by|first|render)_?p(wd|ass)|oldpwd)$"
     r"|(fastcgi|uwsgi|grpc|scgi)_pass$"
 )
 # After a telling word, these say that the value is about the secret, and is not the secret.
@@ -119,6 +119,8 @@ _SOMETHING_ELSE = re.compile(
       | \d{4}-\d\d-\d\d.* | sha\d+[-:].* | \#[0-9a-fA-F]{3,8} | .*\[(\^|\w-\w).*\].*
       | [\w./~@-]*\.(pem|key|json|txt|crt|ya?ml|[jt]sx?|py|p12|pfx|jks|html?|php|png|svg|md|sh|conf)
       | [\w.-]+\.pub | \(\.[+*]\??\).* | (id=)?[A-Z\d_]*_(KEY|SECRET|TOKEN|PASSWORD)(_[A-Z_]+)?
+      | [a-z-]+-\d\.\d | `\w+`.* | </.* | [A-Z]\w+(\\[A-Z]\w+){2,} | (?i:(var)?char|int)\(\d+\).*
+      | [A-Z]+(_[A-Z]+){2,} | \w\(\)\(.* | :\ \w+[\[(.].*
       | id=[A-Z_]+ | \#\{@.* | ,\w*\)[;}].*
       | (required|nullable|sometimes|string)[|,:].* | \\\W.* | --[a-z]{2}.* | \.\*[$|/].*
       | (/[A-Z][A-Za-z]{3,}){2}/.* | (?i:fk|pk|uk|idx|uniq)_\w+ | [a-z]+(\|[a-z]+)+ | \*\*\w+\*\*
@@ -127,7 +129,7 @@ _SOMETHING_ELSE = re.compile(
     re.VERBOSE,
 )
 _TEMPLATE_OR_PATTERN = re.compile(
-    r"^(\$[{(]|\{[{\d\"]|<%|/?\^|%\w|\#\{|\(\.[+*]|,\w*\)[;}])"
+    r"^(\$[{(]|\{[{\d\"]|<%|/?\^|%\w|\#\{|\(\.[+*]|,\w*\)[;}]|`\w+`|\w\(\)\()"
     r"|\s|\\[dwsux]|[aA]-[zZ]|\d\.\d+\.\d|\.\.\.|\*\*\*"
 )
 _PATH = re.compile(r"(~|\.{1,2})?/[\w.@{}:-]+(/[\w.@{}:%#-]*)*|[a-z_.-]+(/[\w.-]+)+/?")

@@ -79,6 +79,7 @@ class Api:
         reason, message = refusal.reason, client.message(refusal)
         if request.method != "GET" or reason is not Reason.UNKNOWN_PATH:  # not for a favicon
             builder = RecordBuilder(self._recorder)
+            builder.named_by(self._access, request.headers)
             builder.refused(refusal)
             builder.finish()
         if GOOGLE_PATH.search(request.path):

@@ -9,7 +9,7 @@ import socket
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from weakref import WeakKeyDictionary
 
@@ -61,7 +61,7 @@ class Proxy:
     sessions: Sessions
     budget: Budget
     workspaces: Workspaces
-    sent_log: SentLog = field(default_factory=SentLog)
+    sent_log: SentLog
     on_departure: list[Callable[[Sealed], None]] = field(default_factory=list)
     body_memory: BodyMemoryLimit = field(default_factory=BodyMemoryLimit)
     _locks: WeakKeyDictionary[Session, asyncio.Lock] = field(default_factory=WeakKeyDictionary)
@@ -79,7 +79,6 @@ class Exchange:
         self._client = shared.access.client_of(http.headers)
         self._builder = RecordBuilder(shared.recorder)
         self._upstream: ClientResponse | None = None
-        self._admitted: Admission | None = None
         self._general = shared.rulebook.current  # the rules that it was last judged under
         self._stall_seconds = shared.rulebook.current.config.server.stall_seconds
         self._memory = BodyMemory(shared.body_memory, self._stall_seconds)
@@ -112,9 +111,7 @@ class Exchange:
             return self._refuse(Refusal(Reason.PROXY_FAULT))
         finally:
             self._memory.shrink()
-            if self._admitted and (hosts := self._admitted.gate.hosts):
-                self._shared.sent_log.add_hosts(self._admitted.session.root.id, hosts)
-            self._builder.finish()
+            self._builder.finish(self._shared.sent_log.add)
 
     async def _check_for_a_new_provider(self, relay: Relay) -> None:
         builder, rulebook = self._builder, self._shared.rulebook
@@ -132,6 +129,7 @@ class Exchange:
         access, headers = self._shared.access, self._http.headers
         access.check_not_a_web_page(headers)
         if self._client.is_for_zen(headers):
+            self._builder.named_by(access, headers)
             raise await zen_refusal(self._shared.rulebook, self._http)
         identity = access.identify(headers)
         self._builder.record.user = identity.user
@@ -159,7 +157,7 @@ class Exchange:
             raise
         finally:
             if has_left:
-                shared.sent_log.add(relay.admission, identity.user, sealed)
+                shared.sent_log.departed(relay.admission, self._builder.record, sealed)
                 for tell in shared.on_departure:
                     tell(sealed)
 
@@ -199,6 +197,9 @@ class Exchange:
         if not folders and self._general.router.serves(model) and not rules.router.serves(model):
             raise Refusal(Reason.UNKNOWN_FOLDER)
         workspace = shared.workspaces.at(folders, rules.config)
+        session.project = workspace.project or session.folder or session.root.project
+        if folders and workspace.root:
+            request = replace(request, caller=replace(request.caller, root=workspace.root))
         private = await workspace.current()
         async with (lock := shared.lock_of(session)):
             admission = Admission(
@@ -207,7 +208,6 @@ class Exchange:
             self._builder.routed(admission)
             sealed = await workers.run(partial(admission.admit, request), size)
         self._builder.sealed(sealed)
-        self._admitted = admission
         reply, stall_seconds = self._dialect.reply(admission.gate.release), self._stall_seconds
         reply.output_limit = request.prompt.output_limit or reply.output_limit
         if restorer := admission.gate.restoring.text_restorer():

@@ -1,12 +1,16 @@
 """Builds a request's record, on the event loop. It is told each fact as that becomes known."""
 
 import time
+from collections.abc import Callable
+from contextlib import suppress
 
+from proxy import Headers
+from proxy.commands import paths
 from proxy.git import project_key
 from proxy.guards.gate import Gate
 from proxy.ledger import UNKNOWN, InForce, Outcome, Record, RouteAssurance
 from proxy.ledger.recorder import Recorder
-from proxy.reasons import ONCE_A_SESSION, Action, Intervention, Reason, Refusal, printable
+from proxy.reasons import Action, Intervention, Reason, Refusal, printable
 from proxy.routing import budget
 from proxy.routing.admission import Admission
 from proxy.routing.budget import Fate
@@ -15,6 +19,7 @@ from proxy.routing.request import Request
 from proxy.routing.route import Retention
 from proxy.routing.router import Target
 from proxy.routing.seal import PRIVACY_FIELDS, Sealed
+from proxy.server.access import Access
 from proxy.server.relay import Relay
 
 _PRIVACY = ",".join(f"{key}={str(value).lower()}" for key, value in PRIVACY_FIELDS.items())
@@ -42,10 +47,16 @@ class RecordBuilder:
         record.kind, record.asked = caller.kind.value, printable(request.prompt.model, 128)
         self._offered = request.prompt.tools
 
+    def named_by(self, access: Access, headers: Headers) -> None:
+        """Of a request whose body is not read."""
+        with suppress(Refusal):
+            identity, record = access.identify(headers), self.record
+            record.user, (record.session, record.parent) = (
+                identity.user,
+                identity.session_and_parent(headers),
+            )
+
     def routed(self, admission: Admission) -> None:
-        if self._admission:  # it is judged again, and these are noted only when first met
-            earlier = self._admission.gate.notes
-            admission.gate.notes += [n for n in earlier if n.action in ONCE_A_SESSION]
         self._admission, record, target = admission, self.record, admission.target
         record.route, record.model = target.route.name, printable(target.id, 128)
         record.listed, self.listed_providers = bool(target.endpoints), target.providers
@@ -54,8 +65,13 @@ class RecordBuilder:
         self._sent_bytes, self._plugins = len(sealed.body), sealed.plugins
         self.record.dropped = list(sealed.dropped)
         if self._admission:  # the reservation is booked to the project
-            self.record.project = self._admission.gate.project
-            self.record.in_force = _in_force(self._admission, was_sent=False)
+            self._place(self._admission, was_sent=False)
+
+    def _place(self, admission: Admission, *, was_sent: bool) -> None:
+        session = admission.session
+        project = session.project = session.project or session.folder
+        self.record.project = printable(paths.name_of(project).removesuffix(".git"), 64)
+        self.record.in_force = _in_force(admission, was_sent=was_sent)
 
     def progressed(self, now: float) -> None:
         self._recorder.last_activity = now
@@ -67,8 +83,8 @@ class RecordBuilder:
         if refusal.reason in NEVER_CONNECTED:
             self.relay = None
 
-    def finish(self) -> None:
-        """Hand the record to the recorder."""
+    def finish(self, if_sent: Callable[[Admission, Record], None] = lambda *_: None) -> None:
+        """Hand the record to the recorder. Here alone it is decided whether it was sent."""
         if self.relay and self.relay.declined:
             self._refusal, self.relay = self.relay.declined, None
         record, admission, relay = self.record, self._admission, self.relay
@@ -76,20 +92,22 @@ class RecordBuilder:
         record.seconds = now - self._started
         if admission:
             self._note_gate(admission.gate)
-            record.in_force = _in_force(admission, was_sent=bool(relay))
+            self._place(admission, was_sent=bool(relay))
         self._note_ending()
         if admission and relay:
             self._note_reply(admission.target, relay)
+            if_sent(admission, record)
         self.relay = None  # which refers back to us, and would wait for the garbage collector
         self._recorder.add(record)
 
     def _note_gate(self, gate: Gate) -> None:
-        for note in gate.notes:
-            is_of_a_call = note.subject and note.reason is not Reason.SECRET_FOUND
-            subject = self._tool(note.subject) if is_of_a_call else note.subject
+        # Secrets and passages count once they have left, so they come from the record of that.
+        for note in (
+            n for n in gate.notes if n.reason not in (Reason.SECRET_FOUND, Reason.PRIVATE_TEXT)
+        ):
+            subject = note.subject and self._tool(note.subject)
             self.record.interventions.append(note._replace(subject=subject))
         self.record.tool_calls = [(self._tool(name), ran) for name, ran in gate.verdicts]
-        self.record.project = gate.project
 
     def _tool(self, name: str) -> str:
         """A name that was not on offer is the model's own text."""
@@ -131,7 +149,7 @@ class RecordBuilder:
 
 
 def _in_force(admission: Admission, *, was_sent: bool) -> InForce:
-    gate, target, folder = admission.gate, admission.target, admission.session.folder
+    gate, target, folder = admission.gate, admission.target, admission.session.project
     standing = RouteAssurance(target.route.retention.value)
     if standing is RouteAssurance.ZDR and target.blind:
         standing = RouteAssurance.NO_CATALOG

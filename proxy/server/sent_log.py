@@ -1,108 +1,282 @@
-"""What has left in each session. It is kept in memory only, and within bounds."""
+"""Puts what each request took with it on record. Its newest request stays in memory only."""
 
+import asyncio
+import glob
+import hmac
+import re
 import time
-from collections import Counter
-from collections.abc import Callable, Iterable
-from copy import deepcopy
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import groupby, islice
+from pathlib import Path
 from typing import NamedTuple
 
 from cachetools import LRUCache
 
 from proxy import Json
-from proxy.parts import FoundSecret
-from proxy.reasons import Action
+from proxy.commands import paths
+from proxy.guards.sent_files import UNNAMED
+from proxy.ledger import Record
+from proxy.ledger.sent import OF_FILES, Entry, Fact, SentRecord, among
+from proxy.ledger.writing import day_of
+from proxy.parts import FoundSecret, PartReport
+from proxy.reasons import Action, Intervention, Reason
 from proxy.routing.admission import Admission
 from proxy.routing.seal import Sealed
+from proxy.secrets.masking import MAX_REPORTED
 
-MAX_SESSIONS, MAX_ENTRIES = 128, 2000
 MAX_REQUEST_BYTES, _MAX_BYTES = 4 * 2**20, 16 * 2**20
+_BATCH_SECONDS, _MAX_MATCHES = 0.25, 2000
+_OF_SECRETS = (Fact.MASKED, Fact.UNMASKED)
+_MAY_BE_SMUGGLED = re.compile(r"[\w-]{24,}")  # a label of a host's name
 
 
 @dataclass
 class SentContent:
-    user: str = ""
-    files: Counter[str] = field(default_factory=Counter)
-    secrets: dict[tuple[str, bool], FoundSecret] = field(default_factory=dict)
-    withheld: Counter[str] = field(default_factory=Counter)  # passages, by file
-    hosts: Counter[str] = field(default_factory=Counter)
-    is_cut: bool = False  # a list has reached its limit
+    """Entries, as the session page and `--summary` list them."""
 
-    def count(self, counts: Counter[str], names: Iterable[str]) -> None:
-        for name in names:
-            if name in counts or len(counts) < MAX_ENTRIES:
-                counts[name] += 1
-            else:
-                self.is_cut = True
+    entries: list[Entry] = field(default_factory=list)
 
-    def add_secrets(self, found: dict[tuple[str, bool], FoundSecret]) -> None:
+    def _of(self, *facts: Fact) -> Iterator[Entry]:
+        return (each for each in self.entries if each.fact in facts)
+
+    @property
+    def files(self) -> list[str]:
+        return sorted({each.name for each in self._of(Fact.SENT, Fact.UPLOADED)})
+
+    @property
+    def secrets(self) -> list[FoundSecret]:
         """One that was first met bare gets its name when that turns up."""
-        named = {key for key in found.keys() & self.secrets.keys() if self.secrets[key].name}
-        new = {key: each for key, each in found.items() if key not in named}
-        room = MAX_ENTRIES - len(self.secrets)
-        self.secrets |= dict(islice(new.items(), room))
-        self.is_cut |= len(new) > room
+        named_last = sorted(self._of(*_OF_SECRETS), key=lambda each: (bool(each.name), -each.time))
+        distinct = {(each.fact, each.mark): each for each in named_last}.values()
+        found = []
+        for each in distinct:
+            kind, _, where = each.detail.partition(" ")
+            found.append(FoundSecret(each.name, where, kind, each.fact == Fact.MASKED))
+        return sorted(found)
+
+    @property
+    def withheld(self) -> Counter[str]:
+        """Passages, by file."""
+        return Counter(
+            name for name, _ in sorted({(e.name, e.mark) for e in self._of(Fact.WITHHELD)})
+        )
+
+    @property
+    def hosts(self) -> dict[str, int]:
+        """With the bytes that the egress proxy carried to each, the most first."""
+        sizes = Counter[str]()
+        for each in self._of(Fact.CONTACTED):
+            sizes[each.name] += each.bytes
+        return dict(sizes.most_common())
+
+    @property
+    def gaps(self) -> list[str]:
+        return sorted({each.name for each in self._of(Fact.GAP)})
 
     def as_json(self) -> Json:
-        withheld = [{"file": name, "passages": n} for name, n in sorted(self.withheld.items())]
-        secrets = [each._asdict() for each in sorted(self.secrets.values())]
-        lists = {"files": sorted(self.files), "secrets": secrets, "withheld": withheld}
-        return lists | {"hosts": sorted(self.hosts), "complete": not self.is_cut}
+        return {
+            "files": self.files,
+            "secrets": [each._asdict() for each in self.secrets],
+            "withheld": [{"file": name, "passages": n} for name, n in self.withheld.items()],
+            "hosts": sorted(self.hosts),
+            "bytes_sent": self.hosts,
+            "complete": not self.gaps,
+        }
 
 
 class NewestRequest(NamedTuple):
-    time: float
-    route: str
+    record: Record
     path: str
     size: int
     body: bytes  # empty if it is past the limit
     hidden: Callable[[str], str] | None  # takes the secrets out, if it left with them in it
 
 
+@dataclass
+class _OnRecord:
+    """Of a session and its subagents."""
+
+    counted: set[tuple[str, str]]  # the fact and the mark of each secret and passage
+    parts: dict[tuple[str, ...], set[int]] = field(default_factory=lambda: defaultdict(set))
+
+
 class SentLog:
-    """Only the event loop uses it."""
+    """Only the event loop uses it, but for `record`."""
 
-    def __init__(self) -> None:
-        self._sessions: LRUCache[str, SentContent] = LRUCache(MAX_SESSIONS)
+    def __init__(self, record: SentRecord, secret: bytes, run: Entry) -> None:
+        """`run` says whose the egress proxy's traffic is, as far as that is known."""
+        self.record, self._secret, self._run = record, secret, run
         self._newest = LRUCache[str, NewestRequest](_MAX_BYTES, lambda each: len(each.body) + 999)
-        self._unassigned = SentContent()  # the egress proxy cannot tell whose a connection is
+        self._sessions = {run.session}
+        self._waiting: list[tuple[bool, Entry]] = []  # each with whether it may reach the disk
+        self._bytes: Counter[tuple[Fact, str]] = Counter()
+        self._timer: asyncio.TimerHandle | None = None
+        self._thread = ThreadPoolExecutor(1, "record")
 
-    def add(self, admission: Admission, user: str, sealed: Sealed) -> None:
-        session, gate = admission.session.root, admission.gate
-        if not session.id:
-            return
-        size = len(sealed.body)
+    def departed(self, admission: Admission, record: Record, sealed: Sealed) -> None:
+        gate, size = admission.gate, len(sealed.body)
         body = sealed.body if size <= MAX_REQUEST_BYTES else b""
         hidden = None if gate.masking.action is Action.MASK else gate.masking.hidden
-        newest = NewestRequest(time.time(), sealed.route.name, sealed.path, size, body, hidden)
-        self._newest[session.id] = newest
-        sent = self._sessions.setdefault(session.id, SentContent(user))
-        sent.is_cut |= not gate.masking.searches
-        for report in (each for each in gate.reports if each.key not in session.parts_sent):
-            session.parts_sent[report.key] = None
-            sent.count(sent.files, report.files)
-            sent.count(sent.withheld, report.withheld)
-            sent.add_secrets({(key, each.masked): each for key, each in report.secrets.items()})
+        self._newest[admission.session.root.id] = NewestRequest(
+            record, sealed.path, size, body, hidden
+        )
+        self.add(admission, record)
 
-    def add_hosts(self, session: str | None, hosts: Iterable[str]) -> None:
-        sent = self._sessions.get(session or "", self._unassigned)
-        sent.count(sent.hosts, hosts)
+    def add(self, admission: Admission, record: Record) -> None:
+        """For a request that has left. Its record gets a note of each new secret and passage."""
+        session, gate = admission.session.root, admission.gate
+        state = session.states.of(_OnRecord, lambda: self._recalled(session.id))
+        written = state.parts[day := day_of(record.time), record.route, record.provider]
+        new = [report for report in gate.reports if report.key not in written]
+        written.update(report.key for report in new)
+        entries = [each for report in new for each in self._entries_of(report)]
+        entries += [Entry(Fact.GAP, "secrets were not sought")] * (
+            bool(new) and not gate.masking.searches
+        )
+        for each in (each for each in entries if each.mark):
+            if (each.fact, each.mark) not in state.counted:
+                state.counted.add((each.fact, each.mark))
+                record.interventions += _notes_of(each, gate.masking.action)
+        entries = [each._replace(route=record.route, provider=record.provider) for each in entries]
+        entries += (Entry(Fact.CONTACTED, _plain(host)) for host in gate.hosts)
+        entries += (Entry(Fact.REFUSED, _plain(host)) for host in gate.refused_hosts)
+        entries += (
+            Entry(Fact.UPLOADED, name, route="web", provider=_plain(to))
+            for name, to in gate.uploads
+        )
+        whose: Json = {
+            "session": session.id,
+            "username": record.user,
+            "day": day,
+            "time": record.time,
+        }
+        keeps_names = admission.rules.config.ledger.file_names and not (
+            record.user or gate.is_relayed
+        )
+        for each in entries:
+            each = each._replace(**whose, project_key=record.in_force.project_key)
+            self._put(_placed(each, admission.session.project), keeps_names)
+        self._sessions.update([session.id] * bool(self._run.session))
 
-    def of(self, session: str, user: str) -> tuple[SentContent, NewestRequest | None] | None:
-        """Only for its own user."""
-        if session not in self._sessions or self._sessions[session].user != user:
-            return None
-        sent = deepcopy(self._sessions[session])
-        sent.count(sent.hosts, () if user else self._unassigned.hosts)
-        return sent, self._newest.get(session)
+    def _recalled(self, session: str) -> _OnRecord:
+        known = self.record.where("session = ? AND mark != ''", session) if session else ()
+        return _OnRecord({(each.fact, each.mark) for each in known})
 
-    def in_all(self) -> SentContent:
-        whole = SentContent()
-        for sent in (*self._sessions.values(), self._unassigned):
-            whole.files += sent.files
-            whole.withheld += sent.withheld
-            whole.hosts += sent.hosts
-            whole.add_secrets(sent.secrets)
-            whole.is_cut |= sent.is_cut or len(self._sessions) == MAX_SESSIONS
-        return whole
+    def _entries_of(self, report: PartReport) -> Iterator[Entry]:
+        yield from (Entry(Fact.SENT, name) for name in report.files)
+        for digest, name in report.withheld.items():
+            yield Entry(
+                Fact.WITHHELD, name, mark=hmac.digest(self._secret, digest, "sha256")[:6].hex()
+            )
+        for placeholder, found in report.secrets.items():
+            fact = Fact.MASKED if found.masked else Fact.UNMASKED
+            yield Entry(fact, found.name, f"{found.kind} {found.where}", placeholder[-6:])
+        if len(report.secrets) >= MAX_REPORTED:
+            yield Entry(Fact.GAP, f"one message had over {MAX_REPORTED - 1:,} secrets")
+
+    def _put(self, entry: Entry, keeps_names: bool) -> None:
+        """Where no file's name may be kept, the disk gets the rest."""
+        names_a_file = entry.fact in (*OF_FILES, *_OF_SECRETS)
+        self._waiting.append((keeps_names or not names_a_file, entry))
+        if names_a_file and not keeps_names:
+            if entry.fact in _OF_SECRETS:
+                nameless = entry._replace(detail=f"{entry.detail.partition(' ')[0]} this session")
+                self._waiting.append((True, nameless._replace(time=entry.time + 1)))
+            else:
+                nameless = entry._replace(name="(a file whose name is not kept)", detail="")
+                self._waiting.append((True, nameless))
+        self._write_soon()
+
+    def count_traffic(self, fact: Fact, host: str, size: int = 0) -> None:
+        """Of the egress proxy, which cannot tell sessions apart."""
+        self._bytes[fact, host] += size
+        self._write_soon()
+
+    def _write_soon(self) -> None:
+        self._timer = self._timer or asyncio.get_running_loop().call_later(
+            _BATCH_SECONDS, self.flush
+        )
+
+    def flush(self) -> "asyncio.Future[None]":
+        now = self._run._replace(day=day_of(time.time()), time=time.time())
+        for (fact, host), size in self._bytes.items():
+            self._waiting.append((True, now._replace(fact=fact, name=_plain(host), bytes=size)))
+        if self._timer:
+            self._timer.cancel()
+        waiting, self._waiting, self._bytes, self._timer = self._waiting, [], Counter(), None
+        return asyncio.wrap_future(self._thread.submit(self._write, waiting))
+
+    def _write(self, waiting: list[tuple[bool, Entry]]) -> None:
+        for may_be_kept, pairs in groupby(sorted(waiting), key=lambda each: each[0]):
+            entries = [each for _, entry in pairs for each in _matches_of(entry)]
+            self.record.add(entries, may_be_kept=may_be_kept)
+
+    async def close(self) -> None:
+        await self.flush()
+        self._thread.shutdown()
+        self.record.close()
+
+    def of(self, session: str, user: str) -> tuple[SentContent, NewestRequest | None]:
+        """Only for its own user. With the traffic that may be its own, by the day and project."""
+        entries = (
+            self.record.where("session = ? AND username = ?", session, user) if session else []
+        )
+        if entries and not user:
+            days, projects = {e.day for e in entries}, {"", *(e.project_key for e in entries)}
+            test = f"day IN {among(days)} AND fact = ? AND route = 'egress'"
+            entries += self.record.where(
+                f"{test} AND project_key IN {among(projects)}", Fact.CONTACTED
+            )
+        newest = self._newest.get(session)
+        return SentContent(
+            _named(entries)
+        ), newest if newest and newest.record.user == user else None
+
+    async def of_the_run(self) -> SentContent:
+        await self.flush()
+        return SentContent(_named(self.record.where(f"session IN {among(self._sessions)}")))
+
+
+def _notes_of(entry: Entry, action: Action | None) -> Iterable[Intervention]:
+    if entry.fact == Fact.WITHHELD:
+        return [Intervention(Reason.PRIVATE_TEXT, Action.WITHHOLD)]
+    return [Intervention(Reason.SECRET_FOUND, action, entry.detail.split()[0])] if action else []
+
+
+def _plain(host: str) -> str:
+    return _MAY_BE_SMUGGLED.sub("…", host)
+
+
+def _placed(entry: Entry, project: str) -> Entry:
+    """With a file's whole path. That of another worktree's is as it would be in the main one."""
+    is_a_path = entry.fact in OF_FILES and not entry.name.startswith("(")
+    whole = paths.normalised(paths.joined(project, entry.name))
+    return entry._replace(detail=whole) if is_a_path else entry
+
+
+def _matches_of(entry: Entry) -> list[Entry]:
+    """A command may have named files by a glob."""
+    if (
+        entry.fact not in OF_FILES
+        or not paths.is_pattern(entry.detail)
+        or Path(entry.detail).exists()
+    ):
+        return [entry]
+    top = entry.detail.removesuffix(entry.name) if entry.detail != entry.name else ""
+    found = islice(glob.iglob(glob.escape(top) + entry.name, recursive=True), _MAX_MATCHES)  # noqa: PTH207
+    named = [
+        entry._replace(name=each.removeprefix(top), detail=each)
+        for each in map(paths.with_slashes, found)
+    ]
+    return named or [entry._replace(name=UNNAMED, detail="")]
+
+
+def _named(entries: list[Entry]) -> list[Entry]:
+    """Without what only stands in for a name that is still in memory."""
+    named = {(each.fact, each.time) for each in entries if each.detail}
+    return [
+        e for e in entries if e.detail or "not kept" not in e.name or (e.fact, e.time) not in named
+    ]

@@ -6,12 +6,14 @@ It is green only when the ledger works and shows that every prompt took a ZDR ro
 """
 
 import asyncio
+import time
 from contextlib import suppress
+from datetime import date, timedelta
 
 from aiohttp import web
 
 from proxy import Json
-from proxy.ledger import Outcome, Record
+from proxy.ledger.sent import Fact
 from proxy.reasons import Reason, Refusal
 from proxy.server import Addon, Handlers
 from proxy.server.exchange import Proxy
@@ -23,15 +25,11 @@ class StatusPage(Addon):
         self._access, self._rulebook = shared.access, shared.rulebook
         self._ledger, self._sent_log = shared.recorder.ledger, shared.sent_log
         self._run_budget = shared.budget.of_the_run
-        self._latest: Record | None = None  # of the requests that we tried to send
+        self._servers, self._started = shared.servers, time.time()
         self._one_at_a_time = asyncio.Lock()
 
     def handlers(self) -> Handlers:
         return {("GET", "/"): self._show, ("POST", "/"): self._acknowledge}
-
-    def on_record(self, record: Record) -> None:
-        if record.outcome in (Outcome.OK, Outcome.UPSTREAM_ERROR):
-            self._latest = record
 
     def _reader(self, request: web.BaseRequest) -> str:
         try:
@@ -44,7 +42,9 @@ class StatusPage(Addon):
 
     async def _show(self, request: web.BaseRequest) -> web.Response:
         reader, has_a_password = self._reader(request), self._access.has_a_password(request.headers)
-        await self._ledger.flush()
+        named = self._servers.named if "session" not in request.query else {}
+        asking = (server.models() for server in named.values())
+        await asyncio.gather(self._ledger.flush(), self._sent_log.flush(), *asking)
         async with self._one_at_a_time:
             given = reader, has_a_password, dict(request.query), request.host
             return await asyncio.to_thread(self._render, *given)
@@ -55,10 +55,19 @@ class StatusPage(Addon):
 
         rulebook, choice = self._rulebook, view.Choice(query)
         rules, catalog = rulebook.current, rulebook.catalog
-        live = view.Live(rules, catalog, self._ledger, self._latest, self._run_budget)
-        facts = view.facts(live, reader, choice) | {"host": host, "may_see_content": has_a_password}
-        kept = has_a_password and self._sent_log.of(choice.session or "", reader)
-        left, newest = kept or (None, None)
+        down = [name for name, server in self._servers.named.items() if server.is_down]
+        live = view.Live(rules, catalog, self._ledger, down, self._run_budget, self._started)
+        facts = view.facts(live, reader, choice)
+        facts |= {"host": host, "may_see_content": has_a_password}
+        left, newest = self._sent_log.of(has_a_password * (choice.session or ""), reader)
+        record, since = self._sent_log.record, str(date.today() - timedelta(int(choice.period) - 1))
+        refused = record.where(
+            "day >= ? AND fact = ? AND username = ?", since, Fact.REFUSED, reader
+        )
+        began = facts.get("total", {}).get("first") or "9"
+        facts["refused_hosts"] = list(dict.fromkeys(e.name for e in refused if has_a_password))
+        facts |= {"predates_lists": began < record.first_day() or (not left.entries and not newest)}
+        facts |= {"record_fails": bool(record.problem)}
         blocks = rendering.blocks_of(newest) if newest and newest.body else []
         facts |= {"left": left, "newest": newest, "blocks": blocks}
         page = rendering.render("page.html", facts)

@@ -8,6 +8,7 @@ import re
 import time
 from base64 import b64encode
 from collections.abc import Iterator
+from contextlib import suppress
 from importlib.resources import files
 from typing import Any, NamedTuple
 
@@ -17,12 +18,10 @@ from jinja2.runtime import Context
 from markupsafe import Markup
 
 from proxy import Json, __version__
-from proxy.ledger.report import Grouping, Report, Selection, reading
-from proxy.ledger.store import LedgerStore
 from proxy.lenient_json import loads
 from proxy.private_files import MARKED
-from proxy.reasons import Action, counted, explained
-from proxy.routing.budget import is_spent
+from proxy.reasons import Reason, counted, explained
+from proxy.routing.budget import dollars, is_spent
 from proxy.secrets import PLACEHOLDER
 from proxy.server.sent_log import NewestRequest
 from proxy.status_page.view import Table
@@ -31,6 +30,7 @@ _MARK = re.compile(f"({PLACEHOLDER.pattern}|{MARKED.pattern.replace('([', '(?:['
 _HISTORIES = ("messages", "input")
 _OPTIONS = ("provider", "usage", "reasoning", "stream_options")  # whose keys say little alone
 _MEDIA = re.compile(r"(data:[\w/+.-]+;base64,)?[A-Za-z0-9+/=]{1000,}")
+_NAMES_A_SETTING = re.compile(r"\b[a-z]+\.[a-z_]{3,}\b|zdrgate reload|OPENROUTER_API_KEY|account")
 _SENT_AS_IT_IS = "[a secret, which was sent as it is]"
 
 
@@ -62,6 +62,9 @@ def _label_of(message: Any) -> str:
 
 def _lines_of(value: Any, newest: NewestRequest, key: str = "") -> Iterator[str]:
     """Text stands as it is, and every other field under its name."""
+    if key == "arguments" and isinstance(value, str):  # whose escapes could hide a secret from us
+        with suppress(ValueError):
+            value = loads(value)
     if isinstance(value, dict):
         for inner, each in value.items():
             if inner != "role" and (inner, each) not in (("type", "text"), ("content", "")):
@@ -76,7 +79,7 @@ def _lines_of(value: Any, newest: NewestRequest, key: str = "") -> Iterator[str]
         yield newest.hidden(text) if newest.hidden else text
 
 
-_AMOUNTS = ("cost", "cost_usd", "estimated_usd", "spent", "limits", "run_limit")
+_AMOUNTS = ("cost", "cost_usd", "estimated_usd", "spent")
 _STYLE = (files(__package__) / "status.css").read_text("utf-8")
 _SCRIPT = (files(__package__) / "status.js").read_text("utf-8")
 
@@ -111,6 +114,17 @@ def _dollars(page: Context, amount: float, estimated: float = 0) -> str:
     return f"{'~' if estimated else ''}${amount:,.{page['digits']}f}"
 
 
+@pass_context
+def _advice(page: Context, reason: str, status: int = 0) -> tuple[str, str]:
+    """A team's member can change no setting, and its administrator has nobody to ask."""
+    what, fix = explained(reason, status)
+    if page["reader"] and (status in (401, 402) or _NAMES_A_SETTING.search(what + fix)):
+        return what, "Only whoever runs this proxy can change that."
+    if not page["reader"] and reason == Reason.USER_BUDGET:
+        return "A user has spent their daily budget.", "To go on now, raise users.NAME.daily_usd."
+    return what, fix
+
+
 def _with_code(text: str) -> Markup:
     numbered = enumerate(text.split("`"))
     pieces = (Markup("<code>{}</code>" if n % 2 else "{}").format(piece) for n, piece in numbered)
@@ -137,32 +151,18 @@ _TEMPLATES.filters |= {
     "grouped": "{:,}".format,
     "percent": "{:.0%}".format,
     "with_code": _with_code,
+    "limit": dollars,
 }
 _TEMPLATES.globals |= {"explained": explained, "is_spent": is_spent, "version": __version__}
-_TEMPLATES.globals |= {"style": _STYLE, "style_hash": _hash(_STYLE), "script": _SCRIPT}
+_TEMPLATES.globals |= {
+    "style": _STYLE,
+    "style_hash": _hash(_STYLE),
+    "script": _SCRIPT,
+    "advice": _advice,
+}
 
 
 def render(template: str, facts: Json) -> str:
     """All amounts have the same digits: as many as it takes for each column to add up."""
     are_in_cents = all(abs(usd - round(usd, 2)) < 5e-5 for usd in _amounts_in(facts))
     return _TEMPLATES.get_template(template).render(facts, digits=2 if are_in_cents else 4)
-
-
-_EXCEPTIONS = (Action.WARN, Action.COUNT)
-_IN_FORCE = ("masking", "private_files", "sandbox", "profile")
-
-
-def statement(store: LedgerStore, selection: Selection) -> str:
-    """Raises LedgerError."""
-    facts: Json = {"selection": selection, "made": time.strftime("%Y-%m-%d %H:%M %Z")}
-    with reading(store) as db:
-        counts, by = (report := Report(db, selection)).counts(), report.requests_by
-        facts |= {"total": report.total(), "projects": report.groups(Grouping.PROJECT)}
-        facts["routes"] = facts["sent"] = report.sent("route, served_by, model, standing")
-        facts |= {"in_force": {each: by(each) for each in _IN_FORCE}, "standings": by("standing")}
-        unmasked = (row for row in report.sent("standing, masking") if row["masking"] == "off")
-        facts["unmasked"] = sum(row["requests"] for row in unmasked if row["standing"] != "own")
-        facts["left_out"] = report.left_out()
-    facts["findings"] = [row for row in counts if row["action"] in _EXCEPTIONS]
-    facts["done"] = [row for row in counts if row["action"] not in (*_EXCEPTIONS, Action.NOTE)]
-    return render("statement.html", facts)

@@ -32,7 +32,7 @@ async function refresh() {
   try {
     // An address that has a password in it cannot be fetched.
     const address = location.origin + location.pathname + location.search;
-    const response = await fetch(address, { headers: { "x-zdrgate-refresh": "1" } });
+    const response = await fetch(address, { headers: { "x-zdrgate-refresh": "1" }, signal: AbortSignal.timeout(8000) });
     isLockedOut = response.status === 403;
     fresh = new DOMParser().parseFromString(await response.text(), "text/html").querySelector("main");
   } catch {}

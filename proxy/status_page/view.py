@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import partial
@@ -14,15 +14,14 @@ from proxy.ledger import Outcome, Record, writing
 from proxy.ledger.database import Database, LedgerError
 from proxy.ledger.report import Grouping, Report, Selection, reading
 from proxy.ledger.writer import Ledger
-from proxy.reasons import Action, Reason, explained
+from proxy.reasons import Action, Reason
 from proxy.routing.budget import Limits, Spend
 from proxy.routing.request import Rules
-from proxy.routing.route import OPENROUTER
 from proxy.server.budget import RunBudget
 from proxy.upstream.catalogue import STALE_SECONDS, CatalogKeeper
 
 PERIODS = {"1": "Today", "7": "7 days", "30": "30 days", "90": "90 days"}
-_ROWS, _TIMELINE_ROWS = 10, 50
+_ROWS, _TIMELINE_ROWS, _RECENT_ROWS = 10, 50, 5000
 Read = Callable[[str, int, int], list[Json]]  # by order, limit and offset
 _ORDERS = {"name": "name", "last": "max(last_seen) DESC", "requests": "sum(requests) DESC"}
 _ORDERS |= {"tokens": "sum(input + output) DESC", "cost": "sum(cost_usd) DESC"}
@@ -37,8 +36,9 @@ class Live:
     rules: Rules
     catalog: CatalogKeeper
     ledger: Ledger
-    latest: Record | None
+    down: list[str]  # the named routes whose servers do not answer
     run_budget: RunBudget
+    started: float
 
 
 class Choice:
@@ -79,32 +79,35 @@ class Table(NamedTuple):
 def facts(live: Live, reader: str, choice: Choice) -> Json:
     config = live.rules.config
     found: Json = {"live": live, "config": config, "choice": choice, "reader": reader}
-    found["run_limit"] = live.run_budget.limit
-    found |= {"problem": live.ledger.problem, "not_ready": _not_ready(live), "periods": PERIODS}
+    found |= {"problem": live.ledger.problem, "failing": [], "periods": PERIODS}
     found["is_stale"] = (live.catalog.age or 0) > STALE_SECONDS
     try:
         if not found["problem"]:  # else its figures would leave out what is waiting to be written
             with reading(live.ledger.store) as db:
                 found |= _from_the_ledger(db, reader, choice, Limits.of(config, reader))
+                found["failing"] = list(_failing_routes(db, live))
     except LedgerError as error:
         found["problem"] = str(error)
-    return found
+    return found | {"not_ready": len(found["failing"]) == len(live.rules.routes)}
 
 
-def _not_ready(live: Live) -> tuple[str, str] | None:
-    latest, openrouter = live.latest, live.rules.routes.get(OPENROUTER)
-    works = latest is not None and latest.outcome is Outcome.OK
-    if latest and not works:
-        reasons = [note.reason for note in latest.interventions]
-        if Reason.UPSTREAM_UNREACHABLE in reasons or latest.upstream_status in (401, 402):
-            return explained(reasons[-1], latest.upstream_status)
-    if not openrouter or (works and latest and latest.route == OPENROUTER):
-        return None
-    if not openrouter.login.key and not works:
-        return explained(Reason.MISSING_KEY)
-    if live.catalog.problem and not works:
-        return explained(Reason.NO_CATALOG)
-    return None
+def _failing_routes(db: Database, live: Live) -> Iterator[tuple[str, str, int]]:
+    """Each with a reason and a status. The ledger knows how its last request fared."""
+    recent = f"id > (SELECT max(id) FROM records) - {_RECENT_ROWS}"
+    tried = f"outcome IN ('{Outcome.OK}', '{Outcome.UPSTREAM_ERROR}')"
+    query = (
+        f"SELECT * FROM records WHERE {recent} AND route = ? AND {tried} ORDER BY id DESC LIMIT 1"
+    )
+    for name, route in live.rules.routes.items():
+        last = next(iter(db.named_rows(query, [name])), {})
+        reasons = [reason for reason, _, _ in writing.notes_of(last)] if last else []
+        works = last.get("outcome") == Outcome.OK and last["time"] > live.started
+        if last.get("upstream_status") in (401, 402):
+            yield name, reasons[-1], last["upstream_status"]
+        elif name in live.down or (route.is_openrouter and Reason.UPSTREAM_UNREACHABLE in reasons):
+            yield name, Reason.UPSTREAM_UNREACHABLE, 0
+        elif route.is_openrouter and not works and (live.catalog.problem or not route.login.key):
+            yield name, Reason.NO_CATALOG if route.login.key else Reason.MISSING_KEY, 0
 
 
 def _from_the_ledger(db: Database, reader: str, choice: Choice, limits: Limits) -> Json:

@@ -6,6 +6,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 from statistics import median
+from timeit import repeat
 
 import aiohttp
 
@@ -15,6 +16,7 @@ from tests.support.network import isolate
 from tests.support.postgres import Postgres
 from tests.support.product import (
     Action,
+    InForce,
     Intervention,
     LedgerStore,
     Outcome,
@@ -57,14 +59,14 @@ async def stores(subjects, url):
 
 
 def a_million_rows(folder):
-    """Over 30 days: sessions of 50 requests, and an intervention in one of 50."""
+    """Over 90 days: sessions of 50 requests, and an intervention in one of 50."""
     note, now = [Intervention(Reason.CYCLE, Action.NUDGE, "bash")], time.time()
     with closing(LedgerStore(folder / "ledger.sqlite3").connect(1)) as db:
         for start in range(0, 10**6, 10**4):
             with db.transaction():
                 writing.write(db, [
                     Record(
-                        now - 2.5 * (10**6 - n), session=f"ses_{n // 50}",
+                        now - 7.7 * (10**6 - n), session=f"ses_{n // 50}",
                         project=f"p{n // 50 % 7}",
                         model=MODEL, route="openrouter", provider=f"P{n % 3}", privacy="zdr",
                         outcome=Outcome.OK, cost=0.001, interventions=note * (n % 50 == 0),
@@ -75,6 +77,12 @@ def a_million_rows(folder):
 
 async def large(subject, http, folder):
     a_million_rows(folder / "large")
+    with closing(LedgerStore(folder / "large/ledger.sqlite3").connect(1)) as db:
+        asker = Record(
+            session="ses_19999", user="ann", in_force=InForce(entries="0123456789abcdef")
+        )
+        checks = repeat(lambda: writing.usage(db, asker, time.time() - 86_400), number=1, repeat=50)
+    print(f"a budget check: {median(checks) * 1000:.2f} ms")
     state = {"ZDRGATE_SERVER__STATE_DIR": str(folder / "large")}
     empty = await subject.start(**BUDGET)
     await subject.stop()
@@ -84,7 +92,7 @@ async def large(subject, http, folder):
             [*ZDRGATE, "report", "--by", by, "--json"], base_environment(folder) | state
         )
         print(f"report --by {by}: {await seconds(command):.2f} s")
-    for query in "days=1", "days=30", "session=ses_10000":
+    for query in "days=1", "days=90", "session=ses_10000":
         page = asyncio.create_task(seconds(http.get(f"{subject.url[:-3]}/?{query}")))
         waits = [await subject.send(small())]
         while not page.done():

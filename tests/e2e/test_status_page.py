@@ -2,7 +2,9 @@
 
 import json
 import re
+import time
 from functools import partial
+from unittest import mock
 
 import pytest
 
@@ -11,8 +13,10 @@ from tests.support.browser import (
     mcp_server,  # noqa: F401
 )
 from tests.support.network import free_port
-from tests.support.provider import Say
-from tests.support.proxy import until
+from tests.support.programs import installed, need
+from tests.support.provider import Say, call
+from tests.support.proxy import OPENCODE, ZDRGATE, execute, until
+from tests.support.secrets import made_up
 
 MARKUP = "\"><img src=x onerror=document.title='run'>"
 
@@ -116,3 +120,53 @@ async def test_focus_selection_and_a_restart(start, browser):  # noqa: F811
     await proxy.stop()
     await start(server=settings | {"shared_key": "another-key-and-so-another-password"})
     assert "no longer works" in await value("await refresh(); return document.body.innerText")
+
+
+async def test_the_printed_link_leads_to_a_session(start_process, env, browser):  # noqa: F811
+    proxy, use = await start_process(), await browser("--timeout-settle", "50")
+    steps = [("read", {"filePath": f"src/{n}.py"}, "a = 1\n" * 60) for n in range(60)]
+    steps.insert(30, ("bash", {"command": "cat .env"}, f"API_KEY={made_up()}"))
+    await proxy.ask(history=steps, headers=OPENCODE)
+    link = re.search(r"page +(\S+)", (await execute([*ZDRGATE, "status"], env)).out)[1]
+    await use("navigate", url=link)
+    await evaluate(
+        use, "setTimeout(() => document.querySelector('#session td a').click()); return 1"
+    )
+
+    async def has_the_lists():
+        return "API_KEY" in await use("snapshot")
+
+    await until(has_the_lists)
+    top_of = "Math.round(document.querySelector('{}').getBoundingClientRect().top)".format
+    assert await evaluate(use, f"return {top_of('#files')}") < 200
+    go = "document.querySelector('#contents a[href^=\"#mark\"]').click()"
+    assert abs(await evaluate(use, f"{go}; return {top_of('mark')}")) < 50
+
+
+@pytest.mark.parametrize("paper", ["A4", "Letter"])
+async def test_a_months_statement_is_one_page(start, provider, env, tmp_path, paper):
+    provider.script = [Say("a", provider=name) for name in ("Elsewhere", "Together", "DeepInfra")]
+    provider.script += [call("webfetch", url=f"https://docs{n}.example.com") for n in range(30)]
+    provider.script += [call("webfetch", url=url) for url in ("file:///a", "ftp://a.test")]
+    proxy = await start(openrouter={"safety_retention": "allow"})
+    models = "z-ai/glm-5.3-flash", "openai/gpt-5", "google/gemini-2.5-pro", "opencode/zen"
+    for n in range(60):
+        with mock.patch("time.time", return_value=time.time() - 86_400 * (29 - n // 2)):
+            await proxy.ask(history=[f"API_KEY={made_up()}"], model=models[n % 4], headers=OPENCODE)
+    await proxy.stop()
+    page = (await execute([*ZDRGATE, "report", "--format", "html"], env)).out
+    assert "cannot know" in page and "and 18 more" in page
+    (file := tmp_path / "statement.html").write_text(page)
+    script = """
+        const [modules, executablePath, url, format] = process.argv.slice(1);
+        require(modules).chromium.launch({ executablePath }).then(async (browser) => {
+            const page = await browser.newPage();
+            await page.goto(url);
+            const margin = { top: "1cm", right: "1cm", bottom: "1cm", left: "1cm" };
+            await page.pdf({ path: "statement.pdf", format, margin });
+            await browser.close();
+        });
+    """
+    words = installed("playwright/node_modules/playwright-core"), need("chromium"), file.as_uri()
+    assert (await execute(["node", "-e", script, *words, paper], env, tmp_path)).code == 0
+    assert len(re.findall(rb"/Type /Page\b", (tmp_path / "statement.pdf").read_bytes())) == 1

@@ -58,9 +58,9 @@ def test_each_providers_menu():
 def test_the_default_is_the_last_one_used_else_one_that_codes_well(tmp_path):
     served = dict.fromkeys(["qwen/qwen3-32b:free", "ollama/qwen3", MODEL, SONNET, "fast"])
     best = [f"openrouter/{SONNET}", GLM, "ollama/qwen3"]
-    assert candidates(tmp_path, RULES.router, served) == best
+    assert candidates(tmp_path / "m", RULES.router, served) == best
     for kind, model in ("main", "ollama/qwen3"), ("title", "ollama/small"):
-        LastModel(tmp_path).on_record(
+        LastModel(tmp_path / "m").on_record(
             Record(kind=kind, model=model, route="ollama", outcome=Outcome.OK)
         )
-    assert candidates(tmp_path, RULES.router, served) == ["ollama/qwen3", *best]
+    assert candidates(tmp_path / "m", RULES.router, served) == ["ollama/qwen3", *best]

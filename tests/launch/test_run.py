@@ -19,6 +19,7 @@ from tests.support.product import (
     Child,
     Config,
     FolderCheck,
+    InForce,
     Intervention,
     Notices,
     Outcome,
@@ -132,7 +133,13 @@ def test_where_logins_are_found(home_env):
 
 
 MASKED = Intervention(Reason.SECRET_FOUND, Action.MASK, "named")
-SENT = Record(session="ses_1", provider="Fireworks", cost=0.25, outcome=Outcome.OK)
+SENT = Record(
+    session="ses_1",
+    provider="Fireworks",
+    in_force=InForce(standing="zdr"),
+    cost=0.25,
+    outcome=Outcome.OK,
+)
 
 
 def test_the_summary():

@@ -56,6 +56,7 @@ PUBLISHING = [
     ("write", {"filePath": ".env.example", "content": "API_KEY=§"}),
     ("edit", {"filePath": "ci.env", "oldString": "A_KEY", "newString": "B=§\nA_KEY"}),
     ("apply_patch", {"patchText": "*** Add File: local/a\n+a\n*** Add File: a.md\n+§"}),
+    ("bash", {"command": "sed s/a/§/ ci.env >local/t && mv local/t ci.env"}),
     ("github_create_issue", {"title": "It fails", "body": "with §"}),
     *(
         ("bash", {"command": command})
@@ -187,3 +188,14 @@ def test_an_edit_is_spelled_for_the_line_that_it_lands_in(project):
         for old in ("old", "OLD")
     )
     assert [each["newString"] for each in edits] == ['otter\\"Maple@41', "otter%22Maple%4041"]
+
+
+def test_a_makefile_takes_no_signs(project):
+    agent = Agent(project, views.cat(".env", "DB_PASSWORD='otter$$Maple!41'"))
+    assert agent.calls("write", filePath="local/Makefile", content="P = §") == "secret_misspelt"
+
+
+def test_a_start_above_the_repository(tmp_path):
+    project = Project(tmp_path, {"a.md": ""}, inside="..", secrets={})
+    for command in "echo § >>project/a.md", "cd project && echo § | tee a.md":
+        assert Agent(project, ENV).calls("bash", command=command) == "secret_published"

@@ -62,7 +62,13 @@ def test_its_history_and_its_other_worktrees(tmp_path):
     git(globex, "worktree", "add", tmp_path / "hotfix")
     project = Project(tmp_path, projects={str(tmp_path / "clients"): LOCAL})
     assert blocked(project, "cat ../hotfix/lib/main.txt") == "private_file"
-    for command in "git -C ../clients/globex log -p", "cd ../hotfix && git show HEAD~1:old.txt":
+    assert project.sent(("shell", {"command": "git add . && git log"}, prose(7))) == prose(7)
+    for command in (
+        "git -C ../clients/globex log -p",
+        "cd ../hotfix && git show HEAD~1:old.txt",
+        "for d in ../*/; do git -C $d log -p | grep ^-; done",
+        r"find .. -name .git -maxdepth 3 -execdir git log --format=%s \;",
+    ):
         assert MARKER.fullmatch(project.sent(("shell", {"command": command}, prose(7))))
 
 

@@ -6,12 +6,14 @@ PROMISE_EXAMPLES=N tries so many fresh histories, in place of the seeded ones.
 import asyncio
 import logging
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
 import traceback
 from dataclasses import replace
+from datetime import date
 from functools import partial
 from pathlib import Path
 
@@ -31,7 +33,7 @@ from tests.support import views
 from tests.support.formats import CHAT, FORMATS
 from tests.support.postgres import postgres_server  # noqa: F401
 from tests.support.private import MARKER, TELLTALE
-from tests.support.product import UserError
+from tests.support.product import Selection, UserError, statement
 from tests.support.proxy import until
 
 BUDGETS = some.sampled_from([0.05, None, 0.1])
@@ -85,6 +87,7 @@ class Promises(RuleBasedStateMachine):
             if self.world:
                 self.come_to_rest()
                 self.check_all()
+                self.compare_the_records()
         finally:
             if self.world:
                 self.do(self.world.close)
@@ -237,6 +240,32 @@ class Promises(RuleBasedStateMachine):
         self._written_rows = self._rows()
         answered = sum(each.reply is not None for each in world.asked)
         assert answered <= len(world.records) <= len(world.asked)
+
+    @rule()
+    def browse(self):
+        self.do(self.world.browse)
+
+    @rule()
+    def compare_the_records(self):
+        """With what the servers really received. One that was cut off may not have arrived."""
+        world, sent_log = self.world, self.world.proxy.sent_log
+        self.come_to_rest()
+        self.do(lambda: asyncio.wait([sent_log.flush()]))
+        bodies = (each.body for each in (*world.openrouter.received, *world.own.received))
+        arrived, left = list(map(world.asked_for, bodies)), world.left
+        page = statement(world.proxy.recorder.ledger.store, sent_log.record, Selection(date.min))
+        said = int(re.search(r"Requests sent</h2><strong>(\d+)", page)[1])
+        assert len(arrived) - self._lost_rows <= said <= len(left)
+        was_unmasked = any(e.choices.mode == "observe" and not e.is_free for e in arrived)
+        assert not (was_unmasked and "card good" in page) or self._lost_rows
+        assert ("127.0.0.1 (" in page) == bool(world.web_bytes)
+        assert sum(each.bytes for each in sent_log.record.where("true")) == world.web_bytes
+        for asked in (each for each in world.asked if each.file):
+            routes = {each.route for each in sent_log.record.of_files(asked.file, ("0", "9"))}
+            listed = sent_log.of(asked.session, "")[0].files
+            assert bool(routes) == (asked.file.rpartition("/")[2] in listed)
+            assert routes == {"own" if asked.is_free else "openrouter"} or asked not in arrived
+            assert asked in left or not routes
 
     def _rows(self):
         return self.world.count("records WHERE kind != 'reservation'")

@@ -63,6 +63,7 @@ class Asked:
     is_held: bool
     finished_before: set  # the numbers of the requests that had ended when it began
     project: str = ""  # where its client says that it works
+    file: str = ""  # which it shows, from that project
     task: asyncio.Task | None = None
     # As it left:
     choices: Choices | None = None
@@ -87,6 +88,7 @@ class World:
     left: list = field(default_factory=list)
     records: list = field(default_factory=list)
     ledger_is: str = "well"
+    web_bytes: int = 0
     _ahead: float = 0
 
     @property
@@ -173,6 +175,20 @@ class World:
         self.proxy = await self._running.enter_async_context(prepare(self.settings(self.choices)))
         self._server = await self._running.enter_async_context(listen(self.proxy, grace_seconds=1))
         self.proxy.recorder.listeners.append(self.records.append)
+
+    async def browse(self):
+        """Through the egress proxy, to a web server that counts what it gets."""
+
+        async def count(reader, writer):
+            self.web_bytes += len(
+                await reader.readuntil(b"\r\n\r\n") + await reader.readexactly(99)
+            )
+            writer.write(b"HTTP/1.1 204 None\r\n\r\n")
+            writer.close()
+
+        async with await asyncio.start_server(count, "127.0.0.1") as server:
+            url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/"
+            await self._http.post(url, data=b"x" * 99, proxy=self.proxy.egress_url)
 
     async def stop(self, *, is_a_kill=False):
         """A kill loses what is not yet written, and leaves its reservations to run out."""
@@ -261,6 +277,8 @@ class World:
             )
         )
         if project:
+            asked.file = f"{self.clients / project}/f{asked.number}.py"
+            history = [("read", {"filePath": asked.file}, f"API_KEY={SECRETS['']}")]
             asked.project, fields["system"] = (
                 project,
                 f"Working directory: {self.clients / project}",

@@ -111,26 +111,40 @@ async def test_a_full_disk(start, tmp_path, cleanup):
 async def test_retention_and_file_modes(start, store, rows):
     with contextlib.closing(store.connect(1)) as db:
         writing.write(
-            db, [Record(time=time.time() - days * DAY, asked=f"{days}") for days in (6, 8)]
+            db, [Record(time=time.time() - days * DAY, asked=f"{days}") for days in (0, 3, 6, 8)]
         )
     proxy = await start(ledger={"retention_days": 7})
-    await until(lambda: [row["asked"] for row in rows()] == ["6"])
+    await until(lambda: [row["asked"] for row in rows()] == ["0", "3", "6"])
     assert {file.stat().st_mode & 0o077 for file in proxy.state_dir.glob("[lp]*")} == {0}
 
 
-@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("restarts", [0, 2])
 async def test_a_clock_that_jumps_ahead_and_back(start, rows, monkeypatch, restarts):
     monkeypatch.setattr(ledger, "MAINTENANCE_SECONDS", 0.02)
     monkeypatch.setattr(retention, "PRUNE_EVERY_SECONDS", 0)
-    proxy, now = await start(budget={"daily_usd": COST}), time.time
+    config = {"budget": {"daily_usd": COST}, "ledger": {"retention_days": 7}}
+    proxy, now = await start(**config), time.time
     await proxy.ask()
     with monkeypatch.context() as patch:
         patch.setattr(time, "time", lambda: now() + 100 * DAY)
-        if restarts:
+        for _ in range(restarts):
+            await proxy.ask()
             await proxy.stop()
-            proxy = await start(budget={"daily_usd": COST})
+            proxy = await start(**config)
         await asyncio.sleep(0.3)
-    assert (len(rows()), (await proxy.ask()).reason) == (1, "daily_budget")
+    assert (len(rows()), (await proxy.ask()).reason) == (1 + restarts, "daily_budget")
+
+
+async def test_rows_that_wait_at_a_stop_are_written_by_the_next_start(start, store, rows):
+    proxy = await start()
+    await proxy.running.recorder.ledger.flush()
+    with contextlib.closing(store.connect(1)) as db, db.transaction():
+        replies = [await proxy.ask(), await proxy.ask()]
+        await proxy.stop()
+    assert not (rows() or any(each.reason for each in replies))
+    for _ in range(2):
+        await (await start()).running.recorder.ledger.flush()
+        assert len(rows()) == 2 and not list(store.waiting_files())
 
 
 async def test_a_locked_ledger_is_a_quick_and_passing_fault(start, store):
@@ -201,7 +215,7 @@ async def test_no_content_is_kept_anywhere(start_process, provider, log_format):
         compaction={"restate": True},
     )
     calls = [
-        ("webfetch", {"url": f"http://{marker}.test/{marker}"}),
+        ("webfetch", {"url": f"http://{marker * 3}.test/{marker}"}),
         ("read", {marker: marker}),
         (marker, "{"),
     ]
@@ -215,7 +229,7 @@ async def test_no_content_is_kept_anywhere(start_process, provider, log_format):
         while provider.script:
             history = [marker, ("read", {"a": marker}, marker)]
             await proxy.ask(form=form, history=history, headers=OPENCODE, stream=True, user=marker)
-    await proxy.http.get(f"http://{marker}.test/{marker}", proxy=proxy.egress_url)
+    await proxy.http.get(f"http://{marker * 3}.test/{marker}", proxy=proxy.egress_url)
     await proxy.http.post(f"{proxy.url}/{marker}", data=marker)
     reader, writer = await asyncio.open_connection(*proxy.url[7:].split(":"))
     writer.write(f"POST / HTTP/1.1\r\n{marker} {marker}\r\n\r\n".encode())

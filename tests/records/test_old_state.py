@@ -25,7 +25,8 @@ def old(released, env):
 
 @pytest.mark.parametrize("release", [RELEASE, "286f15b", "beefab2"])
 def test_each_releases_config_file(release, tmp_path):
-    assert load(checkout_of(release, tmp_path) / "config/zdrgate.example.toml").config == Config()
+    config = load(checkout_of(release, tmp_path) / "config/zdrgate.example.toml").config
+    assert config == Config(ledger={"retention_days": 90})
 
 
 async def test_a_state_folder_gives_the_same_reports_and_budgets(old, env, start_process, provider):

@@ -159,7 +159,7 @@ async def test_a_request_that_is_cancelled_on_its_thread_is_recorded(proxy, slow
     await asyncio.sleep(0.1)
     go_on.set()
     [record] = await until(lambda: proxy.records)
-    assert [note.reason for note in record.interventions] == ["secret_found"]
+    assert (record.outcome, record.was_sent, record.interventions) == ("cancelled", False, [])
 
 
 async def test_a_large_request_for_an_own_server_needs_no_catalogue(

@@ -5,13 +5,14 @@ import re
 import time
 from contextlib import closing
 
+import aiohttp
 import pytest
 
 from tests.support.network import free_port
 from tests.support.page import is_green, read
 from tests.support.product import Outcome, Reason, Record, explained, writing
 from tests.support.provider import COST, Say, as_json, call
-from tests.support.proxy import OPENCODE, ZDRGATE, execute
+from tests.support.proxy import OPENCODE, ZDRGATE, execute, user
 
 
 async def test_with_a_damaged_ledger_it_cannot_tell(start, provider, tmp_path):
@@ -154,7 +155,8 @@ async def test_small_things(start, provider):
         await proxy.ask(model=model)
     page = await read(proxy)
     assert "that zdrgate models lists" in page and "`" not in page
-    assert {len(cents) for cents in re.findall(r"\$\d+\.(\d+)", page)} == {4}
+    assert {len(cents) for cents in re.findall(r"\$[0-4]\.(\d+)", page)} == {4}
+    assert "of $5.00 today" in page
     _, page = await proxy.get("/?model-by=name&model-page=1")
     assert 'href="?model-by=name&amp;days=7"' in page
 
@@ -173,3 +175,41 @@ async def test_an_address_that_is_no_page_has_its_own_remedy(proxy, provider):
     tools = ["db_query", "webfetch"]
     database, page = [(await proxy.ask(headers=OPENCODE, tools=tools)).raw for _ in tools]
     assert b"tools.arguments" in database and b"localhost" not in database and b"localhost" in page
+
+
+async def test_which_route_is_not_ready(start, provider):
+    down = {"lab": {"base_url": f"http://127.0.0.1:{free_port()}/v1"}}
+    assert "One route is failing: lab" in await read(await start(routes=down))
+    alone = await read(await start(routes=down, privacy={"local_only": True}))
+    assert "Not ready: lab" in alone and "is ready" not in alone
+    provider.script = [as_json({"error": {"message": "no"}}, 401)]
+    await (before := await start()).ask()
+    await before.stop()
+    assert "Not ready: openrouter" in await read(await start())
+
+
+async def test_a_refusal_keeps_its_host_and_its_session(start, provider):
+    proxy = await start(origins={"block": ["*.paste.test"]})
+    provider.script = [call("webfetch", url="https://a.paste.test/a")]
+    await proxy.ask(headers=OPENCODE)
+    await proxy.http.get("http://b.paste.test/", proxy=proxy.egress_url)
+    await proxy.ask(headers=OPENCODE | {"x-opencode-project": "a", "x-opencode-session": "ses_1"})
+    login = {
+        "headers": {"Authorization": aiohttp.encode_basic_auth("me", proxy.running.access.page_key)}
+    }
+    assert "refused: a.paste.test, b.paste.test." in await read(proxy, part="stopped", **login)
+    assert (proxy.records[-1].interventions[0].reason, proxy.records[-1].session) == (
+        "zen_refused",
+        "ses_1",
+    )
+
+
+async def test_each_reader_gets_advice_that_they_can_follow(start):
+    proxy = await start(
+        server={"token": "t"}, users={"ann": user("a", daily_usd=0)}, models={"deny": ["openai/*"]}
+    )
+    for model in "openai/gpt-5", "qwen/qwen3-32b":
+        await proxy.ask(model=model, headers={"x-api-key": "a"})
+    anns, admins = [await read(proxy, headers={"x-api-key": each}) for each in "at"]
+    assert "change those settings" not in anns and "whoever runs this proxy" in anns
+    assert "change those settings" in admins and "whoever runs this proxy" not in admins

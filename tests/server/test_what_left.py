@@ -1,17 +1,19 @@
 """A session's own lists and newest request, who may see them, and `--capture`."""
 
 import hashlib
+import json
 import re
 from base64 import b64encode
 
 import pytest
 
-from tests.support.formats import FORMATS
+from tests.support.formats import CHAT, FORMATS
 from tests.support.git import git, repository
 from tests.support.page import read
+from tests.support.private import lay_out, prose
 from tests.support.product import OPENCODE_1, Run, capture, departures, setting_names
 from tests.support.provider import COST, call
-from tests.support.proxy import KEY, OPENCODE, ZDRGATE, execute, until
+from tests.support.proxy import KEY, OPENCODE, ZDRGATE, execute, until, user
 from tests.support.secrets import made_up
 
 SECRET, PAGE = made_up(), "?session=ses_1"
@@ -40,7 +42,8 @@ async def test_the_lists_and_the_request(proxy, provider, form):
     assert (await read(proxy, PAGE, "hosts", headers=auth)).endswith(" docs.example.com")
     _, page = await proxy.get(f"/{PAGE}", headers=auth)
     placeholder = re.search(r"ZDRSECRET_[0-9a-f]{16}", provider.received[0].text)[0]
-    assert f"SHOP_API_KEY=<mark>{placeholder}</mark>" in page and "&lt;script&gt;alert" in page
+    mark = re.search(rf'SHOP_API_KEY=<mark id="([\w-]+)">{placeholder}</mark>', page)[1]
+    assert f'href="#{mark}"' in page and "&lt;script&gt;alert" in page
     assert SECRET not in page and "<script>alert" not in page and "<b>.py" not in page
 
 
@@ -76,19 +79,68 @@ async def test_only_its_own_user_sees_it(start):
 
 
 async def test_it_is_bounded_and_says_so(proxy, monkeypatch):
-    monkeypatch.setattr(departures, "MAX_ENTRIES", 1)
+    monkeypatch.setattr(departures, "MAX_REPORTED", 1)
     monkeypatch.setattr(departures, "MAX_REQUEST_BYTES", 100)
     await proxy.ask(history=HISTORY, headers=OPENCODE)
     page = await read(proxy, PAGE, headers=as_its_user(proxy))
-    assert "not whole" in page and "too large to keep" in page and "src/" not in page
+    assert "not whole" in page and "too large to keep" in page
 
 
-async def test_a_restart_forgets_it_but_not_the_password(start):
-    before = await start(server={"token": "a"})
-    await before.ask(history=HISTORY, headers=OPENCODE | {"x-api-key": "a"})
-    await before.stop()
-    page = await read(await start(server={"token": "a"}), PAGE, headers=as_its_user(before))
-    assert "1 request" in page and "kept only in memory" in page
+async def test_a_restart_keeps_the_lists_and_counts_nothing_twice(start, tmp_path):
+    lay_out(tmp_path, {"deal.md": prose(1)})
+    config = {"server": {"token": "a"}, "privacy": {"private_files": [str(tmp_path / "deal.md")]}}
+    for marker in {}, {"cache_control": {"type": "ephemeral"}}:
+        proxy, body = await start(**config), CHAT.body(HISTORY)
+        body["messages"] += [
+            {"role": "user", "content": [{"type": "text", "text": prose(1)} | marker]}
+        ]
+        await proxy.ask(body, headers=OPENCODE | {"x-api-key": "a"})
+        await proxy.stop()
+    page = await read(await start(**config), PAGE, headers=as_its_user(proxy))
+    for said in (
+        "2 requests",
+        "conf/.env",
+        "deal.md 1 passage",
+        "Secrets masked 1 ",
+        "only in memory",
+    ):
+        assert said in page
+    assert "not whole" not in page
+
+
+async def test_what_was_not_sent_is_not_listed(proxy, tmp_path):
+    lay_out(top := repository(tmp_path / "shop"), {".aiignore": "deal.md", "deal.md": prose(1)})
+    lay_out(top, {"api/src/a.py": "", "api/src/b.py": ""})
+    history = [
+        ("bash", {"command": "cat /etc/shadow"}, "cat: /etc/shadow: Permission denied"),
+        ("bash", {"command": "cat ../deal.md"}, prose(1)),
+        ("bash", {"command": "cat src/*.py"}, "print(1)"),
+    ]
+    await proxy.ask(history=history, headers=OPENCODE, system=f"Working directory: {top}/api")
+    listed = await read(proxy, PAGE, "files", headers=as_its_user(proxy))
+    assert listed.endswith(" 2 api/src/a.py api/src/b.py")
+
+
+async def test_an_escaped_secret_is_not_shown(start):
+    proxy = await start(secrets={"mode": "observe"})
+    body = CHAT.body([("write", {"filePath": ".env", "content": f"API_KEY=§{SECRET}"}, "ok")])
+    body = json.loads(json.dumps(body).replace("\\\\u00a7", r"\\u0061"))
+    await proxy.ask(body, headers=OPENCODE)
+    assert SECRET[-12:] not in await read(proxy, PAGE, headers=as_its_user(proxy))
+
+
+@pytest.mark.parametrize(
+    "config", [{"ledger": {"file_names": False}}, {"users": {"ann": user("a")}}]
+)
+async def test_where_no_files_name_reaches_the_disk(start, config):
+    proxy, is_ann = await start(**config), "users" in config
+    await proxy.ask(history=HISTORY, headers=OPENCODE | {"x-api-key": "a"})
+    page, login = ("?session=ann/ses_1", basic("a")) if is_ann else (PAGE, as_its_user(proxy))
+    assert (await read(proxy, page, "files", headers=login)).endswith(" 2 conf/.env src/<b>.py")
+    await proxy.stop()
+    kept = b"".join(file.read_bytes() for file in proxy.state_dir.rglob("*") if file.is_file())
+    assert b"SHOP_API_KEY" in kept and b"conf/" not in kept and SECRET.encode() not in kept
+    assert "is not kept" in await read(await start(**config), page, "files", headers=login)
 
 
 async def test_a_runs_budget_covers_all_its_sessions(start, provider):

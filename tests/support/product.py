@@ -49,7 +49,7 @@ from proxy.launcher.lock import (
 )
 from proxy.launcher.notices import Notices, Summary
 from proxy.launcher.run import for_one_run
-from proxy.ledger import Outcome, Record, writing
+from proxy.ledger import InForce, Outcome, Record, writing
 from proxy.ledger import log as logs
 from proxy.ledger import writer as ledger
 from proxy.ledger import writing as reservations
@@ -102,6 +102,7 @@ from proxy.server.wire import BodyMemory, BodyMemoryLimit
 from proxy.service import hang_up, listen, prepare
 from proxy.sessions import MAX_AGE_SECONDS, MAX_SESSIONS, GuardContext, Sessions
 from proxy.settings import Settings, load, load_for_a_run, merge, setting_names, validated
+from proxy.status_page.statement import statement
 from proxy.tool_calls import CallContext, ToolAction, ToolCall, ToolRole
 from proxy.upstream import catalogue as catalog
 from proxy.upstream.gateway import joined
