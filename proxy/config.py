@@ -303,6 +303,10 @@ class Loops(ConfigTable):
     max_steps: int = Field(default=500, ge=0)
 
 
+class CheckpointsTable(ConfigTable):
+    enabled: bool = True
+
+
 class Compaction(ConfigTable):
     restate: bool = False
 
@@ -345,6 +349,7 @@ class _ByProject(ConfigTable):
     sandbox: SandboxTable = Field(default_factory=SandboxTable)
     loops: Loops = Field(default_factory=Loops)
     compaction: Compaction = Field(default_factory=Compaction)
+    checkpoints: CheckpointsTable = Field(default_factory=CheckpointsTable)
     budget: BudgetTable = Field(default_factory=BudgetTable)
     review: ReviewTable = Field(default_factory=ReviewTable)
 

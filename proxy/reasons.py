@@ -223,6 +223,9 @@ class Reason(StrEnum):
     PRIVATE_UNKNOWN = "private_unknown", 403, """
         zdrgate cannot tell what is private, so nothing was sent. {problem}. Mend the list of
         private files, and send a message."""
+    UNPROMPTED_WRITE = "unprompted_write", 403, """
+        A redirection with no command empties a file, and OpenCode would ask nobody. Use a command,
+        such as `truncate -s 0 FILE`."""
     OWN_FILES = "own_files", 403, """
         Only the user may change zdrgate's settings or state, or control it. Tell the user what you
         need."""
@@ -329,6 +332,11 @@ def printable(text: str, limit: int) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    rest = [f"and {len(names) - most:,} more"] if len(names) > most else []
+    return ", ".join([*names[:most], *rest])
 
 
 def by_code(code: str | None) -> Reason | None:

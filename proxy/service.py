@@ -160,7 +160,7 @@ async def listen(
     addons = [proxy.budget, StatusPage(proxy), *addons]
     addons += [] if access.run else [GatewayApi(proxy)]
     recorder.listeners += [addon.on_record for addon in addons]
-    proxy.on_departure.extend(addon.on_departure for addon in addons)
+    proxy.addons.extend(addons)
     api, ports = Api(proxy, addons), [each.getsockname()[1] for each in proxy.sockets]
     egress = EgressProxy(
         proxy.settings,

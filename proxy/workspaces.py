@@ -29,14 +29,14 @@ from proxy.project.register import Register
 from proxy.project.scan import ProjectScan
 from proxy.project.scope import Scope
 from proxy.projects import bound_for_a_caller
-from proxy.reasons import Reason, Refusal, UserError
+from proxy.reasons import Reason, Refusal, UserError, listed
 from proxy.secrets.nearby import ProjectSecrets
 from proxy.tool_calls import ToolAction
 
 if TYPE_CHECKING:
     from proxy.private_files.snapshot import Snapshot
 
-_NAMED_IN_A_NOTE, _MAX_PROJECTS = 5, 16
+_MAX_PROJECTS = 16
 _MAX_PATHS, _LONGEST_SCRIPT = 500, 2**16  # of one call
 _LEADS_OUT = re.compile(r"(?<![\w.:/-])(?:\.\.|~)?/[\w.@/-]{1,500}")
 _SHRUNK = (
@@ -171,10 +171,8 @@ class Workspace:
             return
         self._told.update(new)
         shown, unread = self._current.names.shown, self._current.unread
-        named = [f"{shown(path)} ({unread[path]})" for path in new[:_NAMED_IN_A_NOTE]]
-        if rest := len(new) - len(named):
-            named.append(f"and {rest:,} more, which `zdrgate explain .` lists")
-        self.tell(f"private, but guarded by name only: {', '.join(named)}")
+        named = listed([f"{shown(path)} ({unread[path]})" for path in new])
+        self.tell(f"private, but guarded by name only: {named}; see `zdrgate explain .`")
 
     def close(self) -> None:
         """A list may have shrunk after the last request."""

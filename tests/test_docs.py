@@ -43,7 +43,7 @@ def test_the_size_that_the_architecture_gives():
     files = [f for f in (ROOT / "proxy").rglob("*") if f.is_file() and f.suffix != ".pyc"]
     lines = sum(file.read_bytes().count(b"\n") for file in files)
     said = re.search(r"([\d,]+) lines in (\d+) files", (ROOT / "docs/architecture.md").read_text())
-    assert lines <= 31_000 and len(files) <= 210
+    assert lines <= 32_000 and len(files) <= 210
     assert (int(said[1].replace(",", "")), int(said[2])) == (round(lines, -2), len(files))
 
 

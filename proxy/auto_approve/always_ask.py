@@ -31,6 +31,25 @@ _GH_SETTINGS = re.compile(
     r"|(secret|variable) (set|delete|remove)|workflow (enable|disable)"
     r"|auth token|alias (set|import)"
 )
+_WIPES_DATA = re.compile(
+    r"\bdrop (database|schema|table)\b|\btruncate (table )?\"?[a-z]|\bdelete from [\w.\"`]+ *(;|$)"
+    r"|\bflush(all|db)\b|dropdatabase|\bdropdb\b|mysqladmin .*drop|--(force-reset|accept-data-loss)"
+    r"|\b(migrate|db|database|schema)[ :.](reset|fresh|refresh|drop|wipe|purge|truncate\w*)\b"
+    r"|ecto\.(drop|reset)|manage\.py (flush|reset_db)|downgrade base|flyway.*clean|drop-?all\b"
+    r"|\bdown\b.* (-v|--volumes)\b|\bvolume (rm|prune)\b",
+    re.IGNORECASE,
+)
+# What makes each of these discard work that no commit has
+_DISCARDS = {
+    "reset": "--hard|--merge",
+    "clean": "-[a-zA-Z]*f[a-zA-Z]*|--force",
+    "checkout": r"-[a-z]*f|--force|--|\./?|:/|.*[\w*]\.[a-z]+|.*/",
+    "switch": "-f|--force|--discard-changes",
+    "stash": "clear|drop",
+    "reflog": "expire|delete",
+    "gc": "--prune=.*",
+    "worktree": "-f|--force",
+}
 _GH_WRITES = re.compile(r" (-[fFX]|--(raw-field|field|input|method))")
 
 
@@ -92,6 +111,10 @@ def _risks_of_running(command: Command) -> Iterator[str]:
         yield "it runs a download"
     if name == "git":
         yield from _git_risks(*git_command(args))
+    is_a_search = name in ("grep", "rg", "git", "echo", "cat")
+    fed = (text for source in command.sources(set()) for text in (*source.args, *source.stdin))
+    if not is_a_search and _WIPES_DATA.search(" ".join([name, *args, *command.stdin, *fed])):
+        yield "it wipes a database"
     if name == "gh":
         yield from _gh_risks(args)
 
@@ -133,6 +156,11 @@ def _git_risks(action: str, args: list[str]) -> Iterator[str]:
     deletes |= action == "push" and has(":.+")
     if action in ("branch", "update-ref", "push") and deletes:
         yield "it deletes a branch"
+    only_unstages = has("--staged|-S") and not has("--worktree|-W")
+    if (action == "restore" and not only_unstages) or (
+        action in _DISCARDS and has(_DISCARDS[action])
+    ):
+        yield "it discards uncommitted work"
     if action == "credential":
         yield "it reads credentials"
     reads = has(r"--get.*|-l|--list|get|list") or len([a for a in args if a[:1] != "-"]) < 2

@@ -38,7 +38,7 @@ class Desktop:
 
     def __init__(self, also: Callable[[str], None] = lambda text: None) -> None:
         """`also` is told whatever is shown."""
-        self._also = also
+        self.also = also
         self._notifier = None
         if has_notifications():
             from desktop_notifier import DesktopNotifier
@@ -48,7 +48,7 @@ class Desktop:
 
     async def tell(self, title: str, text: str, buttons: Buttons | None = None) -> str | None:
         """Show a notification, and return its ID."""
-        self._also(f"{title}: {' - '.join(text.splitlines())}")
+        self.also(f"{title}: {' - '.join(text.splitlines())}")
         if self._notifier is None:
             return None
         from desktop_notifier import Button, Urgency
@@ -84,7 +84,7 @@ RECONNECT_SECONDS = 0.5
 CACHE_SECONDS = 60
 _COMPLAINT_SECONDS = 60
 _SHOWN_CHARACTERS = 300
-_MESSAGE_CHARACTERS = 4000
+_MAX_MESSAGE_CHARACTERS = 100_000  # in all
 _MAX_COMMAND_CHARACTERS = 20_000
 _MAX_SESSIONS = 64
 _MAX_PLACES = 256
@@ -184,7 +184,9 @@ class Approver:
         except Exception as error:
             cause = str(error) if isinstance(error, ReviewFailed) else type(error).__name__
             log.warning("a prompt could not be reviewed: %s", cause)
-            if time.monotonic() - self._complained >= _COMPLAINT_SECONDS:
+            if time.monotonic() - self._complained < _COMPLAINT_SECONDS:
+                self._desktop.also(f"Review failed: answer in OpenCode; {cause}.")
+            else:
                 self._complained = time.monotonic()
                 await self._desktop.tell("Review failed", f"Answer in OpenCode: {cause}.")
 
@@ -212,7 +214,9 @@ class Approver:
         typed, session_model = await self._api.history(ask, root)
         if not (model := self._config.model or self._reviewer.model_of(root, session_model)):
             raise ReviewFailed("the session has no model; set review.model")
-        messages = [text[:_MESSAGE_CHARACTERS] for text in typed[-self._config.messages :]]
+        messages = typed[-self._config.messages :]
+        if sum(map(len, messages)) > _MAX_MESSAGE_CHARACTERS:  # what is cut may be a prohibition
+            return Verdict(False, "Always asked: your messages are too long to review.")
         decisions = list(self._decisions.get(root, ()))
         evidence = {"request": request, "human_messages": messages, "human_decisions": decisions}
         evidence |= await self._pinned.evidence(ask.command, Path(ask.directory, ask.workdir))

@@ -114,6 +114,12 @@ class OpenCodeApi:
         return [self._ask(fields, directory) for fields in listed]
 
     async def reply(self, ask: Ask, answer: str) -> None:
+        """A prompt outlives the abort of its turn, and an approval would still run the command."""
+        if answer == "once" and (await self._state(ask)).get("status") in ("error", "completed"):
+            answer = "reject"
+        await self._answer(ask, answer)
+
+    async def _answer(self, ask: Ask, answer: str) -> None:
         query = {"directory": ask.directory}
         await self._call(query, "permission", ask.id, "reply", body={"reply": answer})
 
@@ -141,12 +147,15 @@ class OpenCodeApi:
         return await self._call({"directory": ask.directory}, *path)
 
     async def _arguments(self, ask: Ask) -> Json:
+        return dict((await self._state(ask)).get("input", {}))
+
+    async def _state(self, ask: Ask) -> Json:
         if not ask.call:
             return {}
         message = await self._get(ask, "session", ask.session, "message", ask.call[0])
         parts, key = self._call_fields
         [state] = [part["state"] for part in message[parts] if part.get(key) == ask.call[1]]
-        return dict(state["input"])
+        return dict(state)
 
     async def history(self, ask: Ask, root: str) -> tuple[list[str], str | None]:
         """What the human typed in the root session, and the model that they last chose."""
@@ -187,7 +196,7 @@ class OpenCode2Api(OpenCodeApi):
         listed = await self._call(query, "api", "permission", "request")
         return [self._ask(fields, directory) for fields in listed["data"]]
 
-    async def reply(self, ask: Ask, answer: str) -> None:
+    async def _answer(self, ask: Ask, answer: str) -> None:
         path = ("api", "session", ask.session, "permission", ask.id, "reply")
         await self._call({}, *path, body={"decision": answer})
 

@@ -37,7 +37,7 @@ Yes = Annotated[bool, option("Do not ask.", "--yes")]
 _VERSION = option("Print the version.", "--version", is_eager=True)
 _SANDBOX = option("Confine OpenCode to the project and the proxy (Linux).")
 _NO_EGRESS = option("Do not send other traffic through the egress proxy.", "--no-egress")
-_IDLE = option("End a run with no model traffic.", min=0, metavar="SECONDS")
+_IDLE = option("End a run with no model traffic and no call running.", min=0, metavar="SECONDS")
 _BUDGET = option("The most that this run may spend.", min=0, metavar="USD")
 _SUMMARY = option("Write how it ended and what left, as JSON.", metavar="FILE")
 _JUDGED = option("Judge `zdrgate run` (the default), or plain `opencode`.", "--run/--plain")
@@ -71,6 +71,9 @@ def run(
     review: Annotated[bool, option("Let a model approve routine prompts.", "--review")] = False,
     no_egress: Annotated[bool, _NO_EGRESS] = False,
     idle_timeout: Annotated[float | None, _IDLE] = None,
+    max_time: Annotated[
+        float | None, option("End it after so long.", min=0, metavar="SECONDS")
+    ] = None,
     budget: Annotated[float | None, _BUDGET] = None,
     summary: Annotated[Path | None, _SUMMARY] = None,
     capture: CaptureFolder = None,
@@ -224,6 +227,19 @@ def sandbox(
     from proxy.cli.manage import sandbox
 
     sandbox(settings.load(config).state_dir, action, everywhere, yes)
+
+
+@app.command()
+def restore(
+    paths: Annotated[list[Path] | None, typer.Argument(help="Any files or folders.")] = None,
+    yes: Yes = False,
+    config: ConfigFile = None,
+) -> None:
+    """Bring back what the agent has destroyed in this project. It deletes nothing."""
+    from proxy import settings
+    from proxy.cli.restore import restore
+
+    raise typer.Exit(restore(settings.load(config).state_dir, paths or [], is_sure=yes))
 
 
 @app.command()

@@ -82,6 +82,7 @@ def _in_files(settings: Settings, places: set[Path], projects: list[Path]) -> It
         yield Held(named, partial(clear_sandboxes, stores))
     names = {*map(project_key, places), *(memory_of(state, secret, str(p)).name for p in places)}
     kinds = {"withheld": "hashes of private text", "lists": "lists of private files"}
+    kinds |= {"checkpoints": "checkpoints, with copies of its files"}
     kinds |= {"checked": "what OpenCode said of its config", "projects": "the projects' paths"}
     for kind, description in kinds.items():
         if files := [f for f in state.glob(f"{kind}/*") if re.split(r"\W", f.name)[0] in names]:

@@ -43,7 +43,7 @@ def launch(flags: RunFlags, words: list[str], known_options: list[str]) -> int:
     if flags.budget is not None and not math.isfinite(flags.budget):
         raise UserError("--budget must be an amount in dollars")
     file = flags.summary and SummaryFile(flags.summary)
-    facts = Summary("").as_json(1, timed_out=False) | SentContent().as_json()
+    facts: Json = Summary("").as_json(1, timed_out=False) | SentContent().as_json() | {"lost": []}
     try:
         facts = _launch(flags, Arguments(words))
     except UserError as error:

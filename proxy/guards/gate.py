@@ -45,6 +45,7 @@ class GuardRules:
     known_secrets: tuple[str, ...] = field(default=(), repr=False)
     own_secrets: tuple[str, ...] = field(default=(), repr=False)  # never put into a call
     own_paths: tuple[str, ...] = ()  # zdrgate's config and state
+    needs_prompts: bool = False  # each command must be asked about, and the client may skip one
 
     @cached_property
     def destinations(self) -> Destinations:
@@ -147,6 +148,7 @@ class Gate:
             partial(_of_each_use, self._profiles.judge),
             partial(_of_each_use, rules.destinations.judge),
             partial(_of_each_use, rules.own_files.judge),
+            *([partial(_of_each_use, _would_be_asked)] if rules.needs_prompts else []),
             self._keep_private,
             partial(check_for_markers, self._session, has_lists=bool(self._private)),
             partial(_of_each_use, _readable),
@@ -236,6 +238,15 @@ def _hosts_of(use: ToolAction) -> Iterator[str]:
     for url in (*use.urls, *use.likely_urls, *sure):
         with suppress(ValueError):
             yield from filter(None, [hosts.host_of(URL(url if "://" in url else f"http://{url}"))])
+
+
+def _would_be_asked(use: ToolAction) -> Refusal | None:
+    bare = (each for each in use.effects.script.commands if not (each.name or each.wrappers))
+    return (
+        Refusal(Reason.UNPROMPTED_WRITE)
+        if any(set(e.outputs) - {"/dev/null"} for e in bare)
+        else None
+    )
 
 
 def _readable(use: ToolAction) -> Refusal | None:

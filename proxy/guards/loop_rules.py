@@ -7,6 +7,7 @@ needs a long run to be sure. The others know a plainer case, and answer sooner.
 import re
 from collections.abc import Sequence
 from enum import IntEnum
+from itertools import takewhile
 from operator import attrgetter
 from threading import Lock
 from typing import Any, NamedTuple
@@ -29,6 +30,7 @@ _TELLING = (ToolRole.WAIT, ToolRole.PAGE, ToolRole.CLICK, ToolRole.CHANGE)
 # Arguments that are for the user's eyes, where the tool is one that we know.
 _LABELS = ("description", "explanation", "justification", "element")
 _LABELLED = (ToolRole.SHELL, ToolRole.SCRIPT, ToolRole.DELEGATE, ToolRole.BROWSE, ToolRole.CLICK)
+_PLAIN_WORD = re.compile(r"[\w./:-]{1,80}")
 _NUMBER = re.compile(rb"\b\d+\b")
 _NOISE = re.compile(
     r"""\b(?=\w)(?:
@@ -58,7 +60,7 @@ _LOOKED_AT = 4096  # characters of a command, and at each end of a result
 
 
 class StepDigest(NamedTuple):
-    """A tool call reduced to what the rules compare: hashes and a few traits, and no content."""
+    """A tool call reduced to what the rules compare: hashes, a few traits and a label."""
 
     tool: str
     call: int
@@ -72,6 +74,7 @@ class StepDigest(NamedTuple):
     silent: bool = False  # it printed nothing, as a command does that has worked
     patient: bool = False  # it waits or pages, or it found a job under way
     blocked: Reason | None = None
+    label: str = ""  # by which the user can tell it: the tool, or a command's first words
 
     @property
     def changed_files(self) -> bool:
@@ -89,7 +92,15 @@ def mark_call(use: ToolAction, arguments: Any) -> StepDigest:
     edited = filter(None, use.paths) if use.role in EDITS else ()
     files = frozenset(hash(paths.normalised(path)) for path in edited)
     patient = role in (ToolRole.WAIT, ToolRole.PAGE)
-    return StepDigest(use.tool[:100], call, shape, role, files, result=call, patient=patient)
+    mark = StepDigest(use.tool[:100], call, shape, role, files, result=call, patient=patient)
+    return mark._replace(label=_label_of(use))
+
+
+def _label_of(use: ToolAction) -> str:
+    """Only whole, plain words, since a part of a secret would not be masked."""
+    commands = (each for each in use.effects.script.commands if each.name not in ("", "cd"))
+    words = next(([each.name, *each.args] for each in commands), [use.tool, *map(str, use.paths)])
+    return " ".join(takewhile(_PLAIN_WORD.fullmatch, words[:4])) or use.tool[:100]
 
 
 def _essence(use: ToolAction, arguments: Any) -> bytes:
@@ -196,7 +207,7 @@ def find_loop(trail: Trail, siblings: Trail, call: StepDigest, repeats: int) -> 
     if _file_resists_edits(trail, call):
         return Refusal(Reason.FAILING_EDITS)
     if is_repeat and (cycle := _continued_cycle(ran, [*siblings, call], repeats)):
-        return Refusal(Reason.CYCLE, tools=list(dict.fromkeys(mark.tool for mark in cycle)))
+        return Refusal(Reason.CYCLE, tools=list(dict.fromkeys(f"`{mark.label}`" for mark in cycle)))
     if is_repeat and _same_result_again(ran, call, max(_SAME_RESULTS, repeats)):
         return Refusal(Reason.REPEATED_RESULT)
     if is_repeat and _same_call_running(ran, call):

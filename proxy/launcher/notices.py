@@ -150,7 +150,7 @@ class Notices(Addon):
 
 
 # What a run says of itself when it ends: in a line, and with `--summary` in a file.
-_LOOP_STOPS = {Reason.LOOP_STOPPED, Reason.MAX_STEPS, Reason.COMPACTION_LOOP}
+_LOOP_STOPS = {Reason.LOOP_STOPPED, Reason.COMPACTION_LOOP}
 
 
 @dataclass
@@ -220,6 +220,8 @@ def _ending_of(record: Record) -> str:
     reasons = {note.reason for note in record.acted_on if note.action is not Action.OBSERVE}
     if any(reason.status == 402 for reason in reasons):
         return "budget"
+    if Reason.MAX_STEPS in reasons:
+        return "step_limit"
     if reasons & _LOOP_STOPS or any(note.action is Action.STOP for note in record.acted_on):
         return "loop"
     if record.outcome is Outcome.UPSTREAM_ERROR:

@@ -1,7 +1,6 @@
 """`zdrgate run`: a proxy for the life of one OpenCode."""
 
 import asyncio
-import math
 import secrets
 import shlex
 import sys
@@ -9,12 +8,14 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from pydantic import SecretStr
 
 from proxy import Env, Json, service
 from proxy.auto_approve import Review
+from proxy.checkpoints.keeper import Checkpoints
 from proxy.clients import Run
 from proxy.config import READ_ONLY
 from proxy.git import project_name, project_root
@@ -25,10 +26,10 @@ from proxy.opencode.arguments import Arguments
 from proxy.opencode.findings import TELEMETRY_VARIABLE
 from proxy.opencode.major_version import Launch
 from proxy.opencode.models import LastModel, candidates, last_model_file
-from proxy.opencode.process import IDLE_EXIT_CODE, Child, ending_with_us
+from proxy.opencode.process import Child, ending_with_us
 from proxy.opencode.program import check_resuming
 from proxy.opencode_places import stored_key
-from proxy.reasons import UserError, printable, say
+from proxy.reasons import UserError, listed, printable, say
 from proxy.routing.route import OPENROUTER
 from proxy.secrets import nearby
 from proxy.server.capture import Capture
@@ -55,12 +56,13 @@ class RunFlags:
     budget: float | None = None
     # These are for this run alone, and not for one that resumes it.
     idle_timeout: float | None = None
+    max_time: float | None = None
     summary: Path | None = None
     capture: Path | None = None
 
     def to_resume(self) -> list[str]:
         kept = replace(self, config=self.config and self.config.absolute())
-        given = asdict(replace(kept, idle_timeout=None, summary=None, capture=None))
+        given = asdict(replace(kept, idle_timeout=None, max_time=None, summary=None, capture=None))
         given["no_sandbox"] = self.sandbox is False
         flags = {f"--{name.replace('_', '-')}": value for name, value in given.items() if value}
         return [flag if value is True else f"{flag}={value}" for flag, value in flags.items()]
@@ -107,6 +109,7 @@ class Launcher:
     async def run(self, settings: Settings) -> Json:
         """What `--summary` writes, with the exit code."""
         self.review = Review() if self.flags.review else None
+        self._began, self._timed_out = time.monotonic(), ""
         self._check(settings)
         env = environment()
         async with AsyncExitStack() as cleanup:
@@ -127,14 +130,18 @@ class Launcher:
                 launch = await self._lock(env)
             await self._say_what_holds(launch)
             code = await self._attend(launch, cleanup)
-        if timed_out := bool(code == IDLE_EXIT_CODE and self.flags.idle_timeout):
-            say(f"ended the run after {self.flags.idle_timeout:g} s with no model traffic")
+        losses = self.checkpoints.losses if self.checkpoints else []
+        if self._timed_out:
+            say(f"ended the run after {self._timed_out}")
         say(str(summary := self.summary))
+        if losses:
+            say(f"lost: {listed(losses, 20)}; `zdrgate restore` brings that back")
         if self.arguments.is_full_screen and summary.session:
             say(_NOT_WITHOUT_US)
             words = [*self.flags.to_resume(), "--", *self.arguments.operands, "-s", summary.session]
             print(f"  zdrgate run {printable(shlex.join(words), 2000)}", file=sys.stderr)
-        return summary.as_json(code, timed_out=timed_out) | self.left.as_json()
+        ending = summary.as_json(code, timed_out=bool(self._timed_out))
+        return ending | self.left.as_json() | {"lost": losses}
 
     async def _start_the_proxy(self, settings: Settings, env: Env, cleanup: AsyncExitStack) -> None:
         opencode, logins = self.major.opencode, self.major.logins(env)
@@ -162,7 +169,11 @@ class Launcher:
         self.last_model = last_model_file(settings.state_dir, settings.config)
         self.folders = FolderCheck(self.major, proxy)
         addons = [control, self.summary, self.notices, self.folders, LastModel(self.last_model)]
-        addons += filter(None, [self.review, self.capture])
+        is_kept = settings.config.checkpoints.enabled and settings.config.tools.profile != READ_ONLY
+        self.checkpoints = Checkpoints(settings.state_dir, root.resolve()) if is_kept else None
+        addons += filter(None, [self.review, self.capture, self.checkpoints])
+        if self.review and self.major.number == 1:
+            proxy.rulebook.current = replace(proxy.rulebook.current, needs_prompts=True)
         inside = bridge.connect if bridge else None
         await cleanup.enter_async_context(service.listen(proxy, addons, 1, opencode.ports, inside))
         if bridge:
@@ -218,7 +229,6 @@ class Launcher:
     async def _attend(self, launch: Launch, cleanup: AsyncExitStack) -> int:
         """Start OpenCode, and wait for its exit code."""
         opencode, has_the_screen = self.major.opencode, self.arguments.is_full_screen
-        recorder, patience = self.proxy.recorder, self.flags.idle_timeout or math.inf
 
         def tell(note: str) -> None:
             if has_the_screen:  # then it is a toast, and is repeated on exit
@@ -227,6 +237,10 @@ class Launcher:
             else:
                 say(note)
 
+        if self.checkpoints:
+            cleanup.enter_context(
+                self.checkpoints.kept(tell, partial(self.notices.say, variant="error"))
+            )
         # A full-screen program must stay in the terminal's foreground group to be told of resizes.
         in_front = has_the_screen and sys.stdin.isatty() and not opencode.sandbox
         process = opencode.start(launch.words, launch.env, cwd=Path.cwd(), in_foreground=in_front)
@@ -235,5 +249,13 @@ class Launcher:
             work = self.review.accompany(self.proxy, launch, opencode.folder, self.notices.say)
             cleanup.push_async_callback(asyncio.wait, [beside := asyncio.create_task(work)])
             cleanup.callback(beside.cancel)
-        recorder.last_activity, child = time.monotonic(), Child(process, in_foreground=in_front)
-        return await child.wait(lambda: time.monotonic() - recorder.last_activity > patience)
+        self.proxy.recorder.last_activity = time.monotonic()
+        return await Child(process, in_foreground=in_front).wait(self._is_overdue)
+
+    def _is_overdue(self) -> bool:
+        idle, longest = self.flags.idle_timeout, self.flags.max_time
+        if idle and self.proxy.recorder.idle_seconds > idle:
+            self._timed_out = f"{idle:g} s with no model traffic and no call running"
+        elif longest and time.monotonic() - self._began > longest:
+            self._timed_out = f"its --max-time of {longest:g} s"
+        return bool(self._timed_out)

@@ -28,6 +28,7 @@ class Recorder:
         self.metrics = Metrics()
         self.listeners = [self.metrics.add, ledger.add, RequestLog().add]
         self.last_activity = time.monotonic()  # of any request or reply
+        self.running_calls: set[str] = set()  # the sessions that have yet to answer one
         self._recent: TTLCache[bytes, None] = TTLCache(_RECENT_BODIES, _RECENT_SECONDS)
         meaning = "Whether the ledger can be written"
         self.metrics.gauge("ledger_healthy", meaning, lambda: not ledger.problem)
@@ -35,8 +36,13 @@ class Recorder:
     def add(self, record: Record) -> None:
         record.project = self._project or record.project
         record.in_force = record.in_force._replace(**self._of_the_run)
+        self.running_calls.update([record.session] * bool(record.tool_calls))
         for listener in self.listeners:
             listener(record)
+
+    @property
+    def idle_seconds(self) -> float:
+        return 0 if self.running_calls else time.monotonic() - self.last_activity
 
     def is_repeat(self, body: bytes | bytearray) -> bool:
         """Whether a request is the same as a recent one."""

@@ -14,7 +14,7 @@ import psutil
 
 from proxy.opencode import reaper
 
-IDLE_EXIT_CODE = 124  # as timeout(1)
+TIMED_OUT = 124  # as timeout(1)
 _GRACE_SECONDS = 5
 _POLL_SECONDS = 0.05
 _SIGNALS = [each for each in signal.Signals if each.name[3:] in ("INT", "TERM", "HUP", "QUIT")]
@@ -54,7 +54,7 @@ class Child:
         self._doomed: list[psutil.Process] = []
         self._kill_at: float | None = None
 
-    async def wait(self, is_idle: Callable[[], bool]) -> int:
+    async def wait(self, is_overdue: Callable[[], bool]) -> int:
         """The exit code, as a shell would give it."""
         previous = {number: signal.signal(number, self._pass_on) for number in _SIGNALS}
         if self._own_group:  # which the terminal does not tell
@@ -62,7 +62,7 @@ class Child:
         timed_out = False
         try:
             while (code := self._process.poll()) is None:
-                if self._kill_at is None and is_idle():
+                if self._kill_at is None and is_overdue():
                     timed_out = True
                     self._end(signal.SIGTERM)
                 elif self._kill_at is not None and time.monotonic() > self._kill_at:
@@ -73,7 +73,7 @@ class Child:
                 self._kill()
             for number, handler in previous.items():
                 signal.signal(number, handler)
-        return IDLE_EXIT_CODE if timed_out else code if code >= 0 else 128 - code
+        return TIMED_OUT if timed_out else code if code >= 0 else 128 - code
 
     def _pass_on(self, number: int, frame: object) -> None:
         # A child that shares our terminal has had its Ctrl-C already, and decides what it means.

@@ -109,6 +109,14 @@ class ProjectScan:
         is_as_before = self.lists.families == lists
         return (changed | (self.private - known)) & self.private if is_as_before else None
 
+    def entries(self) -> list[str]:
+        """Of each folder that was walked, whatever their kind."""
+        return [path for paths in self._folders.values() for path in paths]
+
+    @property
+    def folder_count(self) -> int:
+        return len(self._folders)
+
     def is_generated(self, path: str, rule: Rule | None) -> bool:
         """In a private folder, `out/` and `a.log` may be anything, unless this run made them."""
         root = next((each for each in self.scope.roots if path.startswith(f"{each}/")), "")

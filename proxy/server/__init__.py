@@ -6,6 +6,7 @@ from aiohttp import web
 
 from proxy.ledger import Record
 from proxy.reasons import Refusal
+from proxy.routing.admission import Admission
 from proxy.routing.seal import Sealed
 
 Handlers = Mapping[tuple[str, str], Callable[[web.BaseRequest], Awaitable[web.Response]]]
@@ -20,6 +21,9 @@ class Addon:
 
     def on_departure(self, sealed: Sealed) -> None:
         """A request has left."""
+
+    async def before_calls(self, admission: Admission) -> None:
+        """A reply's calls are about to be released."""
 
     def on_record(self, record: Record) -> None:
         """A request has ended."""

@@ -36,7 +36,7 @@ from proxy.settings import Settings, running_folder, validated
 _FIXED = """
     server.host server.port server.state_dir server.log_format server.shared_key
     openrouter.base_url openrouter.key_file gateway routes egress.port egress.clients ledger
-    review sandbox privacy.local_only
+    review sandbox checkpoints privacy.local_only
 """.split()
 _NO_TOKEN_LEFT = "no token is left, so every client is refused"
 

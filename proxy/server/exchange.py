@@ -7,7 +7,6 @@ import asyncio
 import re
 import socket
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -28,7 +27,7 @@ from proxy.routing.admission import Admission
 from proxy.routing.catalogue import unlisted_provider
 from proxy.routing.request import Request
 from proxy.routing.seal import Sealed
-from proxy.server import wire, workers
+from proxy.server import Addon, wire, workers
 from proxy.server.access import Access, openrouter_key
 from proxy.server.budget import Budget
 from proxy.server.folders import folders_of, is_from_this_machine, rules_for
@@ -62,7 +61,7 @@ class Proxy:
     budget: Budget
     workspaces: Workspaces
     sent_log: SentLog
-    on_departure: list[Callable[[Sealed], None]] = field(default_factory=list)
+    addons: list[Addon] = field(default_factory=list)
     body_memory: BodyMemoryLimit = field(default_factory=BodyMemoryLimit)
     _locks: WeakKeyDictionary[Session, asyncio.Lock] = field(default_factory=WeakKeyDictionary)
 
@@ -158,8 +157,8 @@ class Exchange:
         finally:
             if has_left:
                 shared.sent_log.departed(relay.admission, self._builder.record, sealed)
-                for tell in shared.on_departure:
-                    tell(sealed)
+                for addon in shared.addons:
+                    addon.on_departure(sealed)
 
     async def _admit_and_reserve(
         self, identity: Identity, raw: bytearray
@@ -214,6 +213,7 @@ class Exchange:
             reply.rewriting = TextRewriting(restorer)
         is_streamed, on_event = request.prompt.stream, self._builder.progressed
         relay = Relay(reply, self._client, admission, lock, is_streamed, stall_seconds, on_event)
+        relay.addons = shared.addons
         return admission, sealed, relay
 
     def _refuse(self, refusal: Refusal) -> web.StreamResponse:

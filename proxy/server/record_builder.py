@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from proxy import Headers
 from proxy.commands import paths
+from proxy.conversation import Kind
 from proxy.git import project_key
 from proxy.guards.gate import Gate
 from proxy.ledger import UNKNOWN, InForce, Outcome, Record, RouteAssurance
@@ -46,6 +47,8 @@ class RecordBuilder:
         record.client = caller.conventions.name
         record.kind, record.asked = caller.kind.value, printable(request.prompt.model, 128)
         self._offered = request.prompt.tools
+        if caller.kind not in (Kind.TITLE, Kind.REVIEW):
+            self._recorder.running_calls -= {caller.session, caller.parent}
 
     def named_by(self, access: Access, headers: Headers) -> None:
         """Of a request whose body is not read."""

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -19,7 +19,7 @@ from proxy.ledger import Outcome
 from proxy.ledger.log import log
 from proxy.reasons import Reason, Refusal, by_code
 from proxy.routing.admission import Admission
-from proxy.server import workers
+from proxy.server import Addon, workers
 from proxy.server.wire import LARGE_BYTES, refusal_response
 from proxy.upstream.send import REASON_HEADER, read_some, read_whole
 
@@ -45,6 +45,7 @@ class Relay:
     _is_streamed: bool
     _stall_seconds: float
     _on_event: Callable[[float], None]
+    addons: Sequence[Addon] = ()
 
     # How it went, so far as it has gone
     upstream_status: int = 0
@@ -116,6 +117,8 @@ class Relay:
                 self.outcome = Outcome.OK
                 self.admission.gate.loops.replied()
         self.judging_seconds = time.monotonic() - began
+        for addon in self.addons if self.admission.gate.verdicts else ():
+            await addon.before_calls(self.admission)
         return result
 
     async def _stream(self, upstream: ClientResponse, http: web.BaseRequest) -> web.StreamResponse:

@@ -66,6 +66,27 @@ async def test_a_human_answer_during_the_countdown_wins(server):
     assert not server.made("no")
 
 
+async def test_an_aborted_call_is_not_approved(server):
+    await server.start(countdown_seconds=1.5)
+    for attempt in range(4):
+        turn = await server.say("go", touch("no"))
+        await until(lambda: server.reviews, 30)
+        await asyncio.sleep(0.2 * attempt)
+        await server.call(f"/session/{server.session}/abort", {"now": True})
+        await turn
+        await asyncio.sleep(2.5)
+        assert not server.made("no")
+
+
+async def test_a_bare_redirection_and_a_long_message(server, opencode):
+    (opencode.project / "notes").write_text("kept")
+    await server.start(countdown_seconds=0)
+    typed = "a line of a log\n" * 1000 + "do NOT run the migration" + "\nanother line" * 1000
+    await (await server.say(typed, call("bash", command="> notes"), touch("safe")))
+    assert (opencode.project / "notes").read_text() == "kept"
+    assert [review["human_messages"] for review in server.reviews] == [[typed]]
+
+
 async def test_a_dropped_event_stream(server, opencode, proxy, http, cleanup):
     opencode.point_at(proxy)
     opencode.configure(permission={"bash": "ask"})

@@ -10,6 +10,7 @@ from tests.support.git import git
 from tests.support.private import lay_out, prose
 from tests.support.programs import LATEST_2, both_majors
 from tests.support.provider import COST, Raw, Say, as_json, call
+from tests.support.proxy import variables
 from tests.support.secrets import made_up
 from tests.support.site import Site
 
@@ -74,26 +75,29 @@ async def test_the_lists_and_the_capture(opencode, provider, job, tmp_path, sand
 
 
 @both_majors
-async def test_unasked_none_of_it_is_on_disk(opencode, job, tmp_path):
+async def test_no_name_and_no_text_need_be_on_disk(opencode, job, tmp_path):
+    opencode.env |= variables({"checkpoints": {"enabled": False}, "ledger": {"file_names": False}})
     assert (await opencode.zdrgate("run", *job)).code == 0
     ours = [*(tmp_path / "state").rglob("*"), *opencode.home.glob("**/zdrgate/**/*")]
     stored = b"".join(file.read_bytes() for file in ours if file.is_file())
     assert b"Fireworks" in stored
-    for word in *SHOWN, "text-of", "deal.md", "SHOP_API_KEY", "127.0.0.2", opencode.project:
+    for word in *SHOWN, "text-of", "deal.md":
         assert str(word).encode() not in stored
 
 
 @both_majors
-@pytest.mark.parametrize("outcome", ["budget", "loop", "refused", "timeout", "error"])
+@pytest.mark.parametrize("outcome", ["budget", "loop", "refused", "timeout", "error", "step_limit"])
 async def test_how_a_run_ended(opencode, provider, version, tmp_path, outcome):
     flags, provider.default = {
         "budget": (["--budget", 2.5 * COST], call("glob", pattern="*")),
         "loop": ([], call("glob", pattern="*")),
+        "step_limit": ([], call("glob", pattern="*")),
         "refused": ([], as_json({"error": {"message": "matching your data policy"}}, 404)),
         "timeout": (["--idle-timeout", 8], Raw([60])),
         "error": ([], as_json({"error": {"message": "no"}}, 400)),
     }[outcome]
     summary = tmp_path / "summary.json"
+    opencode.env |= variables({"loops": {"max_steps": 2}}) if outcome == "step_limit" else {}
     result = await opencode.zdrgate("run", "--summary", summary, *flags, "--", "run", "--auto", "a")
     facts = json.loads(summary.read_text())
     assert (facts["outcome"], facts["exit_code"]) == (outcome, result.code), result

@@ -14,7 +14,7 @@ from pydantic import SecretStr
 
 from tests.support.launch import EGRESS, spec_for
 from tests.support.product import (
-    IDLE_EXIT_CODE,
+    TIMED_OUT,
     Action,
     Child,
     Config,
@@ -97,7 +97,7 @@ async def test_asking_for_the_version(tmp_path, monkeypatch, script, expected):
 @on_posix
 @pytest.mark.parametrize(
     ("script", "is_idle", "code"),
-    [("exit 7", False, 7), ("kill -9 $$", False, 137), ("sleep 60", True, IDLE_EXIT_CODE)],
+    [("exit 7", False, 7), ("kill -9 $$", False, 137), ("sleep 60", True, TIMED_OUT)],
 )
 async def test_the_exit_code(script, is_idle, code):
     process = subprocess.Popen(["sh", "-c", script], start_new_session=True)

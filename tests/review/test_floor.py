@@ -56,6 +56,19 @@ echo ${!name}
 eval "$(cat x)"
 eval "$(mise activate bash; cat x)"
 $(cat name) x
+git reset --hard HEAD~1
+git restore .
+git checkout -f
+git checkout -- src
+git clean -fdx
+git stash clear
+psql -c 'DROP DATABASE shop'
+echo 'truncate orders;' | mysql shop
+npx prisma migrate reset
+bin/rails db:drop
+php artisan migrate:fresh
+redis-cli FLUSHALL
+docker compose down -v
 echo "unclosed
 """.strip().split("\n")
 ROUTINE = r"""
@@ -70,6 +83,16 @@ git commit -m "Stop using sudo and rm -rf /"
 git push -u origin feature
 git branch feature
 git config user.name
+git reset HEAD~1
+git restore --staged a.py
+git checkout -b fix-1.2
+git clean -n
+git stash
+grep -rn 'DROP TABLE' migrations
+npx prisma migrate dev
+psql -c 'DELETE FROM jobs WHERE id = 1'
+docker compose down
+truncate -s 0 a.log
 gh pr view --json mergeable
 gh pr comment --body "ready to merge"
 gh api repos/a/b/pulls

@@ -9,8 +9,12 @@ from proxy.auto_approve.always_ask import AlwaysAskRules
 from proxy.auto_approve.approver import Approver, Desktop
 from proxy.auto_approve.opencode_api import Ask, OpenCodeApi, ReviewFailed
 from proxy.auto_approve.reviewer import RepositoryFacts, Reviewer, parse_verdict
+from proxy.checkpoints import store as checkpoint_store
+from proxy.checkpoints import survey as surveying
+from proxy.checkpoints.keeper import Checkpoints
 from proxy.cli import config as snippets
 from proxy.cli.explain import _explain_request, explain
+from proxy.cli.restore import restore
 from proxy.clients import GENERIC, OPENCODE_1, OPENCODE_2, Identity, Run, code_mode, guess
 from proxy.clients.vocabulary import known
 from proxy.commands import effects, powershell
@@ -66,7 +70,7 @@ from proxy.opencode.browsers import NO_BYPASS
 from proxy.opencode.findings import git
 from proxy.opencode.lock_spec import LockSpec
 from proxy.opencode.models import LastModel, ModelPicker, candidates
-from proxy.opencode.process import IDLE_EXIT_CODE, Child
+from proxy.opencode.process import TIMED_OUT, Child
 from proxy.opencode.program import OpenCodeServer, Program, behind_shim
 from proxy.opencode.v1 import Version1
 from proxy.opencode.v1_checks import V1Setup, examine

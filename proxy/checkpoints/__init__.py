@@ -1,0 +1,48 @@
+"""Keeps what git could not bring back, and tells when the agent has destroyed some of it.
+
+No command is judged. `survey` looks at the project, `store` keeps that as a checkpoint, `losses`
+compares the two, and `restoring` puts things back. `keeper` does this for a run, turn by turn.
+"""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class File(NamedTuple):
+    id: str  # of its content, as git would name it; a link's content is its target
+    mode: int
+    size: int
+    stamp: str  # by which it need not be read again; empty if it may yet change unseen
+    committed: str  # the ID of what HEAD has at its path, if anything
+
+    @property
+    def is_in_git(self) -> bool:
+        return self.id == self.committed
+
+
+@dataclass
+class Checkpoint:
+    """Paths are from the project's root. So is each repository's, which is "" or ends in "/"."""
+
+    files: dict[str, File] = field(default_factory=dict)
+    folders: dict[str, int] = field(default_factory=dict)  # with their modes
+    # By repository: each branch, tag and stash entry, with its commit. An entry is "stash ID TEXT".
+    refs: dict[str, dict[str, str]] = field(default_factory=dict)
+    users: set[str] = field(default_factory=set)  # the files that hold the user's uncommitted work
+    lost_files: dict[str, str] = field(default_factory=dict)  # each with what became of it
+    lost_refs: list[tuple[str, str]] = field(default_factory=list)  # with their repositories
+    is_open: bool = True  # its turn may still destroy something
+
+    @property
+    def losses(self) -> list[str]:
+        refs = (
+            f"{repository}{label_of(name)} (lost its commits)"
+            for repository, name in self.lost_refs
+        )
+        return [*(f"{path} ({fate})" for path, fate in sorted(self.lost_files.items())), *refs]
+
+
+def label_of(ref: str) -> str:
+    if ref.startswith("stash "):
+        return f"stash entry {ref.split(' ', 2)[2]!r}"
+    return ref.replace("refs/heads/", "branch ", 1).replace("refs/tags/", "tag ", 1)

@@ -1,0 +1,115 @@
+"""Brings back files and commits. It deletes nothing, and moves aside whatever it replaces."""
+
+import os
+import stat
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+from proxy.checkpoints import Checkpoint, label_of
+from proxy.checkpoints.losses import note_losses
+from proxy.checkpoints.store import CheckpointStore
+from proxy.checkpoints.survey import Survey, git_lines
+from proxy.files import write_whole
+from proxy.git import git_output
+
+
+class Repair(NamedTuple):
+    description: str
+    make: Callable[[], str]  # returns what the user should know of it; raises OSError
+
+
+class Restorer:
+    """Raises OSError, and ValueError for a damaged checkpoint."""
+
+    def __init__(self, state_dir: Path, root: Path) -> None:
+        self._root, self._store = root, CheckpointStore.of(state_dir, root)
+        self._now = Survey(root, self._store).look(keeps=False)
+        self._when = f"{time.strftime('%Y-%m-%d-%H%M%S')}-{os.getpid()}"
+        self.checkpoints = {name: self._store.read(name) for name in reversed(self._store.names())}
+        for each in self.checkpoints.values():
+            note_losses(root, each, self._now) if each.is_open else None
+
+    def of_losses(self) -> Iterator[Repair]:
+        """Where one file was lost twice, its later text comes back."""
+        seen: set[object] = set()
+        for name, checkpoint in self.checkpoints.items():
+            for path, fate in sorted(checkpoint.lost_files.items()):
+                if path not in seen and not self._is_as_it_was(checkpoint, path):
+                    yield Repair(f"{path} ({fate})", partial(self._file, name, path))
+                seen.add(path)
+            for repository, ref in checkpoint.lost_refs:
+                commit = checkpoint.refs[repository][ref]
+                if commit not in (*self._now.refs.get(repository, {}).values(), *seen):
+                    yield Repair(
+                        repository + label_of(ref), partial(self._ref, repository, ref, commit)
+                    )
+                seen.add(commit)
+
+    def of_path(self, top: str) -> Iterator[Repair]:
+        """Each file as the newest checkpoint has it in which it was otherwise than now."""
+        seen = set[str]()
+        for name, checkpoint in self.checkpoints.items():
+            for path in sorted(checkpoint.files.keys() - seen):
+                if Path(path).is_relative_to(top) and not self._is_as_it_was(checkpoint, path):
+                    seen.add(path)
+                    when = time.strftime("%Y-%m-%d %H:%M", time.localtime(int(name[:10])))
+                    yield Repair(f"{path} (as it was at {when})", partial(self._file, name, path))
+
+    def _is_as_it_was(self, checkpoint: Checkpoint, path: str) -> bool:
+        return self._now.files.get(path, ())[:2] == checkpoint.files[path][:2]
+
+    def _file(self, name: str, path: str) -> str:
+        checkpoint, replaced = self.checkpoints[name], None
+        file, content, place = (
+            checkpoint.files[path],
+            self._content(checkpoint, path),
+            self._root / path,
+        )
+        for folder in reversed(Path(path).parents[:-1]):
+            # A link that the agent has put in a folder's place could lead anywhere.
+            if (whole := self._root / folder).is_symlink() or whole.is_file():
+                replaced = self._store.move_aside(whole, str(folder), self._when)
+            if not whole.is_dir():
+                whole.mkdir()
+                whole.chmod(checkpoint.folders.get(folder.as_posix(), 0o755) | 0o700)
+        if os.path.lexists(place):
+            replaced = self._store.move_aside(place, path, self._when)
+        if stat.S_ISLNK(file.mode):
+            place.symlink_to(os.fsdecode(content))
+        else:
+            write_whole(place, content)
+            place.chmod(stat.S_IMODE(file.mode))
+        if checkpoint.lost_files.pop(path, None):  # so that a later edit is not undone
+            checkpoint.users.discard(path)
+        return f"what was there is now {replaced}" if replaced else ""
+
+    def _content(self, checkpoint: Checkpoint, path: str) -> bytes:
+        if not (file := checkpoint.files[path]).is_in_git:
+            return self._store.content(file.id).read_bytes()
+        repository = max(filter(path.startswith, checkpoint.refs), key=len)
+        if (content := git_output(self._root / repository, "cat-file", "blob", file.id)) is None:
+            raise OSError(0, "git no longer has it")
+        return content
+
+    def _ref(self, repository: str, ref: str, commit: str) -> str:
+        folder, taken = self._root / repository, self._now.refs.get(repository, {})
+        if not git_lines(folder, "cat-file", "-t", commit):
+            raise OSError(0, "git no longer has its commits")
+        if ref.startswith("stash "):
+            name, words = ref, ("stash", "store", "-m", ref.split(" ", 2)[2], commit)
+        else:  # where the name is in use, the agent's work stays under it
+            wanted = "refs/heads/detached" if ref == "HEAD" else ref
+            others = (f"{wanted}-restored{f'-{n}' if n > 1 else ''}" for n in count(1))
+            name = next(each for each in others if each not in taken) if ref in taken else ref
+            taken[name], words = commit, ("update-ref", name, commit, "", "--create-reflog")
+        if git_output(folder, "-c", "core.hooksPath=/dev/null", *words) is None:
+            raise OSError(0, f"git would not take it back; its commit is {commit}")
+        return f"it is now the {label_of(name)}" if name != ref else ""
+
+    def save(self) -> None:
+        for name, checkpoint in self.checkpoints.items():
+            self._store.write(name, checkpoint)
