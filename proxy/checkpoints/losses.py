@@ -1,6 +1,7 @@
 """What a turn has destroyed of the user's work. An edit, a move or a commit destroys nothing."""
 
 from pathlib import Path
+from stat import S_ISLNK
 
 from proxy.checkpoints import Checkpoint, File
 from proxy.checkpoints.survey import git_lines
@@ -52,7 +53,7 @@ def note_losses(root: Path, before: Checkpoint, now: Checkpoint) -> None:
 
 
 def _fate_of(old: File, new: File | None) -> str:
-    if not new:
+    if not new or (S_ISLNK(new.mode) and not S_ISLNK(old.mode)):
         return DELETED
     if new.id == old.id:
         return ""
