@@ -142,3 +142,21 @@ def is_local_url(url: str) -> bool:
 
 def authority(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def is_exempt(host: str, port: int, no_proxy: str) -> bool:
+    """As curl reads NO_PROXY: domains with all below them, addresses and networks. Ports too."""
+    for entry in no_proxy.lower().replace(",", " ").split():
+        if with_a_port := re.fullmatch(r"(\[.*\]|[^:]*):(\d+)", entry):
+            entry = with_a_port[1] if int(with_a_port[2]) == port else ""
+        try:
+            address = ip_address(host)
+        except ValueError:
+            is_named = entry.strip("*.") and f".{host}".endswith(f".{entry.strip('*.')}")
+        else:
+            is_named = False
+            with suppress(ValueError):
+                is_named = address in ip_network(re.sub(r"[][]", "", entry), strict=False)
+        if is_named or entry == "*":
+            return True
+    return False

@@ -14,7 +14,7 @@ from functools import cached_property
 from itertools import product
 from pathlib import Path
 from typing import Any, get_args, get_origin
-from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
+from urllib.request import getproxies_environment
 
 import platformdirs
 from pydantic import BaseModel, SecretStr, ValidationError
@@ -88,10 +88,13 @@ class Settings:
         keys += [project.gateway.token for project in self.config.projects.values()]
         return tuple(key.get_secret_value() for key in keys if key)
 
-    def proxy_for(self, scheme: str, host: str) -> str | None:
+    def proxy_for(self, scheme: str, host: str, port: int) -> str | None:
         """The corporate proxy to use for a host, if any."""
-        proxy = self.proxies.get(scheme)
-        if not proxy or hosts.is_loopback(host) or proxy_bypass_environment(host, self.proxies):
+        proxy, exempt = (
+            self.proxies.get(scheme) or self.proxies.get("all"),
+            self.proxies.get("no", ""),
+        )
+        if not proxy or hosts.is_loopback(host) or hosts.is_exempt(host, port, exempt):
             return None
         return proxy if "://" in proxy else f"http://{proxy}"
 

@@ -3,6 +3,7 @@
 import gc
 import logging
 import sys
+from contextlib import suppress
 from datetime import datetime
 from io import TextIOWrapper
 from pathlib import Path
@@ -263,12 +264,24 @@ def print_config(
     print_config(what, config, gateway)
 
 
+def _check_the_processor(facts: Path = Path("/proc/cpuinfo")) -> None:
+    """Without SSE 4.2, hyperscan and NumPy die of an illegal instruction."""
+    with suppress(OSError), facts.open() as lines:
+        flags = next((line.split() for line in lines if line.startswith("flags")), [])
+        if "sse2" in flags and "sse4_2" not in flags:
+            raise UserError(
+                "this processor lacks SSE 4.2, which zdrgate needs; give a virtual machine the CPU"
+                " type `host` or `x86-64-v2`, and not `qemu64` or `kvm64`"
+            )
+
+
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, TextIOWrapper):  # a pipe on Windows would get the legacy code page
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     logging.getLogger().addHandler(logging.NullHandler())  # until a command that logs says where
     try:
+        _check_the_processor()
         # Given none, it would expand variables and globs on Windows, in a prompt too.
         app(sys.argv[1:], prog_name="zdrgate")
     except UserError as error:

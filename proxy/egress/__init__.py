@@ -30,6 +30,7 @@ MAX_CONNECTIONS = _BACKLOG = 512
 IDLE_SECONDS = 300
 HALF_CLOSED_SECONDS = 15  # once the client has ended its side of a tunnel
 SETUP_SECONDS = 30
+PATIENCE_WITH_A_PARENT = 2  # seconds, for a resolver that may never answer for outside names
 _CLOSE = (b"Connection", b"close")
 
 ConnectToPort = Callable[[int], Awaitable[socket.socket]]
@@ -81,11 +82,13 @@ class EgressProxy:
                     await self._carry(client, deadline, cleanup)
             except Refusal as refused:
                 self._refuse(client, refused)
+                await client.let_it_finish()
             except h11.ProtocolError:
                 refusal = unreachable("no valid HTTP came back")
                 if client.http.their_state is h11.ERROR:
                     refusal = invalid("This is not valid HTTP")
                 self._refuse(client, refusal)
+                await client.let_it_finish()
             except OSError as error:  # a hang-up or a timeout
                 if isinstance(error, TimeoutError) and client.http.our_state is h11.SEND_RESPONSE:
                     self._refuse(client, unreachable("no answer"))
@@ -94,17 +97,17 @@ class EgressProxy:
 
     async def _carry(self, client: Peer, deadline: asyncio.Timeout, cleanup: ExitStack) -> None:
         request = await client.receive_request()
-        assert isinstance(request, h11.Request)
         self._check_client(client, request)
         tunnel = request.method == b"CONNECT"
         url = _destination(request)
         host, port = hosts.host_of(url), int(url.port or 80)
-        parent = self._parent("https" if tunnel else "http", host)
+        parent = self._parent("https" if tunnel else "http", host, port)
         try:
             answers = await self._checked_answers(host, port, may_be_unknown=bool(parent))
         except Refusal as refusal:
             self._count(Fact.REFUSED, host, 0) if refusal.reason.status == 403 else None
             raise
+        check_is_allowed = self._still_allowed(host, answers)
         if self._this_machine and any(connections.is_this_machine(str(a[4][0])) for a in answers):
             server, parent = await connections.as_peer(self._this_machine(port)), None
         else:
@@ -114,7 +117,7 @@ class EgressProxy:
         self._metrics.egress("allowed").inc()
         server.on_write = partial(self._count, Fact.CONTACTED, host)
         server.on_write(0)
-        self._keep_open_while_used(deadline, sent=client, received=server)
+        self._keep_open_while_used(deadline, check_is_allowed, sent=client, received=server)
 
         credentials = connections.credentials(parent)
         if not tunnel:
@@ -139,35 +142,56 @@ class EgressProxy:
         if not self._is_basic_token(header(request, b"proxy-authorization")):
             raise Refusal(Reason.BAD_TOKEN)
 
-    def _parent(self, scheme: str, host: str) -> URL | None:
+    def _parent(self, scheme: str, host: str, port: int) -> URL | None:
         """The corporate proxy, unless the proxy variables point back at this one."""
         try:
-            parent = URL(text) if (text := self._settings.proxy_for(scheme, host)) else None
+            parent = URL(text) if (text := self._settings.proxy_for(scheme, host, port)) else None
         except ValueError:
             raise unreachable("a proxy variable that is no URL") from None
         if parent and parent.protocol != "http:":
             raise unreachable("a parent proxy that is not http://")
-        parents_host, port = connections.address(parent) if parent else ("", 0)
-        return None if hosts.is_loopback(parents_host) and self._is_own_port(port) else parent
+        its_host, its_port = connections.address(parent) if parent else ("", 0)
+        return None if hosts.is_loopback(its_host) and self._is_own_port(its_port) else parent
 
     async def _checked_answers(self, host: str, port: int, *, may_be_unknown: bool) -> Answers:
-        if refusal := self._policy().judge_name(host):
-            raise refusal
+        self._judge(host, [])
         try:
-            answers = await connections.resolve(host, port)
-        except Refusal:
+            async with asyncio.timeout(PATIENCE_WITH_A_PARENT if may_be_unknown else None):
+                answers = await connections.resolve(host, port)
+        except (Refusal, TimeoutError):
             if may_be_unknown:  # behind a corporate proxy, only that may know the name
                 return []
             raise
-        for *_, (address, *_) in answers:
-            if refusal := self._policy().judge_answer(host, str(address)):
-                raise refusal
-            if self._is_own_port(port) and connections.is_this_machine(str(address)):
-                raise Refusal(Reason.OWN_PORT)
+        self._judge(host, answers)
+        if self._is_own_port(port) and any(
+            connections.is_this_machine(str(a[4][0])) for a in answers
+        ):
+            raise Refusal(Reason.OWN_PORT)
         return answers
 
-    def _keep_open_while_used(self, deadline: asyncio.Timeout, **peers: Peer) -> None:
+    def _judge(self, host: str, answers: Answers) -> None:
+        policy = self._policy()
+        of_answers = (policy.judge_answer(host, str(answer[4][0])) for answer in answers)
+        if refusal := policy.judge_name(host) or next(filter(None, of_answers), None):
+            raise refusal
+
+    def _still_allowed(self, host: str, answers: Answers) -> Callable[[], None]:
+        """What it returns raises Refusal, once a reload has closed that host."""
+        judged_by = self._policy()
+
+        def check() -> None:
+            nonlocal judged_by
+            if judged_by is not self._policy():
+                self._judge(host, answers)
+                judged_by = self._policy()
+
+        return check
+
+    def _keep_open_while_used(
+        self, deadline: asyncio.Timeout, check_is_allowed: Callable[[], None], **peers: Peer
+    ) -> None:
         def used(direction: str, size: int) -> None:
+            check_is_allowed()
             self._metrics.egress_bytes(direction).inc(size)
             idle = HALF_CLOSED_SECONDS if peers["sent"].has_left else IDLE_SECONDS
             due = asyncio.get_running_loop().time() + idle
@@ -219,29 +243,37 @@ async def _exchange(
     client: Peer, server: Peer, request: h11.Request, target: bytes, headers: RawHeaders
 ) -> None:
     """One plain request and its response, or the WebSocket that they open."""
-    connection = (b"Connection", b"Upgrade") if header(request, b"upgrade") else _CLOSE
-    headers = [*headers, connection]
-    await server.send(h11.Request(method=request.method, target=target, headers=headers))
+    upgrades = header(request, b"upgrade") and (
+        b"Connection",
+        header(request, b"connection").encode("latin-1"),
+    )
+    await server.send(
+        h11.Request(method=request.method, target=target, headers=[*headers, upgrades or _CLOSE])
+    )
+    is_sent = asyncio.Event()
 
     async def send_the_body() -> None:
         try:
             await client.copy_body(server)
-            while connection is _CLOSE and await client.read():
-                pass  # nothing more is due from it, so this only waits for it to hang up
-        except ConnectionError:
-            if not client.has_left:  # the server has stopped reading, and may yet answer
-                return
-        except h11.RemoteProtocolError:
-            server.writer.transport.abort()
-        if client.has_left:
-            server.writer.transport.abort()
+            is_sent.set()
+            while data := await client.read():  # it may end its side, and still want the answer
+                if upgrades:
+                    return client.http.receive_data(data)
+            server.writer.write_eof()
+        except (OSError, h11.RemoteProtocolError, Refusal) as error:
+            if client.has_left or not isinstance(error, OSError):  # or the server may yet answer
+                server.writer.transport.abort()
+        finally:
+            is_sent.set()
 
     upload = asyncio.create_task(send_the_body())
     try:
         while isinstance(head := await server.receive(), h11.InformationalResponse):
             await client.send(head)
             if head.status_code == 101:
-                await upload
+                await is_sent.wait()
+                upload.cancel()
+                await asyncio.wait([upload])
                 return await splice(client, server)
         assert isinstance(head, h11.Response)
         headers = [*end_to_end(head), _CLOSE]

@@ -5,7 +5,10 @@ import socket
 from asyncio import StreamReader, StreamWriter
 from base64 import b64encode
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from contextlib import suppress
 from ipaddress import ip_address
+from threading import Thread
 from urllib.parse import quote, unquote
 
 import h11
@@ -13,9 +16,9 @@ from ada_url import URL
 from aiohappyeyeballs import AddrInfoType, start_connection
 
 from proxy import hosts
-from proxy.reasons import unreachable
+from proxy.reasons import invalid, unreachable
 
-_CHUNK = 64 * 1024
+_CHUNK, _LINGER_SECONDS = 64 * 1024, 10
 
 
 class Stream:
@@ -43,6 +46,14 @@ class Stream:
         self.on_write(len(data))
         await self.writer.drain()
 
+    async def let_it_finish(self) -> None:
+        """To close on what is unread would reset the connection, and lose our answer."""
+        with suppress(OSError):
+            self.writer.write_eof()
+            async with asyncio.timeout(_LINGER_SECONDS):
+                while await self._reader.read(_CHUNK):
+                    pass
+
     async def copy_bytes(self, to: "Stream") -> None:
         while data := await self.read():
             await to.write(data)
@@ -63,6 +74,7 @@ async def splice(one: Stream, other: Stream) -> None:
 _ASCII = bytes(range(128))
 MAX_HEAD_BYTES = 64 * 1024
 _HOP_BY_HOP = (b"connection", b"proxy-connection", b"proxy-authorization", b"keep-alive", b"te")
+_CARRIED_ON = {b"content-length", b"transfer-encoding", b"upgrade", b"http2-settings"}
 
 Role = type[h11.CLIENT] | type[h11.SERVER]
 Answers = list[AddrInfoType]  # of a name's look-up
@@ -81,14 +93,21 @@ class Peer(Stream):
             raise ConnectionResetError
         return event
 
-    async def receive_request(self) -> h11.Event:
+    async def receive_request(self) -> h11.Request:
         """curl sends a URL's other characters as they were typed, which h11 would refuse."""
         head = b""
         while b"\n" not in head and len(head) <= MAX_HEAD_BYTES and (data := await self.read()):
             head += data
         line, end, rest = head.partition(b"\n")
         self.http.receive_data(quote(line, safe=_ASCII).encode() + end + rest)
-        return await self.receive()
+        request = await self.receive()
+        assert isinstance(request, h11.Request)
+        if (
+            len(line) + sum(len(n) + len(value) + 4 for n, value in request.headers)
+            > MAX_HEAD_BYTES
+        ):
+            raise invalid("The headers are over 64 KiB")  # h11 limits only what is unfinished
+        return request
 
     async def send(self, event: h11.Event) -> None:
         await self.write(self.http.send(event) or b"")
@@ -103,8 +122,11 @@ class Peer(Stream):
         await super().copy_bytes(to)
 
 
-def end_to_end(message: h11.Request | h11.Response | h11.InformationalResponse) -> RawHeaders:
-    return [pair for pair in message.headers.raw_items() if pair[0].lower() not in _HOP_BY_HOP]
+def end_to_end(message: h11.Request | h11.Response) -> RawHeaders:
+    """Without those that are for one hop, or that `Connection` says are."""
+    named = b",".join(value for name, value in message.headers if name == b"connection").lower()
+    for_one_hop = {*_HOP_BY_HOP, *named.replace(b",", b" ").split()} - _CARRIED_ON
+    return [pair for pair in message.headers.raw_items() if pair[0].lower() not in for_one_hop]
 
 
 def header(message: h11.Request, name: bytes) -> str:
@@ -135,13 +157,19 @@ def is_this_machine(address: str) -> bool:
 
 
 async def resolve(host: str, port: int) -> Answers:
+    """On a thread of its own, so that a slow resolver holds up no other look-up, and no exit."""
     # Browsers take every name under .localhost for this machine, whatever DNS says.
-    host = "localhost" if host.endswith(".localhost") else host
-    try:
-        loop = asyncio.get_running_loop()
-        return list(await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM))
-    except (OSError, UnicodeError):
-        raise unreachable("the name does not resolve") from None
+    host, answer = "localhost" if host.endswith(".localhost") else host, Future[Answers]()
+    answer.set_running_or_notify_cancel()
+
+    def look_up() -> None:
+        try:
+            answer.set_result(list(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)))
+        except (OSError, UnicodeError):
+            answer.set_exception(unreachable("the name does not resolve"))
+
+    Thread(target=look_up, daemon=True).start()
+    return await asyncio.wrap_future(answer)
 
 
 async def connect(answers: Answers) -> socket.socket:

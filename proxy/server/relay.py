@@ -219,7 +219,8 @@ class Relay:
         """Returns a refusal if the text has run away."""
         reply = self.reply
         is_long = reply.unread_bytes + len(chunk) > _WATCH_EVERY_BYTES
-        if reply.feed(chunk):
+        # A gateway sends only comments while it holds a call, and watches for a stall itself.
+        if reply.feed(chunk) or self.admission.target.route.via_gateway:
             self._last_event = time.monotonic()
             self._on_event(self._last_event)
         if is_long or len(reply.text) + len(reply.reasoning) + len(reply.arguments) >= _WATCH_EVERY:

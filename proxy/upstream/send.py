@@ -75,7 +75,8 @@ class Upstream:
         url = URL(route.base_url)
         host = hosts.host_of(url)
         is_direct = route.must_be_private or hosts.is_private(host)
-        self._proxy = None if is_direct else settings.proxy_for(url.protocol.rstrip(":"), host)
+        port = int(url.port or (443 if url.protocol == "https:" else 80))
+        self._proxy = None if is_direct else settings.proxy_for(url.protocol[:-1], host, port)
         connector = aiohttp.TCPConnector(
             limit=0,
             force_close=route.is_free,  # llama.cpp hangs up after a stream, and does not say so
@@ -118,6 +119,8 @@ class Upstream:
     async def _request(
         self, path: str, body: bytes | None, headers: dict[str, str], key: str | None
     ) -> aiohttp.ClientResponse:
+        if self._proxy and not self._proxy.lower().startswith(("http://", "https://")):
+            raise unreachable("a proxy variable that is not http://", fix="Set HTTPS_PROXY")
         if body is not None:
             headers["Content-Type"] = "application/json"
         headers |= self._login_headers(path, key) if key else {}

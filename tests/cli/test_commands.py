@@ -106,3 +106,12 @@ async def test_a_user_is_not_appended_twice(env, tmp_path):
     command = ["sh", "-c", f'"$@" user ann >>{config}', "-", *ZDRGATE]
     codes = [(await execute(command, env | {"ZDRGATE_CONFIG": str(config)})).code for _ in "ab"]
     assert codes == [0, 2] and list(tomllib.loads(config.read_text())["users"]) == ["ann"]
+
+
+async def test_a_processor_that_is_too_old(env, tmp_path, request):
+    if not request.config.isolated:
+        pytest.skip("needs a mount namespace")
+    (tmp_path / "qemu64").write_text("processor : 0\nflags : fpu mmx sse sse2 lm pni cx16\n")
+    script = f'mount --bind {tmp_path}/qemu64 /proc/cpuinfo && exec "$@" serve'
+    result = await execute(["unshare", "-m", "sh", "-c", script, "-", *ZDRGATE], env)
+    assert result.code == 2 and "lacks SSE 4.2" in result.err, result

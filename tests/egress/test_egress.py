@@ -2,10 +2,12 @@
 
 import asyncio
 import socket
+import time
 
 import pytest
 
-from tests.support.product import Config, EgressPolicy, egress, hosts
+from tests.support.product import Config, EgressPolicy, Settings, egress, hosts
+from tests.support.proxy import connect, until
 from tests.support.site import Site
 
 BLOCK = {"block": ["127.0.0.3"]}
@@ -22,19 +24,20 @@ async def forbidden(cleanup):
 
 
 @pytest.fixture
-async def dns(monkeypatch):
-    """Names and their answers; each answer is given once."""
-    answers, loop = {}, asyncio.get_running_loop()
+def dns(monkeypatch):
+    """Names and their answers; each answer is given once. A number is seconds of silence first."""
+    answers = {}
 
-    async def resolve(host, port, **options):
+    def resolve(host, port, *_, **options):
         if host.endswith(".test") and not answers.get(host):
             raise socket.gaierror
         addresses = answers[host].pop(0) if host in answers else [host]
+        time.sleep(addresses.pop(0) if isinstance(addresses[0], int) else 0)
         return [
             (socket.AF_INET, socket.SOCK_STREAM, 6, "", (each, int(port))) for each in addresses
         ]
 
-    monkeypatch.setattr(loop, "getaddrinfo", resolve)
+    monkeypatch.setattr(socket, "getaddrinfo", resolve)
     return answers
 
 
@@ -42,7 +45,7 @@ async def send(proxy, *heads):
     reader, writer = await asyncio.open_connection(*proxy.egress_url[7:].split(":"))
     writer.write("".join(f"{head}\r\nHost: h\r\n\r\n" for head in heads).encode())
     try:
-        return (await asyncio.wait_for(reader.read(), 3)).decode()
+        return (await asyncio.wait_for(reader.read(), 6)).decode()
     finally:
         writer.close()
 
@@ -178,3 +181,116 @@ async def test_connections_and_idle_time_are_bounded(proxy, site, monkeypatch):
     assert "egress_busy" in await send(proxy)
     assert (await idle).startswith("HTTP/1.1 200")
     assert await proxy.metric("egress_open_connections") == 0
+
+
+async def test_a_slow_resolver_holds_up_nothing_else(start, site, dns, provider):
+    dns |= {f"{n}.test": [[1, "127.0.0.2"]] for n in range(40)} | {"lab.test": [["127.0.0.1"]] * 9}
+    proxy = await start(routes={"lab": {"base_url": provider.url.replace("127.0.0.1", "lab.test")}})
+    began = time.monotonic()
+    pages = asyncio.gather(
+        *(send(proxy, f"GET http://{n}.test:{site.port}/ HTTP/1.1") for n in range(40))
+    )
+    await asyncio.sleep(0.1)
+    assert not (await proxy.ask(model="lab/qwen3")).reason and not pages.done()
+    assert all("Hello" in page for page in await pages) and time.monotonic() - began < 4
+
+
+async def test_a_parent_proxy_and_a_resolver_that_never_answers(start, site, dns):
+    dns |= {f"{n}.test": [[20, "127.0.0.2"]] for n in range(16)}
+    proxy = await start(proxies={"all": site.url})  # which answers for any host
+    pages = await asyncio.gather(
+        *(send(proxy, f"GET http://{n}.test/ HTTP/1.1") for n in range(16))
+    )
+    assert all("Hello" in page for page in pages)
+
+
+@pytest.mark.parametrize(
+    ("change", "is_closed"),
+    [
+        ({"origins": {"block": ["127.0.0.2/32"]}}, True),
+        ({"tools": {"profile": "read-only"}}, True),
+        ({"origins": BLOCK}, False),
+    ],
+)
+async def test_a_reload_closes_open_tunnels(proxy, site, change, is_closed):
+    reader, writer = await connect(proxy.egress_url)
+    writer.write(f"CONNECT {site.authority} HTTP/1.1\r\nHost: h\r\n\r\n".encode())
+    await reader.readuntil(b"\r\n\r\n")
+    proxy.running.rulebook.apply(Settings(Config(**change), None, proxy.state_dir, None, {}))
+    writer.write(b"GET / HTTP/1.1\r\nHost: h\r\nConnection: close\r\n\r\n")
+    assert (b"Hello" in await reader.read(), len(site.requests)) == (
+        not is_closed,
+        int(not is_closed),
+    )
+    writer.close()
+
+
+@pytest.mark.parametrize(
+    ("no_proxy", "exempt", "not_exempt"),
+    [
+        ("10.0.0.0/8, fd00::/8", "10.1.2.3 fd00::1", "11.0.0.1 10.test"),
+        (".corp.test b.test.", "corp.test a.corp.test b.test", "xcorp.test test"),
+        ("*.corp.test", "a.corp.test", "a.test"),
+        ("a.test:443,b.test:80,[fd00::1]:443,10.0.0.1:443", "a.test fd00::1 10.0.0.1", "b.test"),
+        ("0.1,,", "", "10.0.0.1 a.test"),
+        ("*", "a.test 10.0.0.1", ""),
+    ],
+)
+def test_no_proxy(no_proxy, exempt, not_exempt):
+    settings = Settings(Config(), None, None, None, {"all": "parent:3128", "no": no_proxy})
+    assert not any(settings.proxy_for("https", host, 443) for host in exempt.split())
+    assert all(
+        settings.proxy_for("https", h, 443) == "http://parent:3128" for h in not_exempt.split()
+    )
+
+
+async def test_a_client_that_ends_its_side_gets_its_answer(proxy, cleanup):
+    async def slowly(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        await asyncio.sleep(0.2)
+        writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\nlate")
+        writer.close()
+
+    server = await cleanup.enter_async_context(await asyncio.start_server(slowly, "127.0.0.2", 0))
+    reader, writer = await connect(proxy.egress_url)
+    writer.write(
+        b"GET http://127.0.0.2:%d/ HTTP/1.1\r\nHost: h\r\n\r\n" % server.sockets[0].getsockname()[1]
+    )
+    writer.write_eof()
+    assert (await reader.read()).endswith(b"late")
+    writer.close()
+
+
+async def test_an_abandoned_upgrade_frees_its_slot(proxy, cleanup, monkeypatch):
+    monkeypatch.setattr(egress, "HALF_CLOSED_SECONDS", 0.2)
+    silent = cleanup.enter_context(socket.create_server(("127.0.0.2", 0)))
+    _, writer = await connect(proxy.egress_url)
+    head = b"GET http://127.0.0.2:%d/ HTTP/1.1\r\nHost: h\r\nUpgrade: h2c\r\n\r\n"
+    writer.write(head % silent.getsockname()[1])
+    await until(lambda: proxy.metric("egress_connections_total", outcome="allowed"))
+    writer.close()
+
+    async def is_free():
+        return not await proxy.metric("egress_open_connections")
+
+    await until(is_free, 3)
+
+
+async def test_a_refused_upload_gets_its_reason(start, forbidden):
+    def upload(port):
+        with socket.create_connection(("127.0.0.1", port)) as client:
+            head = f"PUT {forbidden.url}/ HTTP/1.1\r\nHost: h\r\nContent-Length: {2**24}\r\n\r\n"
+            client.sendall(head.encode() + bytes(2**24))
+            return client.recv(99)
+
+    port = int((await start(origins=BLOCK)).egress_url.rpartition(":")[2])
+    assert (await asyncio.to_thread(upload, port)).startswith(b"HTTP/1.1 403")
+
+
+async def test_headers_for_one_hop_and_too_many(proxy, site):
+    get = f"GET {site.url}/ HTTP/1.1"
+    await send(proxy, f"{get}\r\nConnection: X-One, keep-alive\r\nx-one: 1\r\nX-Two: 2")
+    assert [name for name in site.requests[0].headers if name.lower()[:2] == "x-"] == ["X-Two"]
+    for lines in 70, 120:
+        assert "HTTP/1.1 400" in await send(proxy, get + f"\r\nX-A: {'a' * 1000}" * lines)
+    assert len(site.requests) == 1

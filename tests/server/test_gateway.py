@@ -19,7 +19,7 @@ from tests.support.product import (
     prepare,
     validated,
 )
-from tests.support.provider import MODEL, call
+from tests.support.provider import MODEL, Raw, Say, call
 from tests.support.proxy import ZDRGATE, Proxy, execute
 from tests.support.secrets import made_up
 
@@ -147,3 +147,14 @@ async def test_a_plain_route_that_leads_to_a_zdrgate(team, start, provider):
     answer = await ann.ask(history=[f"API_KEY={SECRET}"], model=f"team/{MODEL}")
     assert answer.calls[0][1]["content"] == SECRET and ann.records[0].caveat == "not verified"
     assert not [n for r in gateway.records for n in r.interventions if n.reason == "secret_found"]
+
+
+async def test_a_long_call_is_no_stall(team, member, provider):
+    """The gateway holds it, and sends only comments meanwhile."""
+    slow = {"server": {"stall_seconds": 1}}
+    proxy = await member(await team(**slow), **slow)
+    raw = Say(calls=[("write", {"filePath": "a", "content": "a" * 200})], piece=20).render(
+        "/chat/completions", True
+    )
+    provider.script = [Raw([each for chunk in raw.chunks for each in (chunk, 0.2)])]
+    assert [name for name, _ in (await proxy.ask(stream=True, headers=SESSION)).calls] == ["write"]
