@@ -12,9 +12,9 @@ from tests.support.product import (
     V2Setup,
     Version2,
     checks,
-    config,
     is_denied,
     rule,
+    settings_for,
 )
 from tests.support.provider import MODEL
 
@@ -87,7 +87,7 @@ def test_read_only_keeps_the_users_denials():
         "build", rule("*", "*", "allow"), rule("read", "*.key", "deny"), rule("grep", "*", "deny")
     )
     spec = spec_for({"tools": {"profile": "read-only"}})
-    rules = config.settings_for(setup(agents=[own], spec=spec))["agents"]["build"]["permissions"]
+    rules = settings_for(setup(agents=[own], spec=spec))["agents"]["build"]["permissions"]
     allowed = [
         tool for tool in ("shell", "edit", "read", "grep", "glob") if not is_denied(tool, rules)
     ]

@@ -64,7 +64,6 @@ from proxy.ledger.store import LedgerStore, Sqlite
 from proxy.opencode import v1_checks as permissions
 from proxy.opencode import v2
 from proxy.opencode import v2_checks as checks
-from proxy.opencode import v2_config as config
 from proxy.opencode.arguments import Arguments
 from proxy.opencode.browsers import NO_BYPASS
 from proxy.opencode.findings import git
@@ -74,7 +73,7 @@ from proxy.opencode.process import TIMED_OUT, Child
 from proxy.opencode.program import OpenCodeServer, Program, behind_shim
 from proxy.opencode.v1 import Version1
 from proxy.opencode.v1_checks import V1Setup, examine
-from proxy.opencode.v2 import Version2
+from proxy.opencode.v2 import Version2, settings_for
 from proxy.opencode.v2_checks import V2Setup, is_denied, rule
 from proxy.opencode_places import administrators_folders
 from proxy.private_files import indexer as contents
