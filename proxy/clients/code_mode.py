@@ -9,7 +9,6 @@ cannot be followed, the script is unreadable.
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from itertools import islice, product
 from typing import Any, NamedTuple
 
@@ -47,11 +46,10 @@ class Call(NamedTuple):
     is_literal: bool  # whether that is all of them
 
 
-@dataclass
-class ScriptCalls:
-    calls: list[Call] = field(default_factory=list)
-    rest: str = ""  # the script without the strings that go straight into a call
-    loose_strings: list[str] = field(default_factory=list)  # the strings in `rest`
+class ScriptCalls(NamedTuple):
+    calls: list[Call]
+    rest: str  # the script without the strings that go straight into a call
+    loose_strings: list[str]  # the strings in `rest`
 
 
 def read(text: str) -> ScriptCalls:

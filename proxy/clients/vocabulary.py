@@ -157,7 +157,10 @@ _LOOK_ALIKES = {
 @lru_cache(1024)
 def look_up(name: str) -> Tool:
     """The first entry that fits a name in lower case."""
-    return known(name) or _guessed(name)
+    if tool := known(name):
+        return tool
+    alike = _first(_LOOK_ALIKES, name) or Tool(ToolRole.OTHER)
+    return alike._replace(guess=True)
 
 
 def known(name: str) -> Tool | None:
@@ -168,8 +171,3 @@ def known(name: str) -> Tool | None:
 def _first(table: dict[str, Tool], name: str) -> Tool | None:
     fitting = (tool for names, tool in table.items() if re.fullmatch(names, name, re.DOTALL))
     return next(fitting, None)
-
-
-def _guessed(name: str) -> Tool:
-    tool = _first(_LOOK_ALIKES, name) or Tool(ToolRole.OTHER)
-    return tool._replace(guess=True)

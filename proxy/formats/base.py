@@ -166,8 +166,6 @@ class Dialect(ABC):
         return False
 
     def _chosen_server_tools(self, choice: Any) -> list[str]:
-        if not isinstance(choice, dict):
-            return []
         for tool in filter(self.is_untyped_function, _chosen(choice)):
             tool["type"] = "function"
         kinds = [str(tool.get("type")) for tool in _chosen(choice)]

@@ -67,6 +67,3 @@ class MajorVersion(ABC):
     def shared_state(self, env: Env) -> list[Finding]:
         """What is wrong beyond that, for an OpenCode that is started by hand."""
         return []
-
-
-# What OpenCode is to be locked to.

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 from proxy import Env
 from proxy.files import find_program, or_user_error, write_whole
@@ -20,12 +20,9 @@ from proxy.opencode import process as processes
 from proxy.opencode.arguments import Arguments
 from proxy.opencode_places import SESSION_TABLES, database_of, in_database
 from proxy.reasons import UserError
+from proxy.sandbox import Sandbox
 from proxy.sandbox.bubblewrap import READ
 from proxy.sandbox.store import SandboxStore
-
-if TYPE_CHECKING:
-    from proxy.sandbox import Sandbox
-
 
 ANSWER_SECONDS = 120
 _VERSION = re.compile(r"\d+\.\d+\.\d+[\w.+-]*")
@@ -91,7 +88,7 @@ class OpenCodeServer:
 class Program:
     file: Path
     folder: Path  # the project
-    sandbox: "Sandbox | None" = None
+    sandbox: Sandbox | None = None
     memory: Path | None = None  # a folder in which to keep its answers
     ports: set[int] = field(default_factory=set)  # of its API, which its own browser must not reach
     _version: str = ""

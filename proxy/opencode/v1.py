@@ -108,10 +108,8 @@ class Version1(MajorVersion):
             self._cache.keep({"config": self._current, "warnings": self._warnings})
         launch = Launch(arguments.words, dict(env), notes=list(self._warnings))
         if untrusted := self._untrusted_plugins(spec):
-            launch.notes += [
-                *map(findings.plugin_not_loaded, untrusted),
-                "so no other plugin is loaded",
-            ]
+            launch.notes += map(findings.plugin_not_loaded, untrusted)
+            launch.notes.append("so no other plugin is loaded")
         is_pure = "pure" in arguments.flags or bool(env.get(v1_checks.PURE))
         has_an_address = arguments.flags.keys() & {"port", "hostname"}
         is_a_server = arguments.command in _ARE_SERVERS or has_an_address

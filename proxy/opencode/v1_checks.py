@@ -24,10 +24,10 @@ def table(permission: Any) -> Json:
     return {"*": permission} if isinstance(permission, str) else dict(permission or {})
 
 
-def rules_for(permission: Any, name: str) -> dict[str, str]:
-    """The patterns that bear on one permission, with their actions, in order."""
+def rules_for(name: str, *permissions: Any) -> dict[str, str]:
+    """The patterns of these tables that bear on one permission, with their actions, in order."""
     rules: dict[str, str] = {}
-    for key, value in table(permission).items():
+    for key, value in (entry for each in permissions for entry in table(each).items()):
         if fnmatchcase(name, key):
             for pattern, action in table(value).items():
                 if re.fullmatch(r"\*+", pattern):
@@ -39,10 +39,7 @@ def rules_for(permission: Any, name: str) -> dict[str, str]:
 
 def is_denied(name: str, *permissions: Any) -> bool:
     """Whether the last of these tables to speak of a permission denies all of it."""
-    rules: dict[str, str] = {}
-    for permission in permissions:
-        later = rules_for(permission, name)
-        rules = later if "*" in later else rules | later
+    rules = rules_for(name, *permissions)
     return rules.get("*") == "deny" and set(rules.values()) == {"deny"}
 
 
@@ -63,7 +60,7 @@ def read_only(existing: Any) -> Json:
     """Deny all but reading, and keep what the user denies of that."""
     rules: Json = {"*": "deny", "invalid": "allow"}  # `invalid` is how a block's reason is shown
     for tool in READING_TOOLS:
-        own = {p: it for p, it in rules_for(existing, tool).items() if it == "deny" and p != "*"}
+        own = {p: it for p, it in rules_for(tool, existing).items() if it == "deny" and p != "*"}
         allowed = {"*": "allow"} | (ENV_FILES if tool == "read" else {}) | own
         rules[tool] = {"*": "deny"} if is_denied(tool, existing) else allowed
     return rules | {"external_directory": "deny"}
@@ -73,7 +70,7 @@ def asking(existing: Any, names: tuple[str, ...]) -> Json:
     """Ask by default. The user's patterns come after, and so does their blanket deny."""
     rules = {}
     for name in names:
-        own = rules_for(existing, name)
+        own = rules_for(name, existing)
         rules[name] = {"*": "deny" if own.pop("*", None) == "deny" else "ask"} | own
     return rules
 
@@ -170,15 +167,11 @@ def _providers(setup: V1Setup) -> Iterator[Finding]:
 
 def _project_files(setup: V1Setup) -> Iterator[Finding]:
     for file, own in setup.project_files.items():
-        own_urls = {
-            name: provider_config(own, name).get("options") or {} for name in setup.providers
-        }
-        keys = [
-            f"provider.{name}.options.baseURL"
-            for name, options in sorted(own_urls.items())
-            if not setup.spec.is_proxy(options.get("baseURL", setup.spec.url))
-            and setup.escape_of(name)
-        ]
+        keys = []
+        for name in sorted(filter(setup.escape_of, setup.providers)):
+            options = provider_config(own, name).get("options") or {}
+            if not setup.spec.is_proxy(options.get("baseURL", setup.spec.url)):
+                keys.append(f"provider.{name}.options.baseURL")
         enables = setup.providers.intersection(own.get("enabled_providers") or ())
         if any(name in ZEN or setup.escape_of(name) for name in enables):
             keys.append("enabled_providers")
