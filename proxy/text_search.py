@@ -10,7 +10,7 @@ from functools import cached_property
 
 import hyperscan
 
-QUICK_CHARACTERS = 2**17  # characters
+QUICK_CHARACTERS = 2**17
 STRETCH_CHARACTERS = 2**15
 
 
@@ -31,6 +31,11 @@ def _by_stretches(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]
             position = found.end()
         else:
             position += STRETCH_CHARACTERS
+
+
+def end_of_line(text: str, position: int) -> int:
+    end = text.find("\n", position)
+    return len(text) if end < 0 else end
 
 
 def as_ascii(text: str) -> bytes:
@@ -70,6 +75,5 @@ class MultiPatternSearch:
         end = -1
         for _, hit in self.hits(as_ascii(text)):
             if hit > end:
-                start, end = text.rfind("\n", 0, hit - 1) + 1, text.find("\n", hit)
-                end = len(text) if end < 0 else end
+                start, end = text.rfind("\n", 0, hit - 1) + 1, end_of_line(text, hit)
                 yield start, end

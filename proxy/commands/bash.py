@@ -44,10 +44,6 @@ def parse(text: str, folder: str = "") -> Script:
     return reader.script
 
 
-def _tree_of(source: bytes) -> Node:
-    return syntax_tree(_WEAK_SPOT.sub(lambda spot: _STAND_INS[spot[0]], source), _LANGUAGE)
-
-
 def _either(*possible: Iterable[_ShellState]) -> _States:
     states = tuple(dict.fromkeys(state for each in possible for state in each))
     is_too_much = len(states) > _MAX_FOLDERS or any(len(s.folder) > 1024 for s in states)
@@ -97,7 +93,8 @@ class _BashReader:
         self._words.spend(len(text))
         text = text.replace(UNKNOWN_NAME, UNKNOWN).replace(UNKNOWN, "${UNKNOWN_}")
         with self._within(source := text.encode(errors="replace")):
-            self.script.trees.append((root := _tree_of(source), source))
+            root = syntax_tree(_WEAK_SPOT.sub(lambda spot: _STAND_INS[spot[0]], source), _LANGUAGE)
+            self.script.trees.append((root, source))
             self.script.unparsed += [text] if root.has_error else []
             return self._statement(root, feeders)
 
@@ -169,8 +166,7 @@ class _BashReader:
     def _chain(self, node: Node, feeders: Commands) -> Commands:
         """Commands joined by `&&`, `||` and `|`."""
         found: Commands = []
-        pipelines = _pipelines(node)
-        for operator, stages in pipelines:
+        for operator, stages in _pipelines(node):
             succeeded, failed = self._states, self._if_failed
             self._states = failed if operator == "||" else succeeded
             found += self._pipeline(stages, feeders)

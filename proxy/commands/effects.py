@@ -128,7 +128,7 @@ def of_commands(texts: Sequence[str], shells: Sequence[str], folder: str = "") -
     return Effects(whole, [*_file_uses(whole), *_named_in_unparsed(whole, folder)])
 
 
-def _file_uses(script: Script) -> Iterator[FileUse]:
+def _file_uses(script: Script) -> list[FileUse]:
     """From the last command back, since each decides what becomes of its feeders' output."""
     fates: dict[Command, set[Touch]] = {}
     found: list[FileUse] = []
@@ -148,7 +148,7 @@ def _file_uses(script: Script) -> Iterator[FileUse]:
             of_its_input = of_its_input - {Touch.PRINTS} | {Touch.SEARCHES}
         touched += [(touch, path) for path in programs.read_by(command) for touch in of_its_input]
         found[:0] = [FileUse(t, _from_each_folder(command, path)) for t, path in touched if path]
-    return iter(found)
+    return found
 
 
 def _fate_of_input(command: Command, of_its_output: set[Touch]) -> set[Touch]:

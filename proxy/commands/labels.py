@@ -14,6 +14,7 @@ from typing import NamedTuple
 import orjson
 
 from proxy.commands.paths import has_known_type
+from proxy.text_search import end_of_line
 
 COMMIT = r"(?:[0-9a-f]{7,40}:|HEAD[~^\d]{0,4}:)?"  # as `git grep` names one
 
@@ -99,12 +100,12 @@ def prefixes(text: str) -> Iterator[Label]:
     for prefix in _BEFORE_A_LINE.finditer(f"\n{text}"):
         file, start = _unquoted(prefix["file"]), prefix.end() - 1
         if prefix["number"] or _MAY_BE_A_PATH(file):
-            end = _end_of_line(text, start)
+            end = end_of_line(text, start)
             if prefix["number"] and (quoting := _WITH_A_QUOTATION.match(text, start)):
                 end = quoting.end()
             yield Label(file, start, end, prefix.start(), end + 1, is_sure=bool(prefix["number"]))
     for prefix in _BEFORE_CONTEXT.finditer(f"\n{text}"):
-        end = _end_of_line(text, start := prefix.end() - 1)
+        end = end_of_line(text, start := prefix.end() - 1)
         yield Label(prefix[1], start, end, prefix.start(), end + 1, is_sure=False)
 
 
@@ -113,7 +114,7 @@ def lines_around(text: str, matches: list[Label]) -> Iterator[Label]:
     files = {text[each.outer_start : each.start].partition(":")[0]: each.file for each in matches}
     names = "|".join(map(re.escape, files))
     for line in re.finditer(rf"^({names})-(?![\w.-]*+[/\\])", text, re.M) if files else ():
-        end = _end_of_line(text, line.end())
+        end = end_of_line(text, line.end())
         yield Label(files[line[1]], line.end(), end, line.start(), end + 1)
 
 
@@ -175,11 +176,6 @@ def _decoded(json_string: str) -> str:
     with suppress(ValueError):
         return str(orjson.loads(json_string)) if len(json_string) < 1000 else ""
     return ""
-
-
-def _end_of_line(text: str, position: int) -> int:
-    end = text.find("\n", position)
-    return len(text) if end < 0 else end
 
 
 def _unquoted(name: str) -> str:

@@ -69,7 +69,7 @@ class Destination(NamedTuple):
 
 
 def is_a_connector(word: str) -> bool:
-    return paths.name_of(word).lower().removesuffix(".exe") in _SEND_THEIR_INPUT | {"scp"}
+    return paths.program_name(word) in _SEND_THEIR_INPUT | {"scp"}
 
 
 def sends_its_input(command: Command) -> bool:

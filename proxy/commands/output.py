@@ -119,18 +119,15 @@ class Output:
         named = (each._replace(file=name) for each in found if (name := names[each.file]))
         return sorted(named, key=lambda each: each.start)
 
-    def label_of(self, line: Line) -> Label | None:
+    def file_of(self, line: Line) -> str:
         if line.path:
-            return Label(line.path, line.start, line.outer_end, line.outer_start, line.outer_end)
+            label = Label(line.path, line.start, line.outer_end, line.outer_start, line.outer_end)
+            return self.paths_of(label)[0]
+        if self.file:
+            return self.file
         count = bisect_right(self.headings, line.outer_end - 1, key=lambda each: each.start)
         heading = self.headings[count - 1] if count else None
-        return heading if heading and line.outer_start < heading.end else None
-
-    def file_of(self, line: Line) -> str:
-        if self.file and not line.path:
-            return self.file
-        label = self.label_of(line)
-        return self.paths_of(label)[0] if label else ""
+        return self.paths_of(heading)[0] if heading and line.outer_start < heading.end else ""
 
     # Lines
 

@@ -60,6 +60,10 @@ def name_of(path: str) -> str:
     return with_slashes(path).rstrip("/").rpartition("/")[2]
 
 
+def program_name(path: str) -> str:
+    return name_of(path).lower().removesuffix(".exe")
+
+
 def from_home(text: str) -> str:
     """With each variable that names a folder of the user's, in any shell's spelling, filled in."""
     return _VARIABLE.sub(lambda found: FROM_HOME["".join(found.groups("")).upper()], text)

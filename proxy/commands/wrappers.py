@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import takewhile
 
 from proxy.commands import paths, powershell
-from proxy.commands.paths import UNKNOWN
+from proxy.commands.paths import UNKNOWN, program_name
 from proxy.commands.programs import names_printed, option_values
 from proxy.commands.script import Command, Commands, too_much
 
@@ -41,7 +41,7 @@ _WRAPPERS = {
 def unwrap(command: Command, piped: Commands) -> None:
     """Gives a command the name and the arguments of the program that its wrappers run."""
     words, mark = command.typed, None
-    while words and (name := _program(words[0])) in _WRAPPERS:
+    while words and (name := program_name(words[0])) in _WRAPPERS:
         if len(command.wrappers) > MAX_NESTING:
             raise too_much("is nested too deeply")
         command.wrappers.append(name)
@@ -54,7 +54,7 @@ def unwrap(command: Command, piped: Commands) -> None:
         if name in ("env", "watch", "parallel", "flock") and words and " " in words[0]:
             words = ["eval", *words]
     command.program_at = len(command.typed) - len(words)
-    command.name, command.args = (_program(words[0]), words[1:]) if words else ("", [])
+    command.name, command.args = (program_name(words[0]), words[1:]) if words else ("", [])
     if mark is not None:
         names = names_printed(piped)
         command.has_open_words |= UNKNOWN in names
@@ -118,10 +118,6 @@ def _fed_to(command: Command) -> list[str]:
         elif source.name == "cat":
             texts += source.stdin
     return texts
-
-
-def _program(word: str) -> str:
-    return paths.name_of(word).lower().removesuffix(".exe")
 
 
 def _has_value(word: str, options: str) -> bool:

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from proxy.commands.output import REST_OF_AN_ESCAPE, undecorated, unescaped
 from proxy.private_files.index import Index
 from proxy.private_files.letters import WINDOW, Keys, Letters, Places, any_of, candidates, pieces
+from proxy.text_search import end_of_line
 
 _SHORTEST_TEXT, WORDS_OF_A_LINE, LENGTH_OF_A_LINE = 6, 5, 32
 _LONG = 48  # about ten words; a shorter run must be a whole line, or most of one
@@ -204,6 +205,5 @@ class _Reading:
         if start == self._bounds[first]:
             left -= len(text[text.rfind("\n", 0, left) + 1 : left].lstrip())
         if end == self._bounds[last + 1]:
-            line_end = text.find("\n", right)
-            right += len(text[right : None if line_end < 0 else line_end].rstrip())
+            right += len(text[right : end_of_line(text, right)].rstrip())
         return left, right

@@ -12,7 +12,7 @@ from proxy.commands.paths import Syntax, syntax_of
 from proxy.secrets import SecretKind, Span, assignments, payments, structure
 from proxy.secrets.assignments import QUOTE, LineReader, Value, without_closers
 from proxy.secrets.values import FOREIGN, NameKind, Place, classify
-from proxy.text_search import MultiPatternSearch, as_ascii
+from proxy.text_search import MultiPatternSearch, as_ascii, end_of_line
 
 # Places where a password stands with no name of its own: URLs, headers, SQL and commands.
 _QUOTED = rf"(?P<quote>{QUOTE})(?P<quoted>.{{1,400}}?)(?P=quote)"
@@ -265,8 +265,7 @@ def _inside_strings(output: Output, cues: list[int], depth: int) -> Iterator[Spa
     text, end = output.text, 0
     for cue in cues:
         if cue > end:
-            start, end = text.rfind("\n", 0, cue - 1) + 1, text.find("\n", cue - 1)
-            end = len(text) if end < 0 else end
+            start, end = text.rfind("\n", 0, cue - 1) + 1, end_of_line(text, cue - 1)
             if _AN_ESCAPE.search(text, start, end):
                 # A string in a program is no file of settings, whatever its lines look like.
                 file = output.file_of(output.line_at(start))
