@@ -27,15 +27,11 @@ def overlap(one: Path, other: Path) -> bool:
     return one.is_relative_to(other) or other.is_relative_to(one)
 
 
-@dataclass(frozen=True)
 class UnacceptedChanges:
     """The files that changed under a sandbox, until the user says that they have read them."""
 
-    state_dir: Path
-
-    @property
-    def _file(self) -> Path:
-        return self.state_dir / "sandbox-unaccepted.json"
+    def __init__(self, state_dir: Path) -> None:
+        self._file = state_dir / "sandbox-unaccepted.json"
 
     def read(self) -> dict[str, Change]:
         """Those that still differ from what the user had. Raises UserError."""
@@ -50,7 +46,7 @@ class UnacceptedChanges:
 
     @contextmanager
     def _editing(self) -> Iterator[dict[str, Change]]:
-        with locked(self.state_dir):
+        with locked(self._file.parent):
             changes = self.read()
             yield changes
             write_whole(self._file, json.dumps(changes).encode())

@@ -129,15 +129,12 @@ def in_variables(config: Secrets, env: Env) -> tuple[str, ...]:
 def in_variable(scanner: Scanner, name: str, value: str) -> list[str]:
     """As with a password manager's session key, a random value needs no telling name."""
     value, name = well_formed(value), re.sub(r"_AUTH$", "_PASSWORD", name)
-    found = _by_rule(scanner, well_formed(f"{name}={value}"), ".env")
+    line = well_formed(f"{name}={value}")
+    spans = [span for span in scanner.find(Output(line, ".env")) if span.is_certain]
+    found = [meant for span in spans for meant in sorted(meanings(line[span.start : span.end]))]
     tokens = re.findall(r"(?:^|(?<=[=, ]))[\w+-][\w+/-]{19,}=*(?=,|$)", value)
     random = [each for each in tokens if looks.is_jumbled(each) and not _AN_ID.fullmatch(each)]
     return found + _by_name(name, value, is_env=False) + random
-
-
-def _by_rule(scanner: Scanner, text: str, file: str) -> list[str]:
-    spans = [span for span in scanner.find(Output(text, file)) if span.is_certain]
-    return [meant for span in spans for meant in sorted(meanings(text[span.start : span.end]))]
 
 
 def _named_values(file: Path, text: str) -> Iterator[tuple[str, str]]:

@@ -12,7 +12,7 @@ import hmac
 import re
 from collections import Counter
 from collections.abc import Iterator
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from itertools import groupby
 
 from proxy.commands.output import Output
@@ -70,6 +70,7 @@ class Scanner:
         self._own_values = [v for v in own if len(v) >= _SHORTEST_OWN or is_distinctive(v)]
         values = [value for value in (*known, *self._own_values) if value not in self._exempt]
         self._known = KnownValues(values)
+        self._own = KnownValues(self._own_values)
         self.standing = {self.placeholder(value): value for value in values}
 
     def is_own(self, value: str) -> bool:
@@ -78,10 +79,6 @@ class Scanner:
 
     def may_mask(self, value: str) -> bool:
         return value not in self._exempt
-
-    @cached_property
-    def _own(self) -> KnownValues:
-        return KnownValues(self._own_values)
 
     def find(self, output: Output, name: str = "") -> list[Span]:
         """In its plain text. `name` is that of the field whose value it is. Raises Refusal."""
@@ -112,9 +109,8 @@ class Scanner:
             whole = "".join(output.text[at] for at in places)
             for span in self.find(Output(whole)):
                 inside = places[span.start : span.end]
-                if is_jumbled(whole[span.start : span.end]) and inside[-1] - inside[0] >= len(
-                    inside
-                ):
+                is_broken = inside[-1] - inside[0] >= len(inside)
+                if is_broken and is_jumbled(whole[span.start : span.end]):
                     for _, run in groupby(enumerate(inside), lambda each: each[1] - each[0]):
                         first, *rest = (at for _, at in run)
                         yield span._replace(start=first, end=first + len(rest) + 1)

@@ -49,17 +49,15 @@ def beside_or_below(reader: LineReader, mention: Mention) -> Iterator[Span]:
         if block[0].strip(" \"'") and (is_a_section or not re.search(r"[(\[,]", mention.lead)):
             yield from _nested(reader, mention.name, is_a_section, bool(block["scalar"]))
     elif mention.name.lower() == "key" and not mention.lead.strip(" \"'"):
-        yield from _key_of_its_parent(reader, mention)
+        yield from _key_of_its_parent(reader)
 
 
 def _in_an_element(reader: LineReader, name: str, kind: NameKind) -> Iterator[Span]:
-    below = islice(reader.output.below(reader.line), _MOST_SIBLINGS)
     is_open = reader.text.rstrip().endswith(">") and "/>" not in reader.text
-    for line in (
-        ()
-        if not is_open or reader.syntax is Syntax.CODE
-        else takewhile(lambda e: name not in e.text, below)
-    ):
+    if not is_open or reader.syntax is Syntax.CODE:
+        return
+    below = islice(reader.output.below(reader.line), _MOST_SIBLINGS)
+    for line in takewhile(lambda e: name not in e.text, below):
         if inner := _ONLY_A_VALUE.fullmatch(line.text):
             value = Value(inner.start(1), inner[1], Place.SETTING)
             yield from LineReader(reader.output, line).secret(kind, value)
@@ -161,7 +159,7 @@ def _may_be_secret(key: str) -> bool:
     return _NO_SECRET_BESIDE.isdisjoint(words_of(key)[-1:]) and not is_a_name
 
 
-def _key_of_its_parent(reader: LineReader, mention: Mention) -> Iterator[Span]:
+def _key_of_its_parent(reader: LineReader) -> Iterator[Span]:
     """`key` under `encryption` says what `encryption_key` does."""
     above = islice(reader.output.above(reader.line), _MOST_SIBLINGS)
     parent = next((line for line in above if line.indent < reader.line.indent), None)
