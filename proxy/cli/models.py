@@ -73,6 +73,7 @@ def facts_of(target: Target, preferences: Json) -> Json:
     prices = [price for each in allowed for price in each.prices]
     prices += target.tariff.prices if target.id.partition("/")[2] in target.route.prices else ()
     support = {each.takes_tools for each in allowed} or {None}
+    providers = sorted({each.provider for each in allowed})
     return {
         "model": target.id,
         "retention": target.route.retention.value,
@@ -82,9 +83,7 @@ def facts_of(target: Target, preferences: Json) -> Json:
         "request_usd": max((each.request for each in prices), default=None),
         "context": max((each.context_length or 0 for each in allowed), default=0) or None,
         "tools": True if True in support else None if None in support else False,
-        "providers": sorted({e.provider for e in allowed})
-        if target.route.is_openrouter
-        else [target.route.name],
+        "providers": providers if target.route.is_openrouter else [target.route.name],
     }
 
 

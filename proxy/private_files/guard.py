@@ -175,9 +175,8 @@ class PrivateGuard:
         effects, folder = action.effects, self._session.folder
         programs = {each.name for each in effects.script.commands}
         # What runs in a closed project may show its history, or anything else of it.
-        for place in (
-            (*effects.folders, *effects.words) if programs - (_SHOW_NO_TEXT - {"git"}) else ()
-        ):
+        may_show_text = programs - (_SHOW_NO_TEXT - {"git"})
+        for place in (*effects.folders, *effects.words) if may_show_text else ():
             if (found := self._private.at(place, folder)) and found.is_closed:
                 return found.name
         finds_them = programs & {"find", "xargs", "fd"} or any(

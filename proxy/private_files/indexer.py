@@ -44,9 +44,8 @@ class Indexer:
         recalled, public = self._recall(self._judged, scan)
         lasting = Index(self._hash, shared).with_keys(recalled)
         self.index, new = lasting, list[tuple[str, Keys]]()
-        others = set(
-            filter(scan.scope.is_anothers, scan.private)
-        )  # which get the room that is left
+        # Other projects' files get the room that is left.
+        others = set(filter(scan.scope.is_anothers, scan.private))
         keys = chain(self._keys_of_all(scan.private - others, new), self._keys_of_all(others, new))
         self.index = lasting.with_keys(keys)
         self.index = self.index.with_keys(self._recall(self._withheld, scan)[0])
@@ -101,9 +100,8 @@ class Indexer:
 
     def key_of(self, content: bytes) -> Keys:
         """Of a whole file, by which it is known as an attachment."""
-        return np.frombuffer(
-            hashlib.blake2b(content, digest_size=8, key=self._seed).digest(), "<u8"
-        )
+        digest = hashlib.blake2b(content, digest_size=8, key=self._seed).digest()
+        return np.frombuffer(digest, "<u8")
 
     def _number_of(self, path: str) -> int:
         if path and path not in self._numbers and len(self.paths) < MAX_FILES:

@@ -93,10 +93,8 @@ class Letters:
 
     @cached_property
     def is_telling_line(self) -> NDArray[np.bool_]:
-        words, lengths = (
-            np.diff(self.words.searchsorted(self.line_bounds)),
-            np.diff(self.line_bounds),
-        )
+        words = np.diff(self.words.searchsorted(self.line_bounds))
+        lengths = np.diff(self.line_bounds)
         return ((words > 1) & (lengths >= _SHORTEST_LINE)) | (lengths >= _LONG_WORD)
 
     def counts(self, is_one: NDArray[np.bool_], starts: Places, ends: Places) -> Places:
@@ -168,11 +166,8 @@ def private_keys(letters: Letters, *, is_code: bool) -> tuple[Keys, Keys]:
 def public_keys(letters: Letters) -> list[tuple[Places, Keys]]:
     """Where each starts, for lines, for tokens, and for the rest."""
     lines = letters.is_telling_line
-    tokens, *others = (
-        _between(letters, _ENDS_A_TOKEN),
-        _between(letters, _ENDS_A_FIELD),
-        candidates(letters, 1),
-    )
+    tokens = _between(letters, _ENDS_A_TOKEN)
+    others = _between(letters, _ENDS_A_FIELD), candidates(letters, 1)
     rest = [(letters.windows, letters.window_keys), *(each[::2] for each in others)]
     rest.append((letters.line_bounds[:-1][~lines], letters.line_keys[~lines]))
     return [(letters.line_bounds[:-1][lines], letters.line_keys[lines]), tokens[::2], *rest]

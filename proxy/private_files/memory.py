@@ -21,11 +21,8 @@ def path_key(secret: bytes, path: str) -> int:
 
 
 def memory_of(state_dir: Path, secret: bytes, project: str) -> Path:
-    return (
-        state_dir
-        / "withheld"
-        / f"{path_key(secret, Path(project).as_posix() * bool(project)):016x}"
-    )
+    key = path_key(secret, Path(project).as_posix() if project else "")
+    return state_dir / "withheld" / f"{key:016x}"
 
 
 class KeyFile:

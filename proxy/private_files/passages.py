@@ -89,9 +89,8 @@ class _Values:
         if not weights.any():
             return
         told = np.isin(lines, lines[weights > 0]).nonzero()[0]
-        is_apart = (starts[told[1:]] - ends[told[:-1]] > _BETWEEN_FIELDS) | (
-            np.diff(lines[told]) > 0
-        )
+        gaps = starts[told[1:]] - ends[told[:-1]]
+        is_apart = (gaps > _BETWEEN_FIELDS) | (np.diff(lines[told]) > 0)
         for row in np.split(told, is_apart.nonzero()[0] + 1):
             start, end = letters.at[starts[row[0]]], letters.at[ends[row[-1]] - 1] + 1
             yield Passage(int(start), int(end), files[row[weights[row].argmax()]], keys[row])

@@ -202,12 +202,10 @@ def _is_installed(folder: Path) -> bool:
 
 def _around(planner: Planner, folder: Path) -> Iterator[Path]:
     parent = folder.parent
+    is_in_the_home = parent in (planner.home, planner.home / ".local")
     if "node_modules" in folder.parts:
         yield Path(*folder.parts[: folder.parts.index("node_modules") + 1])
-    elif folder.name in ("bin", "sbin", "shims") and parent not in (
-        planner.home,
-        planner.home / ".local",
-    ):
+    elif folder.name in ("bin", "sbin", "shims") and not is_in_the_home:
         if _is_installed(parent):
             yield parent
         else:

@@ -310,9 +310,8 @@ class _Assignment:
             is_the_next_option = value.text.startswith("-") and not values.is_jumbled(value.text)
             place = Place.LITERAL if is_plain and "#" not in self.lead else Place.LOOSE
             return None if is_the_next_option else value._replace(place=place)
-        is_alone = re.fullmatch(
-            r"""["']?;?\s*(#.*)?""", reader.text[value.start + len(value.text) :][:80]
-        )
+        rest = reader.text[value.start + len(value.text) :][:80]
+        is_alone = re.fullmatch(r"""["']?;?\s*(#.*)?""", rest)
         is_first = re.fullmatch(r"\s*((?i:env|setenv|set -g?x|setx|fastcgi_param) +)?", self.lead)
         if is_alone and is_first and reader.syntax is not Syntax.CODE:
             return value._replace(place=Place.SETTING if is_plain else Place.LOOSE)
