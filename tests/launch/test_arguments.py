@@ -40,7 +40,7 @@ def test_the_windows_shim_is_passed_over(tmp_path):
 )
 def test_asking_keeps_the_users_patterns_last(own, expected):
     merged = merge(own, permissions.having_last_word(own, permissions.asking(own, ("bash",))))
-    assert list(permissions.rules_for(merged, "bash").items()) == list(expected.items())
+    assert list(permissions.rules_for("bash", merged).items()) == list(expected.items())
 
 
 def test_read_only_has_the_last_word():
@@ -52,7 +52,7 @@ def test_read_only_has_the_last_word():
         if permissions.is_denied(tool, merged)
     ]
     assert denied == ["bash", "mcp_x", "grep"]
-    assert permissions.rules_for(merged, "read")["secrets/*"] == "deny"
+    assert permissions.rules_for("read", merged)["secrets/*"] == "deny"
 
 
 def test_flags_before_run_go_after_it():
