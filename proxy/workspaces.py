@@ -40,7 +40,8 @@ _MAX_PROJECTS = 16
 _MAX_PATHS, _LONGEST_SCRIPT = 500, 2**16  # of one call
 _LEADS_OUT = re.compile(r"(?<![\w.:/-])(?:\.\.|~)?/[\w.@/-]{1,500}")
 _SHRUNK = (
-    "a list of private files has shrunk during a run; the old one holds until `zdrgate accept`"
+    "a list of private files has shrunk during a run; the old one holds until you put it back or,"
+    " if you meant that, run `zdrgate accept`"
 )
 
 
@@ -172,7 +173,10 @@ class Workspace:
         self._told.update(new)
         shown, unread = self._current.names.shown, self._current.unread
         named = listed([f"{shown(path)} ({unread[path]})" for path in new])
-        self.tell(f"private, but guarded by name only: {named}; see `zdrgate explain .`")
+        self.tell(
+            f"private, but guarded by name only: {named}"
+            + "; see `zdrgate explain .`" * (len(new) > 5)
+        )
 
     def close(self) -> None:
         """A list may have shrunk after the last request."""

@@ -105,6 +105,8 @@ def bring_back(top, *paths):
         ("git clean -fdx", [".env (deleted)", "bin/new.sh (deleted)", "link (deleted)"]),
         ("git reset --hard", ["src/a.py (put back to its committed text)"]),
         (": >.env", [".env (emptied)"]),
+        ("rm .env; echo B=2 >.env", [".env (overwritten)"]),
+        ("git checkout src; echo ' agents' >>src/a.py", ["src/a.py (overwritten)"]),
         ("git branch -D idea", ["branch idea (lost its commits)"]),
         ("git stash clear", ["stash entry 'On main: mine' (lost its commits)"]),
         (
@@ -127,7 +129,8 @@ async def test_a_loss_is_told_and_comes_back(top, script, lost):
 @pytest.mark.parametrize(
     "scripts",
     [
-        ["echo more >>src/a.py; echo B=2 >.env"],
+        ["echo ' more' >>src/a.py; echo A=2 >.env"],
+        ["git stash -u; git checkout idea", "git commit --amend --allow-empty -m better"],
         ["mv bin/new.sh bin/old.sh", "echo more >>bin/old.sh"],
         ["mkdir lib; mv src/a.py lib; echo more >>lib/a.py"],
         ["git add -A; git commit -m all", "git checkout idea"],
@@ -143,6 +146,14 @@ async def test_healthy_work_is_no_loss(top, scripts):
     async with running(top) as agent:
         await agent.turn(*scripts)
     assert (agent.keeper.losses, agent.said) == ([], [])
+
+
+async def test_a_repository_within_the_project(top):
+    lay_out(inner := repository(top / "tools"), {"a": "committed"})
+    sh(inner, "git add a; git commit -m a; git branch -M main")
+    lost = await losses_of(top, "rm -rf tools")
+    assert lost == ["tools/a (deleted)", "tools/branch main (lost its commits)"]
+    assert restore(top.parent / "state", [], is_sure=True) == 1 and (inner / "a").exists()
 
 
 async def test_whose_work_it_is(top):
@@ -189,7 +200,7 @@ async def test_how_long_they_are_kept(top, tmp_path, monkeypatch):
     def copies():
         return {each.read_text() for each in tmp_path.glob("state/checkpoints/*/contents/*")}
 
-    await losses_of(top, "echo edited >src/a.py")
+    await losses_of(top, "echo ' edited' >>src/a.py")
     await losses_of(top, "rm .env")
     await losses_of(top, "true")
     assert "A=1" in copies() and "mine" not in copies()

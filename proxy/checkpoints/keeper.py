@@ -106,7 +106,7 @@ class Checkpoints(Addon):
     def _check(self) -> None:
         for name, checkpoint in ((n, each) for n, each in self._taken.items() if each.is_open):
             before, now = checkpoint.losses, self._survey.look(keeps=False)
-            note_losses(self._survey.root, checkpoint, now)
+            note_losses(self._survey.root, self._store, checkpoint, now)
             moved = {
                 checkpoint.files[p].id
                 for p in checkpoint.files
@@ -130,7 +130,7 @@ class Checkpoints(Addon):
         store, harmless = self._store, []
         for name in () if store.runs() else store.names()[:-1]:
             if (earlier := store.read(name)).is_open:
-                note_losses(self._survey.root, earlier, now)
+                note_losses(self._survey.root, self._store, earlier, now)
                 earlier.is_open = False
                 store.write(name, earlier)
                 if earlier.losses:

@@ -1,103 +1,111 @@
 """What a turn has destroyed of the user's work. An edit, a move or a commit destroys nothing."""
 
+import re
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
-from stat import S_ISLNK
+from stat import S_ISLNK, S_ISREG
 
 from proxy.checkpoints import Checkpoint, File
+from proxy.checkpoints.store import CheckpointStore
 from proxy.checkpoints.survey import git_lines
 from proxy.commands.paths import name_of
+from proxy.git import git_output
 
-DELETED, EMPTIED, REVERTED = "deleted", "emptied", "put back to its committed text"
+DELETED, EMPTIED, OVERWRITTEN = "deleted", "emptied", "overwritten"
+REVERTED = "put back to its committed text"
+_LARGEST_TEXT = 4 * 2**20
+_SURVIVING_SHARE = 0.1  # of the user's own words, below which a change is no edit
 
 
-def note_losses(root: Path, before: Checkpoint, now: Checkpoint) -> None:
-    """Into `before`. A file that was put back stays lost, even if the agent then edits it."""
-    fates = {path: _fate_of(before.files[path], now.files.get(path)) for path in before.users}
-    for path, fate in before.lost_files.items():
-        is_back = path in now.files and now.files[path].id == before.files[path].id
-        fates[path] = fates[path] or (fate if fate == REVERTED and not is_back else "")
-    # What has grown past the limit on size is still there.
-    doubtful = {
-        p: fate
-        for p, fate in fates.items()
-        if fate and (p in now.files or not (root / p).is_file())
+def note_losses(root: Path, store: CheckpointStore, before: Checkpoint, now: Checkpoint) -> None:
+    """Into `before`."""
+    fates = {
+        path: _fate_of(root / path, store, before.files[path], now.files.get(path))
+        for path in before.users
     }
-    in_commits = _in_new_commits(root, before, now) if doubtful else set()
+    lost = {path: fate for path, fate in fates.items() if fate}
+    in_commits = _in_new_commits(root, before, now) if lost else set()
+    new_paths = now.files.keys() - before.files.keys()
+    new_names = set(map(name_of, new_paths))
     arrived = {
-        p: f for p, f in now.files.items() if p not in before.files or before.files[p].id != f.id
+        file.id for path, file in now.files.items() if before.files.get(path, [""])[0] != file.id
     }
-    moved_to = {f.id for f in arrived.values()} | {
-        name_of(p) for p in arrived.keys() - before.files.keys()
-    }
-    for path in list(doubtful):
-        old = before.files[path]
-        is_committed = old.id in in_commits or (
-            path in in_commits and path not in before.lost_files
-        )
-        is_moved = old.id in moved_to or (
-            doubtful[path] == DELETED
-            and name_of(path) in moved_to
-            and path not in before.lost_files
-        )
-        if is_committed or is_moved:
-            del doubtful[path]
-            before.users -= {path} if is_moved else set()  # it may be edited in its new place
-    before.lost_files = doubtful
+    for path, fate in list(lost.items()):
+        content, is_news = before.files[path].id, path not in before.lost_files
+        if content in arrived or (is_news and fate == DELETED and name_of(path) in new_names):
+            before.users.discard(path)  # it has moved, and may be edited in its new place
+            del lost[path]
+        elif content in in_commits or (is_news and fate != OVERWRITTEN and path in in_commits):
+            del lost[path]
+    before.lost_files = lost
+
+    tips = {commit for refs in now.refs.values() for commit in refs.values()}
     before.lost_refs = [
         (repository, name)
         for repository, refs in before.refs.items()
         for name, commit in refs.items()
-        if repository in now.refs and now.refs[repository].get(name) != commit
-        if _is_lost(root / repository, name, commit, now.refs[repository], now)
+        if commit not in tips and (name != "HEAD" or [*refs.values()].count(commit) == 1)
+        if repository not in now.refs or _is_lost(root, repository, name, before, now)
     ]
 
 
-def _fate_of(old: File, new: File | None) -> str:
-    if not new or (S_ISLNK(new.mode) and not S_ISLNK(old.mode)):
-        return DELETED
+def _fate_of(file: Path, store: CheckpointStore, old: File, new: File | None) -> str:
+    if not new:  # it may have grown past the limit on size
+        return "" if file.is_file() else DELETED
     if new.id == old.id:
         return ""
-    return REVERTED if new.id in (old.committed, new.committed) else "" if new.size else EMPTIED
+    if S_ISLNK(new.mode) and not S_ISLNK(old.mode):
+        return DELETED
+    if new.id in (old.committed, new.committed):
+        return REVERTED
+    return EMPTIED if not new.size else OVERWRITTEN * _is_overwritten(file, store, old, new)
+
+
+@lru_cache(4096)
+def _is_overwritten(file: Path, store: CheckpointStore, old: File, new: File) -> bool:
+    """Whether next to none is left of the words that no commit has."""
+    if not S_ISREG(old.mode) or max(old.size, new.size) > _LARGEST_TEXT:
+        return False
+    with suppress(OSError):
+        kept, words = store.content(old.id).read_bytes(), re.compile(rb"[\w\x80-\xff]+").findall
+        committed = old.committed and git_output(file.parent, "cat-file", "blob", old.committed)
+        own = set(words(kept)).difference(words(committed or b""))
+        left = own.intersection(words(file.read_bytes()))
+        return b"\0" not in kept and len(left) < _SURVIVING_SHARE * len(own)
+    return False
+
+
+def _history(repository: Path, tips: set[str], without: set[str], *options: str) -> list[str]:
+    given = "".join(f"{each}\n" for each in (*tips, *(f"^{commit}" for commit in without)))
+    return git_lines(repository, "rev-list", *options, "--ignore-missing", "--stdin", given=given)
 
 
 def _in_new_commits(root: Path, before: Checkpoint, now: Checkpoint) -> set[str]:
     """The IDs and the paths of the files that were committed or stashed since."""
     found = set()
     for repository, refs in now.refs.items():
-        old = before.refs.get(repository, {}).values()
-        if new := set(refs.values()).difference(old):
-            given = "".join(f"{each}\n" for each in (*new, *(f"^{commit}" for commit in old)))
-            listed = git_lines(
-                root / repository,
-                "rev-list",
-                "--objects",
-                "--ignore-missing",
-                "--stdin",
-                given=given,
-            )
-            for content_id, _, path in (line.partition(" ") for line in listed):
-                found |= {content_id, repository + path}
+        old = set(before.refs.get(repository, {}).values())
+        new = set(refs.values()) - old
+        for line in _history(root / repository, new, old, "--objects") if new else ():
+            content_id, _, path = line.partition(" ")
+            found |= {content_id, repository + path}
     return found
 
 
-def _is_lost(
-    repository: Path, name: str, commit: str, refs: dict[str, str], now: Checkpoint
-) -> bool:
-    given = "".join(f"^{each}\n" for each in refs.values())
-    if not git_lines(
-        repository, "rev-list", "-1", "--stdin", commit, "--not", "--all", given=given
-    ):
-        return not git_lines(repository, "cat-file", "-t", commit)  # or else something reaches it
-    if not name.startswith("stash "):
+def _is_lost(root: Path, repository: str, name: str, before: Checkpoint, now: Checkpoint) -> bool:
+    folder, commit = root / repository, before.refs[repository][name]
+    if not git_lines(folder, "cat-file", "-t", commit):
         return True
-    # One that was popped is in the working tree, perhaps merged.
-    changes = (
-        line.split(None, 5)
-        for line in git_lines(repository, "diff-tree", "-r", f"{commit}^", commit)
-    )
-    stashed = {fields[3]: fields[5] for fields in changes if fields[3].strip("0")}
-    stashed |= {
-        line.split()[2]: line.partition("\t")[2]
-        for line in git_lines(repository, "ls-tree", "-r", f"{commit}^3")
-    }
-    return not stashed.keys() <= {each.id for each in now.files.values()}
+    old = set(before.refs[repository].values())
+    reaching = {*now.refs[repository].values(), *git_lines(folder, "rev-parse", "--all")}
+    # A commit that is amended or rebased keeps its author and its date.
+    authorship = "--no-commit-header", "--format=%at %ae"
+    unreached = set(_history(folder, {commit}, reaching, *authorship))
+    if not name.startswith("stash "):
+        return not unreached <= set(_history(folder, reaching - old, old, *authorship))
+    # One that was popped is in the working tree.
+    changed = git_lines(folder, "diff-tree", "-r", "--diff-filter=d", f"{commit}^", commit)
+    stashed = {line.split()[3] for line in changed}
+    stashed |= {line.split()[2] for line in git_lines(folder, "ls-tree", "-r", f"{commit}^3")}
+    return bool(unreached) and not stashed <= {each.id for each in now.files.values()}

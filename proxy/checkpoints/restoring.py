@@ -31,7 +31,7 @@ class Restorer:
         self._when = f"{time.strftime('%Y-%m-%d-%H%M%S')}-{os.getpid()}"
         self.checkpoints = {name: self._store.read(name) for name in reversed(self._store.names())}
         for each in self.checkpoints.values():
-            note_losses(root, each, self._now) if each.is_open else None
+            note_losses(root, self._store, each, self._now) if each.is_open else None
 
     def of_losses(self) -> Iterator[Repair]:
         """Where one file was lost twice, its later text comes back."""
@@ -39,7 +39,7 @@ class Restorer:
         for name, checkpoint in self.checkpoints.items():
             for path, fate in sorted(checkpoint.lost_files.items()):
                 if path not in seen and not self._is_as_it_was(checkpoint, path):
-                    yield Repair(f"{path} ({fate})", partial(self._file, name, path))
+                    yield self._repair(name, path, fate)
                 seen.add(path)
             for repository, ref in checkpoint.lost_refs:
                 commit = checkpoint.refs[repository][ref]
@@ -57,7 +57,11 @@ class Restorer:
                 if Path(path).is_relative_to(top) and not self._is_as_it_was(checkpoint, path):
                     seen.add(path)
                     when = time.strftime("%Y-%m-%d %H:%M", time.localtime(int(name[:10])))
-                    yield Repair(f"{path} (as it was at {when})", partial(self._file, name, path))
+                    yield self._repair(name, path, f"as it was at {when}")
+
+    def _repair(self, name: str, path: str, why: str) -> Repair:
+        replaces = ", in place of what is there" * os.path.lexists(self._root / path)
+        return Repair(f"{path} ({why}){replaces}", partial(self._file, name, path))
 
     def _is_as_it_was(self, checkpoint: Checkpoint, path: str) -> bool:
         return self._now.files.get(path, ())[:2] == checkpoint.files[path][:2]

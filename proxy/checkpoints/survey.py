@@ -19,7 +19,6 @@ from proxy.project.scope import USUAL_LISTS, Scope
 MAX_FILE_BYTES, MAX_BYTES = 256 * 2**20, 2 * 2**30
 _SETTLED_SECONDS = 2  # the coarsest clock of a file system
 _GIT_SECONDS = 60
-_target_of = os.readlink  # as it is written; a Path would tidy it
 
 
 def git_lines(repository: Path, *words: str, end: str = "\n", given: str = "") -> list[str]:
@@ -70,7 +69,9 @@ class Survey:
         now, committed = Checkpoint(), dict[str, str]()
         for repository in sorted(path[:-4] for path in entries if f"/{path}".endswith("/.git")):
             refs = now.refs[repository] = refs_of(self.root / repository)
-            committed |= self._tree(repository, refs.get("HEAD", ""))
+            # `git clean` can take a repository within ours whole, with its history.
+            if not (repository and "" in now.refs and os.path.isdir(f"{top}{repository}.git")):
+                committed |= self._tree(repository, refs.get("HEAD", ""))
         self._judge_the_new([path for path in entries if path not in self._is_skipped], now)
         self.left_out = ["some folders"] * (self._scan.folder_count >= MAX_FOLDERS)
         for path in (each for each in entries if each in committed or not self._is_skipped[each]):
@@ -129,7 +130,7 @@ class Survey:
 
     def _content(self, path: str, mode: int) -> bytes:
         file = self.root / path
-        return os.fsencode(_target_of(file)) if stat.S_ISLNK(mode) else file.read_bytes()
+        return os.fsencode(os.readlink(file)) if stat.S_ISLNK(mode) else file.read_bytes()
 
     def _keep(self, now: Checkpoint) -> None:
         """The smallest first, so that one dump does not use up the limit."""

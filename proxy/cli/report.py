@@ -1,6 +1,7 @@
 """The `report` command."""
 
 import csv
+import os
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -40,7 +41,8 @@ def selection_of(
         return Selection(since, until)
     tops = [project_folder(each.expanduser().resolve()) for each in folders]
     keys = frozenset(key for top in tops for key in _projects_below(settings, top))
-    return Selection(since, until, None, keys, ", ".join(dict.fromkeys(map(project_name, tops))))
+    name = ", ".join(dict.fromkeys(map(project_name, tops)))
+    return Selection(since, until, None, keys, name, folders=tuple(top.as_posix() for top in tops))
 
 
 def _projects_below(settings: Settings, top: Path) -> set[str]:
@@ -74,6 +76,10 @@ def report_on_a_file(settings: Settings, selection: Selection, path: Path, form:
         for row, at in firsts.items()
     ]
     note = "" if rows else f"There is no record of {path}. "
+    if not (rows or os.path.lexists(whole)):
+        note += "There is no such file now. "
+    if not rows and project_root(whole.parent) not in Register(settings.state_dir).all():
+        note += "No run began in that project; if it has moved, ask by its old path. "
     note += f"Records exist since {first}" + (
         f"; this is from {days[0]}." if days[0] > first else "."
     )
@@ -81,7 +87,9 @@ def report_on_a_file(settings: Settings, selection: Selection, path: Path, form:
         note += (
             f" In {counted(len(sessions), 'session')}, text was sent with no file's name on record."
         )
-    note += " Text that a program printed is known by name only if its file is private."
+    note += (
+        " A file that a program printed, copied or sent without a call naming it is not on record."
+    )
     _print_rows_of_a_file(path, rows, note, form)
 
 

@@ -51,7 +51,7 @@ class EgressProxy:
     def __post_init__(self) -> None:
         self._clients = hosts.HostList(self._settings.config.egress.clients)
         self._metrics = metrics = self._recorder.metrics
-        self._open: set[asyncio.Task[object]] = set()
+        self._open: dict[asyncio.Task[None], Peer] = {}  # with their clients
         metrics.gauge("egress_open_connections", "Open egress connections", lambda: len(self._open))
 
     async def start(self, listener: socket.socket) -> None:
@@ -66,13 +66,17 @@ class EgressProxy:
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         client = Peer(reader, writer, h11.SERVER)
-        if len(self._open) >= MAX_CONNECTIONS:
+        # One that has ended its side may still want its answer, but has most likely hung up.
+        ended = (
+            task for task, each in self._open.items() if each.has_left and not task.cancelling()
+        )
+        if len(self._open) >= MAX_CONNECTIONS and not any(task.cancel() for task in ended):
             self._refuse(client, Refusal(Reason.EGRESS_BUSY))
             writer.close()
             return
         task = asyncio.create_task(self._serve(client))
-        self._open.add(task)
-        task.add_done_callback(self._open.discard)
+        self._open[task] = client
+        task.add_done_callback(self._open.pop)
 
     async def _serve(self, client: Peer) -> None:
         with ExitStack() as cleanup:

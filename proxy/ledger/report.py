@@ -26,6 +26,7 @@ class Selection:
     projects: frozenset[str] | None = None  # their keys; with none, what is in no project
     project_name: str = ""
     session: str | None = None
+    folders: tuple[str, ...] = ()  # those that the projects are in
 
 
 def rows_and_counts(store: LedgerStore, chosen: Selection, by: str) -> tuple[Rows, Rows]:

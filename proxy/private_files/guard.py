@@ -104,6 +104,9 @@ class PrivateGuard:
                 if paths.is_pattern(path) and not (found and found.is_file):
                     # A search that has other files too names each, and the private ones' lines go.
                     found = private.matching(path, folder, alone=touch is Touch.SEARCHES) or found
+                goes_whole = touch is Touch.UPLOADS and "exclude" not in "".join(use.commands)
+                if goes_whole and not (found or paths.is_pattern(path)):  # it may be a folder
+                    found = private.matching(f"{path}/*", folder, alone=False)
                 is_meant = found and (found.is_file or path == spellings[0])  # or a `cd` failed
                 if found and is_meant and _does_harm(use, touch, found):
                     yield found.name

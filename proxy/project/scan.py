@@ -33,7 +33,7 @@ _BUILT = word_set("""
 """)
 _GENERATED_NAME = re.compile(
     r"(?:\.(?:log(?:\.\d+)?|lock|lockb|map|min\.(?:js|css)|py[co]|o|a|so|dll|class|jar|wasm"
-    r"|tsbuildinfo|egg-info|lcov)|[-.]lock\.(?:json|yaml)|/go\.sum|/\.coverage|/\.DS_Store)$"
+    r"|tsbuildinfo|egg-info|lcov|pid)|[-.]lock\.(?:json|yaml)|/go\.sum|/\.coverage|/\.DS_Store)$"
 )
 
 

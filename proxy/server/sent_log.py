@@ -3,6 +3,7 @@
 import asyncio
 import glob
 import hmac
+import os
 import re
 import time
 from collections import Counter, defaultdict
@@ -10,7 +11,6 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import groupby, islice
-from pathlib import Path
 from typing import NamedTuple
 
 from cachetools import LRUCache
@@ -44,7 +44,12 @@ class SentContent:
 
     @property
     def files(self) -> list[str]:
-        return sorted({each.name for each in self._of(Fact.SENT, Fact.UPLOADED)})
+        return sorted({each.name for each in self._of(Fact.SENT)})
+
+    @property
+    def uploads(self) -> list[tuple[str, str]]:
+        """Each file or folder, and its host."""
+        return sorted({(each.name, each.provider) for each in self._of(Fact.UPLOADED)})
 
     @property
     def secrets(self) -> list[FoundSecret]:
@@ -81,6 +86,7 @@ class SentContent:
             "files": self.files,
             "secrets": [each._asdict() for each in self.secrets],
             "withheld": [{"file": name, "passages": n} for name, n in self.withheld.items()],
+            "uploads": [{"file": name, "host": host} for name, host in self.uploads],
             "hosts": sorted(self.hosts),
             "bytes_sent": self.hosts,
             "complete": not self.gaps,
@@ -258,15 +264,18 @@ def _placed(entry: Entry, project: str) -> Entry:
 
 
 def _matches_of(entry: Entry) -> list[Entry]:
-    """A command may have named files by a glob."""
-    if (
-        entry.fact not in OF_FILES
-        or not paths.is_pattern(entry.detail)
-        or Path(entry.detail).exists()
-    ):
+    """A command may have named files by a glob or a link, and one of its words may be no file."""
+    if entry.fact not in OF_FILES or not entry.detail:
         return [entry]
     top = entry.detail.removesuffix(entry.name) if entry.detail != entry.name else ""
-    found = islice(glob.iglob(glob.escape(top) + entry.name, recursive=True), _MAX_MATCHES)  # noqa: PTH207
+    if os.path.exists(entry.detail):
+        found = [entry.detail, *[os.path.realpath(entry.detail)] * os.path.islink(entry.detail)]
+    elif paths.is_pattern(entry.detail):
+        found = list(
+            islice(glob.iglob(glob.escape(top) + entry.name, recursive=True), _MAX_MATCHES)
+        )
+    else:
+        return [] if entry.fact == Fact.UPLOADED and entry.name.isalpha() else [entry]
     named = [
         entry._replace(name=each.removeprefix(top), detail=each)
         for each in map(paths.with_slashes, found)

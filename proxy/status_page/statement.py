@@ -58,7 +58,10 @@ def statement(store: LedgerStore, record: SentRecord, asked: Selection) -> str:
     test = f"day BETWEEN ? AND ? AND fact IN {among([Fact.CONTACTED, Fact.UPLOADED])}"
     traffic = record.where(test, str(since), str(until))
     own = [e for e in traffic if covered.projects is None or e.project_key in covered.projects]
-    doubts += _uploads_among(own)
+    days = str(since), str(until)
+    of_its_files = (each for top in covered.folders for each in record.of_files(top, days))
+    elsewhere_sent = [e for e in of_its_files if e.project_key not in (covered.projects or ())]
+    doubts += (*_uploads_among([*own, *elsewhere_sent]), *_sent_by_others(elsewhere_sent))
     if waiting := len(list(store.waiting_files())):
         doubts.append(Doubt(f"The records of {counted(waiting, 'run')} are not in the ledger yet."))
     if record.problem:
@@ -67,7 +70,7 @@ def statement(store: LedgerStore, record: SentRecord, asked: Selection) -> str:
         "selection": covered,
         "asked": asked,
         "made": time.strftime("%Y-%m-%d %H:%M %Z"),
-        "owner": f"{getpass.getuser()} on {socket.gethostname()}",
+        "owner": f"the user {getpass.getuser()} of the computer {socket.gethostname()}",
         "is_shared": bool(store.url),
         "doubts": doubts,
         "unplaced": unplaced,
@@ -111,6 +114,12 @@ def _uploads_among(entries: list[Entry]) -> Iterator[Doubt]:
     uploads = [each for each in entries if each.fact == Fact.UPLOADED]
     for host in dict.fromkeys(each.provider for each in uploads):
         days = [each.day for each in uploads if each.provider == host]
-        yield Doubt(
-            f"The agent uploaded {counted(len(days), 'file')} to {host}.", days[0], days[-1]
-        )
+        text = f"The agent uploaded {counted(len(days), 'file')}, or folders, to {host}."
+        yield Doubt(text, min(days), max(days))
+
+
+def _sent_by_others(entries: list[Entry]) -> Iterator[Doubt]:
+    if sent := [each for each in entries if each.fact == Fact.SENT]:
+        files, days = counted(len({each.detail for each in sent}), "file"), [e.day for e in sent]
+        text = f"Sessions that began in another folder sent the text of {files} of this project."
+        yield Doubt(f"{text} Their requests are not counted here.", min(days), max(days))

