@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 
 from proxy.reasons import Reason, Refusal
 
-MAX_VALUES = 25_000  # in a session
+MAX_VALUES = 20_000  # in a session
 PREFIX = "ZDRSECRET_"
 PLACEHOLDER = re.compile(rf"{PREFIX}[0-9a-f]{{16}}")
 

@@ -35,7 +35,7 @@ async def main():
     provider.remember = False
     with tempfile.TemporaryDirectory() as folder:
         async with aiohttp.ClientSession() as http:
-            for count in 8000, 24_500:
+            for count in 8000, 19_500:
                 for make in secrets.made_up, secrets.opaque_key, secrets.human_password:
                     await measure(Subject("zdrgate", provider, http, Path(folder)), count, make)
 
