@@ -119,8 +119,8 @@ class Masking:
         vault, output = self._vault, parts.output_of(text)
         is_typed = text.speaker is Speaker.USER and self._caller.kind is not Kind.SUBAGENT
         is_typed = is_typed and not parts.conventions.is_synthetic(text.value)
-        attached = (each.outer_start for each in output.labels if each.is_sure)
-        typed_up_to = min(attached, default=len(output.text)) if is_typed else 0
+        attached = (each.outer_start for each in output.labels if each.is_sure) if is_typed else [0]
+        typed_up_to = min(attached, default=len(output.text))
         for span in spans:
             value = output.text[span.start : span.end]
             is_new = self._scanner.placeholder(value) not in vault.values and value not in restored
