@@ -115,9 +115,8 @@ class OpenCodeApi:
 
     async def reply(self, ask: Ask, answer: str) -> None:
         """A prompt outlives the abort of its turn, and an approval would still run the command."""
-        if answer == "once" and (await self._state(ask)).get("status") in ("error", "completed"):
-            answer = "reject"
-        await self._answer(ask, answer)
+        if answer != "once" or (await self._state(ask)).get("status") not in ("error", "completed"):
+            await self._answer(ask, answer)
 
     async def _answer(self, ask: Ask, answer: str) -> None:
         query = {"directory": ask.directory}

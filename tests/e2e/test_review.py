@@ -75,7 +75,7 @@ async def test_an_aborted_call_is_not_approved(server):
         await server.call(f"/session/{server.session}/abort", {"now": True})
         await turn
         await asyncio.sleep(2.5)
-        assert not server.made("no")
+        assert not server.made("no") and len(await server.pending()) == attempt + 1
 
 
 async def test_a_bare_redirection_and_a_long_message(server, opencode):

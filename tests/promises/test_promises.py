@@ -192,6 +192,15 @@ class Promises(RuleBasedStateMachine):
             would_start = False
         assert self.do(self.world.reload, choices) == would_start
 
+    @rule(form=some.sampled_from(FORMATS), local_only=some.sampled_from(["acme", "globex", ""]))
+    def change_an_entry_amid_requests(self, form, local_only):
+        self.work_for_a_client(form, "acme/api", is_held=True)
+        free = {"people": frozenset(["admin"]), "denies_the_model": False, "daily": None}
+        self.reload(replace(self.world.choices, local_only=local_only, acmes=0.05, **free))
+        self.answer_those_held()
+        for project in "acme", "globex/api":
+            self.work_for_a_client(form, project)
+
     @rule(people=WITH_TOKENS, person=PERSONS)
     def change_the_tokens_amid_requests(self, people, person):
         self.ask_many_that_take_long(person, CHAT, ("a", ""))
