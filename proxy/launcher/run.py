@@ -22,12 +22,12 @@ from proxy.git import project_name, project_root
 from proxy.launcher import lock
 from proxy.launcher.lock import FolderCheck
 from proxy.launcher.notices import Notices, Summary, closed_folders, first_run_hint, start_line
+from proxy.opencode import resuming
 from proxy.opencode.arguments import Arguments
 from proxy.opencode.findings import TELEMETRY_VARIABLE
 from proxy.opencode.major_version import Launch
 from proxy.opencode.models import LastModel, candidates, last_model_file
 from proxy.opencode.process import Child, ending_with_us
-from proxy.opencode.program import check_resuming
 from proxy.opencode_places import stored_key
 from proxy.reasons import UserError, listed, printable, say
 from proxy.routing.route import OPENROUTER
@@ -117,12 +117,11 @@ class Launcher:
             outlasting = await cleanup.enter_async_context(AsyncExitStack())
             folder = self.arguments.folder(Path.cwd())
             opencode = await lock.program(settings, folder, env, outlasting)
-            store = opencode.sandbox.layout.store if opencode.sandbox else None
-            check_resuming(self.arguments, opencode.folder, env, settings.state_dir, store)
             if not opencode.sandbox:  # which sees to that itself
                 outlasting.enter_context(ending_with_us(env))
             self.major = await lock.identify(opencode, env, cleanup)
             self.major.check(self.arguments)
+            await resuming.prepare(self.major, self.arguments, env, settings.state_dir)
             if self.review:
                 self.arguments = self.review.prepare(self.major, self.arguments, env)
             await self._start_the_proxy(settings, dict(env), outlasting)

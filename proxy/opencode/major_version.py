@@ -29,6 +29,8 @@ class MajorVersion(ABC):
     number: ClassVar[int]
     client: ClassVar[Client]  # how the proxy is to read its requests
     tested: ClassVar[tuple[str, ...]]  # minor versions, oldest first
+    exports: ClassVar[tuple[str, ...]]  # the command that prints a session
+    imports: ClassVar[tuple[str, ...]]
 
     picker: ModelPicker  # once it is locked
 

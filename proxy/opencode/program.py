@@ -8,8 +8,8 @@ import subprocess
 import sys
 import tempfile
 from base64 import b64encode
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
@@ -17,12 +17,9 @@ from typing import IO, Any
 from proxy import Env
 from proxy.files import find_program, or_user_error, write_whole
 from proxy.opencode import process as processes
-from proxy.opencode.arguments import Arguments
-from proxy.opencode_places import SESSION_TABLES, database_of, in_database
 from proxy.reasons import UserError
 from proxy.sandbox import Sandbox
 from proxy.sandbox.bubblewrap import READ
-from proxy.sandbox.store import SandboxStore
 
 ANSWER_SECONDS = 120
 _VERSION = re.compile(r"\d+\.\d+\.\d+[\w.+-]*")
@@ -117,6 +114,16 @@ class Program:
         if self.sandbox:
             self.sandbox.layout.plan.mounts[path] = READ
 
+    @contextmanager
+    def showing(self, path: Path) -> Iterator[None]:
+        """A file that will not last."""
+        self.show(path)
+        try:
+            yield
+        finally:
+            if self.sandbox:
+                del self.sandbox.layout.plan.mounts[path]
+
     def reach(self, port: int) -> None:
         """Let us, and its later processes, connect to a port that it has just opened."""
         if self.sandbox:
@@ -159,29 +166,3 @@ class Program:
             if kept:
                 write_whole(kept, found[0].encode())
         return found[0]
-
-
-def _has(database: Path, column: str, value: str) -> bool:
-    queries = (f"SELECT 1 FROM {table} WHERE {column} = ?" for table in SESSION_TABLES)
-    return any(in_database(database, query, value) for query in queries)
-
-
-def check_resuming(
-    arguments: Arguments,
-    folder: Path,
-    env: Env,
-    state_dir: Path,
-    store: SandboxStore | None,
-) -> None:
-    """Raises UserError where OpenCode would begin the session afresh, under its old ID."""
-    outside = database_of(env)
-    here = store.database if store else outside
-    others = [outside] if store else [each.database for each in SandboxStore.all(state_dir)]
-    where, flag = ("outside", "--no-sandbox") if store else ("in a sandbox", "--sandbox")
-    if session := arguments.value("session"):
-        if not _has(here, "id", session) and any(_has(each, "id", session) for each in others):
-            raise UserError(f"the session {session} was begun {where}; resume it with {flag}")
-    elif "continue" in arguments.flags:
-        has_none = not _has(here, "directory", str(folder))
-        if has_none and any(_has(each, "directory", str(folder)) for each in others):
-            raise UserError(f"this folder's sessions were all begun {where}; continue with {flag}")

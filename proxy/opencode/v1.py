@@ -38,6 +38,7 @@ class Version1(MajorVersion):
     number = 1
     client = OPENCODE_1
     tested = ("1.18", "1.19")
+    exports, imports = ("export", "--pure"), ("import", "--pure")
     _warnings: list[str] | None = None  # once the config has been checked
 
     @staticmethod

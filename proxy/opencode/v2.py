@@ -116,6 +116,7 @@ class Version2(MajorVersion):
     number = 2
     client = OPENCODE_2
     tested = ("2.1", "2.2")
+    exports, imports = ("session", "export", "--standalone"), ("session", "import", "--standalone")
 
     @staticmethod
     def fragment(url: str, api_key: str, own: OwnModels) -> Json:

@@ -17,7 +17,7 @@ from functools import cached_property
 from pathlib import Path
 
 from proxy import Env
-from proxy.files import find_program
+from proxy.files import find_program, system_program
 from proxy.git import named_in
 from proxy.reasons import UserError
 from proxy.sandbox import git_config
@@ -58,6 +58,12 @@ class GitView:
         real, mounts = self.real, plan.mounts
         if (real / "config").is_symlink() or (real / "worktrees").is_symlink():
             raise UserError(f"the sandbox cannot guard {real}, since a link in it can be replaced")
+        if git_config.value_of(self._own_entries, "extensions.refstorage") == "reftable":
+            # With a `commondir`, git locks its tables twice; without, the agent could write one.
+            raise UserError(
+                f"the sandbox cannot guard {real}, since its branches are in git's reftable format;"
+                " convert them with `git refs migrate --ref-format=files`, or use a plain clone"
+            )
         # What is mounted on itself cannot be moved away and replaced.
         holder = plan.holder_of(real)
         pinned = [each for each in real.parents if holder in each.parents]
@@ -155,6 +161,10 @@ class GitView:
         # A relative include would lead elsewhere from the view, so each is read now.
         everything = git_config.in_force(real, {**env, "GIT_DIR": str(real)})
         entries = [e for e in everything if e.scope == "local" and not git_config.is_include(e)]
+        if self._own_entries and not entries:
+            git = system_program("git", env)
+            raise UserError(f"{git} is too old to read {real}, so the sandbox cannot guard it")
+        entries.append(Entry("worktree.userelativepaths", "false"))  # the view is elsewhere outside
         for file in (view / "config", self.folder / "config"):
             file.write_bytes(os.fsencode(git_config.as_text(entries)))
 

@@ -121,13 +121,21 @@ async def test_a_days_work(opencode, provider, launch, http, tmp_path, cleanup, 
 
 
 @both_majors
-async def test_a_session_is_not_resumed_where_its_history_is_not(launch, provider, version):
-    begun = await finish(await launch("run", "--format", "json", "--title", "t", "hi", options=[]))
-    session = json.loads(begun.out.splitlines()[0])["sessionID"]
-    for words in ["--continue"], ["--session", session]:
-        refused = await finish(await launch("run", *words, "go on"))
-        assert (refused.code, "--no-sandbox" in refused.err) == (2, True), refused
-    assert len(provider.turns) == 1
+async def test_a_session_goes_into_the_sandbox_and_none_comes_out(launch, provider, version):
+    async def begin(prompt, **options):
+        words = "run", "--format", "json", "--title", "t", prompt
+        begun = await finish(await launch(*words, **options))
+        return json.loads(begun.out.splitlines()[0])["sessionID"]
+
+    older, _ = await begin("older task", options=[]), await begin("newer task", options=[])
+    for words, expected in (["--continue"], "newer task"), (["--session", older], "older task"):
+        resumed = await finish(await launch("run", *words, "go on"))
+        assert (resumed.code, "copied the session" in resumed.err) == (0, True), resumed
+        assert re.findall(r"\w+er task", provider.turns[-1].text) == [expected]
+
+    inside = await begin("hi")
+    refused = await finish(await launch("run", "--session", inside, "go on", options=[]))
+    assert (refused.code, "--sandbox" in refused.err) == (2, True), refused
 
 
 @pytest.fixture

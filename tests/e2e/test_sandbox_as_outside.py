@@ -7,6 +7,8 @@ import shutil
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.support.package_server import PackageServer
 from tests.support.programs import (
     installed,
@@ -235,3 +237,48 @@ async def test_what_a_hook_needs_and_lacks_is_named(machine):  # noqa: F811
     await machine.outside("git init -q; git config --global core.hooksPath '~/dotfiles/hooks'")
     told = (await machine.inside("true")).err
     assert "pre-commit hook names ~/dotfiles/banned, which is not inside" in told
+
+
+@pytest.fixture
+def new_git(machine):  # noqa: F811
+    machine.env["PATH"] = f"{installed('git/bin')}:{machine.env['PATH']}"
+    return machine
+
+
+@pytest.mark.slow
+async def test_a_worktree_added_with_relative_paths_works_outside(new_git):
+    await new_git.outside("git config --global worktree.useRelativePaths true")
+    await new_git.outside("git init -q; git commit -qm first --allow-empty")
+    ran = await new_git.inside("git worktree add -q try && git -C try commit -qm try --allow-empty")
+    assert (ran.code, "not kept" in ran.err) == (0, False), ran
+    assert await new_git.outside("git worktree prune; git -C try log -1 --format=%s") == "try\n"
+
+
+@pytest.mark.slow
+async def test_a_reftable_repository_is_refused_with_advice_that_works(new_git):
+    await new_git.outside("git init -q --ref-format=reftable; git commit -qm first --allow-empty")
+    refused = await new_git.inside("touch ran")
+    assert refused.code == 2 and not (new_git.project / "ran").exists(), refused
+    await new_git.outside(re.search("`(git refs .*)`", refused.err)[1])
+    assert (await new_git.inside("git commit -qm second --allow-empty")).code == 0
+    assert await new_git.outside("git log --format=%s") == "second\nfirst\n"
+
+
+async def test_a_repository_that_is_too_new_for_the_systems_git_is_named(machine):  # noqa: F811
+    await machine.outside("git init -q; git config core.repositoryFormatVersion 1")
+    await machine.outside("git config extensions.ofTheFuture true")
+    refused = await machine.inside("true")
+    assert (refused.code, "git is too old to read" in refused.err) == (2, True), refused
+    assert not (machine.project / ".git/commondir").exists()
+
+
+@pytest.mark.slow
+async def test_a_bisect_and_a_rebase_by_name(new_git):
+    commit = "git commit -q --allow-empty -m"
+    await new_git.outside(
+        f"git init -q; for n in 1 2 3 4; do {commit} $n; done; git branch topic @~2"
+    )
+    script = "git bisect start @ @~3 && git bisect reset && git rebase -q main topic"
+    ran = await new_git.inside(script)
+    assert ran.code == 0, ran
+    assert await new_git.outside("git log -1 --format='%D'") == "HEAD -> topic, main\n"
