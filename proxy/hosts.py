@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 
 from ada_url import URL
@@ -120,6 +121,7 @@ def _plain_address(host: str) -> Address | None:
     return None
 
 
+@lru_cache(16)
 def is_loopback(host: str) -> bool:
     address = _plain_address(host)
     return address.is_loopback if address else host == "localhost"

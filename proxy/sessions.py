@@ -37,6 +37,7 @@ class Session:
     shared: States  # by all sessions, so each of these has a lock of its own
     states: States = field(default_factory=States)
     folder: str = ""  # where its client says that it works
+    was_looked_up: bool = False  # in OpenCode's database, for want of a folder
     folders: list[str] = field(default_factory=list)  # each that it or a subagent has named
     project: str = ""  # the main folder of that folder's project, or else that folder
 

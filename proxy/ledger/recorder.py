@@ -1,7 +1,7 @@
 """Hands each finished record to the metrics, the ledger and the log, and keeps fingerprints."""
 
-import hashlib
 import time
+import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -29,7 +29,7 @@ class Recorder:
         self.listeners = [self.metrics.add, ledger.add, RequestLog().add]
         self.last_activity = time.monotonic()  # of any request or reply
         self.running_calls: set[str] = set()  # the sessions that have yet to answer one
-        self._recent: TTLCache[bytes, None] = TTLCache(_RECENT_BODIES, _RECENT_SECONDS)
+        self._recent: TTLCache[tuple[int, int], None] = TTLCache(_RECENT_BODIES, _RECENT_SECONDS)
         meaning = "Whether the ledger can be written"
         self.metrics.gauge("ledger_healthy", meaning, lambda: not ledger.problem)
 
@@ -46,7 +46,7 @@ class Recorder:
 
     def is_repeat(self, body: bytes | bytearray) -> bool:
         """Whether a request is the same as a recent one."""
-        digest = hashlib.blake2b(body).digest()
+        digest = len(body), zlib.crc32(body)  # which is only for a count
         was_seen = digest in self._recent
         self._recent[digest] = None
         return was_seen

@@ -192,9 +192,6 @@ class Exchange:
         folders = await folders_of(request, session) if is_local else []
         rules = self._general = await shared.rulebook.for_model(request.prompt.model)
         rules = rules_for(rules, request, folders) if is_local else rules
-        model = request.prompt.model
-        if not folders and self._general.router.serves(model) and not rules.router.serves(model):
-            raise Refusal(Reason.UNKNOWN_FOLDER)
         workspace = shared.workspaces.at(folders, rules.config)
         session.project = workspace.project or session.folder or session.root.project
         if folders and workspace.root:
