@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 Json = dict[str, Any]
 Env = Mapping[str, str]  # a program's variables

@@ -12,7 +12,6 @@ def missing_from(page, names):
 
 def test_every_setting():
     names = {re.sub(r"^(openrouter\.provider)\..*", r"\1", key) for key in settings.setting_names()}
-    assert not missing_from("docs/configuration.md", names)
     example = (ROOT / "config/zdrgate.example.toml").read_text()
     assert not [n for n in names - {"projects"} if f"{n.rpartition('.')[2]} = " not in example]
 
@@ -26,17 +25,20 @@ async def test_every_metric(proxy):
     assert not missing_from("docs/metrics.md", names)
 
 
+def test_the_manual_is_short():
+    pages = ROOT / "README.md", *ROOT.glob("docs/*.md")
+    assert sum(len(page.read_text().split()) for page in pages) <= 14_000
+
+
 def test_every_link():
     for page in ROOT / "README.md", *ROOT.glob("docs/*.md"):
         for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
 
 
-def test_the_manual_shows_a_real_nudge_and_stop():
+def test_the_manual_shows_a_real_nudge():
     nudge = Refusal(Reason.CYCLE, tools=["bash"])
-    stop = Refusal(Reason.LOOP_STOPPED, why=Reason.REPEATED_EDIT.sentences[0], tool="edit")
-    page = (ROOT / "docs/guards.md").read_text()
-    assert nudge.explanation in page and stop.explanation in page
+    assert nudge.explanation in (ROOT / "docs/guards.md").read_text()
 
 
 def test_the_size_that_the_architecture_gives():

@@ -173,11 +173,11 @@ def doctor(
 
 @app.command()
 def explain(
-    subject: Annotated[str, typer.Argument(metavar="MODEL|URL|PATH")],
+    subject: Annotated[str, typer.Argument(metavar="MODEL|URL|PATH|CODE")],
     config: ConfigFile = None,
     gateway: GatewayUrl = None,
 ) -> None:
-    """Say what would happen to a model name, a URL, a path or a request. Exits 1 on a refusal."""
+    """Explain a reason's code, or the fate of a model, URL, path or request; a refusal exits 1."""
     from proxy import settings
     from proxy.cli.explain import explain
 

@@ -22,7 +22,7 @@ from proxy.lenient_json import dumps, loads
 from proxy.private_files import PrivateFileView
 from proxy.private_files.guard import WithholdingState
 from proxy.projects import entries_line
-from proxy.reasons import Action, Intervention, Reason, Refusal, counted, printable
+from proxy.reasons import Action, Intervention, Reason, Refusal, by_code, counted, printable
 from proxy.routing.admission import Admission
 from proxy.routing.request import Request
 from proxy.routing.route import Retention
@@ -100,6 +100,9 @@ _LOOKS_LIKE_URL = re.compile(
 
 def explain(settings: Settings, subject: str) -> int:
     config, file = settings.config, Path(subject)
+    if (reason := by_code(subject)) and not (file.exists() or subject in config.models.aliases):
+        print(Refusal(reason).explanation)
+        return 0
     if line := entries_line(config):
         _print("here", line)
     is_named = subject in config.models.aliases or subject.partition("/")[0] in config.routes

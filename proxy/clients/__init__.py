@@ -1,7 +1,15 @@
 """All that is known of whoever is calling: headers, prompts, tool names and result texts.
 
 Guards see none of it. They get a `Caller`, and for each call a `ToolAction`.
-docs/architecture.md lists what OpenCode's behaviour dictates.
+What OpenCode's behaviour dictates:
+
+- It runs a call as soon as its arguments parse, so calls are held until the reply is whole.
+- It asks again without limit after an ending that it does not know, or one with no usage, so each
+  stream ends with a known reason or an error event.
+- It retries or compacts on words and digits anywhere in an error, so a refusal leaves those out.
+- It gives up after five silent minutes, so a comment is sent every 5 to 10 s.
+- It names neither the agent nor a request's purpose, and marks no result as failed, so those are
+  told from the text.
 """
 
 import re

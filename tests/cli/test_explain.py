@@ -6,7 +6,7 @@ import random
 from collections import Counter
 
 from tests.support.formats import FORMATS, TOOLS
-from tests.support.product import explain, logs
+from tests.support.product import Reason, explain, load, logs
 from tests.support.provider import MODEL
 
 MODELS = [MODEL, MODEL, "claude-sonnet-4-5", "gpt-5", "google/gemini-2.5-pro", "opencode/x", "no"]
@@ -50,3 +50,9 @@ async def test_explain_and_the_server_agree(start, provider, tmp_path, capsys, m
         expected["tools"] = [form.tool(name) for name in names_in(body) if name not in removed]
         assert sent.body == expected
     assert min(statuses[200], statuses[403]) > 10
+
+
+def test_every_code_is_explained(capsys):
+    for reason in Reason:
+        assert explain(load(), reason) == 0
+        assert capsys.readouterr().out.startswith(f"zdrgate [{reason}]: {reason.sentences[0]}")

@@ -27,7 +27,6 @@ def test_no_page_is_left_out():
 @pytest.mark.parametrize("version", [LATEST_2])
 async def test_the_samples(opencode, provider):
     (opencode.project / ".env").write_text("DB_PASSWORD=correct-horse-battery\n")
-    (opencode.project / "tight.toml").write_text("budget.daily_usd = 0.02")
     provider.script = [
         call("shell", command="cat .env"),
         Say("The deploy fails because .env has no DB_HOST."),

@@ -21,8 +21,9 @@ from tests.support import ordinary_user
 from tests.support.network import ELSEWHERE, free_port, listeners_elsewhere
 from tests.support.opencode_server import Server, touch
 from tests.support.programs import LATEST_2, TOOLS, alive, both_majors, need, playwright, write
-from tests.support.provider import call
+from tests.support.provider import COST, call
 from tests.support.proxy import ROOT, ZDRGATE, execute, finish, spawn, stop, until
+from tests.support.releases import checkout_of
 from tests.support.scripted_sandbox import (
     AS_USER,
     IS_ROOT,
@@ -329,3 +330,26 @@ async def test_when_it_cannot(opencode, tmp_path):
     assert (doctor.code, f"sandbox: on; write: {opencode.project};" in doctor.out) == (0, True), (
         doctor
     )
+
+
+@pytest.mark.parametrize("version", [LATEST_2])
+async def test_all_that_the_last_release_stored_works_on(launch, opencode, provider, tmp_path):
+    """Its config file, its ledger, its hashes of withheld text and its sandbox's sessions."""
+    passage = "Acme pays forty thousand a year until the end of the decade, in four equal parts."
+    write(opencode.project / ".aiignore", "deal.md\n")
+    write(opencode.project / "deal.md", f"{passage}\n")
+    config = (
+        f'[budget]\nsession_usd = {3 * COST}\n[projects."{opencode.project}"]\nmodels = ["z-ai/*"]'
+    )
+    opencode.env["ZDRGATE_CONFIG"] = str(write(tmp_path / "config.toml", config))
+    opencode.env["PYTHONPATH"] = str(checkout_of("beefab2", tmp_path / "released"))
+    provider.script = [call("shell", command="grep -rh Acme . --exclude-dir=.git")]
+    before = await finish(await launch("run", "--auto", "--title", "t", "first task"))
+    assert (before.code, "withheld" in provider.turns[-1].text) == (0, True), before
+
+    del opencode.env["PYTHONPATH"]
+    (opencode.project / "deal.md").unlink()  # so that only the stored hashes know its text
+    after = await finish(await launch("run", "--continue", "second task"))
+    assert (after.code, "first task" in provider.turns[-1].text) == (0, True), after
+    assert not [sent for sent in provider.received if "forty thousand" in sent.text]
+    assert "session_budget" in (await finish(await launch("run", "--continue", "third task"))).err
