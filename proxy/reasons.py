@@ -36,8 +36,8 @@ class Reason(StrEnum):
         There is no OpenRouter key. Set OPENROUTER_API_KEY for zdrgate, or send an OpenRouter key
         (sk-or-...) as the API key."""
     PROJECT_KEY = "project_key", 401, """
-        This project has a key of its own, which cannot be read. It belongs in {file}. Put it there,
-        and run `zdrgate reload`."""
+        This project has a key of its own, which cannot be read. It belongs in {file}. Once it is
+        saved, run `zdrgate reload`."""
     BAD_REQUEST = "bad_request", 400, "The request is not valid. {problem}."
     BODY_TOO_LARGE = "body_too_large", 400, """
         The body is over 64 MiB or holds over four million values. Attach less, or start a new

@@ -25,6 +25,7 @@ from proxy.routing.budget import Limit, Limits, dollars
 from proxy.routing.route import Retention
 from proxy.server import Addon, Handlers
 from proxy.server.exchange import Proxy
+from proxy.server.sent_log import SentContent
 from proxy.server.wire import json_response
 from proxy.settings import Settings
 
@@ -162,8 +163,6 @@ class Summary(Addon):
     estimated: bool = False
     providers: Counter[str] = field(default_factory=Counter)
     interventions: Counter[str] = field(default_factory=Counter)
-    secrets: Counter[str] = field(default_factory=Counter)
-    passages: int = 0  # of private files
     ending: str = "ok"  # by the last step of the main session
 
     def on_record(self, record: Record) -> None:
@@ -175,12 +174,8 @@ class Summary(Addon):
             self.session = record.session
         self.cost += record.cost
         self.estimated |= record.estimated
-        for reason, action, subject in record.acted_on:
-            if action is Action.MASK:
-                self.secrets[subject] += 1
-            elif action is Action.WITHHOLD:
-                self.passages += 1
-            else:
+        for reason, action, _ in record.acted_on:
+            if action not in (Action.MASK, Action.WITHHOLD):
                 self.interventions[reason.value] += 1
         if record.was_sent:
             name = record.provider or record.route
@@ -199,7 +194,7 @@ class Summary(Addon):
             "interventions": dict(self.interventions),
         }
 
-    def __str__(self) -> str:
+    def line(self, left: SentContent) -> str:
         def listed(counts: Counter[str]) -> str:
             return ", ".join(f"{name} ({n})" for name, n in counts.most_common(8)) or "none"
 
@@ -209,10 +204,10 @@ class Summary(Addon):
             f"cost: {'about ' if self.estimated else ''}${self.cost:.4f}",
             f"interventions: {listed(self.interventions)}",
         ]
-        if self.secrets:
-            facts.append(f"secrets masked: {listed(self.secrets)}")
-        if self.passages:
-            facts.append(f"private text withheld: {counted(self.passages, 'passage')}")
+        if masked := Counter(each.kind for each in left.secrets if each.masked):
+            facts.append(f"secrets masked: {listed(masked)}")
+        if left.withheld:
+            facts.append(f"private text withheld: {counted(left.withheld.total(), 'passage')}")
         return "; ".join(facts)
 
 

@@ -132,7 +132,7 @@ class Launcher:
         losses = self.checkpoints.losses if self.checkpoints else []
         if self._timed_out:
             say(f"ended the run after {self._timed_out}")
-        say(str(summary := self.summary))
+        say((summary := self.summary).line(self.left))
         if losses:
             say(f"lost: {listed(losses, 20)}; `zdrgate restore` brings that back")
         if self.arguments.is_full_screen and summary.session:

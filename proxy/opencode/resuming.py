@@ -2,6 +2,7 @@
 
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 from proxy import Env
 from proxy.opencode.arguments import Arguments
@@ -13,24 +14,31 @@ from proxy.reasons import UserError, say
 from proxy.sandbox.store import SandboxStore
 
 
+class _Stored(NamedTuple):
+    updated: int
+    id: str
+
+
 async def prepare(major: MajorVersion, arguments: Arguments, env: Env, state_dir: Path) -> None:
     """Else OpenCode would begin the session afresh, under its old ID. Raises UserError."""
     folder, sandbox = major.opencode.folder, major.opencode.sandbox
-    outside = database_of(env)
-    if _wanted_in(sandbox.layout.store.database if sandbox else outside, arguments, folder):
-        return
     if sandbox:
-        if session := _wanted_in(outside, arguments, folder):
-            await _copy_in(session, major, env)
-            say(f"copied the session {session} into the sandbox; what is added stays there")
-        return
-    # Never copied out: an agent can write to its own database.
-    for store in SandboxStore.all(state_dir):
-        if session := _wanted_in(store.database, arguments, folder):
-            raise UserError(f"the session {session} is in a sandbox; resume it with --sandbox")
+        own, others = sandbox.layout.store.database, [database_of(env)]
+    else:
+        own, others = database_of(env), [each.database for each in SandboxStore.all(state_dir)]
+    here = _wanted_in(own, arguments, folder)
+    there = max(filter(None, (_wanted_in(db, arguments, folder) for db in others)), default=None)
+    where, flag = ("outside", "--no-sandbox") if sandbox else ("in a sandbox", "--sandbox")
+    if here and there and there > here:
+        say(f"the session {there.id} has later turns {where}, which only {flag} resumes")
+    elif there and not here:
+        if not sandbox:  # never copied out, since an agent can write to its own database
+            raise UserError(f"the session {there.id} is {where}; resume it with {flag}")
+        await _copy_in(there.id, major, env)
+        say(f"copied the session {there.id} into the sandbox; what is added stays there")
 
 
-def _wanted_in(database: Path, arguments: Arguments, folder: Path) -> str | None:
+def _wanted_in(database: Path, arguments: Arguments, folder: Path) -> _Stored | None:
     """The session that these arguments would resume."""
     if value := arguments.value("session"):
         condition = "id = ?"
@@ -38,9 +46,10 @@ def _wanted_in(database: Path, arguments: Arguments, folder: Path) -> str | None
         condition, value = "directory = ? AND parent_id IS NULL", str(folder)
     else:
         return None
-    queries = (f"SELECT time_updated, id FROM {name} WHERE {condition}" for name in SESSION_TABLES)
-    rows = [row for query in queries for row in in_database(database, query, value)]
-    return str(max(rows)[1]) if rows else None
+    columns = "CAST(ifnull(time_updated, 0) AS INTEGER), CAST(id AS TEXT)"
+    queries = (f"SELECT {columns} FROM {table} WHERE {condition}" for table in SESSION_TABLES)
+    rows = (row for query in queries for row in in_database(database, query, value))
+    return max(map(_Stored._make, rows), default=None)
 
 
 async def _copy_in(session: str, major: MajorVersion, env: Env) -> None:

@@ -62,7 +62,8 @@ class GitView:
             # With a `commondir`, git locks its tables twice; without, the agent could write one.
             raise UserError(
                 f"the sandbox cannot guard {real}, since its branches are in git's reftable format;"
-                " convert them with `git refs migrate --ref-format=files`, or use a plain clone"
+                " convert them with `git refs migrate --ref-format=files` or, if it has worktrees,"
+                " work in a `git clone --ref-format=files` of it"
             )
         # What is mounted on itself cannot be moved away and replaced.
         holder = plan.holder_of(real)
@@ -163,7 +164,11 @@ class GitView:
         entries = [e for e in everything if e.scope == "local" and not git_config.is_include(e)]
         if self._own_entries and not entries:
             git = system_program("git", env)
-            raise UserError(f"{git} is too old to read {real}, so the sandbox cannot guard it")
+            used = ", ".join(e.key for e in self._own_entries if e.key.startswith("extensions."))
+            raise UserError(
+                f"{git} is too old to read {real} ({used}); upgrade it, since the sandbox is set up"
+                " with the system's git, or work in a fresh clone"
+            )
         entries.append(Entry("worktree.userelativepaths", "false"))  # the view is elsewhere outside
         for file in (view / "config", self.folder / "config"):
             file.write_bytes(os.fsencode(git_config.as_text(entries)))

@@ -134,6 +134,10 @@ async def test_a_session_goes_into_the_sandbox_and_none_comes_out(launch, provid
         assert (resumed.code, "copied the session" in resumed.err) == (0, True), resumed
         assert re.findall(r"\w+er task", provider.turns[-1].text) == [expected]
 
+    for options in [], ["--sandbox"]:  # each side has now gone on without the other
+        parted = await finish(await launch("run", "--session", older, "more", options=options))
+        assert (parted.code, "has later turns" in parted.err) == (0, True), parted
+
     inside = await begin("hi")
     refused = await finish(await launch("run", "--session", inside, "go on", options=[]))
     assert (refused.code, "--sandbox" in refused.err) == (2, True), refused

@@ -259,7 +259,7 @@ async def test_a_reftable_repository_is_refused_with_advice_that_works(new_git):
     await new_git.outside("git init -q --ref-format=reftable; git commit -qm first --allow-empty")
     refused = await new_git.inside("touch ran")
     assert refused.code == 2 and not (new_git.project / "ran").exists(), refused
-    await new_git.outside(re.search("`(git refs .*)`", refused.err)[1])
+    await new_git.outside(re.search("`(git refs .*?)`", refused.err)[1])
     assert (await new_git.inside("git commit -qm second --allow-empty")).code == 0
     assert await new_git.outside("git log --format=%s") == "second\nfirst\n"
 

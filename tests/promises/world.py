@@ -201,6 +201,8 @@ class World:
         self.ledger_is = was
         if is_a_kill:
             self._ahead += 61
+            for file in self.folder.glob("ledger-waiting-*"):  # which only a real stop saves
+                file.unlink()
             for each in self.asked:
                 each.may_be_lost = True
 
