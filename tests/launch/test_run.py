@@ -18,6 +18,7 @@ from tests.support.product import (
     Action,
     Child,
     Config,
+    Fact,
     FolderCheck,
     InForce,
     Intervention,
@@ -27,6 +28,8 @@ from tests.support.product import (
     Reason,
     Record,
     Refusal,
+    SentContent,
+    SentEntry,
     Settings,
     Summary,
     UserError,
@@ -146,7 +149,8 @@ def test_the_summary():
     summary, spent = Summary("run_1"), [Intervention(Reason.SESSION_BUDGET, Action.REFUSE)]
     summary.on_record(replace(SENT, interventions=[MASKED], estimated=True))
     summary.on_record(Record(session="run_1", outcome=Outcome.REFUSED, interventions=spent))
-    assert (summary.session, str(summary)) == (
+    left = SentContent([SentEntry(Fact.MASKED, "DB_PASSWORD", "named .env")])
+    assert (summary.session, summary.line(left)) == (
         "ses_1",
         "2 requests; providers: Fireworks (1); cost: about $0.2500;"
         " interventions: session_budget (1); secrets masked: named (1)",

@@ -60,6 +60,8 @@ from proxy.ledger import writing as reservations
 from proxy.ledger import writing as retention
 from proxy.ledger.database import LedgerError
 from proxy.ledger.report import Report, Selection, reading
+from proxy.ledger.sent import Entry as SentEntry
+from proxy.ledger.sent import Fact
 from proxy.ledger.store import LedgerStore, Sqlite
 from proxy.opencode import v1_checks as permissions
 from proxy.opencode import v2
@@ -101,6 +103,7 @@ from proxy.secrets.vendors import VENDORS
 from proxy.server import capture, relay
 from proxy.server import sent_log as departures
 from proxy.server.control import Control
+from proxy.server.sent_log import SentContent
 from proxy.server.wire import BodyMemory, BodyMemoryLimit
 from proxy.service import hang_up, listen, prepare
 from proxy.sessions import MAX_AGE_SECONDS, MAX_SESSIONS, GuardContext, Sessions
