@@ -14,7 +14,7 @@ from proxy.tool_calls import ToolAction
 
 UNNAMED = "(files that a command printed without naming them)"
 _INSTRUCTIONS = re.compile(r"Instructions from: ([^\n]{1,999})")
-_NOT_READ = "'?(: | for reading: )(No such file|Permission denied|Operation not permitted|Is a dir)"
+_NOT_READ = re.compile(": (?:No such file|Permission denied|Operation not permitted|Is a dir)")
 _PICTURE = re.compile(r"\.(png|jpe?g|gif|webp|pdf)$", re.IGNORECASE)
 _SHOWS_NO_FILE = re.compile(
     r"(\(no output\)|No \w+ found|(Command )?exited with code \d+\.?|\s)*+$"
@@ -64,9 +64,13 @@ def _labelled_in(output: Output) -> Iterator[str]:
 
 
 def _printed_by(action: ToolAction, output: Output, *, has_labels: bool) -> Iterator[str]:
+    text = output.text
+    failures = [each.start() for each in _NOT_READ.finditer(text)] if action.effects.printed else []
     for path in action.effects.printed:
         is_vague = paths.is_pattern(path) or not has_known_type(path)
-        is_missing = re.search(re.escape(paths.name_of(path)) + _NOT_READ, output.text)
-        if not (is_missing or (has_labels and is_vague) or paths.name_of(path) in (".", "..")):
-            is_any = paths.UNKNOWN in path or paths.name_of(path) == "*"
+        name = paths.name_of(path)
+        endings = name, f"{name}'", f"{name} for reading", f"{name}' for reading"
+        is_missing = any(text.endswith(endings, 0, end) for end in failures)
+        if not (is_missing or (has_labels and is_vague) or name in (".", "..")):
+            is_any = paths.UNKNOWN in path or name == "*"
             yield UNNAMED if is_any else path
