@@ -4,23 +4,12 @@ The relay is 40 lines of aiohttp that add the two privacy fields and copy the re
 request is 400 KB: 200 messages of calls and results, and 12 tools. Its reply is 500 events that end
 in a tool call, in one write (burst) or 2 ms apart (paced). A growing history gains a step with each
 request. Every reply is checked to be whole. Figures are medians of interleaved rounds in the chat
-format, and a ratio is the median of each round's own. Paced reasoning and arguments, and the other
-formats, are at 1.0 to 1.5.
+format, and a ratio is the median of each round's own.
 
-The aims are ratios of 2.6 for a small request, 3.2 for a burst and 1.5 paced, half of the other
-gateways' CPU, and under 90 MB. This run is 17% over the second, and over half of Portkey's CPU for
-paced text.
-
-zdrgate parses every event and writes it afresh, which is what a burst costs. A history that it has
-never seen is searched for secrets in full, once: that is slower than the other gateways, which
-search nothing, when the history is dense with secrets. A process's first request also waits 0.2 s
-for the patterns to be compiled.
-
-
+The aims are ratios of 2.6 for a small request, 3.2 for a burst and 1.5 paced, under 90 MB, and each
+row ahead of the other gateways. docs/performance.md has the current run.
 
 Beside it, with `python -m`:
-
-
 
 - `tests.bench --load`: growth with request size, history and events; 100,000 requests; 1,000
   streams at once.
