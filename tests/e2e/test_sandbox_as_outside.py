@@ -282,3 +282,18 @@ async def test_a_bisect_and_a_rebase_by_name(new_git):
     ran = await new_git.inside(script)
     assert ran.code == 0, ran
     assert await new_git.outside("git log -1 --format='%D'") == "HEAD -> topic, main\n"
+
+
+async def test_what_the_systems_git_cannot_do_changes_nothing(machine):  # noqa: F811
+    commit = "git commit -q --allow-empty -m"
+    await machine.outside(f"git init -q; for n in 1 2 3 4; do {commit} $n; done; git branch old @~")
+    ran = await machine.inside("""
+        state() { git for-each-ref; git status; ls .git; }
+        whole_or_nothing() { before=$(state); "$@" || [ "$before" = "$(state)" ] || echo HALF; }
+        whole_or_nothing git rebase -q old main
+        git bisect start @ @~3
+        whole_or_nothing git bisect reset
+        git bisect reset HEAD && git switch -q main
+    """)
+    assert (ran.code, "HALF" in ran.out) == (0, False), ran
+    assert await machine.outside("git status -sb; ls .git | grep BISECT || :") == "## main\n"
