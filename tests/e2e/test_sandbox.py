@@ -260,6 +260,7 @@ async def test_the_manuals_lines(opencode, launch, in_place_of_opencode, tmp_pat
     opencode.env |= {
         "GIT_SSH_COMMAND": ssh,
         "GH_TOKEN": "lent-token",
+        "ZDRGATE_SANDBOX__VARIABLES": '["GH_TOKEN"]',
         "ZDRGATE_SANDBOX__READ": '["~/.ssh/agent_key"]',
         "ZDRGATE_SANDBOX__PORTS": f"[{database.port}]",
     }
