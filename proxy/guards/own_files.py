@@ -17,7 +17,7 @@ _BY_VARIABLE = (
     r"|localapplicationdata\W{1,9}zdrgate"
 )
 _CONTROL = re.compile(
-    r"(^| |/)(zdrgate|-m ?proxy) (reload|status|user|sandbox|setup|accept)\b"
+    r"(^| |/)(zdrgate|-m ?proxy) (reload|status|user|sandbox|setup|accept|forget)\b"
     r"|^(p?kill|killall|systemctl|launchctl|taskkill) .*zdrgate"
 )
 _ONLY_TEXT = ("echo", "printf", "grep", "rg", "git", "gh")

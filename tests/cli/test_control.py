@@ -129,6 +129,7 @@ async def test_the_units(zdrgate, config, tmp_path, start_process):
         ("bash", "echo x >> ${XDG_CONFIG_HOME:-~/.config}/zdrgate/config.toml", False),
         ("bash", "echo x >> z.toml", False),
         ("bash", "sh -c 'uvx zdrgate reload'", False),
+        ("bash", "zdrgate forget . --yes", False),
         ("bash", "python -m proxy reload", False),
         ("bash", "kill -HUP $(pgrep -f zdrgate)", False),
         ("read", "/home/me/.config/zdrgate/config.toml", True),
