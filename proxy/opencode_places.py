@@ -84,9 +84,14 @@ def in_database(file: Path, query: str, *parameters: str) -> list[Any]:
     return []
 
 
+def in_sessions(database: Path, columns: str, condition: str, *parameters: str) -> list[Any]:
+    """Those of either major version."""
+    queries = (f"SELECT {columns} FROM {table} WHERE {condition}" for table in SESSION_TABLES)
+    return [row for query in queries for row in in_database(database, query, *parameters)]
+
+
 def folder_of_session(session: str, env: Env) -> str:
-    queries = (f"SELECT directory FROM {table} WHERE id = ?" for table in SESSION_TABLES)
-    rows = (row for query in queries for row in in_database(database_of(env), query, session))
+    rows = in_sessions(database_of(env), "directory", "id = ?", session)
     return next((str(folder) for (folder,) in rows), "")
 
 

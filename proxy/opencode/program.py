@@ -19,7 +19,7 @@ from proxy.files import find_program, or_user_error, write_whole
 from proxy.opencode import process as processes
 from proxy.reasons import UserError
 from proxy.sandbox import Sandbox
-from proxy.sandbox.bubblewrap import READ
+from proxy.sandbox.bubblewrap import OURS, READ, Mount, MountKind
 
 ANSWER_SECONDS = 120
 _VERSION = re.compile(r"\d+\.\d+\.\d+[\w.+-]*")
@@ -56,11 +56,16 @@ def free_port() -> int:
         return int(probe.getsockname()[1])
 
 
+def folder_in_memory() -> str | None:
+    """For what should not reach the disk, such as keys and prompts, where there is one."""
+    return (
+        _SHARED_MEMORY if sys.platform == "linux" and os.access(_SHARED_MEMORY, os.W_OK) else None
+    )
+
+
 def _scratch_file() -> IO[bytes]:
     """OpenCode exits before a pipe has taken all of a long answer, so it gets a nameless file."""
-    # Preferred, since the answer may hold keys
-    in_memory = sys.platform == "linux" and os.access(_SHARED_MEMORY, os.W_OK)
-    return tempfile.TemporaryFile(dir=_SHARED_MEMORY if in_memory else None)
+    return tempfile.TemporaryFile(dir=folder_in_memory())
 
 
 @dataclass(frozen=True)
@@ -115,14 +120,15 @@ class Program:
             self.sandbox.layout.plan.mounts[path] = READ
 
     @contextmanager
-    def showing(self, path: Path) -> Iterator[None]:
-        """A file that will not last."""
-        self.show(path)
+    def showing(self, file: Path) -> Iterator[Path]:
+        """A file that will not last. Gives its path as the program sees it."""
+        mounts = self.sandbox.layout.plan.mounts if self.sandbox else {}
+        seen = OURS / file.name if self.sandbox else file  # the sandbox has a /dev/shm of its own
+        mounts[seen] = Mount(MountKind.READ, file)
         try:
-            yield
+            yield seen
         finally:
-            if self.sandbox:
-                del self.sandbox.layout.plan.mounts[path]
+            del mounts[seen]
 
     def reach(self, port: int) -> None:
         """Let us, and its later processes, connect to a port that it has just opened."""

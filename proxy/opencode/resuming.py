@@ -8,8 +8,8 @@ from proxy import Env
 from proxy.opencode.arguments import Arguments
 from proxy.opencode.findings import TELEMETRY_VARIABLE
 from proxy.opencode.major_version import MajorVersion
-from proxy.opencode.program import Program
-from proxy.opencode_places import SESSION_TABLES, database_of, in_database
+from proxy.opencode.program import Program, folder_in_memory
+from proxy.opencode_places import database_of, in_sessions
 from proxy.reasons import UserError, say
 from proxy.sandbox.store import SandboxStore
 
@@ -47,8 +47,7 @@ def _wanted_in(database: Path, arguments: Arguments, folder: Path) -> _Stored | 
     else:
         return None
     columns = "CAST(ifnull(time_updated, 0) AS INTEGER), CAST(id AS TEXT)"
-    queries = (f"SELECT {columns} FROM {table} WHERE {condition}" for table in SESSION_TABLES)
-    rows = (row for query in queries for row in in_database(database, query, value))
+    rows = in_sessions(database, columns, condition, value)
     return max(map(_Stored._make, rows), default=None)
 
 
@@ -56,8 +55,9 @@ async def _copy_in(session: str, major: MajorVersion, env: Env) -> None:
     inside = major.opencode
     quiet = {name: value for name, value in env.items() if name != TELEMETRY_VARIABLE}
     quiet["OPENCODE_DISABLE_MODELS_FETCH"] = "1"
-    with tempfile.TemporaryDirectory() as empty:  # so that nothing of the project's runs outside
+    # In an empty folder, so that nothing of the project's runs outside.
+    with tempfile.TemporaryDirectory(dir=folder_in_memory()) as empty:
         exported = await Program(inside.file, Path(empty)).ask(quiet, *major.exports, session)
         (file := Path(empty, "session.json")).write_bytes(exported)
-        with inside.showing(file):
-            await inside.ask(quiet, *major.imports, str(file))
+        with inside.showing(file) as seen:
+            await inside.ask(quiet, *major.imports, str(seen))

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from proxy.files import make_private_folder
-from proxy.opencode_places import SESSION_TABLES, in_database
+from proxy.opencode_places import in_sessions
 
 
 @contextmanager
@@ -140,5 +140,4 @@ def remove(path: Path) -> None:
 
 
 def count_sessions(database: Path) -> int:
-    queries = (f"SELECT count(*) FROM {table}" for table in SESSION_TABLES)
-    return sum(count for query in queries for (count,) in in_database(database, query))
+    return sum(count for (count,) in in_sessions(database, "count(*)", "true"))
