@@ -142,7 +142,7 @@ async def prepare(settings: Settings, run: Run | None = None) -> AsyncIterator[P
         traffic = Entry("", "", route="egress", session=run.session if run else "", project_key=key)
         sent_log = SentLog(SentRecord(settings.state_dir), rulebook.current.secret, traffic)
         stack.push_async_callback(sent_log.close)
-        ledger.on_prune = partial(sent_log.record.delete, "day < ?")
+        ledger.on_prune = sent_log.record.prune
         shared = access, rulebook, servers, recorder, sessions, budget, workspaces, sent_log
         yield Proxy(settings, sockets, url, egress_url, *shared)
 

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -16,7 +17,7 @@ from proxy.ledger.recorder import FILE_NAME as FINGERPRINTS
 from proxy.ledger.report import reading
 from proxy.ledger.sent import SentRecord, among
 from proxy.ledger.store import LedgerStore
-from proxy.opencode_places import SESSION_TABLES, data_folder, database_of, in_database
+from proxy.opencode_places import data_folder, database_of, in_sessions
 from proxy.private_files.memory import memory_of
 from proxy.project.register import Register
 from proxy.reasons import UserError, counted, printable
@@ -48,7 +49,7 @@ def forget(settings: Settings, folder: Path, *, is_sure: bool) -> None:
             for each in held:
                 each.delete()
             print("Deleted.")
-    except (LedgerError, OSError) as error:
+    except (LedgerError, OSError, sqlite3.Error) as error:
         raise UserError(f"not all of it could be deleted: {error}") from None
     _name_what_opencode_keeps(top)
 
@@ -105,8 +106,7 @@ def _lines_of(file: Path, marks: list[str], description: str) -> Iterator[Held]:
 
 
 def _name_what_opencode_keeps(top: Path) -> None:
-    queries = (f"SELECT id, directory FROM {t} WHERE parent_id IS NULL" for t in SESSION_TABLES)
-    rows = (row for query in queries for row in in_database(database_of(environment()), query))
+    rows = in_sessions(database_of(environment()), "id, directory", "parent_id IS NULL")
     sessions = sorted({name for name, place in rows if Path(place).is_relative_to(top)})
     print(
         "\nOpenCode keeps its own sessions, with the files' text and the real passwords, in"

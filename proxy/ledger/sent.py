@@ -89,7 +89,8 @@ class SentRecord:
                 self._db.execute(f"DELETE FROM unkept WHERE rowid < {newest} - {_MAX_IN_MEMORY}")
         except sqlite3.Error as error:
             self._failed(error)
-            self.add(entries, may_be_kept=False) if may_be_kept else None
+            if may_be_kept:
+                self.add(entries, may_be_kept=False)
 
     def where(self, test: str, *values: Any) -> list[Entry]:
         """The oldest first."""
@@ -112,11 +113,16 @@ class SentRecord:
         return str(day or time.strftime("%Y-%m-%d"))
 
     def delete(self, test: str, *values: Any) -> None:
-        with self._lock, suppress(sqlite3.OperationalError):  # it is tried again
+        """Raises sqlite3.Error."""
+        with self._lock:
             with self._db:
                 self._db.execute("PRAGMA secure_delete = ON")
                 self._db.execute(f"DELETE FROM entries WHERE {test}", values)
             self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def prune(self, first_day: str) -> None:
+        with suppress(sqlite3.OperationalError):  # it is tried again
+            self.delete("day < ?", first_day)
 
     def close(self) -> None:
         self._db.close()

@@ -1,11 +1,14 @@
 """`serve` applies the entries of the folder that a caller on this machine names."""
 
 import asyncio
+import sqlite3
+from contextlib import closing
 
 import pytest
 
 from tests.support.formats import CHAT, FORMATS
 from tests.support.private import lay_out
+from tests.support.product import project_key
 from tests.support.provider import COST, MODEL, call
 from tests.support.proxy import KEY, OPENCODE, ZDRGATE, execute, variables
 
@@ -116,3 +119,14 @@ async def test_forgetting(serving, env, tmp_path):
     kept = b"".join(f.read_bytes() for f in (tmp_path / "state").rglob("*") if f.is_file())
     assert b"acme" not in kept and not list((tmp_path / "state/withheld").iterdir())
     assert "holds nothing" in (await execute(command, env)).out
+
+
+async def test_forgetting_says_when_names_could_not_be_deleted(serving, env, tmp_path):
+    await serving.within("acme/api", "api")
+    serving.process.terminate()
+    await serving.process.wait()
+    with closing(sqlite3.connect(tmp_path / "state/sent.sqlite3", isolation_level=None)) as db:
+        db.execute("INSERT INTO entries (project_key) VALUES (?)", [project_key(tmp_path / "acme")])
+        db.execute("BEGIN IMMEDIATE")
+        done = await execute([*ZDRGATE, "forget", tmp_path / "acme", "--yes"], env)
+    assert (done.code, "Deleted" in done.out, "locked" in done.err) == (2, False, True), done
