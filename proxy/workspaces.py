@@ -117,6 +117,7 @@ class Workspace:
             self.secrets.patterns = list(map(re.compile, self._neighbours.patterns))
         if self.folder:
             self._register.note(Path(self.root), self._neighbours.reached)
+        if self.project != self.root:
             self._register.note(main := Path(self.project), self._register.reached_from(main))
 
     def _secrets_by(self, config: Config) -> ProjectSecrets | None:
@@ -145,7 +146,8 @@ class Workspace:
 
     async def list_names(self) -> list[str]:
         with suppress(Refusal):  # with none at the project's top, it must be walked
-            await self.current() if not self.scan.lists else None
+            if not self.scan.lists:
+                await self.current()
         lists = (each for family in self.scan.lists.families for each in family.values())
         root = f"{self.scan.scope.roots[0]}/"
         own = (each.source for each in lists if not self.scan.scope.is_anothers(each.source))

@@ -54,7 +54,8 @@ class Checkpoints(Addon):
         await asyncio.shield(self._do(self._take if is_new else lambda: None))
 
     def on_departure(self, sealed: Sealed) -> None:
-        self._do(self._check) if self._turn else None
+        if self._turn:
+            self._do(self._check)
 
     def on_record(self, record: Record) -> None:
         if record.kind == Kind.MAIN and record.outcome is Outcome.OK and not record.tool_calls:
@@ -116,7 +117,8 @@ class Checkpoints(Addon):
             self._last_seen = now
             if new := [each for each in checkpoint.losses if each not in before]:
                 self._say(self._toast, f"Lost: {listed(new)}. `zdrgate restore` brings that back.")
-            self._store.write(name, checkpoint) if checkpoint.losses != before else None
+            if checkpoint.losses != before:
+                self._store.write(name, checkpoint)
 
     def _end_the_turn(self) -> None:
         self._check()

@@ -31,7 +31,8 @@ class Restorer:
         self._when = f"{time.strftime('%Y-%m-%d-%H%M%S')}-{os.getpid()}"
         self.checkpoints = {name: self._store.read(name) for name in reversed(self._store.names())}
         for each in self.checkpoints.values():
-            note_losses(root, self._store, each, self._now) if each.is_open else None
+            if each.is_open:
+                note_losses(root, self._store, each, self._now)
 
     def of_losses(self) -> Iterator[Repair]:
         """Where one file was lost twice, its later text comes back."""

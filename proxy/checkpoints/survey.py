@@ -84,7 +84,8 @@ class Survey:
                 elif stat.S_ISREG(facts.st_mode) or stat.S_ISLNK(facts.st_mode):
                     now.files[path] = self._file(path, facts, committed.get(path, ""))
         self._known = dict(now.files)
-        self._keep(now) if keeps else None
+        if keeps:
+            self._keep(now)
         return now
 
     def _tree(self, repository: str, commit: str) -> dict[str, str]:

@@ -109,7 +109,8 @@ def _print_rows_of_a_file(path: Path, rows: list[tuple[str, ...]], note: str, fo
         _print_csv(columns, rows)
         say(note)
     else:
-        print_table(columns, rows, ()) if rows else None
+        if rows:
+            print_table(columns, rows, ())
         print(printable(note, 5000))
 
 

@@ -109,7 +109,8 @@ class EgressProxy:
         try:
             answers = await self._checked_answers(host, port, may_be_unknown=bool(parent))
         except Refusal as refusal:
-            self._count(Fact.REFUSED, host, 0) if refusal.reason.status == 403 else None
+            if refusal.reason.status == 403:
+                self._count(Fact.REFUSED, host, 0)
             raise
         check_is_allowed = self._still_allowed(host, answers)
         if self._this_machine and any(connections.is_this_machine(str(a[4][0])) for a in answers):

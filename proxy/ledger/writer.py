@@ -112,9 +112,8 @@ class Ledger:
         for batch, records in (self._batch_id, self._batch), (self._writer, self._waiting):
             try:
                 file = self.store.file.with_name(f"ledger-waiting-{batch}.json")
-                write_whole(
-                    file, orjson.dumps(list(map(writing.row_of, records)))
-                ) if records else None
+                if records:
+                    write_whole(file, orjson.dumps(list(map(writing.row_of, records))))
             except OSError:
                 self._lost += len(records)
         if self._lost:

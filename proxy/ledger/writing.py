@@ -207,7 +207,8 @@ class Pruning:
         now = _believed(db, min(time.time(), self._clock_at_start + elapsed))
         with db.transaction():
             is_done = prune(db, oldest := max(now - self._seconds, DAY_SECONDS), _AT_ONCE)
-        on_done(day_of(oldest)) if is_done else None
+        if is_done:
+            on_done(day_of(oldest))
         self._due = elapsed + PRUNE_EVERY_SECONDS if is_done else 0
         return is_done
 

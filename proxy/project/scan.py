@@ -164,7 +164,8 @@ class ProjectScan:
         is_a_cache = any(os.path.exists(f"{path}/{mark}") for mark in _MARKS_A_CACHE)
         is_whole = is_a_cache or is_fetched(posixpath.basename(path))
         if is_whole or (rule and self.is_generated(path, rule)):
-            self._note_generated(path, is_whole) if rule and not self._has_walked else None
+            if rule and not self._has_walked:
+                self._note_generated(path, is_whole)
             return False
         if len(self._folders) >= MAX_FOLDERS and self.lists:
             self.unread[path] = f"past {MAX_FOLDERS:,} folders"
