@@ -1,5 +1,7 @@
 import re
 
+import pytest
+
 from tests.support.product import Reason, Refusal, settings
 from tests.support.proxy import ROOT
 
@@ -41,11 +43,20 @@ def test_the_manual_shows_a_real_nudge():
     assert nudge.explanation in (ROOT / "docs/guards.md").read_text()
 
 
-def test_the_size_that_the_architecture_gives():
+def size_of_the_package():
     files = [f for f in (ROOT / "proxy").rglob("*") if f.is_file() and f.suffix != ".pyc"]
-    lines = sum(file.read_bytes().count(b"\n") for file in files)
+    return files, sum(file.read_bytes().count(b"\n") for file in files)
+
+
+@pytest.mark.xfail(reason="the package is over its ceiling", strict=True)
+def test_the_ceiling():
+    assert size_of_the_package()[1] <= 29_000
+
+
+def test_the_size_that_the_architecture_gives():
+    files, lines = size_of_the_package()
     said = re.search(r"([\d,]+) lines in (\d+) files", (ROOT / "docs/architecture.md").read_text())
-    assert lines <= 32_000 and len(files) <= 210
+    assert lines <= 31_400 and len(files) <= 210
     assert (int(said[1].replace(",", "")), int(said[2])) == (round(lines, -2), len(files))
 
 
