@@ -1,6 +1,7 @@
 """What policies see of a request and its reply, in no wire format."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 from typing import Any, NamedTuple, Protocol
@@ -17,6 +18,9 @@ class Kind(StrEnum):
     COMPACTION = "compaction"
     SUBAGENT = "subagent"
     REVIEW = "review"
+
+
+STEPS = (Kind.MAIN, Kind.SUBAGENT)  # of an agent's run
 
 
 class Speaker(Enum):
@@ -79,7 +83,7 @@ class AllTexts(Protocol):
 
     def note_change(self, number: int) -> None: ...
 
-    def of_part(self, number: int) -> Iterator[Text]: ...
+    def of_part(self, number: int) -> Iterable[Text]: ...
 
     def attachments(self, number: int) -> Iterator[Attachment]:
         """Those in one part."""
@@ -195,7 +199,8 @@ class Step:
     result: Content | None = None
     failed: bool = False
     blocked: Reason | None = None
-    _action: ToolAction | None = field(default=None, compare=False, repr=False)
+    _action: ToolAction | None = None
+    _parsed: Json | None = None
 
     def action(self, conventions: Conventions, context: CallContext) -> ToolAction:
         """Several guards ask, so it is read once."""
@@ -204,12 +209,11 @@ class Step:
 
     def parsed(self) -> Json | None:
         """The arguments, if they are one JSON object."""
-        arguments = self.arguments or {}
-        try:
-            arguments = lenient_json.loads(arguments) if isinstance(arguments, str) else arguments
-        except ValueError:
-            return None
-        return arguments if isinstance(arguments, dict) else None
+        if self._parsed is None:
+            given = self.arguments or {}
+            with suppress(ValueError):
+                self._parsed = lenient_json.loads(given) if isinstance(given, str) else given
+        return self._parsed if isinstance(self._parsed, dict) else None
 
 
 @dataclass(slots=True)

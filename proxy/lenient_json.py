@@ -8,9 +8,10 @@ runs meanwhile. orjson also asks for eight times a text's size, and crashes if t
 import json
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from io import BytesIO
 from typing import Any
 
@@ -18,7 +19,9 @@ import orjson
 
 from proxy import Json
 from proxy.reasons import UserError
+from proxy.text_search import MultiPatternSearch
 
+Raw = bytes | bytearray
 MAX_VALUES = 4_000_000
 LARGE_BYTES = 2**21
 _SLICE = 2**18
@@ -26,8 +29,7 @@ _SLICE = 2**18
 _SURROGATES = re.compile(
     rb"\\(?:\\|ud[89ab]\w\w\\ud[c-f]\w\w|(?P<half>ud[89a-f][0-9a-f]{2}))", re.IGNORECASE
 )
-_DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"000000000")
-_LONG_NUMBER = b"0" * 19  # digits; from here on orjson may round an integer to a float
+_LONG_NUMBER = MultiPatternSearch([rb"\d{19}"])  # which orjson may round to a float
 _STANDARD_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 _expecting_large = ContextVar("expecting_large", default=False)
 
@@ -43,21 +45,33 @@ class TooManyValues(ValueError):
     """Tiny values cost many times their size once parsed, so size alone bounds no memory."""
 
 
-def loads(raw: bytes | bytearray | str, *, keep_halves: bool = False) -> Any:
-    """`keep_halves` is for a stream, where the other half may follow. Raises ValueError."""
-    if isinstance(raw, str):
-        raw = raw.encode()
-    if len(raw) <= LARGE_BYTES and raw.translate(_DIGITS_AS_ZERO).find(_LONG_NUMBER) < 0:
+def loads(raw: Raw | str) -> Any:
+    """Raises ValueError."""
+    raw = raw.encode() if isinstance(raw, str) else raw
+    return _loads(_suits_orjson(raw), _without_halves, raw)
+
+
+def reader_of(events: list[bytes]) -> Callable[[bytes], Any]:
+    """A `loads` for each of them. It keeps half of a character, since the other may follow."""
+    return partial(_loads, _suits_orjson(b" ".join(events)), bytes)
+
+
+def _suits_orjson(raw: Raw) -> bool:
+    return len(raw) <= LARGE_BYTES and not _LONG_NUMBER.is_in(raw)
+
+
+def _loads(suits_orjson: bool, mended: Callable[[Raw], Raw], raw: Raw) -> Any:
+    if suits_orjson:
         try:
             return orjson.loads(raw)
         except orjson.JSONDecodeError:
             pass  # the standard parser either reads it or says where it is wrong
     if _has_too_many_values(raw):
         raise TooManyValues
-    return _by_the_standard_parser(raw if keep_halves else _without_halves(raw))
+    return _by_the_standard_parser(mended(raw))
 
 
-def _without_halves(raw: bytes | bytearray) -> bytes | bytearray:
+def _without_halves(raw: Raw) -> Raw:
     halves = [each.start("half") for each in _SURROGATES.finditer(raw) if each["half"]]
     mended = bytearray(raw if halves else b"")
     for start in halves:
@@ -65,7 +79,7 @@ def _without_halves(raw: bytes | bytearray) -> bytes | bytearray:
     return mended or raw
 
 
-def _has_too_many_values(raw: bytes | bytearray) -> bool:
+def _has_too_many_values(raw: Raw) -> bool:
     """Counts the commas and opening brackets outside strings."""
     count = quotes = start = 0
     while len(raw) > MAX_VALUES and start < len(raw) and count <= MAX_VALUES:
@@ -78,7 +92,7 @@ def _has_too_many_values(raw: bytes | bytearray) -> bool:
     return count > MAX_VALUES
 
 
-def _by_the_standard_parser(raw: bytes | bytearray) -> Any:
+def _by_the_standard_parser(raw: Raw) -> Any:
     text = raw.decode("utf-8-sig", errors="replace")
     try:
         # `int` refuses NaN and Infinity. The hook changes nothing, but lets other threads run.

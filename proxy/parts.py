@@ -1,7 +1,6 @@
 """A request taken in parts, as the guards read and rewrite it. A part is a message or a field."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -26,19 +25,21 @@ class Part:
         for text in texts:
             if text.speaker is Speaker.SIGNED:
                 signed.append(text)
+            elif text.key == "arguments":
+                self._open(text)
             else:
-                self._add(text)
+                self.texts.append(text)
         self.texts += signed if with_signed else []  # last, so the others' positions hold
 
-    def _add(self, text: Text) -> None:
-        if text.key == "arguments":
-            with suppress(ValueError):
-                opened = [lenient_json.loads(text.value)]
-                for inner in strings_in(Speaker.CALL, opened, 0):
-                    self._opened[len(self.texts)] = text, opened
-                    self.texts.append(inner)
-                return
-        self.texts.append(text)
+    def _open(self, text: Text) -> None:
+        try:
+            opened = [lenient_json.loads(text.value)]
+        except ValueError:
+            return self.texts.append(text)
+        for inner in strings_in(Speaker.CALL, opened, 0):
+            self._opened[len(self.texts)] = text, opened
+            self.texts.append(inner)
+        return None
 
     def rewrite(self, new_texts: dict[int, str]) -> None:
         for position, new in new_texts.items():
@@ -73,7 +74,7 @@ class Parts:
         self.prompt, self.conventions = prompt, conventions
         self.reports: dict[int, PartReport] = {}  # of those that have not left before, by number
         self._root = root
-        self._outputs: dict[int, Output] = {}
+        self._outputs: dict[tuple[int, str | int], Output] = {}
         self._opened: dict[int, Part] = {}
 
     def open(self, number: int) -> Part:
@@ -88,12 +89,12 @@ class Parts:
         return step.action(self.conventions, self.prompt.context) if step else None
 
     def output_of(self, text: Text) -> Output:
-        output = self._outputs.get(id(text.holder))
-        if output and output.original is text.value:
-            return output
-        if not (action := self.action_behind(text)):
-            return Output(text.value, _written_to(text))
-        output = self._outputs[id(text.holder)] = Output(text.value, call=action.effects)
+        place, value = (id(text.holder), text.key), text.value
+        output = self._outputs.get(place)
+        if not output or output.original is not value:
+            action = self.action_behind(text)
+            output = Output(value, call=action.effects) if action else Output(value, _file_of(text))
+            self._outputs[place] = output
         return output
 
     def name_of(self, path: str) -> str:
@@ -115,11 +116,13 @@ def shown_name(path: str, root: str, folder: str) -> str:
     return printable(whole.removeprefix(inside), _LONGEST_NAME)
 
 
-def _written_to(text: Text) -> str:
+def _file_of(text: Text) -> str:
     """The file whose text one of a call's arguments is."""
     if text.speaker is not Speaker.CALL or not isinstance(text.holder, dict):
         return ""
     if text.key in ("command", "cmd"):
         return "command.sh"
-    named = (text.holder.get(key) for key in ("filePath", "file_path", "path"))
-    return next((path for path in named if isinstance(path, str) and path != text.value), "")
+    for key in ("filePath", "file_path", "path"):
+        if key != text.key and isinstance(path := text.holder.get(key), str):
+            return path
+    return ""

@@ -5,7 +5,7 @@ A pattern given to `matches` must not match the empty text, nor set flags inline
 
 import re
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 import hyperscan
@@ -58,16 +58,22 @@ class MultiPatternSearch:
         database.compile(self._patterns, ids=numbers, flags=flags, literal=self._literal)
         return database
 
-    def hits(self, text: bytes) -> list[tuple[int, int]]:
-        """The number of each pattern that matches, and where that match ends."""
+    def _scan(self, text: bytes | bytearray, on_match: Callable[..., bool | None]) -> None:
         if (scratch := getattr(self._of_thread, "scratch", None)) is None:
             scratch = self._of_thread.scratch = hyperscan.Scratch(self._database)
+        self._database.scan(text, on_match, scratch=scratch)  # type: ignore[type-var]
+
+    def is_in(self, text: bytes | bytearray) -> bool:
+        try:
+            self._scan(text, lambda *_: True)  # which ends the search
+        except hyperscan.ScanTerminated:
+            return True
+        return False
+
+    def hits(self, text: bytes) -> list[tuple[int, int]]:
+        """The number of each pattern that matches, and where that match ends."""
         hits: list[tuple[int, int]] = []
-
-        def note(number: int, _start: int, end: int, _flags: int, _context: object) -> None:
-            hits.append((number, end))
-
-        self._database.scan(text, note, scratch=scratch)
+        self._scan(text, lambda number, _start, end, *_: hits.append((number, end)))
         return hits
 
     def lines(self, text: str) -> Iterator[tuple[int, int]]:

@@ -70,8 +70,20 @@ def read(
     if tool.paths:
         _read_paths(use, tool, arguments)
     leads_out = tool.urls or tool.scripts or tool.commands or tool.uploads or tool.file_tables
-    wanted = arguments if declared or tool.guess or leads_out else {}
-    leaves = [leaf for top, value in wanted.items() for leaf in _leaves(top, top, value, decodes)]
+    if declared or tool.guess or leads_out:
+        leaves = [leaf for top in arguments for leaf in _leaves(top, top, arguments[top], decodes)]
+        _read_leaves(use, tool, declared, leaves, context)
+    else:
+        _note_files(use, "", [], [])
+
+
+def _read_leaves(
+    use: ToolAction,
+    tool: Tool,
+    declared: Sequence[ToolArguments],
+    leaves: list[Leaf],
+    context: CallContext,
+) -> None:
     built_in = (keys.split() for keys in (tool.urls, tool.scripts, tool.commands, tool.uploads))
     own = ((each.urls, each.scripts, each.commands, each.uploads) for each in declared)
     uploaded = list(_names_in(leaves, tool.file_tables.split()))
@@ -88,8 +100,7 @@ def read(
         use.shells = shells_for(use.tool, use.commands, context)
         use.effects = effects.of_commands(use.commands, use.shells, folder)
     guessed = _guessed_paths(leaves) if tool.guess or tool.uploads else []
-    for touch, path in _touched(use, guessed, uploaded):
-        use.effects.files.append(FileUse(touch, (paths.joined(folder, paths.from_url(path)),)))
+    _note_files(use, folder, guessed, uploaded)
 
     acts_on_a_page = "evaluate" in use.tool or use.tool == "computer"
     scrolls = (found for leaf in leaves for text in leaf.texts for found in matches(_SCROLLS, text))
@@ -108,12 +119,14 @@ def shells_for(tool: str, commands: list[str], context: CallContext) -> tuple[st
     return ("bash", "pwsh") if may_be_either else ("bash",)
 
 
-def _touched(use: ToolAction, guessed: list[str], sent: list[str]) -> Iterator[tuple[Touch, str]]:
+def _note_files(use: ToolAction, folder: str, guessed: list[str], sent: list[str]) -> None:
     by_name = (touch for touch, words in _TOUCH_BY_NAME.items() if words.search(use.tool[-200:]))
-    if touch := _TOUCH_BY_ROLE.get(use.role) or next(by_name, None):
-        yield from ((touch, path) for path in (*use.paths, *guessed) if path)
-    yield from ((Touch.PRINTS, url) for url in use.file_urls)
-    yield from ((Touch.UPLOADS, path) for path in sent)
+    its_touch = _TOUCH_BY_ROLE.get(use.role) or next(by_name, None)
+    named = (its_touch, use.paths + guessed), (Touch.PRINTS, use.file_urls), (Touch.UPLOADS, sent)
+    for touch, files in named:
+        for path in filter(None, files):
+            whole = paths.joined(folder, paths.from_url(path))
+            use.effects.files += [FileUse(touch, (whole,))] if touch else []
 
 
 def _leaves(top: str, key: str, value: Any, decodes: bool) -> Iterator[Leaf]:
@@ -187,8 +200,9 @@ def _read_paths(use: ToolAction, tool: Tool, arguments: Json) -> None:
     if isinstance(arguments.get("operation"), dict):
         arguments = arguments | arguments["operation"]
     for keys, found in ((tool.paths, use.paths), (tool.globs, use.globs)):
-        for key, value in arguments.items():
-            if value is not None and key.lower() in keys.lower().split():
+        wanted = keys.lower().split()
+        for key, value in arguments.items() if wanted else ():
+            if value is not None and key.lower() in wanted:
                 found.append(value if isinstance(value, str) else None)
     if use.role is ToolRole.EDIT:
         patch = str(arguments.get("patchText") or arguments.get("input") or "")

@@ -33,6 +33,9 @@ class Touch(Enum):
     NAMES = auto()  # a script that does not parse may do anything with it
 
 
+SHOWING = (Touch.PRINTS, Touch.SEARCHES)
+
+
 class FileUse(NamedTuple):
     touch: Touch
     paths: tuple[str, ...]  # from the client's folder: each that it may be, the likeliest first
@@ -45,16 +48,16 @@ class Effects:
     problem: Refusal | None = None  # why its script was not read, if it is past the limits
 
     def paths(self, *touches: Touch) -> list[str]:
-        found = (path for each in self.files if each.touch in touches for path in each.paths)
+        found = [path for each in self.files if each.touch in touches for path in each.paths]
         return list(dict.fromkeys(found))
 
     @cached_property
     def printed(self) -> list[str]:
         """Each by its likeliest path."""
-        shown = (each for each in self.files if each.touch in (Touch.PRINTS, Touch.SEARCHES))
-        return list(dict.fromkeys(paths.normalised(each.paths[0]) for each in shown))
+        shown = [each.paths[0] for each in self.files if each.touch in SHOWING]
+        return list(dict.fromkeys(map(paths.normalised, shown)))
 
-    @cached_property
+    @property
     def prints_only_files(self) -> bool:
         """Whether all of its output is from those."""
         sources = (c for c in self.script.commands if not (c.name in _SILENT or c.feeders))

@@ -139,7 +139,7 @@ class _Bracket:
 
 def in_json(text: str) -> Iterator[Label]:
     """A value whose key is a path, and an object that has one in a field such as `file`."""
-    if not (opening := _OPENS_JSON.search(text)):
+    if not (opening := "{" in text and _OPENS_JSON.search(text)):
         return
     brackets: list[_Bracket] = []
     key, key_start = "", 0

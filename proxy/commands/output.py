@@ -11,7 +11,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from proxy.commands import labels, paths
-from proxy.commands.effects import Effects, Touch
+from proxy.commands.effects import SHOWING, Effects
 from proxy.commands.labels import Label
 from proxy.commands.paths import has_known_type
 
@@ -67,9 +67,9 @@ class Output:
     def __init__(self, original: str, file: str = "", call: Effects | None = None) -> None:
         """It is the text of `file`, or the result of `call`, if either is known."""
         self.original, self.text = original, without_colours(original)
-        self._folders = call.folders if call else ["."]
+        self._call = call
         # Each that it may show with no name, and the one that all of it is from
-        self.files = call.paths(Touch.PRINTS, Touch.SEARCHES) if call else [file] * bool(file)
+        self.files = call.paths(*SHOWING) if call else [file] * bool(file)
         is_of_one = call and len(call.printed) == 1 and call.prints_only_files
         self.file = call.printed[0] if call and is_of_one else file
 
@@ -106,7 +106,8 @@ class Output:
 
     def paths_of(self, label: Label) -> list[str]:
         """Each that it may mean, from the client's folder, the likeliest first."""
-        starts = [paths.ROOT, *self._folders] if label.is_from_the_root else self._folders
+        folders = self._call.folders if self._call else ["."]
+        starts = [paths.ROOT, *folders] if label.is_from_the_root else folders
         file = paths.from_url(label.file)
         return [paths.joined(start, file).removeprefix("./") for start in starts]
 
@@ -174,7 +175,7 @@ class Output:
 
     @cached_property
     def _first_hunk(self) -> int:
-        hunk = ("@@ -" in self.text or " File: " in self.text) and _HUNK.search(self.text)
+        hunk = ("@@ -" in self.text or "*** " in self.text) and _HUNK.search(self.text)
         return hunk.start() if hunk else len(self.text)
 
 
@@ -196,7 +197,8 @@ class StringsOfALine:
 
 
 def without_colours(text: str) -> str:
-    return _COLOUR.sub("", text) if "\x1b" in text or "\\u001" in text else text
+    may_have_some = "\x1b" in text or ("\\" in text and "\\u001" in text)
+    return _COLOUR.sub("", text) if may_have_some else text
 
 
 def unescaped(text: str) -> str:

@@ -16,7 +16,7 @@ from proxy import Json
 from proxy.conversation import Channel, Served, Usage
 from proxy.formats import sse
 from proxy.formats.held import HeldCall, TextRewriting, fresh_id, without_echoes
-from proxy.lenient_json import dumps, loads, text_of, tokens
+from proxy.lenient_json import dumps, loads, reader_of, text_of, tokens
 from proxy.reasons import Reason, Refusal
 from proxy.tool_calls import Judge, ToolCall
 
@@ -97,15 +97,16 @@ class Reply(ABC):
         """Take bytes from the upstream, and say whether they held news. Raises Refusal."""
         events = self._parser.feed(chunk)
         self.unread_bytes = len(self._parser.pending)
+        read = reader_of(events)
         try:
             for data in events:
-                if self.awaits_usage:
+                if not self.ended and data != sse.DONE:
+                    self._event(read(data), data)
+                elif self.awaits_usage:
                     with suppress(*SHAPE_ERRORS):
                         self._trailing_event(loads(data))
-                elif self.ended or data == sse.DONE:
-                    self.ended = True
                 else:
-                    self._event(loads(data, keep_halves=True), data)
+                    self.ended = True
         except SHAPE_ERRORS:
             raise Refusal(Reason.UPSTREAM_MALFORMED) from None
         pings, self._pings = self._pings, 0
@@ -179,8 +180,11 @@ class Reply(ABC):
             raise Refusal(Reason.UPSTREAM_MALFORMED) from None
 
     def _send(self, event: Json) -> None:
-        for each in self._rewritten(self.rewriting, event) if self.rewriting else (event,):
+        if not self.rewriting:
+            return self._write(event)
+        for each in self._rewritten(self.rewriting, event):
             self._write(each)
+        return None
 
     def _write(self, event: Json) -> None:
         self._out += b"data: %b\n\n" % dumps(event)
@@ -296,8 +300,8 @@ class OrderedReply(Reply):
         self._close_open_parts()
         for part in self._waiting:
             if isinstance(part, list):
-                for data in part:
-                    self._pass(loads(data, keep_halves=True))
+                for event in map(reader_of(part), part):
+                    self._pass(event)
                 self._close_open_parts()
             elif part in released:
                 self._send_part(released[part])

@@ -5,7 +5,7 @@ known to hold something else: a name, an ID, a signature or media.
 """
 
 from base64 import b64decode
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property, partial
 from itertools import repeat
@@ -15,21 +15,21 @@ from proxy import Json, word_set
 from proxy.conversation import Attachment, Speaker, Text, strings_in
 from proxy.lenient_json import digest
 
-_CHAT_AND_MESSAGES = ("image_url", "video_url", "file", "input_audio", "image", "document")
 _RESPONSES = ("input_image", "input_file", "input_video")
+_ATTACHED = ("image_url", "video_url", "file", "input_audio", "image", "document", *_RESPONSES)
 _HOLDERS = ("image_url", "video_url", "input_video", "file", "input_audio", "source")
 
 
-def attachments_in(value: Any) -> Iterator[Attachment]:
-    """`value` is a message, or any piece of one."""
-    if isinstance(value, list):
-        for each in value:
-            yield from attachments_in(each)
-    elif isinstance(value, dict) and value.get("type") in (*_CHAT_AND_MESSAGES, *_RESPONSES):
-        yield _read(value)
-        yield from attachments_in([value.get("source")])  # a document may be made of parts
-    elif isinstance(value, dict):
-        yield from attachments_in([value.get("content"), value.get("output")])
+def attachments_in(values: Iterable[Any]) -> Iterator[Attachment]:
+    """`values` are messages, or any pieces of one."""
+    for value in values:
+        if isinstance(value, list):
+            yield from attachments_in(value)
+        elif isinstance(value, dict) and value.get("type") in _ATTACHED:
+            yield _read(value)
+            yield from attachments_in([value.get("source")])  # a document may be made of parts
+        elif isinstance(value, dict):
+            yield from attachments_in([value.get("content"), value.get("output")])
 
 
 def _read(part: Json) -> Attachment:
@@ -94,7 +94,7 @@ class Texts:
         _, holder, key = self._parts[number]
         self._digests[number] = digest(holder[key])
 
-    def of_part(self, number: int) -> Iterator[Text]:
+    def of_part(self, number: int) -> Iterable[Text]:
         field, holder, key = self._parts[number]
         if field in _BY_FIELD:
             return _said(_BY_FIELD[field], holder, key)
@@ -104,13 +104,13 @@ class Texts:
 
     def attachments(self, number: int) -> Iterator[Attachment]:
         _, holder, key = self._parts[number]
-        return attachments_in(holder[key])
+        return attachments_in([holder[key]])
 
 
 def _keys(value: Any) -> Any:
-    if isinstance(value, list):
-        return range(len(value))
-    return value if isinstance(value, dict) else ()
+    if isinstance(value, dict):
+        return value
+    return range(len(value)) if isinstance(value, list) else ()
 
 
 def _described(holder: Any, key: str | int) -> Iterator[Text]:
@@ -122,25 +122,20 @@ def _described(holder: Any, key: str | int) -> Iterator[Text]:
             yield from strings_in(Speaker.TOOL, value, inner)
 
 
-def _said(speaker: Speaker, holder: Any, key: str | int) -> Iterator[Text]:
+def _said(speaker: Speaker, holder: Any, key: str | int) -> list[Text]:
     value = holder[key]
     if isinstance(value, str):
-        yield Text(speaker, holder, key)
-    elif isinstance(value, list):
-        for position in range(len(value)):
-            yield from _said(speaker, value, position)
-    elif isinstance(value, dict):
-        yield from _in_part(_speaker_of(value, speaker), value)
-
-
-def _in_part(speaker: Speaker, part: Json) -> Iterator[Text]:
-    for key in part:
-        if key in _ARGUMENTS:
-            yield from strings_in(Speaker.CALL, part, key)
-        elif key == "tools":
-            yield from _described(part, key)
-        elif key not in _NOT_TEXT or (key == "data" and part.get("type") == "text"):
-            yield from _said(speaker, part, key)
+        return [Text(speaker, holder, key)]
+    speaker = _speaker_of(value, speaker) if isinstance(value, dict) else speaker
+    texts: list[Text] = []
+    for inner in _keys(value):
+        if inner in _ARGUMENTS:
+            texts += strings_in(Speaker.CALL, value, inner)
+        elif inner == "tools":
+            texts += _described(value, inner)
+        elif inner not in _NOT_TEXT or (inner == "data" and value.get("type") == "text"):
+            texts += _said(speaker, value, inner)
+    return texts
 
 
 def _speaker_of(part: Json, around: Speaker) -> Speaker:

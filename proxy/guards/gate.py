@@ -12,13 +12,12 @@ from itertools import pairwise, product
 from operator import attrgetter
 
 from ada_url import URL
-from cachetools import FIFOCache
 
 from proxy import hosts
 from proxy.commands.effects import Touch
 from proxy.commands.network import Spelling
 from proxy.config import Config
-from proxy.conversation import Conventions, Prompt
+from proxy.conversation import STEPS, Conventions, Prompt
 from proxy.guards.loops import LoopGuard
 from proxy.guards.origins import Destinations, EgressPolicy, OriginPolicy
 from proxy.guards.own_files import OwnFiles
@@ -69,11 +68,8 @@ Reach = Callable[[Sequence[ToolAction], str], PrivateFileView | None]
 CallStep = Callable[[CallUnderReview], None]
 
 
-class _Reports(FIFOCache[int, PartReport]):
-    """Of a session and its subagents."""
-
-    def __init__(self) -> None:
-        super().__init__(MAX_PARTS)
+class _Reports(dict[int, PartReport]):
+    """Of the parts of a session's last request."""
 
 
 class Gate:
@@ -124,12 +120,13 @@ class Gate:
             self._private.withhold(parts)
         list_files(parts)
         self.masking.mask(parts)  # last, so that it sees what the others have added
-        session.root.states.of(_Reports).update({r.key: r for r in parts.reports.values()})
+        if parts.reports and self._caller.kind in STEPS:
+            session.states[_Reports] = _Reports({r.key: r for r in self.reports[:MAX_PARTS]})
 
     def _in_parts(self, prompt: Prompt) -> Parts:
         """The guards report on a part once, and that holds for as long as the settings do."""
         parts = Parts(prompt, self._conventions, self._caller.root)
-        known, settings = self._session.root.states.of(_Reports), hash(self._settings)
+        known, settings = self._session.states.of(_Reports), hash(self._settings)
         # A result is about the call before it, and some providers give every call one ID.
         for number, digests in enumerate(pairwise([0, *prompt.texts.digests()])):
             if not (report := known.get(key := hash(digests) ^ settings)):

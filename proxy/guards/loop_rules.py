@@ -9,15 +9,14 @@ from collections.abc import Sequence
 from enum import IntEnum
 from itertools import takewhile
 from operator import attrgetter
-from threading import Lock
 from typing import Any, NamedTuple
 
 import orjson
-from cachetools import FIFOCache, cached
 
 from proxy.commands import paths
 from proxy.conversation import Conventions, Result, Step
 from proxy.lenient_json import digest
+from proxy.memo import Memo
 from proxy.reasons import Reason, Refusal
 from proxy.text_search import MultiPatternSearch
 from proxy.tool_calls import EDITS, READING, CallContext, ToolAction, ToolRole
@@ -82,6 +81,7 @@ class StepDigest(NamedTuple):
 
 
 Trail = Sequence[StepDigest]
+_MARKS = Memo[StepDigest](4096)
 
 
 def mark_call(use: ToolAction, arguments: Any) -> StepDigest:
@@ -92,14 +92,14 @@ def mark_call(use: ToolAction, arguments: Any) -> StepDigest:
     edited = filter(None, use.paths) if use.role in EDITS else ()
     files = frozenset(hash(paths.normalised(path)) for path in edited)
     patient = role in (ToolRole.WAIT, ToolRole.PAGE)
-    mark = StepDigest(use.tool[:100], call, shape, role, files, result=call, patient=patient)
-    return mark._replace(label=_label_of(use))
+    tool, label = use.tool[:100], _label_of(use)
+    return StepDigest(tool, call, shape, role, files, result=call, patient=patient, label=label)
 
 
 def _label_of(use: ToolAction) -> str:
     """Only whole, plain words, since a part of a secret would not be masked."""
-    commands = (each for each in use.effects.script.commands if each.name not in ("", "cd"))
-    words = next(([each.name, *each.args] for each in commands), [use.tool, *map(str, use.paths)])
+    commands = [each for each in use.effects.script.commands if each.name not in ("", "cd")]
+    words = [commands[0].name, *commands[0].args] if commands else [use.tool, *map(str, use.paths)]
     return " ".join(takewhile(_PLAIN_WORD.fullmatch, words[:4])) or use.tool[:100]
 
 
@@ -122,6 +122,8 @@ def _role(use: ToolAction) -> ToolRole:
         if use.effects.edits_files:
             return ToolRole.CHANGE
         return ToolRole.SEARCH if use.effects.is_a_search else ToolRole.SHELL
+    if not use.inner:
+        return use.role
     inner = {ToolRole.CHANGE if each.role in EDITS else _role(each) for each in use.inner}
     return next((role for role in _TELLING if role in inner), use.role)
 
@@ -132,15 +134,11 @@ def mark_step(step: Step, conventions: Conventions, context: CallContext) -> Ste
         # Only its text: a cache marker moves from one result to the next, and is no part of either.
         parts = result if isinstance(result, list) else [result]
         result = "".join(str(part.get("text", part)) for part in parts)
-    return _mark_step(step, result, conventions, context)
+    facts = step.id, step.name, digest(step.arguments), step.reply, step.failed, result
+    key = hash((facts, conventions, context.shell, context.folder))
+    return _MARKS.get(key, _mark_step, step, result, conventions, context)
 
 
-def _key(step: Step, result: str | None, *how_it_is_read: object) -> tuple[object, ...]:
-    facts = step.id, step.name, step.arguments, step.reply, step.failed
-    return how_it_is_read, digest(facts), digest(result)
-
-
-@cached(FIFOCache(4096), _key, Lock())  # each request repeats the history of the last
 def _mark_step(
     step: Step, result: str | None, conventions: Conventions, context: CallContext
 ) -> StepDigest:

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from proxy import is_named
-from proxy.conversation import Channel, Kind, Prompt, SinceTyped, Step
+from proxy.conversation import STEPS, Channel, Kind, Prompt, SinceTyped, Step
 from proxy.guards import loop_rules
 from proxy.guards.loop_rules import StepDigest, mark_call, mark_step
 from proxy.reasons import Action, Intervention, Reason, Refusal
@@ -117,7 +117,7 @@ class LoopGuard:
         if caller.kind is Kind.COMPACTION and turn.idle_compactions >= 2:
             turn.idle_compactions, turn.just_compacted = 0, False  # so that a human can try again
             self._stop_request(Reason.COMPACTION_LOOP)
-        if caller.kind in (Kind.MAIN, Kind.SUBAGENT):
+        if caller.kind in STEPS:
             self._count_step(since)
             self._restate_in(prompt, since)
             if self._config.mode != "off":

@@ -16,7 +16,7 @@ from proxy.commands.output import Output
 from proxy.commands.paths import is_env_file, is_inside, normalised
 from proxy.commands.words import expand_braces
 from proxy.config import PLAN, READ_ONLY, Profile, Tools
-from proxy.conversation import Content, Conventions, Kind, Prompt
+from proxy.conversation import STEPS, Content, Conventions, Kind, Prompt
 from proxy.reasons import Action, Intervention, Reason, Refusal, printable
 from proxy.secrets.values import words_of
 from proxy.sessions import GuardContext
@@ -135,7 +135,7 @@ def names_in_force(context: GuardContext) -> list[str]:
     tools, caller, session = context.config.tools, context.caller, context.session
     bound = tools.agents.get(caller.agent, "") if caller.agent else ""
     inherited = session.parent.states.of(_ProfileState).bound if session.parent else ""
-    if caller.kind in (Kind.MAIN, Kind.SUBAGENT):
+    if caller.kind in STEPS:
         session.states.of(_ProfileState).bound = bound or inherited
     return [tools.profile, bound, inherited]
 

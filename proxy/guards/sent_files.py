@@ -10,9 +10,10 @@ from proxy.conversation import Result, Speaker, Text
 from proxy.parts import Parts
 from proxy.private_files import MARKED
 from proxy.reasons import marked_reason
-from proxy.tool_calls import ToolAction
+from proxy.tool_calls import ToolAction, ToolRole
 
 UNNAMED = "(files that a command printed without naming them)"
+_MAY_SHOW_FILES = (Speaker.RESULT, Speaker.USER, Speaker.SYSTEM)
 _INSTRUCTIONS = re.compile(r"Instructions from: ([^\n]{1,999})")
 _NOT_READ = re.compile(": (?:No such file|Permission denied|Operation not permitted|Is a dir)")
 _PICTURE = re.compile(r"\.(png|jpe?g|gif|webp|pdf)$", re.IGNORECASE)
@@ -28,9 +29,10 @@ def list_files(parts: Parts) -> None:
     shows_a_picture = False
     for number, report in parts.reports.items():
         for text in parts.open(number).texts:
-            names = map(parts.name_of, _shown_in(text, parts))
-            not_sent = *report.withheld.values(), "/dev/null"
-            report.files += (name for name in dict.fromkeys(names) if name not in not_sent)
+            if text.speaker in _MAY_SHOW_FILES:
+                names = dict.fromkeys(map(parts.name_of, _shown_in(text, parts)))
+                not_sent = *report.withheld.values(), "/dev/null"
+                report.files += (name for name in names if name not in not_sent)
         shows_a_picture |= any(map(_PICTURE.search, report.files))
         for each in parts.prompt.texts.attachments(number):
             # A picture that a tool has read comes again with no name.
@@ -39,8 +41,6 @@ def list_files(parts: Parts) -> None:
 
 
 def _shown_in(text: Text, parts: Parts) -> Iterator[str]:
-    if text.speaker not in (Speaker.RESULT, Speaker.USER, Speaker.SYSTEM):
-        return
     output, action = parts.output_of(text), parts.action_behind(text)
     if action and parts.conventions.result(text.value) is not Result.GIVEN:
         return
@@ -65,12 +65,13 @@ def _labelled_in(output: Output) -> Iterator[str]:
 
 def _printed_by(action: ToolAction, output: Output, *, has_labels: bool) -> Iterator[str]:
     text = output.text
-    failures = [each.start() for each in _NOT_READ.finditer(text)] if action.effects.printed else []
+    may_fail_in_part = action.effects.printed and action.role is not ToolRole.READ
+    failures = [each.start() for each in _NOT_READ.finditer(text)] if may_fail_in_part else []
     for path in action.effects.printed:
-        is_vague = paths.is_pattern(path) or not has_known_type(path)
+        is_vague = has_labels and (paths.is_pattern(path) or not has_known_type(path))
         name = paths.name_of(path)
         endings = name, f"{name}'", f"{name} for reading", f"{name}' for reading"
         is_missing = any(text.endswith(endings, 0, end) for end in failures)
-        if not (is_missing or (has_labels and is_vague) or name in (".", "..")):
+        if not (is_missing or is_vague or name in (".", "..")):
             is_any = paths.UNKNOWN in path or name == "*"
             yield UNNAMED if is_any else path

@@ -12,11 +12,12 @@ from proxy.commands.output import Line, Output
 from proxy.commands.paths import Syntax, syntax_of
 from proxy.secrets import SecretKind, Span, values
 from proxy.secrets.values import NameKind, Place
+from proxy.text_search import as_ascii
 
 QUOTE = "[\"'`]"
 _NAME_CHARACTERS = ascii_letters + digits + "_.-"
 _LONGEST_NAME, _LONGEST_LEAD = 100, 200
-_END_OF_NAME = re.compile(rf"(?ai)(?:{values.KEYWORDS})[\w.-]{{0,{_LONGEST_NAME}}}+")
+_END_OF_NAME = re.compile(rf"(?:{values.KEYWORDS})[\w.-]{{0,{_LONGEST_NAME}}}+".encode())
 _JOINT = re.compile(
     rf"""(?:{QUOTE}|\*\*)?\]?(?:
         (?P<equals>(?:\??:\ ?[\w.\[\]&|?]{{1,24}}(?:\ \|\ \w+)?\ |\ string\ |[ \t]{{0,60}}+)
@@ -172,10 +173,12 @@ class Mention(NamedTuple):
 
 
 def mentions(text: str) -> Iterator[Mention]:
-    for ending in _END_OF_NAME.finditer(text):
+    for ending in _END_OF_NAME.finditer(as_ascii(text).lower()):
         before = text[max(ending.start() - _LONGEST_LEAD, 0) : ending.start()]
         lead = before.rstrip(_NAME_CHARACTERS)
-        yield Mention(before[len(lead) :] + ending[0], lead, ending.end())
+        yield Mention(
+            text[ending.start() - len(before) + len(lead) : ending.end()], lead, ending.end()
+        )
 
 
 def assigned(reader: LineReader, mention: Mention) -> Iterator[Span]:
@@ -189,10 +192,11 @@ def assigned(reader: LineReader, mention: Mention) -> Iterator[Span]:
     elif joint := _JOINT.match(reader.text, mention.end):
         assignment = _Assignment(reader, mention.name, mention.lead, joint[0], joint.end(), kind)
         value = getattr(assignment, f"after_{joint.lastgroup}")()
-        # `POSTGRES_PASSWORD=postgres` hides nothing, and `clusterSecretKey: cluster` is a name.
-        words = values.words_of(value.text[:_LONGEST_NAME]) if value else ()
-        if any(word not in mention.name.lower() for word in words):
-            yield from reader.secret(assignment.kind, value)
+        for span in reader.secret(assignment.kind, value):
+            # `POSTGRES_PASSWORD=postgres` hides nothing, nor does `clusterSecretKey: cluster`.
+            words = values.words_of(value.text[:_LONGEST_NAME])
+            if any(word not in mention.name.lower() for word in words):
+                yield span
 
 
 @dataclass

@@ -192,7 +192,8 @@ def _in_credential_files(output: Output) -> Iterator[Span]:
     for layout in set(filter(None, map(layout_of, output.files))):
         for line in output.lines():
             yield from _in_line(output, line, layout)
-    for heading in output.headings if syntax_of(output.file) is not Syntax.CODE else ():
+    may_name_others = "\n" in output.text and syntax_of(output.file) is not Syntax.CODE
+    for heading in output.headings if may_name_others else ():
         if its_layout := layout_of(output.paths_of(heading)[0]):
             for line in output.lines(heading.start, heading.end):
                 yield from _in_line(output, line, its_layout)

@@ -140,11 +140,16 @@ class KnownValues:
         batches = (keys[at : at + _LARGEST_SIEVE] for at in range(0, len(keys), _LARGEST_SIEVE))
         self._sieves = sieves + [(each, MultiPatternSearch(each, literal=True)) for each in batches]
 
-    def find(self, text: str) -> Iterator[Span]:
-        sieves, covered = self._sieves, 0
-        encoded = _key(text) if sieves else b""
-        hits = ((end, keys[n]) for keys, sieve in sieves for n, end in sieve.hits(encoded))
-        for end, key in sorted(hits):
+    def find(self, text: str) -> Iterable[Span]:
+        if not (sieves := self._sieves):
+            return ()
+        encoded = _key(text)
+        hits = [(end, keys[n]) for keys, sieve in sieves for n, end in sieve.hits(encoded)]
+        return self._around(text, sorted(hits)) if hits else ()
+
+    def _around(self, text: str, hits: list[tuple[int, bytes]]) -> Iterator[Span]:
+        covered = 0
+        for end, key in hits:
             position = end - len(key)
             for spelling, offset in self._places[key]:
                 if offset is None and _is_whole(text, position, spelling):
@@ -172,6 +177,8 @@ def _widened(text: str, position: int, value: str, offset: int, covered: int) ->
     """As far each way as the text and the value agree."""
     shift, start, end = position - offset, position, position
     earliest = max(shift, covered - _SHORTEST_FRAGMENT, 0)  # or a repeating text is read many times
+    if earliest == shift and text.startswith(value, shift):
+        return shift, shift + len(value)
     while start > earliest and text[start - 1] == value[start - 1 - shift]:
         start -= 1
     while end < min(shift + len(value), len(text)) and text[end] == value[end - shift]:

@@ -10,14 +10,15 @@ from bisect import bisect_left
 from itertools import islice, takewhile
 
 from proxy.commands.output import Output, without_colours
-from proxy.conversation import Kind, Speaker, Text
+from proxy.conversation import STEPS, Kind, Speaker, Text
+from proxy.memo import Memo
 from proxy.parts import FoundSecret, Part, PartReport, Parts
 from proxy.reasons import Action, Intervention, Reason, Refusal
 from proxy.secrets import PREFIX, ProjectView, Span, spelling
 from proxy.secrets.known import meanings, spellings
 from proxy.secrets.scanner import Scanner
 from proxy.secrets.values import classify
-from proxy.secrets.vault import Findings, Fingerprint, Vault, candidates
+from proxy.secrets.vault import Fingerprint, Vault, candidates
 from proxy.sessions import MAX_PARTS, GuardContext
 from proxy.text_search import matches
 from proxy.tool_calls import ToolRole
@@ -33,6 +34,10 @@ _SHORTEST_HIDDEN = 4
 MAX_REPORTED = 2001  # one more than a session's list holds
 _GET_VALUES_BACK = (Speaker.CALL, Speaker.ASSISTANT)
 _SHOWS_FILES = (ToolRole.READ, ToolRole.SEARCH, ToolRole.SHELL, ToolRole.SCRIPT)
+
+
+Findings = tuple[tuple[int, list[Span]], ...]  # the texts of a part that hold secrets, by position
+_BY_RULE = Memo[Findings](MAX_PARTS)  # for every session
 
 
 class _LastRequest(dict[int, Findings]):
@@ -75,7 +80,7 @@ class Masking:
         findings = [self._state.get(key) for key in keys]
         if None in findings:
             self._search_new_parts(parts, findings)
-            if self._caller.kind in (Kind.MAIN, Kind.SUBAGENT):
+            if self._caller.kind in STEPS:
                 kept = zip(keys[:MAX_PARTS], findings, strict=False)
                 self._state.clear()
                 self._state.update((key, found or ()) for key, found in kept)
@@ -92,12 +97,10 @@ class Masking:
         certain: set[str] = set()
         for number in new:
             digest = digests[number] ^ self._scanner.salt
-            if (found := vault.memo.get(digest)) is None:
-                vault.memo.put(digest, found := self._by_rule(part(number), parts))
-            findings[number] = found
+            found = findings[number] = _BY_RULE.get(digest, self._by_rule, parts, number)
             for position, spans in found:
                 self._note_literals(text := part(number).texts[position], parts)
-                plain = without_colours(text.value)
+                plain = parts.output_of(text).text
                 certain.update(plain[s.start : s.end] for s in spans if s.is_certain)
         vault.learn(meant for value in certain for meant in meanings(value))
 
@@ -107,7 +110,7 @@ class Masking:
                 self._recover(part(number), sessions)
         vault.learn_restored(vault.restored.values(sessions))
         for number in new if vault.known or vault.in_calls or self._project else ():
-            findings[number] = self._with_known(part(number), findings[number] or ())
+            findings[number] = self._with_known(parts, number, findings[number] or ())
         restored = {each for value in vault.restored.values(sessions) for each in spellings(value)}
         for number in new:
             for position, spans in findings[number] or ():
@@ -131,11 +134,14 @@ class Masking:
                 spot = spelling.spot_in(output, span.start, span.end)
                 vault.spots.setdefault(placeholder, set()).add(spot)
 
-    def _by_rule(self, part: Part, parts: Parts) -> Findings:
-        keys = (str(text.key) if text.speaker is Speaker.CALL else "" for text in part.texts)
-        scanned = enumerate(map(self._scanner.find, map(parts.output_of, part.texts), keys))
-        # A text with a placeholder in it is listed too, so that each session looks at it.
-        return tuple((n, spans) for n, spans in scanned if spans or PREFIX in part.texts[n].value)
+    def _by_rule(self, parts: Parts, number: int) -> Findings:
+        findings = []
+        for position, text in enumerate(parts.open(number).texts):
+            output = parts.output_of(text)
+            spans = self._scanner.find(output, str(text.key) * (text.speaker is Speaker.CALL))
+            if spans or PREFIX in output.original:  # so that each session looks at a placeholder
+                findings.append((position, spans))
+        return tuple(findings)
 
     def _note_literals(self, text: Text, parts: Parts) -> None:
         use = parts.action_behind(text) if PREFIX in text.value else None
@@ -152,10 +158,10 @@ class Masking:
             if (fingerprint := Fingerprint.of(value, self._scanner.placeholder(value))) in lost:
                 restored.add(sessions, value, {fingerprint})
 
-    def _with_known(self, part: Part, found: Findings) -> Findings:
+    def _with_known(self, parts: Parts, number: int, found: Findings) -> Findings:
         vault, by_rule, findings = self._vault, dict(found), []
-        for position, text in enumerate(part.texts):
-            plain = without_colours(text.value)
+        for position, text in enumerate(parts.open(number).texts):
+            plain = parts.output_of(text).text
             spans = [*by_rule.get(position, ()), *vault.known.find(plain)]
             spans += self._project.find(plain) if self._project else ()
             spans += vault.in_calls.find(plain) if text.speaker in _GET_VALUES_BACK else ()

@@ -25,7 +25,7 @@ _SHORTEST_TEXT = 4
 _SHORTEST_OWN = 12  # a key such as "none" or "lm-studio" is no secret
 _PIECE, _OVERLAP = 2**18, 2**14
 _WRAPPED = re.compile(  # lines that fill a window, and one that starts with the rest of a word
-    r"^(?:(?:.{78,79}|.{118,119})[\w+/-]\r?\n(?= *+[\w+/=-]++(?:\r?$|[\"']))){1,20}+.*",
+    r"\n(?:(?:.{78,79}|.{118,119})[\w+/-]\r?\n(?= *+[\w+/=-]++(?:\r?$|[\"']))){1,20}+.*",
     re.MULTILINE,
 )
 _LINE_BREAK = re.compile(r"\r?\n *")
@@ -84,11 +84,11 @@ class Scanner:
         """In its plain text. `name` is that of the field whose value it is. Raises Refusal."""
         if len(text := output.text) < _SHORTEST_TEXT:
             return []
-        found = [*by_pattern(self._patterns, text), *self._known.find(text), *self._wrapped(output)]
+        found = [*by_pattern(self._patterns, text), *self._known.find(text)]
+        found += () if output.file else self._wrapped(text)
         # A search lets no other thread run, so a long text is taken in pieces that overlap.
         for start in range(0, len(text), _PIECE):
-            piece = text[start : start + _PIECE + _OVERLAP]
-            for span in (*vendors.private_keys(piece), *vendors.vendor_keys(piece)):
+            for span in vendors.find(text[start : start + _PIECE + _OVERLAP]):
                 found.append(Span(start + span.start, start + span.end, span.kind))
         distinct = set()
         for span in by_context.find(output):
@@ -100,13 +100,14 @@ class Scanner:
             found.append(Span(0, len(text), SecretKind.NAMED))
         return _doubting_names(text, self.tidied(text, found)) if found else []
 
-    def _wrapped(self, output: Output) -> Iterator[Span]:
+    def _wrapped(self, text: str) -> Iterator[Span]:
         """A console, as PowerShell's, breaks a long key where its window ends."""
-        for wrapped in _WRAPPED.finditer(output.text) if not output.file else ():
-            breaks = list(_LINE_BREAK.finditer(output.text, *wrapped.span()))
+        for wrapped in _WRAPPED.finditer(f"\n{text}"):
+            stretch = wrapped.start(), wrapped.end() - 1
+            breaks = _LINE_BREAK.finditer(text, *stretch)
             gaps = {at for each in breaks for at in range(*each.span())}
-            places = [at for at in range(*wrapped.span()) if at not in gaps]
-            whole = "".join(output.text[at] for at in places)
+            places = [at for at in range(*stretch) if at not in gaps]
+            whole = "".join(text[at] for at in places)
             for span in self.find(Output(whole)):
                 inside = places[span.start : span.end]
                 is_broken = inside[-1] - inside[0] >= len(inside)
@@ -119,7 +120,8 @@ class Scanner:
         """In order, joined where they overlap, and each up to the end of its word."""
         if not spans:
             return []
-        taken = {at for each in _NO_SECRET.finditer(text) for at in range(*each.span())}
+        harmless = _NO_SECRET.finditer(text) if PREFIX in text or "-BEGIN" in text else ()
+        taken = {at for each in harmless for at in range(*each.span())}
         joined: list[Span] = []
         for span in sorted(spans, key=lambda span: span.start):
             if span.start in taken or text[span.start : span.end] in self._exempt:

@@ -198,10 +198,12 @@ def is_jumbled(value: str) -> bool:
 def is_a_key(value: str) -> bool:
     """So plainly that the vaguest name will do. A dotted name, such as a file's, is none."""
     shortest = 16 if re.search(r"\d", value[:_LOOKED_AT]) else 24
+    if len(value) < shortest:
+        return False
     is_a_name = re.fullmatch(r"([\w-]{1,11}\.)+[a-z][\w-]{0,10}", value[:_LOOKED_AT])
     is_a_name = is_a_name or _IN_CAMEL_CASE.search(value[:_LOOKED_AT])
     is_code = re.search(r"==\w|\?\w+\.\w|\w\(\)", value[:_LOOKED_AT])
-    return len(value) >= shortest and is_jumbled(value) and not (is_a_name or is_code)
+    return not (is_a_name or is_code) and is_jumbled(value)
 
 
 def is_expression(value: str) -> bool:
@@ -214,18 +216,17 @@ def is_secret(name: NameKind, value: str, place: Place) -> bool:
         return True
     if (name, place) == (NameKind.PASSWORD, Place.SETTING) and _is_by_a_policy(value):
         return True
+    if (place is Place.CODE or name is NameKind.VAGUE) and not is_a_key(value):
+        return False
     shortest = 4 if name is NameKind.PASSWORD and place is Place.SETTING else 6
     if len(value) < shortest or _is_something_else(value):
         return False
     if place is Place.CODE:
-        is_one_token = bool(re.fullmatch(r"[\w+/=-]+", value))
-        return name is not NameKind.VAGUE and is_one_token and is_a_key(value)
+        return name is not NameKind.VAGUE and bool(re.fullmatch(r"[\w+/=-]+", value))
     if place is Place.LOOSE and _IN_CAMEL_CASE.search(value[:_LOOKED_AT]):
         return False
     if is_jumbled(value):
-        return name is not NameKind.VAGUE or is_a_key(value)
-    if name is NameKind.VAGUE:
-        return False
+        return True
     if name is NameKind.GENERIC:  # `secret: web-login` is how Kubernetes and Compose refer to one
         name = NameKind.DOUBTFUL if re.search("[ -]", value) else NameKind.CREDENTIAL
     if " " in value:

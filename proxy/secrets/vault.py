@@ -15,11 +15,11 @@ from typing import NamedTuple
 
 from cachetools import FIFOCache, LRUCache
 
-from proxy.secrets import MAX_VALUES, Span, check_count
+from proxy.secrets import MAX_VALUES, check_count
 from proxy.secrets.known import WORD_START, KnownValues
 from proxy.secrets.spelling import Spot
 from proxy.secrets.values import is_distinctive
-from proxy.sessions import MAX_PARTS, Session
+from proxy.sessions import Session
 
 _MAX_SESSIONS = 8192
 _MAX_SEARCHED = 65_536
@@ -108,30 +108,11 @@ class RestoredValues:
                     entry.kept.add(fingerprint)
 
 
-Findings = tuple[tuple[int, list[Span]], ...]  # the texts of a part that hold secrets, by position
-
-
-class FindingsCache:
-    """What the rules found in each part that was seen, by its hash. All sessions share it."""
-
-    def __init__(self) -> None:
-        self._findings: LRUCache[int, Findings] = LRUCache(MAX_PARTS)
-        self._lock = Lock()
-
-    def get(self, digest: int) -> Findings | None:
-        with self._lock:
-            return self._findings.get(digest)
-
-    def put(self, digest: int, findings: Findings) -> None:
-        with self._lock:
-            self._findings[digest] = findings
-
-
 class Vault:
     """Of one session and its subagents. Each request fills it again from its history."""
 
-    def __init__(self, memo: FindingsCache, restored: RestoredValues) -> None:
-        self.memo, self.restored = memo, restored
+    def __init__(self, restored: RestoredValues) -> None:
+        self.restored = restored
         self.values: FIFOCache[str, str] = FIFOCache(MAX_VALUES)  # by placeholder
         self.kinds: FIFOCache[str, str] = FIFOCache(MAX_VALUES)  # likewise
         self.spots: FIFOCache[str, set[Spot]] = FIFOCache(MAX_VALUES)  # where one with signs stood
@@ -144,8 +125,7 @@ class Vault:
 
     @staticmethod
     def of(session: Session) -> "Vault":
-        shared = session.shared.of(FindingsCache), session.shared.of(RestoredValues)
-        return session.root.states.of(Vault, lambda: Vault(*shared))
+        return session.root.states.of(Vault, lambda: Vault(session.shared.of(RestoredValues)))
 
     def learn(self, values: Iterable[str]) -> None:
         """To forget one to make room would let it leave."""

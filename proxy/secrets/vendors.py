@@ -101,6 +101,7 @@ _CUES = {
     "Telegram": r"\d:A",
     "Terraform": r"\.atlasv1\.",
     "JSON web tokens": "eyJ",
+    "Private keys": "PRIVATE KEY",
 }
 _LOOKAHEAD = re.compile(r"\(\?=(?:[^()]|\([^()]*\))*\)")  # which the sieve cannot do
 _PLAIN_PREFIXES = {name: _LOOKAHEAD.sub("", start) for name, (start, _) in VENDORS.items()}
@@ -118,9 +119,14 @@ _KEY = re.compile(f"{_START}(?:{_PREFIXES}){_BODY}", re.ASCII)
 _JWT = re.compile(_START + r"eyJ[\w-]{8,}+\.ey[\w-]{8,}+\.[\w-]{16,}+", re.ASCII)
 
 
-def _words_with_a_prefix(text: str) -> Iterator[tuple[int, int]]:
+def find(text: str) -> list[Span]:
+    hits = [end for _, end in _SIEVE.hits(as_ascii(text))]
+    return [*_private_keys(text), *_vendor_keys(text, hits)] if hits else []
+
+
+def _words_around(text: str, hits: list[int]) -> Iterator[tuple[int, int]]:
     end = 0
-    for _, hit in _SIEVE.hits(as_ascii(text)):
+    for hit in hits:
         if hit > end:
             before = text[max(end, hit - _LONGEST_LEAD) : hit]
             start = hit - len(before) + len(before.rstrip(_WORD_SIGNS))
@@ -129,8 +135,8 @@ def _words_with_a_prefix(text: str) -> Iterator[tuple[int, int]]:
                 yield start, end
 
 
-def vendor_keys(text: str) -> Iterator[Span]:
-    for start, end in _words_with_a_prefix(text):
+def _vendor_keys(text: str, hits: list[int]) -> Iterator[Span]:
+    for start, end in _words_around(text, hits):
         if not _UNLIKE_A_NAME.search(word := text[start:end]):
             continue
         for key in _KEY.finditer(text, start, end):
@@ -157,7 +163,7 @@ _LONGEST_KEY = 16_384
 _LONGEST_GAP = 300
 
 
-def private_keys(text: str) -> Iterator[Span]:
+def _private_keys(text: str) -> Iterator[Span]:
     markers = list(_MARKER.finditer(text)) if "PRIVATE KEY" in text else []
     edges = [0, *(edge for marker in markers for edge in marker.span()), len(text)]
     for number, marker in enumerate(markers):
