@@ -80,6 +80,22 @@ def read_text(file: Path) -> str:
         raise UserError(f"{file} is not UTF-8 text; save it as UTF-8") from None
 
 
+# Among fewer encodings, a short file's is guessed better.
+_ENCODINGS = """
+    utf_8 utf_16 utf_32 cp1252 cp1250 cp1251 cp1253 cp1254 cp1255 cp1256 koi8_r cp932 euc_jp gb18030
+    big5 cp949
+""".split()
+
+
+def readings_of(content: bytes) -> list[str]:
+    """Of plain text, the likeliest first. A legacy encoding can only be guessed."""
+    import charset_normalizer  # which a proxy with no project does not need
+
+    guesses = list(charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=1))
+    certain = [each for each in guesses if "utf_8" in each.could_be_from_charset]
+    return [text for each in certain or guesses[:3] if "\0" not in (text := str(each))]
+
+
 def expanded(path: Path) -> Path:
     try:
         return path.expanduser()

@@ -66,6 +66,10 @@ class PartReport:
     secrets: dict[str, FoundSecret] = field(default_factory=dict)  # by placeholder
     withheld: dict[bytes, str] = field(default_factory=dict)  # each passage's file, by its hash
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self.files or self.secrets or self.withheld)
+
 
 class Parts:
     """A request as the guards share it, so that each call and each result is read once."""

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from aiohttp import web
 
-from proxy import hosts
+from proxy import hosts, memory
 from proxy.clients import Run
 from proxy.config import Config
 from proxy.egress import ConnectToPort, EgressProxy
@@ -195,8 +195,9 @@ def run(main: Coroutine[Any, Any, T]) -> T:
     """With room for thousands of sockets."""
     # What is loaded by now lives for good, and a parsed request is thousands of acyclic objects.
     gc.freeze()
-    gc.set_threshold(5000)
+    gc.set_threshold(20_000)
     gc.enable()
+    memory.keep_no_large_blocks()
     sys.setswitchinterval(0.001)  # how long the loop waits, at each wake, for a thread's long work
     if sys.platform != "win32":
         import resource

@@ -10,6 +10,8 @@ from functools import cached_property
 
 import hyperscan
 
+from proxy import memory
+
 QUICK_CHARACTERS = 2**17
 STRETCH_CHARACTERS = 2**15
 
@@ -56,6 +58,7 @@ class MultiPatternSearch:
         flags = 0 if self._literal else hyperscan.HS_FLAG_CASELESS | hyperscan.HS_FLAG_MULTILINE
         database, numbers = hyperscan.Database(), list(range(len(self._patterns)))
         database.compile(self._patterns, ids=numbers, flags=flags, literal=self._literal)
+        memory.give_back()  # several megabytes
         return database
 
     def _scan(self, text: bytes | bytearray, on_match: Callable[..., bool | None]) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import plistlib
 import sys
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from importlib.resources import files
 from pathlib import Path
@@ -11,8 +12,9 @@ from proxy import Json
 from proxy import settings as reader
 from proxy.cli.serve import api_key_for, with_stored_key
 from proxy.git import entries_for
-from proxy.launcher.lock import fragment_for_either, identify
+from proxy.launcher.lock import identify
 from proxy.lenient_json import pretty
+from proxy.opencode import fragments
 from proxy.opencode.program import Program, find
 from proxy.projects import bound, set_by_entries
 from proxy.reasons import UserError, say
@@ -141,7 +143,7 @@ async def _for_opencode(settings: Settings, offered: OwnModels) -> Json:
     try:
         opencode = Program(find(env), Path.cwd())
     except UserError:
-        fragment = fragment_for_either
+        fragment: Callable[[str, str, OwnModels], Json] = fragments.for_either
     else:
         fragment = (await identify(opencode, env, AsyncExitStack())).fragment
     if config.gateway.url:

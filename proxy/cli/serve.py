@@ -12,9 +12,9 @@ from pathlib import Path
 
 from proxy import __version__, service
 from proxy.files import private_file
-from proxy.launcher.lock import fragment_for_either
 from proxy.ledger import log as logs
 from proxy.ledger.log import log
+from proxy.opencode import fragments
 from proxy.opencode_places import all_logins, stored_key
 from proxy.reasons import UserError
 from proxy.server.capture import Capture
@@ -120,6 +120,6 @@ def _print_snippet(url: str, settings: Settings) -> None:
     if settings.config.routes:  # whose models take too many lines
         print("\nFor OpenCode, paste what `zdrgate config opencode` prints.\n", flush=True)
         return
-    fragment = fragment_for_either(url, api_key_for(settings), {})
+    fragment = fragments.for_either(url, api_key_for(settings), {})
     lines = ",\n".join(f'  "{key}": {json.dumps(value)}' for key, value in fragment.items())
     print(f"\nTo point OpenCode here, paste into opencode.json:\n\n{lines}\n", flush=True)

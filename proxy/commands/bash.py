@@ -40,8 +40,7 @@ _States = tuple[_ShellState, ...]  # the likeliest first
 def parse(text: str, folder: str = "") -> Script:
     """`folder` is where it starts. Raises Refusal for a script past the limits."""
     reader = _BashReader(len(text), paths.joined(START, folder) if folder else START)
-    reader.read(text, [])
-    return reader.script
+    return reader.read_whole(text)
 
 
 def _either(*possible: Iterable[_ShellState]) -> _States:
@@ -88,6 +87,11 @@ class _BashReader:
         before = self._states
         yield
         self._states = self._if_failed = before
+
+    def read_whole(self, text: str) -> Script:
+        self.read(text, [])
+        del self._words  # which refers back to us, and would wait for the garbage collector
+        return self.script
 
     def read(self, text: str, feeders: Commands) -> Commands:
         self._words.spend(len(text))

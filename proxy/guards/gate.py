@@ -68,8 +68,8 @@ Reach = Callable[[Sequence[ToolAction], str], PrivateFileView | None]
 CallStep = Callable[[CallUnderReview], None]
 
 
-class _Reports(dict[int, PartReport]):
-    """Of the parts of a session's last request."""
+class _Reports(dict[int, PartReport | None]):
+    """Of the parts of a session's last request, by key. Most have nothing to report."""
 
 
 class Gate:
@@ -85,7 +85,7 @@ class Gate:
         reach: Reach | None = None,
     ) -> None:
         self.notes, self._session, self._caller = context.notes, context.session, context.caller
-        self.reports: list[PartReport] = []  # one for each part of the request
+        self.reports: list[PartReport] = []  # of the request's parts that take something with them
         self.verdicts: list[tuple[str, bool]] = []  # each call's name, and whether it was released
         self.hosts: list[str] = []  # those that released calls fetch or browse
         self.refused_hosts: list[str] = []
@@ -115,24 +115,23 @@ class Gate:
         self._env_matches.remove(prompt)
         self._conventions.explain_blocks(prompt)
         self._profiles.withdraw(prompt)
-        parts = self._in_parts(prompt)  # from here on, the parts' digests are kept
+        self._rewrite(Parts(prompt, self._conventions, self._caller.root))
+
+    def _rewrite(self, parts: Parts) -> None:
+        """The guards report on a part once, and that holds for as long as the settings do."""
+        known, settings = self._session.states.of(_Reports), hash(self._settings)
+        # A result is about the call before it, and some providers give every call one ID.
+        keys = [hash(pair) ^ settings for pair in pairwise([0, *parts.prompt.texts.digests()])]
+        parts.reports = {n: PartReport(key) for n, key in enumerate(keys) if key not in known}
         if self._private:
             self._private.withhold(parts)
         list_files(parts)
         self.masking.mask(parts)  # last, so that it sees what the others have added
+        new = {each.key: each for each in parts.reports.values() if not each.is_empty}
+        reports = list(map((known | new).get, keys))
+        self.reports = list(filter(None, reports))
         if parts.reports and self._caller.kind in STEPS:
-            session.states[_Reports] = _Reports({r.key: r for r in self.reports[:MAX_PARTS]})
-
-    def _in_parts(self, prompt: Prompt) -> Parts:
-        """The guards report on a part once, and that holds for as long as the settings do."""
-        parts = Parts(prompt, self._conventions, self._caller.root)
-        known, settings = self._session.states.of(_Reports), hash(self._settings)
-        # A result is about the call before it, and some providers give every call one ID.
-        for number, digests in enumerate(pairwise([0, *prompt.texts.digests()])):
-            if not (report := known.get(key := hash(digests) ^ settings)):
-                report = parts.reports[number] = PartReport(key)
-            self.reports.append(report)
-        return parts
+            self._session.states[_Reports] = _Reports(zip(keys[:MAX_PARTS], reports, strict=False))
 
     def _call_steps(self) -> list[CallStep]:
         rules = self._rules

@@ -65,7 +65,7 @@ class StepDigest(NamedTuple):
     call: int
     shape: int  # of the call, without its numbers
     role: ToolRole
-    files: frozenset[int]
+    files: tuple[int, ...]
     id: int = 0
     reply: int = 0
     result: int = 0
@@ -90,7 +90,7 @@ def mark_call(use: ToolAction, arguments: Any) -> StepDigest:
     call = hash((use.names, essence))
     shape = hash((use.names, _NUMBER.sub(b"", essence[:_LOOKED_AT]), essence[_LOOKED_AT:]))
     edited = filter(None, use.paths) if use.role in EDITS else ()
-    files = frozenset(hash(paths.normalised(path)) for path in edited)
+    files = tuple({hash(paths.normalised(path)) for path in edited})
     patient = role in (ToolRole.WAIT, ToolRole.PAGE)
     tool, label = use.tool[:100], _label_of(use)
     return StepDigest(tool, call, shape, role, files, result=call, patient=patient, label=label)
@@ -282,7 +282,9 @@ def _same_edit_failed_twice(ran: Trail, call: StepDigest) -> bool:
     failed_in = set()
     for position in reversed(range(len(ran))) if call.role in EDITS else ():
         mark = ran[position]
-        if (mark.changed_files and mark.files & call.files) or _may_have_mended(ran, position):
+        if (mark.changed_files and set(mark.files) & set(call.files)) or _may_have_mended(
+            ran, position
+        ):
             break  # the file is another now
         if mark.failed and mark.call == call.call:
             failed_in.add(mark.reply)

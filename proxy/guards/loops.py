@@ -194,7 +194,7 @@ class LoopGuard:
         reply = self._trail[-1].reply + 1 if self._trail else 1
         mark = mark._replace(id=hash(pending.call.id), reply=reply)
         if refusal:
-            mark = mark._replace(files=frozenset(), blocked=refusal.reason)
+            mark = mark._replace(files=(), blocked=refusal.reason)
         elif before := [s for s in self._trail if s.call == mark.call and not s.blocked]:
             mark = mark._replace(result=before[-1].result, failed=before[-1].failed)
         latest = self._state.turn.latest

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from aiohttp import web
 
-from proxy import Env, Json
+from proxy import Env
 from proxy.git import entries_for
 from proxy.opencode.findings import TELEMETRY_VARIABLE, unguarded_browsers
 from proxy.opencode.lock_spec import LockSpec
@@ -26,8 +26,8 @@ from proxy.sandbox.journal import check_accepted, settle_dead_runs
 from proxy.server import Addon, Handlers
 from proxy.server.exchange import Proxy
 from proxy.server.wire import json_response
-from proxy.settings import KEY_VARIABLE, PREFIX, Settings, merge
-from proxy.upstream.servers import OwnModels, Servers
+from proxy.settings import KEY_VARIABLE, PREFIX, Settings
+from proxy.upstream.servers import Servers
 
 # The proxy itself refuses these, so no prompt gets out.
 _HARMLESS = ("unusable_model", "unusable_small_model")
@@ -156,9 +156,3 @@ def _variables(settings: Settings, spec: LockSpec) -> dict[str, str]:
     elif own := settings.proxies.get("no"):
         proxies["NO_PROXY"] = own if own == "*" else f"{own},{LOOPBACK}"
     return variables | proxies | {name.lower(): value for name, value in proxies.items()}
-
-
-def fragment_for_either(url: str, api_key: str, own: OwnModels) -> Json:
-    """For an OpenCode whose version is not known. Version 2 reads the form of 1 too."""
-    no_images = {"permission": {"experimental_image_generate": "deny"}}
-    return merge(Version1.fragment(url, api_key, own), no_images)

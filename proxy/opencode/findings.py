@@ -22,10 +22,6 @@ Level = Literal["leak", "trap", "proxy"]
 TELEMETRY_VARIABLE = "OTEL_EXPORTER_OTLP_ENDPOINT"
 ZEN = {"opencode": "Zen", "opencode-go": "Go"}
 ENV_FILES = {"*.env": "deny", "*.env.*": "deny", "*.env.example": "allow"}  # for read-only
-# Any other package might ignore baseURL.
-MAKERS = {"chat": "openai-compatible", "responses": "openai", "messages": "anthropic"}
-PACKAGES = {name: f"@ai-sdk/{maker}" for name, maker in MAKERS.items()}
-KNOWN_PACKAGES = (*PACKAGES.values(), "@openrouter/ai-sdk-provider")
 
 
 @dataclass(frozen=True)

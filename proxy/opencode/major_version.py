@@ -1,6 +1,7 @@
 """What a major version of OpenCode must provide, and what it is given."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from typing import ClassVar, Self
@@ -32,6 +33,7 @@ class MajorVersion(ABC):
     exports: ClassVar[tuple[str, ...]]  # the command that prints a session
     imports: ClassVar[tuple[str, ...]]
 
+    fragment: Callable[[str, str, OwnModels], Json]  # one of `fragments`
     picker: ModelPicker  # once it is locked
 
     def __init__(self, opencode: Program, cleanup: AsyncExitStack) -> None:
@@ -41,11 +43,6 @@ class MajorVersion(ABC):
 
     def with_program(self, opencode: Program) -> Self:
         return type(self)(opencode, self._cleanup)
-
-    @staticmethod
-    @abstractmethod
-    def fragment(url: str, api_key: str, own: OwnModels) -> Json:
-        """The part of a config that points it at the proxy."""
 
     def check(self, arguments: Arguments) -> None:  # noqa: B027
         """Raises UserError for a command that cannot be locked."""

@@ -159,13 +159,3 @@ class ModelPicker:
             if target := self.router.serves(self._sent_as(f"{provider}/{name}")):
                 ids[name] = target.wire_id if target.route.is_openrouter else target.id
         return Menu(list(dict.fromkeys([*names_at(provider, offered), *ids])), ids)
-
-
-def route_models(route: str, models: Mapping[str, int | None], id_key: str) -> Json:
-    """OpenCode leaves the provider out of the name that it sends, so each needs its full ID."""
-    entries: Json = {}
-    for name, context in models.items():
-        entries[name] = {id_key: f"{route}/{name}"}
-        if context:  # without this it never compacts in time
-            entries[name]["limit"] = {"context": context, "output": min(context // 4, 32_000)}
-    return entries

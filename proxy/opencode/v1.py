@@ -10,21 +10,18 @@ from proxy import opencode_places as places
 from proxy.clients import OPENCODE_1
 from proxy.files import read_text
 from proxy.lenient_json import parse_jsonc
-from proxy.opencode import browsers, findings, v1_checks
+from proxy.opencode import browsers, findings, fragments, v1_checks
 from proxy.opencode.arguments import TUI, Arguments
 from proxy.opencode.config_cache import ConfigCache, picked
 from proxy.opencode.findings import Finding
 from proxy.opencode.lock_spec import LockSpec
 from proxy.opencode.major_version import Launch, MajorVersion
-from proxy.opencode.models import ModelPicker, route_models
+from proxy.opencode.models import ModelPicker
 from proxy.opencode.v1_checks import V1Setup
 from proxy.reasons import UserError
 from proxy.routing.route import OPENROUTER
 from proxy.settings import merge
-from proxy.upstream.servers import OwnModels
 
-# That package acts on a provider's name: one called `azure` would lose its reasoning.
-_OPTIONS = {"responses": {"name": "openai"}}
 _ARE_SERVERS = ("serve", "web", "acp")
 _SURVEYED = """
     model small_model permission mcp command.*.model agent.*.model agent.*.permission mode.*.model
@@ -40,19 +37,7 @@ class Version1(MajorVersion):
     tested = ("1.18", "1.19")
     exports, imports = ("export", "--pure"), ("import", "--pure")
     _warnings: list[str] | None = None  # once the config has been checked
-
-    @staticmethod
-    def fragment(url: str, api_key: str, own: OwnModels) -> Json:
-        options = {"baseURL": f"{url}/v1", "apiKey": api_key}
-        providers: Json = {OPENROUTER: {"options": options}}
-        for route, (form, limits) in own.items():
-            providers[route] = {
-                "npm": findings.PACKAGES[form],
-                "options": options | _OPTIONS.get(form, {}),
-            }
-            providers[route]["models"] = route_models(route, limits, "id")
-        closed = {"share": "disabled", "permission": {"websearch": "deny"}}
-        return {"provider": providers, "enabled_providers": list(providers)} | closed
+    fragment = staticmethod(fragments.for_version_1)
 
     def logins(self, env: Env) -> dict[str, Json]:
         return places.logins_in_file(env)

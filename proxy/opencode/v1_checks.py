@@ -12,7 +12,8 @@ from proxy.clients import OPENCODE_1
 from proxy.clients.generic import PARENT_HEADER
 from proxy.config import Agent
 from proxy.opencode import findings
-from proxy.opencode.findings import ENV_FILES, KNOWN_PACKAGES, PACKAGES, ZEN, Finding
+from proxy.opencode.findings import ENV_FILES, ZEN, Finding
+from proxy.opencode.fragments import KNOWN_PACKAGES, V1_PACKAGES
 from proxy.opencode.lock_spec import LockSpec
 from proxy.opencode.models import ModelPicker
 from proxy.opencode_places import is_the_users
@@ -141,12 +142,12 @@ class V1Setup:
         entry = provider_config(self.config, provider)
         if not self.spec.is_proxy((entry.get("options") or {}).get("baseURL")):
             return f"provider.{provider}.options.baseURL"
-        if entry.get("npm", PACKAGES["chat"]) not in KNOWN_PACKAGES:
+        if entry.get("npm", V1_PACKAGES["chat"]) not in KNOWN_PACKAGES:
             return f"provider.{provider}.npm"
         for name, model in (entry.get("models") or {}).items():
             own = model.get("provider") or {}
             urls = filter(None, (own.get("api"), (model.get("options") or {}).get("baseURL")))
-            is_known = own.get("npm", PACKAGES["chat"]) in KNOWN_PACKAGES
+            is_known = own.get("npm", V1_PACKAGES["chat"]) in KNOWN_PACKAGES
             if not (is_known and all(map(self.spec.is_proxy, urls))):
                 return f"provider.{provider}.models.{name}"
         if self.logins.get(provider, {}).get("type") == "oauth":  # its plugin rewrites the URL

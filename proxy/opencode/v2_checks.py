@@ -14,7 +14,8 @@ import psutil
 from proxy import Env, Json
 from proxy.config import Agent
 from proxy.opencode import findings
-from proxy.opencode.findings import KNOWN_PACKAGES, ZEN, Finding
+from proxy.opencode.findings import ZEN, Finding
+from proxy.opencode.fragments import KNOWN_PACKAGES
 from proxy.opencode.lock_spec import LockSpec
 from proxy.opencode.models import ModelPicker
 from proxy.opencode_places import CONFIG_CONTENT, is_the_users

@@ -13,9 +13,9 @@ from pathlib import Path
 import numpy as np
 
 from proxy.commands.paths import Syntax, name_of, syntax_of
+from proxy.files import readings_of
 from proxy.private_files.index import Index
 from proxy.private_files.letters import WINDOW, Keys, letters_of, pieces, public_keys
-from proxy.project.text import readings_of
 
 _VOTES, _FEW_HITS = 3, 12
 _A_COPY, _MOSTLY = 0.9, 0.5  # of its lines, or of its words

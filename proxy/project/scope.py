@@ -10,11 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from proxy.config import Privacy
-from proxy.files import or_user_error
+from proxy.files import or_user_error, readings_of
 from proxy.git import Checkout, project_root, projects_checkouts
 from proxy.lenient_json import parse_jsonc
 from proxy.project.lists import Family, PatternList
-from proxy.project.text import readings_of
 from proxy.reasons import UserError
 
 # Those that deny an agent access. A list that only keeps files out of an index is not among them.

@@ -15,15 +15,10 @@ from pathlib import Path
 from typing import IO, Any
 from xml.etree import ElementTree
 
-import charset_normalizer
+from proxy.files import readings_of
 
 MAX_BYTES = 64 * 2**20  # of a file, and of what it unpacks to
 _SECONDS, _DEEPEST = 20, 3
-# Among fewer encodings, a short file's is guessed better.
-_ENCODINGS = """
-    utf_8 utf_16 utf_32 cp1252 cp1250 cp1251 cp1253 cp1254 cp1255 cp1256 koi8_r cp932 euc_jp gb18030
-    big5 cp949
-""".split()
 _PACKED: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh": bz2, b"\xfd7zXZ": lzma}
 _SPREADSHEET = re.compile(rb"xl/workbook|opendocument\.spreadsheet|W\0o\0r\0k\0b\0o\0o\0k\0")
 _DOCUMENTS_TEXT = re.compile(
@@ -34,13 +29,6 @@ _AFTER_TAG = {"p": "\n", "h": "\n", "br": "\n", "line-break": "\n", "tab": "\t",
 
 class UnknownText(Exception):
     """Its text says why, in a few words."""
-
-
-def readings_of(content: bytes) -> list[str]:
-    """Of plain text, the likeliest first. A legacy encoding can only be guessed."""
-    guesses = list(charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=1))
-    certain = [each for each in guesses if "utf_8" in each.could_be_from_charset]
-    return [text for each in certain or guesses[:3] if "\0" not in (text := str(each))]
 
 
 def text_of(path: str) -> str:

@@ -18,10 +18,10 @@ from proxy import Env
 from proxy.commands.output import Output
 from proxy.commands.paths import ROOT, Syntax, is_env_file, is_secret_file, name_of, syntax_of
 from proxy.config import Secrets
+from proxy.files import readings_of
 from proxy.git import git_output, projects_checkouts
 from proxy.lenient_json import well_formed
 from proxy.project.scan import ProjectScan
-from proxy.project.text import readings_of
 from proxy.project.watch import Watch, stamp_of
 from proxy.reasons import Refusal
 from proxy.secrets import MAX_VALUES, SecretKind, Span

@@ -27,7 +27,7 @@ from proxy.routing.admission import Admission
 from proxy.routing.seal import Sealed
 from proxy.secrets.masking import MAX_REPORTED
 
-MAX_REQUEST_BYTES, _MAX_BYTES = 4 * 2**20, 16 * 2**20
+MAX_REQUEST_BYTES = 4 * 2**20  # of all the newest requests together
 _BATCH_SECONDS, _MAX_MATCHES = 0.25, 2000
 _OF_SECRETS = (Fact.MASKED, Fact.UNMASKED)
 _MAY_BE_SMUGGLED = re.compile(r"[\w-]{24,}")  # a label of a host's name
@@ -115,7 +115,7 @@ class SentLog:
     def __init__(self, record: SentRecord, secret: bytes, run: Entry) -> None:
         """`run` says whose the egress proxy's traffic is, as far as that is known."""
         self.record, self._secret, self._run = record, secret, run
-        self._newest = LRUCache[str, NewestRequest](_MAX_BYTES, lambda each: len(each.body) + 999)
+        self._newest = LRUCache[str, NewestRequest](MAX_REQUEST_BYTES, lambda e: len(e.body) or 999)
         self._sessions = {run.session}
         self._waiting: list[tuple[bool, Entry]] = []  # each with whether it may reach the disk
         self._bytes: Counter[tuple[Fact, str]] = Counter()
@@ -139,9 +139,7 @@ class SentLog:
         new = [report for report in gate.reports if report.key not in written]
         written.update(report.key for report in new)
         entries = [each for report in new for each in self._entries_of(report)]
-        entries += [Entry(Fact.GAP, "secrets were not sought")] * (
-            bool(new) and not gate.masking.searches
-        )
+        entries += [] if gate.masking.searches else [Entry(Fact.GAP, "secrets were not sought")]
         for each in (each for each in entries if each.mark):
             if (each.fact, each.mark) not in state.counted:
                 state.counted.add((each.fact, each.mark))

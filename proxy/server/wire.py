@@ -4,8 +4,7 @@ A body that must wait for its share stays unread, and so with its sender.
 """
 
 import asyncio
-import ctypes
-from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any
 
 from aiohttp import web
@@ -19,20 +18,10 @@ from proxy.upstream.send import REASON_HEADER
 
 LARGE_BYTES = 2**20
 _LIMIT_BYTES = 128 * 2**20
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-
-
-def _give_large_blocks_back() -> None:
-    """Left to itself, glibc learns to keep freed blocks of up to 32 MiB, in each thread."""
-    with suppress(AttributeError, OSError, TypeError):  # another C library
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, 4 * 2**20)
-        mallopt(_M_TRIM_THRESHOLD, 8 * 2**20)
 
 
 class BodyMemoryLimit:
     def __init__(self) -> None:
-        _give_large_blocks_back()
         self.free = _LIMIT_BYTES
         self.unpacking = asyncio.Lock()  # a parsed body is several times its size
         self._line = asyncio.Lock()  # so that small ones cannot keep a large one out

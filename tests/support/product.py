@@ -46,7 +46,6 @@ from proxy.guards.sent_files import UNNAMED
 from proxy.launcher.doctor import proxy_findings
 from proxy.launcher.lock import (
     FolderCheck,
-    fragment_for_either,
     identify,
     lock_spec,
     locked_environment,
@@ -69,14 +68,16 @@ from proxy.opencode import v2_checks as checks
 from proxy.opencode.arguments import Arguments
 from proxy.opencode.browsers import NO_BYPASS
 from proxy.opencode.findings import git
+from proxy.opencode.fragments import for_either as fragment_for_either
 from proxy.opencode.lock_spec import LockSpec
 from proxy.opencode.models import LastModel, ModelPicker, candidates
 from proxy.opencode.process import TIMED_OUT, Child
 from proxy.opencode.program import OpenCodeServer, Program, behind_shim
 from proxy.opencode.v1 import Version1
 from proxy.opencode.v1_checks import V1Setup, examine
-from proxy.opencode.v2 import Version2, settings_for
+from proxy.opencode.v2 import Version2
 from proxy.opencode.v2_checks import V2Setup, is_denied, rule
+from proxy.opencode.v2_config import settings_for
 from proxy.opencode_places import administrators_folders
 from proxy.private_files import indexer as contents
 from proxy.project import scan as survey
