@@ -53,9 +53,8 @@ def set_by_entries(config: Config) -> dict[str, list[str]]:
 
 def entries_line(config: Config) -> str:
     given = set_by_entries(config).items()
-    return "; ".join(
-        f'projects."{name}" sets {", ".join(keys) or "nothing"}' for name, keys in given
-    )
+    lines = (f'projects."{name}" sets {", ".join(keys) or "nothing"}' for name, keys in given)
+    return "; ".join(lines)
 
 
 def bound_for_a_caller(general: Config, places: Iterable[Entries], *, are_known: bool) -> Config:

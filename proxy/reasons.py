@@ -365,10 +365,8 @@ class Refusal(Exception):
             if not (placeholder := _PLACEHOLDER.search(sentence)):
                 sentences.append(sentence)
                 continue
-            fact, filled = (
-                self.facts.get(placeholder[1]) or (),
-                partial(sentence.replace, placeholder[0]),
-            )
+            fact = self.facts.get(placeholder[1]) or ()
+            filled = partial(sentence.replace, placeholder[0])
             given = [fact] if isinstance(fact, str) else fact
             values = [printable(each, _LONGEST_FACT) for each in given]
             kept = [value for value in values if not (words and words.search(filled(value)))]

@@ -90,10 +90,8 @@ class Settings:
 
     def proxy_for(self, scheme: str, host: str, port: int) -> str | None:
         """The corporate proxy to use for a host, if any."""
-        proxy, exempt = (
-            self.proxies.get(scheme) or self.proxies.get("all"),
-            self.proxies.get("no", ""),
-        )
+        proxy = self.proxies.get(scheme) or self.proxies.get("all")
+        exempt = self.proxies.get("no", "")
         if not proxy or hosts.is_loopback(host) or hosts.is_exempt(host, port, exempt):
             return None
         return proxy if "://" in proxy else f"http://{proxy}"

@@ -175,10 +175,8 @@ class Workspace:
         self._told.update(new)
         shown, unread = self._current.names.shown, self._current.unread
         named = listed([f"{shown(path)} ({unread[path]})" for path in new])
-        self.tell(
-            f"private, but guarded by name only: {named}"
-            + "; see `zdrgate explain .`" * (len(new) > 5)
-        )
+        more = "; see `zdrgate explain .`" if len(new) > 5 else ""
+        self.tell(f"private, but guarded by name only: {named}{more}")
 
     def close(self) -> None:
         """A list may have shrunk after the last request."""
@@ -243,9 +241,8 @@ class Workspaces:
             return self.usual
         if (key := (root, config.entries)) not in self._others:
             with _not_knowing():
-                self._others[key] = Workspace(
-                    config, folder if config.entries else root, *self._given
-                )
+                start = folder if config.entries else root
+                self._others[key] = Workspace(config, start, *self._given)
             self._others[key].tell = self.usual.tell
         self._others[key].take_in(folders[:-1])
         return self._others[key]

@@ -157,9 +157,8 @@ def _git_risks(action: str, args: list[str]) -> Iterator[str]:
     if action in ("branch", "update-ref", "push") and deletes:
         yield "it deletes a branch"
     only_unstages = has("--staged|-S") and not has("--worktree|-W")
-    if (action == "restore" and not only_unstages) or (
-        action in _DISCARDS and has(_DISCARDS[action])
-    ):
+    discards = action in _DISCARDS and has(_DISCARDS[action])
+    if discards or (action == "restore" and not only_unstages):
         yield "it discards uncommitted work"
     if action == "credential":
         yield "it reads credentials"

@@ -33,12 +33,12 @@ class Checkpoint:
     lost_refs: list[tuple[str, str]] = field(default_factory=list)  # with their repositories
     is_open: bool = True  # its turn may still destroy something
 
+    def id_at(self, path: str) -> str:
+        return self.files[path].id if path in self.files else ""
+
     @property
     def losses(self) -> list[str]:
-        refs = (
-            f"{repository}{label_of(name)} (lost its commits)"
-            for repository, name in self.lost_refs
-        )
+        refs = (f"{place}{label_of(name)} (lost its commits)" for place, name in self.lost_refs)
         return [*(f"{path} ({fate})" for path, fate in sorted(self.lost_files.items())), *refs]
 
 

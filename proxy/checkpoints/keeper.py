@@ -68,9 +68,8 @@ class Checkpoints(Addon):
                 work()
             except (OSError, ValueError) as error:
                 cause = getattr(error, "strerror", None) or "an earlier one is damaged"
-                self._say(
-                    self._tell, f"no checkpoint could be kept in {self._store.folder}: {cause}"
-                )
+                problem = f"no checkpoint could be kept in {self._store.folder}: {cause}"
+                self._say(self._tell, problem)
 
         with suppress(RuntimeError):  # the run is over
             return asyncio.wrap_future(self._thread.submit(attempt))
@@ -93,9 +92,7 @@ class Checkpoints(Addon):
         self._end_the_turn()
         now, seen = self._look(), self._last_seen
         for path, file in now.files.items():
-            is_the_agents = (
-                seen and path not in seen.users and file.id == seen.files.get(path, [""])[0]
-            )
+            is_the_agents = seen and file.id == seen.id_at(path) and path not in seen.users
             if not (file.is_in_git or is_the_agents):
                 now.users.add(path)
         self._store.write(name := self._store.new_name(), now)
@@ -108,11 +105,8 @@ class Checkpoints(Addon):
         for name, checkpoint in ((n, each) for n, each in self._taken.items() if each.is_open):
             before, now = checkpoint.losses, self._survey.look(keeps=False)
             note_losses(self._survey.root, self._store, checkpoint, now)
-            moved = {
-                checkpoint.files[p].id
-                for p in checkpoint.files
-                if not checkpoint.files[p].is_in_git and p not in now.files
-            }
+            gone = (checkpoint.files[path] for path in checkpoint.files.keys() - now.files.keys())
+            moved = {file.id for file in gone if not file.is_in_git}
             now.users = checkpoint.users | {p for p, file in now.files.items() if file.id in moved}
             self._last_seen = now
             if new := [each for each in checkpoint.losses if each not in before]:
@@ -136,10 +130,8 @@ class Checkpoints(Addon):
                 earlier.is_open = False
                 store.write(name, earlier)
                 if earlier.losses:
-                    self._say(
-                        self._tell,
-                        f"an earlier run lost {listed(earlier.losses)}; see `zdrgate restore`",
-                    )
+                    lost = listed(earlier.losses)
+                    self._say(self._tell, f"an earlier run lost {lost}; see `zdrgate restore`")
             harmless += [] if earlier.losses else [name]
         store.delete(harmless)
         for each in map(CheckpointStore, store.folder.parent.iterdir()):

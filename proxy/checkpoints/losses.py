@@ -28,9 +28,7 @@ def note_losses(root: Path, store: CheckpointStore, before: Checkpoint, now: Che
     in_commits = _in_new_commits(root, before, now) if lost else set()
     new_paths = now.files.keys() - before.files.keys()
     new_names = set(map(name_of, new_paths))
-    arrived = {
-        file.id for path, file in now.files.items() if before.files.get(path, [""])[0] != file.id
-    }
+    arrived = {file.id for path, file in now.files.items() if before.id_at(path) != file.id}
     for path, fate in list(lost.items()):
         content, is_news = before.files[path].id, path not in before.lost_files
         if content in arrived or (is_news and fate == DELETED and name_of(path) in new_names):

@@ -45,9 +45,8 @@ class Restorer:
             for repository, ref in checkpoint.lost_refs:
                 commit = checkpoint.refs[repository][ref]
                 if commit not in (*self._now.refs.get(repository, {}).values(), *seen):
-                    yield Repair(
-                        repository + label_of(ref), partial(self._ref, repository, ref, commit)
-                    )
+                    put_back = partial(self._ref, repository, ref, commit)
+                    yield Repair(repository + label_of(ref), put_back)
                 seen.add(commit)
 
     def of_path(self, top: str) -> Iterator[Repair]:
@@ -69,11 +68,8 @@ class Restorer:
 
     def _file(self, name: str, path: str) -> str:
         checkpoint, replaced = self.checkpoints[name], None
-        file, content, place = (
-            checkpoint.files[path],
-            self._content(checkpoint, path),
-            self._root / path,
-        )
+        file, place = checkpoint.files[path], self._root / path
+        content = self._content(checkpoint, path)
         for folder in reversed(Path(path).parents[:-1]):
             # A link that the agent has put in a folder's place could lead anywhere.
             if (whole := self._root / folder).is_symlink() or whole.is_file():

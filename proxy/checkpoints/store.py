@@ -38,17 +38,14 @@ class CheckpointStore:
 
     def read(self, name: str) -> Checkpoint:
         kept = Checkpoint(**json.loads((self.folder / f"{name}.json").read_bytes()))
-        kept.files, kept.users = (
-            {path: File(*each) for path, each in kept.files.items()},
-            set(kept.users),
-        )
+        kept.files = {path: File(*each) for path, each in kept.files.items()}
+        kept.users = set(kept.users)
         kept.lost_refs = [(repository, ref) for repository, ref in kept.lost_refs]
         return kept
 
     def write(self, name: str, checkpoint: Checkpoint) -> None:
-        write_whole(
-            self.folder / f"{name}.json", json.dumps(vars(checkpoint), default=list).encode()
-        )
+        content = json.dumps(vars(checkpoint), default=list)
+        write_whole(self.folder / f"{name}.json", content.encode())
 
     def move_aside(self, path: Path, name: str, when: str) -> Path:
         """What `restore` replaces stays until the user deletes it."""

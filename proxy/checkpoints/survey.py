@@ -31,16 +31,9 @@ def git_lines(repository: Path, *words: str, end: str = "\n", given: str = "") -
 def refs_of(repository: Path) -> dict[str, str]:
     listed = git_lines(repository, "show-ref", "--head")
     refs = {name: commit for commit, _, name in (line.partition(" ") for line in listed)}
-    entries = (
-        git_lines(repository, "log", "-g", "--no-show-signature", "--format=%H %gs", "refs/stash")
-        if "refs/stash" in refs
-        else []
-    )
-    own = {
-        n: commit
-        for n, commit in refs.items()
-        if n.startswith(("HEAD", "refs/heads/", "refs/tags/"))
-    }
+    stash = "log", "-g", "--no-show-signature", "--format=%H %gs", "refs/stash"
+    entries = git_lines(repository, *stash) if "refs/stash" in refs else []
+    own = {n: refs[n] for n in refs if n.startswith(("HEAD", "refs/heads/", "refs/tags/"))}
     return own | {f"stash {entry}": entry.partition(" ")[0] for entry in entries}
 
 
@@ -61,11 +54,8 @@ class Survey:
             self._known = {p: f for name in latest for p, f in self._store.read(name).files.items()}
         self._scan.changes()
         top, own = f"{self.root.as_posix()}/", f"{self._store.folder.parents[1].as_posix()}/"
-        entries = [
-            p.removeprefix(top)
-            for p in self._scan.entries()
-            if p.startswith(top) and not p.startswith(own)
-        ]
+        inside = (path for path in self._scan.entries() if path.startswith(top))
+        entries = [path.removeprefix(top) for path in inside if not path.startswith(own)]
         now, committed = Checkpoint(), dict[str, str]()
         for repository in sorted(path[:-4] for path in entries if f"/{path}".endswith("/.git")):
             refs = now.refs[repository] = refs_of(self.root / repository)
@@ -91,13 +81,10 @@ class Survey:
     def _tree(self, repository: str, commit: str) -> dict[str, str]:
         if commit and (repository, commit) not in self._trees:
             self._trees = {key: tree for key, tree in self._trees.items() if key[0] != repository}
-            listed = (
-                e.partition("\t")
-                for e in git_lines(self.root / repository, "ls-tree", "-rz", commit, end="\0")
-            )
-            self._trees[repository, commit] = {
-                repository + name: facts.split()[2] for facts, _, name in listed
-            }
+            lines = git_lines(self.root / repository, "ls-tree", "-rz", commit, end="\0")
+            listed = (line.partition("\t") for line in lines)
+            ids = {repository + name: facts.split()[2] for facts, _, name in listed}
+            self._trees[repository, commit] = ids
         return self._trees.get((repository, commit), {})
 
     def _judge_the_new(self, paths: list[str], now: Checkpoint) -> None:
@@ -106,19 +93,10 @@ class Survey:
         likely = {p for p in paths if self._scan.is_generated(f"{self.root.as_posix()}/{p}", None)}
         for repository in sorted(now.refs, reverse=True):
             if inside := {path for path in likely if path.startswith(repository)}:
-                given, likely = (
-                    "".join(f"./{p.removeprefix(repository)}\0" for p in inside),
-                    likely - inside,
-                )
-                ignored = git_lines(
-                    self.root / repository,
-                    "check-ignore",
-                    "--no-index",
-                    "-z",
-                    "--stdin",
-                    end="\0",
-                    given=given,
-                )
+                likely -= inside
+                given = "".join(f"./{path.removeprefix(repository)}\0" for path in inside)
+                question = "check-ignore", "--no-index", "-z", "--stdin"
+                ignored = git_lines(self.root / repository, *question, end="\0", given=given)
                 self._is_skipped |= {repository + path.removeprefix("./"): True for path in ignored}
 
     def _file(self, path: str, facts: os.stat_result, committed: str) -> File:

@@ -116,10 +116,7 @@ def print_config(what: str, file: Path | None, gateway: str | None) -> None:
         settings = reader.load_for_a_run(file, Path.cwd(), gateway=gateway)
         config = bound(config, entries_for(config, Path.cwd()))
         value = config.model_dump(mode="json")  # secrets come out masked
-        given = {
-            name: each.model_dump(mode="json", exclude_unset=True)
-            for name, each in config.projects.items()
-        }
+        given = config.model_dump(mode="json", exclude_unset=True).get("projects", {})
         value |= {"projects": given, "set_here_by": set_by_entries(config)}
         value["server"]["state_dir"] = str(settings.state_dir)
         found = {"file": settings.file, "key": settings.key}

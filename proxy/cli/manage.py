@@ -130,9 +130,8 @@ def _ask_each(method: str, path: str) -> Iterator[Json]:
 
 
 def running_projects() -> list[Path]:
-    return [
-        Path(each["project"]) for each in _ask_each("GET", "/control/status") if each["project"]
-    ]
+    proxies = _ask_each("GET", "/control/status")
+    return [Path(each["project"]) for each in proxies if each["project"]]
 
 
 def _is_running(pid: int, since: float) -> bool:

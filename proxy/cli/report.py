@@ -26,6 +26,9 @@ from proxy.reasons import UserError, counted, printable, say
 from proxy.settings import Settings
 
 Day = date | None
+_NOT_ON_RECORD = (
+    "A file that a program printed, copied or sent without a call naming it is not on record."
+)
 _OF_AN_INTERVENTION = ("reason", "action", "subject", "status", "times")
 
 
@@ -54,9 +57,8 @@ def _projects_below(settings: Settings, top: Path) -> set[str]:
         return keys
     known = names | {key: str(p) for p in register.all() if (key := project_key(p)) in names}
     listed = ", ".join(sorted(name for key, name in known.items() if key)) or "none"
-    raise UserError(
-        f"there are no records of {top}; if it has moved, name where it was. Known: {listed}"
-    )
+    advice = "if it has moved, name where it was"
+    raise UserError(f"there are no records of {top}; {advice}. Known: {listed}")
 
 
 def report_on_a_file(settings: Settings, selection: Selection, path: Path, form: str) -> None:
@@ -80,17 +82,12 @@ def report_on_a_file(settings: Settings, selection: Selection, path: Path, form:
         note += "There is no such file now. "
     if not rows and project_root(whole.parent) not in Register(settings.state_dir).all():
         note += "No run began in that project; if it has moved, ask by its old path. "
-    note += f"Records exist since {first}" + (
-        f"; this is from {days[0]}." if days[0] > first else "."
-    )
+    note += f"Records exist since {first}"
+    note += f"; this is from {days[0]}." if days[0] > first else "."
     if sessions := {each.session for each in unnamed}:
-        note += (
-            f" In {counted(len(sessions), 'session')}, text was sent with no file's name on record."
-        )
-    note += (
-        " A file that a program printed, copied or sent without a call naming it is not on record."
-    )
-    _print_rows_of_a_file(path, rows, note, form)
+        some = counted(len(sessions), "session")
+        note += f" In {some}, text was sent with no file's name on record."
+    _print_rows_of_a_file(path, rows, f"{note} {_NOT_ON_RECORD}", form)
 
 
 def _print_rows_of_a_file(path: Path, rows: list[tuple[str, ...]], note: str, form: str) -> None:
@@ -100,11 +97,8 @@ def _print_rows_of_a_file(path: Path, rows: list[tuple[str, ...]], note: str, fo
 
         print(render("file.html", {"path": path, "note": note, "columns": columns, "rows": rows}))
     elif form == "json":
-        print(
-            pretty(
-                {"records": [dict(zip(columns, row, strict=True)) for row in rows], "note": note}
-            )
-        )
+        records = [dict(zip(columns, row, strict=True)) for row in rows]
+        print(pretty({"records": records, "note": note}))
     elif form == "csv":
         _print_csv(columns, rows)
         say(note)

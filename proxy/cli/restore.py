@@ -19,11 +19,8 @@ def restore(state_dir: Path, paths: list[Path], *, is_sure: bool) -> int:
     if not restorer.checkpoints:
         raise UserError(f"there is no checkpoint of {root}; go to where the run began")
     names = [os.path.relpath(path.absolute().parent.resolve() / path.name, root) for path in paths]
-    found = (
-        (each for name in names for each in restorer.of_path(name))
-        if names
-        else restorer.of_losses()
-    )
+    named = (each for name in names for each in restorer.of_path(name))
+    found = named if names else restorer.of_losses()
     if not (repairs := {each.description: each.make for each in found}):
         print("No checkpoint has another version of that." if names else "Nothing was lost.")
         return 0

@@ -261,9 +261,8 @@ class _Writer:
     def _command(self, node: Node, is_fed_files: bool) -> str:
         *_, first = (each for each in node.named_children if each.type.startswith("command_name"))
         groups = (each for each in node.named_children if each.type == "command_elements")
-        rest = [
-            word for each in groups for word in each.named_children if word.type not in _NO_WORDS
-        ]
+        elements = (word for each in groups for word in each.named_children)
+        rest = [word for word in elements if word.type not in _NO_WORDS]
         name = _BACKTICK.sub(r"\1", self._text(first)).lower().strip("'\"")
         # Given a name in place of a block, this calls that method of each object.
         only_runs_blocks = all(_innermost(each).type == "script_block_expression" for each in rest)

@@ -67,9 +67,8 @@ class EgressProxy:
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         client = Peer(reader, writer, h11.SERVER)
         # One that has ended its side may still want its answer, but has most likely hung up.
-        ended = (
-            task for task, each in self._open.items() if each.has_left and not task.cancelling()
-        )
+        left = (task for task, each in self._open.items() if each.has_left)
+        ended = (task for task in left if not task.cancelling())
         if len(self._open) >= MAX_CONNECTIONS and not any(task.cancel() for task in ended):
             self._refuse(client, Refusal(Reason.EGRESS_BUSY))
             writer.close()
@@ -168,9 +167,8 @@ class EgressProxy:
                 return []
             raise
         self._judge(host, answers)
-        if self._is_own_port(port) and any(
-            connections.is_this_machine(str(a[4][0])) for a in answers
-        ):
+        addresses = (str(answer[4][0]) for answer in answers)
+        if self._is_own_port(port) and any(map(connections.is_this_machine, addresses)):
             raise Refusal(Reason.OWN_PORT)
         return answers
 
@@ -248,13 +246,9 @@ async def _exchange(
     client: Peer, server: Peer, request: h11.Request, target: bytes, headers: RawHeaders
 ) -> None:
     """One plain request and its response, or the WebSocket that they open."""
-    upgrades = header(request, b"upgrade") and (
-        b"Connection",
-        header(request, b"connection").encode("latin-1"),
-    )
-    await server.send(
-        h11.Request(method=request.method, target=target, headers=[*headers, upgrades or _CLOSE])
-    )
+    upgrades, asked = header(request, b"upgrade"), header(request, b"connection")
+    headers = [*headers, (b"Connection", asked.encode("latin-1")) if upgrades else _CLOSE]
+    await server.send(h11.Request(method=request.method, target=target, headers=headers))
     is_sent = asyncio.Event()
 
     async def send_the_body() -> None:

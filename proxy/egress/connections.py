@@ -102,10 +102,8 @@ class Peer(Stream):
         self.http.receive_data(quote(line, safe=_ASCII).encode() + end + rest)
         request = await self.receive()
         assert isinstance(request, h11.Request)
-        if (
-            len(line) + sum(len(n) + len(value) + 4 for n, value in request.headers)
-            > MAX_HEAD_BYTES
-        ):
+        size = len(line) + sum(len(name) + len(value) + 4 for name, value in request.headers)
+        if size > MAX_HEAD_BYTES:
             raise invalid("The headers are over 64 KiB")  # h11 limits only what is unfinished
         return request
 

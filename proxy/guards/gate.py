@@ -154,11 +154,8 @@ class Gate:
 
     def _keep_private(self, pending: CallUnderReview) -> None:
         uses = pending.use, *pending.use.inner
-        if (
-            self._reach
-            and not pending.refusal
-            and (more := self._reach(uses, self._session.folder))
-        ):
+        reach = None if pending.refusal else self._reach
+        if reach and (more := reach(uses, self._session.folder)):
             self._private = PrivateGuard(more, self._guard_context)
         if self._private:
             _of_each_use(self._private.judge, pending)
@@ -228,9 +225,7 @@ def _of_each_use(rule: Callable[[ToolAction], Refusal | None], pending: CallUnde
 
 
 def _hosts_of(use: ToolAction) -> Iterator[str]:
-    sure = (
-        text for spelling, text in use.effects.hosts if spelling in (Spelling.URL, Spelling.HOST)
-    )
+    sure = (text for how, text in use.effects.hosts if how in (Spelling.URL, Spelling.HOST))
     for url in (*use.urls, *use.likely_urls, *sure):
         with suppress(ValueError):
             yield from filter(None, [hosts.host_of(URL(url if "://" in url else f"http://{url}"))])
@@ -238,11 +233,8 @@ def _hosts_of(use: ToolAction) -> Iterator[str]:
 
 def _would_be_asked(use: ToolAction) -> Refusal | None:
     bare = (each for each in use.effects.script.commands if not (each.name or each.wrappers))
-    return (
-        Refusal(Reason.UNPROMPTED_WRITE)
-        if any(set(e.outputs) - {"/dev/null"} for e in bare)
-        else None
-    )
+    writes = any(set(each.outputs) - {"/dev/null"} for each in bare)
+    return Refusal(Reason.UNPROMPTED_WRITE) if writes else None
 
 
 def _readable(use: ToolAction) -> Refusal | None:

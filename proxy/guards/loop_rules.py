@@ -282,9 +282,8 @@ def _same_edit_failed_twice(ran: Trail, call: StepDigest) -> bool:
     failed_in = set()
     for position in reversed(range(len(ran))) if call.role in EDITS else ():
         mark = ran[position]
-        if (mark.changed_files and set(mark.files) & set(call.files)) or _may_have_mended(
-            ran, position
-        ):
+        changed_it = mark.changed_files and set(mark.files) & set(call.files)
+        if changed_it or _may_have_mended(ran, position):
             break  # the file is another now
         if mark.failed and mark.call == call.call:
             failed_in.add(mark.reply)

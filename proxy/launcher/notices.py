@@ -132,17 +132,12 @@ class Notices(Addon):
         run, limits = self._proxy.budget.of_the_run, Limits.of(self._proxy.rulebook.current.config)
         self._warn("This run", run.spent, run.limit)
         with suppress(Refusal, RuntimeError):  # the ledger has failed, or has closed
-            spent = (
-                (await self._proxy.recorder.ledger.spend(record)).amounts if limits.are_set else ()
-            )
+            ledger = self._proxy.recorder.ledger
+            spent = (await ledger.spend(record)).amounts if limits.are_set else ()
             for (reason, limit, entry), usd in zip(limits, spent, strict=False):
                 name = "This session" if reason is Reason.SESSION_BUDGET else "Today"
-                self._warn(
-                    f"{name}, {entry}" if entry else name,
-                    usd,
-                    limit,
-                    record.parent or record.session,
-                )
+                name += f", {entry}" if entry else ""
+                self._warn(name, usd, limit, record.parent or record.session)
 
     def _warn(self, name: str, spent: float, limit: float | None, session: str = "") -> None:
         if limit and spent >= _NEARLY_SPENT * limit:

@@ -237,9 +237,8 @@ class Launcher:
                 say(note)
 
         if self.checkpoints:
-            cleanup.enter_context(
-                self.checkpoints.kept(tell, partial(self.notices.say, variant="error"))
-            )
+            toast = partial(self.notices.say, variant="error")
+            cleanup.enter_context(self.checkpoints.kept(tell, toast))
         # A full-screen program must stay in the terminal's foreground group to be told of resizes.
         in_front = has_the_screen and sys.stdin.isatty() and not opencode.sandbox
         process = opencode.start(launch.words, launch.env, cwd=Path.cwd(), in_foreground=in_front)

@@ -32,9 +32,8 @@ def migrate(db: Database, tables: set[str]) -> None:
         last = rows[-1]["id"]
         writing.add_rows(db, list(map(_completed, rows)))
     if "reservations" in tables:
-        columns = (
-            "id, writer, root, root, username, project, '', '', model, cost, time, 0, estimated"
-        )
+        columns = "id, writer, root, root, username, project, '', '',"
+        columns += " model, cost, time, 0, estimated"
         db.execute(f"INSERT INTO in_flight SELECT {columns} FROM reservations")
         db.execute("INSERT INTO readers SELECT * FROM acknowledged")
     for name in tables.intersection(_OLD_TABLES):

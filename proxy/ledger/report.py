@@ -103,13 +103,10 @@ class Report:
 
     def findings(self) -> Rows:
         """What went wrong, and was seen too late or let through."""
-        columns = (
-            'reason, action, subject, CAST(sum(times) AS BIGINT) AS times, min(day) AS "first"'
-        )
+        columns = "reason, action, subject, CAST(sum(times) AS BIGINT) AS times"
+        columns += ', min(day) AS "first", max(day) AS "last"'
         test = f"action IN {among([Action.WARN, Action.COUNT])} AND standing != ''"
-        return self._rows(
-            f'{columns}, max(day) AS "last"', "reasons", "GROUP BY 1, 2, 3", also=test
-        )
+        return self._rows(columns, "reasons", "GROUP BY 1, 2, 3", also=test)
 
     def total(self) -> Json:
         return _finished(self._rows(_SUMS, "totals")[0])
@@ -128,9 +125,8 @@ class Report:
             on_the_page = f"{key} IN ({', '.join('?' * len(names)) or 'NULL'})"
         providers = defaultdict(list)
         pairs = f"DISTINCT {key} AS name, served_by"
-        for pair in self._rows(
-            pairs, table, "", *names, also=f"served_by != 'none' AND {on_the_page}"
-        ):
+        was_served = f"served_by != 'none' AND {on_the_page}"
+        for pair in self._rows(pairs, table, "", *names, also=was_served):
             providers[pair["name"]].append(pair["served_by"])
         grouped = f"GROUP BY {key} ORDER BY {order}, name"
         rows = self._rows(f"{key} AS name, {_SUMS}", table, grouped, *names, also=on_the_page)

@@ -102,9 +102,8 @@ class SentRecord:
         """That file, those in that folder, and a folder above it that was printed as a whole."""
         is_inside = "substr({} || '/', 1, length({}) + 1) = {} || '/'".format
         either = f"{is_inside('detail', '?1', '?1')} OR {is_inside('?1', 'detail', 'detail')}"
-        test = (
-            f"fact IN {among(OF_FILES)} AND detail != '' AND day BETWEEN ?2 AND ?3 AND ({either})"
-        )
+        is_a_file = f"fact IN {among(OF_FILES)} AND detail != ''"
+        test = f"{is_a_file} AND day BETWEEN ?2 AND ?3 AND ({either})"
         return self.where(test, path.rstrip("/"), *days)
 
     def first_day(self) -> str:

@@ -177,9 +177,8 @@ class Ledger:
         for file in self.store.waiting_files():
             with suppress(OSError, ValueError):  # another process was quicker
                 with db.transaction():
-                    writing.write_once(
-                        db, orjson.loads(file.read_bytes()), file.stem.split("-")[-1]
-                    )
+                    batch = file.stem.split("-")[-1]
+                    writing.write_once(db, orjson.loads(file.read_bytes()), batch)
                 file.unlink()
         return db
 

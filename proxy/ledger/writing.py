@@ -69,10 +69,8 @@ def _write(db: Database, rows: list[Json], batch: str) -> None:
 
 def add_rows(db: Database, rows: list[Json]) -> None:
     """With the totals that budgets and reports read, so that neither reads a million rows."""
-    totals, reasons = (
-        defaultdict[Any, Counter[str]](Counter),
-        defaultdict[Any, Counter[str]](Counter),
-    )
+    totals = defaultdict[Any, Counter[str]](Counter)
+    reasons = defaultdict[Any, Counter[str]](Counter)
     last_seen: dict[Any, float] = {}
     for number, row in enumerate(rows, (db.value("SELECT max(id) FROM records") or 0) + 1):
         row |= {"id": number, "hour": int(row["time"]) // 3600}

@@ -58,9 +58,8 @@ def free_port() -> int:
 
 def folder_in_memory() -> str | None:
     """For what should not reach the disk, such as keys and prompts, where there is one."""
-    return (
-        _SHARED_MEMORY if sys.platform == "linux" and os.access(_SHARED_MEMORY, os.W_OK) else None
-    )
+    is_there = sys.platform == "linux" and os.access(_SHARED_MEMORY, os.W_OK)
+    return _SHARED_MEMORY if is_there else None
 
 
 def _scratch_file() -> IO[bytes]:

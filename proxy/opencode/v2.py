@@ -46,9 +46,8 @@ async def private_server(opencode: Program, env: Env) -> AsyncIterator[OpenCodeS
     password = secrets.token_urlsafe(24)  # started this way, it keeps that from its shell
     words = ["serve", "--stdio", "--port", str(free_port() if opencode.sandbox else 0)]
     pipe, log = subprocess.PIPE, None if env.get("OPENCODE_PRINT_LOGS") else subprocess.DEVNULL
-    process = opencode.start(
-        words, {**env, PASSWORD: password}, stdin=pipe, stdout=pipe, stderr=log
-    )
+    env = {**env, PASSWORD: password}
+    process = opencode.start(words, env, stdin=pipe, stdout=pipe, stderr=log)
     assert process.stdin and process.stdout
     try:
         try:
@@ -152,10 +151,8 @@ class Version2(MajorVersion):
             arguments = arguments.without("model")  # it has no such flag; the config has the model
             env = v2_config.with_toasts(env, spec)
         left_out = filterfalse(setup.allows_plugin, setup.project_plugins)
-        notes = [
-            *findings.unguarded_browsers(spec, found),
-            *map(findings.plugin_not_loaded, left_out),
-        ]
+        notes = findings.unguarded_browsers(spec, found)
+        notes += map(findings.plugin_not_loaded, left_out)
         if arguments.command in _ARE_SERVERS:
             await servers.aclose()
             return Launch(arguments.words, env, notes=notes)

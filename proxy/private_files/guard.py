@@ -182,14 +182,12 @@ class PrivateGuard:
         for place in (*effects.folders, *effects.words) if may_show_text else ():
             if (found := self._private.at(place, folder)) and found.is_closed:
                 return found.name
-        finds_them = programs & {"find", "xargs", "fd"} or any(
-            map(paths.is_pattern, effects.folders)
-        )
+        has_a_glob = any(map(paths.is_pattern, effects.folders))
+        finds_them = has_a_glob or programs & {"find", "xargs", "fd"}
         if finds_them and re.search(r"\bgit ", "\n".join(action.commands)):
             places = (*effects.folders, *effects.words)
-            if name := next(
-                filter(None, (self._private.closed_among(p, folder) for p in places)), None
-            ):
+            closed = (self._private.closed_among(place, folder) for place in places)
+            if name := next(filter(None, closed), None):
                 return name
         if programs <= _SHOW_NO_TEXT and action.commands:
             return None

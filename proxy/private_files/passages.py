@@ -111,9 +111,8 @@ class _Values:
         is_dense = 100 * len(np.unique(keys)) >= len(self._letters.words)
         apart = () if is_dense else (np.diff(starts) > _NEAR).nonzero()[0] + 1
         groups = (each for each in np.split(np.arange(len(starts)), apart) if len(each) > 1)
-        return any(
-            weights[g[np.unique(keys[g], return_index=True)[1]]].sum() >= _FEW for g in groups
-        )
+        distinct = (group[np.unique(keys[group], return_index=True)[1]] for group in groups)
+        return any(weights[each].sum() >= _FEW for each in distinct)
 
 
 class _Reading:

@@ -31,9 +31,8 @@ class _Pattern(NamedTuple):
 def _comparable(text: str) -> str:
     """One spelling of a name, whatever the locale and however its accents are composed."""
     if not text.isascii():
-        text = unicodedata.normalize(
-            "NFC", text.encode(errors="surrogateescape").decode(errors="replace")
-        )
+        text = text.encode(errors="surrogateescape").decode(errors="replace")
+        text = unicodedata.normalize("NFC", text)
     return text.lower() if _IGNORES_CASE else text
 
 
@@ -54,9 +53,8 @@ class PatternList:
         path = re.sub(r"\*{3,}", "**", line.removeprefix("!"))
         if _UNFINISHED.fullmatch(path) or not path:
             raise UserError(f"line {number} of {self.source} is not a pattern: {line}")
-        whole = (
-            path.rstrip("/").lstrip("/") if "/" in path.rstrip("/") else f"**/{path.rstrip('/')}"
-        )
+        bare = path.rstrip("/")
+        whole = bare.lstrip("/") if "/" in bare else f"**/{bare}"
         [regex], _ = glob.translate(whole, flags=glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX)
         return _Pattern(number, re.compile(regex), not line.startswith("!"), path.endswith("/"))
 
@@ -99,11 +97,8 @@ class Lists:
 
     def rule_for(self, path: str, *, is_folder: bool) -> Rule | None:
         """What makes a path private. What is in a private folder is private."""
-        around = [
-            each
-            for each in self.closed
-            if _comparable(f"{path}/").startswith(_comparable(f"{each}/"))
-        ]
+        inside = _comparable(f"{path}/")
+        around = [each for each in self.closed if inside.startswith(_comparable(f"{each}/"))]
         if around and (line := self.closed[folder := max(around, key=len)]):
             return Rule(line, folder)
         if is_folder:

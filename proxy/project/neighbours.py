@@ -68,14 +68,12 @@ class Neighbours:
             return
         changes = {} if theirs.entries == self._config.entries else stricter(self._config, theirs)
         rule = self._closed_by(theirs, changes)
-        above = (
-            self._closed[p] for each in folder.parents if (p := each.as_posix()) in self._closed
-        )
+        parents = (each.as_posix() for each in folder.parents)
+        above = (self._closed[each] for each in parents if each in self._closed)
         if bool(rule) != bool(next(above, "")):
             self._closed[place] = rule
-        if added := changes.get("privacy.private_files", [])[
-            len(self._config.privacy.private_files) :
-        ]:
+        own = self._config.privacy.private_files
+        if added := changes.get("privacy.private_files", [])[len(own) :]:
             self._listed[place] = tuple(added)
         added = changes.get("secrets.patterns", ()) if is_reached else ()
         self.patterns += (each for each in added if each not in self.patterns)

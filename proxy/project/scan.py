@@ -173,9 +173,8 @@ class ProjectScan:
 
     def _note_generated(self, folder: str, as_a_whole: bool) -> None:
         inside = (f"{place}/{name}" for place, _, names in os.walk(folder) for name in names)
-        files = (
-            [] if as_a_whole else [f.replace(os.sep, "/") for f in islice(inside, _MAX_BUILT_FILES)]
-        )
+        first = () if as_a_whole else islice(inside, _MAX_BUILT_FILES)
+        files = [file.replace(os.sep, "/") for file in first]
         self.generated.update([folder] if as_a_whole or len(files) == _MAX_BUILT_FILES else files)
 
     def _look_into(self, folder: str) -> list[str]:

@@ -161,9 +161,8 @@ def _read_denials(path: str, text: str) -> Iterator[str]:
             for found in filter(None, (re.fullmatch(r"Read\((.+)\)", str(d)) for d in denied)):
                 yield os.path.expanduser(found[1]).replace("//", "/").removeprefix(folder)
         case {"permissions": list(given)}:
-            reads = (
-                each for each in given if isinstance(each, dict) and each.get("action") == "read"
-            )
+            tables = (each for each in given if isinstance(each, dict))
+            reads = (each for each in tables if each.get("action") == "read")
             rules = [(str(each.get("resource")), each.get("effect")) for each in reads]
         case {"permission": {"read": dict(by_pattern)}}:
             rules = list(by_pattern.items())

@@ -29,9 +29,8 @@ class Admission:
         model, needs_listing = request.prompt.model, request.dialect.needs_listing
         self.target: Target = rules.router.resolve(model, needs_listing=needs_listing)
         route = self.target.route
-        context = GuardContext(
-            rules.config, session, request.caller, route.masks_secrets, route.withholds
-        )
+        masks, withholds = route.masks_secrets, route.withholds
+        context = GuardContext(rules.config, session, request.caller, masks, withholds)
         self.gate = Gate(rules, context, private, project, route.via_gateway, reach)
         self.worst_case_usd = 0.0
         self.rules, self.session, self.has_private_files = rules, session, private is not None

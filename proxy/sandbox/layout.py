@@ -134,21 +134,15 @@ class Layout:
         scan.walk()
         tracked = tracked_in(scope.roots[0]) if scan.private else set()
         lent_folders = tuple(f"{Path(each).resolve()}/" for each in lent.read)
-        needed = {
-            path
-            for path in scan.private
-            if is_env_file(path) or f"{path}/".startswith(lent_folders)
-        }
+        needed = set(filter(is_env_file, scan.private))
+        needed |= {path for path in scan.private if f"{path}/".startswith(lent_folders)}
         needed |= tracked | scan.generated | {f"{self.root}/{name}" for name in scope.list_names}
         needed = {path for path in needed if not scope.is_anothers(path)}
         in_use = {str(above) for path in needed for above in Path(path).parents}
         for path in map(Path, {*scan.private, *scan.unread} - needed):
             rule = scan.lists.rule_for(str(path), is_folder=path.is_dir())
-            whole = (
-                each
-                for each in (*reversed(path.parents), path)
-                if rule and each.is_relative_to(rule.path)
-            )
+            steps = *reversed(path.parents), path
+            whole = (each for each in steps if rule and each.is_relative_to(rule.path))
             outermost = next((each.resolve() for each in whole if str(each) not in in_use), None)
             if outermost and self.plan.shows(outermost):
                 self.plan.mounts[outermost] = CLOSED if outermost.is_dir() else HIDDEN

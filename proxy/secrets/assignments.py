@@ -176,9 +176,8 @@ def mentions(text: str) -> Iterator[Mention]:
     for ending in _END_OF_NAME.finditer(as_ascii(text).lower()):
         before = text[max(ending.start() - _LONGEST_LEAD, 0) : ending.start()]
         lead = before.rstrip(_NAME_CHARACTERS)
-        yield Mention(
-            text[ending.start() - len(before) + len(lead) : ending.end()], lead, ending.end()
-        )
+        start = ending.start() - len(before) + len(lead)
+        yield Mention(text[start : ending.end()], lead, ending.end())
 
 
 def assigned(reader: LineReader, mention: Mention) -> Iterator[Span]:

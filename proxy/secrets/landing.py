@@ -58,9 +58,8 @@ class Landing:
         for file, text in outlets.written_by(self.use, word):
             self._check_file(file, word)
             lines = [line.partition(word) for line in text.split("\n") if word in line]
-            forms |= {
-                self._spelled(word, spot_at(file, before, after)) for before, _, after in lines
-            }
+            for before, _, after in lines:
+                forms.add(self._spelled(word, spot_at(file, before, after)))
             if not (lines or re.fullmatch(r"[\w+/=.%-]+", self._spelled(word, spot))):
                 raise Refusal(Reason.SECRET_MISSPELT)
         if len(forms) > 1:

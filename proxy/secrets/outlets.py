@@ -57,9 +57,8 @@ def written_by(use: ToolAction, word: str) -> Iterator[Written]:
             is_whole = not is_inline and command.name in ("echo", "cat", "tee")
             for file in files:
                 path = paths.from_the_start(paths.joined(command.folders[0], file))
-                yield from (
-                    Written(each, text * is_whole) for each in (path, *_copies_of(file, use))
-                )
+                for each in (path, *_copies_of(file, use)):
+                    yield Written(each, text * is_whole)
     for inner in use.inner if any(word in script for script in use.scripts) else ():
         is_an_edit = inner.role in (ToolRole.EDIT, ToolRole.WRITE)
         yield from (Written(path, "") for path in inner.paths if path and is_an_edit)

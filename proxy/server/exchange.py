@@ -198,9 +198,8 @@ class Exchange:
             request = replace(request, caller=replace(request.caller, root=workspace.root))
         private = await workspace.current()
         async with (lock := shared.lock_of(session)):
-            admission = Admission(
-                rules, request, session, private, workspace.secrets, workspace.reach
-            )
+            disk = private, workspace.secrets, workspace.reach
+            admission = Admission(rules, request, session, *disk)
             self._builder.routed(admission)
             sealed = await workers.run(partial(admission.admit, request), size)
         self._builder.sealed(sealed)

@@ -54,10 +54,8 @@ class RecordBuilder:
         """Of a request whose body is not read."""
         with suppress(Refusal):
             identity, record = access.identify(headers), self.record
-            record.user, (record.session, record.parent) = (
-                identity.user,
-                identity.session_and_parent(headers),
-            )
+            record.user = identity.user
+            record.session, record.parent = identity.session_and_parent(headers)
 
     def routed(self, admission: Admission) -> None:
         self._admission, record, target = admission, self.record, admission.target
@@ -105,9 +103,8 @@ class RecordBuilder:
 
     def _note_gate(self, gate: Gate) -> None:
         # Secrets and passages count once they have left, so they come from the record of that.
-        for note in (
-            n for n in gate.notes if n.reason not in (Reason.SECRET_FOUND, Reason.PRIVATE_TEXT)
-        ):
+        counted_later = Reason.SECRET_FOUND, Reason.PRIVATE_TEXT
+        for note in (each for each in gate.notes if each.reason not in counted_later):
             subject = note.subject and self._tool(note.subject)
             self.record.interventions.append(note._replace(subject=subject))
         self.record.tool_calls = [(self._tool(name), ran) for name, ran in gate.verdicts]

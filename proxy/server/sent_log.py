@@ -65,9 +65,8 @@ class SentContent:
     @property
     def withheld(self) -> Counter[str]:
         """Passages, by file."""
-        return Counter(
-            name for name, _ in sorted({(e.name, e.mark) for e in self._of(Fact.WITHHELD)})
-        )
+        passages = {(each.name, each.mark) for each in self._of(Fact.WITHHELD)}
+        return Counter(name for name, _ in sorted(passages))
 
     @property
     def hosts(self) -> dict[str, int]:
@@ -126,9 +125,8 @@ class SentLog:
         gate, size = admission.gate, len(sealed.body)
         body = sealed.body if size <= MAX_REQUEST_BYTES else b""
         hidden = None if gate.masking.action is Action.MASK else gate.masking.hidden
-        self._newest[admission.session.root.id] = NewestRequest(
-            record, sealed.path, size, body, hidden
-        )
+        newest = NewestRequest(record, sealed.path, size, body, hidden)
+        self._newest[admission.session.root.id] = newest
         self.add(admission, record)
 
     def add(self, admission: Admission, record: Record) -> None:
@@ -147,21 +145,14 @@ class SentLog:
         entries = [each._replace(route=record.route, provider=record.provider) for each in entries]
         entries += (Entry(Fact.CONTACTED, _plain(host)) for host in gate.hosts)
         entries += (Entry(Fact.REFUSED, _plain(host)) for host in gate.refused_hosts)
-        entries += (
-            Entry(Fact.UPLOADED, name, route="web", provider=_plain(to))
-            for name, to in gate.uploads
-        )
-        whose: Json = {
-            "session": session.id,
-            "username": record.user,
-            "day": day,
-            "time": record.time,
-        }
-        keeps_names = admission.rules.config.ledger.file_names and not (
-            record.user or gate.is_relayed
-        )
+        for name, host in gate.uploads:
+            entries.append(Entry(Fact.UPLOADED, name, route="web", provider=_plain(host)))
+        whose: Json = {"session": session.id, "username": record.user}
+        whose |= {"project_key": record.in_force.project_key, "day": day, "time": record.time}
+        is_anothers = record.user or gate.is_relayed
+        keeps_names = admission.rules.config.ledger.file_names and not is_anothers
         for each in entries:
-            each = each._replace(**whose, project_key=record.in_force.project_key)
+            each = each._replace(**whose)
             self._put(_placed(each, admission.session.project), keeps_names)
         self._sessions.update([session.id] * bool(self._run.session))
 
@@ -172,9 +163,8 @@ class SentLog:
     def _entries_of(self, report: PartReport) -> Iterator[Entry]:
         yield from (Entry(Fact.SENT, name) for name in report.files)
         for digest, name in report.withheld.items():
-            yield Entry(
-                Fact.WITHHELD, name, mark=hmac.digest(self._secret, digest, "sha256")[:6].hex()
-            )
+            mark = hmac.digest(self._secret, digest, "sha256")[:6].hex()
+            yield Entry(Fact.WITHHELD, name, mark=mark)
         for placeholder, found in report.secrets.items():
             fact = Fact.MASKED if found.masked else Fact.UNMASKED
             yield Entry(fact, found.name, f"{found.kind} {found.where}", placeholder[-6:])
@@ -200,9 +190,8 @@ class SentLog:
         self._write_soon()
 
     def _write_soon(self) -> None:
-        self._timer = self._timer or asyncio.get_running_loop().call_later(
-            _BATCH_SECONDS, self.flush
-        )
+        if not self._timer:
+            self._timer = asyncio.get_running_loop().call_later(_BATCH_SECONDS, self.flush)
 
     def flush(self) -> "asyncio.Future[None]":
         now = self._run._replace(day=day_of(time.time()), time=time.time())
@@ -225,19 +214,16 @@ class SentLog:
 
     def of(self, session: str, user: str) -> tuple[SentContent, NewestRequest | None]:
         """Only for its own user. With the traffic that may be its own, by the day and project."""
-        entries = (
-            self.record.where("session = ? AND username = ?", session, user) if session else []
-        )
+        is_theirs = "session = ? AND username = ?"
+        entries = self.record.where(is_theirs, session, user) if session else []
         if entries and not user:
             days, projects = {e.day for e in entries}, {"", *(e.project_key for e in entries)}
             test = f"day IN {among(days)} AND fact = ? AND route = 'egress'"
-            entries += self.record.where(
-                f"{test} AND project_key IN {among(projects)}", Fact.CONTACTED
-            )
+            test += f" AND project_key IN {among(projects)}"
+            entries += self.record.where(test, Fact.CONTACTED)
         newest = self._newest.get(session)
-        return SentContent(
-            _named(entries)
-        ), newest if newest and newest.record.user == user else None
+        newest = newest if newest and newest.record.user == user else None
+        return SentContent(_named(entries)), newest
 
     async def of_the_run(self) -> SentContent:
         await self.flush()
@@ -269,15 +255,12 @@ def _matches_of(entry: Entry) -> list[Entry]:
     if os.path.exists(entry.detail):
         found = [entry.detail, *[os.path.realpath(entry.detail)] * os.path.islink(entry.detail)]
     elif paths.is_pattern(entry.detail):
-        found = list(
-            islice(glob.iglob(glob.escape(top) + entry.name, recursive=True), _MAX_MATCHES)
-        )
+        matches = glob.iglob(glob.escape(top) + entry.name, recursive=True)
+        found = list(islice(matches, _MAX_MATCHES))
     else:
         return [] if entry.fact == Fact.UPLOADED and entry.name.isalpha() else [entry]
-    named = [
-        entry._replace(name=each.removeprefix(top), detail=each)
-        for each in map(paths.with_slashes, found)
-    ]
+    found = list(map(paths.with_slashes, found))
+    named = [entry._replace(name=each.removeprefix(top), detail=each) for each in found]
     return named or [entry._replace(name=UNNAMED, detail="")]
 
 

@@ -61,9 +61,8 @@ class StatusPage(Addon):
         facts |= {"host": host, "may_see_content": has_a_password}
         left, newest = self._sent_log.of(has_a_password * (choice.session or ""), reader)
         record, since = self._sent_log.record, str(date.today() - timedelta(int(choice.period) - 1))
-        refused = record.where(
-            "day >= ? AND fact = ? AND username = ?", since, Fact.REFUSED, reader
-        )
+        is_refused = "day >= ? AND fact = ? AND username = ?"
+        refused = record.where(is_refused, since, Fact.REFUSED, reader)
         began = facts.get("total", {}).get("first") or "9"
         facts["refused_hosts"] = list(dict.fromkeys(e.name for e in refused if has_a_password))
         facts |= {"predates_lists": began < record.first_day() or (not left.entries and not newest)}

@@ -46,9 +46,8 @@ def statement(store: LedgerStore, record: SentRecord, asked: Selection) -> str:
         if covered.projects:
             elsewhere = Report(db, replace(covered, projects=frozenset()))
             unplaced = elsewhere.requests_by("standing").total()
-            doubts += (
-                each._replace(text=f"Not placed: {each.text}") for each in _doubts_in(elsewhere)
-            )
+            for each in _doubts_in(elsewhere):
+                doubts.append(each._replace(text=f"Not placed: {each.text}"))
         facts: Json = {
             "total": report.total(),
             "routes": report.sent("route, served_by, model, standing"),
@@ -95,12 +94,8 @@ def _doubts_in(report: Report) -> Iterator[Doubt]:
     not_own = f"standing != '{RouteAssurance.OWN}'"
     for row in report.sent("masking", f"{not_own} AND masking != 'on'"):
         is_known = row["masking"] != NOT_RECORDED
-        yield of(
-            row,
-            "left with secrets not masked"
-            if is_known
-            else "left, and it is not recorded whether secrets were masked",
-        )
+        unknown = "left, and it is not recorded whether secrets were masked"
+        yield of(row, "left with secrets not masked" if is_known else unknown)
     for row in report.sent("private_files", f"{not_own} AND private_files = 'sent'"):
         yield of(row, "could carry private files to a server that is not the user's")
     for row in report.findings():

@@ -95,9 +95,8 @@ def _failing_routes(db: Database, live: Live) -> Iterator[tuple[str, str, int]]:
     """Each with a reason and a status. The ledger knows how its last request fared."""
     recent = f"id > (SELECT max(id) FROM records) - {_RECENT_ROWS}"
     tried = f"outcome IN ('{Outcome.OK}', '{Outcome.UPSTREAM_ERROR}')"
-    query = (
-        f"SELECT * FROM records WHERE {recent} AND route = ? AND {tried} ORDER BY id DESC LIMIT 1"
-    )
+    query = f"SELECT * FROM records WHERE {recent} AND route = ? AND {tried}"
+    query += " ORDER BY id DESC LIMIT 1"
     for name, route in live.rules.routes.items():
         last = next(iter(db.named_rows(query, [name])), {})
         reasons = [reason for reason, _, _ in writing.notes_of(last)] if last else []

@@ -83,10 +83,8 @@ class Upstream:
             ssl=_trust(settings.extra_certificates) if url.protocol == "https:" else True,
             resolver=_PrivateResolver() if route.must_be_private else None,
         )
-        jar, timeout = (
-            aiohttp.DummyCookieJar(),
-            aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
-        )
+        jar = aiohttp.DummyCookieJar()
+        timeout = aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS)
         self._session = aiohttp.ClientSession(connector=connector, cookie_jar=jar, timeout=timeout)
         self._session.headers["User-Agent"] = f"zdrgate/{__version__}"
         for header, value in route.login.headers.items():

@@ -78,9 +78,8 @@ class NamedServer(Upstream):
                 checks = await asyncio.gather(*map(self.check_local, names), return_exceptions=True)
                 loaded = await self._loaded_by_ollama() if self.unsized else {}
         except (Refusal, TimeoutError, LookupError, TypeError) as error:
-            self.is_down = (
-                isinstance(error, Refusal) and error.reason is Reason.UPSTREAM_UNREACHABLE
-            )
+            reason = error.reason if isinstance(error, Refusal) else None
+            self.is_down = reason is Reason.UPSTREAM_UNREACHABLE
             self.is_down |= isinstance(error, TimeoutError) and not status
             return []
         self._ollamas_limits |= {name: loaded[name] for name in self.unsized if name in loaded}
