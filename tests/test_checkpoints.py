@@ -99,6 +99,35 @@ def bring_back(top, *paths):
     assert restore(top.parent / "state", [top / each for each in paths], is_sure=True) == 0
 
 
+STAGED_ALONE = "echo draft >bin/c; git add bin/c; git restore --source=HEAD bin/c"
+STAGED_AND_EDITED = "echo draft >bin/c; git add bin/c; echo later >bin/c"
+STAGED_AND_DELETED = "echo draft >bin/c; git add bin/c; rm bin/c"
+
+
+@pytest.mark.parametrize(
+    ("staging", "script", "is_lost"),
+    [
+        (STAGED_ALONE, "git reset", True),
+        (STAGED_ALONE, "git add -A", True),
+        (STAGED_AND_DELETED, "git checkout HEAD bin", True),
+        (STAGED_AND_EDITED, "git reset --hard", True),
+        (STAGED_ALONE, "git commit -m draft", False),
+        (STAGED_ALONE, "git restore bin/c; git reset", False),
+        (STAGED_ALONE, "git mv bin/c bin/d", False),
+        (STAGED_AND_EDITED, "git commit -am later", False),
+        (STAGED_AND_EDITED, "git reset", False),
+        (STAGED_AND_EDITED, "git stash", False),
+    ],
+)
+async def test_text_that_was_only_staged(top, staging, script, is_lost):
+    sh(top, staging)
+    losses = await losses_of(top, script)
+    assert ("bin/c.staged (dropped from git's index)" in losses) == is_lost, losses
+    if is_lost:
+        bring_back(top)
+        assert (top / "bin/c.staged").read_text() == "draft\n"
+
+
 @pytest.mark.parametrize(
     ("script", "lost"),
     [

@@ -28,6 +28,7 @@ class Checkpoint:
     folders: dict[str, int] = field(default_factory=dict)  # with their modes
     # By repository: each branch, tag and stash entry, with its commit. An entry is "stash ID TEXT".
     refs: dict[str, dict[str, str]] = field(default_factory=dict)
+    staged: dict[str, str] = field(default_factory=dict)  # the IDs of texts that only the index has
     users: set[str] = field(default_factory=set)  # the files that hold the user's uncommitted work
     lost_files: dict[str, str] = field(default_factory=dict)  # each with what became of it
     lost_refs: list[tuple[str, str]] = field(default_factory=list)  # with their repositories

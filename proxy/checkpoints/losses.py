@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from stat import S_ISLNK, S_ISREG
+from stat import S_IFREG, S_ISLNK, S_ISREG
 
 from proxy.checkpoints import Checkpoint, File
 from proxy.checkpoints.store import CheckpointStore
@@ -14,6 +14,7 @@ from proxy.git import git_output
 
 DELETED, EMPTIED, OVERWRITTEN = "deleted", "emptied", "overwritten"
 REVERTED = "put back to its committed text"
+UNSTAGED = "dropped from git's index"
 _LARGEST_TEXT = 4 * 2**20
 _SURVIVING_SHARE = 0.1  # of the user's own words, below which a change is no edit
 
@@ -25,7 +26,7 @@ def note_losses(root: Path, store: CheckpointStore, before: Checkpoint, now: Che
         for path in before.users
     }
     lost = {path: fate for path, fate in fates.items() if fate}
-    in_commits = _in_new_commits(root, before, now) if lost else set()
+    in_commits = _in_new_commits(root, before, now) if lost or before.staged else set()
     new_paths = now.files.keys() - before.files.keys()
     new_names = set(map(name_of, new_paths))
     arrived = {file.id for path, file in now.files.items() if before.id_at(path) != file.id}
@@ -37,6 +38,7 @@ def note_losses(root: Path, store: CheckpointStore, before: Checkpoint, now: Che
         elif content in in_commits or (is_news and fate != OVERWRITTEN and path in in_commits):
             del lost[path]
     before.lost_files = lost
+    _note_staged(before, still_held={*now.staged.values(), *arrived, *in_commits})
 
     tips = {commit for refs in now.refs.values() for commit in refs.values()}
     before.lost_refs = [
@@ -46,6 +48,15 @@ def note_losses(root: Path, store: CheckpointStore, before: Checkpoint, now: Che
         if commit not in tips and (name != "HEAD" or [*refs.values()].count(commit) == 1)
         if repository not in now.refs or _is_lost(root, repository, name, before, now)
     ]
+
+
+def _note_staged(before: Checkpoint, still_held: set[str]) -> None:
+    """Text that was only staged comes back beside its file, unless a later draft is still there."""
+    for path, content in before.staged.items():
+        has_a_draft = path in before.files and not before.files[path].is_in_git
+        if content not in still_held and (path in before.lost_files or not has_a_draft):
+            before.files[f"{path}.staged"] = File(content, S_IFREG | 0o600, 0, "", content)
+            before.lost_files[f"{path}.staged"] = UNSTAGED
 
 
 def _fate_of(file: Path, store: CheckpointStore, old: File, new: File | None) -> str:

@@ -5,6 +5,7 @@ import math
 import os
 import stat
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -35,6 +36,15 @@ def refs_of(repository: Path) -> dict[str, str]:
     entries = git_lines(repository, *stash) if "refs/stash" in refs else []
     own = {n: refs[n] for n in refs if n.startswith(("HEAD", "refs/heads/", "refs/tags/"))}
     return own | {f"stash {entry}": entry.partition(" ")[0] for entry in entries}
+
+
+def _staged_in(root: Path, repository: str) -> Iterator[tuple[str, str]]:
+    """Each plain file that differs from HEAD in the index, with the ID that it has there."""
+    question = "diff", "--cached", "--raw", "-z", "--no-abbrev", "--no-renames"
+    fields = git_lines(root / repository, *question, end="\0")
+    for facts, path in zip(map(str.split, fields[::2]), fields[1::2], strict=True):
+        if facts[1].startswith("100"):
+            yield repository + path, facts[3]
 
 
 class Survey:
@@ -73,6 +83,8 @@ class Survey:
                     self.left_out.append(path)
                 elif stat.S_ISREG(facts.st_mode) or stat.S_ISLNK(facts.st_mode):
                     now.files[path] = self._file(path, facts, committed.get(path, ""))
+        staged = (each for repository in now.refs for each in _staged_in(self.root, repository))
+        now.staged = {path: content for path, content in staged if content != now.id_at(path)}
         self._known = dict(now.files)
         if keeps:
             self._keep(now)
