@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from difflib import get_close_matches
 from pathlib import Path
 
 from ada_url import URL
@@ -22,7 +23,16 @@ from proxy.lenient_json import dumps, loads
 from proxy.private_files import PrivateFileView
 from proxy.private_files.guard import WithholdingState
 from proxy.projects import entries_line
-from proxy.reasons import Action, Intervention, Reason, Refusal, by_code, counted, printable
+from proxy.reasons import (
+    Action,
+    Intervention,
+    Reason,
+    Refusal,
+    UserError,
+    counted,
+    explained,
+    printable,
+)
 from proxy.routing.admission import Admission
 from proxy.routing.request import Request
 from proxy.routing.route import Retention
@@ -100,8 +110,11 @@ _LOOKS_LIKE_URL = re.compile(
 
 def explain(settings: Settings, subject: str) -> int:
     config, file = settings.config, Path(subject)
-    if (reason := by_code(subject)) and not (file.exists() or subject in config.models.aliases):
-        print(Refusal(reason).explanation)
+    codes = get_close_matches(subject, list(Reason), 1, 0.85) if subject.isidentifier() else []
+    if codes and not (file.exists() or subject in config.models.aliases):
+        if codes != [subject]:
+            raise UserError(f"there is no reason {subject}; did you mean {codes[0]}?")
+        print(f"zdrgate [{subject}]: {' '.join(explained(subject))}".rstrip())
         return 0
     if line := entries_line(config):
         _print("here", line)

@@ -36,7 +36,8 @@ class Recorder:
     def add(self, record: Record) -> None:
         record.project = self._project or record.project
         record.in_force = record.in_force._replace(**self._of_the_run)
-        self.running_calls.update([record.session] * bool(record.tool_calls))
+        if record.tool_calls and self._of_the_run:  # only a run ends when it is idle
+            self.running_calls.add(record.session)
         for listener in self.listeners:
             listener(record)
 

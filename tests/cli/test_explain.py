@@ -5,8 +5,10 @@ import json
 import random
 from collections import Counter
 
+import pytest
+
 from tests.support.formats import FORMATS, TOOLS
-from tests.support.product import Reason, explain, load, logs
+from tests.support.product import Reason, UserError, explain, explained, load, logs
 from tests.support.provider import MODEL
 
 MODELS = [MODEL, MODEL, "claude-sonnet-4-5", "gpt-5", "google/gemini-2.5-pro", "opencode/x", "no"]
@@ -55,4 +57,11 @@ async def test_explain_and_the_server_agree(start, provider, tmp_path, capsys, m
 def test_every_code_is_explained(capsys):
     for reason in Reason:
         assert explain(load(), reason) == 0
-        assert capsys.readouterr().out.startswith(f"zdrgate [{reason}]: {reason.sentences[0]}")
+        assert capsys.readouterr().out.startswith(f"zdrgate [{reason}]: {explained(reason)[0]}")
+
+
+def test_a_code_gets_the_users_remedy_and_a_mistyped_one_a_guess(capsys):
+    explain(load(), "private_file")
+    assert "`zdrgate explain PATH` names the line" in capsys.readouterr().out
+    with pytest.raises(UserError, match="did you mean daily_budget"):
+        explain(load(), "daily_budgte")
