@@ -55,6 +55,7 @@ _KEY = ", ".join(("session", *(name for name in Entry._fields[:-2] if name != "s
 _COLUMNS = f"({', '.join(Entry._fields)}, UNIQUE ({_KEY}))"
 _SCHEMA = f"""
     PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY;
+    PRAGMA cache_size = -256;
     CREATE TABLE IF NOT EXISTS entries {_COLUMNS};
     CREATE INDEX IF NOT EXISTS entries_by_day ON entries (day, fact);
     CREATE TEMP TABLE unkept {_COLUMNS};

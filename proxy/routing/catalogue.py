@@ -1,6 +1,7 @@
 """OpenRouter's list of ZDR endpoints, and whether a reply's account of itself fits it."""
 
 import re
+import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -64,7 +65,8 @@ def undated(name: str) -> str:
 class Catalog:
     def __init__(self, raw: bytes) -> None:
         """Read `/endpoints/zdr`. Raises ValueError if it lists nothing."""
-        self.raw, body = raw, orjson.loads(raw)
+        body = orjson.loads(raw)
+        self.packed = zlib.compress(raw, 1)  # a gateway passes it on
         rows = body.get("data") if isinstance(body, dict) else None
         self.endpoints: dict[str, list[Endpoint]] = {}
         self._by_slug: dict[str, set[str]] = {}  # a row's name ends in its model's dated one

@@ -1,6 +1,7 @@
 """What a member's `zdrgate run --gateway` asks of this proxy, beside its prompts."""
 
 import asyncio
+import zlib
 from datetime import date
 
 from aiohttp import web
@@ -49,7 +50,8 @@ class GatewayApi(Addon):
         rules = await self._shared.rulebook.settled()
         if not rules.catalog:
             raise Refusal(Reason.NO_CATALOG)
-        return web.Response(body=rules.catalog.raw, content_type="application/json")
+        body = zlib.decompress(rules.catalog.packed)
+        return web.Response(body=body, content_type="application/json")
 
     async def _report(self, request: web.BaseRequest) -> web.Response:
         """Of the asker's own work. `server.token` sees everyone's, as on the status page."""
