@@ -80,6 +80,7 @@ X, Y = '{"x":1}', '{"y":2}'
         (chat(part("a", X, index=0), part(None, X[:3], index=0)), [("a", None)]),
         (chat(part("a", '{"x":NaN}')), [("a", None)]),
         (chat(part("a", f'{{"x":{2**70}}}')), [("a", {"x": 2**70})]),
+        (chat(part("a", {"x": 2**70 + 1})), [("a", {"x": 2**70 + 1})]),
         (chat(part("a", X, id="1", index=3), part("b", Y, id="1", index=7)), [A, B]),
         (chat(part("a", "{", index=0), part("b", Y, index=1), part("", '"x":1}', index=0)), [A, B]),
         (chat(part(None, '{"x"', index=0), part("a", ":1}", index=0), part("a", "", index=0)), [A]),
