@@ -5,12 +5,12 @@ Git's files are read directly. The program may be missing, and may refuse anothe
 
 import hashlib
 import os
-import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
+from subprocess import DEVNULL, SubprocessError, check_output
 
 from proxy.config import Config
 from proxy.files import program
@@ -127,11 +127,9 @@ def output_of(
     name: str, *words: str, folder: Path | str, seconds: float, given: bytes = b""
 ) -> bytes | None:
     """None if the program is missing, fails or takes too long."""
-    with suppress(OSError, subprocess.SubprocessError):
-        command, nothing = [program(name), *words], subprocess.DEVNULL
-        return subprocess.check_output(
-            command, cwd=folder, input=given, stderr=nothing, timeout=seconds
-        )
+    with suppress(OSError, SubprocessError):
+        command = [program(name), *words]
+        return check_output(command, cwd=folder, input=given, stderr=DEVNULL, timeout=seconds)
     return None
 
 

@@ -57,7 +57,7 @@ def reader_of(events: list[bytes]) -> Callable[[bytes], Any]:
 
 
 def _suits_orjson(raw: Raw) -> bool:
-    return len(raw) <= LARGE_BYTES and not _LONG_NUMBER.is_in(raw)
+    return len(raw) <= LARGE_BYTES and not _LONG_NUMBER.is_in(bytes(raw))
 
 
 def _loads(suits_orjson: bool, mended: Callable[[Raw], Raw], raw: Raw) -> Any:

@@ -25,6 +25,11 @@ def users_folder(env: Env) -> Path:
     return Path(env.get("OPENCODE_CONFIG_DIR") or configs / "opencode")
 
 
+def users_folders(env: Env) -> list[Path]:
+    usual = users_folder({**env, "OPENCODE_CONFIG_DIR": ""})
+    return list(dict.fromkeys((usual, users_folder(env).absolute(), home_of(env) / ".opencode")))
+
+
 def administrators_folders(env: Env) -> list[Path]:
     if sys.platform == "darwin":
         return [Path("/Library/Application Support/opencode"), Path("/Library/Managed Preferences")]
@@ -35,8 +40,7 @@ def administrators_folders(env: Env) -> list[Path]:
 
 def is_the_users(file: str, env: Env) -> bool:
     """Whether a config is the user's or an administrator's, and did not come with the project."""
-    usual = users_folder({**env, "OPENCODE_CONFIG_DIR": ""})
-    trusted = (usual, users_folder(env), home_of(env) / ".opencode", *administrators_folders(env))
+    trusted = *users_folders(env), *administrators_folders(env)
     return file == env.get("OPENCODE_CONFIG") or any(map(Path(file).is_relative_to, trusted))
 
 
@@ -54,9 +58,8 @@ def project_folders(folder: Path) -> Iterator[Path]:
 
 
 def config_folders(project: Path, env: Env) -> list[Path]:
-    usual = users_folder({**env, "OPENCODE_CONFIG_DIR": ""})
-    dotted = (each / ".opencode" for each in (home_of(env), *project_folders(project)))
-    return list(filter(Path.is_dir, dict.fromkeys((usual, users_folder(env), *dotted))))
+    dotted = (each / ".opencode" for each in project_folders(project))
+    return list(filter(Path.is_dir, dict.fromkeys((*users_folders(env), *dotted))))
 
 
 def all_logins(env: Env) -> dict[str, Json]:

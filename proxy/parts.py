@@ -35,11 +35,11 @@ class Part:
         try:
             opened = [lenient_json.loads(text.value)]
         except ValueError:
-            return self.texts.append(text)
-        for inner in strings_in(Speaker.CALL, opened, 0):
-            self._opened[len(self.texts)] = text, opened
-            self.texts.append(inner)
-        return None
+            self.texts.append(text)
+        else:
+            for inner in strings_in(Speaker.CALL, opened, 0):
+                self._opened[len(self.texts)] = text, opened
+                self.texts.append(inner)
 
     def rewrite(self, new_texts: dict[int, str]) -> None:
         for position, new in new_texts.items():

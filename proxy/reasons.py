@@ -419,7 +419,7 @@ _FIXES = {
     Reason.BLOCKED_SCHEME: "If the tool opens no page, describe it under [tools.arguments]."
     " To view a local page, serve it on http://localhost.",
     Reason.ENV_MATCHES: "To let the agent see them, use a profile other than read-only.",
-    Reason.SECRET_FOUND: 'To mask them, set secrets.mode = "auto".',
+    Reason.SECRET_FOUND: 'If they are only counted, secrets.mode = "auto" masks them.',
     Reason.PRIVATE_FILE: "`zdrgate explain PATH` names the line that makes a file private.",
     Reason.PROFILE_DENIED: "Leave Plan mode, add it to tools.plan_allows, or drop `--profile`.",
     Reason.OUTSIDE_WORKSPACE: "Start the run in a folder that holds what the agent must read.",

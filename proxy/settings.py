@@ -110,13 +110,12 @@ def merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
 def load(file: Path | None = None, **flags: Mapping[str, Any]) -> Settings:
     """Read the settings. `flags` are by section; a flag that is None was not given."""
     file = file or _default_file()
-    given = {
-        section: {key: value for key, value in keys.items() if value is not None}
-        for section, keys in flags.items()
-    }
     values = merge(_read_file(file) if file else {}, _read_variables())
+    for section, keys in flags.items():
+        if given := {key: value for key, value in keys.items() if value is not None}:
+            values = merge(values, {section: given})
     where = f"{file} or a {PREFIX} variable" if file else "the settings"
-    config = validated(merge(values, {s: keys for s, keys in given.items() if keys}), where)
+    config = validated(values, where)
     state_dir = config.server.state_dir or platformdirs.user_state_path("zdrgate", appauthor=False)
     proxies, certificates = getproxies_environment(), os.environ.get(CA_VARIABLE, "")
     settings = Settings(config, file, expanded(state_dir), _read_key(config), proxies, certificates)

@@ -61,12 +61,12 @@ class MultiPatternSearch:
         memory.give_back()  # several megabytes
         return database
 
-    def _scan(self, text: bytes | bytearray, on_match: Callable[..., bool | None]) -> None:
+    def _scan(self, text: bytes, on_match: Callable[..., bool | None]) -> None:
         if (scratch := getattr(self._of_thread, "scratch", None)) is None:
             scratch = self._of_thread.scratch = hyperscan.Scratch(self._database)
-        self._database.scan(text, on_match, scratch=scratch)  # type: ignore[type-var]
+        self._database.scan(text, on_match, scratch=scratch)
 
-    def is_in(self, text: bytes | bytearray) -> bool:
+    def is_in(self, text: bytes) -> bool:
         try:
             self._scan(text, lambda *_: True)  # which ends the search
         except hyperscan.ScanTerminated:

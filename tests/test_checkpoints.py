@@ -99,9 +99,10 @@ def bring_back(top, *paths):
     assert restore(top.parent / "state", [top / each for each in paths], is_sure=True) == 0
 
 
-STAGED_ALONE = "echo draft >bin/c; git add bin/c; git restore --source=HEAD bin/c"
-STAGED_AND_EDITED = "echo draft >bin/c; git add bin/c; echo later >bin/c"
-STAGED_AND_DELETED = "echo draft >bin/c; git add bin/c; rm bin/c"
+STAGED = "echo draft >bin/c; git add bin/c"
+STAGED_ALONE = f"{STAGED}; git restore --source=HEAD bin/c"
+STAGED_AND_EDITED, STAGED_AND_DELETED = f"{STAGED}; echo later >>bin/c", f"{STAGED}; rm bin/c"
+CRLF = "git config core.autocrlf true; echo >>bin/c; git commit -m line bin/c; "
 
 
 @pytest.mark.parametrize(
@@ -109,23 +110,31 @@ STAGED_AND_DELETED = "echo draft >bin/c; git add bin/c; rm bin/c"
     [
         (STAGED_ALONE, "git reset", True),
         (STAGED_ALONE, "git add -A", True),
+        (f"{STAGED_ALONE}; echo unrelated >>bin/c", "git reset", True),
+        (CRLF + STAGED_ALONE, "git reset --hard", True),
         (STAGED_AND_DELETED, "git checkout HEAD bin", True),
+        (STAGED_AND_DELETED, "git reset", True),
         (STAGED_AND_EDITED, "git reset --hard", True),
         (STAGED_ALONE, "git commit -m draft", False),
         (STAGED_ALONE, "git restore bin/c; git reset", False),
         (STAGED_ALONE, "git mv bin/c bin/d", False),
+        (STAGED_AND_DELETED, "git restore bin/c; echo more >>bin/c; git commit -am more", False),
         (STAGED_AND_EDITED, "git commit -am later", False),
         (STAGED_AND_EDITED, "git reset", False),
         (STAGED_AND_EDITED, "git stash", False),
+        ("git add -f dist", "git reset", False),
+        ("git mv bin/c bin/d; mv bin/d bin/c", "git add -A", False),
     ],
 )
 async def test_text_that_was_only_staged(top, staging, script, is_lost):
     sh(top, staging)
-    losses = await losses_of(top, script)
-    assert ("bin/c.staged (dropped from git's index)" in losses) == is_lost, losses
+    losses = [each for each in await losses_of(top, script) if "staged" in each]
+    assert losses == ["bin/c (its staged text)"] * is_lost
     if is_lost:
-        bring_back(top)
-        assert (top / "bin/c.staged").read_text() == "draft\n"
+        names = {*state_of(top), "bin/c"}
+        bring_back(top, "bin/c")
+        places = top / "bin/c", *top.parent.glob("state/checkpoints/*/replaced/*-staged/bin/c")
+        assert places[-1].read_text() == "draft\n" and set(state_of(top)) == names
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from proxy.clients.arguments import shells_for
 from proxy.commands import effects, paths
@@ -147,9 +148,7 @@ def _prints_environment(command: Command) -> bool:
 
 
 def _git_risks(action: str, args: list[str]) -> Iterator[str]:
-    def has(pattern: str) -> bool:
-        return any(re.fullmatch(pattern, arg) for arg in args)
-
+    has = partial(has_option, args)
     if action == "push" and has(r"--for.*|--mirror|-[a-z]*f[a-z]*|\+.+"):
         yield "it is a force push"
     deletes = has(r"--del.*|--prune|-[a-zA-Z]*[dD][a-zA-Z]*")

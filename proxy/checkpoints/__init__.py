@@ -28,19 +28,25 @@ class Checkpoint:
     folders: dict[str, int] = field(default_factory=dict)  # with their modes
     # By repository: each branch, tag and stash entry, with its commit. An entry is "stash ID TEXT".
     refs: dict[str, dict[str, str]] = field(default_factory=dict)
-    staged: dict[str, str] = field(default_factory=dict)  # the IDs of texts that only the index has
+    # Texts that only the index has, each with its ID there and in HEAD
+    staged: dict[str, tuple[str, str]] = field(default_factory=dict)
     users: set[str] = field(default_factory=set)  # the files that hold the user's uncommitted work
     lost_files: dict[str, str] = field(default_factory=dict)  # each with what became of it
     lost_refs: list[tuple[str, str]] = field(default_factory=list)  # with their repositories
+    lost_staged: list[str] = field(default_factory=list)
     is_open: bool = True  # its turn may still destroy something
 
     def id_at(self, path: str) -> str:
         return self.files[path].id if path in self.files else ""
 
+    def repository_of(self, path: str) -> str:
+        return max(filter(path.startswith, self.refs), key=len)
+
     @property
     def losses(self) -> list[str]:
         refs = (f"{place}{label_of(name)} (lost its commits)" for place, name in self.lost_refs)
-        return [*(f"{path} ({fate})" for path, fate in sorted(self.lost_files.items())), *refs]
+        files = (f"{path} ({fate})" for path, fate in sorted(self.lost_files.items()))
+        return [*files, *(f"{path} (its staged text)" for path in self.lost_staged), *refs]
 
 
 def label_of(ref: str) -> str:

@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from stat import S_IFREG, S_ISLNK, S_ISREG
+from stat import S_ISLNK, S_ISREG
 
 from proxy.checkpoints import Checkpoint, File
 from proxy.checkpoints.store import CheckpointStore
@@ -14,18 +14,16 @@ from proxy.git import git_output
 
 DELETED, EMPTIED, OVERWRITTEN = "deleted", "emptied", "overwritten"
 REVERTED = "put back to its committed text"
-UNSTAGED = "dropped from git's index"
 _LARGEST_TEXT = 4 * 2**20
 _SURVIVING_SHARE = 0.1  # of the user's own words, below which a change is no edit
 
 
 def note_losses(root: Path, store: CheckpointStore, before: Checkpoint, now: Checkpoint) -> None:
     """Into `before`."""
-    fates = {
-        path: _fate_of(root / path, store, before.files[path], now.files.get(path))
-        for path in before.users
-    }
-    lost = {path: fate for path, fate in fates.items() if fate}
+    lost = {}
+    for path in before.users:
+        if fate := _fate_of(root / path, store, before.files[path], now.files.get(path)):
+            lost[path] = fate
     in_commits = _in_new_commits(root, before, now) if lost or before.staged else set()
     new_paths = now.files.keys() - before.files.keys()
     new_names = set(map(name_of, new_paths))
@@ -38,7 +36,7 @@ def note_losses(root: Path, store: CheckpointStore, before: Checkpoint, now: Che
         elif content in in_commits or (is_news and fate != OVERWRITTEN and path in in_commits):
             del lost[path]
     before.lost_files = lost
-    _note_staged(before, still_held={*now.staged.values(), *arrived, *in_commits})
+    before.lost_staged = _lost_staged(root, before, now, in_commits) if before.staged else []
 
     tips = {commit for refs in now.refs.values() for commit in refs.values()}
     before.lost_refs = [
@@ -50,13 +48,36 @@ def note_losses(root: Path, store: CheckpointStore, before: Checkpoint, now: Che
     ]
 
 
-def _note_staged(before: Checkpoint, still_held: set[str]) -> None:
-    """Text that was only staged comes back beside its file, unless a later draft is still there."""
-    for path, content in before.staged.items():
-        has_a_draft = path in before.files and not before.files[path].is_in_git
-        if content not in still_held and (path in before.lost_files or not has_a_draft):
-            before.files[f"{path}.staged"] = File(content, S_IFREG | 0o600, 0, "", content)
-            before.lost_files[f"{path}.staged"] = UNSTAGED
+def _lost_staged(
+    root: Path, before: Checkpoint, now: Checkpoint, in_commits: set[str]
+) -> list[str]:
+    held = in_commits | {content for content, _ in now.staged.values()}
+    held |= {content for file in now.files.values() for content in (file.id, file.committed)}
+    return [
+        path
+        for path, ids in before.staged.items()
+        if ids[0] not in held
+        if _is_dropped(root / before.repository_of(path), root / path, *ids, now.id_at(path))
+    ]
+
+
+@lru_cache(4096)
+def _is_dropped(repository: Path, file: Path, staged: str, committed: str, _now: str) -> bool:
+    """Whether the file lacks that text too. A later draft of it is as good."""
+    with suppress(OSError):
+        return _is_gone(_blob(repository, staged), _blob(repository, committed), file.read_bytes())
+    return True
+
+
+def _blob(repository: Path, content_id: str) -> bytes:
+    return (content_id and git_output(repository, "cat-file", "blob", content_id)) or b""
+
+
+def _is_gone(text: bytes, committed: bytes, now: bytes) -> bool:
+    """Whether next to none is left of the words that no commit has."""
+    words = re.compile(rb"[\w\x80-\xff]+").findall
+    own = set(words(text)).difference(words(committed))
+    return len(own.intersection(words(now))) < _SURVIVING_SHARE * len(own)
 
 
 def _fate_of(file: Path, store: CheckpointStore, old: File, new: File | None) -> str:
@@ -73,15 +94,11 @@ def _fate_of(file: Path, store: CheckpointStore, old: File, new: File | None) ->
 
 @lru_cache(4096)
 def _is_overwritten(file: Path, store: CheckpointStore, old: File, new: File) -> bool:
-    """Whether next to none is left of the words that no commit has."""
     if not S_ISREG(old.mode) or max(old.size, new.size) > _LARGEST_TEXT:
         return False
     with suppress(OSError):
-        kept, words = store.content(old.id).read_bytes(), re.compile(rb"[\w\x80-\xff]+").findall
-        committed = old.committed and git_output(file.parent, "cat-file", "blob", old.committed)
-        own = set(words(kept)).difference(words(committed or b""))
-        left = own.intersection(words(file.read_bytes()))
-        return b"\0" not in kept and len(left) < _SURVIVING_SHARE * len(own)
+        kept, committed = store.content(old.id).read_bytes(), _blob(file.parent, old.committed)
+        return b"\0" not in kept and _is_gone(kept, committed, file.read_bytes())
     return False
 
 

@@ -42,6 +42,7 @@ class Restorer:
                 if path not in seen and not self._is_as_it_was(checkpoint, path):
                     yield self._repair(name, path, fate)
                 seen.add(path)
+            yield from self._lost_staged(checkpoint, ".")
             for repository, ref in checkpoint.lost_refs:
                 commit = checkpoint.refs[repository][ref]
                 if commit not in (*self._now.refs.get(repository, {}).values(), *seen):
@@ -58,6 +59,24 @@ class Restorer:
                     seen.add(path)
                     when = time.strftime("%Y-%m-%d %H:%M", time.localtime(int(name[:10])))
                     yield self._repair(name, path, f"as it was at {when}")
+            yield from self._lost_staged(checkpoint, top)
+
+    def _lost_staged(self, checkpoint: Checkpoint, top: str) -> Iterator[Repair]:
+        for path in (each for each in checkpoint.lost_staged if Path(each).is_relative_to(top)):
+            yield Repair(f"{path} (its staged text)", partial(self._staged, checkpoint, path))
+
+    def _staged(self, checkpoint: Checkpoint, path: str) -> str:
+        """Under no other name in the project, where a list of private files would miss it."""
+        content, place = (
+            self._in_git(checkpoint, path, checkpoint.staged[path][0]),
+            self._root / path,
+        )
+        is_free = not os.path.lexists(place) and place.parent.resolve() == place.parent
+        aside = self._store.folder / "replaced" / f"{self._when}-staged" / path
+        write_whole(place if is_free else aside, content)
+        checkpoint.lost_staged.remove(path)
+        del checkpoint.staged[path]
+        return "" if is_free else f"its name is in use, so it is now {aside}"
 
     def _repair(self, name: str, path: str, why: str) -> Repair:
         replaces = ", in place of what is there" * os.path.lexists(self._root / path)
@@ -91,8 +110,11 @@ class Restorer:
     def _content(self, checkpoint: Checkpoint, path: str) -> bytes:
         if not (file := checkpoint.files[path]).is_in_git:
             return self._store.content(file.id).read_bytes()
-        repository = max(filter(path.startswith, checkpoint.refs), key=len)
-        if (content := git_output(self._root / repository, "cat-file", "blob", file.id)) is None:
+        return self._in_git(checkpoint, path, file.id)
+
+    def _in_git(self, checkpoint: Checkpoint, path: str, content_id: str) -> bytes:
+        repository = self._root / checkpoint.repository_of(path)
+        if (content := git_output(repository, "cat-file", "blob", content_id)) is None:
             raise OSError(0, "git no longer has it")
         return content
 

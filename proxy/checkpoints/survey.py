@@ -38,13 +38,13 @@ def refs_of(repository: Path) -> dict[str, str]:
     return own | {f"stash {entry}": entry.partition(" ")[0] for entry in entries}
 
 
-def _staged_in(root: Path, repository: str) -> Iterator[tuple[str, str]]:
-    """Each plain file that differs from HEAD in the index, with the ID that it has there."""
+def _staged_in(root: Path, repository: str) -> Iterator[tuple[str, tuple[str, str]]]:
+    """Each plain file that differs from HEAD in the index, with its ID in each."""
     question = "diff", "--cached", "--raw", "-z", "--no-abbrev", "--no-renames"
     fields = git_lines(root / repository, *question, end="\0")
     for facts, path in zip(map(str.split, fields[::2]), fields[1::2], strict=True):
         if facts[1].startswith("100"):
-            yield repository + path, facts[3]
+            yield repository + path, (facts[3], facts[2])
 
 
 class Survey:
@@ -84,7 +84,8 @@ class Survey:
                 elif stat.S_ISREG(facts.st_mode) or stat.S_ISLNK(facts.st_mode):
                     now.files[path] = self._file(path, facts, committed.get(path, ""))
         staged = (each for repository in now.refs for each in _staged_in(self.root, repository))
-        now.staged = {path: content for path, content in staged if content != now.id_at(path)}
+        differing = ((path, ids) for path, ids in staged if ids[0] != now.id_at(path))
+        now.staged = {path: ids for path, ids in differing if not self._is_skipped.get(path)}
         self._known = dict(now.files)
         if keeps:
             self._keep(now)

@@ -110,11 +110,12 @@ _LOOKS_LIKE_URL = re.compile(
 
 def explain(settings: Settings, subject: str) -> int:
     config, file = settings.config, Path(subject)
-    codes = get_close_matches(subject, list(Reason), 1, 0.85) if subject.isidentifier() else []
+    word = subject.strip("[]:").lower().replace("-", "_")
+    codes = get_close_matches(word, list(Reason), 1, 0.85) if word.isidentifier() else []
     if codes and not (file.exists() or subject in config.models.aliases):
-        if codes != [subject]:
+        if codes != [word]:
             raise UserError(f"there is no reason {subject}; did you mean {codes[0]}?")
-        print(f"zdrgate [{subject}]: {' '.join(explained(subject))}".rstrip())
+        print(f"zdrgate [{word}]: {' '.join(explained(word))}".rstrip())
         return 0
     if line := entries_line(config):
         _print("here", line)

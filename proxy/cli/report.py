@@ -3,11 +3,10 @@
 import csv
 import os
 import sys
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from datetime import date
+from datetime import date, datetime
 from operator import itemgetter
 from pathlib import Path
 
@@ -73,10 +72,7 @@ def report_on_a_file(settings: Settings, selection: Selection, path: Path, form:
     firsts: dict[tuple[str, ...], float] = {}
     for e in with_providers(sorted(found, key=lambda each: each.time)):
         firsts.setdefault((e.fact, e.name, e.session, e.route, e.provider, e.day), e.time)
-    rows = [
-        (time.strftime("%Y-%m-%d %H:%M", time.localtime(at)), *row[:-1])
-        for row, at in firsts.items()
-    ]
+    rows = [(f"{datetime.fromtimestamp(at):%Y-%m-%d %H:%M}", *of[:-1]) for of, at in firsts.items()]
     note = "" if rows else f"There is no record of {path}. "
     if not (rows or os.path.lexists(whole)):
         note += "There is no such file now. "

@@ -3,10 +3,10 @@
 import json
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from proxy import Json
+from proxy import Json, is_named
 from proxy.clients.vocabulary import Tool
 from proxy.commands import effects, paths, powershell
 from proxy.commands.effects import FileUse, Touch
@@ -58,32 +58,26 @@ class Leaf(NamedTuple):
 
 
 def read(
-    use: ToolAction,
-    tool: Tool,
-    declared: Sequence[ToolArguments],
-    arguments: Json,
-    context: CallContext,
-    *,
-    decodes: bool,
+    use: ToolAction, tool: Tool, arguments: Json, context: CallContext, *, decodes: bool
 ) -> None:
     """Fill in `use`. With `decodes`, a string of JSON also counts as the value that it spells."""
     if tool.paths:
         _read_paths(use, tool, arguments)
     leads_out = tool.urls or tool.scripts or tool.commands or tool.uploads or tool.file_tables
-    if declared or tool.guess or leads_out:
+    if tool.guess or leads_out or _declared_for(use, context):
         leaves = [leaf for top in arguments for leaf in _leaves(top, top, arguments[top], decodes)]
-        _read_leaves(use, tool, declared, leaves, context)
+        _read_leaves(use, tool, leaves, context)
     else:
         _note_files(use, "", [], [])
 
 
-def _read_leaves(
-    use: ToolAction,
-    tool: Tool,
-    declared: Sequence[ToolArguments],
-    leaves: list[Leaf],
-    context: CallContext,
-) -> None:
+def _declared_for(use: ToolAction, context: CallContext) -> list[ToolArguments]:
+    names = use.names + use.loose_names
+    return [keys for glob, keys in context.declared.items() if is_named(names, [glob])]
+
+
+def _read_leaves(use: ToolAction, tool: Tool, leaves: list[Leaf], context: CallContext) -> None:
+    declared = _declared_for(use, context)
     built_in = (keys.split() for keys in (tool.urls, tool.scripts, tool.commands, tool.uploads))
     own = ((each.urls, each.scripts, each.commands, each.uploads) for each in declared)
     uploaded = list(_names_in(leaves, tool.file_tables.split()))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
-from proxy import Headers, Json, __version__, is_named
+from proxy import Headers, Json, __version__
 from proxy.clients import arguments, vocabulary
 from proxy.config import Agent
 from proxy.conversation import Content, Kind, Prompt, Result, SinceTyped, Step
@@ -101,9 +101,7 @@ class Client:
 
     def action(self, name: str, given: Json, context: CallContext = NO_CONTEXT) -> ToolAction:
         use, tool = self._look_up(name)
-        names = use.names + use.loose_names
-        own = [keys for glob, keys in context.declared.items() if is_named(names, [glob])]
-        arguments.read(use, tool, own, given, context, decodes=self.decodes_strings)
+        arguments.read(use, tool, given, context, decodes=self.decodes_strings)
         if use.role in (ToolRole.SCRIPT, ToolRole.SCHEDULE):
             self.read_script(use, context)
         return use

@@ -222,15 +222,13 @@ class Dialect(ABC):
 
 # These change how the model answers, and not where the prompt goes or stays. What they allow is
 # inside a field that passes; a server tool that one allows is refused by its own type.
-_HARMLESS_BETAS = tuple(
-    """
+_HARMLESS_BETAS = word_set("""
     interleaved-thinking- fine-grained-tool-streaming- structured-outputs- prompt-caching-
     token-efficient-tools- context-1m- context-management- output-128k- output-300k- effort-
     computer-use- extended-cache-ttl- compact- claude-code- thinking- dev-full-thinking-
     redact-thinking- task-budgets- mid-conversation- inline-tools- model-context-window-exceeded-
     advanced-tool-use- tool-search-tool-
-    """.split()
-)
+""")
 # These go only where the settings let their field through.
 BETAS_BY_FIELD = {
     "resumption": "resumption-",

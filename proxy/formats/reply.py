@@ -180,11 +180,8 @@ class Reply(ABC):
             raise Refusal(Reason.UPSTREAM_MALFORMED) from None
 
     def _send(self, event: Json) -> None:
-        if not self.rewriting:
-            return self._write(event)
-        for each in self._rewritten(self.rewriting, event):
+        for each in self._rewritten(self.rewriting, event) if self.rewriting else (event,):
             self._write(each)
-        return None
 
     def _write(self, event: Json) -> None:
         self._out += b"data: %b\n\n" % dumps(event)

@@ -127,8 +127,8 @@ class Gate:
             self._private.withhold(parts)
         list_files(parts)
         self.masking.mask(parts)  # last, so that it sees what the others have added
-        new = {each.key: each for each in parts.reports.values() if not each.is_empty}
-        reports = list(map((known | new).get, keys))
+        new = {number: each for number, each in parts.reports.items() if not each.is_empty}
+        reports = [new.get(number) or known.get(key) for number, key in enumerate(keys)]
         self.reports = list(filter(None, reports))
         if parts.reports and self._caller.kind in STEPS:
             self._session.states[_Reports] = _Reports(zip(keys[:MAX_PARTS], reports, strict=False))

@@ -64,9 +64,8 @@ def _labelled_in(output: Output) -> Iterator[str]:
 
 
 def _printed_by(action: ToolAction, output: Output, *, has_labels: bool) -> Iterator[str]:
-    text = output.text
-    may_fail_in_part = action.effects.printed and action.role is not ToolRole.READ
-    failures = [each.start() for each in _NOT_READ.finditer(text)] if may_fail_in_part else []
+    text = output.text[:2000] if action.role is ToolRole.READ else output.text
+    failures = [each.start() for each in _NOT_READ.finditer(text)] if action.effects.printed else []
     for path in action.effects.printed:
         is_vague = has_labels and (paths.is_pattern(path) or not has_known_type(path))
         name = paths.name_of(path)

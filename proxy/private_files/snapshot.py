@@ -141,11 +141,8 @@ class Snapshot:
 
     def unread_among(self, words: Collection[str], text: str, folder: str) -> str | None:
         names = {path: paths.name_of(path) for path in self.unread}
-        named = (
-            path
-            for path, name in names.items()
-            if name in text and re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-])", text)
-        )
+        maybe = {path: re.escape(name) for path, name in names.items() if name in text}
+        named = (p for p, name in maybe.items() if re.search(rf"(?<![\w.-]){name}(?![\w-])", text))
         given = (word for word in words if paths.is_pattern(word) or self.at(word, folder))
         reached = (path for word in given for path in self.names.among(self.unread, word, folder))
         found = map(self.names.shown, chain(named, reached) if self.unread else ())

@@ -42,7 +42,7 @@ def _bare(model: str) -> str:
 
 
 _ZEN_PREFIXES = ("opencode/", "opencode-go/")
-_ZEN_PATH = re.compile(r"(^|/)(zen|inference)(/|$)", re.IGNORECASE)
+ZEN_PATH = re.compile(r"(^|/)(zen|inference)(/|$)", re.IGNORECASE)
 _REORDERING = ("nitro", "floor", "exacto")
 _TIERS = {"nitro": "priority", "floor": "flex"}  # which these variants also admit
 _FULL_ID = re.compile(r"[a-z0-9][\w.-]*/[\w.-]+(:free|:thinking)?", re.ASCII | re.IGNORECASE)
@@ -73,10 +73,6 @@ class Target:
     @cached_property
     def providers(self) -> frozenset[str]:
         return frozenset(each.provider.casefold() for each in self.endpoints)
-
-
-def is_zen_path(path: str) -> bool:
-    return bool(_ZEN_PATH.search(path))
 
 
 def names_at(provider: str, models: Iterable[str]) -> list[str]:

@@ -75,11 +75,10 @@ class UnacceptedChanges:
 
     def refuse_to_load(self, folder: Path) -> None:
         """Raises UserError if an OpenCode with no sandbox would load one of them there."""
-        loaded = {
-            path: change["project"]
-            for path, change in self.read().items()
-            if change["loaded_in"] and overlap(folder, Path(change["loaded_in"]))
-        }
+        loaded = {}
+        for path, change in self.read().items():
+            if change["loaded_in"] and overlap(folder, Path(change["loaded_in"])):
+                loaded[path] = change["project"]
         if loaded:
             files, project = ", ".join(list(loaded)[:10]), next(iter(loaded.values()))
             raise UserError(

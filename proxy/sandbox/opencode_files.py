@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from proxy.opencode_places import CONFIG_CONTENT, PLUGINS, project_folders, users_folder
+from proxy.opencode_places import CONFIG_CONTENT, PLUGINS, project_folders, users_folders
 from proxy.sandbox.bubblewrap import CLOSED, Mount, MountKind
 from proxy.sandbox.git_view import is_stand_in
 from proxy.sandbox.planner import Planner
@@ -32,7 +32,7 @@ def add(planner: Planner, folder: Path) -> None:
     planner.lend(PLUGINS)
     for path in _instructions(planner):
         planner.lend_with_links(path)
-    for config_folder in _users_folders(planner):
+    for config_folder in users_folders(planner.env):
         _rebuild(planner, config_folder)
     for file, text in _configs(planner, folder):
         for value in _values(text):
@@ -43,12 +43,6 @@ def add(planner: Planner, folder: Path) -> None:
 def _instructions(planner: Planner) -> list[Path]:
     named = [Path(planner.env[name]).absolute() for name in _NAME_FILES if planner.env.get(name)]
     return [*(planner.home / name for name in _INSTRUCTIONS), *named]
-
-
-def _users_folders(planner: Planner) -> list[Path]:
-    usual = users_folder({**planner.env, "OPENCODE_CONFIG_DIR": ""})
-    folders = usual, users_folder(planner.env).absolute(), planner.home / ".opencode"
-    return list(dict.fromkeys(folders))
 
 
 def _rebuild(planner: Planner, folder: Path) -> None:
@@ -68,7 +62,7 @@ def _rebuild(planner: Planner, folder: Path) -> None:
 def _configs(planner: Planner, folder: Path) -> Iterator[tuple[Path, str]]:
     """The user's and the project's, each with its text."""
     dotted = (each / ".opencode" for each in project_folders(folder))
-    for place in (*_users_folders(planner), *project_folders(folder), *dotted):
+    for place in (*users_folders(planner.env), *project_folders(folder), *dotted):
         for file in (*place.glob("opencode.json*"), *place.glob("tui.json*")):
             with suppress(OSError):
                 if file.is_file():
@@ -80,7 +74,7 @@ def _configs(planner: Planner, folder: Path) -> Iterator[tuple[Path, str]]:
 
 def users_variables(planner: Planner) -> Iterator[str]:
     """Those that the user's own configs refer to. A project's could ask for any."""
-    folders = _users_folders(planner)
+    folders = users_folders(planner.env)
     for file, text in _configs(planner, planner.home):
         is_named = file.name == CONFIG_CONTENT or file in _instructions(planner)
         if (is_named or file.parent in folders) and not planner.is_writable(planner.follow(file)):
@@ -107,7 +101,7 @@ def loaded_from_the_project(planner: Planner, folder: Path) -> dict[str, str]:
             for path in paths:
                 if not path.is_dir() or any(path.glob("index.*")):
                     found[os.path.normpath(path)] = str(start if is_the_projects else folder)
-    for place in (*_users_folders(planner), *_instructions(planner)):
+    for place in (*users_folders(planner.env), *_instructions(planner)):
         for each in (place, *place.glob("*"), *place.glob("[!n]*/*")):
             found[str(planner.follow(each))] = "/"
     return {path: where for path, where in found.items() if planner.is_writable(Path(path))}

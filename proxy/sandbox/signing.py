@@ -9,13 +9,13 @@ import os
 import re
 import shlex
 import socket
-import subprocess
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from subprocess import run
 
 from proxy.files import system_program
 from proxy.sandbox import git_config
@@ -93,9 +93,7 @@ class Signing:
             text, signature = Path(folder, "text"), Path(folder, "text.sig")
             text.write_bytes(payload)
             words = [self.program, *self._arguments(text)]
-            done = subprocess.run(
-                words, input=payload, capture_output=True, cwd=folder, env=self.env
-            )
+            done = run(words, input=payload, capture_output=True, cwd=folder, env=self.env)
             output = signature.read_bytes() if signature.exists() else done.stdout
         return done.returncode, output.decode("latin-1"), done.stderr.decode("latin-1")
 

@@ -188,11 +188,11 @@ def layout_of(path: str) -> re.Pattern[str] | None:
     return _ONE_WORD if is_telling or is_in_a_store else None
 
 
-def _in_credential_files(output: Output, may_show_others: bool) -> Iterator[Span]:
+def _in_credential_files(output: Output) -> Iterator[Span]:
     for layout in set(filter(None, map(layout_of, output.files))):
         for line in output.lines():
             yield from _in_line(output, line, layout)
-    for heading in output.headings if may_show_others else ():
+    for heading in output.headings if syntax_of(output.file) is not Syntax.CODE else ():
         if its_layout := layout_of(output.paths_of(heading)[0]):
             for line in output.lines(heading.start, heading.end):
                 yield from _in_line(output, line, its_layout)
@@ -255,10 +255,8 @@ def find(output: Output, depth: int = 0) -> Iterator[Span]:
             is_cut = line.outer_end - line.outer_start > LONGEST_LINE
             read_up_to[number] = line.outer_end - is_cut * LONGEST_LINE // 4
             yield from _RULES[number][1](LineReader(output, line))
-    is_code = syntax_of(output.file) is Syntax.CODE
-    if output.files or "\n" in output.text:
-        yield from _in_credential_files(output, may_show_others=not is_code)
-    yield from () if is_code else structure.in_a_part_of_a_secret(output)
+    yield from _in_credential_files(output)
+    yield from structure.in_a_part_of_a_secret(output)
     if "\\" in output.text and depth < _DEEPEST_STRING:
         yield from _inside_strings(output, [end for _, end in hits], depth)
 

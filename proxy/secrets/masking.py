@@ -104,14 +104,13 @@ class Masking:
                 certain.update(plain[s.start : s.end] for s in spans if s.is_certain)
         vault.learn(meant for value in certain for meant in meanings(value))
 
-        sessions = self._sessions
-        for number in new if vault.restored.lost(sessions) else ():
-            if vault.restored.is_new_part(sessions, digests[number]):
-                self._recover(part(number), sessions)
-        vault.learn_restored(vault.restored.values(sessions))
+        for number in new if vault.restored.lost(self._sessions) else ():
+            if vault.restored.is_new_part(self._sessions, digests[number]):
+                self._recover(part(number), self._sessions)
+        vault.learn_restored(put_back := vault.restored.values(self._sessions))
         for number in new if vault.known or vault.in_calls or self._project else ():
             findings[number] = self._with_known(parts, number, findings[number] or ())
-        restored = {each for value in vault.restored.values(sessions) for each in spellings(value)}
+        restored = {each for value in put_back for each in spellings(value)}
         for number in new:
             for position, spans in findings[number] or ():
                 self._note_sources(parts, part(number).texts[position], spans, restored)
@@ -183,8 +182,7 @@ class Masking:
     def _placeholder(self, output: Output, span: Span) -> str:
         vault = self._vault
         placeholder = self._scanner.placeholder(value := output.text[span.start : span.end])
-        if placeholder not in vault.kinds:
-            vault.kinds[placeholder] = span.kind.value
+        vault.kinds.setdefault(placeholder, span.kind.value)
         if placeholder not in vault.values:
             vault.values[placeholder] = value
             if self.action:

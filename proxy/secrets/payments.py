@@ -24,16 +24,14 @@ _LENGTHS = """
 _IBAN_LENGTH = {each[:2]: int(each[2:]) for each in _LENGTHS.split()}
 _MADE_UP = re.compile(r"(\d)\1{4}|(\d\d)\2{3}|(\d{4})\3|1234567|TEST")
 # How the others start that card networks, payment services and the IBAN registry give as samples
-_SAMPLES = tuple(
-    word_set("""
+_SAMPLES = word_set("""
     401288888888 400005665566 520082828282 510510510510 222300312200 378282246310 371449635398
     378734493671 305693090259 385200000232 362272062716 601100099013 601198111111 353011133330
     356600202036 305693000902 655590000060 491761000000 400551920000 AT6119043002 BE6853900754
     BE6251000754 CH9300762011 DE8937040044 DE0212030000 ES9121000418 FR1420041010 FR7630006000
     GB29NWBK6016 GB82WEST1234 GB33BUKB2020 IE29AIBK9311 IT60X0542811 NL91ABNA0417 NL39RABO0300
     NO9386011117 PL6110901014 PT5000020123 DK5000400440 LU2800194006 DE7551210800
-    """)
-)
+""")
 
 
 def find(reader: LineReader) -> Iterator[Span]:
@@ -68,5 +66,5 @@ def _unless_a_sample(
 ) -> Iterator[Span]:
     # An account's number is padded with zeros.
     telling = number if kind is SecretKind.CARD else re.sub("0{2,}", "", number)
-    if not (number.startswith(_SAMPLES) or _MADE_UP.search(telling)):
+    if not (number.startswith(tuple(_SAMPLES)) or _MADE_UP.search(telling)):
         yield Span(reader.line.start + start, reader.line.start + end, kind)

@@ -1,8 +1,8 @@
 """Which handler answers which path. Paths are exact, and none is ever passed upstream."""
 
-import math
 import re
 from collections.abc import Sequence
+from math import nan
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST
@@ -13,7 +13,7 @@ from proxy.formats import CHAT, DIALECTS, MESSAGES
 from proxy.reasons import Reason, Refusal
 from proxy.routing.budget import Limits
 from proxy.routing.route import OPENROUTER
-from proxy.routing.router import is_zen_path
+from proxy.routing.router import ZEN_PATH
 from proxy.server import Addon, Handlers
 from proxy.server.exchange import GOOGLE_PATH, Exchange, Proxy, zen_refusal
 from proxy.server.record_builder import RecordBuilder
@@ -27,7 +27,7 @@ _STORED = re.compile(r"/(files|batches|videos|uploads|conversations|vector_store
 
 async def why_not(rulebook: Rulebook, client: Client, request: web.BaseRequest) -> Refusal:
     path = request.path
-    if is_zen_path(path) or client.is_for_zen(request.headers):
+    if ZEN_PATH.search(path) or client.is_for_zen(request.headers):
         return await zen_refusal(rulebook, request)
     if google := GOOGLE_PATH.search(path):
         router = (await rulebook.settled()).router
@@ -57,9 +57,7 @@ class Api:
         }
         gauge, keeper = shared.recorder.metrics.gauge, shared.rulebook.catalog
         gauge("catalog_loaded", "Whether there is a ZDR catalogue", lambda: keeper.age is not None)
-        gauge(
-            "catalog_age_seconds", "Its age", lambda: math.nan if keeper.age is None else keeper.age
-        )
+        gauge("catalog_age_seconds", "Its age", lambda: nan if keeper.age is None else keeper.age)
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         if request.method == "POST" and (dialect := _INFERENCE.get(request.path)):

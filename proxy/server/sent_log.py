@@ -29,6 +29,7 @@ from proxy.secrets.masking import MAX_REPORTED
 
 MAX_REQUEST_BYTES = 4 * 2**20  # of all the newest requests together
 _BATCH_SECONDS, _MAX_MATCHES = 0.25, 2000
+_NOT_KEPT = "(a file whose name is not kept)"
 _OF_SECRETS = (Fact.MASKED, Fact.UNMASKED)
 _MAY_BE_SMUGGLED = re.compile(r"[\w-]{24,}")  # a label of a host's name
 
@@ -180,7 +181,7 @@ class SentLog:
                 nameless = entry._replace(detail=f"{entry.detail.partition(' ')[0]} this session")
                 self._waiting.append((True, nameless._replace(time=entry.time + 1)))
             else:
-                nameless = entry._replace(name="(a file whose name is not kept)", detail="")
+                nameless = entry._replace(name=_NOT_KEPT, detail="")
                 self._waiting.append((True, nameless))
         self._write_soon()
 
@@ -267,6 +268,4 @@ def _matches_of(entry: Entry) -> list[Entry]:
 def _named(entries: list[Entry]) -> list[Entry]:
     """Without what only stands in for a name that is still in memory."""
     named = {(each.fact, each.time) for each in entries if each.detail}
-    return [
-        e for e in entries if e.detail or "not kept" not in e.name or (e.fact, e.time) not in named
-    ]
+    return [e for e in entries if e.name != _NOT_KEPT or (e.fact, e.time) not in named]

@@ -61,7 +61,7 @@ def test_every_code_is_explained(capsys):
 
 
 def test_a_code_gets_the_users_remedy_and_a_mistyped_one_a_guess(capsys):
-    explain(load(), "private_file")
+    explain(load(), "[Private-File]")
     assert "`zdrgate explain PATH` names the line" in capsys.readouterr().out
     with pytest.raises(UserError, match="did you mean daily_budget"):
         explain(load(), "daily_budgte")

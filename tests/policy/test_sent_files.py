@@ -41,3 +41,7 @@ def test_other_ways():
     assert listed("<path>/p/a</path>\n<type>directory</type>", "read", filePath="/p/a") == []
     for command in "find . -exec cat {} +", "ls | xargs cat", "cat $(ls)":
         assert UNNAMED in listed("text", command=command)
+
+
+def test_a_read_that_failed_lists_nothing():
+    assert listed("/p/a.txt: No such file or directory", "read", filePath="/p/a.txt") == []
