@@ -67,10 +67,8 @@ class Restorer:
 
     def _staged(self, checkpoint: Checkpoint, path: str) -> str:
         """Under no other name in the project, where a list of private files would miss it."""
-        content, place = (
-            self._in_git(checkpoint, path, checkpoint.staged[path][0]),
-            self._root / path,
-        )
+        content = self._in_git(checkpoint, path, checkpoint.staged[path][0])
+        place = self._root / path
         is_free = not os.path.lexists(place) and place.parent.resolve() == place.parent
         aside = self._store.folder / "replaced" / f"{self._when}-staged" / path
         write_whole(place if is_free else aside, content)
