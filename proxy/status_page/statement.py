@@ -1,12 +1,13 @@
 """The statement, for someone else to read. It is green only if nothing is in doubt."""
 
-import getpass
 import socket
 import time
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import date
 from typing import NamedTuple
+
+import psutil
 
 from proxy import Json
 from proxy.ledger import NOT_RECORDED, RouteAssurance
@@ -69,7 +70,7 @@ def statement(store: LedgerStore, record: SentRecord, asked: Selection) -> str:
         "selection": covered,
         "asked": asked,
         "made": time.strftime("%Y-%m-%d %H:%M %Z"),
-        "owner": f"the user {getpass.getuser()} of the computer {socket.gethostname()}",
+        "owner": f"the user {psutil.Process().username()} of the computer {socket.gethostname()}",
         "is_shared": bool(store.url),
         "doubts": doubts,
         "unplaced": unplaced,

@@ -51,6 +51,17 @@ async def test_so_does_a_missing_catalogue(store, start, provider, env):
     assert "for want of OpenRouter's list" in await statement(env) and not await is_green(after)
 
 
+async def test_a_user_with_no_name_as_in_a_container(start, env, pytestconfig):
+    if not pytestconfig.isolated:
+        pytest.skip("needs namespaces")
+    proxy = await start()
+    await proxy.ask()
+    await proxy.stop()
+    as_nobody = "unshare", "--map-user=54321", "--map-group=54321"
+    result = await execute([*as_nobody, *ZDRGATE, "report", "--format", "html"], env)
+    assert result.code == 0 and "the user 54321 of" in result.out, result.err
+
+
 async def test_a_later_setting_does_not_spoil_a_clean_record(store, start):
     before = await start()
     await before.ask()
