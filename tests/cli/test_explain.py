@@ -29,6 +29,7 @@ def names_in(body):
 
 async def test_explain_and_the_server_agree(start, provider, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(logs, "configure", lambda *_, **__: None)
+    monkeypatch.chdir(tmp_path)  # since each `explain` reads the folder that it runs in
     tools = {"profile": "mine", "profiles": {"mine": {"deny": ["bash", "w*"]}}}
     proxy = await start(tools=tools, secrets={"mode": "observe"})
     choose, file, statuses = random.Random(0), tmp_path / "request.json", Counter()

@@ -8,6 +8,7 @@ import pytest
 
 from tests.support import ways
 from tests.support.formats import CHAT
+from tests.support.git import git
 from tests.support.private import MARKER, Project
 from tests.support.product import GENERIC, AlwaysAskRules, CallContext, OwnFiles, ToolCall
 from tests.support.secrets import made_up
@@ -200,6 +201,7 @@ def test_a_secret_among_colours(project, layout):
     sent, gate = project.admit(body, session=layout)
     [placeholder] = re.findall(r"ZDRSECRET_\w+", sent["messages"][-1]["content"])
     assert sent["messages"][-1]["content"] == layout.replace("§", placeholder)
+    assert git(project.folder, "check-ignore", ".env")  # with no git to say so, it is blocked
     write = ToolCall("id", "write", {"path": ".env", "content": f"A={placeholder}"})
     assert not gate.judge(write) and write.arguments["content"] == f"A={secret}"
 

@@ -10,7 +10,7 @@ from tests.support.formats import CHAT, FORMATS
 from tests.support.private import lay_out
 from tests.support.product import project_key
 from tests.support.provider import COST, MODEL, call
-from tests.support.proxy import KEY, OPENCODE, ZDRGATE, execute, variables
+from tests.support.proxy import KEY, OPENCODE, ZDRGATE, execute, until, variables
 
 TITLE = {"system": "You are a title generator", "tools": ()}
 ENTRIES = """
@@ -105,6 +105,7 @@ async def test_forgetting(serving, env, tmp_path):
     lay_out(tmp_path, {"acme/web/.aiignore": "b", "acme/web/b": "a private sentence of acme's own"})
     for folder in "acme/api", "acme/web", "other":
         await serving.within(folder, folder[-3:])
+    await until(lambda: len(serving.ledger()) == 3)  # on Windows, `terminate` kills
     serving.process.terminate()
     await serving.process.wait()
     (tmp_path / "acme/api/a").unlink()

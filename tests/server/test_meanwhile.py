@@ -92,6 +92,7 @@ async def test_a_request_that_has_waited_is_judged_again(
     proxy = await start(users={"ann": user("a", daily_usd=0.05)})
     finish = await waiting(proxy, sent=2)
     reload(proxy, **after)
+    await until(lambda: len(proxy.records) == 48)  # before the two that left spend the budget
     assert ((await finish()).count(reason), len(provider.received)) == (48, 2)
 
 
