@@ -23,16 +23,7 @@ from proxy.lenient_json import dumps, loads
 from proxy.private_files import PrivateFileView
 from proxy.private_files.guard import WithholdingState
 from proxy.projects import entries_line
-from proxy.reasons import (
-    Action,
-    Intervention,
-    Reason,
-    Refusal,
-    UserError,
-    counted,
-    explained,
-    printable,
-)
+from proxy.reasons import Action, Reason, Refusal, UserError, counted, explained, printable
 from proxy.routing.admission import Admission
 from proxy.routing.request import Request
 from proxy.routing.route import Retention
@@ -183,7 +174,7 @@ async def _explain_request(settings: Settings, body: Json) -> list[Row]:
         private, project = _on_the_disk(settings) if request.prompt.user_messages else (None, None)
         admission = Admission(rules, request, session := Sessions().get(""), private, project)
         sealed, target = admission.admit(request), admission.target
-        lines = [*_route(request, target, sealed), *_changes(request, admission.gate.notes, sealed)]
+        lines = [*_route(request, target, sealed), *_changes(request, admission, sealed)]
         for name, times in session.states.of(WithholdingState).passages.items():
             lines.append(("withholds", f"{counted(times, 'passage')} of {name}"))
         if request.prompt.user_messages and not target.route.is_free:
@@ -237,7 +228,8 @@ def _prices(target: Target, preferences: Json) -> Iterator[str]:
         yield f"up to ${facts['request_usd']:g} more for each request"
 
 
-def _changes(request: Request, notes: list[Intervention], sealed: Sealed) -> Iterator[Row]:
+def _changes(request: Request, admission: Admission, sealed: Sealed) -> Iterator[Row]:
+    notes = admission.gate.notes
     for field, value in loads(sealed.body).items():
         if value != request.body.get(field):
             yield "sets", f"{field} = {dumps(value).decode()}"

@@ -88,10 +88,7 @@ IDIOMS = (
         rf"""["']?[\w.@$-]{{1,100}}:(?!//)([^\s"'\\]{{4,400}})""",
         SecretKind.HEADER,
     ),
-    Idiom(
-        "identified ",
-        rf"(?i:identified (?:with \w+ )?(?:by|as) (?:password )?){_QUOTED}",
-    ),
+    Idiom("identified ", rf"(?i:identified (?:with \w+ )?(?:by|as) (?:password )?){_QUOTED}"),
     Idiom("identified by ", r"IDENTIFIED BY (?P<word>[\w#$]{4,100}+)", place=Place.LITERAL),
     Idiom(
         r"password ?[(=]? ?N?\\?'",
