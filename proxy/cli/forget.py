@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from proxy.cli.manage import clear_sandboxes, confirm, running_projects
+from proxy.files import write_whole
 from proxy.git import project_folder, project_key, project_name
 from proxy.ledger import writing
 from proxy.ledger.database import LedgerError
@@ -17,6 +18,7 @@ from proxy.ledger.recorder import FILE_NAME as FINGERPRINTS
 from proxy.ledger.report import reading
 from proxy.ledger.sent import SentRecord, among
 from proxy.ledger.store import LedgerStore
+from proxy.lenient_json import dumps, loads
 from proxy.opencode_places import data_folder, database_of, in_sessions
 from proxy.private_files.memory import memory_of
 from proxy.project.register import Register
@@ -40,7 +42,8 @@ def forget(settings: Settings, folder: Path, *, is_sure: bool) -> None:
     places = register.below(top)
     projects = [each for each in register.all() if each in places]
     try:
-        held = [*_in_the_ledger(settings, places), *_in_files(settings, places, projects)]
+        held = [*_in_the_ledger(settings, places), *_in_held_lists(settings.state_dir, top)]
+        held += _in_files(settings, places, projects)
         print(f"zdrgate holds {'this' if held else 'nothing'} for {printable(str(top), 1000)}")
         print("" if top.is_dir() else "There is no such folder now.\n", end="")
         for line in (*(f"project {each}" for each in projects), *(h.description for h in held)):
@@ -73,6 +76,16 @@ def _in_the_ledger(settings: Settings, places: set[Path]) -> Iterator[Held]:
         yield Held(f"the records of {counted(int(sum(row[2] for row in rows)), 'request')}", delete)
     sessions = [f'["{session}",' for _, session, _ in rows if session]
     yield from _lines_of(settings.state_dir / FINGERPRINTS, sessions, "fingerprints of secrets")
+
+
+def _in_held_lists(state: Path, top: Path) -> Iterator[Held]:
+    """Another project holds its neighbours' lists with its own, which must stay."""
+    for file in state.glob("lists/*"):
+        with suppress(FileNotFoundError, ValueError):
+            held = loads(file.read_bytes())
+            rest = ([each for each in f if not Path(each[0]).is_relative_to(top)] for f in held)
+            if (kept := list(filter(None, rest))) != held:
+                yield Held("a copy of its lists", partial(write_whole, file, dumps(kept)))
 
 
 def _in_files(settings: Settings, places: set[Path], projects: list[Path]) -> Iterator[Held]:

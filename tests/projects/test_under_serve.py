@@ -101,12 +101,13 @@ async def test_a_request_lifts_nothing(serving, provider):
     assert provider.received[-1].headers["Authorization"] == f"Bearer {KEY}"
 
 
-async def test_forgetting(serving, env, tmp_path):
+@pytest.mark.parametrize("ending", ["terminate", "kill"])
+async def test_forgetting(serving, env, tmp_path, ending):
     lay_out(tmp_path, {"acme/web/.aiignore": "b", "acme/web/b": "a private sentence of acme's own"})
     for folder in "acme/api", "acme/web", "other":
         await serving.within(folder, folder[-3:])
-    await until(lambda: len(serving.ledger()) == 3)  # on Windows, `terminate` kills
-    serving.process.terminate()
+    await until(lambda: len(serving.ledger()) == 3)
+    getattr(serving.process, ending)()
     await serving.process.wait()
     (tmp_path / "acme/api/a").unlink()
     (tmp_path / "acme/api").rmdir()
@@ -120,6 +121,20 @@ async def test_forgetting(serving, env, tmp_path):
     kept = b"".join(f.read_bytes() for f in (tmp_path / "state").rglob("*") if f.is_file())
     assert b"acme" not in kept and not list((tmp_path / "state/withheld").iterdir())
     assert "holds nothing" in (await execute(command, env)).out
+
+
+async def test_forgetting_keeps_a_neighbours_own_lists(serving, env, tmp_path):
+    lay_out(tmp_path, {"acme/web/.aiignore": "merger.md", "other/.aiignore": "a"})
+    await serving.within("other")
+    serving.process.kill()
+    await serving.process.wait()
+    (tmp_path / "other/.aiignore").write_text("")  # as an agent might, so the old one must hold
+    [held] = (tmp_path / "state/lists").iterdir()
+    assert "merger.md" in held.read_text()
+    assert (await execute([*ZDRGATE, "forget", tmp_path / "acme", "--yes"], env)).code == 0
+    assert "merger.md" not in held.read_text() and "acme" not in held.read_text()
+    explained = await execute([*ZDRGATE, "explain", "a"], env, cwd=tmp_path / "other")
+    assert explained.code == 1 and ".aiignore" in explained.out, explained
 
 
 async def test_forgetting_says_when_names_could_not_be_deleted(serving, env, tmp_path):
