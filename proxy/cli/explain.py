@@ -38,7 +38,6 @@ from proxy.upstream.servers import connect
 from proxy.workspaces import Workspace
 
 _A_REQUEST = re.compile(rb'"(model|messages|input)"\s*:')
-_LOOKED_AT = 2**26
 
 
 def explain_path(settings: Settings, path: Path) -> int | None:
@@ -77,7 +76,7 @@ def _is_a_request(path: Path) -> bool:
     if not path.is_file():
         return not path.is_dir()
     with path.open("rb") as file:
-        content = file.read(_LOOKED_AT).replace(b"\0", b"")
+        content = file.read(MAX_BODY_BYTES).replace(b"\0", b"")
     return bool(_A_REQUEST.search(content)) and b"{" in content[:100]
 
 

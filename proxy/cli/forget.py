@@ -46,7 +46,8 @@ def forget(settings: Settings, folder: Path, *, is_sure: bool) -> None:
         held += _in_files(settings, places, projects)
         print(f"zdrgate holds {'this' if held else 'nothing'} for {printable(str(top), 1000)}")
         print("" if top.is_dir() else "There is no such folder now.\n", end="")
-        for line in (*(f"project {each}" for each in projects), *(h.description for h in held)):
+        descriptions = dict.fromkeys(each.description for each in held)
+        for line in (*(f"project {each}" for each in projects), *descriptions):
             print(f"  {printable(line, 1000)}")
         if held and confirm("Delete it?", is_sure=is_sure):
             for each in held:
@@ -85,7 +86,7 @@ def _in_held_lists(state: Path, top: Path) -> Iterator[Held]:
             held = loads(file.read_bytes())
             rest = ([each for each in f if not Path(each[0]).is_relative_to(top)] for f in held)
             if (kept := list(filter(None, rest))) != held:
-                yield Held("a copy of its lists", partial(write_whole, file, dumps(kept)))
+                yield Held("lists of private files", partial(write_whole, file, dumps(kept)))
 
 
 def _in_files(settings: Settings, places: set[Path], projects: list[Path]) -> Iterator[Held]:
