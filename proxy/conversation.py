@@ -78,6 +78,7 @@ class Attachment(NamedTuple):
 class AllTexts(Protocol):
     """Every text of a request, found afresh at each reading. A part is a message or a field."""
 
+    @property
     def digests(self) -> list[int]:
         """A hash of each part. Whoever changes one afterwards must say so."""
 

@@ -84,15 +84,12 @@ class Texts:
         return parts
 
     @cached_property
-    def _digests(self) -> list[int]:
-        return [digest(holder[key]) for _, holder, key in self._parts]
-
     def digests(self) -> list[int]:
-        return self._digests
+        return [digest(holder[key]) for _, holder, key in self._parts]
 
     def note_change(self, number: int) -> None:
         _, holder, key = self._parts[number]
-        self._digests[number] = digest(holder[key])
+        self.digests[number] = digest(holder[key])
 
     def of_part(self, number: int) -> Iterable[Text]:
         field, holder, key = self._parts[number]

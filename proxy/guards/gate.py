@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from itertools import pairwise, product
+from itertools import chain, pairwise, product
 from operator import attrgetter
 
 from ada_url import URL
@@ -121,8 +121,12 @@ class Gate:
         """The guards report on a part once, and that holds for as long as the settings do."""
         known, settings = self._session.states.of(_Reports), hash(self._settings)
         # A result is about the call before it, and some providers give every call one ID.
-        keys = [hash(pair) ^ settings for pair in pairwise([0, *parts.prompt.texts.digests()])]
+        keys = [hash(pair) ^ settings for pair in pairwise([0, *parts.prompt.texts.digests])]
         parts.reports = {n: PartReport(key) for n, key in enumerate(keys) if key not in known}
+        # A resumed session may have calls that no gate has seen.
+        new_texts = chain.from_iterable(map(parts.prompt.texts.of_part, parts.reports))
+        for use in filter(None, map(parts.action_behind, new_texts)):
+            self._take_in_projects_of(use)
         if self._private:
             self._private.withhold(parts)
         list_files(parts)
@@ -145,20 +149,20 @@ class Gate:
             partial(_of_each_use, rules.destinations.judge),
             partial(_of_each_use, rules.own_files.judge),
             *([partial(_of_each_use, _would_be_asked)] if rules.needs_prompts else []),
-            self._keep_private,
+            partial(_of_each_use, self._keep_private),
             partial(check_for_markers, self._session, has_lists=bool(self._private)),
             partial(_of_each_use, _readable),
             self.loops.judge,  # sees blocked calls too, and may replace the refusal
             self._env_matches.remember,
         ]
 
-    def _keep_private(self, pending: CallUnderReview) -> None:
-        uses = pending.use, *pending.use.inner
-        reach = None if pending.refusal else self._reach
-        if reach and (more := reach(uses, self._session.folder)):
+    def _take_in_projects_of(self, use: ToolAction) -> None:
+        if self._reach and (more := self._reach((use, *use.inner), self._session.folder)):
             self._private = PrivateGuard(more, self._guard_context)
-        if self._private:
-            _of_each_use(self._private.judge, pending)
+
+    def _keep_private(self, use: ToolAction) -> Refusal | None:
+        self._take_in_projects_of(use)
+        return self._private.judge(use) if self._private else None
 
     def judge(self, call: ToolCall) -> Refusal | None:
         pending = CallUnderReview(call, self._context, ToolAction(call.name, ToolRole.OTHER, ()))

@@ -114,7 +114,7 @@ class PrivateGuard:
     def withhold(self, parts: Parts) -> None:
         self._state.saw_private_files |= not self._route_withholds
         try:
-            for number in range(len(parts.prompt.texts.digests())) if self._route_withholds else ():
+            for number in range(len(parts.prompt.texts.digests)) if self._route_withholds else ():
                 self._withhold_from(parts, number)
         except (Refusal, RecursionError, MemoryError):
             raise
@@ -130,7 +130,7 @@ class PrivateGuard:
         def opened() -> Part:
             return Part(parts.prompt.texts.of_part(number), with_signed=state.saw_private_files)
 
-        key = texts.digests()[number] ^ self._private.version
+        key = texts.digests[number] ^ self._private.version
         if (found := state.decided.get(key)) is None:
             in_texts = enumerate(self._in_text(parts, text) for text in opened().texts)
             copy_of, each = self._private.file_with, texts.attachments(number)

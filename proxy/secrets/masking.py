@@ -75,7 +75,7 @@ class Masking:
             parts.prompt.notice = NOTICE
 
     def _mask(self, parts: Parts) -> None:
-        digests, settings = parts.prompt.texts.digests(), hash((self._scanner.salt, self.action))
+        digests, settings = parts.prompt.texts.digests, hash((self._scanner.salt, self.action))
         keys = [digest ^ settings for digest in digests]  # so that other settings start afresh
         findings = [self._state.get(key) for key in keys]
         if None in findings:
@@ -90,7 +90,7 @@ class Masking:
 
     def _search_new_parts(self, parts: Parts, findings: list[Findings | None]) -> None:
         """Fills in the findings that are None."""
-        vault, digests = self._vault, parts.prompt.texts.digests()
+        vault, digests = self._vault, parts.prompt.texts.digests
         new = [number for number, found in enumerate(findings) if found is None]
         part = parts.open
         # Every rule first: a value that one message names may stand bare in an earlier one.

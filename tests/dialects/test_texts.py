@@ -102,7 +102,7 @@ MESSAGES = {
 
 
 def texts_of(prompt):
-    parts = range(len(prompt.texts.digests()))
+    parts = range(len(prompt.texts.digests))
     return [text for number in parts for text in prompt.texts.of_part(number)]
 
 

@@ -3,10 +3,10 @@
 import pytest
 
 from tests.support import views, ways
-from tests.support.formats import CHAT
+from tests.support.formats import CHAT, FORMATS
 from tests.support.git import git, repository
 from tests.support.private import MARKER, TELLTALE, Project, lay_out, prose
-from tests.support.product import ToolCall
+from tests.support.product import DIALECTS, ToolCall
 
 LOCAL = {"privacy": {"local_only": True}}
 FILES = {"lib/main.txt": prose(1), "legal/plan.md": prose(2), "dist/out.log": prose(3)}
@@ -86,7 +86,7 @@ def test_it_opens_again_with_its_entry(tmp_path):
     assert Project(tmp_path, {".aiignore": "a"}).sent(printed(prose(2))) == prose(2)
 
 
-@pytest.mark.parametrize(
+REACHING_IN = pytest.mark.parametrize(
     "command",
     [
         "cat ../globex/legal/plan.md",
@@ -96,6 +96,9 @@ def test_it_opens_again_with_its_entry(tmp_path):
         """python3 -c 'print(open("../globex/legal/plan.md").read())'""",
     ],
 )
+
+
+@REACHING_IN
 def test_the_list_of_a_project_with_no_entry(tmp_path, command):
     project = beside(tmp_path, None, FILES | {".aiignore": "legal/"})
     assert bool(blocked(project, command)) == command.startswith("cat")
@@ -103,6 +106,17 @@ def test_the_list_of_a_project_with_no_entry(tmp_path, command):
         assert MARKER.search(project.sent(printed(prose(2))))
         assert project.sent(printed(prose(1))) == prose(1)
         project.restart()
+
+
+@REACHING_IN
+@pytest.mark.parametrize("form", FORMATS, ids=str)
+def test_a_call_from_before_the_session_came_to_us(tmp_path, command, form):
+    project = beside(tmp_path, None, FILES | {".aiignore": "legal/"})
+    steps = [("shell", {"command": f"cat ../{n}/a ../{n}/b"}, "") for n in range(300)]
+    history = ["go", printed(prose(2)), *steps, ("shell", {"command": command}, prose(2))]
+    [dialect] = [each for each in DIALECTS if each.path == form.path]
+    sent, _ = project.admit(form.body(history), dialect)
+    assert not TELLTALE.search(str(sent)) and MARKER.search(str(sent))
 
 
 def test_an_entrys_own_list_and_patterns(tmp_path):
