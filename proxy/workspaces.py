@@ -5,7 +5,7 @@ import math
 import os
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import islice
@@ -93,16 +93,14 @@ class Workspace:
         self.secrets = self._secrets_by(config)
         self.take_in([])
 
-    def reach(self, uses: Sequence[ToolAction], folder: str) -> PrivateFileView | None:
+    def reach(self, use: ToolAction, folder: str) -> PrivateFileView | None:
         """What is private, if a call brings another project within reach. Raises Refusal."""
         if not (start := folder or (self.folder and str(self.folder))) or not self.folder:
             return None
-        named, searched = list[str](), list[str]()
-        for use in uses:
-            effects, text = use.effects, "\n".join([*use.commands, *use.scripts])[:_LONGEST_SCRIPT]
-            searched += effects.paths(Touch.PRINTS, Touch.SEARCHES, Touch.UPLOADS)
-            searched += effects.folders if effects.is_a_search else ()
-            named += (*effects.paths(*Touch), *effects.folders, *_LEADS_OUT.findall(text))
+        effects, text = use.effects, "\n".join([*use.commands, *use.scripts])[:_LONGEST_SCRIPT]
+        searched = list(effects.paths(Touch.PRINTS, Touch.SEARCHES, Touch.UPLOADS))
+        searched += effects.folders if effects.is_a_search else ()
+        named = *effects.paths(*Touch), *effects.folders, *_LEADS_OUT.findall(text)
         before = self._wanted
         self.take_in(_whole(named, start), _whole(searched, start))
         return None if self._wanted is before else self.refresh()

@@ -4,7 +4,7 @@ This is the one place where a tool call is released or blocked. A step refuses b
 Refusal. A call step that raises anything else has not said yes, so its call is blocked too.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -63,8 +63,8 @@ class GuardRules:
         return OwnFiles(self.own_paths, self.config.tools.workspace)
 
 
-# Given a call's actions and its folder, it tells what is private now that they are within reach.
-Reach = Callable[[Sequence[ToolAction], str], PrivateFileView | None]
+# Given an action and its folder, it tells what is private now that its files are within reach.
+Reach = Callable[[ToolAction, str], PrivateFileView | None]
 CallStep = Callable[[CallUnderReview], None]
 
 
@@ -126,7 +126,8 @@ class Gate:
         # A resumed session may have calls that no gate has seen.
         new_texts = chain.from_iterable(map(parts.prompt.texts.of_part, parts.reports))
         for use in filter(None, map(parts.action_behind, new_texts)):
-            self._take_in_projects_of(use)
+            for each in (use, *use.inner):
+                self._take_in_projects_of(each)
         if self._private:
             self._private.withhold(parts)
         list_files(parts)
@@ -157,7 +158,7 @@ class Gate:
         ]
 
     def _take_in_projects_of(self, use: ToolAction) -> None:
-        if self._reach and (more := self._reach((use, *use.inner), self._session.folder)):
+        if self._reach and (more := self._reach(use, self._session.folder)):
             self._private = PrivateGuard(more, self._guard_context)
 
     def _keep_private(self, use: ToolAction) -> Refusal | None:
