@@ -15,9 +15,11 @@ from typing import Any, NamedTuple
 
 from proxy.files import private_file
 from proxy.ledger.log import log
+from proxy.ledger.store import write_ahead
 
 FILE_NAME = "sent.sqlite3"
 _MAX_IN_MEMORY = 100_000  # rows
+_LOCK_SECONDS = 5
 
 
 class Fact(StrEnum):
@@ -54,8 +56,7 @@ class Entry(NamedTuple):
 _KEY = ", ".join(("session", *(name for name in Entry._fields[:-2] if name != "session")))
 _COLUMNS = f"({', '.join(Entry._fields)}, UNIQUE ({_KEY}))"
 _SCHEMA = f"""
-    PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY;
-    PRAGMA cache_size = -256;
+    PRAGMA temp_store = MEMORY; PRAGMA cache_size = -256;
     CREATE TABLE IF NOT EXISTS entries {_COLUMNS};
     CREATE INDEX IF NOT EXISTS entries_by_day ON entries (day, fact);
     CREATE TEMP TABLE unkept {_COLUMNS};
@@ -129,7 +130,8 @@ class SentRecord:
 
 
 def _opened(file: Path | str) -> sqlite3.Connection:
-    db = sqlite3.connect(file, check_same_thread=False)
+    db = sqlite3.connect(file, timeout=_LOCK_SECONDS, check_same_thread=False)
+    write_ahead(db, _LOCK_SECONDS)
     db.executescript(_SCHEMA)
     return db
 

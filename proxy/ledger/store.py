@@ -1,8 +1,8 @@
 """Where the ledger is: by default, an SQLite file in the state folder."""
 
 import os
-import re
 import sqlite3
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
@@ -35,21 +35,22 @@ class Sqlite(Database):
             self._db = sqlite3.connect(file, timeout=wait_seconds, isolation_level=None)
             self._facts = file.stat()
         try:
-            self._prepare()
+            self._prepare(wait_seconds)
         except BaseException:
             self._db.close()
             raise
 
-    def _prepare(self) -> None:
-        version = self.value("PRAGMA user_version")
-        tables = self.value("SELECT count(*) FROM sqlite_master")
+    def _prepare(self, wait_seconds: float) -> None:
+        [(version, tables)] = self.execute(  # at once, since another process may be making them
+            "SELECT user_version, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version"
+        )
         if version > database.VERSION or (tables and not version):
             raise LedgerError(f"its schema is version {version}, not {database.VERSION}")
         is_small = self._facts.st_size <= _CHECKED_UP_TO_BYTES
         if is_small and self.value("PRAGMA quick_check(1)") != "ok":
             raise LedgerError("the file is damaged")
-        self.execute("PRAGMA journal_mode = WAL")
-        self.execute("PRAGMA synchronous = NORMAL")
+        with _translating():
+            write_ahead(self._db, wait_seconds)
         with self.transaction() if version < database.VERSION else nullcontext():
             if self.value("PRAGMA user_version") < database.VERSION:  # or another was quicker
                 migrate(self, {name for (name,) in self.execute("SELECT name FROM sqlite_master")})
@@ -103,13 +104,29 @@ class Sqlite(Database):
                 draft.unlink()
 
 
+def write_ahead(db: sqlite3.Connection, wait_seconds: float) -> None:
+    """Lets processes share the file. SQLite does not wait for this step's lock, so we do."""
+    deadline = time.monotonic() + wait_seconds
+    while True:
+        try:
+            db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
+            return
+        except sqlite3.OperationalError as error:
+            if not _is_busy(error) or time.monotonic() > deadline:
+                raise
+        time.sleep(0.01)
+
+
+def _is_busy(error: Exception) -> bool:
+    return getattr(error, "sqlite_errorname", "").startswith(("SQLITE_BUSY", "SQLITE_LOCKED"))
+
+
 @contextmanager
 def _translating() -> Iterator[None]:
     try:
         yield
     except (sqlite3.Error, OSError) as error:
-        is_busy = re.match("SQLITE_(BUSY|LOCKED)", getattr(error, "sqlite_errorname", ""))
-        reason = Reason.LEDGER_BUSY if is_busy else Reason.LEDGER_FAILED
+        reason = Reason.LEDGER_BUSY if _is_busy(error) else Reason.LEDGER_FAILED
         raise LedgerError(getattr(error, "strerror", None) or str(error), reason) from None
 
 

@@ -6,6 +6,7 @@ import re
 import shutil
 import sqlite3
 import subprocess
+import threading
 import time
 
 import aiohttp
@@ -13,7 +14,15 @@ import pytest
 
 from tests.support.formats import FORMATS
 from tests.support.network import free_port
-from tests.support.product import Record, ledger, retention, writing
+from tests.support.product import (
+    LedgerError,
+    Record,
+    SentRecord,
+    Sqlite,
+    ledger,
+    retention,
+    writing,
+)
 from tests.support.provider import COST, MODEL, Raw, Say, as_json
 from tests.support.proxy import KEY, OPENCODE, ZDRGATE, execute, until
 
@@ -62,6 +71,47 @@ async def test_kill_9_under_load_loses_at_most_a_second(start_process):
     assert proxy.ledger("SELECT sum(cost_usd) AS cost FROM totals")[0]["cost"] == pytest.approx(
         len(proxy.ledger()) * COST, abs=0.1
     )
+
+
+def test_a_new_ledger_opens_while_another_process_makes_it(tmp_path, monkeypatch):
+    file, real = tmp_path / "ledger.sqlite3", Sqlite.execute
+
+    def overtaken(db, *given):
+        rows = real(db, *given)
+        monkeypatch.setattr(Sqlite, "execute", real)
+        Sqlite(file, 5).close()
+        return rows
+
+    monkeypatch.setattr(Sqlite, "execute", overtaken)
+    with contextlib.closing(Sqlite(file, 5)) as db:
+        assert db.value("SELECT count(*) FROM records") == 0
+
+
+@contextlib.contextmanager
+def locked_for(seconds, file):
+    with contextlib.closing(sqlite3.connect(file, check_same_thread=False)) as db:
+        db.execute("BEGIN IMMEDIATE")
+        (timer := threading.Timer(seconds, db.rollback)).start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            timer.join()
+
+
+def test_a_new_ledger_waits_for_its_lock_but_not_for_good(tmp_path):
+    with locked_for(60, file := tmp_path / "ledger.sqlite3"), pytest.raises(LedgerError) as raised:
+        Sqlite(file, 0.1)
+    assert raised.value.reason == "ledger_busy"
+    with locked_for(0.3, file), contextlib.closing(Sqlite(file, 5)) as db:
+        assert db.value("PRAGMA journal_mode") == "wal"
+
+
+def test_a_new_record_of_what_left_waits_for_its_lock(tmp_path):
+    with locked_for(0.3, tmp_path / "sent.sqlite3"):
+        record = SentRecord(tmp_path)
+    record.close()
+    assert record.problem == ""
 
 
 def newer_schema(file):

@@ -60,7 +60,7 @@ from proxy.ledger import writing as retention
 from proxy.ledger.database import LedgerError
 from proxy.ledger.report import Report, Selection, reading
 from proxy.ledger.sent import Entry as SentEntry
-from proxy.ledger.sent import Fact
+from proxy.ledger.sent import Fact, SentRecord
 from proxy.ledger.store import LedgerStore, Sqlite
 from proxy.opencode import v1_checks as permissions
 from proxy.opencode import v2
