@@ -169,7 +169,8 @@ def _own_secret(state_dir: Path) -> bytes:
     """Kept on disk so that a restart does not cost the prompt caches; fresh if it cannot be."""
     file, secret = state_dir / "pseudonym-secret", secrets.token_bytes(_SECRET_BYTES)
     with suppress(OSError):
-        if len(stored := private_file(file).read_bytes()) == _SECRET_BYTES:
-            return stored
-        file.write_bytes(secret)
+        if private_file(file).stat().st_size < _SECRET_BYTES:
+            with file.open("ab") as end:  # so that of those who start together, the first wins
+                end.write(secret)
+        return file.read_bytes()[:_SECRET_BYTES]
     return secret
