@@ -19,7 +19,6 @@ from proxy.ledger.store import write_ahead
 
 FILE_NAME = "sent.sqlite3"
 _MAX_IN_MEMORY = 100_000  # rows
-_LOCK_SECONDS = 5
 
 
 class Fact(StrEnum):
@@ -130,8 +129,8 @@ class SentRecord:
 
 
 def _opened(file: Path | str) -> sqlite3.Connection:
-    db = sqlite3.connect(file, timeout=_LOCK_SECONDS, check_same_thread=False)
-    write_ahead(db, _LOCK_SECONDS)
+    db = sqlite3.connect(file, check_same_thread=False)
+    write_ahead(db)
     db.executescript(_SCHEMA)
     return db
 

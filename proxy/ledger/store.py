@@ -35,12 +35,12 @@ class Sqlite(Database):
             self._db = sqlite3.connect(file, timeout=wait_seconds, isolation_level=None)
             self._facts = file.stat()
         try:
-            self._prepare(wait_seconds)
+            self._prepare()
         except BaseException:
             self._db.close()
             raise
 
-    def _prepare(self, wait_seconds: float) -> None:
+    def _prepare(self) -> None:
         [(version, tables)] = self.execute(  # at once, since another process may be making them
             "SELECT user_version, (SELECT count(*) FROM sqlite_master) FROM pragma_user_version"
         )
@@ -50,7 +50,7 @@ class Sqlite(Database):
         if is_small and self.value("PRAGMA quick_check(1)") != "ok":
             raise LedgerError("the file is damaged")
         with _translating():
-            write_ahead(self._db, wait_seconds)
+            write_ahead(self._db)
         with self.transaction() if version < database.VERSION else nullcontext():
             if self.value("PRAGMA user_version") < database.VERSION:  # or another was quicker
                 migrate(self, {name for (name,) in self.execute("SELECT name FROM sqlite_master")})
@@ -104,9 +104,10 @@ class Sqlite(Database):
                 draft.unlink()
 
 
-def write_ahead(db: sqlite3.Connection, wait_seconds: float) -> None:
+def write_ahead(db: sqlite3.Connection) -> None:
     """Lets processes share the file. SQLite does not wait for this step's lock, so we do."""
-    deadline = time.monotonic() + wait_seconds
+    [(milliseconds,)] = db.execute("PRAGMA busy_timeout")
+    deadline = time.monotonic() + milliseconds / 1000
     while True:
         try:
             db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
