@@ -1,6 +1,6 @@
 """What policies see of a request and its reply, in no wire format."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
@@ -76,15 +76,16 @@ class Attachment(NamedTuple):
 
 
 class AllTexts(Protocol):
-    """Every text of a request, found afresh at each reading. A part is a message or a field."""
+    """Every text of a request. A part is a message or a field."""
 
     @property
     def digests(self) -> list[int]:
-        """A hash of each part. Whoever changes one afterwards must say so."""
+        """A hash of each part."""
 
-    def note_change(self, number: int) -> None: ...
+    def of_part(self, number: int) -> list[Text]: ...
 
-    def of_part(self, number: int) -> Iterable[Text]: ...
+    def note_change(self, number: int) -> None:
+        """Whoever changes a part after one of those was asked for must say so."""
 
     def attachments(self, number: int) -> Iterator[Attachment]:
         """Those in one part."""

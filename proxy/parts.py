@@ -50,6 +50,14 @@ class Part:
             outer.holder[outer.key] = lenient_json.dumps(opened[0]).decode()
 
 
+class Shown(NamedTuple):
+    """A text, with what the rest of the request tells of it."""
+
+    text: Text
+    output: Output
+    action: ToolAction | None  # the call that it answers
+
+
 class FoundSecret(NamedTuple):
     name: str
     where: str
@@ -78,8 +86,9 @@ class Parts:
         self.prompt, self.conventions = prompt, conventions
         self.reports: dict[int, PartReport] = {}  # of those that have not left before, by number
         self._root = root
-        self._outputs: dict[tuple[int, str | int], Output] = {}
+        self._by_place: dict[tuple[int, str | int], Shown] = {}
         self._opened: dict[int, Part] = {}
+        self._shown: dict[int, list[Shown]] = {}
 
     def open(self, number: int) -> Part:
         """Once it has been opened, it must be rewritten only through what this returns."""
@@ -87,19 +96,25 @@ class Parts:
             self._opened[number] = Part(self.prompt.texts.of_part(number))
         return self._opened[number]
 
+    def shown_in(self, number: int) -> list[Shown]:
+        """Each text of the opened part, as it was when this was first asked."""
+        if number not in self._shown:
+            self._shown[number] = list(map(self.shown, self.open(number).texts))
+        return self._shown[number]
+
     def action_behind(self, text: Text) -> ToolAction | None:
         """The call that a result answers."""
         step = self._steps.get(id(text.holder))
         return step.action(self.conventions, self.prompt.context) if step else None
 
-    def output_of(self, text: Text) -> Output:
+    def shown(self, text: Text) -> Shown:
         place, value = (id(text.holder), text.key), text.value
-        output = self._outputs.get(place)
-        if not output or output.original is not value:
+        shown = self._by_place.get(place)
+        if not shown or shown.output.original is not value:
             action = self.action_behind(text)
             output = Output(value, call=action.effects) if action else Output(value, _file_of(text))
-            self._outputs[place] = output
-        return output
+            shown = self._by_place[place] = Shown(text, output, action)
+        return shown
 
     def name_of(self, path: str) -> str:
         return shown_name(path, self._root, self.prompt.context.folder)

@@ -14,6 +14,7 @@ from proxy import memory
 
 QUICK_CHARACTERS = 2**17
 STRETCH_CHARACTERS = 2**15
+_SMALL_DATABASE_BYTES = 2**16
 
 
 def matches(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
@@ -58,7 +59,8 @@ class MultiPatternSearch:
         flags = 0 if self._literal else hyperscan.HS_FLAG_CASELESS | hyperscan.HS_FLAG_MULTILINE
         database, numbers = hyperscan.Database(), list(range(len(self._patterns)))
         database.compile(self._patterns, ids=numbers, flags=flags, literal=self._literal)
-        memory.give_back()  # several megabytes
+        if database.size() > _SMALL_DATABASE_BYTES:
+            memory.give_back()  # several megabytes
         return database
 
     def _scan(self, text: bytes, on_match: Callable[..., bool | None]) -> None:

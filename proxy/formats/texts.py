@@ -71,6 +71,7 @@ _ARGUMENTS = ("arguments", "input", "action", "actions", "operation")
 class Texts:
     def __init__(self, body: Json) -> None:
         self._body = body
+        self._found: dict[int, list[Text]] = {}
 
     @cached_property
     def _parts(self) -> list[tuple[str, Any, str | int]]:
@@ -90,18 +91,22 @@ class Texts:
     def note_change(self, number: int) -> None:
         _, holder, key = self._parts[number]
         self.digests[number] = digest(holder[key])
+        self._found.pop(number, None)
 
-    def of_part(self, number: int) -> Iterable[Text]:
-        field, holder, key = self._parts[number]
-        if field in _BY_FIELD:
-            return _said(_BY_FIELD[field], holder, key)
-        if field == "tools":
-            return _described(holder, key)
-        return strings_in(Speaker.OPTION, holder, key)
+    def of_part(self, number: int) -> list[Text]:
+        if number not in self._found:
+            self._found[number] = list(_texts_of(*self._parts[number]))
+        return self._found[number]
 
     def attachments(self, number: int) -> Iterator[Attachment]:
         _, holder, key = self._parts[number]
         return attachments_in([holder[key]])
+
+
+def _texts_of(field: str, holder: Any, key: str | int) -> Iterable[Text]:
+    if field in _BY_FIELD:
+        return _said(_BY_FIELD[field], holder, key)
+    return _described(holder, key) if field == "tools" else strings_in(Speaker.OPTION, holder, key)
 
 
 def _keys(value: Any) -> Any:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from proxy.commands import paths
 from proxy.commands.output import Output
 from proxy.commands.paths import has_known_type
-from proxy.conversation import Result, Speaker, Text
-from proxy.parts import Parts
+from proxy.conversation import Conventions, Result, Speaker
+from proxy.parts import Parts, Shown
 from proxy.private_files import MARKED
 from proxy.reasons import marked_reason
 from proxy.tool_calls import ToolAction, ToolRole
@@ -28,9 +28,9 @@ def list_files(parts: Parts) -> None:
     """Into the report of each new part."""
     shows_a_picture = False
     for number, report in parts.reports.items():
-        for text in parts.open(number).texts:
-            if text.speaker in _MAY_SHOW_FILES:
-                names = dict.fromkeys(map(parts.name_of, _shown_in(text, parts)))
+        for shown in parts.shown_in(number):
+            if shown.text.speaker in _MAY_SHOW_FILES:
+                names = dict.fromkeys(map(parts.name_of, _files_in(shown, parts.conventions)))
                 not_sent = *report.withheld.values(), "/dev/null"
                 report.files += (name for name in names if name not in not_sent)
         shows_a_picture |= any(map(_PICTURE.search, report.files))
@@ -40,9 +40,9 @@ def list_files(parts: Parts) -> None:
                 report.files.append(parts.name_of(each.name) or "(an unnamed attachment)")
 
 
-def _shown_in(text: Text, parts: Parts) -> Iterator[str]:
-    output, action = parts.output_of(text), parts.action_behind(text)
-    if action and parts.conventions.result(text.value) is not Result.GIVEN:
+def _files_in(shown: Shown, conventions: Conventions) -> Iterator[str]:
+    text, output, action = shown
+    if action and conventions.result(text.value) is not Result.GIVEN:
         return
     if action and marked_reason(text.value[:300]):
         return

@@ -157,7 +157,7 @@ class PrivateGuard:
                     report.withheld[sha256(ascii((name, text)).encode()).digest()] = name
 
     def _in_text(self, parts: Parts, text: Text) -> list[Stretch]:
-        output, action = parts.output_of(text), parts.action_behind(text)
+        _, output, action = parts.shown(text)
         name = None if action else self._name_of([output.file])  # what a call wrote into one
         if action and not marked_reason(text.value[:300]):
             is_given = parts.conventions.result(text.value) is Result.GIVEN

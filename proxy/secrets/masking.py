@@ -10,9 +10,9 @@ from bisect import bisect_left
 from itertools import islice, takewhile
 
 from proxy.commands.output import Output, without_colours
-from proxy.conversation import STEPS, Kind, Speaker, Text
+from proxy.conversation import STEPS, Kind, Speaker
 from proxy.memo import Memo
-from proxy.parts import FoundSecret, Part, PartReport, Parts
+from proxy.parts import FoundSecret, Part, PartReport, Parts, Shown
 from proxy.reasons import Action, Intervention, Reason, Refusal
 from proxy.secrets import PREFIX, ProjectView, Span, spelling
 from proxy.secrets.known import meanings, spellings
@@ -92,33 +92,31 @@ class Masking:
         """Fills in the findings that are None."""
         vault, digests = self._vault, parts.prompt.texts.digests
         new = [number for number, found in enumerate(findings) if found is None]
-        part = parts.open
         # Every rule first: a value that one message names may stand bare in an earlier one.
         certain: set[str] = set()
         for number in new:
             digest = digests[number] ^ self._scanner.salt
             found = findings[number] = _BY_RULE.get(digest, self._by_rule, parts, number)
             for position, spans in found:
-                self._note_literals(text := part(number).texts[position], parts)
-                plain = parts.output_of(text).text
-                certain.update(plain[s.start : s.end] for s in spans if s.is_certain)
+                self._note_literals(shown := parts.shown_in(number)[position])
+                certain.update(shown.output.text[s.start : s.end] for s in spans if s.is_certain)
         vault.learn(meant for value in certain for meant in meanings(value))
 
         for number in new if vault.restored.lost(self._sessions) else ():
             if vault.restored.is_new_part(self._sessions, digests[number]):
-                self._recover(part(number), self._sessions)
+                self._recover(parts.open(number), self._sessions)
         vault.learn_restored(put_back := vault.restored.values(self._sessions))
         for number in new if vault.known or vault.in_calls or self._project else ():
-            findings[number] = self._with_known(parts, number, findings[number] or ())
+            findings[number] = self._with_known(parts.shown_in(number), findings[number] or ())
         restored = {each for value in put_back for each in spellings(value)}
         for number in new:
             for position, spans in findings[number] or ():
-                self._note_sources(parts, part(number).texts[position], spans, restored)
+                self._note_sources(parts, parts.shown_in(number)[position], spans, restored)
 
     def _note_sources(
-        self, parts: Parts, text: Text, spans: list[Span], restored: set[str]
+        self, parts: Parts, shown: Shown, spans: list[Span], restored: set[str]
     ) -> None:
-        vault, output = self._vault, parts.output_of(text)
+        vault, text, output = self._vault, shown.text, shown.output
         is_typed = text.speaker is Speaker.USER and self._caller.kind is not Kind.SUBAGENT
         is_typed = is_typed and not parts.conventions.is_synthetic(text.value)
         attached = (each.outer_start for each in output.labels if each.is_sure) if is_typed else [0]
@@ -135,16 +133,15 @@ class Masking:
 
     def _by_rule(self, parts: Parts, number: int) -> Findings:
         findings = []
-        for position, text in enumerate(parts.open(number).texts):
-            output = parts.output_of(text)
+        for position, (text, output, _) in enumerate(parts.shown_in(number)):
             spans = self._scanner.find(output, str(text.key) * (text.speaker is Speaker.CALL))
             if spans or PREFIX in output.original:  # so that each session looks at a placeholder
                 findings.append((position, spans))
         return tuple(findings)
 
-    def _note_literals(self, text: Text, parts: Parts) -> None:
-        use = parts.action_behind(text) if PREFIX in text.value else None
-        if use and use.role in _SHOWS_FILES:
+    def _note_literals(self, shown: Shown) -> None:
+        text, _, use = shown
+        if use and use.role in _SHOWS_FILES and PREFIX in text.value:
             for word in matches(LIKE_A_PLACEHOLDER, text.value):
                 self._vault.literals.setdefault(word[0], set()).update(use.paths)
 
@@ -157,10 +154,10 @@ class Masking:
             if (fingerprint := Fingerprint.of(value, self._scanner.placeholder(value))) in lost:
                 restored.add(sessions, value, {fingerprint})
 
-    def _with_known(self, parts: Parts, number: int, found: Findings) -> Findings:
+    def _with_known(self, texts: list[Shown], found: Findings) -> Findings:
         vault, by_rule, findings = self._vault, dict(found), []
-        for position, text in enumerate(parts.open(number).texts):
-            plain = parts.output_of(text).text
+        for position, (text, output, _) in enumerate(texts):
+            plain = output.text
             spans = [*by_rule.get(position, ()), *vault.known.find(plain)]
             spans += self._project.find(plain) if self._project else ()
             spans += vault.in_calls.find(plain) if text.speaker in _GET_VALUES_BACK else ()
@@ -175,7 +172,7 @@ class Masking:
             changes = [(s.start, s.end, self._placeholder(output, s)) for s in spans]
             masked[position] = output.replaced(changes)
             if report := parts.reports.get(number):
-                self._report(report, parts, part.texts[position], spans)
+                self._report(report, parts, parts.shown_in(number)[position], spans)
         if self.action is Action.MASK:
             part.rewrite(masked)
 
@@ -189,8 +186,8 @@ class Masking:
                 self._notes.append(Intervention(Reason.SECRET_FOUND, self.action, span.kind.value))
         return placeholder
 
-    def _report(self, report: PartReport, parts: Parts, text: Text, spans: list[Span]) -> None:
-        output, use = parts.output_of(text), parts.action_behind(text)
+    def _report(self, report: PartReport, parts: Parts, shown: Shown, spans: list[Span]) -> None:
+        text, output, use = shown
         place = f"the result of {use.tool}" if use else _IN_NO_FILE.get(text.speaker, "a reply")
         for span in spans[:MAX_REPORTED]:
             placeholder = self._placeholder(output, span)

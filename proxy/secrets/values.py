@@ -188,11 +188,12 @@ def is_jumbled(value: str) -> bool:
     """Too random to be a name, a path or words."""
     if len(value) < 10 or " " in value or not value.isascii() or not looks_random(value):
         return False
-    pieces = re.split(r"[\W_]+", value[:_LOOKED_AT])
+    if len(pieces := re.split(r"[\W_]+", value[:_LOOKED_AT])) == 1:
+        return True
     in_words = sum(len(each) for each in pieces if re.fullmatch(r"[A-Z]?[a-z]+|[A-Z]+", each))
     in_long_words = sum(map(len, re.findall(r"[A-Z]?[a-z]{2,}(?<=[a-z]{4})", value[:_LOOKED_AT])))
     size = sum(map(len, pieces))
-    return len(pieces) == 1 or (in_words < 0.7 * size and in_long_words < 0.6 * size)
+    return in_words < 0.7 * size and in_long_words < 0.6 * size
 
 
 def is_a_key(value: str) -> bool:
