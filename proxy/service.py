@@ -138,6 +138,7 @@ async def prepare(settings: Settings, run: Run | None = None) -> AsyncIterator[P
         folder = run.folder if run else _workspace(config)
         workspaces = Workspaces(config, folder, settings.state_dir, rulebook.current.secret)
         stack.callback(workspaces.close)
+        workspaces.read_ahead()
         key = workspaces.usual.project and project_key(workspaces.usual.project)
         traffic = Entry("", "", route="egress", session=run.session if run else "", project_key=key)
         sent_log = SentLog(SentRecord(settings.state_dir), rulebook.current.secret, traffic)

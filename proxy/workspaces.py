@@ -178,7 +178,7 @@ class Workspace:
 
     def close(self) -> None:
         """A list may have shrunk after the last request."""
-        with suppress(UserError):
+        with self._lock, suppress(UserError):
             if self._held:
                 (scan := ProjectScan(self._wanted, [], self._links_until)).walk()
                 self._held_lists.write(self._held if _has_shrunk(self._held, scan) else [])
@@ -217,18 +217,21 @@ class Workspaces:
         self.usual = Workspace(config, folder, state_dir, secret)
         self._others: LRUCache[tuple[Path, tuple[str, ...]], Workspace] = LRUCache(_MAX_PROJECTS)
 
-    def start(self, tell: Tell) -> None:
-        """So that the first request need not wait for all of it."""
+    def report_to(self, tell: Tell) -> None:
+        """Passes on what there was to say so far, and all that follows."""
         loop = asyncio.get_running_loop()
         self.usual.tell = lambda note: loop.is_closed() or loop.call_soon_threadsafe(tell, note)
         for note in self.usual.notes:
             tell(note)
 
-        def read_ahead() -> None:
+    def read_ahead(self) -> None:
+        """So that the first request need not wait for all of it."""
+
+        def read() -> None:
             with suppress(Refusal):
                 self.usual.refresh()
 
-        Thread(target=read_ahead, name="private files", daemon=True).start()
+        Thread(target=read, name="private files", daemon=True).start()
 
     def at(self, folders: list[str], config: Config) -> Workspace:
         """That of the last, with the others within its reach. Raises Refusal."""

@@ -7,6 +7,7 @@ from contextlib import suppress
 from datetime import datetime
 from io import TextIOWrapper
 from pathlib import Path
+from threading import Thread
 from typing import Annotated, Any, Literal, cast
 
 import typer
@@ -81,7 +82,7 @@ def run(
 ) -> None:
     """Start OpenCode, locked to a proxy that lives as long as it does."""
     flags = {name: value for name, value in locals().items() if name not in ("context", "words")}
-    gc.disable()  # importing makes no garbage; `service.run` turns it on again
+    _speed_up_the_start()
     from proxy.cli.launch import launch
     from proxy.launcher.run import RunFlags
 
@@ -109,7 +110,7 @@ def serve(
     capture: CaptureFolder = None,
 ) -> None:
     """Run the proxy until it is stopped."""
-    gc.disable()  # importing makes no garbage; `service.run` turns it on again
+    _speed_up_the_start()
     from proxy import settings
     from proxy.cli.serve import serve
 
@@ -262,6 +263,14 @@ def print_config(
     from proxy.cli.config import print_config
 
     print_config(what, config, gateway)
+
+
+def _speed_up_the_start() -> None:
+    gc.disable()  # importing makes no garbage; `service.run` turns it on again
+    from proxy.secrets.scanner import secrets_in
+
+    # The first search compiles the patterns, which another core can do during the other imports.
+    Thread(target=secrets_in, args=["some text"], name="patterns").start()
 
 
 def _check_the_processor(facts: Path = Path("/proc/cpuinfo")) -> None:

@@ -98,7 +98,7 @@ async def _until_stopped(
         where = f"{running.url}, its egress proxy at {running.egress_url}"
         log.info("zdrgate %s is at %s", __version__, where)
         _log_what_to_know(settings)
-        running.workspaces.start(log.warning)
+        running.workspaces.report_to(log.warning)
         if not as_json:
             _print_snippet(running.url, settings)
         await stop.wait()

@@ -242,7 +242,7 @@ class Launcher:
         # A full-screen program must stay in the terminal's foreground group to be told of resizes.
         in_front = has_the_screen and sys.stdin.isatty() and not opencode.sandbox
         process = opencode.start(launch.words, launch.env, cwd=Path.cwd(), in_foreground=in_front)
-        self.proxy.workspaces.start(tell)
+        self.proxy.workspaces.report_to(tell)
         if self.review:
             work = self.review.accompany(self.proxy, launch, opencode.folder, self.notices.say)
             cleanup.push_async_callback(asyncio.wait, [beside := asyncio.create_task(work)])
