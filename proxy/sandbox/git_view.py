@@ -53,6 +53,11 @@ class GitView:
     def inside(self) -> Path:
         return OURS / f"git-{self.number}"
 
+    @property
+    def gitdirs(self) -> Path:
+        """A copy of each worktree's `gitdir` file, which `git worktree move` rewrites."""
+        return self.folder / "gitdirs"
+
     def add_to(self, plan: Plan) -> None:
         """The project must be in the plan already. Raises UserError."""
         real, mounts = self.real, plan.mounts
@@ -77,6 +82,11 @@ class GitView:
             mounts[self.inside / "objects"] = Mount(MountKind.WRITE, real / "objects")
         guarded = ["config", "worktrees", *self._stand_ins(real)]
         mounts |= {real / name: READ for name in guarded}
+        if "modules" in real.parts:
+            # Git writes a submodule's config by its real path, and would follow a link there.
+            cover = OURS / f"covers/{self.number}"
+            mounts[cover / "link"] = Mount(MountKind.LINK, self.inside / "config")
+            mounts[cover / "place"] = Mount(MountKind.LINK, real / "config")
         redirected = mounts[real / "commondir"] = Mount(MountKind.TEXT, text=f"{self.inside}\n")
 
         # Only those that there are now: one that is added outside meanwhile could not be guarded.
@@ -85,7 +95,7 @@ class GitView:
             mounts |= {admin / name: READ for name in self._stand_ins(admin)}
             mounts[admin / "commondir"] = redirected
             if dot_git := named_in(admin / "gitdir"):
-                mounts[admin / "gitdir"] = READ
+                mounts[admin / "gitdir"] = Mount(MountKind.WRITE, self.gitdirs / admin.name)
                 is_its_own = dot_git.name == ".git" and named_in(dot_git) == admin
                 if is_its_own and not plan.shows(dot_git):
                     mounts[dot_git] = READ  # or git would prune that worktree as gone
@@ -151,8 +161,11 @@ class GitView:
         names = {*(each.name for each in real.iterdir()), *MADE_WHEN_NEEDED}
         for name in names.difference(PRIVATE):
             (view / name).symlink_to(real / name)
+        self.gitdirs.mkdir()
         for admin in self._worktrees():
             (view / "worktrees" / admin.name).symlink_to(admin)
+            if named_in(admin / "gitdir"):
+                shutil.copyfile(admin / "gitdir", self.gitdirs / admin.name)
         if not git_config.is_true(git_config.value_of(self._own_entries, "core.bare")):
             (view / "worktrees" / "zdrgate-main").symlink_to(real)
         (view / "HEAD").write_text("ref: refs/heads/zdrgate-sandbox\n")  # which holds no branch
@@ -188,9 +201,10 @@ _OF_A_WORKTREE = ("HEAD", "ORIG_HEAD", "index", "logs/HEAD", "locked")
 def bring_back(view: GitView, writable: list[Path]) -> Iterator[str]:
     """Yields what the user must be told."""
     if (view.folder / "config").exists():  # else the run ended before it began
-        yield from _config(view)
+        yield from _config(view, writable)
         yield from _hooks(view)
         yield from _new_worktrees(view, writable)
+        _moved_worktrees(view, writable)
         _other_entries(view)
 
 
@@ -201,7 +215,7 @@ def _by_key(file: Path) -> dict[str, list[str]]:
     return dict(values)
 
 
-def _config(view: GitView) -> Iterator[str]:
+def _config(view: GitView, writable: list[Path]) -> Iterator[str]:
     before, after = _by_key(view.folder / "config"), _by_key(view.folder / "view/config")
     if not after:  # it was removed or broken, which is no wish to unset everything
         return
@@ -213,7 +227,8 @@ def _config(view: GitView) -> Iterator[str]:
     harmless = {}
     for key, values in changed.items():
         said = " ".join(shlex.quote(without_logins(value)) for value in values)
-        if all(git_config.is_harmless(Entry(key, value)) for value in values or before[key]):
+        is_a_move = key == "core.worktree" and all(_is_its_tree(view, v, writable) for v in values)
+        if is_a_move or all(git_config.is_harmless(Entry(key, v)) for v in values or before[key]):
             harmless[key] = values
             if values and key.endswith("url"):
                 yield f"git's {key} is now {said}"
@@ -222,6 +237,12 @@ def _config(view: GitView) -> Iterator[str]:
             yield f"a change to git's config was not kept; to make it: git config {words}"
     if harmless and not _apply(harmless, view):
         yield f"{view.real}/config is locked, so these were not kept: {', '.join(harmless)}"
+
+
+def _is_its_tree(view: GitView, path: str, writable: list[Path]) -> bool:
+    """As after `git mv` of a submodule. Git outside will write its files there."""
+    tree = Path(os.path.realpath(view.real / path))
+    return any(map(tree.is_relative_to, writable)) and named_in(tree / ".git") == view.real
 
 
 def _apply(changes: dict[str, list[str]], view: GitView) -> bool:
@@ -279,8 +300,22 @@ def _new_worktrees(view: GitView, writable: list[Path]) -> Iterator[str]:
             if (admin / name).resolve() == admin / name and (admin / name).is_file():
                 shutil.copy2(admin / name, real / name)
         (real / "commondir").write_text("../..\n")
-        (real / "gitdir").write_bytes(os.fsencode(f"{dot_git}\n"))
-        dot_git.write_bytes(os.fsencode(f"gitdir: {real}\n"))
+        _connect(real, dot_git)
+
+
+def _moved_worktrees(view: GitView, writable: list[Path]) -> None:
+    for copy in view.gitdirs.glob("*"):
+        admin, seen_inside = (each / "worktrees" / copy.name for each in (view.real, view.inside))
+        dot_git = named_in(copy)
+        if dot_git and dot_git != named_in(admin / "gitdir"):
+            is_in_the_project = any(map(dot_git.is_relative_to, writable))
+            if is_in_the_project and named_in(dot_git) in (admin, seen_inside):
+                _connect(admin, dot_git)
+
+
+def _connect(admin: Path, dot_git: Path) -> None:
+    (admin / "gitdir").write_bytes(os.fsencode(f"{dot_git}\n"))
+    dot_git.write_bytes(os.fsencode(f"gitdir: {admin}\n"))
 
 
 def _real_folders(parent: Path) -> list[Path]:

@@ -91,7 +91,6 @@ DIFFERENT = {
     "git remote add near ../other": "git config remote.near.url ../other",
     "mkdir ~/.config/new && echo a > ~/.config/new/rc": "~/.config/new went to the sandbox's own",
     "git rebase -q --autostash HEAD renamed": "already",
-    "git submodule -q sync": "Device or resource busy",
     "git worktree add -q /tmp/$UNIQUE": "was only the sandbox's",
 }
 # These hold times, inode numbers or a store's path, whoever wrote them.
