@@ -114,12 +114,12 @@ def is_within(path: Path, folder: Path) -> bool:
     return any(is_same(each, folder) for each in (path, *path.parents))
 
 
-def named_in(file: Path) -> Path | None:
-    """The path in one of git's pointer files."""
+def named_in(file: Path, start: Path | None = None) -> Path | None:
+    """The path in one of git's pointer files. `start` is where git saw that, if elsewhere."""
     with suppress(OSError, ValueError, RuntimeError):
         line = os.fsdecode(file.read_bytes()) if file.is_file() else ""
         if line := line.removeprefix("gitdir:").strip():
-            return (file.parent / line).resolve()
+            return ((start or file.parent) / line).resolve()
     return None
 
 

@@ -5,9 +5,10 @@ subagents share. The server takes that lock around each use of the gate.
 """
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from functools import lru_cache
+from typing import Any, Generic, TypeVar
 
 from cachetools import TTLCache
 
@@ -20,6 +21,19 @@ MAX_AGE_SECONDS = 24 * 3600
 MAX_PARTS = 16_384  # of which a session remembers anything
 
 T = TypeVar("T")
+
+
+class Memo(Generic[T]):
+    """What was worked out of a part, for all sessions and threads. It does not keep the input."""
+
+    def __init__(self, size: int) -> None:
+        self._place_for: Callable[[Hashable], list[T]] = lru_cache(size)(lambda _: [])
+
+    def get(self, key: Hashable, work_out: Callable[..., T], *given: object) -> T:
+        place = self._place_for(key)
+        if not place:
+            place.append(work_out(*given))
+        return place[0]
 
 
 class States(dict[type, Any]):

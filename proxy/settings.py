@@ -6,7 +6,7 @@ working directory: a cloned repository must not be able to set policy.
 
 import os
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
@@ -116,7 +116,7 @@ def load(file: Path | None = None, **flags: Mapping[str, Any]) -> Settings:
             values = merge(values, {section: given})
     where = f"{file} or a {PREFIX} variable" if file else "the settings"
     config = validated(values, where)
-    state_dir = config.server.state_dir or platformdirs.user_state_path("zdrgate", appauthor=False)
+    state_dir = config.server.state_dir or _ours(platformdirs.user_state_path)
     proxies, certificates = getproxies_environment(), os.environ.get(CA_VARIABLE, "")
     settings = Settings(config, file, expanded(state_dir), _read_key(config), proxies, certificates)
     return replace(settings, projects_keys=dict(_projects_keys(config)))
@@ -165,13 +165,20 @@ def _default_file() -> Path | None:
     return usual_file() if usual_file().exists() else None
 
 
+def _ours(users_folder: Callable[..., Path]) -> Path:
+    try:
+        return users_folder("zdrgate", appauthor=False)
+    except RuntimeError:
+        raise UserError("this user has no home folder; set HOME") from None
+
+
 def usual_file() -> Path:
-    return platformdirs.user_config_path("zdrgate", appauthor=False) / "config.toml"
+    return _ours(platformdirs.user_config_path) / "config.toml"
 
 
 def running_folder() -> Path:
     """Where each running proxy leaves its address, whatever its own state folder is."""
-    usual = platformdirs.user_state_path("zdrgate", appauthor=False)
+    usual = _ours(platformdirs.user_state_path)
     # A container's user has no home to write in.
     own = None if is_writable(usual) else os.environ.get(f"{PREFIX}SERVER__STATE_DIR")
     return Path(own or usual) / "running"

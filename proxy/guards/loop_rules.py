@@ -16,8 +16,8 @@ import orjson
 from proxy.commands import paths
 from proxy.conversation import Conventions, Result, Step
 from proxy.lenient_json import digest
-from proxy.memo import Memo
 from proxy.reasons import Reason, Refusal
+from proxy.sessions import Memo
 from proxy.text_search import MultiPatternSearch
 from proxy.tool_calls import EDITS, READING, CallContext, ToolAction, ToolRole
 

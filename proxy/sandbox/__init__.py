@@ -3,7 +3,7 @@
 Inside, a command does what it does outside, or it fails and says why. Each process that we start
 gets a sandbox of its own, all of one `plan`, which `layout` decides and `bubblewrap` carries out.
 `bridge` carries what connections there are, and `inside` runs in there before OpenCode does. When
-the run ends, or has been killed, its `journal` is settled: see `git_view` and `watch`.
+the run ends, or has been killed, its `journal` is settled: see `git_changes` and `watch`.
 """
 
 import socket

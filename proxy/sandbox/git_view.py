@@ -2,14 +2,12 @@
 
 Git takes the config and hooks from the folder that a `commondir` file names. Inside, that is a
 folder of ours whose other entries link to the real ones. So commits and the index are shared as
-they are made, while the real config and hooks cannot be changed. `bring_back` returns what is
-harmless.
+they are made, while the real config and hooks cannot be changed. `git_changes` returns what
+is harmless.
 """
 
 import os
-import shlex
 import shutil
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -24,7 +22,6 @@ from proxy.sandbox import git_config
 from proxy.sandbox.bubblewrap import OURS, READ, WRITE, Mount, MountKind, Plan
 from proxy.sandbox.git_config import Entry
 from proxy.sandbox.store import locked
-from proxy.sandbox.tool_settings import without_logins
 
 PRIVATE = ("HEAD", "config", "config.worktree", "commondir", "gitdir", "locked", "worktrees")
 MADE_WHEN_NEEDED = ("packed-refs", "shallow")  # git writes a file through a link that dangles
@@ -52,6 +49,10 @@ class GitView:
     @property
     def inside(self) -> Path:
         return OURS / f"git-{self.number}"
+
+    @property
+    def is_a_submodule(self) -> bool:
+        return self.real.name != ".git" and "modules" in self.real.parts
 
     @property
     def gitdirs(self) -> Path:
@@ -82,7 +83,7 @@ class GitView:
             mounts[self.inside / "objects"] = Mount(MountKind.WRITE, real / "objects")
         guarded = ["config", "worktrees", *self._stand_ins(real)]
         mounts |= {real / name: READ for name in guarded}
-        if "modules" in real.parts:
+        if self.is_a_submodule:
             # Git writes a submodule's config by its real path, and would follow a link there.
             cover = OURS / f"covers/{self.number}"
             mounts[cover / "link"] = Mount(MountKind.LINK, self.inside / "config")
@@ -191,144 +192,3 @@ def is_stand_in(file: Path, text: str) -> bool:
     """A killed run's too."""
     is_marked = file.is_file() and file.lstat().st_mode & 0o777 == _STAND_IN_MODE
     return is_marked and file.read_bytes() == os.fsencode(text)
-
-
-# What comes back from a sandbox's view of a repository, once nothing runs in there any more.
-_PER_WORKTREE = "extensions.worktreeconfig"
-_OF_A_WORKTREE = ("HEAD", "ORIG_HEAD", "index", "logs/HEAD", "locked")
-
-
-def bring_back(view: GitView, writable: list[Path]) -> Iterator[str]:
-    """Yields what the user must be told."""
-    if (view.folder / "config").exists():  # else the run ended before it began
-        yield from _config(view, writable)
-        yield from _hooks(view)
-        yield from _new_worktrees(view, writable)
-        _moved_worktrees(view, writable)
-        _other_entries(view)
-
-
-def _by_key(file: Path) -> dict[str, list[str]]:
-    values = defaultdict(list)
-    for entry in git_config.in_file(file):
-        values[entry.key].append(entry.value)
-    return dict(values)
-
-
-def _config(view: GitView, writable: list[Path]) -> Iterator[str]:
-    before, after = _by_key(view.folder / "config"), _by_key(view.folder / "view/config")
-    if not after:  # it was removed or broken, which is no wish to unset everything
-        return
-    changed = {k: after.get(k, []) for k in before | after if before.get(k) != after.get(k)}
-    if not before.get(_PER_WORKTREE) and changed.pop(_PER_WORKTREE, []):
-        # As `sparse-checkout` does. Kept, it would bring to life files that nothing has guarded.
-        for admin in (view.real, *_real_folders(view.real / "worktrees")):
-            changed |= _by_key(admin / "config.worktree")
-    harmless = {}
-    for key, values in changed.items():
-        said = " ".join(shlex.quote(without_logins(value)) for value in values)
-        is_a_move = key == "core.worktree" and all(_is_its_tree(view, v, writable) for v in values)
-        if is_a_move or all(git_config.is_harmless(Entry(key, v)) for v in values or before[key]):
-            harmless[key] = values
-            if values and key.endswith("url"):
-                yield f"git's {key} is now {said}"
-        else:
-            words = f"{shlex.quote(key)} {said}" if values else f"--unset-all {shlex.quote(key)}"
-            yield f"a change to git's config was not kept; to make it: git config {words}"
-    if harmless and not _apply(harmless, view):
-        yield f"{view.real}/config is locked, so these were not kept: {', '.join(harmless)}"
-
-
-def _is_its_tree(view: GitView, path: str, writable: list[Path]) -> bool:
-    """As after `git mv` of a submodule. Git outside will write its files there."""
-    tree = Path(os.path.realpath(view.real / path))
-    return any(map(tree.is_relative_to, writable)) and named_in(tree / ".git") == view.real
-
-
-def _apply(changes: dict[str, list[str]], view: GitView) -> bool:
-    """In place: a new file would lose the mount that guards it in another run's sandbox."""
-    config, lock, draft = view.real / "config", view.real / "config.lock", view.folder / "draft"
-    try:
-        lock.touch(exist_ok=False)
-    except OSError:
-        return False
-    try:
-        shutil.copyfile(config, draft)
-        for key, values in changes.items():
-            git_config.run("--file", draft, "--unset-all", key)
-            for value in values:
-                git_config.run("--file", draft, "--add", "--", key, value)
-        with config.open("r+b") as file:
-            file.write(draft.read_bytes())
-            file.truncate()
-    finally:
-        lock.unlink()
-    return True
-
-
-def _hooks(view: GitView) -> Iterator[str]:
-    def contents(folder: Path) -> dict[str, object]:
-        hooks = (each for each in folder.glob("*") if each.suffix != ".sample")
-        return {h.name: h.readlink() if h.is_symlink() else _content(h) for h in hooks}
-
-    def _content(hook: Path) -> object:
-        return hook.is_file() and hook.read_bytes()
-
-    if (view.folder / "hooks").exists():
-        real, own = contents(view.real / "hooks"), contents(view.folder / "hooks")
-        if names := sorted(name for name in real | own if real.get(name) != own.get(name)):
-            yield f"changes to git's hooks were not kept ({', '.join(names)}); install them outside"
-
-
-def _new_worktrees(view: GitView, writable: list[Path]) -> Iterator[str]:
-    """One that was added in the project is registered for real, with no config of its own."""
-    for admin in _real_folders(view.folder / "view/worktrees"):
-        if not (dot_git := named_in(admin / "gitdir")):
-            continue
-        is_in_the_project = any(map(dot_git.is_relative_to, writable))
-        if not (is_in_the_project and named_in(dot_git) == view.inside / "worktrees" / admin.name):
-            yield (
-                f"the worktree {dot_git.parent} was only the sandbox's. Its branch is kept; what is"
-                " not committed is in the sandbox's files, which `zdrgate sandbox clear` deletes"
-            )
-            continue
-        real = view.real / "worktrees" / admin.name
-        while real.exists():
-            real = real.with_name(f"{real.name}1")
-        (real / "logs").mkdir(parents=True)
-        for name in _OF_A_WORKTREE:
-            if (admin / name).resolve() == admin / name and (admin / name).is_file():
-                shutil.copy2(admin / name, real / name)
-        (real / "commondir").write_text("../..\n")
-        _connect(real, dot_git)
-
-
-def _moved_worktrees(view: GitView, writable: list[Path]) -> None:
-    for copy in view.gitdirs.glob("*"):
-        admin, seen_inside = (each / "worktrees" / copy.name for each in (view.real, view.inside))
-        dot_git = named_in(copy)
-        if dot_git and dot_git != named_in(admin / "gitdir"):
-            is_in_the_project = any(map(dot_git.is_relative_to, writable))
-            if is_in_the_project and named_in(dot_git) in (admin, seen_inside):
-                _connect(admin, dot_git)
-
-
-def _connect(admin: Path, dot_git: Path) -> None:
-    (admin / "gitdir").write_bytes(os.fsencode(f"{dot_git}\n"))
-    dot_git.write_bytes(os.fsencode(f"gitdir: {admin}\n"))
-
-
-def _real_folders(parent: Path) -> list[Path]:
-    return [each for each in parent.glob("*/") if each.resolve() == each]
-
-
-def _other_entries(view: GitView) -> None:
-    """What git made or removed where the view had no link for it, such as rerere's cache."""
-    own = view.folder / "view"
-    for entry in own.glob("*"):
-        real = view.real / entry.name
-        is_new = entry.name in MADE_WHEN_NEEDED or not os.path.lexists(real)
-        if is_new and not (entry.name in PRIVATE or entry.is_symlink() or real.is_symlink()):
-            shutil.move(entry, real)
-    if not os.path.lexists(own / "shallow") and (own / "refs").is_symlink():
-        (view.real / "shallow").unlink(missing_ok=True)  # as `fetch --unshallow` does

@@ -11,7 +11,6 @@ from itertools import islice, takewhile
 
 from proxy.commands.output import Output, without_colours
 from proxy.conversation import STEPS, Kind, Speaker
-from proxy.memo import Memo
 from proxy.parts import FoundSecret, Part, PartReport, Parts, Shown
 from proxy.reasons import Action, Intervention, Reason, Refusal
 from proxy.secrets import PREFIX, ProjectView, Span, spelling
@@ -19,7 +18,7 @@ from proxy.secrets.known import meanings, spellings
 from proxy.secrets.scanner import Scanner
 from proxy.secrets.values import classify
 from proxy.secrets.vault import Fingerprint, Vault, candidates
-from proxy.sessions import MAX_PARTS, GuardContext
+from proxy.sessions import MAX_PARTS, GuardContext, Memo
 from proxy.text_search import matches
 from proxy.tool_calls import ToolRole
 

@@ -108,6 +108,15 @@ async def test_a_user_is_not_appended_twice(env, tmp_path):
     assert codes == [0, 2] and list(tomllib.loads(config.read_text())["users"]) == ["ann"]
 
 
+@pytest.mark.parametrize("command", ["report", "status"])
+async def test_a_user_with_no_home(env, request, command):
+    if not request.config.isolated:
+        pytest.skip("needs a user namespace")
+    homeless = {name: value for name, value in env.items() if not name.startswith(("HOME", "XDG_"))}
+    result = await execute(["unshare", "--map-user=54321", *ZDRGATE, command], homeless)
+    assert (result.code, result.err) == (2, "zdrgate: this user has no home folder; set HOME\n")
+
+
 async def test_a_processor_that_is_too_old(env, tmp_path, request):
     if not request.config.isolated:
         pytest.skip("needs a mount namespace")

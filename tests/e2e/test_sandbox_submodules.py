@@ -1,6 +1,7 @@
 """Git writes a submodule's config, and a worktree's pointer, past the sandbox's view of them."""
 
 import os
+import re
 
 import pytest
 
@@ -21,6 +22,8 @@ SET_UP = """
     git submodule -q add ../lib vendor/lib; git commit -qm library; git branch old
     git -C vendor/lib commit -qm two --allow-empty; git commit -qam newer
     git config submodule.vendor/lib.url https://a.test/lib.git
+    git clone -q --bare vendor/lib .git/lib.git
+    git config --global "url.$PWD/.git/lib.git.insteadOf" https://a.test/lib.git
     git worktree add -q --detach trees/a main~2; cp -a . ../start
 """
 AFRESH = "find . -mindepth 1 -delete; cp -a ../start/. ."
@@ -28,8 +31,9 @@ STATE = """
     git status -sb; git submodule status; git worktree list; find . -name .git -prune -o -print | sort
     git submodule -q foreach 'git status -sb; git rev-parse --show-toplevel'
     git config -f .git/modules/vendor/lib/config --list | sort
-    for tree in trees/*; do git -C $tree status -sb; done
+    for tree in trees/*; do git -C $tree status; git -C $tree submodule -q foreach 'git log --oneline'; done
 """
+IN_A_NEW_WORKTREE = "git worktree add -q trees/b old; cd trees/b; git submodule -q update --init"
 COMMANDS = [
     "git mv vendor/lib vendor/library",
     "git mv vendor third-party",
@@ -39,6 +43,12 @@ COMMANDS = [
     "git submodule -q deinit vendor/lib",
     "git submodule -q set-url vendor/lib https://a.test/other.git",
     "git worktree move trees/a trees/b",
+    f"{IN_A_NEW_WORKTREE}; cd vendor/lib; touch new; git add new; git commit -qm precious",
+    f"{IN_A_NEW_WORKTREE}; git commit -qm ours --allow-empty; git merge -q --no-commit main",
+]
+WITH_A_NEW_GIT = [
+    "git worktree add -q --relative-paths trees/b old; touch trees/b/new; git -C trees/b add new",
+    "git worktree move --relative-paths trees/a trees/b",
 ]
 REAL_FILES = "cat .git/modules/vendor/lib/config .git/worktrees/a/gitdir"
 stays_root = os.geteuid() == 0 and not IS_ROOT
@@ -49,10 +59,11 @@ stays_root = os.geteuid() == 0 and not IS_ROOT
 async def test_each_leaves_what_it_would_outside(machine, new_git):
     if new_git:
         machine.env["PATH"] = f"{installed('git/bin')}:{machine.env['PATH']}"
+    machine.env |= dict.fromkeys(["GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"], "2020-01-01T00:00:00Z")
     await machine.outside(SET_UP)
     before = await machine.outside(STATE)
-    for command in COMMANDS:
-        expected = await machine.outside(f"{AFRESH}; {command}; {STATE}")
+    for command in COMMANDS + WITH_A_NEW_GIT * new_git:
+        expected = await machine.outside(f"{AFRESH}; ({command}); {STATE}")
         await machine.outside(AFRESH)
         ran = await machine.inside(command)
         assert ran.code == 0, (command, ran.err)
@@ -73,6 +84,31 @@ async def test_the_real_files_take_nothing_harmful(machine):
         echo {machine.project.parent}/a/.git > .git/worktrees/a/gitdir
     """)
     assert (await machine.outside(REAL_FILES), ran.out) == (before, ""), ran
+
+
+async def test_what_is_not_kept_names_its_submodule(machine):
+    await machine.outside(SET_UP)
+    ran = await machine.inside("git -C vendor/lib config core.hooksPath .husky")
+    await machine.outside(re.search("to make it: (.*)", ran.err)[1])
+    asked = "git -C vendor/lib config core.hooksPath; git config core.hooksPath || echo none"
+    assert await machine.outside(asked) == ".husky\nnone\n"
+
+
+async def test_a_sparse_submodule_still_knows_its_files(machine):
+    await machine.outside(SET_UP)
+    await machine.inside("git -C vendor/lib sparse-checkout set nothing")
+    assert "worktree = ../../../../vendor/lib" in await machine.outside(REAL_FILES)
+
+
+async def test_a_new_worktree_brings_no_config_of_its_own(machine):
+    await machine.outside(f"{SET_UP}\ngit config extensions.worktreeConfig true")
+    ran = await machine.inside(f"""{IN_A_NEW_WORKTREE}
+        git config --worktree core.pager evil; git -C vendor/lib config core.pager evil
+        echo "$PWD" > "$(git rev-parse --git-dir)/commondir"
+    """)
+    asked = "git -C trees/b config core.pager || echo none; cat .git/worktrees/b/commondir"
+    assert await machine.outside(asked) == "none\n../..\n"
+    assert ".git/worktrees/b/modules/vendor/lib/config changed during the run" in ran.err
 
 
 async def test_root_keeps_the_guard_and_its_identity(machine):

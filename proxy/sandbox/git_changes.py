@@ -1,0 +1,168 @@
+"""What comes back from a sandbox's view of a repository, once nothing runs in there any more."""
+
+import os
+import shlex
+import shutil
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from proxy.git import named_in
+from proxy.sandbox import git_config
+from proxy.sandbox.git_config import Entry
+from proxy.sandbox.git_view import MADE_WHEN_NEEDED, PRIVATE, GitView, repositories_in
+from proxy.sandbox.store import remove
+from proxy.sandbox.tool_settings import without_logins
+
+_PER_WORKTREE = "extensions.worktreeconfig"
+
+
+def bring_back(view: GitView, writable: list[Path]) -> Iterator[str]:
+    """Yields what the user must be told."""
+    if (view.folder / "config").exists():  # else the run ended before it began
+        for text in (*_config(view, writable), *_hooks(view)):
+            yield f"in {view.real}, {text}" if view.is_a_submodule else text
+        yield from _new_worktrees(view, writable)
+        _moved_worktrees(view, writable)
+        _other_entries(view)
+
+
+def _by_key(file: Path) -> dict[str, list[str]]:
+    values = defaultdict(list)
+    for entry in git_config.in_file(file):
+        values[entry.key].append(entry.value)
+    return dict(values)
+
+
+def _config(view: GitView, writable: list[Path]) -> Iterator[str]:
+    before, after = _by_key(view.folder / "config"), _by_key(view.folder / "view/config")
+    if not after:  # it was removed or broken, which is no wish to unset everything
+        return
+    changed = {k: after.get(k, []) for k in before | after if before.get(k) != after.get(k)}
+    if not before.get(_PER_WORKTREE) and changed.pop(_PER_WORKTREE, []):
+        # As `sparse-checkout` does. Kept, it would bring to life files that nothing has guarded.
+        for admin in (view.folder / "view", view.real, *_real_folders(view.real / "worktrees")):
+            changed |= _by_key(admin / "config.worktree")
+    harmless = {}
+    file = f" -f {shlex.quote(str(view.real / 'config'))}" if view.is_a_submodule else ""
+    for key, values in changed.items():
+        said = " ".join(shlex.quote(without_logins(value)) for value in values)
+        are_its_own = (_leads_to(view.real, view.real / v / ".git", writable) for v in values)
+        is_a_move = key == "core.worktree" and all(are_its_own)  # as by `git mv` of a submodule
+        if is_a_move or all(git_config.is_harmless(Entry(key, v)) for v in values or before[key]):
+            harmless[key] = values
+            if values and key.endswith("url"):
+                yield f"git's {key} is now {said}"
+        else:
+            words = f"{shlex.quote(key)} {said}" if values else f"--unset-all {shlex.quote(key)}"
+            yield f"a change to git's config was not kept; to make it: git config{file} {words}"
+    if harmless and not _apply(harmless, view):
+        yield f"{view.real}/config is locked, so these were not kept: {', '.join(harmless)}"
+
+
+def _leads_to(git_folder: Path, dot_git: Path, writable: list[Path]) -> bool:
+    """Whether it is in the project, and names that folder. Git outside will write beside it."""
+    is_in_the_project = any(map(Path(os.path.realpath(dot_git)).is_relative_to, writable))
+    return is_in_the_project and not dot_git.is_symlink() and named_in(dot_git) == git_folder
+
+
+def _apply(changes: dict[str, list[str]], view: GitView) -> bool:
+    """In place: a new file would lose the mount that guards it in another run's sandbox."""
+    config, lock, draft = view.real / "config", view.real / "config.lock", view.folder / "draft"
+    try:
+        lock.touch(exist_ok=False)
+    except OSError:
+        return False
+    try:
+        shutil.copyfile(config, draft)
+        for key, values in changes.items():
+            git_config.run("--file", draft, "--unset-all", key)
+            for value in values:
+                git_config.run("--file", draft, "--add", "--", key, value)
+        with config.open("r+b") as file:
+            file.write(draft.read_bytes())
+            file.truncate()
+    finally:
+        lock.unlink()
+    return True
+
+
+def _hooks(view: GitView) -> Iterator[str]:
+    def contents(folder: Path) -> dict[str, object]:
+        hooks = (each for each in folder.glob("*") if each.suffix != ".sample")
+        return {h.name: h.readlink() if h.is_symlink() else _content(h) for h in hooks}
+
+    def _content(hook: Path) -> object:
+        return hook.is_file() and hook.read_bytes()
+
+    if (view.folder / "hooks").exists():
+        real, own = contents(view.real / "hooks"), contents(view.folder / "hooks")
+        if names := sorted(name for name in real | own if real.get(name) != own.get(name)):
+            yield f"changes to git's hooks were not kept ({', '.join(names)}); install them outside"
+
+
+def _new_worktrees(view: GitView, writable: list[Path]) -> Iterator[str]:
+    """One that was added in the project is registered for real, with no config of its own."""
+    for admin in _real_folders(view.folder / "view/worktrees"):
+        seen_inside = view.inside / "worktrees" / admin.name
+        if not (dot_git := named_in(admin / "gitdir", seen_inside)):
+            continue
+        if not _leads_to(seen_inside, dot_git, writable):
+            yield (
+                f"the worktree {dot_git.parent} was only the sandbox's. Its branch is kept; what is"
+                " not committed is in the sandbox's files, which `zdrgate sandbox clear` deletes"
+            )
+            continue
+        real = view.real / "worktrees" / admin.name
+        while real.exists():
+            real = real.with_name(f"{real.name}1")
+        for name in ("config.worktree", "commondir", "gitdir"):
+            remove(admin / name)
+        real.parent.mkdir(exist_ok=True)
+        shutil.move(admin, real)
+        (real / "commondir").write_text("../..\n")
+        _connect(real, dot_git)
+        for submodule in repositories_in(real):
+            _reconnect(submodule, seen_inside / submodule.relative_to(real), writable)
+
+
+def _reconnect(submodule: Path, seen_inside: Path, writable: list[Path]) -> None:
+    """A submodule's repository and its files name each other by relative paths."""
+    config = submodule / "config"
+    for path in _by_key(config).get("core.worktree", ()):
+        tree = Path(os.path.realpath(seen_inside / path))
+        if _leads_to(seen_inside, tree / ".git", writable):
+            git_config.run("--file", config, "core.worktree", os.path.relpath(tree, submodule))
+            pointer = f"gitdir: {os.path.relpath(submodule, tree)}\n"
+            (tree / ".git").write_bytes(os.fsencode(pointer))
+
+
+def _moved_worktrees(view: GitView, writable: list[Path]) -> None:
+    for copy in view.gitdirs.glob("*"):
+        admin, seen_inside = (each / "worktrees" / copy.name for each in (view.real, view.inside))
+        dot_git = named_in(copy, admin)
+        if not dot_git or dot_git == named_in(admin / "gitdir"):
+            continue
+        if _leads_to(admin, dot_git, writable) or _leads_to(seen_inside, dot_git, writable):
+            _connect(admin, dot_git)
+
+
+def _connect(admin: Path, dot_git: Path) -> None:
+    (admin / "gitdir").write_bytes(os.fsencode(f"{dot_git}\n"))
+    dot_git.write_bytes(os.fsencode(f"gitdir: {admin}\n"))
+
+
+def _real_folders(parent: Path) -> list[Path]:
+    return [each for each in parent.glob("*/") if each.resolve() == each]
+
+
+def _other_entries(view: GitView) -> None:
+    """What git made or removed where the view had no link for it, such as rerere's cache."""
+    own = view.folder / "view"
+    for entry in own.glob("*"):
+        real = view.real / entry.name
+        is_new = entry.name in MADE_WHEN_NEEDED or not os.path.lexists(real)
+        if is_new and not (entry.name in PRIVATE or entry.is_symlink() or real.is_symlink()):
+            shutil.move(entry, real)
+    if not os.path.lexists(own / "shallow") and (own / "refs").is_symlink():
+        (view.real / "shallow").unlink(missing_ok=True)  # as `fetch --unshallow` does
