@@ -5,6 +5,7 @@ import shlex
 import shutil
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import filterfalse, product
 from pathlib import Path
 
 from proxy.git import named_in
@@ -15,6 +16,8 @@ from proxy.sandbox.store import remove
 from proxy.sandbox.tool_settings import without_logins
 
 _PER_WORKTREE = "extensions.worktreeconfig"
+# Git sets these for a worktree's relative paths, which are made absolute here.
+_NOT_NEEDED = {"extensions.relativeworktrees", "core.repositoryformatversion"}
 
 
 def bring_back(view: GitView, writable: list[Path]) -> Iterator[str]:
@@ -38,26 +41,31 @@ def _config(view: GitView, writable: list[Path]) -> Iterator[str]:
     before, after = _by_key(view.folder / "config"), _by_key(view.folder / "view/config")
     if not after:  # it was removed or broken, which is no wish to unset everything
         return
-    changed = {k: after.get(k, []) for k in before | after if before.get(k) != after.get(k)}
+    keys = (key for key in before | after if key not in _NOT_NEEDED)
+    changed = {key: after.get(key, []) for key in keys if before.get(key) != after.get(key)}
     if not before.get(_PER_WORKTREE) and changed.pop(_PER_WORKTREE, []):
         # As `sparse-checkout` does. Kept, it would bring to life files that nothing has guarded.
-        for admin in (view.folder / "view", view.real, *_real_folders(view.real / "worktrees")):
-            changed |= _by_key(admin / "config.worktree")
+        for common in (view.folder / "view", view.real):
+            for admin in (common, *_real_folders(common / "worktrees")):
+                changed |= _by_key(admin / "config.worktree")
     harmless = {}
-    file = f" -f {shlex.quote(str(view.real / 'config'))}" if view.is_a_submodule else ""
     for key, values in changed.items():
-        said = " ".join(shlex.quote(without_logins(value)) for value in values)
         are_its_own = (_leads_to(view.real, view.real / v / ".git", writable) for v in values)
         is_a_move = key == "core.worktree" and all(are_its_own)  # as by `git mv` of a submodule
         if is_a_move or all(git_config.is_harmless(Entry(key, v)) for v in values or before[key]):
             harmless[key] = values
             if values and key.endswith("url"):
-                yield f"git's {key} is now {said}"
+                yield f"git's {key} is now {shlex.join(map(without_logins, values))}"
         else:
-            words = f"{shlex.quote(key)} {said}" if values else f"--unset-all {shlex.quote(key)}"
-            yield f"a change to git's config was not kept; to make it: git config{file} {words}"
+            yield _not_kept(key, values, view.real / "config" if view.is_a_submodule else None)
     if harmless and not _apply(harmless, view):
         yield f"{view.real}/config is locked, so these were not kept: {', '.join(harmless)}"
+
+
+def _not_kept(key: str, values: list[str], file: Path | None) -> str:
+    words = [key, *map(without_logins, values)] if values else ["--unset-all", key]
+    command = shlex.join(["git", "config", *(["-f", str(file)] if file else []), *words])
+    return f"a change to git's config was not kept; to make it: {command}"
 
 
 def _leads_to(git_folder: Path, dot_git: Path, writable: list[Path]) -> bool:
@@ -102,7 +110,7 @@ def _hooks(view: GitView) -> Iterator[str]:
 
 
 def _new_worktrees(view: GitView, writable: list[Path]) -> Iterator[str]:
-    """One that was added in the project is registered for real, with no config of its own."""
+    """One that was added in the project is registered for real, with its harmless settings."""
     for admin in _real_folders(view.folder / "view/worktrees"):
         seen_inside = view.inside / "worktrees" / admin.name
         if not (dot_git := named_in(admin / "gitdir", seen_inside)):
@@ -116,19 +124,25 @@ def _new_worktrees(view: GitView, writable: list[Path]) -> Iterator[str]:
         real = view.real / "worktrees" / admin.name
         while real.exists():
             real = real.with_name(f"{real.name}1")
+        has_its_own = _PER_WORKTREE in _by_key(view.folder / "config")  # or `_config` took them
+        settings = git_config.in_file(admin / "config.worktree") if has_its_own else []
         for name in ("config.worktree", "commondir", "gitdir"):
             remove(admin / name)
         real.parent.mkdir(exist_ok=True)
         shutil.move(admin, real)
         (real / "commondir").write_text("../..\n")
         _connect(real, dot_git)
-        for submodule in repositories_in(real):
-            _reconnect(submodule, seen_inside / submodule.relative_to(real), writable)
+        if harmless := list(filter(git_config.is_harmless, settings)):
+            (real / "config.worktree").write_bytes(os.fsencode(git_config.as_text(harmless)))
+        for each in filterfalse(git_config.is_harmless, settings):
+            yield _not_kept(each.key, [each.value], real / "config.worktree")
+        for submodule, name in product(repositories_in(real), ("config", "config.worktree")):
+            _reconnect(submodule / name, seen_inside / submodule.relative_to(real), writable)
 
 
-def _reconnect(submodule: Path, seen_inside: Path, writable: list[Path]) -> None:
+def _reconnect(config: Path, seen_inside: Path, writable: list[Path]) -> None:
     """A submodule's repository and its files name each other by relative paths."""
-    config = submodule / "config"
+    submodule = config.parent
     for path in _by_key(config).get("core.worktree", ()):
         tree = Path(os.path.realpath(seen_inside / path))
         if _leads_to(seen_inside, tree / ".git", writable):

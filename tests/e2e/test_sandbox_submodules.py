@@ -45,6 +45,7 @@ COMMANDS = [
     "git worktree move trees/a trees/b",
     f"{IN_A_NEW_WORKTREE}; cd vendor/lib; touch new; git add new; git commit -qm precious",
     f"{IN_A_NEW_WORKTREE}; git commit -qm ours --allow-empty; git merge -q --no-commit main",
+    f"{IN_A_NEW_WORKTREE}; git -C vendor/lib sparse-checkout set --no-cone /nothing",
 ]
 WITH_A_NEW_GIT = [
     "git worktree add -q --relative-paths trees/b old; touch trees/b/new; git -C trees/b add new",
@@ -66,7 +67,7 @@ async def test_each_leaves_what_it_would_outside(machine, new_git):
         expected = await machine.outside(f"{AFRESH}; ({command}); {STATE}")
         await machine.outside(AFRESH)
         ran = await machine.inside(command)
-        assert ran.code == 0, (command, ran.err)
+        assert (ran.code, "not kept" in ran.err) == (0, False), (command, ran.err)
         assert await machine.outside(STATE) == expected != before, (command, ran.err)
 
 
@@ -100,14 +101,25 @@ async def test_a_sparse_submodule_still_knows_its_files(machine):
     assert "worktree = ../../../../vendor/lib" in await machine.outside(REAL_FILES)
 
 
-async def test_a_new_worktree_brings_no_config_of_its_own(machine):
+async def test_a_new_worktree_stays_sparse_and_the_others_whole(machine):
+    await machine.outside(SET_UP)
+    await machine.inside(f"{IN_A_NEW_WORKTREE}; git sparse-checkout set --no-cone /.gitmodules")
+    asked = "git -C trees/b sparse-checkout list; git switch -q --detach old; ls .gitignore"
+    assert await machine.outside(asked) == "/.gitmodules\n.gitignore\n"
+
+
+async def test_a_new_worktree_brings_only_harmless_settings(machine):
     await machine.outside(f"{SET_UP}\ngit config extensions.worktreeConfig true")
     ran = await machine.inside(f"""{IN_A_NEW_WORKTREE}
         git config --worktree core.pager evil; git -C vendor/lib config core.pager evil
+        git config --worktree user.email work@a.test
         echo "$PWD" > "$(git rev-parse --git-dir)/commondir"
     """)
     asked = "git -C trees/b config core.pager || echo none; cat .git/worktrees/b/commondir"
     assert await machine.outside(asked) == "none\n../..\n"
+    assert await machine.outside("git -C trees/b config user.email") == "work@a.test\n"
+    await machine.outside(re.search("to make it: (.*)", ran.err)[1])
+    assert await machine.outside("git -C trees/b config --worktree core.pager") == "evil\n"
     assert ".git/worktrees/b/modules/vendor/lib/config changed during the run" in ran.err
 
 
