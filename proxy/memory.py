@@ -4,14 +4,15 @@ import ctypes
 import platform
 
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def keep_no_large_blocks() -> None:
-    """Left to itself, glibc learns to keep freed blocks of up to 32 MiB, in each thread."""
+    """Left to itself, glibc learns to keep freed blocks of up to 32 MiB, in each thread's heap."""
     if _GLIBC:
         _GLIBC.mallopt(_M_MMAP_THRESHOLD, 4 * 2**20)
         _GLIBC.mallopt(_M_TRIM_THRESHOLD, 8 * 2**20)
+        _GLIBC.mallopt(_M_ARENA_MAX, 1)
 
 
 def give_back() -> None:
