@@ -127,6 +127,12 @@ def is_loopback(host: str) -> bool:
     return address.is_loopback if address else host == "localhost"
 
 
+def are_apart(one: str, other: str) -> bool:
+    """Whether each can have its own server on one port. `0.0.0.0` or a name may be any address."""
+    addresses = {_plain_address(one), _plain_address(other)}
+    return len(addresses) == 2 and all(each and not each.is_unspecified for each in addresses)
+
+
 def is_private(host: str) -> bool:
     """Whether an address is on this machine, a LAN or a VPN. False for a name."""
     address = _plain_address(host)

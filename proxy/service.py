@@ -162,13 +162,20 @@ async def listen(
     addons += [] if access.run else [GatewayApi(proxy)]
     recorder.listeners += [addon.on_record for addon in addons]
     proxy.addons.extend(addons)
-    api, ports = Api(proxy, addons), [each.getsockname()[1] for each in proxy.sockets]
+    api, bound = Api(proxy, addons), [each.getsockname()[:2] for each in proxy.sockets]
+
+    def is_own_port(host: str, port: int) -> bool:
+        """For a sandbox, every address of this machine leads to the same ports."""
+        ours = (address for address, our_port in bound if our_port == port)
+        is_ours = any(this_machine or not hosts.are_apart(host, address) for address in ours)
+        return is_ours or port in closed_ports
+
     egress = EgressProxy(
         proxy.settings,
         lambda: rulebook.current.egress,
         recorder,
         access.is_basic_token,
-        lambda port: port in ports or port in closed_ports,
+        is_own_port,
         this_machine,
         [addon.on_egress_refusal for addon in addons],
         proxy.sent_log.count_traffic,

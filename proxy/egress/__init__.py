@@ -42,7 +42,7 @@ class EgressProxy:
     _policy: Callable[[], EgressPolicy]
     _recorder: Recorder
     _is_basic_token: Callable[[str], bool]
-    _is_own_port: Callable[[int], bool]
+    _is_own_port: Callable[[str, int], bool]
     _this_machine: ConnectToPort | None  # for a sandbox, to which its own addresses lead back
     _on_refusal: Sequence[Callable[[Refusal], None]]
     _count: Callable[[Fact, str, int], None]  # a host, with the bytes that were sent to it
@@ -155,7 +155,8 @@ class EgressProxy:
         if parent and parent.protocol != "http:":
             raise unreachable("a parent proxy that is not http://")
         its_host, its_port = connections.address(parent) if parent else ("", 0)
-        return None if hosts.is_loopback(its_host) and self._is_own_port(its_port) else parent
+        is_this_one = hosts.is_loopback(its_host) and self._is_own_port(its_host, its_port)
+        return None if is_this_one else parent
 
     async def _checked_answers(self, host: str, port: int, *, may_be_unknown: bool) -> Answers:
         self._judge(host, [])
@@ -168,7 +169,7 @@ class EgressProxy:
             raise
         self._judge(host, answers)
         addresses = (str(answer[4][0]) for answer in answers)
-        if self._is_own_port(port) and any(map(connections.is_this_machine, addresses)):
+        if any(self._is_own_port(a, port) and connections.is_this_machine(a) for a in addresses):
             raise Refusal(Reason.OWN_PORT)
         return answers
 

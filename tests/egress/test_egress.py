@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import time
+from itertools import product
 
 import pytest
 
@@ -119,9 +120,22 @@ async def test_a_bare_query_and_a_site_that_hangs_up(proxy, site, cleanup):
     assert (await send(proxy, f"GET {url} HTTP/1.1")).startswith("HTTP/1.1 502")
 
 
+async def test_a_server_on_another_address_may_have_our_port(proxy, cleanup):
+    for url in proxy.url, proxy.egress_url:
+        site = await Site().start("127.0.0.2", cleanup, port=int(url.rpartition(":")[2]))
+        assert "Hello" in await send(proxy, f"GET {site.url}/ HTTP/1.1")
+
+
+async def test_listening_everywhere_makes_the_port_ours_on_every_address(start):
+    proxy = await start(server={"host": "0.0.0.0", "token": "tok"})
+    port = proxy.url.rpartition(":")[2]
+    assert "own_port" in await send(proxy, f"GET http://127.0.0.2:{port}/ HTTP/1.1")
+
+
 async def test_own_ports_and_bad_requests(proxy):
-    for url in proxy.url, proxy.egress_url, proxy.url.replace("127.0.0.1", "0.0.0.0"):
-        assert "own_port" in await send(proxy, f"GET {url}/ HTTP/1.1")
+    spellings = "127.0.0.1", "0.0.0.0", "localhost", "[::ffff:127.0.0.1]", "[::ffff:0.0.0.0]"
+    for url, host in product((proxy.url, proxy.egress_url), spellings):
+        assert "own_port" in await send(proxy, f"GET {url.replace('127.0.0.1', host)}/ HTTP/1.1")
     for head in (
         "GET / HTTP/1.1",
         "CONNECT a HTTP/1.1",

@@ -4,7 +4,7 @@ from aiohttp import web
 
 
 class Site:
-    async def start(self, host, cleanup, pages=None):
+    async def start(self, host, cleanup, pages=None, port=0):
         self.connections, self.requests, self.pages = 0, [], pages or {}
         site = self
 
@@ -16,7 +16,7 @@ class Site:
         runner = web.ServerRunner(Counting(self._handle), shutdown_timeout=0.01)
         await runner.setup()
         cleanup.push_async_callback(runner.cleanup)
-        await web.TCPSite(runner, host, 0).start()
+        await web.TCPSite(runner, host, port).start()
         self.port = runner.addresses[0][1]
         self.authority = f"{host}:{self.port}"
         self.url = f"http://{self.authority}"
