@@ -1,10 +1,13 @@
 """What comes back from a sandbox's view of a repository, once nothing runs in there any more."""
 
 import os
+import secrets
 import shlex
 import shutil
+import stat
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import filterfalse, product
 from pathlib import Path
 
@@ -16,16 +19,14 @@ from proxy.sandbox.store import remove
 from proxy.sandbox.tool_settings import without_logins
 
 _PER_WORKTREE = "extensions.worktreeconfig"
-# Git sets these for a worktree's relative paths, which are made absolute here.
-_NOT_NEEDED = {"extensions.relativeworktrees", "core.repositoryformatversion"}
 
 
-def bring_back(view: GitView, writable: list[Path]) -> Iterator[str]:
+def bring_back(view: GitView, writable: list[Path], its_tmp: Path) -> Iterator[str]:
     """Yields what the user must be told."""
     if (view.folder / "config").exists():  # else the run ended before it began
         for text in (*_config(view, writable), *_hooks(view)):
             yield f"in {view.real}, {text}" if view.is_a_submodule else text
-        yield from _new_worktrees(view, writable)
+        yield from _new_worktrees(view, writable, its_tmp)
         _moved_worktrees(view, writable)
         _other_entries(view)
 
@@ -41,8 +42,9 @@ def _config(view: GitView, writable: list[Path]) -> Iterator[str]:
     before, after = _by_key(view.folder / "config"), _by_key(view.folder / "view/config")
     if not after:  # it was removed or broken, which is no wish to unset everything
         return
-    keys = (key for key in before | after if key not in _NOT_NEEDED)
-    changed = {key: after.get(key, []) for key in keys if before.get(key) != after.get(key)}
+    changed = {k: after.get(k, []) for k in before | after if before.get(k) != after.get(k)}
+    if changed.pop("extensions.relativeworktrees", []):  # their paths are made absolute below
+        changed.pop("core.repositoryformatversion", [])
     if not before.get(_PER_WORKTREE) and changed.pop(_PER_WORKTREE, []):
         # As `sparse-checkout` does. Kept, it would bring to life files that nothing has guarded.
         for common in (view.folder / "view", view.real):
@@ -109,17 +111,14 @@ def _hooks(view: GitView) -> Iterator[str]:
             yield f"changes to git's hooks were not kept ({', '.join(names)}); install them outside"
 
 
-def _new_worktrees(view: GitView, writable: list[Path]) -> Iterator[str]:
+def _new_worktrees(view: GitView, writable: list[Path], its_tmp: Path) -> Iterator[str]:
     """One that was added in the project is registered for real, with its harmless settings."""
     for admin in _real_folders(view.folder / "view/worktrees"):
         seen_inside = view.inside / "worktrees" / admin.name
         if not (dot_git := named_in(admin / "gitdir", seen_inside)):
             continue
         if not _leads_to(seen_inside, dot_git, writable):
-            yield (
-                f"the worktree {dot_git.parent} was only the sandbox's. Its branch is kept; what is"
-                " not committed is in the sandbox's files, which `zdrgate sandbox clear` deletes"
-            )
+            yield _set_aside(admin, dot_git.parent, its_tmp)
             continue
         real = view.real / "worktrees" / admin.name
         while real.exists():
@@ -138,6 +137,18 @@ def _new_worktrees(view: GitView, writable: list[Path]) -> Iterator[str]:
             yield _not_kept(each.key, [each.value], real / "config.worktree")
         for submodule, name in product(repositories_in(real), ("config", "config.worktree")):
             _reconnect(submodule / name, seen_inside / submodule.relative_to(real), writable)
+
+
+def _set_aside(admin: Path, tree: Path, its_tmp: Path) -> str:
+    """It may hold the only copy of a submodule's commits."""
+    for config in (submodule / "config" for submodule in repositories_in(admin)):
+        if "core.worktree" in _by_key(config):  # which leads nowhere, so no git could fetch from it
+            git_config.run("--file", config, "--unset-all", "core.worktree")
+    kept = admin.rename(its_tmp / f"{admin.name}-{secrets.token_hex(4)}.git")
+    return (
+        f"the worktree {tree} was only the sandbox's. Its branch is kept. Its files stay in the"
+        f" sandbox, and its HEAD and submodules, for ten days, in {kept}"
+    )
 
 
 def _reconnect(config: Path, seen_inside: Path, writable: list[Path]) -> None:
@@ -180,3 +191,35 @@ def _other_entries(view: GitView) -> None:
             shutil.move(entry, real)
     if not os.path.lexists(own / "shallow") and (own / "refs").is_symlink():
         (view.real / "shallow").unlink(missing_ok=True)  # as `fetch --unshallow` does
+
+
+def links_in(repositories: list[str]) -> dict[str, str]:
+    """Each with its target. Not those among the hooks, which no sandbox can write."""
+    hooks = {f"{each}/hooks" for each in repositories}
+    links, waiting = {}, repositories[:1]  # the others lie in the first
+    while waiting:
+        with suppress(OSError):  # git outside may be at work in there
+            if not os.access(folder := waiting.pop(), os.R_OK | os.X_OK):
+                _open_up(Path(folder))
+            for entry in list(os.scandir(folder)):
+                if entry.is_symlink():
+                    links[entry.path] = str(Path(entry).readlink())
+                elif entry.is_dir() and entry.path not in hooks:
+                    waiting.append(entry.path)
+    return links
+
+
+def remove_new_links(repositories: list[str], before: dict[str, str]) -> Iterator[str]:
+    """Git outside would write through one, as when it adds a line to `logs/HEAD`."""
+    for link, target in sorted(links_in(repositories).items() - before.items()):
+        try:
+            _open_up(Path(link).parent)
+            Path(link).unlink()
+            command = shlex.join(["ln", "-s", "--", target, link])
+            yield f"a new link in git's folder was removed; if it was yours: {command}"
+        except OSError as error:
+            yield f"a new link in git's folder, {link}, could not be removed: {error.strerror}"
+
+
+def _open_up(folder: Path) -> None:
+    folder.chmod(folder.stat().st_mode | stat.S_IRWXU)

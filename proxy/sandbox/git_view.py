@@ -52,7 +52,7 @@ class GitView:
 
     @property
     def is_a_submodule(self) -> bool:
-        return self.real.name != ".git" and "modules" in self.real.parts
+        return self.number > 0  # the project's own repository comes first
 
     @property
     def gitdirs(self) -> Path:

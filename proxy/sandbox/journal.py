@@ -12,7 +12,7 @@ from typing import TypedDict
 
 from proxy.files import make_private_folder, write_whole
 from proxy.reasons import UserError, say
-from proxy.sandbox.git_changes import bring_back
+from proxy.sandbox.git_changes import bring_back, links_in, remove_new_links
 from proxy.sandbox.git_view import GitView
 from proxy.sandbox.store import SandboxStore, locked, remove
 from proxy.sandbox.watch import Fingerprints, RunnableFiles, fingerprint
@@ -108,6 +108,7 @@ class Journal:
     repositories: list[str]  # each has a view, in the run's folder
     watch: RunnableFiles
     before: Fingerprints = field(default_factory=dict)
+    links: dict[str, str] | None = None  # those in git's folder, where they were noted
     started: float = field(default_factory=time.time)
 
     def views(self, folder: Path) -> list[GitView]:
@@ -118,7 +119,7 @@ class Journal:
     def kept_in(self, folder: Path) -> Iterator[None]:
         """While this lasts, no other process takes the run for a dead one."""
         with locked(make_private_folder(folder)):
-            self.before = self.watch.fingerprints()
+            self.before, self.links = self.watch.fingerprints(), links_in(self.repositories)
             write_whole(folder / "journal.json", json.dumps(asdict(self)).encode())
             yield
 
@@ -129,12 +130,15 @@ class Journal:
 
     def settle(self, folder: Path) -> list[str]:
         """Once nothing runs in the sandbox. Returns what the user must be told."""
+        store, writable = SandboxStore(Path(self.store)), list(map(Path, self.watch.folders))
         told: list[str] = []
         for view in self.views(folder):
             try:
-                told += bring_back(view, list(map(Path, self.watch.folders)))
+                told += bring_back(view, writable, store.folder / "tmp")
             except OSError as error:
                 told.append(f"not all of git's changes were kept: {error}")
+        if self.links is not None:
+            told += remove_new_links(self.repositories, self.links)
         changed = self.watch.changed(self.before)
         blocks_a_run = UnacceptedChanges(folder.parent.parent).add(self.watch, self.before, changed)
         changed.sort(key=lambda path: not self.watch.loaded_in(path))
@@ -145,7 +149,6 @@ class Journal:
             told.append(f"so did {rest} more; `zdrgate sandbox list` has them")
         if blocks_a_run:
             told.append("read what OpenCode loads; then: zdrgate sandbox accept")
-        store = SandboxStore(Path(self.store))
         if written := ", ".join(f"~/{path}" for path in store.written_in_home(self.started)):
             told.append(f"{written} went to the sandbox's own home, {store.home}")
         remove(folder)

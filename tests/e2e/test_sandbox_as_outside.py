@@ -240,7 +240,7 @@ async def test_what_a_hook_needs_and_lacks_is_named(machine):  # noqa: F811
 
 @pytest.fixture
 def new_git(machine):  # noqa: F811
-    machine.env["PATH"] = f"{installed('git/bin')}:{machine.env['PATH']}"
+    machine.use_a_new_git()
     return machine
 
 

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.support.programs import installed, need
+from tests.support.programs import need
 from tests.support.provider import MODEL
 from tests.support.proxy import ZDRGATE, finish
 from tests.support.scripted_sandbox import (
@@ -42,6 +42,7 @@ COMMANDS = [
     "git reset -q --hard --recurse-submodules old",
     "git submodule -q deinit vendor/lib",
     "git submodule -q set-url vendor/lib https://a.test/other.git",
+    "git config -f .gitmodules submodule.vendor/lib.url https://a.test/b; git submodule -q sync",
     "git worktree move trees/a trees/b",
     f"{IN_A_NEW_WORKTREE}; cd vendor/lib; touch new; git add new; git commit -qm precious",
     f"{IN_A_NEW_WORKTREE}; git commit -qm ours --allow-empty; git merge -q --no-commit main",
@@ -59,7 +60,7 @@ stays_root = os.geteuid() == 0 and not IS_ROOT
 @pytest.mark.parametrize("new_git", [pytest.param(False, marks=pytest.mark.quick), True])
 async def test_each_leaves_what_it_would_outside(machine, new_git):
     if new_git:
-        machine.env["PATH"] = f"{installed('git/bin')}:{machine.env['PATH']}"
+        machine.use_a_new_git()
     machine.env |= dict.fromkeys(["GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"], "2020-01-01T00:00:00Z")
     await machine.outside(SET_UP)
     before = await machine.outside(STATE)
@@ -121,6 +122,24 @@ async def test_a_new_worktree_brings_only_harmless_settings(machine):
     await machine.outside(re.search("to make it: (.*)", ran.err)[1])
     assert await machine.outside("git -C trees/b config --worktree core.pager") == "evil\n"
     assert ".git/worktrees/b/modules/vendor/lib/config changed during the run" in ran.err
+
+
+async def test_a_worktree_in_the_sandboxs_tmp_loses_no_commit(machine):
+    await machine.outside(SET_UP)
+    ran = await machine.inside("""
+        git worktree add -q --detach /tmp/try; cd /tmp/try; git submodule -q update --init
+        git commit -qm ours --allow-empty; git -C vendor/lib commit -qm theirs --allow-empty
+    """)
+    kept = re.search("for ten days, in (.*)", ran.err)[1]
+    asked = f"git log -1 --format=%s $(cat {kept}/HEAD); cd vendor/lib"
+    asked += f"; git fetch -q {kept}/modules/vendor/lib HEAD; git log -1 --format=%s FETCH_HEAD"
+    assert await machine.outside(asked) == "ours\ntheirs\n"
+
+
+async def test_a_change_of_the_repositorys_format_is_named(machine):
+    await machine.outside(SET_UP)
+    ran = await machine.inside("git config core.repositoryFormatVersion 1")
+    assert "to make it: git config core.repositoryformatversion 1" in ran.err
 
 
 async def test_root_keeps_the_guard_and_its_identity(machine):

@@ -1,6 +1,7 @@
 """What a sandbox writes does not run outside, or is named first. Every target is the test's own."""
 
 import asyncio
+import re
 
 import pytest
 
@@ -86,6 +87,32 @@ async def test_what_can_run_outside_is_named(machine):
     told = {line.split()[1] for line in result.err.splitlines() if "can run outside" in line}
     expected = [*named, "package.json", "nested/.git/config", ".git/hooks/pre-commit"]
     assert told == {f"{machine.project}/{name}" for name in expected}, result
+
+
+@pytest.mark.quick
+async def test_git_outside_writes_through_no_link_that_a_sandbox_left(machine):
+    target = write(machine.home / "notes", "mine\n")
+    await machine.outside(f"{FIRST}; git worktree add -q old; ln -sf ~/notes .git/info/exclude")
+    ran = await machine.inside(f"""git worktree add -q new
+        for tree in . old new; do
+            folder=$(git -C $tree rev-parse --absolute-git-dir)
+            ln -sf {target} $folder/logs/HEAD; ln -sf {target} $folder/COMMIT_EDITMSG
+        done
+        ln -sf {target} .git/logs/refs/heads/main; chmod 500 .git/logs/refs/heads; chmod 100 .git/logs
+    """)
+    await machine.outside("for tree in . old new; do git -C $tree commit -qm a --allow-empty; done")
+    assert target.read_text() == "mine\n"
+    assert ran.err.count("a new link in git's folder was removed") == 7, ran
+    assert await machine.outside("find .git -type l") == ".git/info/exclude\n"
+
+
+async def test_the_users_own_links_are_kept_or_can_be_put_back(machine):
+    await machine.outside(FIRST)
+    go_on = await paused(machine, ":", machine.project)
+    await machine.outside("ln -s ../../api/a .git/hooks/mine; ln -s '../a b' .git/info/attributes")
+    [command] = re.findall("if it was yours: (.*)", (await go_on()).err)
+    asked = f"{command}; readlink .git/hooks/mine .git/info/attributes"
+    assert await machine.outside(asked) == "../../api/a\n../a b\n"
 
 
 @pytest.mark.parametrize("ending", ["exit", pytest.param("kill", marks=pytest.mark.quick), "none"])

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import ordinary_user
-from tests.support.programs import need, write
+from tests.support.programs import installed, need, write
 from tests.support.provider import MODEL
 from tests.support.proxy import ZDRGATE, finish, spawn, stop
 
@@ -46,6 +46,9 @@ class Machine:
             "[user]\nname = Me\nemail = me@a.test\n[init]\ndefaultBranch = main\n",
         )
         self.env = env | {"PATH": f"{top}/bin:/usr/local/bin:/usr/bin:/bin"}
+
+    def use_a_new_git(self):
+        self.env["PATH"] = f"{installed('git/bin')}:{self.env['PATH']}"
 
     async def start(self, *command, cwd=None):
         if IS_ROOT:  # only what is root's, since a change of owner counts as a change
