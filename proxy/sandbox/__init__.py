@@ -11,7 +11,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, ExitStack, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -39,7 +39,7 @@ class Sandbox:
         self._folder, self._env = folder, env
         self.layout = Layout(settings, folder, env)
         self.bridge = Bridge(settings.config.sandbox.ports if self.layout.is_writable else ())
-        self._reports: list[IO[bytes]] = []  # in which bubblewrap names each first process
+        self._processes = ExitStack()
 
     async def open(self, cleanup: AsyncExitStack) -> None:
         layout, run_folder = self.layout, self.layout.run_folder
@@ -50,10 +50,10 @@ class Sandbox:
                 say(text)
             self._forget_removed_toolchains()
             cleanup.enter_context(layout.journal.kept_in(run_folder))
-            views = await cleanup.enter_async_context(AsyncExitStack())
             cleanup.callback(self._settle)
             for view in layout.journal.views(run_folder):
-                views.enter_context(view.opened(self._env))
+                cleanup.enter_context(view.opened(self._env))
+            cleanup.enter_context(self._processes)  # which end before their guards do
             if layout.signing:
                 await cleanup.enter_async_context(layout.signing.serving(run_folder))
         except OSError as error:
@@ -76,7 +76,8 @@ class Sandbox:
     ) -> "subprocess.Popen[bytes]":
         """In a session of its own, so that it cannot type into our terminal."""
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self._reports.append(report := tempfile.TemporaryFile())  # noqa: SIM115
+        report = self._processes.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        self._processes.callback(_wait_for_the_end, report)
         options = bubblewrap.options(self.layout.plan, cwd, self.layout.run_folder)
         words: list[str | Path] = [*_DEAF, *self._bwrap, "--info-fd", str(report.fileno())]
         words += options
@@ -90,10 +91,6 @@ class Sandbox:
         return process
 
     def _settle(self) -> None:
-        for report in self._reports:
-            with report:
-                report.seek(0)
-                _end(report.read())
         plan = self.layout.plan
         for path in () if inside.can_close_sockets() else filter(plan.shows, host_sockets()):
             say(f"the socket {path} was opened during the run, and could be reached from inside")
@@ -101,10 +98,11 @@ class Sandbox:
             say(text)
 
 
-def _end(report: bytes) -> None:
-    """A sandbox's first process ends last, a moment after bubblewrap itself has."""
+def _wait_for_the_end(report: IO[bytes]) -> None:
+    """Bubblewrap's report names the first process, which ends last, a moment after bubblewrap."""
+    report.seek(0)
     with suppress(ValueError, KeyError, OSError, psutil.Error):  # which it raises once that is gone
-        first = psutil.Process(orjson.loads(report)["child-pid"])
+        first = psutil.Process(orjson.loads(report.read())["child-pid"])
         deadline = time.monotonic() + _END_SECONDS
         while first.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
             time.sleep(0.005)

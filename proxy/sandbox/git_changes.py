@@ -1,6 +1,7 @@
 """What comes back from a sandbox's view of a repository, once nothing runs in there any more."""
 
 import os
+import re
 import secrets
 import shlex
 import shutil
@@ -11,20 +12,26 @@ from contextlib import suppress
 from itertools import filterfalse, product
 from pathlib import Path
 
+from proxy import word_set
 from proxy.git import named_in
 from proxy.sandbox import git_config
 from proxy.sandbox.git_config import Entry
 from proxy.sandbox.git_view import MADE_WHEN_NEEDED, PRIVATE, GitView, repositories_in
-from proxy.sandbox.store import remove
+from proxy.sandbox.store import locked, remove
 from proxy.sandbox.tool_settings import without_logins
 
 _PER_WORKTREE = "extensions.worktreeconfig"
+_GITS_FOLDERS = word_set("""
+    hooks info lfs logs modules objects rebase-apply rebase-merge refs rr-cache sequencer worktrees
+""")
 
 
 def bring_back(view: GitView, writable: list[Path], its_tmp: Path) -> Iterator[str]:
     """Yields what the user must be told."""
     if (view.folder / "config").exists():  # else the run ended before it began
-        for text in (*_config(view, writable), *_hooks(view)):
+        with locked(view.real, wait=False) as is_alone:
+            told = [*_config(view, writable, is_alone), *_hooks(view)]
+        for text in told:
             yield f"in {view.real}, {text}" if view.is_a_submodule else text
         yield from _new_worktrees(view, writable, its_tmp)
         _moved_worktrees(view, writable)
@@ -38,19 +45,22 @@ def _by_key(file: Path) -> dict[str, list[str]]:
     return dict(values)
 
 
-def _config(view: GitView, writable: list[Path]) -> Iterator[str]:
+def _config(view: GitView, writable: list[Path], is_alone: bool) -> Iterator[str]:
     before, after = _by_key(view.folder / "config"), _by_key(view.folder / "view/config")
     if not after:  # it was removed or broken, which is no wish to unset everything
         return
     changed = {k: after.get(k, []) for k in before | after if before.get(k) != after.get(k)}
     if changed.pop("extensions.relativeworktrees", []):  # their paths are made absolute below
         changed.pop("core.repositoryformatversion", [])
-    if not before.get(_PER_WORKTREE) and changed.pop(_PER_WORKTREE, []):
-        # As `sparse-checkout` does. Kept, it would bring to life files that nothing has guarded.
-        for common in (view.folder / "view", view.real):
-            for admin in (common, *_real_folders(common / "worktrees")):
-                changed |= _by_key(admin / "config.worktree")
     harmless = {}
+    # As by `sparse-checkout`. It brings files to life that no running sandbox has guarded.
+    if is_alone and _PER_WORKTREE in after and _PER_WORKTREE not in before:
+        by_git = git_config.in_file(view.folder / "view/config.worktree")  # such as core.bare
+        moved = [each for each in by_git if each.value in before.get(each.key, ())]
+        for admin in (view.real, *_real_folders(view.real / "worktrees")):
+            yield from _make_harmless(admin / "config.worktree", moved * (admin == view.real))
+        gone = (each.key for each in moved if each.key not in after)
+        harmless = {key: changed.pop(key) for key in {_PER_WORKTREE, *gone}}
     for key, values in changed.items():
         are_its_own = (_leads_to(view.real, view.real / v / ".git", writable) for v in values)
         is_a_move = key == "core.worktree" and all(are_its_own)  # as by `git mv` of a submodule
@@ -62,6 +72,15 @@ def _config(view: GitView, writable: list[Path]) -> Iterator[str]:
             yield _not_kept(key, values, view.real / "config" if view.is_a_submodule else None)
     if harmless and not _apply(harmless, view):
         yield f"{view.real}/config is locked, so these were not kept: {', '.join(harmless)}"
+
+
+def _make_harmless(file: Path, trusted: list[Entry]) -> Iterator[str]:
+    entries = git_config.in_file(file)
+    remove(file)
+    if kept := [*trusted, *filter(git_config.is_harmless, entries)]:
+        file.write_bytes(os.fsencode(git_config.as_text(kept)))
+    for each in filterfalse(git_config.is_harmless, entries):
+        yield _not_kept(each.key, [each.value], file)
 
 
 def _not_kept(key: str, values: list[str], file: Path | None) -> str:
@@ -106,8 +125,8 @@ def _hooks(view: GitView) -> Iterator[str]:
         return hook.is_file() and hook.read_bytes()
 
     if (view.folder / "hooks").exists():
-        real, own = contents(view.real / "hooks"), contents(view.folder / "hooks")
-        if names := sorted(name for name in real | own if real.get(name) != own.get(name)):
+        old, new = contents(view.folder / "first-hooks"), contents(view.folder / "hooks")
+        if names := sorted(name for name in old | new if old.get(name) != new.get(name)):
             yield f"changes to git's hooks were not kept ({', '.join(names)}); install them outside"
 
 
@@ -118,37 +137,34 @@ def _new_worktrees(view: GitView, writable: list[Path], its_tmp: Path) -> Iterat
         if not (dot_git := named_in(admin / "gitdir", seen_inside)):
             continue
         if not _leads_to(seen_inside, dot_git, writable):
-            yield _set_aside(admin, dot_git.parent, its_tmp)
+            yield from _set_aside(admin, dot_git.parent, its_tmp)
             continue
         real = view.real / "worktrees" / admin.name
         while real.exists():
             real = real.with_name(f"{real.name}1")
-        has_its_own = _PER_WORKTREE in _by_key(view.folder / "config")  # or `_config` took them
-        settings = git_config.in_file(admin / "config.worktree") if has_its_own else []
-        for name in ("config.worktree", "commondir", "gitdir"):
+        for name in ("commondir", "gitdir"):
             remove(admin / name)
         real.parent.mkdir(exist_ok=True)
         shutil.move(admin, real)
+        yield from _make_harmless(real / "config.worktree", [])
         (real / "commondir").write_text("../..\n")
         _connect(real, dot_git)
-        if harmless := list(filter(git_config.is_harmless, settings)):
-            (real / "config.worktree").write_bytes(os.fsencode(git_config.as_text(harmless)))
-        for each in filterfalse(git_config.is_harmless, settings):
-            yield _not_kept(each.key, [each.value], real / "config.worktree")
         for submodule, name in product(repositories_in(real), ("config", "config.worktree")):
             _reconnect(submodule / name, seen_inside / submodule.relative_to(real), writable)
 
 
-def _set_aside(admin: Path, tree: Path, its_tmp: Path) -> str:
-    """It may hold the only copy of a submodule's commits."""
-    for config in (submodule / "config" for submodule in repositories_in(admin)):
-        if "core.worktree" in _by_key(config):  # which leads nowhere, so no git could fetch from it
-            git_config.run("--file", config, "--unset-all", "core.worktree")
-    kept = admin.rename(its_tmp / f"{admin.name}-{secrets.token_hex(4)}.git")
-    return (
-        f"the worktree {tree} was only the sandbox's. Its branch is kept. Its files stay in the"
-        f" sandbox, and its HEAD and submodules, for ten days, in {kept}"
-    )
+def _set_aside(admin: Path, tree: Path, its_tmp: Path) -> Iterator[str]:
+    """It may hold the only trace of a commit, and the only copy of a submodule's."""
+    kept = admin.rename(its_tmp / f"git-{secrets.token_hex(4)}")
+    head = (kept / "HEAD").read_text(errors="replace") if (kept / "HEAD").is_file() else ""
+    commit = re.fullmatch(r"([0-9a-f]+)\n", head)
+    fate = f"to keep its last commit: git branch NAME {commit[1]}" if commit else "its branch stays"
+    yield f"the worktree {tree} was only the sandbox's, and is now a plain folder there; {fate}"
+    for submodule in (each for each in repositories_in(kept) if each != kept):
+        if "core.worktree" in _by_key(submodule / "config"):  # it leads nowhere, and stops a fetch
+            git_config.run("--file", submodule / "config", "--unset-all", "core.worktree")
+        command = shlex.join(["git", "fetch", str(submodule), "HEAD"])
+        yield f"for ten days, this gets the last commit of a submodule of it: {command}"
 
 
 def _reconnect(config: Path, seen_inside: Path, writable: list[Path]) -> None:
@@ -194,9 +210,8 @@ def _other_entries(view: GitView) -> None:
 
 
 def links_in(repositories: list[str]) -> dict[str, str]:
-    """Each with its target. Not those among the hooks, which no sandbox can write."""
-    hooks = {f"{each}/hooks" for each in repositories}
-    links, waiting = {}, repositories[:1]  # the others lie in the first
+    """Each with its target. The others lie in the first, and so may a working tree."""
+    links, waiting = {}, repositories[:1]
     while waiting:
         with suppress(OSError):  # git outside may be at work in there
             if not os.access(folder := waiting.pop(), os.R_OK | os.X_OK):
@@ -204,21 +219,27 @@ def links_in(repositories: list[str]) -> dict[str, str]:
             for entry in list(os.scandir(folder)):
                 if entry.is_symlink():
                     links[entry.path] = str(Path(entry).readlink())
-                elif entry.is_dir() and entry.path not in hooks:
+                elif entry.is_dir() and (folder not in repositories or entry.name in _GITS_FOLDERS):
                     waiting.append(entry.path)
     return links
 
 
-def remove_new_links(repositories: list[str], before: dict[str, str]) -> Iterator[str]:
+def undo_new_links(repositories: list[str], before: dict[str, str]) -> Iterator[str]:
     """Git outside would write through one, as when it adds a line to `logs/HEAD`."""
-    for link, target in sorted(links_in(repositories).items() - before.items()):
+    hooks = tuple(f"{each}/hooks/" for each in repositories)  # which no sandbox can write
+    for name, target in sorted(links_in(repositories).items() - before.items()):
+        is_a_branch = target.startswith("refs/") and ".." not in target  # core.preferSymlinkRefs
+        if is_a_branch or name.startswith(hooks):
+            continue
         try:
-            _open_up(Path(link).parent)
-            Path(link).unlink()
-            command = shlex.join(["ln", "-s", "--", target, link])
+            _open_up((link := Path(name)).parent)
+            link.unlink()
+            if name in before:
+                link.symlink_to(before[name])
+            command = shlex.join(["ln", "-sfn", "--", target, name])
             yield f"a new link in git's folder was removed; if it was yours: {command}"
         except OSError as error:
-            yield f"a new link in git's folder, {link}, could not be removed: {error.strerror}"
+            yield f"a new link in git's folder, {name}, could not be removed: {error.strerror}"
 
 
 def _open_up(folder: Path) -> None:

@@ -43,7 +43,7 @@ def repositories_in(common: Path) -> Iterator[Path]:
 @dataclass(frozen=True)
 class GitView:
     real: Path  # the repository's common folder
-    folder: Path  # on the host; it holds `view`, `hooks`, and the config as it was at the start
+    folder: Path  # on the host; it holds `view`, `hooks`, and the config and hooks as they began
     number: int
 
     @property
@@ -170,8 +170,8 @@ class GitView:
         if not git_config.is_true(git_config.value_of(self._own_entries, "core.bare")):
             (view / "worktrees" / "zdrgate-main").symlink_to(real)
         (view / "HEAD").write_text("ref: refs/heads/zdrgate-sandbox\n")  # which holds no branch
-        if not (real / "hooks").is_symlink():
-            shutil.copytree(real / "hooks", self.folder / "hooks", symlinks=True)
+        for name in () if (real / "hooks").is_symlink() else ("first-hooks", "hooks"):
+            shutil.copytree(real / "hooks", self.folder / name, symlinks=True)
 
         # A relative include would lead elsewhere from the view, so each is read now.
         everything = git_config.in_force(real, {**env, "GIT_DIR": str(real)})

@@ -12,7 +12,7 @@ from typing import TypedDict
 
 from proxy.files import make_private_folder, write_whole
 from proxy.reasons import UserError, say
-from proxy.sandbox.git_changes import bring_back, links_in, remove_new_links
+from proxy.sandbox.git_changes import bring_back, undo_new_links
 from proxy.sandbox.git_view import GitView
 from proxy.sandbox.store import SandboxStore, locked, remove
 from proxy.sandbox.watch import Fingerprints, RunnableFiles, fingerprint
@@ -119,7 +119,7 @@ class Journal:
     def kept_in(self, folder: Path) -> Iterator[None]:
         """While this lasts, no other process takes the run for a dead one."""
         with locked(make_private_folder(folder)):
-            self.before, self.links = self.watch.fingerprints(), links_in(self.repositories)
+            self.before = self.watch.fingerprints()
             write_whole(folder / "journal.json", json.dumps(asdict(self)).encode())
             yield
 
@@ -138,7 +138,7 @@ class Journal:
             except OSError as error:
                 told.append(f"not all of git's changes were kept: {error}")
         if self.links is not None:
-            told += remove_new_links(self.repositories, self.links)
+            told += undo_new_links(self.repositories, self.links)
         changed = self.watch.changed(self.before)
         blocks_a_run = UnacceptedChanges(folder.parent.parent).add(self.watch, self.before, changed)
         changed.sort(key=lambda path: not self.watch.loaded_in(path))

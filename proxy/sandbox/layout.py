@@ -22,6 +22,7 @@ from proxy.project.scope import Scope
 from proxy.reasons import UserError
 from proxy.sandbox import git_config, opencode_files, tool_settings
 from proxy.sandbox.bubblewrap import CLOSED, HIDDEN, READ, Mount, MountKind
+from proxy.sandbox.git_changes import links_in
 from proxy.sandbox.git_config import Entry
 from proxy.sandbox.git_view import repositories_in
 from proxy.sandbox.journal import Journal, UnacceptedChanges, new_run_folder
@@ -70,6 +71,7 @@ class Layout:
         for view in self.journal.views(self.run_folder):
             if self.plan.access(view.real) is MountKind.WRITE:
                 view.add_to(self.plan)
+        self.journal.links = links_in(self.journal.repositories)
 
         lend_toolchains(planner)
         tool_settings.add(planner, root, asked.ports)
@@ -79,6 +81,8 @@ class Layout:
         unaccepted = set(map(Path, UnacceptedChanges(settings.state_dir).read()))
         ours += git_config.ignoring(planner, entries, self._hide_private_files(settings, folder))
         git_config.add(planner, entries, ours, unaccepted)
+        for link in self.journal.links:
+            planner.name_if_missing(Path(os.path.realpath(link)), planner.short(Path(link)))
         opencode_files.add(planner, folder)
         self._hide(settings)
         lent = [*asked.variables, *opencode_files.users_variables(planner)]

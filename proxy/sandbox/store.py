@@ -16,13 +16,13 @@ from proxy.opencode_places import in_sessions
 
 @contextmanager
 def locked(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[bool]:
-    """On a folder, or a file that is made if need be. Gives whether the lock was had.
+    """On a folder, or a file named `lock`, which is made if need be. Gives whether it was had.
 
     The system lets go of it when the process ends, however that ends.
     """
     import fcntl  # which Windows lacks
 
-    descriptor = os.open(path, os.O_RDONLY | (0 if path.is_dir() else os.O_CREAT), 0o600)
+    descriptor = os.open(path, os.O_RDONLY | (os.O_CREAT if path.name == "lock" else 0), 0o600)
     kind, is_ours = fcntl.LOCK_SH if shared else fcntl.LOCK_EX, False
     try:
         with suppress(BlockingIOError):

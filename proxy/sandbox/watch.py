@@ -35,7 +35,9 @@ _NEVER_RUN = re.compile(
 )
 _NOT_SEARCHED = ("node_modules", "site-packages", "__pycache__")
 _INSTALL_SCRIPT = re.compile(r"(pre|post)?(install|prepare|prepublish)|dependencies")
-_SET_BY_INIT = re.compile(r"core\.(repositoryformatversion|bare|worktree)|extensions\.\w+format")
+_SET_BY_GIT = re.compile(
+    r"core\.(repositoryformatversion|bare|worktree)|extensions\.(\w+format|worktreeconfig)"
+)
 _USUAL_POINTER = re.compile(r"\.git/(modules|worktrees)/")
 _LARGEST_HASHED = 2**22
 _UNREADABLE = "unreadable"
@@ -137,7 +139,7 @@ class _Scan:
         self.take(folder / "hooks")
         for file in (folder / "config", folder / "config.worktree"):
             entries = git_config.in_file(file)
-            own = (entry for entry in entries if not _SET_BY_INIT.fullmatch(entry.key))
+            own = (entry for entry in entries if not _SET_BY_GIT.fullmatch(entry.key))
             risky = list(filterfalse(git_config.is_harmless, own))
             if file.is_symlink():
                 self.take(file)

@@ -96,17 +96,39 @@ async def test_what_is_not_kept_names_its_submodule(machine):
     assert await machine.outside(asked) == ".husky\nnone\n"
 
 
-async def test_a_sparse_submodule_still_knows_its_files(machine):
-    await machine.outside(SET_UP)
-    await machine.inside("git -C vendor/lib sparse-checkout set nothing")
-    assert "worktree = ../../../../vendor/lib" in await machine.outside(REAL_FILES)
+SPARSE = "git sparse-checkout set --no-cone /.gitmodules"
+ITS_OWN = f"{SPARSE}; git config --worktree user.email own@a.test"
 
 
-async def test_a_new_worktree_stays_sparse_and_the_others_whole(machine):
+@pytest.mark.parametrize(
+    "command",
+    [
+        pytest.param(f"{IN_A_NEW_WORKTREE}; {ITS_OWN}", marks=pytest.mark.quick),
+        f"cd trees/a; {ITS_OWN}",
+        f"{ITS_OWN}; git worktree add -q trees/b old; git -C trees/b sparse-checkout disable",
+        "git -C vendor/lib sparse-checkout set nothing",
+    ],
+)
+async def test_each_worktree_keeps_its_own_settings(machine, command):
+    state = "for tree in . trees/* vendor/lib; do (cd $tree; ls -A; git config -l | sort); done"
     await machine.outside(SET_UP)
-    await machine.inside(f"{IN_A_NEW_WORKTREE}; git sparse-checkout set --no-cone /.gitmodules")
-    asked = "git -C trees/b sparse-checkout list; git switch -q --detach old; ls .gitignore"
-    assert await machine.outside(asked) == "/.gitmodules\n.gitignore\n"
+    expected = await machine.outside(f"{AFRESH}; ({command}); {state}")
+    await machine.outside(AFRESH)
+    ran = await machine.inside(command)
+    assert await machine.outside(state) == expected, ran.err
+    assert "not kept" not in ran.err and "can run outside" not in ran.err
+
+
+async def test_a_bare_repository_with_its_worktrees_in_it(machine):
+    await machine.outside("""
+        git init -q ../first; cd ../first; mkdir a b; touch a/1 b/2; ln -s ../b/2 a/link
+        git add -A; git commit -qm first; git clone -q --bare . ../bare.git
+        cd ../bare.git; git worktree add -q main; git worktree add -q other
+    """)
+    main = machine.project.parent / "bare.git/main"
+    ran = await machine.inside("git sparse-checkout set a; ln -s /usr/bin/env a/tool", cwd=main)
+    asked = "git status -s; ls; git -C ../other status -s; git -C .. rev-parse --is-bare-repository"
+    assert await machine.outside(asked, cwd=main) == "?? a/tool\na\ntrue\n", ran.err
 
 
 async def test_a_new_worktree_brings_only_harmless_settings(machine):
@@ -130,10 +152,10 @@ async def test_a_worktree_in_the_sandboxs_tmp_loses_no_commit(machine):
         git worktree add -q --detach /tmp/try; cd /tmp/try; git submodule -q update --init
         git commit -qm ours --allow-empty; git -C vendor/lib commit -qm theirs --allow-empty
     """)
-    kept = re.search("for ten days, in (.*)", ran.err)[1]
-    asked = f"git log -1 --format=%s $(cat {kept}/HEAD); cd vendor/lib"
-    asked += f"; git fetch -q {kept}/modules/vendor/lib HEAD; git log -1 --format=%s FETCH_HEAD"
-    assert await machine.outside(asked) == "ours\ntheirs\n"
+    [keep] = re.findall("to keep its last commit: (.*)", ran.err)
+    [fetch] = re.findall("a submodule of it: (.*)", ran.err)
+    asked = f"{keep}; git log -1 --format=%s NAME; cd vendor/lib; {fetch} -q"
+    assert await machine.outside(f"{asked}; git log -1 --format=%s FETCH_HEAD") == "ours\ntheirs\n"
 
 
 async def test_a_change_of_the_repositorys_format_is_named(machine):

@@ -98,21 +98,49 @@ async def test_git_outside_writes_through_no_link_that_a_sandbox_left(machine):
             folder=$(git -C $tree rev-parse --absolute-git-dir)
             ln -sf {target} $folder/logs/HEAD; ln -sf {target} $folder/COMMIT_EDITMSG
         done
+        ln -sf ../config .git/info/exclude
         ln -sf {target} .git/logs/refs/heads/main; chmod 500 .git/logs/refs/heads; chmod 100 .git/logs
     """)
     await machine.outside("for tree in . old new; do git -C $tree commit -qm a --allow-empty; done")
     assert target.read_text() == "mine\n"
-    assert ran.err.count("a new link in git's folder was removed") == 7, ran
-    assert await machine.outside("find .git -type l") == ".git/info/exclude\n"
+    assert ran.err.count("a new link in git's folder was removed") == 8, ran
+    assert (
+        await machine.outside("find .git -type l -printf '%p %l'") == f".git/info/exclude {target}"
+    )
 
 
 async def test_the_users_own_links_are_kept_or_can_be_put_back(machine):
     await machine.outside(FIRST)
     go_on = await paused(machine, ":", machine.project)
     await machine.outside("ln -s ../../api/a .git/hooks/mine; ln -s '../a b' .git/info/attributes")
-    [command] = re.findall("if it was yours: (.*)", (await go_on()).err)
+    told = (await go_on()).err
+    [command] = re.findall("if it was yours: (.*)", told)
+    assert "hooks were not kept" not in told
     asked = f"{command}; readlink .git/hooks/mine .git/info/attributes"
     assert await machine.outside(asked) == "../../api/a\n../a b\n"
+
+
+async def test_the_links_that_git_makes_are_kept(machine):
+    await machine.outside(f"ln -s api/a link; {FIRST}; git config core.preferSymlinkRefs true")
+    await machine.inside("git switch -qc topic; git worktree add -q .git/trees/new")
+    asked = "git status -sb; git -C .git/trees/new status -sb"
+    assert await machine.outside(asked) == "## topic\n## new\n"
+
+
+async def test_a_linked_hook_that_is_not_inside_is_named(machine):
+    write(machine.home / "hooks/scan", "#!/bin/sh\nexit 1\n", 0o755)
+    await machine.outside(f"{FIRST}; ln -s ~/hooks/scan .git/hooks/pre-commit")
+    told = (await machine.inside(":")).err
+    assert ".git/hooks/pre-commit names ~/hooks/scan, which is not inside" in told
+
+
+async def test_no_run_brings_a_file_to_life_that_another_can_write(machine):
+    await machine.outside(FIRST)
+    other = await paused(machine, "echo '[core]pager=evil' > .git/config.worktree", machine.project)
+    ran = await machine.inside("git config extensions.worktreeConfig true")
+    assert "to make it: git config extensions.worktreeconfig true" in ran.err
+    await other()
+    assert await machine.outside("git config core.pager || echo none") == "none\n"
 
 
 @pytest.mark.parametrize("ending", ["exit", pytest.param("kill", marks=pytest.mark.quick), "none"])
@@ -139,6 +167,17 @@ async def test_a_plain_run_loads_nothing_that_a_sandbox_wrote(machine, ending):
     await machine.zdrgate("sandbox", "clear", "--yes")  # which accepts nothing
     assert "plugins/a.js" in (await machine.zdrgate("sandbox", "accept")).out
     assert (await machine.inside("echo ran", **RUN_NO_SANDBOX)).out == "ran\n"
+
+
+async def test_a_killed_run_puts_nothing_in_place_of_a_deleted_repository(machine):
+    await machine.outside(FIRST)
+    process = await machine.start_inside("touch started; sleep 99")
+    await made(process, machine.project / "started")
+    process.kill()
+    await finish(process)
+    await machine.outside("rm -rf .git")
+    assert (await machine.zdrgate("sandbox")).code == 0
+    assert await machine.outside("ls -A") == "api\nstarted\n"
 
 
 async def test_a_change_that_is_undone_needs_no_accepting(machine):
