@@ -17,6 +17,7 @@ from proxy.ledger.store import LedgerStore
 from proxy.reasons import Action, counted, explained
 from proxy.server.sent_log import SentContent
 from proxy.status_page.rendering import render
+from proxy.status_page.view import STOPS
 
 _NOT_RULED_OUT = "demanded zero retention, but a provider that keeps prompts to look for abuse"
 _WENT: dict[str, str] = {
@@ -27,7 +28,6 @@ _WENT: dict[str, str] = {
     RouteAssurance.UNVERIFIED: "went to a server that may keep prompts",
 }
 _IN_FORCE = ("masking", "private_files", "sandbox", "profile")
-_STOPS = (Action.REFUSE, Action.BLOCK, Action.NUDGE, Action.STOP)
 
 
 class Doubt(NamedTuple):
@@ -80,7 +80,7 @@ def statement(store: LedgerStore, record: SentRecord, asked: Selection) -> str:
         ).hosts,
         "hosts_since": record.first_day(),
         "counts": counts,
-        "stopped": [row for row in counts if row["action"] in _STOPS],
+        "stopped": [row for row in counts if row["action"] in STOPS],
     }
     return render("statement.html", facts)
 

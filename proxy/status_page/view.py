@@ -26,7 +26,7 @@ Read = Callable[[str, int, int], list[Json]]  # by order, limit and offset
 _ORDERS = {"name": "name", "last": "max(last_seen) DESC", "requests": "sum(requests) DESC"}
 _ORDERS |= {"tokens": "sum(input + output) DESC", "cost": "sum(cost_usd) DESC"}
 _NOTE_ORDERS = {"last": "last_seen DESC", "times": "times DESC", "name": "reason"}
-_STOPS = (Action.REFUSE, Action.BLOCK, Action.NUDGE, Action.STOP)
+STOPS = (Action.REFUSE, Action.BLOCK, Action.NUDGE, Action.STOP)
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,7 @@ def _from_the_ledger(db: Database, reader: str, choice: Choice, limits: Limits) 
         "total": (total := report.total()),
         "breaches": always.breaches(seen, _ROWS),
         "has_worked": bool(total["succeeded"] or always.total()["succeeded"]),
-        "stopped": _added_up(counts, "reason", *_STOPS),
+        "stopped": _added_up(counts, "reason", *STOPS),
         "observed": _added_up(counts, "reason", Action.OBSERVE),
         "warned": _added_up(counts, "reason", Action.WARN),
         "unverified": _by_route(counts, Reason.UNVERIFIED_ROUTE),
