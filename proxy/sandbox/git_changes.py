@@ -7,30 +7,42 @@ import shlex
 import shutil
 import stat
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
-from itertools import filterfalse, product
+from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 from proxy import word_set
 from proxy.git import named_in
 from proxy.sandbox import git_config
 from proxy.sandbox.git_config import Entry
-from proxy.sandbox.git_view import MADE_WHEN_NEEDED, PRIVATE, GitView, repositories_in
+from proxy.sandbox.git_view import (
+    COPIES,
+    MADE_WHEN_NEEDED,
+    PRIVATE,
+    GitView,
+    is_stand_in,
+    repositories_in,
+)
 from proxy.sandbox.store import locked, remove
 from proxy.sandbox.tool_settings import without_logins
 
 _PER_WORKTREE = "extensions.worktreeconfig"
+_RELATIVE, _FORMAT = "extensions.relativeworktrees", "core.repositoryformatversion"
 _GITS_FOLDERS = word_set("""
     hooks info lfs logs modules objects rebase-apply rebase-merge refs rr-cache sequencer worktrees
 """)
+
+Values = dict[str, list[str]]  # of a config, by key
 
 
 def bring_back(view: GitView, writable: list[Path], its_tmp: Path) -> Iterator[str]:
     """Yields what the user must be told."""
     if (view.folder / "config").exists():  # else the run ended before it began
+        settings = SettingsKeeper(view, writable)
         with locked(view.real, wait=False) as is_alone:
-            told = [*_config(view, writable, is_alone), *_hooks(view)]
+            told = [*settings.shared(is_alone), *settings.of_each_worktree(), *_hooks(view)]
         for text in told:
             yield f"in {view.real}, {text}" if view.is_a_submodule else text
         yield from _new_worktrees(view, writable, its_tmp)
@@ -38,55 +50,78 @@ def bring_back(view: GitView, writable: list[Path], its_tmp: Path) -> Iterator[s
         _other_entries(view)
 
 
-def _by_key(file: Path) -> dict[str, list[str]]:
+def _by_key(file: Path) -> Values:
     values = defaultdict(list)
     for entry in git_config.in_file(file):
         values[entry.key].append(entry.value)
     return dict(values)
 
 
-def _config(view: GitView, writable: list[Path], is_alone: bool) -> Iterator[str]:
-    before, after = _by_key(view.folder / "config"), _by_key(view.folder / "view/config")
-    if not after:  # it was removed or broken, which is no wish to unset everything
-        return
-    changed = {k: after.get(k, []) for k in before | after if before.get(k) != after.get(k)}
-    if changed.pop("extensions.relativeworktrees", []):  # their paths are made absolute below
-        changed.pop("core.repositoryformatversion", [])
-    harmless = {}
-    # As by `sparse-checkout`. It brings files to life that no running sandbox has guarded.
-    if is_alone and _PER_WORKTREE in after and _PER_WORKTREE not in before:
-        by_git = git_config.in_file(view.folder / "view/config.worktree")  # such as core.bare
-        moved = [each for each in by_git if each.value in before.get(each.key, ())]
-        for admin in (view.real, *_real_folders(view.real / "worktrees")):
-            yield from _make_harmless(admin / "config.worktree", moved * (admin == view.real))
-        gone = (each.key for each in moved if each.key not in after)
-        harmless = {key: changed.pop(key) for key in {_PER_WORKTREE, *gone}}
-    for key, values in changed.items():
-        are_its_own = (_leads_to(view.real, view.real / v / ".git", writable) for v in values)
-        is_a_move = key == "core.worktree" and all(are_its_own)  # as by `git mv` of a submodule
-        if is_a_move or all(git_config.is_harmless(Entry(key, v)) for v in values or before[key]):
-            harmless[key] = values
-            if values and key.endswith("url"):
-                yield f"git's {key} is now {shlex.join(map(without_logins, values))}"
-        else:
-            yield _not_kept(key, values, view.real / "config" if view.is_a_submodule else None)
-    if harmless and not _apply(harmless, view):
-        yield f"{view.real}/config is locked, so these were not kept: {', '.join(harmless)}"
+@dataclass
+class SettingsKeeper:
+    """Carries over the harmless changes to git's config, and yields a command for each other."""
 
+    view: GitView
+    writable: list[Path]
 
-def _make_harmless(file: Path, trusted: list[Entry]) -> Iterator[str]:
-    entries = git_config.in_file(file)
-    remove(file)
-    if kept := [*trusted, *filter(git_config.is_harmless, entries)]:
-        file.write_bytes(os.fsencode(git_config.as_text(kept)))
-    for each in filterfalse(git_config.is_harmless, entries):
-        yield _not_kept(each.key, [each.value], file)
+    def shared(self, is_alone: bool) -> Iterator[str]:
+        folder, real = self.view.folder, self.view.real
+        before, after = _by_key(folder / "config"), _by_key(folder / "view/config")
+        if not after:  # it was removed or broken, which is no wish to unset everything
+            return
+        if _RELATIVE in after and _RELATIVE not in before:  # their paths are made absolute
+            before |= {k: after[k] for k in after.keys() & {_RELATIVE, _FORMAT}}
+        approved: set[str] = set()
+        # As by `sparse-checkout`. It brings files to life that no running sandbox has guarded.
+        if is_alone and _PER_WORKTREE in after and _PER_WORKTREE not in before:
+            by_git = _by_key(folder / "view/config.worktree").items()  # such as core.bare
+            moved = {key: values for key, values in by_git if values == before.get(key)}
+            for admin in (real, *_real_folders(real / "worktrees")):
+                yield from self.make_harmless(admin, moved if admin == real else {})
+            approved = {_PER_WORKTREE, *(moved.keys() - after.keys())}
+        yield from self._carry_over(before, after, real / "config", approved)
 
+    def of_each_worktree(self) -> Iterator[str]:
+        for first in (self.view.folder / "first").rglob("config.worktree"):
+            name = first.relative_to(self.view.folder / "first")
+            after = _by_key(self.view.folder / "view" / COPIES / name)
+            yield from self._carry_over(_by_key(first), after, self.view.real / name)
 
-def _not_kept(key: str, values: list[str], file: Path | None) -> str:
-    words = [key, *map(without_logins, values)] if values else ["--unset-all", key]
-    command = shlex.join(["git", "config", *(["-f", str(file)] if file else []), *words])
-    return f"a change to git's config was not kept; to make it: {command}"
+    def make_harmless(self, admin: Path, trusted: Values) -> Iterator[str]:
+        """For a worktree whose own settings a sandbox could write."""
+        written = _by_key(file := admin / "config.worktree")
+        remove(file)
+        yield from self._carry_over({}, written | trusted, file, trusted)
+
+    def _carry_over(
+        self, before: Values, after: Values, file: Path, approved: Container[str] = ()
+    ) -> Iterator[str]:
+        now, harmless = _by_key(file), {}
+        for key in before | after:
+            if (values := after.get(key, [])) in (before.get(key, []), now.get(key, [])):
+                continue
+            entries = (Entry(key, value) for value in values or before[key])
+            is_a_move = key == "core.worktree" and all(map(self._is_its_tree, values))  # `git mv`
+            if key in approved or is_a_move or all(map(git_config.is_harmless, entries)):
+                harmless[key] = values
+                if values and key.endswith("url"):
+                    yield f"git's {key} is now {shlex.join(map(without_logins, values))}"
+            else:
+                command = self._command(key, values, file)
+                yield f"a change to git's config was not kept; to make it: {command}"
+        if harmless and not _apply(harmless, file, self.view.folder / "draft"):
+            yield f"{file} is locked, so these were not kept: {', '.join(harmless)}"
+
+    def _is_its_tree(self, path: str) -> bool:
+        return _leads_to(self.view.real, self.view.real / path / ".git", self.writable)
+
+    def _command(self, key: str, values: list[str], file: Path) -> str:
+        is_the_usual = file.name == "config" and not self.view.is_a_submodule
+        git = ["git", "config", *([] if is_the_usual else ["-f", str(file)])]
+        if len(values) == 1:
+            return shlex.join([*git, key, without_logins(values[0])])
+        steps = [["--unset-all", key], *(["--add", key, without_logins(v)] for v in values)]
+        return "; ".join(shlex.join([*git, *step]) for step in steps)
 
 
 def _leads_to(git_folder: Path, dot_git: Path, writable: list[Path]) -> bool:
@@ -95,20 +130,21 @@ def _leads_to(git_folder: Path, dot_git: Path, writable: list[Path]) -> bool:
     return is_in_the_project and not dot_git.is_symlink() and named_in(dot_git) == git_folder
 
 
-def _apply(changes: dict[str, list[str]], view: GitView) -> bool:
+def _apply(changes: Values, config: Path, draft: Path) -> bool:
     """In place: a new file would lose the mount that guards it in another run's sandbox."""
-    config, lock, draft = view.real / "config", view.real / "config.lock", view.folder / "draft"
     try:
-        lock.touch(exist_ok=False)
+        (lock := Path(f"{config}.lock")).touch(exist_ok=False)
     except OSError:
         return False
     try:
-        shutil.copyfile(config, draft)
+        draft.write_bytes(config.read_bytes() if config.exists() else b"")
         for key, values in changes.items():
             git_config.run("--file", draft, "--unset-all", key)
             for value in values:
                 git_config.run("--file", draft, "--add", "--", key, value)
-        with config.open("r+b") as file:
+        if is_stand_in(config, ""):
+            config.chmod(0o644)
+        with os.fdopen(os.open(config, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
             file.write(draft.read_bytes())
             file.truncate()
     finally:
@@ -137,7 +173,7 @@ def _new_worktrees(view: GitView, writable: list[Path], its_tmp: Path) -> Iterat
         if not (dot_git := named_in(admin / "gitdir", seen_inside)):
             continue
         if not _leads_to(seen_inside, dot_git, writable):
-            yield from _set_aside(admin, dot_git.parent, its_tmp)
+            yield from _set_aside(admin, dot_git.parent, view.real, its_tmp)
             continue
         real = view.real / "worktrees" / admin.name
         while real.exists():
@@ -146,14 +182,14 @@ def _new_worktrees(view: GitView, writable: list[Path], its_tmp: Path) -> Iterat
             remove(admin / name)
         real.parent.mkdir(exist_ok=True)
         shutil.move(admin, real)
-        yield from _make_harmless(real / "config.worktree", [])
+        yield from SettingsKeeper(view, writable).make_harmless(real, {})
         (real / "commondir").write_text("../..\n")
         _connect(real, dot_git)
         for submodule, name in product(repositories_in(real), ("config", "config.worktree")):
             _reconnect(submodule / name, seen_inside / submodule.relative_to(real), writable)
 
 
-def _set_aside(admin: Path, tree: Path, its_tmp: Path) -> Iterator[str]:
+def _set_aside(admin: Path, tree: Path, real: Path, its_tmp: Path) -> Iterator[str]:
     """It may hold the only trace of a commit, and the only copy of a submodule's."""
     kept = admin.rename(its_tmp / f"git-{secrets.token_hex(4)}")
     head = (kept / "HEAD").read_text(errors="replace") if (kept / "HEAD").is_file() else ""
@@ -163,8 +199,10 @@ def _set_aside(admin: Path, tree: Path, its_tmp: Path) -> Iterator[str]:
     for submodule in (each for each in repositories_in(kept) if each != kept):
         if "core.worktree" in _by_key(submodule / "config"):  # it leads nowhere, and stops a fetch
             git_config.run("--file", submodule / "config", "--unset-all", "core.worktree")
-        command = shlex.join(["git", "fetch", str(submodule), "HEAD"])
-        yield f"for ten days, this gets the last commit of a submodule of it: {command}"
+        fetch = "-C", real / submodule.relative_to(kept), "fetch", "--no-recurse-submodules"
+        into = f"refs/remotes/{kept.name}"
+        words = "git", *fetch, submodule, f"HEAD:{into}/last", f"refs/heads/*:{into}/*"
+        yield f"to keep its submodule's commits, within ten days: {shlex.join(map(str, words))}"
 
 
 def _reconnect(config: Path, seen_inside: Path, writable: list[Path]) -> None:

@@ -12,10 +12,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 
 from proxy import Env
-from proxy.files import find_program, system_program
+from proxy.files import find_program, system_program, write_whole
 from proxy.git import named_in
 from proxy.reasons import UserError
 from proxy.sandbox import git_config
@@ -23,7 +24,8 @@ from proxy.sandbox.bubblewrap import OURS, READ, WRITE, Mount, MountKind, Plan
 from proxy.sandbox.git_config import Entry
 from proxy.sandbox.store import locked
 
-PRIVATE = ("HEAD", "config", "config.worktree", "commondir", "gitdir", "locked", "worktrees")
+COPIES = "per-worktree"  # a folder of the view, with a copy of each `config.worktree`
+PRIVATE = {COPIES, *"HEAD config config.worktree commondir gitdir locked worktrees".split()}
 MADE_WHEN_NEEDED = ("packed-refs", "shallow")  # git writes a file through a link that dangles
 _LOCK_REASON = "the repository itself, as zdrgate's sandbox sees it\n"
 _STAND_IN_MODE = 0o444
@@ -83,11 +85,13 @@ class GitView:
             mounts[self.inside / "objects"] = Mount(MountKind.WRITE, real / "objects")
         guarded = ["config", "worktrees", *self._stand_ins(real)]
         mounts |= {real / name: READ for name in guarded}
-        if self.is_a_submodule:
-            # Git writes a submodule's config by its real path, and would follow a link there.
-            cover = OURS / f"covers/{self.number}"
-            mounts[cover / "link"] = Mount(MountKind.LINK, self.inside / "config")
-            mounts[cover / "place"] = Mount(MountKind.LINK, real / "config")
+        # Git writes these by their real paths, and would follow a link there.
+        copies = {real / name: self.inside / COPIES / name for name in self._worktrees_configs()}
+        copies |= {real / "config": self.inside / "config"} if self.is_a_submodule else {}
+        for number, (place, copy) in enumerate(copies.items()):
+            cover = OURS / f"covers/{self.number}-{number}"
+            mounts[cover / "link"] = Mount(MountKind.LINK, copy)
+            mounts[cover / "place"] = Mount(MountKind.LINK, place)
         redirected = mounts[real / "commondir"] = Mount(MountKind.TEXT, text=f"{self.inside}\n")
 
         # Only those that there are now: one that is added outside meanwhile could not be guarded.
@@ -134,6 +138,10 @@ class GitView:
         stand_ins = ((folder, self._stand_ins(folder)) for folder in folders)
         return {folder / name: text for folder, files in stand_ins for name, text in files.items()}
 
+    def _worktrees_configs(self) -> list[Path]:
+        files = (file for file in self._all_stand_ins() if file.name == "config.worktree")
+        return [file.relative_to(self.real) for file in files]
+
     def _place_stand_ins(self) -> None:
         has_lfs = ["lfs"] if find_program("git-lfs") else []
         for name in ("hooks", "info", "logs", "worktrees", *has_lfs):
@@ -172,6 +180,10 @@ class GitView:
         (view / "HEAD").write_text("ref: refs/heads/zdrgate-sandbox\n")  # which holds no branch
         for name in () if (real / "hooks").is_symlink() else ("first-hooks", "hooks"):
             shutil.copytree(real / "hooks", self.folder / name, symlinks=True)
+        for top, config in product(
+            (self.folder / "first", view / COPIES), self._worktrees_configs()
+        ):
+            write_whole(top / config, (real / config).read_bytes())
 
         # A relative include would lead elsewhere from the view, so each is read now.
         everything = git_config.in_force(real, {**env, "GIT_DIR": str(real)})

@@ -167,9 +167,9 @@ def settle_dead_runs(state_dir: Path) -> None:
         with suppress(FileNotFoundError), locked(folder, wait=False) as is_dead:  # or it just ended
             journal = Journal.read(folder)
             if is_dead:
-                views = journal.views(folder)
+                views, project = journal.views(folder), SandboxStore(Path(journal.store)).project
                 for text in journal.settle(folder):
-                    say(f"from a sandbox that was killed: {text}")
+                    say(f"in {project}, from a sandbox that was killed: {text}")
                 for view in views:
                     view.remove_stand_ins()
 

@@ -81,8 +81,9 @@ class Layout:
         unaccepted = set(map(Path, UnacceptedChanges(settings.state_dir).read()))
         ours += git_config.ignoring(planner, entries, self._hide_private_files(settings, folder))
         git_config.add(planner, entries, ours, unaccepted)
-        for link in self.journal.links:
-            planner.name_if_missing(Path(os.path.realpath(link)), planner.short(Path(link)))
+        for link in map(Path, self.journal.links):
+            setting = "read" if {"hooks", "info"} & set(link.parts[-2:]) else "write"
+            planner.name_if_missing(Path(os.path.realpath(link)), planner.short(link), setting)
         opencode_files.add(planner, folder)
         self._hide(settings)
         lent = [*asked.variables, *opencode_files.users_variables(planner)]

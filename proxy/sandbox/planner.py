@@ -98,13 +98,13 @@ class Planner:
             if name.startswith("/") and "\0" not in name:
                 yield Path(os.path.normpath(name))
 
-    def name_if_missing(self, path: Path, user: str) -> None:
+    def name_if_missing(self, path: Path, user: str, setting: str = "read") -> None:
         """Say that `user` needs what is not there, with the line that lends it."""
         is_special = path.parts[1:2] in ((), ("dev",), ("proc",)) or path in self.plan.mounts
         if is_special or self.plan.shows(path) or not os.path.exists(path):
             return
         if not any(each.is_relative_to(path) for each in (self.home, *self.writable)):
-            line = f'sandbox.read = ["{self.short(self._what_to_lend(path))}"]'
+            line = f'sandbox.{setting} = ["{self.short(self._what_to_lend(path))}"]'
             self.note(f"{user} names {self.short(path)}, which is not inside; to lend it: {line}")
 
     def _what_to_lend(self, path: Path) -> Path:

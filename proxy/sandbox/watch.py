@@ -38,7 +38,7 @@ _INSTALL_SCRIPT = re.compile(r"(pre|post)?(install|prepare|prepublish)|dependenc
 _SET_BY_GIT = re.compile(
     r"core\.(repositoryformatversion|bare|worktree)|extensions\.(\w+format|worktreeconfig)"
 )
-_USUAL_POINTER = re.compile(r"\.git/(modules|worktrees)/")
+_USUAL_POINTER = re.compile(r"\.(git|bare)/(modules|worktrees)/")
 _LARGEST_HASHED = 2**22
 _UNREADABLE = "unreadable"
 

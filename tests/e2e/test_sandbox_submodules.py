@@ -26,7 +26,9 @@ SET_UP = """
     git config --global "url.$PWD/.git/lib.git.insteadOf" https://a.test/lib.git
     git worktree add -q --detach trees/a main~2; cp -a . ../start
 """
-AFRESH = "find . -mindepth 1 -delete; cp -a ../start/. ."
+# Until an index is refreshed, whether a copied file counts as changed is a matter of chance.
+AFRESH = """find . -mindepth 1 -delete; cp -a ../start/. .
+    for tree in . trees/a vendor/lib; do git -C $tree update-index -q --refresh; done"""
 STATE = """
     git status -sb; git submodule status; git worktree list; find . -name .git -prune -o -print | sort
     git submodule -q foreach 'git status -sb; git rev-parse --show-toplevel'
@@ -100,23 +102,36 @@ SPARSE = "git sparse-checkout set --no-cone /.gitmodules"
 ITS_OWN = f"{SPARSE}; git config --worktree user.email own@a.test"
 
 
+@pytest.mark.skipif(stays_root, reason="root gets no user namespace inside the sandbox")
+@pytest.mark.parametrize("earlier", [":", "git -C trees/a sparse-checkout set a", SPARSE])
 @pytest.mark.parametrize(
     "command",
     [
-        pytest.param(f"{IN_A_NEW_WORKTREE}; {ITS_OWN}", marks=pytest.mark.quick),
+        f"{IN_A_NEW_WORKTREE}; {ITS_OWN}",
         f"cd trees/a; {ITS_OWN}",
         f"{ITS_OWN}; git worktree add -q trees/b old; git -C trees/b sparse-checkout disable",
         "git -C vendor/lib sparse-checkout set nothing",
+        "git sparse-checkout disable; git -C trees/a sparse-checkout disable",
     ],
 )
-async def test_each_worktree_keeps_its_own_settings(machine, command):
+async def test_each_worktree_keeps_its_own_settings(machine, earlier, command):
     state = "for tree in . trees/* vendor/lib; do (cd $tree; ls -A; git config -l | sort); done"
-    await machine.outside(SET_UP)
+    await machine.outside(f"{SET_UP}\n{earlier}; rm -rf ../start; cp -a . ../start")
     expected = await machine.outside(f"{AFRESH}; ({command}); {state}")
     await machine.outside(AFRESH)
     ran = await machine.inside(command)
     assert await machine.outside(state) == expected, ran.err
     assert "not kept" not in ran.err and "can run outside" not in ran.err
+
+
+async def test_an_earlier_worktree_takes_only_harmless_settings(machine):
+    await machine.outside(f"{SET_UP}\ngit config extensions.worktreeConfig true")
+    await machine.inside("""
+        for file in .git/config.worktree .git/worktrees/a/config.worktree; do
+            git config -f $file core.pager evil; rm -f $file; echo '[core]pager=evil' >> $file
+        done""")
+    asked = "for tree in . trees/a; do git -C $tree config core.pager || echo none; done"
+    assert await machine.outside(asked) == "none\nnone\n"
 
 
 async def test_a_bare_repository_with_its_worktrees_in_it(machine):
@@ -150,12 +165,21 @@ async def test_a_worktree_in_the_sandboxs_tmp_loses_no_commit(machine):
     await machine.outside(SET_UP)
     ran = await machine.inside("""
         git worktree add -q --detach /tmp/try; cd /tmp/try; git submodule -q update --init
-        git commit -qm ours --allow-empty; git -C vendor/lib commit -qm theirs --allow-empty
+        git commit -qm ours --allow-empty; cd vendor/lib; git switch -qc aside
+        git commit -qm aside --allow-empty; git switch -q --detach @~; git commit -qm theirs --allow-empty
     """)
     [keep] = re.findall("to keep its last commit: (.*)", ran.err)
-    [fetch] = re.findall("a submodule of it: (.*)", ran.err)
-    asked = f"{keep}; git log -1 --format=%s NAME; cd vendor/lib; {fetch} -q"
-    assert await machine.outside(f"{asked}; git log -1 --format=%s FETCH_HEAD") == "ours\ntheirs\n"
+    [fetch] = re.findall("within ten days: (.*)", ran.err)
+    await machine.outside(f"{keep}; {fetch}")
+    asked = "git log -1 --format=%s NAME; git -C vendor/lib log --all --format=%s | sort"
+    assert (await machine.outside(asked)).split() == ["ours", "aside", "one", "theirs", "two"]
+
+
+async def test_a_setting_with_several_values_is_named_with_them_all(machine):
+    await machine.outside(f"{SET_UP}\ngit config --add a.b old; git config --add a.b older")
+    ran = await machine.inside("git config --replace-all a.b 1; git config --add a.b 2")
+    await machine.outside(re.search("to make it: (.*)", ran.err)[1])
+    assert await machine.outside("git config --get-all a.b") == "1\n2\n"
 
 
 async def test_a_change_of_the_repositorys_format_is_named(machine):

@@ -134,6 +134,11 @@ async def test_a_linked_hook_that_is_not_inside_is_named(machine):
     assert ".git/hooks/pre-commit names ~/hooks/scan, which is not inside" in told
 
 
+async def test_linked_objects_are_named_with_a_line_that_lets_git_write(machine):
+    await machine.outside(f"{FIRST}; mv .git/objects ~/objects; ln -s ~/objects .git/objects")
+    assert 'to lend it: sandbox.write = ["~/objects"]' in (await machine.inside(":")).err
+
+
 async def test_no_run_brings_a_file_to_life_that_another_can_write(machine):
     await machine.outside(FIRST)
     other = await paused(machine, "echo '[core]pager=evil' > .git/config.worktree", machine.project)
@@ -176,7 +181,8 @@ async def test_a_killed_run_puts_nothing_in_place_of_a_deleted_repository(machin
     process.kill()
     await finish(process)
     await machine.outside("rm -rf .git")
-    assert (await machine.zdrgate("sandbox")).code == 0
+    listed = await machine.zdrgate("sandbox", cwd=machine.home)
+    assert (listed.code, f"in {machine.project}, from a sandbox" in listed.err) == (0, True), listed
     assert await machine.outside("ls -A") == "api\nstarted\n"
 
 
