@@ -28,7 +28,7 @@ _WORKING_FOLDER = re.compile(r"orking directory: ([^\n]{1,1024})")
 _BLOCKED = f" was blocked. {MARK}"
 _CLEARED = "[Old tool result content cleared]"
 _FOUND = re.compile(
-    r"Found \d{1,9} matches([^\n]{0,200}+)\n((?:[^\n]+:\n(?:  Line \d++: [^\n]*+\n*+)++)*+)"
+    r"Found \d{1,9} matches([^\n]{0,200}+)\n((?>[^\n]+:\n(?>  Line \d++: [^\n]*+\n*+)++)*+)"
 )
 NO_CONTEXT = CallContext()
 _SAVED_RESULTS = re.compile(r"opencode[/\\]tool-output", re.IGNORECASE)

@@ -20,7 +20,7 @@ from proxy.commands.words import Expander, could_be_options
 
 _LANGUAGE = Language(tree_sitter_bash.language())
 _MAX_FOLDERS = 16
-_SUBSTITUTED = re.compile(r"(?<!\\)(?:`([^`]++)`|\$\((?!\()((?:[^()]++|\([^()]*+\))++)\))")
+_SUBSTITUTED = re.compile(r"(?<!\\)(?:`([^`]++)`|\$\((?!\()((?>[^()]++|\([^()]*+\))++)\))")
 # The grammar loses what follows each of these, so it gets another text of the same length.
 _WEAK_SPOT = re.compile(rb"(?<![^\s;&|(!{])(?:\[(?= )|time(?= +[{(]))|<>")
 _STAND_INS = {b"[": b"t", b"time": b"    ", b"<>": b" >"}

@@ -19,7 +19,7 @@ from proxy.text_search import end_of_line
 COMMIT = r"(?:[0-9a-f]{7,40}:|HEAD[~^\d]{0,4}:)?"  # as `git grep` names one
 
 # Each heading has the file's name in its group, and the lines that belong under it.
-_NUMBERED = r"(?:(?:<type>file[^\n]*|<content>)?\n)*+(?P<text>(?:\d{1,7}[:|][^\n]*+(?:\n|\Z))++)"
+_NUMBERED = r"(?>(?:<type>file[^\n]*|<content>)?\n)*+(?P<text>(?>\d{1,7}[:|][^\n]*+(?:\n|\Z))++)"
 _HUNKS = (
     r"(?:\+\+\+ [^\n]*\n)?(?P<text>@@(?s:.*?))"
     r"(?=^(?:diff -|commit [0-9a-f]{4}|[0-9a-f]{7,40} |\[[A-Z][a-z]+[\w ]*\]: )|\Z)"
@@ -28,12 +28,12 @@ _HEADINGS = {
     r"(?:\[Tool result\]: )?<path>([^\n<]{1,999})</path>": _NUMBERED,
     r"(?:\[Tool result\]: )?Read file ([^\n,]{1,999})[^\n]*": _NUMBERED,
     r'(?:\+\+\+ (?!/dev/null)|--- (?=[^\n]*\n\+\+\+ |"?a/))([^\n\t]{1,999})[^\n]*': _HUNKS,
-    r"\*\*\* (?:Add|Update) File: ([^\n]{1,999})": r"(?P<text>(?:(?:[-+ ]|@@)[^\n]*+\n?)++)",
+    r"\*\*\* (?:Add|Update) File: ([^\n]{1,999})": r"(?P<text>(?>(?:[-+ ]|@@)[^\n]*+\n?)++)",
     r"([^\s:][^\n:]{0,999}+|[A-Za-z]:[^\n:]{1,999}+):(?=\n  Line \d)": (
-        r"(?P<text>(?:  Line \d++:[^\n]*+\n*+)++)"
+        r"(?P<text>(?>  Line \d++:[^\n]*+\n*+)++)"
     ),
     r"([\w./~@][^\n:]{0,999}+)(?=\n(?:\d{1,7}[:-]| +\d+:\d+ ))": (
-        r"(?P<text>(?:(?:\d++[:-]| +\d+:\d+ |--$)[^\n]*+\n?)++)"
+        r"(?P<text>(?>(?:\d++[:-]| +\d+:\d+ |--$)[^\n]*+\n?)++)"
     ),
     r"==> ([^\n]{1,999}) <==": r"(?P<text>(?s:.+))",
 }
@@ -53,7 +53,7 @@ _BEFORE_A_LINE = re.compile(
 _BEFORE_CONTEXT = re.compile(r"\n([^\s:]{0,300}?\.[A-Za-z][\w.]{0,20}+)-(?![\w.-]*+[/\\]|\d+-)")
 # A compiler quotes the source below its message: behind a gutter, indented, or after a number.
 _WITH_A_QUOTATION = re.compile(
-    r"[^\r\n]*+(?:\r?\n(?:[ \t]*+\d*+ *+[|│]|[ \t]++(?!File \"|at )|\r?\n\d++ )[^\r\n]*+)*+"
+    r"[^\r\n]*+(?>\r?\n(?:[ \t]*+\d*+ *+[|│]|[ \t]++(?!File \"|at )|\r?\n\d++ )[^\r\n]*+)*+"
 )
 _MAY_BE_A_PATH = re.compile(r"(?![-+*#]+\s)[^(=\"']*[/\\.][\w-]+").fullmatch
 _TAG = re.compile(
@@ -61,7 +61,7 @@ _TAG = re.compile(
 )
 
 _OPENS_JSON = re.compile(r'^\s*+(?:\[\s*+)?\{\s*+"', re.MULTILINE)
-_JSON_TOKEN = re.compile(r'("(?:[^"\\\n]++|\\.)*+")(\s*+:)?|[][{}]')
+_JSON_TOKEN = re.compile(r'("(?>[^"\\\n]++|\\.)*+")(\s*+:)?|[][{}]')
 _PATH_KEY = re.compile(r'"(?:\w*?(?:path|file|file_?name)|uri|name|source)"', re.IGNORECASE)
 
 

@@ -116,15 +116,15 @@ _REF_LAYOUT = re.compile(r"-[arvi]+|-n\d*|--(all|remotes|verbose|show-current|(s
 
 def _up_to(delimiter: str) -> str:
     """A pattern for sed's regular expression, if every sed ends it at the same place."""
-    bracket = rf"\[\^?\]?(?:\[:\w+:\]|(?!{delimiter})[^\[\]\n])*+\]"
-    return rf"(?:\\.|{bracket}|(?!{delimiter})[^\\\[\n])*+{delimiter}"
+    bracket = rf"\[\^?\]?(?>\[:\w+:\]|(?!{delimiter})[^\[\]\n])*+\]"
+    return rf"(?>\\.|{bracket}|(?!{delimiter})[^\\\[\n])*+{delimiter}"
 
 
 _SED_ADDRESS = rf"(?:\d++|\$|/{_up_to('/')}I?)"
 _SED_PRINTS = re.compile(
     rf"(?:[\s;]*+(?:{_SED_ADDRESS}(?:[,~]\+?{_SED_ADDRESS})?)? *+!?"
     rf"(?:[{{}}]|[pPqdDnN=lgGhHx](?=[\s;}}]|$)"
-    rf"|s(?P<end>[/|#@,:!%]){_up_to('(?P=end)')}(?:\\.|(?!(?P=end))[^\\\n])*+(?P=end)[gpiI\d]*+"
+    rf"|s(?P<end>[/|#@,:!%]){_up_to('(?P=end)')}(?>\\.|(?!(?P=end))[^\\\n])*+(?P=end)[gpiI\d]*+"
     r"(?=[;}\n]|$)))+[\s;]*"
 )
 _CURL_FETCHES = re.compile(
@@ -192,7 +192,7 @@ def _awk(args: list[str]) -> bool:
     words = zip(["", *args], args, strict=False)
     script = "".join(_operands([arg for before, arg in words if before not in ("-F", "-v")])[:1])
     if not re.search("[/#]", script):  # where a quote might start no string
-        script = re.sub(r'"(\\.|[^"\\])*+"', "", script)
+        script = re.sub(r'"(?>\\.|[^"\\])*+"', "", script)
     printed = script.partition("print")[2]
     acts = re.search(f"system|getline|@|{UNKNOWN}", script)
     redirects = re.search(r">|(?<!\|)\|(?!\|)", printed)

@@ -23,7 +23,7 @@ from proxy.tool_calls import EDITS, READING, CallContext, ToolAction, ToolRole
 
 # Two steps are the same if they differ only in noise: a label on the call, or a time or an ID in
 # the result. Any other number counts, since `12 failed` and then `11 failed` is progress.
-_OPENING_COMMENTS = re.compile(r"(?:\s*+#[^\n]*+\n)*+\s*+")
+_OPENING_COMMENTS = re.compile(r"(?>\s*+#[^\n]*+\n)*+\s*+")
 # A script counts as the first of these that it does.
 _TELLING = (ToolRole.WAIT, ToolRole.PAGE, ToolRole.CLICK, ToolRole.CHANGE)
 # Arguments that are for the user's eyes, where the tool is one that we know.

@@ -72,9 +72,9 @@ _CONTROLS_AND_SPACE = "".join(map(chr, range(0x21)))
 AUTHORITY = re.compile(
     r"(?:(?<![a-z])(https?|wss?):[/\\]+|(?<![^:'\"`=(])//)([^\s/'\"`<>?#(),;]+)", re.I
 )
-BARE_HOST = re.compile(r"(?<![\w.:-])(?:[\w-]++(?:\.[\w-]++)++|[0-9a-f]*+:[0-9a-f:.]++)", re.I)
+BARE_HOST = re.compile(r"(?<![\w.:-])(?:[\w-]++(?>\.[\w-]++)++|[0-9a-f]*+:[0-9a-f:.]++)", re.I)
 _DECIMAL = re.compile(r"(0|-\d++|[1-9]\d*+)\.\d{1,4}", re.ASCII)  # `0251.1` is octal
-_PLAIN_NAME = re.compile(r"(?:[\w-]++\.)++[A-Za-z][\w-]*+", re.ASCII)
+_PLAIN_NAME = re.compile(r"(?>[\w-]++\.)++[A-Za-z][\w-]*+", re.ASCII)
 _LONGEST_HOST = 1024
 _SCRIPT_ESCAPE = re.compile(r"\\(?:x([0-9a-f]{2})|u([0-9a-f]{4})|u\{([0-9a-f]{1,4})\}|(/))", re.I)
 _LOCAL_URL_IN_SCRIPT = re.compile(

@@ -18,7 +18,7 @@ _INSTRUCTIONS = re.compile(r"Instructions from: ([^\n]{1,999})")
 _NOT_READ = re.compile(": (?:No such file|Permission denied|Operation not permitted|Is a dir)")
 _PICTURE = re.compile(r"\.(png|jpe?g|gif|webp|pdf)$", re.IGNORECASE)
 _SHOWS_NO_FILE = re.compile(
-    r"(\(no output\)|No \w+ found|(Command )?exited with code \d+\.?|\s)*+$"
+    r"(?>\(no output\)|No \w+ found|(Command )?exited with code \d+\.?|\s)*+$"
     r"|Read directory|[^\n]*\n<type>directory",
     re.IGNORECASE,
 )

@@ -18,7 +18,7 @@ from proxy.reasons import UserError
 _IGNORES_CASE = sys.platform in ("darwin", "win32")
 _AS_ON_WINDOWS = re.compile(r"\\(?![ #!\[\]\\])")
 _REMARK = re.compile(r"\s+#.*")
-_UNFINISHED = re.compile(r"(?:\\.|[^\\\[]|\[[!^]?+\]?+[^\]]*\])*+.+")
+_UNFINISHED = re.compile(r"(?>\\.|[^\\\[]|\[[!^]?+\]?+[^\]]*\])*+.+")
 
 
 class _Pattern(NamedTuple):

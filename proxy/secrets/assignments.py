@@ -66,8 +66,8 @@ _ANCHOR = re.compile(r"&\w+ +")  # YAML's
 _COMMENT = re.compile(r"\s+(?:#|; |//).*|\s+\\?$")
 # A lone `\n` may as well be in a password.
 _MORE_ESCAPED_LINES = re.compile(r"""\\n(?:.{0,999}?\\n|[ \t-]{0,40}[\w.-]{1,80} ?[=:]|["'])""")
-_WORD = re.compile(r"""(?:[^\s"'`\\]{1,512}+|\\(?![nrt"'\\]|$)){0,16}+""")
-_IN_A_CONNECTION_STRING = re.compile(r"""(?:[^;"'`\\<\s]{1,100}+|\\(?![nrt"'\\])){0,8}+""")
+_WORD = re.compile(r"""(?>[^\s"'`\\]{1,512}+|\\(?![nrt"'\\]|$)){0,16}+""")
+_IN_A_CONNECTION_STRING = re.compile(r"""(?>[^;"'`\\<\s]{1,100}+|\\(?![nrt"'\\])){0,8}+""")
 _A_LOOK_UP = re.compile(
     r"""[A-Za-z_$][\w.:>-]*[(\[](?:["'].*["'].*|[a-z_., ]*)[)\]][\w.()]*[,;]?"""
 )

@@ -43,7 +43,7 @@ def _option(program: str, flag: str) -> Idiom:
 IDIOMS = (
     Idiom(
         r"://(?:[^\s/]|\{ | \}|%= | %)*.{0,40}:\S+@",
-        rf"""://(?:{_TEMPLATE}|[^\s/:"']){{0,200}}+:(?!\d{{1,5}}[/?#,])"""  # a user, and no port
+        rf"""://(?>{_TEMPLATE}|[^\s/:"']){{0,200}}+:(?!\d{{1,5}}[/?#,])"""  # a user, and no port
         r"""([^\s/"'`]{3,400}|[\w+/=]{16,400})@[\w\[(${<%/-]""",
         SecretKind.URL,
     ),
@@ -163,7 +163,7 @@ _FILE_CUE = r"^[^\s:]*(?:pass|netrc|key|secret|token|cookie|userlist)[^\s:]*[:-]
 _TELLING = (NameKind.PASSWORD, NameKind.CREDENTIAL, NameKind.GENERIC)
 _ONE_WORD = re.compile(r"^(?!<\W?[a-z]+>|```)([^\s=]{4,4096}+={0,2})\s*$")
 _LAYOUTS = {
-    r"\.?pgpass(\.conf)?": re.compile(r"^(?!#)(?:(?:[^:\\]|\\.)*+:){2,4}(.+?)\s*$"),
+    r"\.?pgpass(\.conf)?": re.compile(r"^(?!#)(?:(?>[^:\\]|\\.)*+:){2,4}(.+?)\s*$"),
     r"[._]netrc|\.authinfo": re.compile(r"""(?:^|\s)password\s+"?((?<=")[^"]+|\S+)"""),
     r"\.?htpasswd.*": re.compile(r"^[^:#\s]+:(\S+)"),
     r"userlist\.txt": re.compile(r'^"[^"]+" +"(.+?)"'),

@@ -33,7 +33,7 @@ from proxy.secrets.values import NameKind, Place
 
 _NOT_SETTINGS = re.compile(r"^(package|tsconfig|composer).*\.json$")
 _SETTINGS_AS_CODE = re.compile(r"(config|settings|secrets?|credentials|local)[\w.-]*\.\w+$")
-_VARIABLES = re.compile(r"\A(?:\s*#.*\n|\s*\n)*+(?:export )?\w+=")
+_VARIABLES = re.compile(r"\A(?>\s*#.*\n|\s*\n)*+(?:export )?\w+=")
 _AN_ID = re.compile(r"[0-9a-f-]+|[0-9A-F-]+|.*/.*/.*/.*")  # a commit, a terminal's or a path
 _MAX_FILES, _MAX_FILE_BYTES, _MAX_BYTES = 1000, 2**20, 8 * 2**20
 _PARSERS: dict[str, Callable[[str], object]] = {".json": json.loads, ".toml": tomllib.loads}

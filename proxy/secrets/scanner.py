@@ -25,7 +25,7 @@ _SHORTEST_TEXT = 4
 _SHORTEST_OWN = 12  # a key such as "none" or "lm-studio" is no secret
 _PIECE, _OVERLAP = 2**18, 2**14
 _WRAPPED = re.compile(  # lines that fill a window, and one that starts with the rest of a word
-    r"\n(?:(?:.{78,79}|.{118,119})[\w+/-]\r?\n(?= *+[\w+/=-]++(?:\r?$|[\"']))){1,20}+.*",
+    r"\n(?>(?:.{78,79}|.{118,119})[\w+/-]\r?\n(?= *+[\w+/=-]++(?:\r?$|[\"']))){1,20}+.*",
     re.MULTILINE,
 )
 _LINE_BREAK = re.compile(r"\r?\n *")

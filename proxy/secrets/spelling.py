@@ -29,7 +29,7 @@ _LANGUAGES = {
     "make": r"(gnu)?makefile|.*\.mk",
     "plain code": r".*\.(py|[cm]?[jt]sx?|go|java|cs|rs|c|cpp)",  # where "$" is only a sign
 }
-_CLOSED = re.compile(r"""(?:[^"'`\\]|\\.|"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|`[^`]*+`)*+""")
+_CLOSED = re.compile(r"""(?>[^"'`\\]|\\.|"(?>[^"\\]|\\.)*+"|'(?>[^'\\]|\\.)*+'|`[^`]*+`)*+""")
 _APOSTROPHE = re.compile(r"(?<=[a-z]{2})'(?=(?:s|t|re|ll|ve|d) )")
 _IN_A_URL = re.compile(r"://(?:[^\s/@:]|\{\{.*?\}\})*:$|://\S*[?&][\w.-]+=$")
 _OPENS_A_SCALAR = re.compile(r"\s*(?:- +|(?:- +)?[^\s=]+: +)")

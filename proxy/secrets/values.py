@@ -135,7 +135,7 @@ _TEMPLATE_OR_PATTERN = re.compile(
 _PATH = re.compile(r"(~|\.{1,2})?/[\w.@{}:-]+(/[\w.@{}:%#-]*)*|[a-z_.-]+(/[\w.-]+)+/?")
 _IDENTIFIERS = re.compile(r"[A-Za-z_][\w.:/-]*", re.ASCII)
 _EXPRESSION = re.compile(
-    r"""[-!*&+~@:$\\]*[A-Za-z_][\w$]*+((\??\.|!\.|->|::|\\)[A-Za-z_$][\w$]*+)*+
+    r"""[-!*&+~@:$\\]*[A-Za-z_][\w$]*+(?>(\??\.|!\.|->|::|\\)[A-Za-z_$][\w$]*+)*+
         ([(\[<{].* | [?!]?([,;:)\]}|&=].*)?)""",
     re.VERBOSE,
 )

@@ -114,7 +114,7 @@ _LONGEST_CHECKSUM = 96
 _UNLIKE_A_NAME = re.compile(r"[0-9]|[A-Z](?:[A-Z][a-z]|[A-Z]{15})")
 _START = r"(?:(?<![A-Za-z0-9+])|(?<=\\[nrt]))"
 _PREFIXES = "|".join(rf"(?:{start})(?=[\w+/=~.-]{{{size}}})" for start, size in VENDORS.values())
-_BODY = r"(?P<body>[\w~-]++(?:[+/.][\w~+/-]{6,}+)*+={0,2}(?:[0-9A-F]{8})?)"
+_BODY = r"(?P<body>[\w~-]++(?>[+/.][\w~+/-]{6,}+)*+={0,2}(?:[0-9A-F]{8})?)"
 _KEY = re.compile(f"{_START}(?:{_PREFIXES}){_BODY}", re.ASCII)
 _JWT = re.compile(_START + r"eyJ[\w-]{8,}+\.ey[\w-]{8,}+\.[\w-]{16,}+", re.ASCII)
 
