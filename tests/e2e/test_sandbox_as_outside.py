@@ -115,7 +115,7 @@ async def live_in(machine, server, token):  # noqa: F811
         "PATH": f"{home}/.local/bin:{tools}:{machine.env['PATH']}",
         "SERVER": server.url,
         "PYTHON": str(Path(sys.executable).resolve()),
-        "UNIQUE": f"{machine.top.name}-worktree",
+        "UNIQUE": f"{machine.top.name}-w",  # any longer, and it may be taken for a secret
         "PIP_DISABLE_PIP_VERSION_CHECK": "1",
     } | dict.fromkeys(["GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"], "2020-01-01T00:00:00Z")
     files = {
