@@ -202,12 +202,12 @@ class Reason(StrEnum):
         or use the variable or the file that holds it."""
     SECRET_MISSPELT = "secret_misspelt", 403, """
         The real value of this secret has signs that would not be read back from this place. Put it
-        in other quotes, or refer to the variable that holds it."""
+        in other quotes, use a tool that edits files, or refer to the variable that holds it."""
     SECRET_IN_URL = "secret_in_url", 403, """
         This URL would carry a secret to a public host. Work without it."""
     SECRET_PUBLISHED = "secret_published", 403, """
-        This call would publish the real value of a secret. Leave it out, or refer to the variable
-        that holds it."""
+        This call would publish the real value of a secret. Git would take it in {file}. Leave it
+        out, refer to the variable that holds it, or have git ignore that file first."""
     OWN_SECRET = "own_secret", 403, """
         This placeholder stands for zdrgate's own key, which no call may use. Leave the line that
         has it as it is, or ask the user."""

@@ -5,7 +5,7 @@
 """
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
@@ -55,3 +55,6 @@ class ProjectView(Protocol):
 
     def would_publish(self, path: str, spellings: Collection[str]) -> bool:
         """Whether git would take that file, and neither git nor the file has the value already."""
+
+    def search(self, folder: str, where: Sequence[str], texts: Collection[str]) -> dict[str, str]:
+        """Those that `git grep` finds there, each with a file that has it."""

@@ -70,6 +70,10 @@ def meanings(spelling: str) -> set[str]:
     return meant
 
 
+def all_spellings(spelling: str) -> set[str]:
+    return {each for meant in meanings(spelling) for each in spellings(meant)}
+
+
 _BLOCK, _SHORTEST_FRAGMENT = 8, 16
 _STRIDE = _SHORTEST_FRAGMENT - _BLOCK + 1  # so that a fragment holds a block, wherever it starts
 _MOST_PLACES = 4  # for one block: keys of one vendor share their first

@@ -9,8 +9,9 @@ from proxy.commands.output import Output
 from proxy.conversation import Text
 from proxy.reasons import Reason, Refusal
 from proxy.secrets import PLACEHOLDER, ProjectView, outlets
-from proxy.secrets.known import meanings, spellings
+from proxy.secrets.known import all_spellings
 from proxy.secrets.spelling import Spot, is_plain, respelled, spot_at, spot_in
+from proxy.secrets.values import is_distinctive
 from proxy.secrets.vault import Vault
 from proxy.tool_calls import EDITS, ToolAction, ToolRole
 
@@ -39,6 +40,7 @@ class Landing:
             value, line = self.values[word[0]], output.line_at(word.start())
             is_old = is_a_patch and text.value[line.outer_start] in "- "
             is_sought = use.role is ToolRole.SEARCH or use.effects.is_a_search
+            is_sought = is_sought and not any(outlets.written_by(use, word[0]))
             if is_old or is_sought or _TO_BE_FOUND.match(str(text.key)):
                 yield word, value
             elif is_an_edit:
@@ -48,6 +50,32 @@ class Landing:
             else:
                 is_in_a_url = spot_in(output, *word.span()).is_in_a_url
                 yield word, self._in_a_command(word[0], Spot("", "", is_in_a_url, False))
+
+    def check_what_goes_on(self) -> None:
+        """A value that was put back may have reached a file by a way that no command showed."""
+        vault, uses = self.vault, (self.use, *self.use.inner)
+        if vault.holders and any(outlets.is_posted(use, "", vault.holders) for use in uses):
+            raise Refusal(Reason.SECRET_PUBLISHED)
+        if not self.project:
+            return
+        self._note_new_values(self.project)
+        kept = (each for word, each in vault.kept_from_git.items() if word not in vault.given)
+        if sought := set[str]().union(*kept):
+            for folder, where in (each for use in uses for each in outlets.taken_by_git(use)):
+                if found := self.project.search(paths.joined(self.folder, folder), where, sought):
+                    raise Refusal(Reason.SECRET_PUBLISHED, file=sorted(set(found.values())))
+
+    def _note_new_values(self, project: ProjectView) -> None:
+        """One that git would have taken anyway is not our doing."""
+        words = self.values.keys() - self.vault.kept_from_git.keys() - self.vault.given
+        new = {
+            word: set(filter(is_distinctive, all_spellings(self.values[word]))) for word in words
+        }
+        sought = set[str]().union(*new.values())
+        held = project.search(self.folder, ["--untracked", "--", ":/"], sought) if sought else {}
+        for word, spelled in new.items():
+            is_ours = is_distinctive(self.values[word]) and spelled.isdisjoint(held)
+            self.vault.kept_from_git[word] = spelled if is_ours else set()
 
     def _spelled(self, word: str, spot: Spot) -> str:
         return respelled(self.values[word], self.vault.spots.get(word, ()), spot)
@@ -86,7 +114,9 @@ class Landing:
         if word in self.vault.given:
             return
         self.vault.holders.add(paths.name_of(file))
-        spelled = {each for meant in meanings(self.values[word]) for each in spellings(meant)}
+        spelled = all_spellings(self.values[word])
         whole, project = paths.joined(self.folder, file), self.project
-        if project.would_publish(whole, spelled) if project else _FOR_OTHERS.search(file):
+        if paths.UNKNOWN in file:
             raise Refusal(Reason.SECRET_PUBLISHED)
+        if project.would_publish(whole, spelled) if project else _FOR_OTHERS.search(file):
+            raise Refusal(Reason.SECRET_PUBLISHED, file=file)

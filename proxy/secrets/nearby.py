@@ -6,7 +6,7 @@ To know a value is better than to guess at it: it is then masked wherever it tur
 import json
 import re
 import tomllib
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from io import StringIO
@@ -118,6 +118,12 @@ class ProjectSecrets:
         asked = ("check-ignore", "-q", "--", str(file)), ("grep", "--cached", "-qF", "-f", "-")
         sought = "\n".join(spellings).encode()
         return all(git_output(checkout.root, *words, given=sought) is None for words in asked)
+
+    def search(self, folder: str, where: Sequence[str], texts: Collection[str]) -> dict[str, str]:
+        question, sought = ("grep", "-IFoz", "-f", "-", *where), "\n".join(texts).encode()
+        output = git_output(self._whole(folder), *question, given=sought) or b""
+        lines = (line.split("\0") for line in output.decode(errors="replace").splitlines())
+        return {fields[-1]: fields[0] for fields in lines}
 
 
 def in_variables(config: Secrets, env: Env) -> tuple[str, ...]:

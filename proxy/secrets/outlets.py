@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Collection, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from proxy import word_set
 from proxy.commands import paths, programs
+from proxy.commands.output import Output
 from proxy.commands.script import Command
 from proxy.tool_calls import ToolAction, ToolRole
 
@@ -17,7 +19,7 @@ _A_FORGES_OTHER_TOOL = re.compile(
     r"(issue|review)_write|_comment|git_commit|push_files|update_file"
 )
 _FROM_A_FILE = "-[a-z]*F|--(body-|notes-)?file|--input"
-_INLINE_WRITE = re.compile(r"\.write\w*\(|writeFile|file_put_contents|\.dump\(")
+_INLINE_WRITE = re.compile(r"\.write\w*\(|(write|append)File|file_put_contents|\.dump\(")
 _QUOTED_NAME = re.compile(r"""["']([\w./-]{1,300})["']""")
 
 
@@ -40,7 +42,7 @@ def is_posted(use: ToolAction, word: str, holders: Collection[str]) -> bool:
 
 def _posts(command: Command) -> bool:
     if command.name == "git":
-        return programs.git_command(command.args)[0] in _KEEPS_A_MESSAGE
+        return _git_verb(command) in _KEEPS_A_MESSAGE
     is_a_secret = any("secrets" in each for each in command.operands[:2])
     is_a_forge = command.name in ("gh", "glab") and not is_a_secret
     return is_a_forge and not _POSTS.isdisjoint(command.operands[:2])
@@ -50,19 +52,53 @@ def written_by(use: ToolAction, word: str) -> Iterator[Written]:
     """By a shell, or by a script's calls."""
     for command in use.effects.script.commands:
         for text in _texts_with(word, command):
-            files = [*command.outputs, *programs.written_by(command)]
-            files = files if command.name in _WRITES_ITS_WORDS else []
-            if is_inline := _INLINE_WRITE.search(text):
-                files += filter(paths.has_known_type, _QUOTED_NAME.findall(text))
-            is_whole = not is_inline and command.name in ("echo", "cat", "tee")
-            for file in files:
-                path = paths.from_the_start(paths.joined(command.folders[0], file))
+            is_whole = command.name in ("echo", "cat", "tee") and not _INLINE_WRITE.search(text)
+            for writer, file in _targets(command, text, word):
+                path = paths.from_the_start(paths.joined(programs.folders_of(writer)[0], file))
                 for each in (path, *_copies_of(file, use)):
                     yield Written(each, text * is_whole)
     for inner in use.inner if any(word in script for script in use.scripts) else ():
         is_an_edit = inner.role in (ToolRole.EDIT, ToolRole.WRITE)
         yield from (Written(path, "") for path in inner.paths if path and is_an_edit)
         yield from written_by(inner, word)
+
+
+def _targets(command: Command, text: str, word: str) -> Iterator[tuple[Command, str]]:
+    """Each file that this text may reach, with the command that names it."""
+    files = []
+    if command.name in _WRITES_ITS_WORDS:
+        files = [*command.outputs, *programs.written_by(command)]
+        # One with no name stands for the redirections of a group, as in `{ a; b; } > file`.
+        groups = (each for each in command.sources(set()) if not each.name)
+        yield from ((group, file) for group in groups for file in group.outputs)
+    elif command.name == "patch" or _git_verb(command) in ("apply", "am"):
+        diff = Output(text)
+        files = [diff.file_of(diff.line_at(at.start())) for at in re.finditer(word, diff.text)]
+    elif command.name in ("npm", "pnpm") and command.operands[:2] == ["pkg", "set"]:
+        files = ["package.json"]
+    if _INLINE_WRITE.search(text):
+        files += filter(paths.has_known_type, _QUOTED_NAME.findall(text))
+    yield from ((command, file or paths.UNKNOWN) for file in files)
+
+
+def _git_verb(command: Command) -> str:
+    return programs.git_command(command.args)[0] if command.name == "git" else ""
+
+
+def taken_by_git(use: ToolAction) -> Iterator[tuple[str, list[str]]]:
+    """For each `git add` or `commit`: its folder, and how `git grep` searches what it takes."""
+    for command in use.effects.script.commands:
+        if (verb := _git_verb(command)) not in ("add", "commit"):
+            continue
+        folder = paths.from_the_start(programs.folders_of(command)[0])
+        has = partial(programs.has_option, args := programs.git_command(command.args)[1])
+        if verb == "commit":
+            yield folder, ["--", ":/"] if has("-[a-z]*a[a-z]*|--all") else ["--cached", "--", ":/"]
+        else:
+            new = [] if has("-u|--update") else ["--untracked"]
+            ignored = ["--no-exclude-standard"] if new and has("-[A-Za-z]*f|--force") else []
+            named = [each for each in args if each[:1] != "-" and paths.UNKNOWN not in each]
+            yield folder, [*new, *ignored, "--", *(named or [":/"])]
 
 
 def _copies_of(file: str, use: ToolAction) -> Iterator[str]:

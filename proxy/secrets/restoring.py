@@ -11,7 +11,7 @@ from proxy import Json, hosts
 from proxy.commands import bash
 from proxy.conversation import Speaker, Text, TextRewriter, strings_in
 from proxy.reasons import Reason, Refusal
-from proxy.secrets import PLACEHOLDER, PREFIX, ProjectView, outlets
+from proxy.secrets import PLACEHOLDER, PREFIX, ProjectView
 from proxy.secrets.known import spellings
 from proxy.secrets.landing import Change, Landing
 from proxy.secrets.masking import LIKE_A_PLACEHOLDER
@@ -124,14 +124,13 @@ class Restoring:
             return
         texts = list(strings_in(Speaker.CALL, [call.arguments], 0))
         values = {word: value for text in texts for word, value in self._values_in(text, masked)}
-        if self._vault.holders and outlets.is_posted(masked, "", self._vault.holders):
-            raise Refusal(Reason.SECRET_PUBLISHED)
-        if not values:
-            return
         if any(map(self._scanner.is_own, values.values())):
             raise Refusal(Reason.OWN_SECRET)
         landing = Landing(masked, values, self._vault, self._project, self._session.folder)
-        changes = [list(landing.changes(text)) for text in texts]
+        changes = [list(landing.changes(text)) if values else [] for text in texts]
+        landing.check_what_goes_on()
+        if not values:
+            return
         spelled = {(word[0], value) for each in changes for word, value in each}
         for use in (masked, *masked.inner):
             _check_stays_data(use, spelled)

@@ -31,7 +31,10 @@ _LANGUAGES = {
 }
 _CLOSED = re.compile(r"""(?>[^"'`\\]|\\.|"(?>[^"\\]|\\.)*+"|'(?>[^'\\]|\\.)*+'|`[^`]*+`)*+""")
 _APOSTROPHE = re.compile(r"(?<=[a-z]{2})'(?=(?:s|t|re|ll|ve|d) )")
-_IN_A_URL = re.compile(r"://(?:[^\s/@:]|\{\{.*?\}\})*:$|://\S*[?&][\w.-]+=$")
+_IN_A_URL = re.compile(
+    r"://(?:[^\s/@:]|\{\{.*?\}\})*:$|://\S*[?&][\w.-]+=$"
+    r"""|(?:\bcurl\b.*|^\s*) (?:-d|--data|--data-raw) ["']?(?:[^\s"']*&)?[\w.-]+=$"""  # a form
+)
 _OPENS_A_SCALAR = re.compile(r"\s*(?:- +|(?:- +)?[^\s=]+: +)")
 _OPENS_A_VARIABLE = re.compile(r"\s*(?:export +)?[\w.-]+ *= *")
 _ENDS_A_LINE = re.compile(r"\s*|\s+#.*")

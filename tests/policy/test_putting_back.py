@@ -8,7 +8,7 @@ import shlex
 import string
 import subprocess
 import tomllib
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 import dotenv
 import pytest
@@ -69,6 +69,17 @@ PUBLISHING = [
             "cd local && cat >../a.yml <<E\nkey: §\nE",
             "sed -i s/a/§/ ci.env",
             "python -c \"open('a.txt', 'w').write('§')\"",
+            "node -e \"require('fs').appendFileSync('README.md', '§')\"",
+            "{ echo '# Mail'; echo A=§; } >>README.md",
+            "(cd local; if true; then echo §; fi) >>README.md",
+            "grep -rl A_KEY . | xargs sed -i s/a/§/",
+            "find . -name '*.env' -exec sed -i s/a/§/ {} +",
+            "git apply <<'E'\n--- /dev/null\n+++ b/a.md\n@@ -0,0 +1 @@\n+§\nE",
+            "patch -p1 <<'E'\n--- a/ci.env\n+++ b/ci.env\n@@ -1 +1 @@\n-a\n+§\nE",
+            "grep -rq § . || echo § >>README.md",
+            "npm pkg set config.key=§",
+            "echo 'Use §' >/tmp/message && git commit -F /tmp/message",
+            'echo § >/tmp/body; gh pr create --body "$(cat /tmp/body)"',
         ]
     ),
 ]
@@ -86,6 +97,10 @@ def test_what_would_publish_it(project, name, arguments):
         "echo A=§ >>.env",
         "echo § >local/a; echo § >/tmp/a",
         "API_KEY=§ make report >report.md && git commit -m report",
+        "{ echo A=1; echo B=§; } >>.env",
+        "{ API_KEY=§ make report; } >report.md",
+        "patch -p1 <<'E'\n--- a/.env\n+++ b/.env\n@@ -1 +1 @@\n-a\n+§\nE",
+        "grep -rl § . >report.md",
         "gh secret set API_KEY --body §",
         "curl -H 'Authorization: Bearer §' localhost -o out.json",
     ],
@@ -98,6 +113,55 @@ def test_by_way_of_a_file(project):
     agent = Agent(project, ENV)
     assert VALUE in agent.calls("write", filePath="/tmp/body.md", content="§")["content"]
     assert agent.calls("bash", command="gh issue create -F /tmp/body.md") == "secret_published"
+
+
+@pytest.mark.parametrize(
+    ("done", "command"),
+    [
+        (":", "git add -A"),
+        (":", "git add . && git commit -m a"),
+        (":", "git add copy.yml"),
+        (":", "git add tracked.md"),
+        (":", "cd sub && git add -A"),
+        (":", "git -C sub add ."),
+        (":", "git add -u"),
+        (":", "git add -f .env"),
+        (":", "git add .gitignore; git commit -m a"),
+        (":", "git commit -am a"),
+        ("git add copy.yml", "git commit -m a"),
+        ("cp .env tracked.md", "git commit -qam a"),
+        ("cp .env tracked.md", "git commit -m a"),
+        ("cp .env tracked.md", "git add -u"),
+        ("rm copy.yml", "git add -A && git commit -am a"),
+    ],
+)
+def test_git_takes_no_value_that_reached_a_file_unseen(tmp_path, done, command):
+    """It is blocked if the real git would have taken the value, and only then."""
+    files = {".gitignore": ".env", ".env": f"API_KEY={VALUE}", "tracked.md": "a", "sub/a": "a"}
+    project = Project(tmp_path, files, secrets={})
+
+    def run(script):
+        who = "git config user.name A; git config user.email a@a.test"
+        return subprocess.run(["sh", "-c", f"{who}; {script}"], cwd=project.folder).returncode
+
+    run("git add tracked.md; git commit -qm first")
+    agent = Agent(project, ENV)
+    run(agent.calls("bash", command="sort -o copy.yml <<E\nkey: §\nE")["command"])
+    run(done)
+    is_blocked = agent.calls("bash", command=command) == "secret_published"
+    assert is_blocked == (run(f"({command}); git grep -q --cached {VALUE}") == 0)
+
+
+def test_git_takes_a_value_that_was_in_its_files_before(project):
+    agent = Agent(project, views.cat("new.yml", "password: otter-42-x"))
+    assert "otter-42-x" in agent.calls("bash", command="PASSWORD=§ make test")["command"]
+    assert agent.calls("bash", command="git add -A") == {"command": "git add -A"}
+
+
+def test_a_form_that_curl_sends(project):
+    agent = Agent(project, views.cat(".env", "DB_PASSWORD='otter&Maple+41'"))
+    made = agent.calls("bash", command="curl -d 'user=a&password=§' localhost")["command"]
+    assert parse_qs(shlex.split(made)[2])["password"] == ["otter&Maple+41"]
 
 
 @pytest.mark.parametrize(
