@@ -168,7 +168,7 @@ class Syntax(Enum):
 _ENDINGS = {
     Syntax.SETTINGS: """
         env envrc ini cfg cnf conf config properties yaml yml npmrc yarnrc pypirc netrc pgpass
-        credentials service s3cfg gitconfig htpasswd ovpn sls toml
+        credentials service s3cfg gitconfig htpasswd ovpn sls toml vars
     """,
     Syntax.DATA: "json jsonc json5 xml plist tfvars tfstate hcl pubxml csproj props",
     Syntax.SHELL: """

@@ -18,6 +18,7 @@ from proxy.text_search import MultiPatternSearch, as_ascii, end_of_line
 _QUOTED = rf"(?P<quote>{QUOTE})(?P<quoted>.{{1,400}}?)(?P=quote)"
 _ARGUMENT = rf"""(?:{_QUOTED}|(?P<word>[^\s"'`\\;|&<>-][^\s"'`\\;|&<>]{{0,400}}+))"""
 _TEMPLATE = r"\{\{.{0,80}?\}\}|[$#]?\{[^{}]{0,80}\}|<%.{0,80}?%>"
+_LOGIN = "client|connect|log_?in|auth|credential|session|smtp|ftp|dial"
 _OPTIONS = r"\b(?:(?! [|&;])[^\n]){0,300}?"  # of one command, up to the one that matters
 
 
@@ -59,9 +60,16 @@ IDIOMS = (
         place=Place.LITERAL,
     ),
     Idiom(  # the arguments of a login
-        r"(?:client|connect|login|auth|credential|session|smtp|ftp|dial)\w*\(.*[\"'], ?\\?[\"']",
-        r"(?i:client|connect|log_?in|auth|credential|session|smtp|ftp|dial)\w*\([^()]{0,200}?"
+        rf"(?:{_LOGIN})\w*(?: ?= ?)?\(.*[\"'], ?\\?[\"']",
+        rf"(?i:{_LOGIN})\w*(?: ?= ?)?\([^()]{{0,200}}?"
         r"""["'][\w.@\\-]{2,64}["'], ?(["'])(?![A-Z_]+\1|/)([^\s"']{6,400})\1[,)]""",
+        name=NameKind.DOUBTFUL,
+        place=Place.LITERAL,
+    ),
+    Idiom(  # a user and a password in one value
+        r"""auth\\?["']? ?[=:] ?\\?["']?[\w.@-]+[:/]""",
+        r"""(?:(?<![A-Za-z])(?i:auth)|[a-z]Auth)["']? ?[=:] ?["']?\w[\w.@-]{1,63}[:/]"""
+        r"""([^\s"'/:]{6,400})(?:["']|\s*$)""",
         name=NameKind.DOUBTFUL,
         place=Place.LITERAL,
     ),

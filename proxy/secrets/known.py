@@ -44,6 +44,7 @@ def spellings(value: str) -> set[str]:
         _UNSAFE_IN_HTML.sub(lambda sign: f"\\u{ord(sign[0]):04x}", in_json),
         _UNSAFE_IN_DOTNET.sub(lambda sign: f"\\u{ord(sign[0]):04X}", in_json),
         repr(value)[1:-1],
+        repr(encoded)[2:-1],
         in_xml,
         *(
             in_xml.replace('"', double).replace("'", single)
@@ -74,6 +75,7 @@ def all_spellings(spelling: str) -> set[str]:
     return {each for meant in meanings(spelling) for each in spellings(meant)}
 
 
+_CUT_AT = re.compile(r"[&;|@#$()<> ]")  # by a shell or a URL's parser, whose error shows the rest
 _BLOCK, _SHORTEST_FRAGMENT = 8, 16
 _STRIDE = _SHORTEST_FRAGMENT - _BLOCK + 1  # so that a fragment holds a block, wherever it starts
 _MOST_PLACES = 4  # for one block: keys of one vendor share their first
@@ -125,7 +127,7 @@ class KnownValues:
             return
         is_long_and_random = len(value) >= _SHORTEST_FRAGMENT and is_jumbled(value)
         with_fragments = (value, _in_base64(value)) if is_long_and_random else ()
-        for spelling in spellings(value):
+        for spelling in spellings(value).union(filter(is_jumbled, _CUT_AT.split(value))):
             whole, is_covered = _key(spelling), False
             if spelling in with_fragments:
                 for offset in range(0, len(spelling) - _BLOCK + 1, _STRIDE):

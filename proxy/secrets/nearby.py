@@ -165,9 +165,10 @@ def _strings_in(node: object, name: str) -> Iterator[tuple[str, str]]:
 def _by_name(name: str, value: str, *, is_env: bool) -> list[str]:
     kind, value = looks.classify(name), value.strip()
     is_named = kind and "\n" not in value and looks.is_secret(kind, value, Place.SETTING)
-    # In a `.env` file, a long random string needs no telling name.
-    is_random = is_env and re.fullmatch(r"[\w+/=-]{20,}", value) and looks.is_jumbled(value)
-    return [value] if is_named or (is_random and not looks.is_example(value)) else []
+    # In a `.env` file, a long random string needs no telling name, even at the end of a URL.
+    last = value.rpartition("/")[2] if value.startswith(("https://", "wss://")) else value
+    is_random = is_env and re.fullmatch(r"[\w+/=-]{20,}", last) and looks.is_jumbled(last)
+    return [value] if is_named else [last] if is_random and not looks.is_example(last) else []
 
 
 def _likeliest(paths: Iterable[str]) -> Iterator[str]:

@@ -19,6 +19,10 @@ _VALUE_FIELD = re.compile(
     r"|(?P<tag><(?:[Vv]alue|string)>)"
 )
 _OPENS_A_BLOCK = re.compile(r"""["']?\]? ?(?:[:=] *(?P<scalar>[|>][-+]?)?)? *[{\[(]?\s*(?:#.*)?""")
+_A_LIST = re.compile(
+    r"""["']?(?:: ?[\w\[\]]{1,24})? ?(?:=>?|:) ?(?:[\[(]|["']?(?=\S{16,200},))([^\])]{0,1000})"""
+)
+_LONG_WORD = re.compile(r"[\w+/-]{16,}=*")
 _ENTRY = re.compile(r"""\s*(?:- +)?(?:["']?(?P<key>[\w./-]+)["']? *(?::(?= |$)|=) *)?""")
 _HOLDS_THE_VALUE = re.compile(
     r"value|default|data|plain(text)?|prod(uction)?|staging|dev(elopment)?|test", re.IGNORECASE
@@ -40,6 +44,7 @@ _NAMED_FOR_SECRETS = re.compile(r"(?i:secrets?)[\w.-]{0,60}\.ya?ml")
 
 def beside_or_below(reader: LineReader, mention: Mention) -> Iterator[Span]:
     kind = classify(mention.name)
+    yield from _in_a_list(reader, mention)
     if kind and _NAME_FIELD.search(mention.lead):
         yield from _paired(reader, mention, kind)
     elif kind and re.fullmatch(r"\s*<(\w+:)?", mention.lead) and "</" not in reader.text:
@@ -50,6 +55,18 @@ def beside_or_below(reader: LineReader, mention: Mention) -> Iterator[Span]:
             yield from _nested(reader, mention.name, is_a_section, bool(block["scalar"]))
     elif mention.name.lower() == "key" and not mention.lead.strip(" \"'"):
         yield from _key_of_its_parent(reader)
+
+
+def _in_a_list(reader: LineReader, mention: Mention) -> Iterator[Span]:
+    """`API_KEYS=a,b`, or brackets with a key on each line. Each must plainly be one."""
+    kind = classify(mention.name.removesuffix("s").removesuffix("S"))
+    if kind in (None, NameKind.VAGUE) or not (items := _A_LIST.match(reader.text, mention.end)):
+        return
+    for word in _LONG_WORD.finditer(reader.text, *items.span(1)):
+        yield from reader.secret(NameKind.VAGUE, Value(word.start(), word[0], Place.LITERAL))
+    for line in () if items[1].strip() else _children(reader.output, reader.line):
+        if value := (item := LineReader(reader.output, line)).quoted(line.indent):
+            yield from item.secret(NameKind.VAGUE, value)
 
 
 def _in_an_element(reader: LineReader, name: str, kind: NameKind) -> Iterator[Span]:

@@ -300,6 +300,8 @@ def is_distinctive(value: str) -> bool:
     if is_jumbled(value) or len(value) >= 32:
         return True
     if re.search(r"\d", value):
-        return not value.replace(".", "").isdigit() or len(value) >= 12
+        is_unusual = value.isdigit() and len(value) >= 9 and len(set(value)) > 4
+        return not value.replace(".", "").isdigit() or len(value) >= 12 or is_unusual
     is_one_word = re.fullmatch(r"[A-Z]?[a-z]{,15}|[A-Z]{,15}", value)
-    return len(value) >= 10 and not is_one_word and not _SPEAKS_OF_SECRETS.search(value)
+    is_speakable = is_one_word and not re.search(r"(?i)[^aeiouy]{5}", value)
+    return len(value) >= 10 and not is_speakable and not _SPEAKS_OF_SECRETS.search(value)

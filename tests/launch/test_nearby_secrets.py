@@ -30,6 +30,7 @@ def found_in(folder, files, **env):
         (".pgpass", "db:6432:*:app:§\n"),
         ("k8s/secret.yaml", "kind: Secret\ndata:\n  smtp: T3R0ZXJicm9vazI0IQ==\n"),
         (".envs/.production/.django", "# General\nDJANGO_ADMIN_PASSWORD=§\n"),
+        (".dev.vars", "API_TOKEN=§"),
         ("broken.yml", "password: §\n\t{{ ]"),
     ],
 )
@@ -40,6 +41,13 @@ def test_each_kind_of_file(tmp_path, name, text):
 def test_variables_and_unnamed_values(tmp_path):
     files = {".env": f"PORT=8080\nSTRIPE={made_up()}\nA_PASSWORD=secret123"}
     assert found_in(tmp_path, files, GH_TOKEN=VALUE, EDITOR="vi") == {made_up(), VALUE}
+
+
+def test_a_key_that_ends_a_url(tmp_path):
+    files = {
+        ".env": f"RPC=https://rpc.test/v2/{made_up()}\nDOCS=https://a.test/getting-started-guide"
+    }
+    assert found_in(tmp_path, files) == {made_up()}
 
 
 @pytest.mark.posix

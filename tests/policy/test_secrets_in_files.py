@@ -163,6 +163,30 @@ def test_a_part_of_a_kubernetes_secret(view):
     assert PLACEHOLDER.sub("§", last_text(step)) == text_of(view("k8s/secret.yaml", form, {8}))
 
 
+@pytest.mark.parametrize("view", views.EVERY_VIEW)
+@pytest.mark.parametrize("form", ["NEO4J_AUTH=neo4j/§", "  BASIC_AUTH: 'admin:§'"])
+def test_a_user_and_a_password_in_one_value(form, view):
+    assert "tterbrook" not in last_text(view("compose.yml", form.replace("§", "Otterbrook24")))
+
+
+@pytest.mark.parametrize("view", views.EVERY_VIEW)
+@pytest.mark.parametrize(
+    ("path", "form"),
+    [
+        (".env", "API_TOKENS=§,§"),
+        (".env", 'APP_KEYS="§,§"'),
+        ("a.yml", "api_keys: [§, §]"),
+        ("settings.py", 'SECRET_KEY_FALLBACKS = ["§"]'),
+        ("settings.py", 'API_KEYS: list[str] = [\n    "§",\n    "§",\n]'),
+        ("settings.py", 'SECRET_KEY = (\n    "§"\n)'),
+    ],
+)
+def test_each_key_in_a_list(path, form, view):
+    text = form.replace("§", RANDOM, 1).replace("§", RANDOM[::-1])
+    sent = last_text(view(path, text))
+    assert "ZDRSECRET" in sent and not {RANDOM, RANDOM[::-1]} & set(re.findall(r"\w+", sent))
+
+
 def test_both_sides_of_a_diff():
     diff = "@@ -1,2 +1,2 @@\n - name: DB_PASSWORD\n-  value: {}\n+  value: {}".format
     sent = last_text(("bash", {"command": "git diff"}, diff("maple_orbit", "otter_brook")))
@@ -235,6 +259,8 @@ def test_a_key_alone(prefix):
         ("a.py", "get(f'/download?token={response_data[\"token\"]}')"),
         ("map.yaml", "data:\n  a.py: |\n    password = os.environ['APP_PASSWORD']"),
         ("compose.yml", "ports: 127.0.0.1:8080:8080/tcp\nB=a:22:localhost:22\nC=${PASSWORD:0:10}"),
+        ("a.py", 'password = CharField("Password", default="")\ntoken = Field("access_token")'),
+        ("a.yml", "auth: oauth2/client_credentials\napi_keys: [production_eu_west_1, staging]"),
         ("a.py", 'f("password", "username")\nclient.get("users", "created_at")'),
     ],
 )
@@ -263,6 +289,11 @@ def test_a_checksum_may_hold_a_vendors_prefix(lead):
         ("a.go", 'c := shop.NewClient(url, "admin", "§")'),
         ("a.py", "server.login('ann@shop.test', '§')"),
         ("a.cs", 'new KeyValuePair<string, string>("Password", "§"),'),
+        ("config.py", 'db_password: str = Field(default="§", alias="DB")'),
+        ("config.py", 'db_password: str = Field(alias="DB", default="§")'),
+        ("config.py", 'DB_PASSWORD: str = Field("§")'),
+        ("a.py", 'requests.get(url, auth=("ann", "§"))'),
+        ("settings.py", 'ES_AUTH = ("elastic", "§")'),
     ],
 )
 def test_a_value_that_is_known_by_its_position(path, form, value, view):

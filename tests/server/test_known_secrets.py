@@ -46,6 +46,19 @@ def test_as_programs_print_it(printed):
     assert shown(env(ODD), f"got {printed} there") == "got § there"
 
 
+@pytest.mark.parametrize(
+    ("value", "printed"),
+    [
+        ("xkqvtbromwel", "xkqvtbromwel"),
+        ("4820917365", "4820917365"),
+        ("Otterbröök24", r"Otterbr\xc3\xb6\xc3\xb6k24"),
+        ("Otter&qeOKHPf2eY", "qeOKHPf2eY"),  # what a shell takes for a command
+    ],
+)
+def test_a_random_value_of_few_kinds_and_a_part_of_one(value, printed):
+    assert shown(env(value), f"got {printed} there") == "got § there"
+
+
 def test_only_as_a_whole_word():
     text = "{0}, -p{0} \x1b[1;31m{0}\x1b[0m a\\n{0} %3A{0} 是{0}。 x{1} {1}x {1}_2"
     value = "maple_orbit_41"
