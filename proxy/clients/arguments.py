@@ -37,7 +37,8 @@ _TOUCH_BY_NAME = {
 }
 _HERE_DOCUMENT = re.compile(r"""\A[^\n'"#]*<<""")
 _ONLY_POWERSHELL = re.compile(
-    r"\$env:|^\s*\$\w+\s*=|\]::|\b(?:Get|Set|New|Add|Out|Invoke|Start|Remove|Copy|Move)-[A-Z]", re.M
+    r"\$env:|^[ \t]*\$\w+\s*=|\]::|\b(?:Get|Set|New|Add|Out|Invoke|Start|Remove|Copy|Move)-[A-Z]",
+    re.M,
 )
 _PATCHED_FILE = re.compile(r"\*\*\* (?:(?:Update|Add|Delete) File|Move to):(.+)")
 _MAX_PATCHED_FILES = 64

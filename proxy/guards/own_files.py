@@ -52,7 +52,7 @@ class OwnFiles:
 
     def _is_named_in_a_script(self, use: ToolAction) -> bool:
         """Its text counts as well as its words, since a program may be given one inline."""
-        text = re.sub(r"\\+(?=[ ()&])", "", from_home("\n".join(use.commands))).lower()
+        text = re.sub(r"(?<!\\)\\+(?=[ ()&])", "", from_home("\n".join(use.commands))).lower()
         text = re.sub(r"\\+", "/", text).translate(_QUOTING)
         text = "\n".join([text, *map(loosely, use.effects.words)])
         is_named = self._mention.search(text)
