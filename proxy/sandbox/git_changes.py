@@ -5,34 +5,21 @@ import re
 import secrets
 import shlex
 import shutil
-import stat
 from collections import defaultdict
 from collections.abc import Container, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
-from proxy import word_set
 from proxy.git import named_in
-from proxy.sandbox import git_config
+from proxy.sandbox import git_config, git_view
 from proxy.sandbox.git_config import Entry
-from proxy.sandbox.git_view import (
-    COPIES,
-    MADE_WHEN_NEEDED,
-    PRIVATE,
-    GitView,
-    is_stand_in,
-    repositories_in,
-)
+from proxy.sandbox.git_view import COPIES, MADE_WHEN_NEEDED, PRIVATE, GitView, repositories_in
 from proxy.sandbox.store import locked, remove
 from proxy.sandbox.tool_settings import without_logins
 
 _PER_WORKTREE = "extensions.worktreeconfig"
 _RELATIVE, _FORMAT = "extensions.relativeworktrees", "core.repositoryformatversion"
-_GITS_FOLDERS = word_set("""
-    hooks info lfs logs modules objects rebase-apply rebase-merge refs rr-cache sequencer worktrees
-""")
 
 Values = dict[str, list[str]]  # of a config, by key
 
@@ -142,9 +129,10 @@ def _apply(changes: Values, config: Path, draft: Path) -> bool:
             git_config.run("--file", draft, "--unset-all", key)
             for value in values:
                 git_config.run("--file", draft, "--add", "--", key, value)
-        if is_stand_in(config, ""):
+        if git_view.is_stand_in(config, ""):
             config.chmod(0o644)
-        with os.fdopen(os.open(config, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+        descriptor = os.open(config, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+        with os.fdopen(descriptor, "wb") as file:
             file.write(draft.read_bytes())
             file.truncate()
     finally:
@@ -245,40 +233,3 @@ def _other_entries(view: GitView) -> None:
             shutil.move(entry, real)
     if not os.path.lexists(own / "shallow") and (own / "refs").is_symlink():
         (view.real / "shallow").unlink(missing_ok=True)  # as `fetch --unshallow` does
-
-
-def links_in(repositories: list[str]) -> dict[str, str]:
-    """Each with its target. The others lie in the first, and so may a working tree."""
-    links, waiting = {}, repositories[:1]
-    while waiting:
-        with suppress(OSError):  # git outside may be at work in there
-            if not os.access(folder := waiting.pop(), os.R_OK | os.X_OK):
-                _open_up(Path(folder))
-            for entry in list(os.scandir(folder)):
-                if entry.is_symlink():
-                    links[entry.path] = str(Path(entry).readlink())
-                elif entry.is_dir() and (folder not in repositories or entry.name in _GITS_FOLDERS):
-                    waiting.append(entry.path)
-    return links
-
-
-def undo_new_links(repositories: list[str], before: dict[str, str]) -> Iterator[str]:
-    """Git outside would write through one, as when it adds a line to `logs/HEAD`."""
-    hooks = tuple(f"{each}/hooks/" for each in repositories)  # which no sandbox can write
-    for name, target in sorted(links_in(repositories).items() - before.items()):
-        is_a_branch = target.startswith("refs/") and ".." not in target  # core.preferSymlinkRefs
-        if is_a_branch or name.startswith(hooks):
-            continue
-        try:
-            _open_up((link := Path(name)).parent)
-            link.unlink()
-            if name in before:
-                link.symlink_to(before[name])
-            command = shlex.join(["ln", "-sfn", "--", target, name])
-            yield f"a new link in git's folder was removed; if it was yours: {command}"
-        except OSError as error:
-            yield f"a new link in git's folder, {name}, could not be removed: {error.strerror}"
-
-
-def _open_up(folder: Path) -> None:
-    folder.chmod(folder.stat().st_mode | stat.S_IRWXU)

@@ -12,7 +12,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
 from pathlib import Path
 
 from proxy import Env
@@ -180,10 +179,9 @@ class GitView:
         (view / "HEAD").write_text("ref: refs/heads/zdrgate-sandbox\n")  # which holds no branch
         for name in () if (real / "hooks").is_symlink() else ("first-hooks", "hooks"):
             shutil.copytree(real / "hooks", self.folder / name, symlinks=True)
-        for top, config in product(
-            (self.folder / "first", view / COPIES), self._worktrees_configs()
-        ):
-            write_whole(top / config, (real / config).read_bytes())
+        for config in self._worktrees_configs():
+            for top in (self.folder / "first", view / COPIES):
+                write_whole(top / config, (real / config).read_bytes())
 
         # A relative include would lead elsewhere from the view, so each is read now.
         everything = git_config.in_force(real, {**env, "GIT_DIR": str(real)})

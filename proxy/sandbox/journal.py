@@ -12,10 +12,10 @@ from typing import TypedDict
 
 from proxy.files import make_private_folder, write_whole
 from proxy.reasons import UserError, say
-from proxy.sandbox.git_changes import bring_back, undo_new_links
+from proxy.sandbox.git_changes import bring_back
 from proxy.sandbox.git_view import GitView
 from proxy.sandbox.store import SandboxStore, locked, remove
-from proxy.sandbox.watch import Fingerprints, RunnableFiles, fingerprint
+from proxy.sandbox.watch import Fingerprints, RunnableFiles, fingerprint, undo_new_links
 
 
 class Change(TypedDict):

@@ -22,7 +22,6 @@ from proxy.project.scope import Scope
 from proxy.reasons import UserError
 from proxy.sandbox import git_config, opencode_files, tool_settings
 from proxy.sandbox.bubblewrap import CLOSED, HIDDEN, READ, Mount, MountKind
-from proxy.sandbox.git_changes import links_in
 from proxy.sandbox.git_config import Entry
 from proxy.sandbox.git_view import repositories_in
 from proxy.sandbox.journal import Journal, UnacceptedChanges, new_run_folder
@@ -30,7 +29,7 @@ from proxy.sandbox.planner import Planner, lend_toolchains
 from proxy.sandbox.signing import Signing
 from proxy.sandbox.store import SandboxStore
 from proxy.sandbox.tool_settings import Variables
-from proxy.sandbox.watch import RunnableFiles
+from proxy.sandbox.watch import RunnableFiles, links_in
 from proxy.settings import Settings
 from proxy.workspaces import HeldLists
 

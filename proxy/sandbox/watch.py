@@ -1,19 +1,22 @@
 """The project's files that can run outside the sandbox without anyone asking for them.
 
 They stay writable, since branches and installs change them. Each is fingerprinted before a run and
-after it, and those that differ are named.
+after it, and those that differ are named. A new link among git's own files is removed.
 """
 
 import hashlib
 import json
 import os
 import re
+import shlex
 import stat
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import filterfalse
 from pathlib import Path
 
+from proxy import word_set
 from proxy.git import named_in
 from proxy.sandbox import git_config
 
@@ -39,6 +42,9 @@ _SET_BY_GIT = re.compile(
     r"core\.(repositoryformatversion|bare|worktree)|extensions\.(\w+format|worktreeconfig)"
 )
 _USUAL_POINTER = re.compile(r"\.(git|bare)/(modules|worktrees)/")
+_GITS_FOLDERS = word_set("""
+    hooks info lfs logs modules objects rebase-apply rebase-merge refs rr-cache sequencer worktrees
+""")
 _LARGEST_HASHED = 2**22
 _UNREADABLE = "unreadable"
 
@@ -186,3 +192,40 @@ def _of_all_files(top: Path) -> str:
     """Too many to read, and no change leaves the time of the last one alone."""
     paths = (Path(place, name) for place, _, files in os.walk(top) for name in (".", *files))
     return _hashed(ascii([path.lstat().st_ctime_ns for path in paths]).encode())
+
+
+def links_in(repositories: list[str], *, by_force: bool = False) -> dict[str, str]:
+    """Each with its target. The others lie in the first, and so may a working tree."""
+    links, waiting = {}, repositories[:1]
+    while waiting:
+        with suppress(OSError):  # git outside may be at work in there
+            if not os.access(folder := waiting.pop(), os.R_OK | os.X_OK) and by_force:
+                _open_up(Path(folder))
+            for entry in list(os.scandir(folder)):
+                if entry.is_symlink():
+                    links[entry.path] = str(Path(entry).readlink())
+                elif entry.is_dir() and (folder not in repositories or entry.name in _GITS_FOLDERS):
+                    waiting.append(entry.path)
+    return links
+
+
+def undo_new_links(repositories: list[str], before: dict[str, str]) -> Iterator[str]:
+    """Git outside would write through one, as when it adds a line to `logs/HEAD`."""
+    hooks = tuple(f"{each}/hooks/" for each in repositories)  # which no sandbox can write
+    for name, target in sorted(links_in(repositories, by_force=True).items() - before.items()):
+        names_a_branch = name.endswith("HEAD") and target.startswith("refs/") and ".." not in target
+        if names_a_branch or name.startswith(hooks):  # as with core.preferSymlinkRefs
+            continue
+        try:
+            _open_up((link := Path(name)).parent)
+            link.unlink()
+            if name in before:
+                link.symlink_to(before[name])
+            command = shlex.join(["ln", "-sfn", "--", target, name])
+            yield f"a new link in git's folder was removed; if it was yours: {command}"
+        except OSError as error:
+            yield f"a new link in git's folder, {name}, could not be removed: {error.strerror}"
+
+
+def _open_up(folder: Path) -> None:
+    folder.chmod(folder.stat().st_mode | stat.S_IRWXU)

@@ -3,7 +3,7 @@
 import json
 import shutil
 import subprocess
-import tarfile
+import zipfile
 from io import BytesIO
 
 import pytest
@@ -14,12 +14,14 @@ from tests.support.proxy import ROOT, execute
 def checkout_of(commit, folder):
     archive = (
         shutil.which("git")
-        and subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True).stdout
+        and subprocess.run(
+            ["git", "archive", "--format=zip", commit], cwd=ROOT, capture_output=True
+        ).stdout
     )
     if not archive:
         pytest.skip("needs the repository's history")
-    with tarfile.open(fileobj=BytesIO(archive)) as files:
-        files.extractall(folder, filter="data")
+    with zipfile.ZipFile(BytesIO(archive)) as files:
+        files.extractall(folder)
     return folder
 
 
