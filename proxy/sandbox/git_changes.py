@@ -71,8 +71,24 @@ class SettingsKeeper:
     def of_each_worktree(self) -> Iterator[str]:
         for first in (self.view.folder / "first").rglob("config.worktree"):
             name = first.relative_to(self.view.folder / "first")
+            before, file = _by_key(first), self.view.real / name
             after = _by_key(self.view.folder / "view" / COPIES / name)
-            yield from self._carry_over(_by_key(first), after, self.view.real / name)
+            if (now := _by_key(file)) and file.stat().st_mtime_ns > first.stat().st_mtime_ns:
+                yield from self._settle_a_clash(before, after, now, file)
+            else:
+                yield from self._carry_over(before, after, file)
+
+    def _settle_a_clash(
+        self, before: Values, after: Values, now: Values, file: Path
+    ) -> Iterator[str]:
+        """Git outside has had its say. That ends the mount, so the sandbox could write the file."""
+        changed = (key for key in now if now[key] != before.get(key))
+        risky = {key: before.get(key, []) for key in changed if not _are_harmless(key, now[key])}
+        if risky and _apply(risky, file, self.view.folder / "draft"):
+            yield from (self._not_kept(key, now[key], file) for key in risky)
+        for key in before | after:
+            if after.get(key) not in (before.get(key), now.get(key)):
+                yield self._not_kept(key, after.get(key, []), file)
 
     def make_harmless(self, admin: Path, trusted: Values) -> Iterator[str]:
         """For a worktree whose own settings a sandbox could write."""
@@ -87,28 +103,31 @@ class SettingsKeeper:
         for key in before | after:
             if (values := after.get(key, [])) in (before.get(key, []), now.get(key, [])):
                 continue
-            entries = (Entry(key, value) for value in values or before[key])
             is_a_move = key == "core.worktree" and all(map(self._is_its_tree, values))  # `git mv`
-            if key in approved or is_a_move or all(map(git_config.is_harmless, entries)):
+            is_safe = key in approved or is_a_move or _are_harmless(key, values or before[key])
+            if is_safe and now.get(key) == before.get(key):  # or else it was changed outside too
                 harmless[key] = values
                 if values and key.endswith("url"):
                     yield f"git's {key} is now {shlex.join(map(without_logins, values))}"
             else:
-                command = self._command(key, values, file)
-                yield f"a change to git's config was not kept; to make it: {command}"
+                yield self._not_kept(key, values, file)
         if harmless and not _apply(harmless, file, self.view.folder / "draft"):
             yield f"{file} is locked, so these were not kept: {', '.join(harmless)}"
 
     def _is_its_tree(self, path: str) -> bool:
         return _leads_to(self.view.real, self.view.real / path / ".git", self.writable)
 
-    def _command(self, key: str, values: list[str], file: Path) -> str:
+    def _not_kept(self, key: str, values: list[str], file: Path) -> str:
         is_the_usual = file.name == "config" and not self.view.is_a_submodule
         git = ["git", "config", *([] if is_the_usual else ["-f", str(file)])]
-        if len(values) == 1:
-            return shlex.join([*git, key, without_logins(values[0])])
         steps = [["--unset-all", key], *(["--add", key, without_logins(v)] for v in values)]
-        return "; ".join(shlex.join([*git, *step]) for step in steps)
+        steps = [[key, without_logins(values[0])]] if len(values) == 1 else steps
+        command = "; ".join(shlex.join([*git, *step]) for step in steps)
+        return f"a change to git's config was not kept; to make it: {command}"
+
+
+def _are_harmless(key: str, values: list[str]) -> bool:
+    return all(git_config.is_harmless(Entry(key, value)) for value in values)
 
 
 def _leads_to(git_folder: Path, dot_git: Path, writable: list[Path]) -> bool:
@@ -161,7 +180,7 @@ def _new_worktrees(view: GitView, writable: list[Path], its_tmp: Path) -> Iterat
         if not (dot_git := named_in(admin / "gitdir", seen_inside)):
             continue
         if not _leads_to(seen_inside, dot_git, writable):
-            yield from _set_aside(admin, dot_git.parent, view.real, its_tmp)
+            yield from _set_aside(admin, dot_git.parent, its_tmp)
             continue
         real = view.real / "worktrees" / admin.name
         while real.exists():
@@ -177,7 +196,7 @@ def _new_worktrees(view: GitView, writable: list[Path], its_tmp: Path) -> Iterat
             _reconnect(submodule / name, seen_inside / submodule.relative_to(real), writable)
 
 
-def _set_aside(admin: Path, tree: Path, real: Path, its_tmp: Path) -> Iterator[str]:
+def _set_aside(admin: Path, tree: Path, its_tmp: Path) -> Iterator[str]:
     """It may hold the only trace of a commit, and the only copy of a submodule's."""
     kept = admin.rename(its_tmp / f"git-{secrets.token_hex(4)}")
     head = (kept / "HEAD").read_text(errors="replace") if (kept / "HEAD").is_file() else ""
@@ -187,10 +206,11 @@ def _set_aside(admin: Path, tree: Path, real: Path, its_tmp: Path) -> Iterator[s
     for submodule in (each for each in repositories_in(kept) if each != kept):
         if "core.worktree" in _by_key(submodule / "config"):  # it leads nowhere, and stops a fetch
             git_config.run("--file", submodule / "config", "--unset-all", "core.worktree")
-        fetch = "-C", real / submodule.relative_to(kept), "fetch", "--no-recurse-submodules"
+        name = f"/{submodule.relative_to(kept)}".replace("/modules/", "/")[1:]
         into = f"refs/remotes/{kept.name}"
-        words = "git", *fetch, submodule, f"HEAD:{into}/last", f"refs/heads/*:{into}/*"
-        yield f"to keep its submodule's commits, within ten days: {shlex.join(map(str, words))}"
+        refs = f"HEAD:{into}/last", f"refs/heads/*:{into}/*"
+        command = shlex.join(["git", "fetch", "--no-recurse-submodules", str(submodule), *refs])
+        yield f"for ten days, this gets its commits when run in the submodule {name}: {command}"
 
 
 def _reconnect(config: Path, seen_inside: Path, writable: list[Path]) -> None:

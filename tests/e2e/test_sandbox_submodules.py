@@ -1,6 +1,5 @@
 """Git writes a submodule's config, and a worktree's pointer, past the sandbox's view of them."""
 
-import os
 import re
 
 import pytest
@@ -9,8 +8,8 @@ from tests.support.programs import need
 from tests.support.provider import MODEL
 from tests.support.proxy import ZDRGATE, finish
 from tests.support.scripted_sandbox import (
-    IS_ROOT,
     machine,  # noqa: F401
+    needs_own_mounts,
     tmp_path,  # noqa: F401
 )
 
@@ -55,10 +54,9 @@ WITH_A_NEW_GIT = [
     "git worktree move --relative-paths trees/a trees/b",
 ]
 REAL_FILES = "cat .git/modules/vendor/lib/config .git/worktrees/a/gitdir"
-stays_root = os.geteuid() == 0 and not IS_ROOT
 
 
-@pytest.mark.skipif(stays_root, reason="root gets no user namespace inside the sandbox")
+@needs_own_mounts
 @pytest.mark.parametrize("new_git", [pytest.param(False, marks=pytest.mark.quick), True])
 async def test_each_leaves_what_it_would_outside(machine, new_git):
     if new_git:
@@ -102,7 +100,7 @@ SPARSE = "git sparse-checkout set --no-cone /.gitmodules"
 ITS_OWN = f"{SPARSE}; git config --worktree user.email own@a.test"
 
 
-@pytest.mark.skipif(stays_root, reason="root gets no user namespace inside the sandbox")
+@needs_own_mounts
 @pytest.mark.parametrize("earlier", [":", "git -C trees/a sparse-checkout set a", SPARSE])
 @pytest.mark.parametrize(
     "command",
@@ -169,8 +167,8 @@ async def test_a_worktree_in_the_sandboxs_tmp_loses_no_commit(machine):
         git commit -qm aside --allow-empty; git switch -q --detach @~; git commit -qm theirs --allow-empty
     """)
     [keep] = re.findall("to keep its last commit: (.*)", ran.err)
-    [fetch] = re.findall("within ten days: (.*)", ran.err)
-    await machine.outside(f"{keep}; {fetch}")
+    [(submodule, fetch)] = re.findall("run in the submodule (.*?): (.*)", ran.err)
+    await machine.outside(f"{keep}; cd {submodule}; {fetch}")
     asked = "git log -1 --format=%s NAME; git -C vendor/lib log --all --format=%s | sort"
     assert (await machine.outside(asked)).split() == ["ours", "aside", "one", "theirs", "two"]
 

@@ -14,6 +14,7 @@ from tests.support.proxy import finish, until
 from tests.support.releases import checkout_of
 from tests.support.scripted_sandbox import (
     machine,  # noqa: F401
+    needs_own_mounts,
     tmp_path,  # noqa: F401
 )
 
@@ -137,6 +138,27 @@ async def test_a_linked_hook_that_is_not_inside_is_named(machine):
 async def test_linked_objects_are_named_with_a_line_that_lets_git_write(machine):
     await machine.outside(f"{FIRST}; mv .git/objects ~/objects; ln -s ~/objects .git/objects")
     assert 'to lend it: sandbox.write = ["~/objects"]' in (await machine.inside(":")).err
+
+
+async def test_a_worktrees_config_that_was_replaced_outside_takes_nothing_harmful(machine):
+    await machine.outside(f"{FIRST}; git sparse-checkout set api; git config --worktree a.b mine")
+    go_on = await paused(machine, "git config --worktree core.pager evil", machine.project)
+    await machine.outside("git config --worktree user.name Out")
+    assert "config.worktree core.pager evil" in (await go_on()).err
+    asked = "git config core.pager || echo none; git config user.name; git config a.b"
+    assert await machine.outside(asked) == "none\nOut\nmine\n"
+
+
+@needs_own_mounts
+@pytest.mark.parametrize("scope", ["--local", "--worktree"])
+async def test_a_later_change_outside_stands(machine, scope):
+    await machine.outside(f"{FIRST}; git config extensions.worktreeConfig true")
+    process = await machine.start_inside(f"git config {scope} user.name In; {WAIT}")
+    await made(process, machine.project / ".git-ready")
+    await machine.outside(f"git config {scope} user.name Out; touch .git-go")
+    told = (await finish(process)).err
+    assert await machine.outside("git config user.name") == "Out\n"
+    assert "user.name In" in told
 
 
 async def test_no_run_brings_a_file_to_life_that_another_can_write(machine):

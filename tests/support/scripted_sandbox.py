@@ -15,6 +15,9 @@ from tests.support.proxy import ZDRGATE, finish, spawn, stop
 
 # Where the tests are root only inside a user namespace, they are an ordinary user already.
 IS_ROOT = os.geteuid() == 0 and Path("/proc/self/uid_map").read_text().split()[2] != "1"
+needs_own_mounts = pytest.mark.skipif(
+    os.geteuid() == 0 and not IS_ROOT, reason="root gets no user namespace inside the sandbox"
+)
 AS_USER = [sys.executable, ordinary_user.__file__] if IS_ROOT else []
 _OPENCODE = """#!/bin/sh
 case $1 in
