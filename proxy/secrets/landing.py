@@ -17,6 +17,7 @@ from proxy.tool_calls import EDITS, ToolAction, ToolRole
 
 Change = tuple[re.Match[str], str]  # a placeholder, and what goes in its place
 _TO_BE_FOUND = re.compile("old|search", re.IGNORECASE)  # the argument that an edit looks for
+_LEAVE_IT_OUT = "Leave it out, or give only the name of the variable that holds it, with no `$`."
 _FOR_OTHERS = re.compile(r"\.(example|sample|template|md)$")  # all that can be told with no disk
 
 
@@ -55,22 +56,19 @@ class Landing:
         """A value that was put back may have reached a file by a way that no command showed."""
         vault, uses = self.vault, (self.use, *self.use.inner)
         if vault.holders and any(outlets.is_posted(use, "", vault.holders) for use in uses):
-            raise Refusal(Reason.SECRET_PUBLISHED)
-        if not self.project:
-            return
-        self._note_new_values(self.project)
+            raise Refusal(Reason.SECRET_PUBLISHED, remedy=_LEAVE_IT_OUT)
         kept = (each for word, each in vault.kept_from_git.items() if word not in vault.given)
-        if sought := set[str]().union(*kept):
+        if self.project and (sought := set[str]().union(*kept)):
             for folder, where in (each for use in uses for each in outlets.taken_by_git(use)):
                 if found := self.project.search(paths.joined(self.folder, folder), where, sought):
                     raise Refusal(Reason.SECRET_PUBLISHED, file=sorted(set(found.values())))
 
-    def _note_new_values(self, project: ProjectView) -> None:
-        """One that git would have taken anyway is not our doing."""
+    def note_values(self) -> None:
+        """Even if the call is blocked. One that git would have taken anyway is not our doing."""
+        if not (project := self.project):
+            return
         words = self.values.keys() - self.vault.kept_from_git.keys() - self.vault.given
-        new = {
-            word: set(filter(is_distinctive, all_spellings(self.values[word]))) for word in words
-        }
+        new = {w: set(filter(is_distinctive, all_spellings(self.values[w]))) for w in words}
         sought = set[str]().union(*new.values())
         held = project.search(self.folder, ["--untracked", "--", ":/"], sought) if sought else {}
         for word, spelled in new.items():
@@ -108,7 +106,7 @@ class Landing:
         for use in (self.use, *self.use.inner):
             is_posted = word not in self.vault.given and outlets.is_posted(use, word, ())
             if is_posted or use.role is ToolRole.PUBLISH:
-                raise Refusal(Reason.SECRET_PUBLISHED)
+                raise Refusal(Reason.SECRET_PUBLISHED, remedy=_LEAVE_IT_OUT)
 
     def _check_file(self, file: str, word: str) -> None:
         if word in self.vault.given:

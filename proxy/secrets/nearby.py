@@ -120,7 +120,8 @@ class ProjectSecrets:
         return all(git_output(checkout.root, *words, given=sought) is None for words in asked)
 
     def search(self, folder: str, where: Sequence[str], texts: Collection[str]) -> dict[str, str]:
-        question, sought = ("grep", "-IFoz", "-f", "-", *where), "\n".join(texts).encode()
+        question = "grep", "--no-color", "-IFoz", "-f", "-", *where
+        sought = "\n".join(each for each in texts if "\n" not in each).encode()
         output = git_output(self._whole(folder), *question, given=sought) or b""
         lines = (line.split("\0") for line in output.decode(errors="replace").splitlines())
         return {fields[-1]: fields[0] for fields in lines}

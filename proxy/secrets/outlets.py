@@ -20,6 +20,7 @@ _A_FORGES_OTHER_TOOL = re.compile(
 )
 _FROM_A_FILE = "-[a-z]*F|--(body-|notes-)?file|--input"
 _INLINE_WRITE = re.compile(r"\.write\w*\(|(write|append)File|file_put_contents|\.dump\(")
+_SOUGHT_BY_SED = re.compile(r"(?<![^\s;{])s?([/|#@,:!%])(?>\\.|(?!\1).)*+\1")
 _QUOTED_NAME = re.compile(r"""["']([\w./-]{1,300})["']""")
 
 
@@ -66,6 +67,8 @@ def written_by(use: ToolAction, word: str) -> Iterator[Written]:
 def _targets(command: Command, text: str, word: str) -> Iterator[tuple[Command, str]]:
     """Each file that this text may reach, with the command that names it."""
     files = []
+    if command.name in ("sed", "perl") and word not in _SOUGHT_BY_SED.sub("", text):
+        return
     if command.name in _WRITES_ITS_WORDS:
         files = [*command.outputs, *programs.written_by(command)]
         # One with no name stands for the redirections of a group, as in `{ a; b; } > file`.
@@ -91,11 +94,13 @@ def taken_by_git(use: ToolAction) -> Iterator[tuple[str, list[str]]]:
         if (verb := _git_verb(command)) not in ("add", "commit"):
             continue
         folder = paths.from_the_start(programs.folders_of(command)[0])
+        folder = "." if paths.UNKNOWN in folder else folder
         has = partial(programs.has_option, args := programs.git_command(command.args)[1])
         if verb == "commit":
             yield folder, ["--", ":/"] if has("-[a-z]*a[a-z]*|--all") else ["--cached", "--", ":/"]
-        else:
-            new = [] if has("-u|--update") else ["--untracked"]
+        elif not has("-n|--dry-run"):
+            # Names that come at run time are mostly those of changed files.
+            new = [] if has(f"-u|--update|.*{paths.UNKNOWN}.*") else ["--untracked"]
             ignored = ["--no-exclude-standard"] if new and has("-[A-Za-z]*f|--force") else []
             named = [each for each in args if each[:1] != "-" and paths.UNKNOWN not in each]
             yield folder, [*new, *ignored, "--", *(named or [":/"])]

@@ -127,6 +127,7 @@ class Restoring:
         if any(map(self._scanner.is_own, values.values())):
             raise Refusal(Reason.OWN_SECRET)
         landing = Landing(masked, values, self._vault, self._project, self._session.folder)
+        landing.note_values()
         changes = [list(landing.changes(text)) if values else [] for text in texts]
         landing.check_what_goes_on()
         if not values:

@@ -101,6 +101,8 @@ def test_what_would_publish_it(project, name, arguments):
         "{ API_KEY=§ make report; } >report.md",
         "patch -p1 <<'E'\n--- a/.env\n+++ b/.env\n@@ -1 +1 @@\n-a\n+§\nE",
         "grep -rl § . >report.md",
+        "git ls-files | xargs sed -i 's/§/REDACTED/g; /§/d'",
+        "perl -pi -e 's|§|x|' ci.env",
         "gh secret set API_KEY --body §",
         "curl -H 'Authorization: Bearer §' localhost -o out.json",
     ],
@@ -125,6 +127,10 @@ def test_by_way_of_a_file(project):
         (":", "cd sub && git add -A"),
         (":", "git -C sub add ."),
         (":", "git add -u"),
+        (":", "git add -n ."),
+        (":", 'cd "$(cat sub/a | tr a .)" && git add tracked.md'),
+        (":", 'cd "$(git rev-parse --show-toplevel)" && git add copy.yml'),
+        (":", "git add $(git diff --name-only)"),
         (":", "git add -f .env"),
         (":", "git add .gitignore; git commit -m a"),
         (":", "git commit -am a"),
@@ -150,6 +156,14 @@ def test_git_takes_no_value_that_reached_a_file_unseen(tmp_path, done, command):
     run(done)
     is_blocked = agent.calls("bash", command=command) == "secret_published"
     assert is_blocked == (run(f"({command}); git grep -q --cached {VALUE}") == 0)
+
+
+def test_a_value_that_was_blocked_is_not_committed_by_way_of_a_copy(tmp_path):
+    project = Project(tmp_path, {".gitignore": ".env", ".env": f"API_KEY={VALUE}"}, secrets={})
+    agent = Agent(project, ENV)
+    assert agent.calls("write", filePath=".env.live", content="API_KEY=§") == "secret_published"
+    lay_out(project.folder, {".env.live": f"API_KEY={VALUE}"})
+    assert agent.calls("bash", command="git add -A") == "secret_published"
 
 
 def test_git_takes_a_value_that_was_in_its_files_before(project):
