@@ -114,17 +114,17 @@ _REF_FILTER = re.compile(r"-l|--(list|(no-)?(contains|merged)|points-at)(=.*)?")
 _REF_LAYOUT = re.compile(r"-[arvi]+|-n\d*|--(all|remotes|verbose|show-current|(sort|format)=.*)")
 
 
-def _up_to(delimiter: str) -> str:
+def up_to(delimiter: str) -> str:
     """A pattern for sed's regular expression, if every sed ends it at the same place."""
     bracket = rf"\[\^?\]?(?>\[:\w+:\]|(?!{delimiter})[^\[\]\n])*+\]"
     return rf"(?>\\.|{bracket}|(?!{delimiter})[^\\\[\n])*+{delimiter}"
 
 
-_SED_ADDRESS = rf"(?:\d++|\$|/{_up_to('/')}I?)"
+_SED_ADDRESS = rf"(?:\d++|\$|/{up_to('/')}I?)"
 _SED_PRINTS = re.compile(
     rf"(?:[\s;]*+(?:{_SED_ADDRESS}(?:[,~]\+?{_SED_ADDRESS})?)? *+!?"
     rf"(?:[{{}}]|[pPqdDnN=lgGhHx](?=[\s;}}]|$)"
-    rf"|s(?P<end>[/|#@,:!%]){_up_to('(?P=end)')}(?>\\.|(?!(?P=end))[^\\\n])*+(?P=end)[gpiI\d]*+"
+    rf"|s(?P<end>[/|#@,:!%]){up_to('(?P=end)')}(?>\\.|(?!(?P=end))[^\\\n])*+(?P=end)[gpiI\d]*+"
     r"(?=[;}\n]|$)))+[\s;]*"
 )
 _CURL_FETCHES = re.compile(

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from proxy import word_set
 from proxy.commands import paths, programs
 from proxy.commands.output import Output
+from proxy.commands.reading import up_to
 from proxy.commands.script import Command
 from proxy.tool_calls import ToolAction, ToolRole
 
@@ -20,7 +21,9 @@ _A_FORGES_OTHER_TOOL = re.compile(
 )
 _FROM_A_FILE = "-[a-z]*F|--(body-|notes-)?file|--input"
 _INLINE_WRITE = re.compile(r"\.write\w*\(|(write|append)File|file_put_contents|\.dump\(")
-_SOUGHT_BY_SED = re.compile(r"(?<![^\s;{])s?([/|#@,:!%])(?>\\.|(?!\1).)*+\1")
+_SOUGHT_BY_SED = re.compile(  # an address, or what `s` replaces, where a command starts
+    rf"(?:^|[;{{\n]) *(?:/{up_to('/')}|s(?P<end>[/|#@,:!%]){up_to('(?P=end)')})"
+)
 _QUOTED_NAME = re.compile(r"""["']([\w./-]{1,300})["']""")
 
 
@@ -67,7 +70,8 @@ def written_by(use: ToolAction, word: str) -> Iterator[Written]:
 def _targets(command: Command, text: str, word: str) -> Iterator[tuple[Command, str]]:
     """Each file that this text may reach, with the command that names it."""
     files = []
-    if command.name in ("sed", "perl") and word not in _SOUGHT_BY_SED.sub("", text):
+    is_a_script = command.name in ("sed", "perl") and text in command.args
+    if is_a_script and word not in _SOUGHT_BY_SED.sub("", text):
         return
     if command.name in _WRITES_ITS_WORDS:
         files = [*command.outputs, *programs.written_by(command)]
