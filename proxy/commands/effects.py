@@ -107,7 +107,7 @@ class Effects:
     @property
     def is_a_search(self) -> bool:
         for command in (each for each in self.script.commands if each.name != "cd"):
-            name = programs.git_command(command.args)[0] if command.name == "git" else command.name
+            name = programs.git_verb(command) if command.name == "git" else command.name
             return bool(command.args) and name in _LOOK_FOR_THINGS
         return False
 
@@ -194,7 +194,7 @@ def _all_text(command: Command) -> str:
 def _edits_files(command: Command) -> bool:
     name = command.name
     if name == "git":
-        return programs.git_command(command.args)[0] in _GIT_EDITS
+        return programs.git_verb(command) in _GIT_EDITS
     if name in ("cat", "echo", "printf"):
         return command.is_captured and any(each != "/dev/null" for each in command.outputs)
     is_in_place = name in ("sed", "perl") and bool(programs.written_by(command))

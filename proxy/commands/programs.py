@@ -91,6 +91,11 @@ def git_command(args: list[str]) -> tuple[str, list[str]]:
     return "", []
 
 
+def git_verb(command: Command) -> str:
+    """Empty for any other program."""
+    return git_command(command.args)[0] if command.name == "git" else ""
+
+
 def folders_of(command: Command) -> tuple[str, ...]:
     """Where its paths start."""
     folders = command.folders
@@ -171,7 +176,7 @@ def deleted_by(command: Command) -> list[str]:
         return _found_by(command)
     if name == "rsync" and has_option(args, "--del.*"):
         return [f"{target}/*" for target in operands[-1:]]
-    if name == "git" and git_command(args)[0] == "clean":
+    if git_verb(command) == "clean":
         return ["*"]
     if name == "dd":
         return [each for each in written_by(command) if each != "/dev/null"]
@@ -211,7 +216,7 @@ def _names_printed(command: Command) -> list[str]:
     if name in ("pwd", "realpath", "readlink"):
         targets = operands or ["."]
         return [paths.joined(f, t).removesuffix("/.") for f in command.folders for t in targets]
-    if name == "git" and git_command(command.args)[0] == "ls-files":
+    if git_verb(command) == "ls-files":
         given = _operands(git_command(command.args)[1]) or ["."]
         return [each for g in given for each in ([f"**/{g}"] if "*" in g else [g, f"{g}/**"])]
     if name == "git" and _NAMES_OF_GIT.match(line):

@@ -15,9 +15,9 @@ from proxy.tool_calls import ToolAction, ToolRole
 _WRITES_ITS_WORDS = word_set("echo printf cat tee sed perl awk jq yq tr base64 envsubst")
 _KEEPS_A_MESSAGE = word_set("commit commit-tree tag notes merge stash")
 _POSTS = word_set("issue pr mr release gist snippet api")  # of gh and glab
-_A_FORGES_TOOL = re.compile(r"(create|update|add|edit|write|post).*(issue|pull|_pr|merge_req|gist)")
-_A_FORGES_OTHER_TOOL = re.compile(
-    r"(issue|review)_write|_comment|git_commit|push_files|update_file"
+_A_FORGES_TOOL = re.compile(
+    r"(create|update|add|edit|write|post).*(issue|pull|_pr|merge_req|gist)"
+    r"|(issue|review)_write|_comment|git_commit|push_files|update_file"
 )
 _FROM_A_FILE = "-[a-z]*F|--(body-|notes-)?file|--input"
 _INLINE_WRITE = re.compile(r"\.write\w*\(|(write|append)File|file_put_contents|\.dump\(")
@@ -34,22 +34,19 @@ class Written(NamedTuple):
 
 def is_posted(use: ToolAction, word: str, holders: Collection[str]) -> bool:
     """As a commit's message, or the text of an issue. `holders` are files that have the value."""
-    is_a_forges = _A_FORGES_TOOL.search(use.tool) or _A_FORGES_OTHER_TOOL.search(use.tool)
     for command in filter(_posts, use.effects.script.commands):
         named = [*programs.option_values(command.args, _FROM_A_FILE), *command.inputs]
         named += command.operands if "gist" in command.args else []
         named += (file for each in command.sources(set()) for file in programs.read_by(each))
         if any(_texts_with(word, command)) or any(paths.name_of(n) in holders for n in named):
             return True
-    return bool(is_a_forges and word)
+    return bool(word and _A_FORGES_TOOL.search(use.tool))
 
 
 def _posts(command: Command) -> bool:
-    if command.name == "git":
-        return _git_verb(command) in _KEEPS_A_MESSAGE
-    is_a_secret = any("secrets" in each for each in command.operands[:2])
-    is_a_forge = command.name in ("gh", "glab") and not is_a_secret
-    return is_a_forge and not _POSTS.isdisjoint(command.operands[:2])
+    asked = command.operands[:2] if command.name in ("gh", "glab") else []
+    is_public = not _POSTS.isdisjoint(asked) and not any("secrets" in each for each in asked)
+    return is_public or programs.git_verb(command) in _KEEPS_A_MESSAGE
 
 
 def written_by(use: ToolAction, word: str) -> Iterator[Written]:
@@ -78,7 +75,7 @@ def _targets(command: Command, text: str, word: str) -> Iterator[tuple[Command, 
         # One with no name stands for the redirections of a group, as in `{ a; b; } > file`.
         groups = (each for each in command.sources(set()) if not each.name)
         yield from ((group, file) for group in groups for file in group.outputs)
-    elif command.name == "patch" or _git_verb(command) in ("apply", "am"):
+    elif command.name == "patch" or programs.git_verb(command) in ("apply", "am"):
         diff = Output(text)
         files = [diff.file_of(diff.line_at(at.start())) for at in re.finditer(word, diff.text)]
     elif command.name in ("npm", "pnpm") and command.operands[:2] == ["pkg", "set"]:
@@ -88,14 +85,10 @@ def _targets(command: Command, text: str, word: str) -> Iterator[tuple[Command, 
     yield from ((command, file or paths.UNKNOWN) for file in files)
 
 
-def _git_verb(command: Command) -> str:
-    return programs.git_command(command.args)[0] if command.name == "git" else ""
-
-
 def taken_by_git(use: ToolAction) -> Iterator[tuple[str, list[str]]]:
     """For each `git add` or `commit`: its folder, and how `git grep` searches what it takes."""
     for command in use.effects.script.commands:
-        if (verb := _git_verb(command)) not in ("add", "commit"):
+        if (verb := programs.git_verb(command)) not in ("add", "commit"):
             continue
         folder = paths.from_the_start(programs.folders_of(command)[0])
         folder = "." if paths.UNKNOWN in folder else folder
