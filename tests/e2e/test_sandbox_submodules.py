@@ -96,6 +96,13 @@ async def test_what_is_not_kept_names_its_submodule(machine):
     assert await machine.outside(asked) == ".husky\nnone\n"
 
 
+async def test_a_new_worktree_stays_sparse_and_the_others_whole(machine):
+    await machine.outside(SET_UP)
+    await machine.inside(f"{IN_A_NEW_WORKTREE}; git sparse-checkout set --no-cone /.gitmodules")
+    asked = "git -C trees/b sparse-checkout list; git switch -q --detach old; ls .gitignore"
+    assert await machine.outside(asked) == "/.gitmodules\n.gitignore\n"
+
+
 SPARSE = "git sparse-checkout set --no-cone /.gitmodules"
 ITS_OWN = f"{SPARSE}; git config --worktree user.email own@a.test"
 
