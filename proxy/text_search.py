@@ -14,7 +14,7 @@ from proxy import memory
 
 QUICK_CHARACTERS = 2**17
 STRETCH_CHARACTERS = 2**15
-_SMALL_DATABASE_BYTES = 2**16
+_FEW_LITERALS = 512  # which take little memory to compile
 
 
 def matches(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
@@ -59,7 +59,7 @@ class MultiPatternSearch:
         flags = 0 if self._literal else hyperscan.HS_FLAG_CASELESS | hyperscan.HS_FLAG_MULTILINE
         database, numbers = hyperscan.Database(), list(range(len(self._patterns)))
         database.compile(self._patterns, ids=numbers, flags=flags, literal=self._literal)
-        if database.size() > _SMALL_DATABASE_BYTES:
+        if not self._literal or len(numbers) > _FEW_LITERALS:
             memory.give_back()  # several megabytes
         return database
 

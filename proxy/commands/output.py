@@ -175,7 +175,7 @@ class Output:
 
     @cached_property
     def _first_hunk(self) -> int:
-        hunk = ("@@ -" in self.text or "*** " in self.text) and _HUNK.search(self.text)
+        hunk = ("@@ -" in self.text or "***" in self.text) and _HUNK.search(self.text)
         return hunk.start() if hunk else len(self.text)
 
 

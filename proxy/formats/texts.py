@@ -127,7 +127,7 @@ def _described(holder: Any, key: str | int) -> Iterator[Text]:
 def _said(speaker: Speaker, holder: Any, key: str | int) -> list[Text]:
     value = holder[key]
     if isinstance(value, str):
-        return [Text(speaker, holder, key)]
+        return [Text(speaker, holder, key)] if value else []
     speaker = _speaker_of(value, speaker) if isinstance(value, dict) else speaker
     texts: list[Text] = []
     for inner in _keys(value):

@@ -69,6 +69,7 @@ _COMMENT = re.compile(r"\s+(?:#|; |//).*|\s+\\?$")
 _MORE_ESCAPED_LINES = re.compile(r"""\\n(?:.{0,999}?\\n|[ \t-]{0,40}[\w.-]{1,80} ?[=:]|["'])""")
 _WORD = re.compile(r"""(?>[^\s"'`\\]{1,512}+|\\(?![nrt"'\\]|$)){0,16}+""")
 _IN_A_CONNECTION_STRING = re.compile(r"""(?>[^;"'`\\<\s]{1,100}+|\\(?![nrt"'\\])){0,8}+""")
+_NEXT_FIELD = re.compile(r"[\w%.+/=-]{1,512}+&\w+=")
 _A_LOOK_UP = re.compile(
     r"""[A-Za-z_$][\w.:>-]*[(\[](?:["'].*["'].*|[a-z_., ]*)[)\]][\w.()]*[,;]?"""
 )
@@ -235,9 +236,10 @@ class _Assignment:
         return bool(quote and self.lead.count(quote[0]) % 2 and quote[0] not in self.joint)
 
     def _inside_a_string(self) -> Value | None:
-        """A value in a URL's query, or in a connection string."""
+        """A value in a URL's query, a form or a connection string."""
         reader, start, lead = self.reader, self.start, self.lead
-        if lead.endswith(("?", "&", "&amp;")):
+        opens_a_form = lead.endswith(("'", '"')) and _NEXT_FIELD.match(reader.text, start)
+        if lead.endswith(("?", "&", "&amp;")) or (opens_a_form and self.kind is NameKind.VAGUE):
             value = reader.word(start, Place.LITERAL)
             return _unless_code(value._replace(text=without_closers(value.text.partition("&")[0])))
         value = reader.word(start, Place.SETTING, _IN_A_CONNECTION_STRING)

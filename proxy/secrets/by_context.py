@@ -171,22 +171,22 @@ _FILE_CUE = r"^[^\s:]*(?:pass|netrc|key|secret|token|cookie|userlist)[^\s:]*[:-]
 _TELLING = (NameKind.PASSWORD, NameKind.CREDENTIAL, NameKind.GENERIC)
 _ONE_WORD = re.compile(r"^(?!<\W?[a-z]+>|```)([^\s=]{4,4096}+={0,2})\s*$")
 _LAYOUTS = {
-    r"\.?pgpass(\.conf)?": re.compile(r"^(?!#)(?:(?>[^:\\]|\\.)*+:){2,4}(.+?)\s*$"),
+    r"\.?pgpass(?:\.conf)?": re.compile(r"^(?!#)(?:(?>[^:\\]|\\.)*+:){2,4}(.+?)\s*$"),
     r"[._]netrc|\.authinfo": re.compile(r"""(?:^|\s)password\s+"?((?<=")[^"]+|\S+)"""),
     r"\.?htpasswd.*": re.compile(r"^[^:#\s]+:(\S+)"),
     r"userlist\.txt": re.compile(r'^"[^"]+" +"(.+?)"'),
-    r".*\.(key|secret|token|pass|pwd)|\.erlang\.cookie": _ONE_WORD,
+    r".*\.(?:key|secret|token|pass|pwd)|\.erlang\.cookie": _ONE_WORD,
 }
+_USUAL_NAME = re.compile("|".join(f"({names})" for names in _LAYOUTS))
 
 
 @lru_cache(1024)
 def layout_of(path: str) -> re.Pattern[str] | None:
     """A pattern whose group is the secret in a line of this file."""
-    *folders, name = paths.normalised(path.lower()).split("/")
-    for names, layout in _LAYOUTS.items():
-        if re.fullmatch(names, name):
-            return layout
-    if syntax_of(name) is not Syntax.UNKNOWN or "." in name.removesuffix(".txt").lstrip("."):
+    *folders, name = paths.normalised(path).lower().split("/")
+    if usual := _USUAL_NAME.fullmatch(name):
+        return list(_LAYOUTS.values())[(usual.lastindex or 0) - 1]
+    if "." in name.removesuffix(".txt").lstrip(".") or syntax_of(name) is not Syntax.UNKNOWN:
         return None
     is_telling = classify(name.removesuffix(".txt")) in _TELLING
     is_in_a_store = [each for each in folders if each != "**"][-1:] in (["secrets"], [".secrets"])
@@ -197,7 +197,8 @@ def _in_credential_files(output: Output) -> Iterator[Span]:
     for layout in set(filter(None, map(layout_of, output.files))):
         for line in output.lines():
             yield from _in_line(output, line, layout)
-    for heading in output.headings if syntax_of(output.file) is not Syntax.CODE else ():
+    may_show_others = "\n" in output.text and syntax_of(output.file) is not Syntax.CODE
+    for heading in output.headings if may_show_others else ():
         if its_layout := layout_of(output.paths_of(heading)[0]):
             for line in output.lines(heading.start, heading.end):
                 yield from _in_line(output, line, its_layout)

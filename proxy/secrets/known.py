@@ -76,7 +76,7 @@ def all_spellings(spelling: str) -> set[str]:
 
 
 _CUT_AT = re.compile(r"[&;|@#$()<> ]")  # by a shell or a URL's parser, whose error shows the rest
-_BLOCK, _SHORTEST_FRAGMENT = 8, 16
+_BLOCK, _SHORTEST_FRAGMENT = 6, 16
 _STRIDE = _SHORTEST_FRAGMENT - _BLOCK + 1  # so that a fragment holds a block, wherever it starts
 _MOST_PLACES = 4  # for one block: keys of one vendor share their first
 _LONGEST_PIECE = 255
@@ -127,7 +127,9 @@ class KnownValues:
             return
         is_long_and_random = len(value) >= _SHORTEST_FRAGMENT and is_jumbled(value)
         with_fragments = (value, _in_base64(value)) if is_long_and_random else ()
-        for spelling in spellings(value).union(filter(is_jumbled, _CUT_AT.split(value))):
+        for spelling in spellings(value).union(
+            filter(is_jumbled, {*_CUT_AT.split(value)} - {value})
+        ):
             whole, is_covered = _key(spelling), False
             if spelling in with_fragments:
                 for offset in range(0, len(spelling) - _BLOCK + 1, _STRIDE):

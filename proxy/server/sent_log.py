@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from typing import NamedTuple
 
 from cachetools import LRUCache
@@ -32,6 +32,7 @@ _BATCH_SECONDS, _MAX_MATCHES = 0.25, 2000
 _NOT_KEPT = "(a file whose name is not kept)"
 _OF_SECRETS = (Fact.MASKED, Fact.UNMASKED)
 _MAY_BE_SMUGGLED = re.compile(r"[\w-]{24,}")  # a label of a host's name
+_Row = tuple[bool, Entry]  # with whether it may reach the disk
 
 
 @dataclass
@@ -117,7 +118,7 @@ class SentLog:
         self.record, self._secret, self._run = record, secret, run
         self._newest = LRUCache[str, NewestRequest](MAX_REQUEST_BYTES, lambda e: len(e.body) or 999)
         self._sessions = {run.session}
-        self._waiting: list[tuple[bool, Entry]] = []  # each with whether it may reach the disk
+        self._waiting: list[Iterator[_Row]] = []  # worked out on the record's thread
         self._bytes: Counter[tuple[Fact, str]] = Counter()
         self._timer: asyncio.TimerHandle | None = None
         self._thread = ThreadPoolExecutor(1, "record")
@@ -143,18 +144,19 @@ class SentLog:
             if (each.fact, each.mark) not in state.counted:
                 state.counted.add((each.fact, each.mark))
                 record.interventions += _notes_of(each, gate.masking.action)
-        entries = [each._replace(route=record.route, provider=record.provider) for each in entries]
-        entries += (Entry(Fact.CONTACTED, _plain(host)) for host in gate.hosts)
-        entries += (Entry(Fact.REFUSED, _plain(host)) for host in gate.refused_hosts)
+        by_calls = [Entry(Fact.CONTACTED, _plain(host)) for host in gate.hosts]
+        by_calls += (Entry(Fact.REFUSED, _plain(host)) for host in gate.refused_hosts)
         for name, host in gate.uploads:
-            entries.append(Entry(Fact.UPLOADED, name, route="web", provider=_plain(host)))
+            by_calls.append(Entry(Fact.UPLOADED, name, route="web", provider=_plain(host)))
         whose: Json = {"session": session.id, "username": record.user}
         whose |= {"project_key": record.in_force.project_key, "day": day, "time": record.time}
         is_anothers = record.user or gate.is_relayed
         keeps_names = admission.rules.config.ledger.file_names and not is_anothers
-        for each in entries:
-            each = each._replace(**whose)
-            self._put(_placed(each, admission.session.project), keeps_names)
+        routed = whose | {"route": record.route, "provider": record.provider}
+        for these, fields in (entries, routed), (by_calls, whose):
+            if these:
+                self._waiting.append(_rows(these, fields, admission.session.project, keeps_names))
+                self._write_soon()
         self._sessions.update([session.id] * bool(self._run.session))
 
     def _recalled(self, session: str) -> _OnRecord:
@@ -172,19 +174,6 @@ class SentLog:
         if len(report.secrets) >= MAX_REPORTED:
             yield Entry(Fact.GAP, f"one message had over {MAX_REPORTED - 1:,} secrets")
 
-    def _put(self, entry: Entry, keeps_names: bool) -> None:
-        """Where no file's name may be kept, the disk gets the rest."""
-        names_a_file = entry.fact in (*OF_FILES, *_OF_SECRETS)
-        self._waiting.append((keeps_names or not names_a_file, entry))
-        if names_a_file and not keeps_names:
-            if entry.fact in _OF_SECRETS:
-                nameless = entry._replace(detail=f"{entry.detail.partition(' ')[0]} this session")
-                self._waiting.append((True, nameless._replace(time=entry.time + 1)))
-            else:
-                nameless = entry._replace(name=_NOT_KEPT, detail="")
-                self._waiting.append((True, nameless))
-        self._write_soon()
-
     def count_traffic(self, fact: Fact, host: str, size: int = 0) -> None:
         """Of the egress proxy, which cannot tell sessions apart."""
         self._bytes[fact, host] += size
@@ -196,15 +185,17 @@ class SentLog:
 
     def flush(self) -> "asyncio.Future[None]":
         now = self._run._replace(day=day_of(time.time()), time=time.time())
-        for (fact, host), size in self._bytes.items():
-            self._waiting.append((True, now._replace(fact=fact, name=_plain(host), bytes=size)))
+        self._waiting.append(
+            (True, now._replace(fact=fact, name=_plain(host), bytes=size))
+            for (fact, host), size in self._bytes.items()
+        )
         if self._timer:
             self._timer.cancel()
         waiting, self._waiting, self._bytes, self._timer = self._waiting, [], Counter(), None
         return asyncio.wrap_future(self._thread.submit(self._write, waiting))
 
-    def _write(self, waiting: list[tuple[bool, Entry]]) -> None:
-        for may_be_kept, pairs in groupby(sorted(waiting), key=lambda each: each[0]):
+    def _write(self, waiting: list[Iterator[_Row]]) -> None:
+        for may_be_kept, pairs in groupby(sorted(chain(*waiting)), key=lambda each: each[0]):
             entries = [each for _, entry in pairs for each in _matches_of(entry)]
             self.record.add(entries, may_be_kept=may_be_kept)
 
@@ -241,11 +232,18 @@ def _plain(host: str) -> str:
     return _MAY_BE_SMUGGLED.sub("…", host)
 
 
-def _placed(entry: Entry, project: str) -> Entry:
-    """With a file's whole path. That of another worktree's is as it would be in the main one."""
-    is_a_path = entry.fact in OF_FILES and not entry.name.startswith("(")
-    whole = paths.normalised(paths.joined(project, entry.name))
-    return entry._replace(detail=whole) if is_a_path else entry
+def _rows(entries: list[Entry], fields: Json, project: str, keeps_names: bool) -> Iterator[_Row]:
+    """Where no file's name may be kept, the disk gets the rest."""
+    for entry in (each._replace(**fields) for each in entries):
+        if entry.fact in OF_FILES and not entry.name.startswith("("):
+            # Another worktree's file gets the path that it would have in the main one.
+            entry = entry._replace(detail=paths.normalised(paths.joined(project, entry.name)))
+        yield keeps_names or entry.fact not in (*OF_FILES, *_OF_SECRETS), entry
+        if entry.fact in _OF_SECRETS and not keeps_names:
+            kind = entry.detail.partition(" ")[0]
+            yield True, entry._replace(detail=f"{kind} this session", time=entry.time + 1)
+        elif entry.fact in OF_FILES and not keeps_names:
+            yield True, entry._replace(name=_NOT_KEPT, detail="")
 
 
 def _matches_of(entry: Entry) -> list[Entry]:

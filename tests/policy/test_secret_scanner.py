@@ -86,6 +86,7 @@ KEY = made_up()
         "postgres://app:{}@db:5432/x",
         "origin\thttps://{}@github.com/a/b.git (fetch)",
         "https://a.test/?a=1&access_token={}&b=2",
+        "post(url, 'key={}&page=2')",
         "-H 'Authorization: Basic {}'",
         '{{"Authorization": "Bearer {}"}}',
         "curl -u me:{} a.test",

@@ -261,6 +261,7 @@ def test_a_key_alone(prefix):
         ("compose.yml", "ports: 127.0.0.1:8080:8080/tcp\nB=a:22:localhost:22\nC=${PASSWORD:0:10}"),
         ("a.py", 'password = CharField("Password", default="")\ntoken = Field("access_token")'),
         ("a.yml", "auth: oauth2/client_credentials\napi_keys: [production_eu_west_1, staging]"),
+        ("a.py", "Params('key1=value1&key2=value2&key2=value3')"),
         ("a.py", 'f("password", "username")\nclient.get("users", "created_at")'),
     ],
 )
