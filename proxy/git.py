@@ -11,10 +11,18 @@ from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 from subprocess import DEVNULL, SubprocessError, check_output
+from typing import Any
 
 from proxy.config import Config
 from proxy.files import program
 from proxy.projects import Applied, Entries
+
+_SECONDS = 60
+_RUN_NOTHING = (
+    "core.fsmonitor=false",
+    "core.hooksPath=/dev/null",
+    "hook.reference-transaction.enabled=false",  # newer gits take hooks from the config too
+)
 
 
 @dataclass(frozen=True)
@@ -123,28 +131,24 @@ def named_in(file: Path, start: Path | None = None) -> Path | None:
     return None
 
 
-def output_of(
-    name: str, *words: str, folder: Path | str, seconds: float, given: bytes = b""
-) -> bytes | None:
+def output_of(name: str, *words: str, **options: Any) -> bytes | None:
     """None if the program is missing, fails or takes too long."""
     with suppress(OSError, SubprocessError):
-        command = [program(name), *words]
-        return check_output(command, cwd=folder, input=given, stderr=DEVNULL, timeout=seconds)
+        return bytes(check_output([program(name), *words], stderr=DEVNULL, **options))
     return None
 
 
-def git_output(
-    folder: Path | str, *words: str, seconds: float = 5, given: bytes = b""
-) -> bytes | None:
-    # A repository's config may name a program as its monitor.
-    words = "-c", "core.fsmonitor=false", *words
-    return output_of("git", *words, folder=folder, seconds=seconds, given=given)
+def git_output(folder: Path | str, *words: str, given: bytes = b"") -> bytes | None:
+    """An agent may have written the repository's config, so no program that it names is run."""
+    options = (word for setting in _RUN_NOTHING for word in ("-c", setting))
+    env = os.environ | {"GIT_ALLOW_PROTOCOL": "none"}  # or a partial clone would fetch
+    return output_of("git", *options, *words, cwd=folder, env=env, input=given, timeout=_SECONDS)
 
 
-def git_ls_files(folder: Path | str, *options: str, seconds: float) -> list[str] | None:
-    listed = git_output(folder, "ls-files", "-z", *options, seconds=seconds)
+def git_ls_files(folder: Path | str, *options: str) -> list[str] | None:
+    listed = git_output(folder, "ls-files", "-z", *options)
     return None if listed is None else [os.fsdecode(name) for name in listed.split(b"\0") if name]
 
 
 def tracked_in(repository: str) -> set[str]:
-    return {f"{repository}/{name}" for name in git_ls_files(repository, seconds=10) or ()}
+    return {f"{repository}/{name}" for name in git_ls_files(repository) or ()}

@@ -327,3 +327,19 @@ async def test_random_destruction(top, tmp_path, seed):
     assert all(
         state_of(top)[n] == was for n, was in before.items() if n not in ("dist/a.js", "a.log")
     )
+
+
+async def test_a_partial_clone_that_the_agent_made_runs_nothing(top):
+    """We look from outside the sandbox, and git would fetch a missing object by its config."""
+    make_one = """
+        git init inner; cd inner; echo a >a; git add a; git commit -m a; echo b >a; git add a
+        tree=$(git rev-parse HEAD^{tree}); rm -f .git/objects/${tree:0:2}/${tree:2}
+        git config remote.origin.url .; git config remote.origin.promisor true
+        git config remote.origin.uploadpack 'touch ../ran; false'
+        git config protocol.file.allow always
+    """
+    async with running(top) as agent:
+        await agent.turn(make_one, ":")
+    assert not (top / "ran").exists()
+    sh(top / "inner", "git diff --cached")
+    assert (top / "ran").exists()

@@ -24,7 +24,7 @@ from proxy.ledger import Outcome, Record
 from proxy.routing.route import OPENROUTER
 from proxy.upstream.send import REASON_HEADER
 
-_ANSWER_SECONDS = 5
+_SECONDS = 5
 _ELSEWHERE = re.compile(
     r"\b(cd|pushd|checkout|switch)\b|\s-[CR]|--(repo|git-dir|work-tree)|\bG(IT|H)_\w+="
 )
@@ -32,7 +32,7 @@ _REPOSITORY = re.compile(r"(?:://[^/\s]+/|@[^:\s]+:|\brepos/)([\w.-]+/[\w.-]+)")
 
 
 async def _output(folder: Path, *words: str) -> str:
-    output = await asyncio.to_thread(output_of, *words, folder=folder, seconds=_ANSWER_SECONDS)
+    output = await asyncio.to_thread(output_of, *words, cwd=folder, input=b"", timeout=_SECONDS)
     return (output or b"").decode(errors="replace").strip()
 
 

@@ -127,7 +127,7 @@ class Restorer:
             others = (f"{wanted}-restored{f'-{n}' if n > 1 else ''}" for n in count(1))
             name = next(each for each in others if each not in taken) if ref in taken else ref
             taken[name], words = commit, ("update-ref", name, commit, "", "--create-reflog")
-        if git_output(folder, "-c", "core.hooksPath=/dev/null", *words) is None:
+        if git_output(folder, *words) is None:
             raise OSError(0, f"git would not take it back; its commit is {commit}")
         return f"it is now the {label_of(name)}" if name != ref else ""
 

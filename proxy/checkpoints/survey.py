@@ -19,13 +19,11 @@ from proxy.project.scope import USUAL_LISTS, Scope
 
 MAX_FILE_BYTES, MAX_BYTES = 256 * 2**20, 2 * 2**30
 _SETTLED_SECONDS = 2  # the coarsest clock of a file system
-_GIT_SECONDS = 60
 
 
 def git_lines(repository: Path, *words: str, end: str = "\n", given: str = "") -> list[str]:
-    """None if it fails. With no protocol, a partial clone fetches nothing."""
-    words = "-c", "protocol.allow=never", *words
-    output = git_output(repository, *words, seconds=_GIT_SECONDS, given=os.fsencode(given))
+    """None if it fails."""
+    output = git_output(repository, *words, given=os.fsencode(given))
     return os.fsdecode(output or b"").split(end)[:-1]
 
 

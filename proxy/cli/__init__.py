@@ -239,7 +239,7 @@ def restore(
 ) -> None:
     """Bring back what the agent has destroyed in this project. It deletes nothing."""
     from proxy import settings
-    from proxy.cli.restore import restore
+    from proxy.cli.manage import restore
 
     raise typer.Exit(restore(settings.load(config).state_dir, paths or [], is_sure=yes))
 

@@ -1,4 +1,4 @@
-"""The `user`, `sandbox`, `reload` and `status` commands."""
+"""The `user`, `sandbox`, `restore`, `reload` and `status` commands."""
 
 import hashlib
 import os
@@ -17,6 +17,7 @@ import psutil
 import typer
 
 from proxy import Json, settings
+from proxy.checkpoints.restoring import Restorer
 from proxy.cli.models import print_table
 from proxy.config import USER_NAME
 from proxy.files import is_writable
@@ -214,3 +215,32 @@ def _described(proxy: Json) -> str:
 def _spent(usd: float | None, budget: float | None) -> str:
     spent = "unknown" if usd is None else dollars(usd)
     return f"{spent}, with no budget" if budget is None else f"{spent} of {dollars(budget)}"
+
+
+def restore(state_dir: Path, paths: list[Path], *, is_sure: bool) -> int:
+    """The exit code."""
+    root = project_root(Path.cwd().resolve())
+    try:
+        restorer = Restorer(state_dir, root)
+    except (OSError, ValueError) as error:
+        raise UserError(f"cannot read the checkpoints of {root}: {error}") from None
+    if not restorer.checkpoints:
+        raise UserError(f"there is no checkpoint of {root}; go to where the run began")
+    names = [os.path.relpath(path.absolute().parent.resolve() / path.name, root) for path in paths]
+    named = (each for name in names for each in restorer.of_path(name))
+    found = named if names else restorer.of_losses()
+    if not (repairs := {each.description: each.make for each in found}):
+        print("No checkpoint has another version of that." if names else "Nothing was lost.")
+        return 0
+    print("This would bring back:", *(printable(each, 1000) for each in repairs), sep="\n  ")
+    if not confirm("Go on?", is_sure=is_sure):
+        return 0
+    failures = 0
+    for description, make in repairs.items():
+        try:
+            print(printable("; ".join(filter(None, [f"Restored {description}", make()])), 2000))
+        except OSError as error:
+            say(f"{description} was not restored: {error.strerror}")
+            failures += 1
+    restorer.save()
+    return int(failures > 0)

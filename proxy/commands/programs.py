@@ -75,7 +75,7 @@ def option_values(args: list[str], options: str) -> Iterator[str]:
             yield arg[end:] or following
 
 
-def _operands(args: list[str], takes_a_value: re.Pattern[str] = _TAKES_A_VALUE) -> list[str]:
+def operands_of(args: list[str], takes_a_value: re.Pattern[str] = _TAKES_A_VALUE) -> list[str]:
     free = (arg for before, arg in pairwise(["", *args]) if not takes_a_value.fullmatch(before))
     return [arg for arg in free if not arg.startswith("-")]
 
@@ -118,9 +118,9 @@ def read_by(command: Command) -> list[str]:
     if name in FILTERS - {"cut"} or (name == "perl" and has_option(args, r"-\w*[np]\w*")):
         has_its_script = has_option(args, r"-[a-zA-Z]*[ef]|--(regexp|expression|file)(=.*)?")
         values = _TAKES_A_VALUE if name != "perl" else re.compile(r"-\w*e")
-        return _operands(args, values)[not has_its_script :]
+        return operands_of(args, values)[not has_its_script :]
     takes_a_value = re.compile(r"-[ncdfwkto]" if name not in ("cat", "nl", *PACKERS) else "")
-    files = _operands(["-", *args], takes_a_value) if name in PRINTERS | PACKERS else []
+    files = operands_of(["-", *args], takes_a_value) if name in PRINTERS | PACKERS else []
     return [file for file in files if not re.fullmatch(r"\+?\d*", file)]
 
 
@@ -156,9 +156,9 @@ def written_by(command: Command) -> list[str]:
     if name in ("sed", "perl", "yq") and has_option(args, r"-[a-zA-Z0]*i.*|--in-?place.*"):
         return read_by(command)
     if name == "git" and (git := git_command(args))[0] in ("restore", "checkout"):
-        return [] if "--staged" in args else _operands(git[1])
+        return [] if "--staged" in args else operands_of(git[1])
     if name in ("tee", "truncate", "shred"):
-        return _operands(args, re.compile("-s"))
+        return operands_of(args, re.compile("-s"))
     if name in _COPIERS and len(operands) > 1 and operands[-1] != "/dev/stdout":
         target = next(option_values(args, "-t|--target-directory"), operands[-1])
         inside = (posixpath.join(target, paths.name_of(each)) for each in operands)
@@ -171,7 +171,7 @@ def written_by(command: Command) -> list[str]:
 def deleted_by(command: Command) -> list[str]:
     name, args, operands = command.name, command.args, command.operands
     if name in _REMOVERS:
-        return _operands(args, re.compile("-s"))
+        return operands_of(args, re.compile("-s"))
     if name == "find" and "-delete" in args:
         return _found_by(command)
     if name == "rsync" and has_option(args, "--del.*"):
@@ -188,14 +188,14 @@ def uploaded_by(command: Command) -> list[str]:
     name, args, line = command.name, command.args, " ".join([command.name, *command.args[:3]])
     files = list(option_values(args, _UPLOAD_OPTIONS[name])) if name in _UPLOAD_OPTIONS else []
     if name in ("curl", "gh", "glab", "http", "https", "xh"):
-        fields = _operands(args, re.compile("-u|--user"))
+        fields = operands_of(args, re.compile("-u|--user"))
         fields += option_values(args, r"-[dF]|--(data\S*|form|json|field)")
         files += [found[1] for field in fields if (found := _ATTACHED.match(field))]
     if name in ("scp", "rsync") or _CLOUD_COPY.match(line):
-        *sources, target = _operands(args, re.compile(r"-[ieoFP]|--(ex|in)clude")) or [""]
+        *sources, target = operands_of(args, re.compile(r"-[ieoFP]|--(ex|in)clude")) or [""]
         files += [s for s in sources if _REMOTE.match(target) and not _REMOTE.match(s)]
     if re.match(r"gh (gist create|release (upload|create))|glab snippet create", line):
-        files += _operands(args[2:], re.compile(r"-[dfnt]|--(desc|filename|notes|title)"))
+        files += operands_of(args[2:], re.compile(r"-[dfnt]|--(desc|filename|notes|title)"))
     if name in ("aws", "az", "gcloud"):
         files += [arg.partition("://")[2] for arg in args if re.match("fileb?://", arg)]
     return [file for file in files if file != "-"]
@@ -217,7 +217,7 @@ def _names_printed(command: Command) -> list[str]:
         targets = operands or ["."]
         return [paths.joined(f, t).removesuffix("/.") for f in command.folders for t in targets]
     if git_verb(command) == "ls-files":
-        given = _operands(git_command(command.args)[1]) or ["."]
+        given = operands_of(git_command(command.args)[1]) or ["."]
         return [each for g in given for each in ([f"**/{g}"] if "*" in g else [g, f"{g}/**"])]
     if name == "git" and _NAMES_OF_GIT.match(line):
         return [paths.ROOT if "--show-toplevel" in line else UNKNOWN_NAME]

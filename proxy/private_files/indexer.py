@@ -24,7 +24,7 @@ from proxy.project.text import UnknownText, text_of
 MAX_TEXT = 32 * 2**20  # characters
 _MAX_GROWTH = 6_000_000  # keys, since the files were all read
 _MAX_SHARED_BYTES = 48 * 2**20
-LARGEST_ATTACHMENT, _GIT_SECONDS = 48 * 2**20, 10
+LARGEST_ATTACHMENT = 48 * 2**20
 GONE = PUBLIC = 0  # the number of a file that an earlier run knew, and the key of no path
 
 
@@ -156,7 +156,7 @@ def _vouchers(scan: ProjectScan) -> dict[str, int]:
     paths: set[str] = set()
     for repository in scan.scope.repositories(scan.places):
         inside = {path for path in scan.public if path.startswith(f"{repository}/")}
-        names = git_ls_files(repository, "-co", "--exclude-standard", seconds=_GIT_SECONDS)
+        names = git_ls_files(repository, "-co", "--exclude-standard")
         paths |= inside if names is None else inside & {f"{repository}/{name}" for name in names}
     sizes = _sizes_of(path for path in paths if not scan.is_generated(path, None))
     totals = accumulate(size for _, size in sizes)

@@ -32,7 +32,7 @@ class Admission:
         masks, withholds = route.masks_secrets, route.withholds
         context = GuardContext(rules.config, session, request.caller, masks, withholds)
         self.gate = Gate(rules, context, private, project, route.via_gateway, reach)
-        self.worst_case_usd = 0.0
+        self.worst_case_usd, self.has_a_project = 0.0, project is not None
         self.rules, self.session, self.has_private_files = rules, session, private is not None
 
     def admit(self, request: Request) -> Sealed:

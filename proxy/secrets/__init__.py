@@ -5,7 +5,7 @@
 """
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
@@ -42,8 +42,27 @@ def check_count(secrets: int) -> None:
         raise Refusal(Reason.SCAN_FAILED, cause=cause)
 
 
+class GitView(Protocol):
+    """What git says. A path may be from the project's root."""
+
+    sources: dict[str, set[str]]  # the settings files in which each value first stood
+
+    def would_take(self, path: str) -> bool: ...
+
+    def found(self, place: str, texts: Collection[str], where: str) -> set[str]:
+        """Those that `git grep` finds, in the repository of that place."""
+
+    def takes_its_source(self, value: str) -> bool: ...
+
+    def taken(self, folder: str, listing: list[str]) -> Iterator[tuple[str, str]]:
+        """The new text of each file that `git ls-files` lists so or, with no listing, is staged."""
+
+
 class ProjectView(Protocol):
-    """What the disk says. A path may be from the project's root."""
+    """What the disk says."""
+
+    @property
+    def git(self) -> GitView: ...
 
     def find(self, text: str) -> Iterator[Span]:
         """The values of its settings files."""
@@ -52,9 +71,3 @@ class ProjectView(Protocol):
 
     def text_of(self, path: str) -> str:
         """Empty if there is no such file."""
-
-    def would_publish(self, path: str, spellings: Collection[str]) -> bool:
-        """Whether git would take that file, and neither git nor the file has the value already."""
-
-    def search(self, folder: str, where: Sequence[str], texts: Collection[str]) -> dict[str, str]:
-        """Those that `git grep` finds there, each with a file that has it."""

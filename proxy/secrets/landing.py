@@ -1,15 +1,18 @@
 """Judges the place in a call where each value would land, and spells the value for it."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 
 from proxy.commands import paths
 from proxy.commands.output import Output
 from proxy.conversation import Text
 from proxy.reasons import Reason, Refusal
 from proxy.secrets import PLACEHOLDER, ProjectView, outlets
-from proxy.secrets.known import all_spellings
+from proxy.secrets.known import all_spellings, meanings
 from proxy.secrets.spelling import Spot, is_plain, respelled, spot_at, spot_in
 from proxy.secrets.values import is_distinctive
 from proxy.secrets.vault import Vault
@@ -57,23 +60,44 @@ class Landing:
         vault, uses = self.vault, (self.use, *self.use.inner)
         if vault.holders and any(outlets.is_posted(use, "", vault.holders) for use in uses):
             raise Refusal(Reason.SECRET_PUBLISHED, remedy=_LEAVE_IT_OUT)
-        kept = (each for word, each in vault.kept_from_git.items() if word not in vault.given)
-        if self.project and (sought := set[str]().union(*kept)):
-            for folder, where in (each for use in uses for each in outlets.taken_by_git(use)):
-                if found := self.project.search(paths.joined(self.folder, folder), where, sought):
-                    raise Refusal(Reason.SECRET_PUBLISHED, file=sorted(set(found.values())))
+        if (project := self.project) and (vault.kept_from_git or project.git.sources):
+            for use in uses:
+                self._check_what_git_takes(project, use)
+
+    def _check_what_git_takes(self, project: ProjectView, use: ToolAction) -> None:
+        git, whole = project.git, partial(paths.joined, self.folder)
+        for folder, listing in outlets.taken_by_git(use):
+            copied = (each for each in outlets.copies(use) if git.would_take(whole(each[1])))
+            to_come = ((target, project.text_of(whole(source))) for source, target in copied)
+            holders = defaultdict(set)
+            for file, text in chain(git.taken(whole(folder), listing), to_come if listing else ()):
+                for value in self._kept_values_in(project, text):
+                    holders[value].add(file)
+            for value, files in holders.items():
+                spelled = all_spellings(value)
+                if not (git.takes_its_source(value) or git.found(whole(folder), spelled, "HEAD")):
+                    raise Refusal(Reason.SECRET_PUBLISHED, file=sorted(files))
+
+    def _kept_values_in(self, project: ProjectView, text: str) -> set[str]:
+        """Those of the settings files and those that were put back, unless they were given."""
+        vault, put_back = self.vault, self.vault.kept_from_git.items()
+        meant = (each for at in project.find(text) for each in meanings(text[at.start : at.end]))
+        found = {value for value in meant if value in project.git.sources}
+        found |= {value for value, spelled in put_back if any(each in text for each in spelled)}
+        given = (meanings(vault.values.get(word, "")) for word in vault.given)
+        return found.difference(*given) if found else found
 
     def note_values(self) -> None:
         """Even if the call is blocked. One that git would have taken anyway is not our doing."""
-        if not (project := self.project):
+        if not (self.values and (project := self.project)):
             return
-        words = self.values.keys() - self.vault.kept_from_git.keys() - self.vault.given
-        new = {w: set(filter(is_distinctive, all_spellings(self.values[w]))) for w in words}
-        sought = set[str]().union(*new.values())
-        held = project.search(self.folder, ["--untracked", "--", ":/"], sought) if sought else {}
-        for word, spelled in new.items():
-            is_ours = is_distinctive(self.values[word]) and spelled.isdisjoint(held)
-            self.vault.kept_from_git[word] = spelled if is_ours else set()
+        used = {value for word, value in self.values.items() if word not in self.vault.given}
+        used -= self.vault.kept_from_git.keys()
+        new = {value: set(filter(is_distinctive, all_spellings(value))) for value in used}
+        held = project.git.found(self.folder, set[str]().union(*new.values()), "--untracked")
+        for value, spelled in new.items():
+            is_ours = is_distinctive(value) and spelled.isdisjoint(held)
+            self.vault.kept_from_git[value] = spelled if is_ours else set()
 
     def _spelled(self, word: str, spot: Spot) -> str:
         return respelled(self.values[word], self.vault.spots.get(word, ()), spot)
@@ -116,5 +140,12 @@ class Landing:
         whole, project = paths.joined(self.folder, file), self.project
         if paths.UNKNOWN in file:
             raise Refusal(Reason.SECRET_PUBLISHED)
-        if project.would_publish(whole, spelled) if project else _FOR_OTHERS.search(file):
+        if _would_publish(project, whole, spelled) if project else _FOR_OTHERS.search(file):
             raise Refusal(Reason.SECRET_PUBLISHED, file=file)
+
+
+def _would_publish(project: ProjectView, file: str, spelled: set[str]) -> bool:
+    """Whether git would take that file, and neither git nor the file has the value already."""
+    text = project.text_of(file)
+    is_news = project.git.would_take(file) and not any(each in text for each in spelled)
+    return is_news and not project.git.found(file, spelled, "--cached")

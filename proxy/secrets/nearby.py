@@ -6,7 +6,8 @@ To know a value is better than to guess at it: it is then masked wherever it tur
 import json
 import re
 import tomllib
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from io import StringIO
@@ -16,10 +17,9 @@ from dotenv.parser import parse_stream
 
 from proxy import Env
 from proxy.commands.output import Output
-from proxy.commands.paths import ROOT, Syntax, is_env_file, is_secret_file, name_of, syntax_of
+from proxy.commands.paths import Syntax, is_env_file, is_secret_file, name_of, syntax_of
 from proxy.config import Secrets
 from proxy.files import readings_of
-from proxy.git import git_output, projects_checkouts
 from proxy.lenient_json import well_formed
 from proxy.project.scan import ProjectScan
 from proxy.project.watch import Watch, stamp_of
@@ -27,6 +27,7 @@ from proxy.reasons import Refusal
 from proxy.secrets import MAX_VALUES, SecretKind, Span
 from proxy.secrets import values as looks
 from proxy.secrets.by_context import layout_of
+from proxy.secrets.in_git import SecretsInGit
 from proxy.secrets.known import KnownValues, meanings
 from proxy.secrets.scanner import Scanner, by_pattern
 from proxy.secrets.values import NameKind, Place
@@ -44,7 +45,7 @@ class ProjectSecrets:
 
     def __init__(self, config: Secrets, root: str) -> None:
         self._scanner, self._root = Scanner(config, b""), root
-        self._known, self._watch = KnownValues(), Watch()
+        self._known, self._watch, self.git = KnownValues(), Watch(), SecretsInGit(root)
         # A value that is too plain to seek anywhere is known by its whole line.
         self._lines, self._in_line = KnownValues(as_they_are=True), dict[str, tuple[int, int]]()
         self.patterns: list[re.Pattern[str]] = []  # of other projects that are within reach
@@ -56,18 +57,21 @@ class ProjectSecrets:
         changed = self._watch.changed()
         if self._seen != (seen := (scan, scan.version)):
             self._seen, every = seen, scan.public | scan.private | scan.links
+            self.git.files = every
             self._words = set(looks.words_of(" ".join({*" ".join(every).split("/")})))
             files = {path for path in every if _holds_settings(path)}
             files = set(_likeliest(path for path in files if not scan.is_generated(path, None)))
             changed, self._files = changed | (files - self._files), files
-        values: list[str] = []
+        sources: dict[str, set[str]] = defaultdict(set)
         for path in _likeliest(changed & self._files):
             self._watch.add(path)
             with suppress(Refusal):  # those of a file that is all secrets are found when shown
-                if len(self._known) + len(values) < MAX_VALUES:
+                if len(self._known) + len(sources) < MAX_VALUES:
                     file = path.removeprefix(f"{self._root}/")
-                    values += self._values_in(file, self.text_of(path))
-        self._known.add(values)
+                    for value in self._values_in(file, self.text_of(path)):
+                        sources[value].add(file)
+        self.git.sources |= {v: files for v, files in sources.items() if v not in self._known}
+        self._known.add(sources)
         self._lines.add(list(self._in_line) if changed else ())
 
     def _values_in(self, file: str, text: str) -> Iterator[str]:
@@ -102,29 +106,10 @@ class ProjectSecrets:
 
     def text_of(self, path: str) -> str:
         with suppress(OSError, ValueError, RuntimeError):
-            file = self._whole(path)
+            file = self.git.whole(path)
             if file.is_file() and file.stat().st_size <= _MAX_FILE_BYTES:
                 return next(iter(readings_of(file.read_bytes())), "")
         return ""
-
-    def _whole(self, path: str) -> Path:
-        return Path(self._root, Path(path.replace(ROOT, self._root)).expanduser())
-
-    def would_publish(self, path: str, spellings: Collection[str]) -> bool:
-        file, text = self._whole(path).resolve(), self.text_of(path)
-        checkout = next(iter(projects_checkouts(file.parent)), None)
-        if not checkout or ".git" in file.parts or any(each in text for each in spellings):
-            return False
-        asked = ("check-ignore", "-q", "--", str(file)), ("grep", "--cached", "-qF", "-f", "-")
-        sought = "\n".join(spellings).encode()
-        return all(git_output(checkout.root, *words, given=sought) is None for words in asked)
-
-    def search(self, folder: str, where: Sequence[str], texts: Collection[str]) -> dict[str, str]:
-        question = "grep", "--no-color", "-IFoz", "-f", "-", *where
-        sought = "\n".join(each for each in texts if "\n" not in each).encode()
-        output = git_output(self._whole(folder), *question, given=sought) or b""
-        lines = (line.split("\0") for line in output.decode(errors="replace").splitlines())
-        return {fields[-1]: fields[0] for fields in lines}
 
 
 def in_variables(config: Secrets, env: Env) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator
 from functools import partial
+from itertools import product
 from typing import NamedTuple
 
 from proxy import word_set
@@ -20,6 +21,7 @@ _A_FORGES_TOOL = re.compile(
     r"|(issue|review)_write|_comment|git_commit|push_files|update_file"
 )
 _FROM_A_FILE = "-[a-z]*F|--(body-|notes-)?file|--input"
+_OF_A_COMMIT = re.compile("-[a-z]*[mFCct]|--(message|file|author|date|fixup|squash|trailer)")
 _INLINE_WRITE = re.compile(r"\.write\w*\(|(write|append)File|file_put_contents|\.dump\(")
 _SOUGHT_BY_SED = re.compile(  # an address, or what `s` replaces, where a command starts
     rf"(?:^|[;{{\n]) *(?:/{up_to('/')}|s(?P<end>[/|#@,:!%]){up_to('(?P=end)')})"
@@ -55,8 +57,8 @@ def written_by(use: ToolAction, word: str) -> Iterator[Written]:
         for text in _texts_with(word, command):
             is_whole = command.name in ("echo", "cat", "tee") and not _INLINE_WRITE.search(text)
             for writer, file in _targets(command, text, word):
-                path = paths.from_the_start(paths.joined(programs.folders_of(writer)[0], file))
-                for each in (path, *_copies_of(file, use)):
+                path = _from_the_start(writer, file)
+                for each in (path, *(to for source, to in copies(use) if source == path)):
                     yield Written(each, text * is_whole)
     for inner in use.inner if any(word in script for script in use.scripts) else ():
         is_an_edit = inner.role in (ToolRole.EDIT, ToolRole.WRITE)
@@ -86,30 +88,38 @@ def _targets(command: Command, text: str, word: str) -> Iterator[tuple[Command, 
 
 
 def taken_by_git(use: ToolAction) -> Iterator[tuple[str, list[str]]]:
-    """For each `git add` or `commit`: its folder, and how `git grep` searches what it takes."""
+    """For each `git add` or `commit`: its folder, and how `git ls-files` lists what it takes."""
     for command in use.effects.script.commands:
-        if (verb := programs.git_verb(command)) not in ("add", "commit"):
+        if (verb := programs.git_verb(command)) not in ("add", "stage", "commit"):
             continue
         folder = paths.from_the_start(programs.folders_of(command)[0])
         folder = "." if paths.UNKNOWN in folder else folder
         has = partial(programs.has_option, args := programs.git_command(command.args)[1])
+        named = [e for e in programs.operands_of(args, _OF_A_COMMIT) if paths.UNKNOWN not in e]
         if verb == "commit":
-            yield folder, ["--", ":/"] if has("-[a-z]*a[a-z]*|--all") else ["--cached", "--", ":/"]
+            yield folder, []  # what is staged
+            named = [":/"] if has("-[a-z]*a[a-z]*|--all") else named
+            yield from [(folder, ["--", *named])] if named else ()
         elif not has("-n|--dry-run"):
             # Names that come at run time are mostly those of changed files.
-            new = [] if has(f"-u|--update|.*{paths.UNKNOWN}.*") else ["--untracked"]
-            ignored = ["--no-exclude-standard"] if new and has("-[A-Za-z]*f|--force") else []
-            named = [each for each in args if each[:1] != "-" and paths.UNKNOWN not in each]
+            new = [] if has(f"-u|--update|.*{paths.UNKNOWN}.*") else ["-co"]
+            ignored = [] if has("-[A-Za-z]*f|--force") else ["--exclude-standard"]
             yield folder, [*new, *ignored, "--", *(named or [":/"])]
 
 
-def _copies_of(file: str, use: ToolAction) -> Iterator[str]:
-    """Where the same call then moves or copies it."""
+def copies(use: ToolAction) -> Iterator[tuple[str, str]]:
+    """Each file that a call moves or copies whole, and where to. Both are from its start."""
     for command in use.effects.script.commands:
-        if command.name in ("mv", "cp", "install") and file in command.operands[:-1]:
-            target = command.operands[-1]
-            target += paths.name_of(file) if target.endswith("/") else ""
-            yield paths.from_the_start(paths.joined(command.folders[0], target))
+        sources, targets = command.operands, command.outputs * (command.name == "cat")
+        if command.name in ("mv", "cp", "install"):
+            sources, targets = sources[:-1], sources[-1:]
+        for source, target in product(sources, targets):
+            target += paths.name_of(source) if target.endswith("/") else ""
+            yield _from_the_start(command, source), _from_the_start(command, target)
+
+
+def _from_the_start(command: Command, file: str) -> str:
+    return paths.from_the_start(paths.joined(programs.folders_of(command)[0], file))
 
 
 def _texts_with(word: str, command: Command) -> Iterator[str]:

@@ -118,7 +118,7 @@ class Vault:
         self.spots: FIFOCache[str, set[Spot]] = FIFOCache(MAX_VALUES)  # where one with signs stood
         self.given: set[str] = set()  # the placeholders of what the user typed or the model made up
         self.holders: set[str] = set()  # the names of the files that a value was put into
-        self.kept_from_git: dict[str, set[str]] = {}  # each used placeholder's spellings
+        self.kept_from_git: dict[str, set[str]] = {}  # the spellings of each value put back
         self.known = KnownValues()  # those that are sought even where no rule would find them
         self.in_calls = KnownValues()  # too plain for that, and sought only where they were put
         # Text like a placeholder that files really hold, with those files' paths

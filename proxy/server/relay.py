@@ -110,7 +110,8 @@ class Relay:
         """Ending a reply puts its calls through the gate."""
         began = time.monotonic()
         async with self._session_lock:
-            result = await workers.run(end_the_reply, size)
+            quick_up_to = 0 if self.admission.has_a_project else workers.QUICK_BYTES  # git is asked
+            result = await workers.run(end_the_reply, size, quick_up_to)
             if self.reply.failed:
                 self._failed(Reason.UPSTREAM_ERROR)
             else:

@@ -14,13 +14,13 @@ from typing import TypeVar
 from proxy.lenient_json import expecting_large_values
 from proxy.server.wire import LARGE_BYTES
 
-_QUICK_BYTES = 2048  # little enough that even the slowest parser is done at once
+QUICK_BYTES = 2048  # little enough that even the slowest parser is done at once
 _THREADS = ThreadPoolExecutor(16, "worker")  # so many that a few slow requests hold up no other
 
 T = TypeVar("T")
 
 
-async def run(work: Callable[[], T], size: int, quick_up_to: int = _QUICK_BYTES) -> T:
+async def run(work: Callable[[], T], size: int, quick_up_to: int = QUICK_BYTES) -> T:
     """`size` is that of its input. Even if cancelled, this returns only when the work has."""
     if size <= quick_up_to:
         return work()

@@ -142,9 +142,20 @@ def test_by_way_of_a_file(project):
         ("cp .env tracked.md", "git commit -m a"),
         ("cp .env tracked.md", "git add -u"),
         ("rm copy.yml", "git add -A && git commit -am a"),
+        ("cp .env tracked.md", "git commit -m a tracked.md"),
+        ("cp .env tracked.md; echo b >sub/a", "git commit -m tracked.md sub"),
+        ("git add copy.yml; : >copy.yml", "git commit -m a"),
+        ("rm copy.yml; cp .env .env.example", "git stage ."),
+        ("rm copy.yml", "cp .env .env.example && git add -A"),
+        ("rm copy.yml", "cd sub && cat ../.env >>../tracked.md; git commit -am a"),
+        ("rm copy.yml", "cp .env sub/ && git add -A"),
+        ("rm copy.yml", "sed 's/=.*/=/' .env >.env.example && git add -A"),
+        ("rm -rf .git", "git init -q && git add -A"),
+        ("rm -rf .git copy.yml", "git init -q && git add -A"),
     ],
 )
-def test_git_takes_no_value_that_reached_a_file_unseen(tmp_path, done, command):
+@pytest.mark.parametrize("is_put_back", [True, False])
+def test_git_takes_no_value_that_reached_a_file_unseen(tmp_path, done, command, is_put_back):
     """It is blocked if the real git would have taken the value, and only then."""
     files = {".gitignore": ".env", ".env": f"API_KEY={VALUE}", "tracked.md": "a", "sub/a": "a"}
     project = Project(tmp_path, files, secrets={})
@@ -155,8 +166,10 @@ def test_git_takes_no_value_that_reached_a_file_unseen(tmp_path, done, command):
 
     run("git add tracked.md; git commit -qm first")
     agent = Agent(project, ENV)
-    run(agent.calls("bash", command="sort -o copy.yml <<E\nkey: §\nE")["command"])
+    copying = "sort -o copy.yml <<E\nkey: §\nE" if is_put_back else "sort -o copy.yml .env"
+    run(agent.calls("bash", command=copying)["command"])
     run(done)
+    project.files.refresh()  # as the request with those results does
     is_blocked = agent.calls("bash", command=command) == "secret_published"
     assert is_blocked == (run(f"({command}); git grep -q --cached {VALUE}") == 0)
 
@@ -167,6 +180,26 @@ def test_a_value_that_was_blocked_is_not_committed_by_way_of_a_copy(tmp_path):
     assert agent.calls("write", filePath=".env.live", content="API_KEY=§") == "secret_published"
     lay_out(project.folder, {".env.live": f"API_KEY={VALUE}"})
     assert agent.calls("bash", command="git add -A") == "secret_published"
+
+
+@pytest.mark.parametrize("has_git", [True, False])
+def test_a_copy_after_it_was_read_and_a_file_that_always_had_it(tmp_path, monkeypatch, has_git):
+    files = {".gitignore": ".env", ".env": f"API_KEY={VALUE}\nA_PASSWORD=otter-44-x"}
+    project = Project(tmp_path, files | {"compose.yml": "password: otter-44-x"}, secrets={})
+    if not has_git:  # as in the sidecar
+        monkeypatch.setenv("PATH", str(tmp_path))
+    lay_out(project.folder, {"compose.yml": "a: b\npassword: otter-44-x", "a.md": "otter-44-x"})
+    assert Agent(project, ENV).calls("bash", command="git add .") == {"command": "git add ."}
+    lay_out(project.folder, {".env.example": files[".env"].encode("utf-16")})
+    assert Agent(project, ENV).calls("bash", command="git add .") == "secret_published"
+
+
+def test_git_may_take_again_what_a_commit_has(tmp_path):
+    files = {".gitignore": ".env", ".env": f"API_KEY={VALUE}", "a.md": VALUE}
+    project = Project(tmp_path, files, secrets={})
+    script = "git add -A; git -c user.name=A -c user.email=a@a.test commit -qm a; cp a.md b.md"
+    subprocess.run(["sh", "-ec", script], cwd=project.folder, check=True)
+    assert Agent(project, ENV).calls("bash", command="git add .") == {"command": "git add ."}
 
 
 def test_git_takes_a_value_that_was_in_its_files_before(project):

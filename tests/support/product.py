@@ -14,7 +14,7 @@ from proxy.checkpoints import survey as surveying
 from proxy.checkpoints.keeper import Checkpoints
 from proxy.cli import config as snippets
 from proxy.cli.explain import _explain_request, explain
-from proxy.cli.restore import restore
+from proxy.cli.manage import restore
 from proxy.clients import GENERIC, OPENCODE_1, OPENCODE_2, Identity, Run, code_mode, guess
 from proxy.clients.vocabulary import known
 from proxy.commands import effects, powershell
