@@ -84,7 +84,9 @@ class SettingsKeeper:
         """Git outside has had its say. That ends the mount, so the sandbox could write the file."""
         changed = (key for key in now if now[key] != before.get(key))
         risky = {key: before.get(key, []) for key in changed if not _are_harmless(key, now[key])}
-        if risky and _apply(risky, file, self.view.folder / "draft"):
+        if risky:
+            remove(Path(f"{file}.lock"))  # which the sandbox may have left, to stop this
+            _apply(risky, file, self.view.folder / "draft")
             yield from (self._not_kept(key, now[key], file) for key in risky)
         for key in before | after:
             if after.get(key) not in (before.get(key), now.get(key)):

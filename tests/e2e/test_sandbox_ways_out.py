@@ -140,9 +140,10 @@ async def test_linked_objects_are_named_with_a_line_that_lets_git_write(machine)
     assert 'to lend it: sandbox.write = ["~/objects"]' in (await machine.inside(":")).err
 
 
-async def test_a_worktrees_config_that_was_replaced_outside_takes_nothing_harmful(machine):
+@pytest.mark.parametrize("then", [":", "touch .git/config.worktree.lock"])
+async def test_a_worktrees_config_that_was_replaced_outside_takes_nothing_harmful(machine, then):
     await machine.outside(f"{FIRST}; git sparse-checkout set api; git config --worktree a.b mine")
-    go_on = await paused(machine, "git config --worktree core.pager evil", machine.project)
+    go_on = await paused(machine, f"git config --worktree core.pager evil; {then}", machine.project)
     await machine.outside("git config --worktree user.name Out")
     assert "config.worktree core.pager evil" in (await go_on()).err
     asked = "git config core.pager || echo none; git config user.name; git config a.b"
