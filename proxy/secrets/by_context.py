@@ -18,7 +18,7 @@ from proxy.text_search import MultiPatternSearch, as_ascii, end_of_line
 _QUOTED = rf"(?P<quote>{QUOTE})(?P<quoted>.{{1,400}}?)(?P=quote)"
 _ARGUMENT = rf"""(?:{_QUOTED}|(?P<word>[^\s"'`\\;|&<>-][^\s"'`\\;|&<>]{{0,400}}+))"""
 _TEMPLATE = r"\{\{.{0,80}?\}\}|[$#]?\{[^{}]{0,80}\}|<%.{0,80}?%>"
-_LOGIN = "client|connect|log_?in|auth|credential|session|smtp|ftp|dial"
+_LOGIN = "client|connect|log_?in|auth|credential|session|smtp|ftp|dial|sequelize|mysqli|pdo"
 _OPTIONS = r"\b(?:(?! [|&;])[^\n]){0,300}?"  # of one command, up to the one that matters
 
 
@@ -110,6 +110,8 @@ IDIOMS = (
     _option("htpasswd", r"-\w*b\w* \S+ \S+ "),
     _option("rabbitmqctl", r"(?:add_user|change_password) \S+ "),
     _option("openssl", "-pass(?:in|out|word)? pass:"),
+    Idiom(r"user \S+ .*>", r"""(?i:user) \S+ (?:\S+ ){0,9}?on ["']?>([^\s"']{4,400})"""),  # Redis
+    Idiom(r"cookieParser\(", rf"cookieParser\({_QUOTED}", place=Place.LITERAL),
     Idiom("chpasswd", r"""echo ["']?\w{1,64}:([^\s"']{4,400})["']? ?\| ?(?:sudo )?chpasswd"""),
     Idiom(r"\| ?sudo -S|-stdin", rf"echo {_ARGUMENT} ?\|(?: ?sudo -S|.{{0,200}}--password-stdin)"),
     Idiom(
