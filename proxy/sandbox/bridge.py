@@ -7,6 +7,7 @@ on appears on the host's loopback. What comes from inside is trusted to be a soc
 import asyncio
 import os
 import socket
+import subprocess
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextlib import ExitStack, closing, suppress
 from functools import partial
@@ -14,6 +15,8 @@ from typing import Any
 
 from proxy.egress.connections import Stream, splice
 from proxy.reasons import Reason, Refusal
+from proxy.sandbox.bubblewrap import OURS
+from proxy.sandbox.planner import bare_python
 
 _LOOK_EVERY_SECONDS = 0.2
 _ANSWER_SECONDS = 5
@@ -139,6 +142,11 @@ class Bridge:
                 if label == b"table":
                     network.tables.append(descriptor)
                     cleanup.callback(os.close, descriptor)
+                elif label == b"mounts":
+                    cleanup.callback(os.close, descriptor)
+                    command = [*bare_python("covers.py"), str(descriptor), str(OURS / "covers")]
+                    await asyncio.to_thread(subprocess.run, command, pass_fds=[descriptor])
+                    network.channel.send(b"!")
                 else:
                     network.lent.add(port := int(label))
                     leave = partial(_connected, None, "127.0.0.1", port)

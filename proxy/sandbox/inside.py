@@ -15,8 +15,6 @@ import sys
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _MOVE_FILES, _CONNECT_TO_SOCKETS = 1 << 13, 1 << 16
 _FIRST_VERSION_WITH_SOCKETS = 9
-_OPEN_TREE, _MOVE_MOUNT = 428, 429  # likewise
-_NEW_USERS_AND_MOUNTS, _CLONE_THE_LINK, _FROM_A_DESCRIPTOR = 0x10020000, 0x101, 4
 
 
 def can_close_sockets() -> bool:
@@ -40,36 +38,6 @@ def close_hosts_sockets(but_in: str) -> None:
     os.close(rules)
 
 
-def take_own_mounts() -> None:
-    """Those that bubblewrap has made stay, and are locked. Raises OSError."""
-    user, group = os.getuid(), os.getgid()
-    maps = {"setgroups": "deny", "uid_map": f"{user} {user} 1", "gid_map": f"{group} {group} 1"}
-    ctypes.CDLL(None).unshare(_NEW_USERS_AND_MOUNTS)  # if it fails, so does writing a map
-    for name, text in maps.items():
-        with open(f"/proc/self/{name}", "w") as file:
-            file.write(text)
-
-
-def may_have_own_mounts() -> bool:
-    """Not as root, or under Ubuntu's AppArmor. A child tries, since a failure cannot be undone."""
-    if os.fork() == 0:
-        try:
-            take_own_mounts()
-        except OSError:
-            os._exit(1)
-        os._exit(0)
-    return os.wait()[1] == 0
-
-
-def cover_with_links(covers: str) -> None:
-    """Mounts each `N/link` on the file that `N/place` names, which bubblewrap cannot do."""
-    take_own_mounts()
-    syscall = ctypes.CDLL(None).syscall
-    for cover in os.scandir(os.fsencode(covers)):
-        link = syscall(_OPEN_TREE, -1, cover.path + b"/link", _CLONE_THE_LINK | os.O_CLOEXEC)
-        syscall(_MOVE_MOUNT, link, b"", -1, os.readlink(cover.path + b"/place"), _FROM_A_DESCRIPTOR)
-
-
 def hand_out(channel: _socket.socket, label: bytes, descriptor: int) -> None:
     rights = _socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", descriptor)
     channel.sendmsg([label], [rights])
@@ -77,8 +45,9 @@ def hand_out(channel: _socket.socket, label: bytes, descriptor: int) -> None:
 
 
 def main(channel: _socket.socket, ports: list[str], ours: str, command: list[str]) -> None:
-    if os.path.exists(covers := f"{ours}/covers") and may_have_own_mounts():
-        cover_with_links(covers)
+    if os.path.exists(f"{ours}/covers"):  # which `covers.py` mounts, from outside
+        hand_out(channel, b"mounts", os.open("/proc/self/ns/mnt", os.O_RDONLY))
+        channel.recv(1)
     if can_close_sockets():
         close_hosts_sockets(but_in=ours)
     for port in filter(None, ports):

@@ -156,7 +156,7 @@ def open_folders(planner: Planner) -> list[Path]:
 
 
 def bare_python(script: str) -> list[str]:
-    """The command that runs a file of this package inside, where nothing of ours is."""
+    """The command that runs a file of this package by itself, even where nothing of ours is."""
     return [str(PYTHON), "-I", "-S", "-c", Path(__file__).with_name(script).read_text()]
 
 

@@ -9,7 +9,6 @@ from tests.support.provider import MODEL
 from tests.support.proxy import ZDRGATE, finish
 from tests.support.scripted_sandbox import (
     machine,  # noqa: F401
-    needs_own_mounts,
     tmp_path,  # noqa: F401
 )
 
@@ -56,7 +55,6 @@ WITH_A_NEW_GIT = [
 REAL_FILES = "cat .git/modules/vendor/lib/config .git/worktrees/a/gitdir"
 
 
-@needs_own_mounts
 @pytest.mark.parametrize("new_git", [pytest.param(False, marks=pytest.mark.quick), True])
 async def test_each_leaves_what_it_would_outside(machine, new_git):
     if new_git:
@@ -70,6 +68,14 @@ async def test_each_leaves_what_it_would_outside(machine, new_git):
         ran = await machine.inside(command)
         assert (ran.code, "not kept" in ran.err) == (0, False), (command, ran.err)
         assert await machine.outside(STATE) == expected != before, (command, ran.err)
+
+
+async def test_as_root(machine):
+    machine.user = []
+    await machine.outside(SET_UP)
+    ran = await machine.inside(f"{COMMANDS[0]} && git -C vendor/library log -1 --format=%s")
+    assert (ran.code, ran.out) == (0, "two\n"), ran
+    assert await machine.outside("git -C vendor/library status --short") == ""
 
 
 async def test_the_real_files_take_nothing_harmful(machine):
@@ -107,7 +113,6 @@ SPARSE = "git sparse-checkout set --no-cone /.gitmodules"
 ITS_OWN = f"{SPARSE}; git config --worktree user.email own@a.test"
 
 
-@needs_own_mounts
 @pytest.mark.parametrize("earlier", [":", "git -C trees/a sparse-checkout set a", SPARSE])
 @pytest.mark.parametrize(
     "command",

@@ -14,7 +14,6 @@ from tests.support.proxy import finish, until
 from tests.support.releases import checkout_of
 from tests.support.scripted_sandbox import (
     machine,  # noqa: F401
-    needs_own_mounts,
     tmp_path,  # noqa: F401
 )
 
@@ -150,7 +149,6 @@ async def test_a_worktrees_config_that_was_replaced_outside_takes_nothing_harmfu
     assert await machine.outside(asked) == "none\nOut\nmine\n"
 
 
-@needs_own_mounts
 @pytest.mark.parametrize("scope", ["--local", "--worktree"])
 async def test_a_later_change_outside_stands(machine, scope):
     await machine.outside(f"{FIRST}; git config extensions.worktreeConfig true")

@@ -15,9 +15,6 @@ from tests.support.proxy import ZDRGATE, finish, spawn, stop
 
 # Where the tests are root only inside a user namespace, they are an ordinary user already.
 IS_ROOT = os.geteuid() == 0 and Path("/proc/self/uid_map").read_text().split()[2] != "1"
-needs_own_mounts = pytest.mark.skipif(
-    os.geteuid() == 0 and not IS_ROOT, reason="root gets no user namespace inside the sandbox"
-)
 AS_USER = [sys.executable, ordinary_user.__file__] if IS_ROOT else []
 _OPENCODE = """#!/bin/sh
 case $1 in
@@ -41,6 +38,7 @@ class Machine:
 
     def __init__(self, top, env, cleanup):
         self.top, self.home, self._cleanup = top, Path(env["HOME"]), cleanup
+        self.user = AS_USER
         self.project = self.home / "src/shop"
         self.project.mkdir(parents=True)
         write(top / "bin/opencode", _OPENCODE, 0o755)
@@ -54,10 +52,10 @@ class Machine:
         self.env["PATH"] = f"{installed('git/bin')}:{self.env['PATH']}"
 
     async def start(self, *command, cwd=None):
-        if IS_ROOT:  # only what is root's, since a change of owner counts as a change
+        if self.user:  # only what is root's, since a change of owner counts as a change
             owner = ["chown", "-h", str(ordinary_user.UID), "{}", "+"]
             subprocess.run(["find", self.top, "-user", "0", "-exec", *owner], check=True)
-        process = await spawn([*AS_USER, *command], self.env, cwd or self.project)
+        process = await spawn([*self.user, *command], self.env, cwd or self.project)
         self._cleanup.push_async_callback(stop, process)
         return process
 
