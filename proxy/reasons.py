@@ -207,8 +207,8 @@ class Reason(StrEnum):
         This URL would carry a secret to a public host. Work without it."""
     SECRET_PUBLISHED = "secret_published", 403, """
         This call would publish the real value of a secret. Git would take it in {file}. Leave it
-        out, refer to the variable that holds it, or have git ignore that file. Mend a file in a
-        call of its own, before `git add`."""
+        out, refer to the variable that holds it, or have git ignore that file. Mend or unstage a
+        file in a call of its own, before `git add`."""
     OWN_SECRET = "own_secret", 403, """
         This placeholder stands for zdrgate's own key, which no call may use. Leave the line that
         has it as it is, or ask the user."""

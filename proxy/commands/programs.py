@@ -25,8 +25,9 @@ INTERPRETERS = re.compile(r"(python|node|deno|bun|ruby|perl|php)[\d.]*")
 _COPIERS = word_set("cp mv install ln rsync")
 _REMOVERS = word_set("rm rmdir unlink shred truncate rimraf del rd")
 _TAKES_A_VALUE = re.compile(
-    r"-[efgtTdFvABCm]|--(exclude.*|include|i?glob|ignore-file|type.*|regexp|arg|max-\w+)"
+    r"-[efgtTdABCm]|--(exclude.*|include|i?glob|ignore-file|type.*|regexp|arg|max-\w+)"
 )
+_VALUES_OF = dict.fromkeys(("awk", "gawk"), re.compile("-[efFv]")) | {"perl": re.compile(r"-\w*e")}
 _REMOTE = re.compile(r"[\w.@-]{2,}:")
 _ATTACHED = re.compile(r"(?:^|^[\w.\[\]-]*?=?)[@<]([^;]+)")
 # For each program that sends files, the options that name one.
@@ -117,8 +118,7 @@ def read_by(command: Command) -> list[str]:
         return command.operands[:-1]
     if name in FILTERS - {"cut"} or (name == "perl" and has_option(args, r"-\w*[np]\w*")):
         has_its_script = has_option(args, r"-[a-zA-Z]*[ef]|--(regexp|expression|file)(=.*)?")
-        values = _TAKES_A_VALUE if name != "perl" else re.compile(r"-\w*e")
-        return operands_of(args, values)[not has_its_script :]
+        return operands_of(args, _VALUES_OF.get(name, _TAKES_A_VALUE))[not has_its_script :]
     takes_a_value = re.compile(r"-[ncdfwkto]" if name not in ("cat", "nl", *PACKERS) else "")
     files = operands_of(["-", *args], takes_a_value) if name in PRINTERS | PACKERS else []
     return [file for file in files if not re.fullmatch(r"\+?\d*", file)]

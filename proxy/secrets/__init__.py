@@ -42,20 +42,34 @@ def check_count(secrets: int) -> None:
         raise Refusal(Reason.SCAN_FAILED, cause=cause)
 
 
+class Taking(NamedTuple):
+    """What a `git add` or `commit` takes."""
+
+    folder: str
+    listing: list[str]  # the options by which `git ls-files` lists that; none for what is staged
+    named: list[str]
+
+
 class GitView(Protocol):
     """What git says. A path may be from the project's root."""
 
-    sources: dict[str, set[str]]  # the settings files in which each value first stood
+    sources: dict[str, str]  # the oldest of the settings files in which each value was first seen
+
+    def name_of(self, path: str) -> str: ...
 
     def would_take(self, path: str) -> bool: ...
 
     def found(self, place: str, texts: Collection[str], where: str) -> set[str]:
         """Those that `git grep` finds, in the repository of that place."""
 
-    def takes_its_source(self, value: str) -> bool: ...
+    def history_of(self, path: str) -> str:
+        """Each line that the file has had, on any branch."""
 
-    def taken(self, folder: str, listing: list[str]) -> Iterator[tuple[str, str]]:
-        """The new text of each file that `git ls-files` lists so or, with no listing, is staged."""
+    def is_for_git(self, path: str) -> bool:
+        """Whether the user means git to have this settings file."""
+
+    def taken(self, taking: Taking) -> Iterator[tuple[str, str]]:
+        """Each changed file's name, and its new text."""
 
 
 class ProjectView(Protocol):

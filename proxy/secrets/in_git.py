@@ -1,21 +1,26 @@
 """What git has of a project's secrets, and what it would take. If git cannot say, we assume harm.
 
-Nothing here compares a file with the index, since that runs the filters that a repository names.
+Git is never asked what has changed, since it would run the filters that a repository names.
 """
 
+import os
 import re
 import stat
 import time
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from proxy.commands.output import Output
-from proxy.commands.paths import ROOT, is_secret_file
-from proxy.git import git_ls_files, git_output, project_root, projects_checkouts
+from proxy.commands.paths import ROOT, is_secret_file, normalised
+from proxy.git import checkouts_around, git_ls_files, git_output, project_root, projects_checkouts
+from proxy.secrets import Taking
 
 _READ_BYTES = 16 * 2**20  # of one file
-_STAGED = "diff --cached -U0 --no-color --no-ext-diff --no-textconv --ignore-submodules".split()
+_PLAIN_DIFF = "-U0 --no-color --no-ext-diff --no-textconv --ignore-submodules --no-prefix".split()
+_HISTORY = "log --branches --tags --remotes --full-history --no-show-signature --format=".split()
+_LISTED = re.compile(rb"([^\0]+)\0(?:  ctime: .*\n  mtime: (\d+):(\d+)\n(?:  \w+: .*\t.*\n)+)?")
+_NOT_MEANT_FOR_GIT = re.compile(r"\.env((\.\w+)?\.local)?")  # unless it has them already
 
 
 class SecretsInGit:
@@ -24,10 +29,16 @@ class SecretsInGit:
     def __init__(self, root: str) -> None:
         self._root, self._started = root, time.time()
         self.files: Collection[str] = ()  # all of the project's
-        self.sources: dict[str, set[str]] = {}  # where each value first stood
+        self.sources: dict[str, str] = {}
 
     def whole(self, path: str) -> Path:
         return Path(self._root, Path(path.replace(ROOT, self._root)).expanduser())
+
+    def name_of(self, path: str | Path) -> str:
+        return normalised(str(self.whole(str(path)))).removeprefix(f"{self._root}/")
+
+    def _top_of(self, path: str) -> Path:
+        return project_root(self.whole(path).resolve())
 
     def would_take(self, path: str) -> bool:
         file = self.whole(path).resolve()
@@ -38,36 +49,62 @@ class SecretsInGit:
     def found(self, place: str, texts: Collection[str], where: str) -> set[str]:
         sought = "\n".join(each for each in texts if "\n" not in each).encode()
         question = "grep", "--no-color", "-IFoh", "-f", "-", where, "--", ":/"
-        root = project_root(self.whole(place).resolve())
-        output = sought and git_output(root, *question, given=sought)
+        output = sought and git_output(self._top_of(place), *question, given=sought)
         return set((output or b"").decode(errors="replace").splitlines())
 
-    def takes_its_source(self, value: str) -> bool:
-        for file in map(self.whole, self.sources.get(value, ())):
-            listed = git_ls_files(file.parent, "-co", "--exclude-standard", "--", file.name)
-            if listed or (listed is None and not is_secret_file(str(file))):
-                return True
-        return False
+    def history_of(self, path: str) -> str:
+        question = *_HISTORY, *_PLAIN_DIFF, "--", str(self.whole(path))
+        return (git_output(self._top_of(path), *question) or b"").decode(errors="replace")
 
-    def taken(self, folder: str, listing: list[str]) -> Iterator[tuple[str, str]]:
-        there = self.whole(folder)
-        if listing and (names := git_ls_files(there, *listing)) is not None:
-            is_forced = "-co" in listing and "--exclude-standard" not in listing
-            for name in names:
-                yield name, _text_since(there / name, 0 if is_forced else self._started)
-        elif not listing and (diff := git_output(there, *_STAGED)) is not None:
-            output = Output(diff.decode(errors="replace"))
-            for hunks in output.headings:
-                yield hunks.file, re.sub(r"(?m)^-.*", "", output.text[hunks.start : hunks.end])
-        else:  # as when the same call makes the repository
-            for path in (each for each in self.files if not is_secret_file(each)):
-                yield path.removeprefix(f"{self._root}/"), _text_since(Path(path), self._started)
+    def is_for_git(self, path: str) -> bool:
+        if not (file := self.whole(path)).exists():  # it may have been renamed
+            return self.would_take(path) and not is_secret_file(path)
+        which = "-c" if _NOT_MEANT_FOR_GIT.fullmatch(file.name) else "-co"
+        listed = git_ls_files(file.parent, which, "--exclude-standard", "--", file.name)
+        return not is_secret_file(path) if listed is None else bool(listed)
+
+    def taken(self, taking: Taking) -> Iterator[tuple[str, str]]:
+        there, options, named = self.whole(taking.folder), taking.listing, taking.named
+        question = ["ls-files", "-z", "--debug", *options] if options else ["diff", "--cached"]
+        answer = _as_if_in_a_repository(
+            there, *question, *_PLAIN_DIFF * (not options), "--", *named
+        )
+        if answer is None:  # as in the sidecar, which has no git
+            for file in map(Path, (each for each in self.files if not is_secret_file(each))):
+                with suppress(OSError):
+                    if file.lstat().st_ctime >= self._started:
+                        yield self.name_of(file), _text_of(file)
+        elif options:
+            for name, seconds, nanoseconds in _LISTED.findall(answer):
+                file = there / os.fsdecode(name)
+                if not (seconds and _changed_at(file) == (int(seconds), int(nanoseconds))):
+                    yield self.name_of(file), _text_of(file)
+        else:
+            root = self._top_of(taking.folder)
+            _, *pieces = re.split(r"(?m)^\+\+\+ (.*?)\t?$", answer.decode(errors="replace"))
+            for name, changes in zip(pieces[::2], pieces[1::2], strict=True):
+                yield self.name_of(root / name), "\n".join(re.findall(r"(?m)^\+(.*)", changes))
 
 
-def _text_since(file: Path, since: float) -> str:
-    """Empty unless it has changed. Without its zeros, UTF-16 reads as well as ASCII does."""
+def _as_if_in_a_repository(folder: Path, *words: str) -> bytes | None:
+    """The same call may be about to make one."""
+    if any(checkouts_around(folder.resolve())):
+        return git_output(folder, *words)
+    with TemporaryDirectory() as empty:
+        git_output(empty, "init", "-q")
+        return git_output(folder, f"--git-dir={empty}/.git", "--work-tree=.", *words)
+
+
+def _changed_at(file: Path) -> tuple[int, int] | None:
     with suppress(OSError):
-        if stat.S_ISREG((facts := file.lstat()).st_mode) and facts.st_ctime >= since:
+        return divmod(file.lstat().st_mtime_ns, 10**9)
+    return None
+
+
+def _text_of(file: Path) -> str:
+    """Without its zeros, UTF-16 reads as well as ASCII does."""
+    with suppress(OSError):
+        if stat.S_ISREG(file.lstat().st_mode):
             with file.open("rb") as opened:
                 return opened.read(_READ_BYTES).replace(b"\0", b"").decode(errors="replace")
     return ""

@@ -1,11 +1,9 @@
 """Judges the place in a call where each value would land, and spells the value for it."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
-from itertools import chain
+from functools import cache, partial
 
 from proxy.commands import paths
 from proxy.commands.output import Output
@@ -33,6 +31,7 @@ class Landing:
     vault: Vault
     project: ProjectView | None
     folder: str
+    copies: list[tuple[str, str]]  # that this reply's calls will make, each with its target
 
     def changes(self, text: Text) -> Iterator[Change]:
         use, named = self.use, [path for path in self.use.paths if path]
@@ -62,21 +61,26 @@ class Landing:
             raise Refusal(Reason.SECRET_PUBLISHED, remedy=_LEAVE_IT_OUT)
         if (project := self.project) and (vault.kept_from_git or project.git.sources):
             for use in uses:
+                self.copies += outlets.copies(use)
                 self._check_what_git_takes(project, use)
 
     def _check_what_git_takes(self, project: ProjectView, use: ToolAction) -> None:
-        git, whole = project.git, partial(paths.joined, self.folder)
-        for folder, listing in outlets.taken_by_git(use):
-            copied = (each for each in outlets.copies(use) if git.would_take(whole(each[1])))
-            to_come = ((target, project.text_of(whole(source))) for source, target in copied)
-            holders = defaultdict(set)
-            for file, text in chain(git.taken(whole(folder), listing), to_come if listing else ()):
-                for value in self._kept_values_in(project, text):
-                    holders[value].add(file)
-            for value, files in holders.items():
-                spelled = all_spellings(value)
-                if not (git.takes_its_source(value) or git.found(whole(folder), spelled, "HEAD")):
-                    raise Refusal(Reason.SECRET_PUBLISHED, file=sorted(files))
+        git, whole, texts = project.git, partial(paths.joined, self.folder), dict[str, str]()
+        # What is staged comes first, since a file that is added again takes its place.
+        for taking in sorted(outlets.taken_by_git(use), key=lambda each: each.listing):
+            texts |= git.taken(taking._replace(folder=whole(taking.folder)))
+            for source, target in self.copies if taking.listing else ():
+                if git.would_take(whole(target)):
+                    texts[git.name_of(whole(target))] = project.text_of(whole(source))
+        is_for_git = cache(git.is_for_git)
+        for file, text in texts.items():
+            values = self._kept_values_in(project, text)
+            values = {v for v in values if not (v in git.sources and is_for_git(git.sources[v]))}
+            spelled = list(map(all_spellings, values))
+            held = git.found(file, set[str]().union(*spelled), "HEAD")
+            history = git.history_of(file) if any(map(held.isdisjoint, spelled)) else ""
+            if not all(any(s in held or s in history for s in each) for each in spelled):
+                raise Refusal(Reason.SECRET_PUBLISHED, file=file)
 
     def _kept_values_in(self, project: ProjectView, text: str) -> set[str]:
         """Those of the settings files and those that were put back, unless they were given."""

@@ -62,15 +62,16 @@ class ProjectSecrets:
             files = {path for path in every if _holds_settings(path)}
             files = set(_likeliest(path for path in files if not scan.is_generated(path, None)))
             changed, self._files = changed | (files - self._files), files
-        sources: dict[str, set[str]] = defaultdict(set)
+        sources: dict[str, list[str]] = defaultdict(list)
         for path in _likeliest(changed & self._files):
             self._watch.add(path)
             with suppress(Refusal):  # those of a file that is all secrets are found when shown
                 if len(self._known) + len(sources) < MAX_VALUES:
                     file = path.removeprefix(f"{self._root}/")
                     for value in self._values_in(file, self.text_of(path)):
-                        sources[value].add(file)
-        self.git.sources |= {v: files for v, files in sources.items() if v not in self._known}
+                        sources[value].append(path)
+        for value, paths in sources.items():  # a copy is the younger, and a sample the older
+            self.git.sources.setdefault(value, min(paths, key=stamp_of))
         self._known.add(sources)
         self._lines.add(list(self._in_line) if changed else ())
 

@@ -11,9 +11,11 @@ from proxy.commands import paths, programs
 from proxy.commands.output import Output
 from proxy.commands.reading import up_to
 from proxy.commands.script import Command
+from proxy.secrets import Taking
 from proxy.tool_calls import ToolAction, ToolRole
 
 _WRITES_ITS_WORDS = word_set("echo printf cat tee sed perl awk jq yq tr base64 envsubst")
+_REWRITES = word_set("sed perl awk gawk cut jq yq")
 _KEEPS_A_MESSAGE = word_set("commit commit-tree tag notes merge stash")
 _POSTS = word_set("issue pr mr release gist snippet api")  # of gh and glab
 _A_FORGES_TOOL = re.compile(
@@ -87,8 +89,7 @@ def _targets(command: Command, text: str, word: str) -> Iterator[tuple[Command, 
     yield from ((command, file or paths.UNKNOWN) for file in files)
 
 
-def taken_by_git(use: ToolAction) -> Iterator[tuple[str, list[str]]]:
-    """For each `git add` or `commit`: its folder, and how `git ls-files` lists what it takes."""
+def taken_by_git(use: ToolAction) -> Iterator[Taking]:
     for command in use.effects.script.commands:
         if (verb := programs.git_verb(command)) not in ("add", "stage", "commit"):
             continue
@@ -97,22 +98,27 @@ def taken_by_git(use: ToolAction) -> Iterator[tuple[str, list[str]]]:
         has = partial(programs.has_option, args := programs.git_command(command.args)[1])
         named = [e for e in programs.operands_of(args, _OF_A_COMMIT) if paths.UNKNOWN not in e]
         if verb == "commit":
-            yield folder, []  # what is staged
-            named = [":/"] if has("-[a-z]*a[a-z]*|--all") else named
-            yield from [(folder, ["--", *named])] if named else ()
+            yield Taking(folder, [], [] if has("-i|--include") else named)
+            if named or has("-[a-z]*a[a-z]*|--all"):
+                yield Taking(folder, ["-c"], named or [":/"])
         elif not has("-n|--dry-run"):
             # Names that come at run time are mostly those of changed files.
-            new = [] if has(f"-u|--update|.*{paths.UNKNOWN}.*") else ["-co"]
-            ignored = [] if has("-[A-Za-z]*f|--force") else ["--exclude-standard"]
-            yield folder, [*new, *ignored, "--", *(named or [":/"])]
+            which = "-c" if has(f"-u|--update|.*{paths.UNKNOWN}.*") else "-co"
+            ignoring = [] if has("-[A-Za-z]*f|--force") else ["--exclude-standard"]
+            yield Taking(folder, [which, *ignoring], named or [":/"])
 
 
 def copies(use: ToolAction) -> Iterator[tuple[str, str]]:
-    """Each file that a call moves or copies whole, and where to. Both are from its start."""
+    """Each file whose lines a call moves or copies, and where to. Both are from its start."""
     for command in use.effects.script.commands:
-        sources, targets = command.operands, command.outputs * (command.name == "cat")
+        targets, line = [*command.outputs, *programs.written_by(command)], [command]
+        line += command.sources(set()) if targets else ()
         if command.name in ("mv", "cp", "install"):
-            sources, targets = sources[:-1], sources[-1:]
+            sources, targets = command.operands[:-1], command.operands[-1:]
+        elif _REWRITES.isdisjoint(each.name for each in line):
+            sources = [file for each in line for file in (*programs.read_by(each), *each.inputs)]
+        else:
+            continue
         for source, target in product(sources, targets):
             target += paths.name_of(source) if target.endswith("/") else ""
             yield _from_the_start(command, source), _from_the_start(command, target)

@@ -115,6 +115,7 @@ class Restoring:
         self._scanner, self._caller, self._project = scanner, context.caller, project
         self._vault, self._session = Vault.of(context.session), context.session
         self._sessions = context.session.names_for(context.caller)
+        self._copies: list[tuple[str, str]] = []
 
     def restore(self, pending: CallUnderReview) -> None:
         call, masked = pending.call, pending.use
@@ -126,7 +127,8 @@ class Restoring:
         values = {word: value for text in texts for word, value in self._values_in(text, masked)}
         if any(map(self._scanner.is_own, values.values())):
             raise Refusal(Reason.OWN_SECRET)
-        landing = Landing(masked, values, self._vault, self._project, self._session.folder)
+        folder = self._session.folder
+        landing = Landing(masked, values, self._vault, self._project, folder, self._copies)
         landing.note_values()
         changes = [list(landing.changes(text)) if values else [] for text in texts]
         landing.check_what_goes_on()

@@ -28,8 +28,8 @@ VALUE = made_up()
 class Agent:
     """It has been shown a history, and calls with `§` for the last placeholder in that."""
 
-    def __init__(self, project, *history):
-        sent, self.gate = project.admit(CHAT.body(["go", *history]), session="")
+    def __init__(self, project, *history, session=""):
+        sent, self.gate = project.admit(CHAT.body(["go", *history]), session=session)
         self.shown = json.dumps(sent["messages"][1:])
         assert PLACEHOLDER.search(self.shown), self.shown
         self.placeholder = PLACEHOLDER.findall(self.shown)[-1]
@@ -150,7 +150,15 @@ def test_by_way_of_a_file(project):
         ("rm copy.yml", "cd sub && cat ../.env >>../tracked.md; git commit -am a"),
         ("rm copy.yml", "cp .env sub/ && git add -A"),
         ("rm copy.yml", "sed 's/=.*/=/' .env >.env.example && git add -A"),
+        ("rm copy.yml", "grep -v PORT .env >.env.example && git add ."),
+        ("rm copy.yml", "cat .env | tee .env.example >/dev/null && git add ."),
+        ("rm copy.yml; echo dist >.gitignore", "git add -A"),
+        ("git add copy.yml; : >copy.yml", "git add -A && git commit -m a"),
+        ("git add copy.yml; rm copy.yml; echo b >tracked.md", "git commit -am a"),
+        ("git add copy.yml; echo b >tracked.md", "git commit -m a tracked.md; git reset -q"),
+        ("git add copy.yml", "git commit -am a"),
         ("rm -rf .git", "git init -q && git add -A"),
+        ("rm -rf .git copy.yml .gitignore", "git init -q && git add -A"),
         ("rm -rf .git copy.yml", "git init -q && git add -A"),
     ],
 )
@@ -165,11 +173,11 @@ def test_git_takes_no_value_that_reached_a_file_unseen(tmp_path, done, command, 
         return subprocess.run(["sh", "-c", f"{who}; {script}"], cwd=project.folder).returncode
 
     run("git add tracked.md; git commit -qm first")
-    agent = Agent(project, ENV)
+    agent = Agent(project, ENV, session="s")
     copying = "sort -o copy.yml <<E\nkey: §\nE" if is_put_back else "sort -o copy.yml .env"
     run(agent.calls("bash", command=copying)["command"])
     run(done)
-    project.files.refresh()  # as the request with those results does
+    agent = Agent(project, ENV, session="s")
     is_blocked = agent.calls("bash", command=command) == "secret_published"
     assert is_blocked == (run(f"({command}); git grep -q --cached {VALUE}") == 0)
 
@@ -185,7 +193,8 @@ def test_a_value_that_was_blocked_is_not_committed_by_way_of_a_copy(tmp_path):
 @pytest.mark.parametrize("has_git", [True, False])
 def test_a_copy_after_it_was_read_and_a_file_that_always_had_it(tmp_path, monkeypatch, has_git):
     files = {".gitignore": ".env", ".env": f"API_KEY={VALUE}\nA_PASSWORD=otter-44-x"}
-    project = Project(tmp_path, files | {"compose.yml": "password: otter-44-x"}, secrets={})
+    project = Project(tmp_path, {"compose.yml": "password: otter-44-x"}, secrets={})
+    project.restart(meanwhile=files)
     if not has_git:  # as in the sidecar
         monkeypatch.setenv("PATH", str(tmp_path))
     lay_out(project.folder, {"compose.yml": "a: b\npassword: otter-44-x", "a.md": "otter-44-x"})
@@ -194,12 +203,42 @@ def test_a_copy_after_it_was_read_and_a_file_that_always_had_it(tmp_path, monkey
     assert Agent(project, ENV).calls("bash", command="git add .") == "secret_published"
 
 
-def test_git_may_take_again_what_a_commit_has(tmp_path):
-    files = {".gitignore": ".env", ".env": f"API_KEY={VALUE}", "a.md": VALUE}
+@pytest.mark.parametrize(
+    ("earlier", "is_blocked"),
+    [
+        ("cp .env .env.example", True),
+        ("cp .env notes.txt; git add notes.txt", True),
+        ("cp .env a.md", True),
+        ("cp .env b.yml; git stash -qu; git stash apply -q", True),
+        ("cp .env .env.example; sleep 0.02; cp .env.example .env", False),  # a sample
+        ("cp .env a.md; git commit -qam a; cp a.md b.md", False),
+        ("cp .env a.md; git commit -am a; git branch b; git reset @~", False),
+        ("cp .env a.md; git commit -qam a; git rm a.md; git commit -qm b; git revert -n @", False),
+    ],
+)  # fmt: skip
+def test_what_was_done_before_a_start(tmp_path, earlier, is_blocked):
+    files = {".gitignore": ".env", ".env": f"API_KEY={VALUE}", "a.md": "a"}
     project = Project(tmp_path, files, secrets={})
-    script = "git add -A; git -c user.name=A -c user.email=a@a.test commit -qm a; cp a.md b.md"
-    subprocess.run(["sh", "-ec", script], cwd=project.folder, check=True)
-    assert Agent(project, ENV).calls("bash", command="git add .") == {"command": "git add ."}
+    first = "git config user.name A; git config user.email a@a.test; git add -A; git commit -qm a"
+    subprocess.run(["sh", "-ec", f"{first}; {earlier}"], cwd=project.folder, check=True)
+    project.restart()
+    verdict = Agent(project, ENV).calls("bash", command="git add -A && git commit -m a")
+    assert (verdict == "secret_published") == is_blocked
+
+
+@pytest.mark.parametrize(("name", "is_blocked"), [("new.yml", False), ("local.yml", True)])
+def test_a_settings_file_that_is_renamed(tmp_path, name, is_blocked):
+    project = Project(tmp_path, {".gitignore": "local.yml", name: f"api_key: {VALUE}"}, secrets={})
+    (project.folder / name).rename(project.folder / "other.yml")
+    verdict = Agent(project, ENV).calls("bash", command="git add -A")
+    assert (verdict == "secret_published") == is_blocked
+
+
+def test_a_copy_and_an_add_in_one_reply(tmp_path):
+    project = Project(tmp_path, {".gitignore": ".env", ".env": f"API_KEY={VALUE}"}, secrets={})
+    agent = Agent(project, ENV)
+    assert agent.calls("bash", command="cp .env a.txt") == {"command": "cp .env a.txt"}
+    assert agent.calls("bash", command="git add -A") == "secret_published"
 
 
 def test_git_takes_a_value_that_was_in_its_files_before(project):

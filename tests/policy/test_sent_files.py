@@ -15,6 +15,7 @@ CASES = [
     ("cd .. && grep -rn x docs", "docs/a.md:1:x\ndocs/b.md:2:x", "docs/a.md docs/b.md"),
     ("git diff", DIFF, "web/a.py"),
     ("git diff --stat", " web/a.py | 2 +-", ""),
+    ("grep -v x a.py; grep -F x b.py; awk -F , -v n=1 1 c.py", "y", "web/a.py web/b.py web/c.py"),
     ("grep -l x a.py", "a.py", ""),
     ("grep x a.py", "(no output)", ""),
     ("cat p*.md", "[zdrgate withheld private text of web/plan.md]\n", ""),
