@@ -60,6 +60,17 @@ def checkouts_around(folder: Path) -> Iterator[Checkout]:
             yield Checkout(root, git_folder, named_in(git_folder / "commondir") or git_folder)
 
 
+def repositories_in(common: Path) -> Iterator[Path]:
+    """This one, and those of its submodules, in every worktree."""
+    is_one = (common / "HEAD").is_file()
+    if is_one:
+        yield common
+    for pattern in ("modules/*/", "worktrees/*/modules/*/") if is_one else ("*/",):
+        for inner in common.glob(pattern):
+            if inner.resolve() == inner:
+                yield from repositories_in(inner)
+
+
 def projects_checkouts(folder: Path) -> list[Checkout]:
     """Dotfiles make no project of all that is below them."""
     home = Path.home().resolve()

@@ -343,3 +343,14 @@ async def test_a_partial_clone_that_the_agent_made_runs_nothing(top):
     assert not (top / "ran").exists()
     sh(top / "inner", "git diff --cached")
     assert (top / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("script", "is_lost"),
+    [("git submodule deinit lib", False), ("rm -rf lib", False), ("rm -rf lib .git/modules", True)],
+)
+async def test_a_submodules_history_outlasts_its_files(top, script, is_lost):
+    sh(top.parent, "git init -b main lib; git -C lib commit -m one --allow-empty")
+    sh(top, "git -c protocol.file.allow=always submodule add ../lib; git commit -m lib lib")
+    assert (top / "lib/.git").is_file()
+    assert await losses_of(top, script) == ["lib/branch main (lost its commits)"] * is_lost

@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from stat import S_ISLNK, S_ISREG
 
@@ -10,10 +11,11 @@ from proxy.checkpoints import Checkpoint, File
 from proxy.checkpoints.store import CheckpointStore
 from proxy.checkpoints.survey import git_lines
 from proxy.commands.paths import name_of
-from proxy.git import git_output
+from proxy.git import checkouts_around, git_output, repositories_in
 
 DELETED, EMPTIED, OVERWRITTEN = "deleted", "emptied", "overwritten"
 REVERTED = "put back to its committed text"
+_EVERY_TIP = "--git-dir=.", "--work-tree=.", "show-ref", "--head", "--hash"
 _LARGEST_TEXT = 4 * 2**20
 _SURVIVING_SHARE = 0.1  # of the user's own words, below which a change is no edit
 
@@ -39,6 +41,10 @@ def note_losses(root: Path, store: CheckpointStore, before: Checkpoint, now: Che
     before.lost_staged = _lost_staged(root, before, now, in_commits) if before.staged else []
 
     tips = {commit for refs in now.refs.values() for commit in refs.values()}
+    if before.refs.keys() - now.refs.keys():  # a submodule's history outlasts its files
+        for checkout in islice(checkouts_around(root), 1):
+            for folder in repositories_in(checkout.common_folder):
+                tips.update(git_lines(folder, *_EVERY_TIP))
     before.lost_refs = [
         (repository, name)
         for repository, refs in before.refs.items()

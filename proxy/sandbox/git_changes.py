@@ -11,14 +11,15 @@ from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
-from proxy.git import named_in
+from proxy.git import git_ls_files, named_in, repositories_in
 from proxy.sandbox import git_config, git_view
 from proxy.sandbox.git_config import Entry
-from proxy.sandbox.git_view import COPIES, MADE_WHEN_NEEDED, PRIVATE, GitView, repositories_in
+from proxy.sandbox.git_view import COPIES, MADE_WHEN_NEEDED, PRIVATE, GitView
 from proxy.sandbox.store import locked, remove
 from proxy.sandbox.tool_settings import without_logins
 
 _PER_WORKTREE = "extensions.worktreeconfig"
+_SPARSE = re.compile(r"core\.sparsecheckout(cone)?|index\.sparse")
 _RELATIVE, _FORMAT = "extensions.relativeworktrees", "core.repositoryformatversion"
 
 Values = dict[str, list[str]]  # of a config, by key
@@ -66,6 +67,9 @@ class SettingsKeeper:
             for admin in (real, *_real_folders(real / "worktrees")):
                 yield from self.make_harmless(admin, moved if admin == real else {})
             approved = {_PER_WORKTREE, *(moved.keys() - after.keys())}
+        elif _PER_WORKTREE in after and _PER_WORKTREE not in before:  # so the shared file must do
+            own = _by_key(real / "config.worktree")
+            after |= {key: own[key] for key in own if _SPARSE.fullmatch(key)}
         yield from self._carry_over(before, after, real / "config", approved)
 
     def of_each_worktree(self) -> Iterator[str]:
@@ -73,6 +77,8 @@ class SettingsKeeper:
             name = first.relative_to(self.view.folder / "first")
             before, file = _by_key(first), self.view.real / name
             after = _by_key(self.view.folder / "view" / COPIES / name)
+            if after.get("core.sparsecheckout") == ["false"] and _lacks_files(file.parent):
+                after |= {key: before[key] for key in before if _SPARSE.fullmatch(key)}
             if (now := _by_key(file)) and file.stat().st_mtime_ns > first.stat().st_mtime_ns:
                 yield from self._settle_a_clash(before, after, now, file)
             else:
@@ -105,9 +111,12 @@ class SettingsKeeper:
         for key in before | after:
             if (values := after.get(key, [])) in (before.get(key, []), now.get(key, [])):
                 continue
-            is_a_move = key == "core.worktree" and all(map(self._is_its_tree, values))  # `git mv`
-            is_safe = key in approved or is_a_move or _are_harmless(key, values or before[key])
-            if is_safe and now.get(key) == before.get(key):  # or else it was changed outside too
+            names_its_tree = key == "core.worktree" and key not in approved
+            if names_its_tree and any(map(self._is_its_tree, now.get(key, ()))):
+                continue  # git outside has put the submodule there since
+            is_a_move = names_its_tree and all(map(self._is_its_tree, values))  # `git mv`
+            is_safe = key in approved or _are_harmless(key, values or before[key])
+            if is_a_move or (is_safe and now.get(key) == before.get(key)):  # or changed outside too
                 harmless[key] = values
                 if values and key.endswith("url"):
                     yield f"git's {key} is now {shlex.join(map(without_logins, values))}"
@@ -126,6 +135,11 @@ class SettingsKeeper:
         steps = [[key, without_logins(values[0])]] if len(values) == 1 else steps
         command = "; ".join(shlex.join([*git, *step]) for step in steps)
         return f"a change to git's config was not kept; to make it: {command}"
+
+
+def _lacks_files(git_folder: Path) -> bool:
+    """By its index, which git outside may have made sparse again."""
+    return any(entry.startswith("S ") for entry in git_ls_files(git_folder, "-t") or ())
 
 
 def _are_harmless(key: str, values: list[str]) -> bool:

@@ -30,17 +30,6 @@ _LOCK_REASON = "the repository itself, as zdrgate's sandbox sees it\n"
 _STAND_IN_MODE = 0o444
 
 
-def repositories_in(common: Path) -> Iterator[Path]:
-    """This one, and those of its submodules, in every worktree."""
-    is_one = (common / "HEAD").is_file()
-    if is_one:
-        yield common
-    for pattern in ("modules/*/", "worktrees/*/modules/*/") if is_one else ("*/",):
-        for inner in common.glob(pattern):
-            if inner.resolve() == inner:
-                yield from repositories_in(inner)
-
-
 @dataclass(frozen=True)
 class GitView:
     real: Path  # the repository's common folder

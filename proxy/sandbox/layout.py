@@ -14,7 +14,7 @@ from pathlib import Path
 from proxy import Env
 from proxy.commands.paths import is_env_file
 from proxy.config import READ_ONLY
-from proxy.git import Checkout, checkouts_around, project_root, tracked_in
+from proxy.git import Checkout, checkouts_around, project_root, repositories_in, tracked_in
 from proxy.opencode_places import home_of
 from proxy.project.neighbours import Neighbours
 from proxy.project.scan import ProjectScan
@@ -23,7 +23,6 @@ from proxy.reasons import UserError
 from proxy.sandbox import git_config, opencode_files, tool_settings
 from proxy.sandbox.bubblewrap import CLOSED, HIDDEN, READ, Mount, MountKind
 from proxy.sandbox.git_config import Entry
-from proxy.sandbox.git_view import repositories_in
 from proxy.sandbox.journal import Journal, UnacceptedChanges, new_run_folder
 from proxy.sandbox.planner import Planner, lend_toolchains
 from proxy.sandbox.signing import Signing

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.programs import need
 from tests.support.provider import MODEL
-from tests.support.proxy import ZDRGATE, finish
+from tests.support.proxy import ZDRGATE, finish, until
 from tests.support.scripted_sandbox import (
     machine,  # noqa: F401
     tmp_path,  # noqa: F401
@@ -208,3 +208,22 @@ async def test_root_keeps_the_guard_and_its_identity(machine):
     ran = await finish(await machine.start("unshare", "-r", *ZDRGATE, *words))
     assert (ran.out, await machine.outside(REAL_FILES)) == ("0\n0\n", before), ran
     assert await machine.outside("git -C vendor/lib log -1 --format=%s") == "three\n"
+
+
+@pytest.mark.parametrize(
+    ("inside", "outside"),
+    [
+        ("git mv vendor/lib second", "git mv second vendor/third"),
+        ("git submodule -q deinit vendor/lib", "git submodule -q update --init"),
+    ],
+)
+async def test_where_a_submodule_is_in_the_end_is_what_counts(machine, inside, outside):
+    await machine.outside(SET_UP)
+    process = await machine.start_inside(
+        f"{inside}; touch done; until [ -e go ]; do sleep 0.05; done"
+    )
+    await until((machine.project / "done").exists)
+    asked = "git submodule -q foreach 'git config core.worktree'"
+    expected = await machine.outside(f"{outside} >&2; {asked}; touch go")
+    assert "core.worktree" not in (await finish(process)).err
+    assert await machine.outside(asked) == expected != ""

@@ -160,6 +160,24 @@ async def test_a_later_change_outside_stands(machine, scope):
     assert "user.name In" in told
 
 
+async def test_a_sparse_checkout_beside_another_run(machine):
+    await machine.outside(f"mkdir web; touch web/b; {FIRST}")
+    other = await paused(machine, ":", machine.project)
+    await machine.inside("git sparse-checkout set api")
+    await other()
+    assert await machine.outside("git sparse-checkout list; ls") == "api\napi\n"
+    await machine.outside("git sparse-checkout disable; test -e web/b")
+
+
+async def test_a_sparse_checkout_that_was_ended_inside_and_begun_again_outside(machine):
+    await machine.outside(f"mkdir web; touch web/b; {FIRST}; git sparse-checkout set api")
+    process = await machine.start_inside(f"git sparse-checkout disable; {WAIT}")
+    await made(process, machine.project / ".git-ready")
+    await machine.outside("git sparse-checkout set web; touch .git-go")
+    await finish(process)
+    assert await machine.outside("git sparse-checkout list; ls") == "web\nweb\n"
+
+
 async def test_no_run_brings_a_file_to_life_that_another_can_write(machine):
     await machine.outside(FIRST)
     other = await paused(machine, "echo '[core]pager=evil' > .git/config.worktree", machine.project)
