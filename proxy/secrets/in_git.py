@@ -1,6 +1,7 @@
-"""What git has of a project's secrets, and what it would take. If git cannot say, we assume harm.
+"""What git has of a project's secrets, and what it would take.
 
-Git is never asked what has changed, since it would run the filters that a repository names.
+Git is never asked what has changed, since it would run the filters that a repository names. Where
+it cannot answer, each file changed since our start counts, unless its name is that of a secret.
 """
 
 import os
@@ -18,6 +19,7 @@ from proxy.secrets import Taking
 
 _READ_BYTES = 16 * 2**20  # of one file
 _PLAIN_DIFF = "-U0 --no-color --no-ext-diff --no-textconv --ignore-submodules --no-prefix".split()
+_STAGED = ["diff", "--cached", *_PLAIN_DIFF]
 _HISTORY = "log --branches --tags --remotes --full-history --no-show-signature --format=".split()
 _LISTED = re.compile(rb"([^\0]+)\0(?:  ctime: .*\n  mtime: (\d+):(\d+)\n(?:  \w+: .*\t.*\n)+)?")
 _NOT_MEANT_FOR_GIT = re.compile(r"\.env((\.\w+)?\.local)?")  # unless it has them already
@@ -64,11 +66,9 @@ class SecretsInGit:
         return not is_secret_file(path) if listed is None else bool(listed)
 
     def taken(self, taking: Taking) -> Iterator[tuple[str, str]]:
-        there, options, named = self.whole(taking.folder), taking.listing, taking.named
-        question = ["ls-files", "-z", "--debug", *options] if options else ["diff", "--cached"]
-        answer = _as_if_in_a_repository(
-            there, *question, *_PLAIN_DIFF * (not options), "--", *named
-        )
+        there, options = self.whole(taking.folder), taking.listing
+        question = ["ls-files", "-z", "--debug", *options] if options else _STAGED
+        answer = _as_if_in_a_repository(there, *question, "--", *taking.named)
         if answer is None:  # as in the sidecar, which has no git
             for file in map(Path, (each for each in self.files if not is_secret_file(each))):
                 with suppress(OSError):
