@@ -58,6 +58,8 @@ OPEN_IT += [
     cat private/*
     sudo base64 <private/a.csv 2>/dev/null
     grep -rn ann private
+    grep -v ann private/a.csv
+    grep -F ann private/a.csv
     rg -e ann link.csv
     awk -F , '{print $2}' private/a.csv
     git show HEAD:private/a.csv
