@@ -67,13 +67,13 @@ class Landing:
     def _check_what_git_takes(self, project: ProjectView, use: ToolAction) -> None:
         git, whole, texts = project.git, partial(paths.joined, self.folder), dict[str, str]()
         # What is staged comes first, since a file that is added again takes its place.
-        for taking in sorted(outlets.taken_by_git(use), key=lambda each: each.listing):
+        for taking in (takings := sorted(outlets.taken_by_git(use), key=lambda each: each.listing)):
             texts |= git.taken(taking._replace(folder=whole(taking.folder)))
-            for source, target in self.copies if taking.listing else ():
-                if git.would_take(whole(target)):
-                    texts[git.name_of(whole(target))] = project.text_of(whole(source))
-        is_for_git = cache(git.is_for_git)
-        for file, text in texts.items():
+        files, is_for_git = list(texts.items()), cache(git.is_for_git)
+        for source, target in self.copies if any(each.listing for each in takings) else ():
+            if git.would_take(whole(target)):
+                files.append((git.name_of(whole(target)), project.text_of(whole(source))))
+        for file, text in files:
             values = self._kept_values_in(project, text)
             values = {v for v in values if not (v in git.sources and is_for_git(git.sources[v]))}
             spelled = list(map(all_spellings, values))

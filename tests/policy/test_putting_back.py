@@ -148,6 +148,8 @@ def test_by_way_of_a_file(project):
         ("rm copy.yml; cp .env .env.example", "git stage ."),
         ("rm copy.yml", "cp .env .env.example && git add -A"),
         ("rm copy.yml", "cd sub && cat ../.env >>../tracked.md; git commit -am a"),
+        (":", "cat tracked.md >>copy.yml && git add -A"),
+        ("rm copy.yml", "cat .env tracked.md >both.txt && git add -A"),
         ("rm copy.yml", "cp .env sub/ && git add -A"),
         ("rm copy.yml", "sed 's/=.*/=/' .env >.env.example && git add -A"),
         ("rm copy.yml", "grep -v PORT .env >.env.example && git add ."),
