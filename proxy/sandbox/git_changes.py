@@ -13,13 +13,12 @@ from pathlib import Path
 
 from proxy.git import git_ls_files, named_in, repositories_in
 from proxy.sandbox import git_config, git_view
-from proxy.sandbox.git_config import Entry
+from proxy.sandbox.git_config import SPARSE, Entry
 from proxy.sandbox.git_view import COPIES, MADE_WHEN_NEEDED, PRIVATE, GitView
 from proxy.sandbox.store import locked, remove
 from proxy.sandbox.tool_settings import without_logins
 
 _PER_WORKTREE = "extensions.worktreeconfig"
-_SPARSE = re.compile(r"core\.sparsecheckout(cone)?|index\.sparse")
 _RELATIVE, _FORMAT = "extensions.relativeworktrees", "core.repositoryformatversion"
 
 Values = dict[str, list[str]]  # of a config, by key
@@ -69,7 +68,7 @@ class SettingsKeeper:
             approved = {_PER_WORKTREE, *(moved.keys() - after.keys())}
         elif _PER_WORKTREE in after and _PER_WORKTREE not in before:  # so the shared file must do
             own = _by_key(real / "config.worktree")
-            after |= {key: own[key] for key in own if _SPARSE.fullmatch(key)}
+            after |= {key: own[key] for key in own if SPARSE.fullmatch(key)}
         yield from self._carry_over(before, after, real / "config", approved)
 
     def of_each_worktree(self) -> Iterator[str]:
@@ -78,7 +77,7 @@ class SettingsKeeper:
             before, file = _by_key(first), self.view.real / name
             after = _by_key(self.view.folder / "view" / COPIES / name)
             if after.get("core.sparsecheckout") == ["false"] and _lacks_files(file.parent):
-                after |= {key: before[key] for key in before if _SPARSE.fullmatch(key)}
+                after |= {key: before[key] for key in before if SPARSE.fullmatch(key)}
             if (now := _by_key(file)) and file.stat().st_mtime_ns > first.stat().st_mtime_ns:
                 yield from self._settle_a_clash(before, after, now, file)
             else:

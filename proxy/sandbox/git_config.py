@@ -20,6 +20,7 @@ from proxy.secrets.values import classify
 # Not a local path or a transport of another program's: a fetch or a push would run code from there.
 _NETWORK_URL = r"(?:https?|ssh|git)://[\w\[][^\s]*|(?:\w[\w.-]*@)?\w[\w.-]*:(?!:|//)[^\s-][^\s]*"
 _REMOTE = rf"\.|\w[\w.-]*|{_NETWORK_URL}"
+SPARSE = re.compile(r"core\.sparsecheckout(cone)?|index\.sparse")
 _HARMLESS = {
     r"branch\..+\.(remote|pushremote)|remote\.pushdefault": _REMOTE,
     r"(remote|submodule)\..+\.(url|pushurl)": _NETWORK_URL,
@@ -27,7 +28,7 @@ _HARMLESS = {
     r"submodule\..+\.(active|branch)|lfs\.(repositoryformatversion|.+\.(access|locksverify))": ".*",
     r"user\.(name|email)|pull\.(rebase|ff)|push\.(default|autosetupremote)|fetch\.prune": ".*",
     r"core\.(autocrlf|eol|filemode|ignorecase|symlinks|logallrefupdates)|rerere\.enabled": ".*",
-    r"core\.sparsecheckout(cone)?|index\.sparse": ".*",
+    SPARSE.pattern: ".*",
 }
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n"})
 

@@ -50,7 +50,7 @@ class Taking(NamedTuple):
     named: list[str]
 
 
-class GitView(Protocol):
+class ProjectGit(Protocol):
     """What git says. A path may be from the project's root."""
 
     sources: dict[str, str]  # the oldest of the settings files in which each value was first seen
@@ -76,7 +76,7 @@ class ProjectView(Protocol):
     """What the disk says."""
 
     @property
-    def git(self) -> GitView: ...
+    def git(self) -> ProjectGit: ...
 
     def find(self, text: str) -> Iterator[Span]:
         """The values of its settings files."""

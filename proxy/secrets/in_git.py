@@ -26,7 +26,7 @@ _NOT_MEANT_FOR_GIT = re.compile(r"\.env((\.\w+)?\.local)?")  # unless it has the
 
 
 class SecretsInGit:
-    """The `GitView`."""
+    """The `ProjectGit`."""
 
     def __init__(self, root: str) -> None:
         self._root, self._started = root, time.time()

@@ -127,9 +127,8 @@ class KnownValues:
             return
         is_long_and_random = len(value) >= _SHORTEST_FRAGMENT and is_jumbled(value)
         with_fragments = (value, _in_base64(value)) if is_long_and_random else ()
-        for spelling in spellings(value).union(
-            filter(is_jumbled, {*_CUT_AT.split(value)} - {value})
-        ):
+        parts = {*_CUT_AT.split(value)} - {value}
+        for spelling in spellings(value).union(filter(is_jumbled, parts)):
             whole, is_covered = _key(spelling), False
             if spelling in with_fragments:
                 for offset in range(0, len(spelling) - _BLOCK + 1, _STRIDE):

@@ -9,7 +9,7 @@ import tomllib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from io import StringIO
 from pathlib import Path
 
@@ -70,8 +70,9 @@ class ProjectSecrets:
                     file = path.removeprefix(f"{self._root}/")
                     for value in self._values_in(file, self.text_of(path)):
                         sources[value].append(path)
+        stamp = cache(stamp_of)
         for value, paths in sources.items():  # a copy is the younger, and a sample the older
-            self.git.sources.setdefault(value, min(paths, key=stamp_of))
+            self.git.sources.setdefault(value, min(paths, key=stamp))
         self._known.add(sources)
         self._lines.add(list(self._in_line) if changed else ())
 
