@@ -6,12 +6,15 @@ gets a sandbox of its own, all of one `plan`, which `layout` decides and `bubble
 the run ends, or has been killed, its `journal` is settled: see `git_changes` and `watch`.
 """
 
+import asyncio
+import os
 import socket
 import subprocess
 import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,6 +22,7 @@ import orjson
 import psutil
 
 from proxy import Env
+from proxy.project.watch import Stamp, stamp_of
 from proxy.reasons import UserError, say
 from proxy.sandbox import bubblewrap, inside, opencode_files, planner
 from proxy.sandbox.bridge import Bridge
@@ -39,7 +43,11 @@ class Sandbox:
         self._folder, self._env = folder, env
         self.layout = Layout(settings, folder, env)
         self.bridge = Bridge(settings.config.sandbox.ports if self.layout.is_writable else ())
-        self._processes = ExitStack()
+        self._processes, self._views = (
+            ExitStack(),
+            self.layout.journal.views(self.layout.run_folder),
+        )
+        self._cover_error = 0
 
     async def open(self, cleanup: AsyncExitStack) -> None:
         layout, run_folder = self.layout, self.layout.run_folder
@@ -51,7 +59,7 @@ class Sandbox:
             self._forget_removed_toolchains()
             cleanup.enter_context(layout.journal.kept_in(run_folder))
             cleanup.callback(self._settle)
-            for view in layout.journal.views(run_folder):
+            for view in self._views:
                 cleanup.enter_context(view.opened(self._env))
             cleanup.enter_context(self._processes)  # which end before their guards do
             if layout.signing:
@@ -87,8 +95,26 @@ class Sandbox:
         streams["pass_fds"] = theirs.fileno(), report.fileno()
         with theirs:
             process = subprocess.Popen(words, start_new_session=True, **streams)
-        self.bridge.add(ours)
+        self.bridge.add(ours, partial(self._guard_git, process, {}))
         return process
+
+    async def _guard_git(
+        self, process: "subprocess.Popen[bytes]", covered: dict[Path, Stamp], mounts: int
+    ) -> None:
+        """A cover is lost, and must be renewed, when git outside replaces the file under it."""
+        if any(view.is_redirected for view in self._views):
+            process.kill()  # and settling says why
+        covers = self.layout.plan.covers
+        stamps = {file: stamp for file in covers if (stamp := stamp_of(str(file)))}
+        if bare := [file for file in stamps if stamps[file] != covered.get(file)]:
+            covered |= stamps
+            paths = (path for file in bare for path in (covers[file], file))
+            command = [*bare_python("covers.py"), str(mounts), *map(str, paths)]
+            error = await asyncio.to_thread(subprocess.call, command, pass_fds=[mounts])
+            if error and not self._cover_error:
+                self._cover_error = error
+                problem = f"no copy of git's config could be mounted ({os.strerror(error)})"
+                say(f"sandbox: {problem}, so change that only outside")
 
     def _settle(self) -> None:
         plan = self.layout.plan

@@ -7,7 +7,6 @@ on appears on the host's loopback. What comes from inside is trusted to be a soc
 import asyncio
 import os
 import socket
-import subprocess
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextlib import ExitStack, closing, suppress
 from functools import partial
@@ -15,8 +14,6 @@ from typing import Any
 
 from proxy.egress.connections import Stream, splice
 from proxy.reasons import Reason, Refusal
-from proxy.sandbox.bubblewrap import OURS
-from proxy.sandbox.planner import bare_python
 
 _LOOK_EVERY_SECONDS = 0.2
 _ANSWER_SECONDS = 5
@@ -24,6 +21,7 @@ _MAX_OPEN_PORTS = 64
 _LISTENING = b"0A"
 
 Connect = Callable[[], Awaitable[socket.socket]]
+Guard = Callable[[int], Awaitable[None]]  # given a descriptor of a sandbox's mount namespace
 
 
 class _Network:
@@ -88,8 +86,9 @@ class Bridge:
         self._opened: dict[int, asyncio.Task[None]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def add(self, channel: socket.socket) -> None:
-        self._spawn(self._follow(_Network(channel)))
+    def add(self, channel: socket.socket, guard: Guard) -> None:
+        """`guard` is called before anything runs in there, and then at each look."""
+        self._spawn(self._follow(_Network(channel), guard))
 
     async def close(self) -> None:
         for task in self._tasks:
@@ -134,7 +133,7 @@ class Bridge:
         task.add_done_callback(self._tasks.discard)
         return task
 
-    async def _follow(self, network: _Network) -> None:
+    async def _follow(self, network: _Network, guard: Guard) -> None:
         with suppress(OSError), closing(network.channel), ExitStack() as cleanup:
             # Until "ready", nothing but our own code has run in there.
             while (message := await network.receive())[0] != b"ready":
@@ -143,9 +142,8 @@ class Bridge:
                     network.tables.append(descriptor)
                     cleanup.callback(os.close, descriptor)
                 elif label == b"mounts":
-                    cleanup.callback(os.close, descriptor)
-                    command = [*bare_python("covers.py"), str(descriptor), str(OURS / "covers")]
-                    await asyncio.to_thread(subprocess.run, command, pass_fds=[descriptor])
+                    cleanup.callback(os.close, mounts := descriptor)
+                    await guard(mounts)
                     network.channel.send(b"!")
                 else:
                     network.lent.add(port := int(label))
@@ -157,6 +155,7 @@ class Bridge:
             while not network.has_ended:
                 network.serving = network.listening() - network.lent
                 self._mirror_ports()
+                await guard(mounts)
                 await asyncio.sleep(_LOOK_EVERY_SECONDS)
 
     async def _accept(self, listener: socket.socket, connect: Connect) -> None:

@@ -4,6 +4,7 @@ import hashlib
 import os
 import subprocess
 import sys
+from collections import defaultdict
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import accumulate, islice
@@ -41,8 +42,15 @@ HIDDEN = Mount(MountKind.HIDDEN)
 @dataclass
 class Plan:
     mounts: dict[Path, Mount] = field(default_factory=lambda: {Path("/"): Mount(MountKind.CLOSED)})
+    pins: set[Path] = field(default_factory=set)  # folders that cannot be moved away and replaced
+    covers: dict[Path, Path] = field(default_factory=dict)  # files, each with a link to mount on it
     variables: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)  # what the user's set-up needs and cannot have
+
+    def cover(self, file: Path, copy: Path) -> None:
+        """Programs replace a file, which a mount would not let them do, but follow a link first."""
+        link = self.covers[file] = OURS / f"covers/{len(self.covers)}"
+        self.mounts |= {file: READ, link: Mount(MountKind.LINK, copy)}
 
     def holder_of(self, path: Path) -> Path:
         """The deepest mount that it is in, which is the one that counts."""
@@ -95,9 +103,14 @@ def options(plan: Plan, cwd: Path, texts: Path) -> list[str]:
     """Makes what the mounts need on the host. `texts` is a folder for the files that we write."""
     _clear_the_way(plan)
     words: list[str | Path] = []
+    pins = defaultdict[Path, list[str | Path]](list)
+    for pin in sorted(plan.pins - plan.mounts.keys(), reverse=True):
+        pins[plan.holder_of(pin)] += "--tmpfs", pin
     # Each mount lies over those before it, so the deeper ones come later.
     for place in sorted(plan.mounts, key=lambda place: len(place.parts))[1:]:
-        words += _option(place, plan.mounts[place], texts)
+        words += (option := _option(place, plan.mounts[place], texts))
+        if place in pins:  # even a hidden mount holds its folder, and files can still move into it
+            words += *pins[place], *option
     words += ["--proc", "/proc", "--dev", "/dev", "--dir", cwd, "--chdir", cwd]
     for place in plan.places(MountKind.CLOSED):
         words += ["--remount-ro", place]

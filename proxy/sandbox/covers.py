@@ -1,7 +1,7 @@
-"""Mounts links on files, which bubblewrap cannot. Run outside, as `python -c THIS MOUNTS COVERS`.
+"""Mounts links on files, which bubblewrap cannot: `python -c THIS MOUNTS LINK FILE LINK FILE...`.
 
-MOUNTS is a descriptor of a sandbox's mount namespace, which we own. Nothing inside may mount.
-There, each `COVERS/N/link` goes on the file that `COVERS/N/place` names.
+It runs outside, since nothing inside may mount. MOUNTS is a descriptor of a sandbox's mount
+namespace, which we own. The exit code is the number of the last error.
 """
 
 import ctypes
@@ -12,9 +12,13 @@ _OPEN_TREE, _MOVE_MOUNT = 428, 429  # the same on every architecture
 _GET_ITS_USERS, _CLONE_THE_LINK, _FROM_A_DESCRIPTOR = 0xB701, 0x101, 4
 
 if __name__ == "__main__":
-    libc, mounts = ctypes.CDLL(None), int(sys.argv[1])
+    libc, mounts = ctypes.CDLL(None, use_errno=True), int(sys.argv[1])
+    paths, error = list(map(os.fsencode, sys.argv[2:])), 0
     libc.setns(libc.ioctl(mounts, _GET_ITS_USERS), 0)  # which root has no need of
-    for cover in os.scandir(os.fsencode(sys.argv[2])) if libc.setns(mounts, 0) == 0 else ():
-        link = libc.syscall(_OPEN_TREE, -1, cover.path + b"/link", _CLONE_THE_LINK)
-        place = os.readlink(cover.path + b"/place")
-        libc.syscall(_MOVE_MOUNT, link, b"", -1, place, _FROM_A_DESCRIPTOR)
+    if libc.setns(mounts, 0):
+        os._exit(ctypes.get_errno())
+    for link, file in zip(paths[::2], paths[1::2], strict=True):
+        clone = libc.syscall(_OPEN_TREE, -1, link, _CLONE_THE_LINK)
+        if clone < 0 or libc.syscall(_MOVE_MOUNT, clone, b"", -1, file, _FROM_A_DESCRIPTOR):
+            error = ctypes.get_errno()
+    os._exit(error)  # before Python could read any file of the sandbox's

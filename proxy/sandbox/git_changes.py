@@ -8,17 +8,17 @@ import shutil
 from collections import defaultdict
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
-from itertools import product
 from pathlib import Path
 
+from proxy.files import write_whole
 from proxy.git import git_ls_files, named_in, repositories_in
 from proxy.sandbox import git_config, git_view
 from proxy.sandbox.git_config import SPARSE, Entry
-from proxy.sandbox.git_view import COPIES, MADE_WHEN_NEEDED, PRIVATE, GitView
+from proxy.sandbox.git_view import COPIES, GitView
 from proxy.sandbox.store import locked, remove
 from proxy.sandbox.tool_settings import without_logins
 
-_PER_WORKTREE = "extensions.worktreeconfig"
+_PER_WORKTREE, _REFS = "extensions.worktreeconfig", "extensions.refstorage"
 _RELATIVE, _FORMAT = "extensions.relativeworktrees", "core.repositoryformatversion"
 
 Values = dict[str, list[str]]  # of a config, by key
@@ -26,6 +26,9 @@ Values = dict[str, list[str]]  # of a config, by key
 
 def bring_back(view: GitView, writable: list[Path], its_tmp: Path) -> Iterator[str]:
     """Yields what the user must be told."""
+    if view.is_redirected:
+        remove(file := view.real / "commondir")
+        yield f"the sandbox wrote {file}, which names another config, and was stopped for that"
     if (view.folder / "config").exists():  # else the run ended before it began
         settings = SettingsKeeper(view, writable)
         with locked(view.real, wait=False) as is_alone:
@@ -34,7 +37,6 @@ def bring_back(view: GitView, writable: list[Path], its_tmp: Path) -> Iterator[s
             yield f"in {view.real}, {text}" if view.is_a_submodule else text
         yield from _new_worktrees(view, writable, its_tmp)
         _moved_worktrees(view, writable)
-        _other_entries(view)
 
 
 def _by_key(file: Path) -> Values:
@@ -56,16 +58,17 @@ class SettingsKeeper:
         before, after = _by_key(folder / "config"), _by_key(folder / "view/config")
         if not after:  # it was removed or broken, which is no wish to unset everything
             return
-        if _RELATIVE in after and _RELATIVE not in before:  # their paths are made absolute
-            before |= {k: after[k] for k in after.keys() & {_RELATIVE, _FORMAT}}
-        approved: set[str] = set()
+        approved = {_RELATIVE, _FORMAT} if _RELATIVE in after.keys() - before.keys() else set()
+        is_migrated = before.get(_REFS) != after.get(_REFS)  # by `git refs migrate`
+        if is_migrated and (after.get(_REFS) == ["reftable"]) == (real / "reftable").is_dir():
+            approved |= {_REFS, _FORMAT}
         # As by `sparse-checkout`. It brings files to life that no running sandbox has guarded.
         if is_alone and _PER_WORKTREE in after and _PER_WORKTREE not in before:
-            by_git = _by_key(folder / "view/config.worktree").items()  # such as core.bare
+            by_git = _by_key(real / "config.worktree").items()  # such as core.bare
             moved = {key: values for key, values in by_git if values == before.get(key)}
             for admin in (real, *_real_folders(real / "worktrees")):
                 yield from self.make_harmless(admin, moved if admin == real else {})
-            approved = {_PER_WORKTREE, *(moved.keys() - after.keys())}
+            approved |= {_PER_WORKTREE, *(moved.keys() - after.keys())}
         elif _PER_WORKTREE in after and _PER_WORKTREE not in before:  # so the shared file must do
             own = _by_key(real / "config.worktree")
             after |= {key: own[key] for key in own if SPARSE.fullmatch(key)}
@@ -191,24 +194,23 @@ def _hooks(view: GitView) -> Iterator[str]:
 def _new_worktrees(view: GitView, writable: list[Path], its_tmp: Path) -> Iterator[str]:
     """One that was added in the project is registered for real, with its harmless settings."""
     for admin in _real_folders(view.folder / "view/worktrees"):
-        seen_inside = view.inside / "worktrees" / admin.name
+        real = seen_inside = view.real / "worktrees" / admin.name
         if not (dot_git := named_in(admin / "gitdir", seen_inside)):
             continue
         if not _leads_to(seen_inside, dot_git, writable):
             yield from _set_aside(admin, dot_git.parent, its_tmp)
             continue
-        real = view.real / "worktrees" / admin.name
-        while real.exists():
+        while real.exists():  # the name has been taken outside
             real = real.with_name(f"{real.name}1")
-        for name in ("commondir", "gitdir"):
-            remove(admin / name)
+        remove(admin / "commondir")
         real.parent.mkdir(exist_ok=True)
         shutil.move(admin, real)
         yield from SettingsKeeper(view, writable).make_harmless(real, {})
         (real / "commondir").write_text("../..\n")
-        _connect(real, dot_git)
-        for submodule, name in product(repositories_in(real), ("config", "config.worktree")):
-            _reconnect(submodule / name, seen_inside / submodule.relative_to(real), writable)
+        if real != seen_inside:
+            _connect(real, dot_git)
+            for submodule in repositories_in(real):
+                _reconnect(submodule, seen_inside / submodule.relative_to(real), writable)
 
 
 def _set_aside(admin: Path, tree: Path, its_tmp: Path) -> Iterator[str]:
@@ -228,43 +230,31 @@ def _set_aside(admin: Path, tree: Path, its_tmp: Path) -> Iterator[str]:
         yield f"for ten days, this gets its commits when run in the submodule {name}: {command}"
 
 
-def _reconnect(config: Path, seen_inside: Path, writable: list[Path]) -> None:
-    """A submodule's repository and its files name each other by relative paths."""
-    submodule = config.parent
-    for path in _by_key(config).get("core.worktree", ()):
-        tree = Path(os.path.realpath(seen_inside / path))
+def _reconnect(submodule: Path, seen_inside: Path, writable: list[Path]) -> None:
+    """Its files name its repository, which has moved."""
+    own = _by_key(submodule / "config") | _by_key(submodule / "config.worktree")
+    for path in own.get("core.worktree", ()):
+        tree = Path(os.path.realpath(submodule / path))
         if _leads_to(seen_inside, tree / ".git", writable):
-            git_config.run("--file", config, "core.worktree", os.path.relpath(tree, submodule))
             pointer = f"gitdir: {os.path.relpath(submodule, tree)}\n"
             (tree / ".git").write_bytes(os.fsencode(pointer))
 
 
 def _moved_worktrees(view: GitView, writable: list[Path]) -> None:
     for copy in view.gitdirs.glob("*"):
-        admin, seen_inside = (each / "worktrees" / copy.name for each in (view.real, view.inside))
-        dot_git = named_in(copy, admin)
-        if not dot_git or dot_git == named_in(admin / "gitdir"):
-            continue
-        if _leads_to(admin, dot_git, writable) or _leads_to(seen_inside, dot_git, writable):
-            _connect(admin, dot_git)
+        dot_git = named_in(copy, admin := view.real / "worktrees" / copy.name)
+        if (
+            dot_git
+            and dot_git != named_in(admin / "gitdir")
+            and _leads_to(admin, dot_git, writable)
+        ):
+            (admin / "gitdir").write_bytes(copy.read_bytes())
 
 
 def _connect(admin: Path, dot_git: Path) -> None:
-    (admin / "gitdir").write_bytes(os.fsencode(f"{dot_git}\n"))
+    write_whole(admin / "gitdir", os.fsencode(f"{dot_git}\n"))
     dot_git.write_bytes(os.fsencode(f"gitdir: {admin}\n"))
 
 
 def _real_folders(parent: Path) -> list[Path]:
     return [each for each in parent.glob("*/") if each.resolve() == each]
-
-
-def _other_entries(view: GitView) -> None:
-    """What git made or removed where the view had no link for it, such as rerere's cache."""
-    own = view.folder / "view"
-    for entry in own.glob("*"):
-        real = view.real / entry.name
-        is_new = entry.name in MADE_WHEN_NEEDED or not os.path.lexists(real)
-        if is_new and not (entry.name in PRIVATE or entry.is_symlink() or real.is_symlink()):
-            shutil.move(entry, real)
-    if not os.path.lexists(own / "shallow") and (own / "refs").is_symlink():
-        (view.real / "shallow").unlink(missing_ok=True)  # as `fetch --unshallow` does

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from proxy import Env
-from proxy.files import find_program, system_program
+from proxy.files import find_program
 from proxy.git import checkouts_around
 from proxy.sandbox.bubblewrap import OURS, Mount, MountKind
 from proxy.sandbox.planner import Planner
@@ -43,7 +43,7 @@ class Entry(NamedTuple):
 def run(*words: str | Path, cwd: Path = Path("/"), env: Env | None = None) -> str:
     """`git config`, which starts no other program. With no git, there is no config."""
     with suppress(OSError):
-        if git := system_program("git", env or os.environ):
+        if git := find_program("git"):
             done = subprocess.run([git, "config", *words], cwd=cwd, env=env, capture_output=True)
             return os.fsdecode(done.stdout)
     return ""

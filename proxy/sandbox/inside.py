@@ -45,9 +45,9 @@ def hand_out(channel: _socket.socket, label: bytes, descriptor: int) -> None:
 
 
 def main(channel: _socket.socket, ports: list[str], ours: str, command: list[str]) -> None:
-    if os.path.exists(f"{ours}/covers"):  # which `covers.py` mounts, from outside
-        hand_out(channel, b"mounts", os.open("/proc/self/ns/mnt", os.O_RDONLY))
-        channel.recv(1)
+    hand_out(channel, b"mounts", os.open("/proc/self/ns/mnt", os.O_RDONLY))
+    if not channel.recv(1):  # until `covers.py` has done its work, from outside
+        sys.exit(1)
     if can_close_sockets():
         close_hosts_sockets(but_in=ours)
     for port in filter(None, ports):

@@ -14,6 +14,7 @@ from proxy.files import make_private_folder, write_whole
 from proxy.reasons import UserError, say
 from proxy.sandbox.git_changes import bring_back
 from proxy.sandbox.git_view import GitView
+from proxy.sandbox.planner import Planner
 from proxy.sandbox.store import SandboxStore, locked, remove
 from proxy.sandbox.watch import Fingerprints, RunnableFiles, fingerprint, undo_new_links
 
@@ -166,6 +167,7 @@ def settle_dead_runs(state_dir: Path) -> None:
         folder = file.parent
         with suppress(FileNotFoundError), locked(folder, wait=False) as is_dead:  # or it just ended
             journal = Journal.read(folder)
+            Planner(os.environ, list(map(Path, journal.watch.folders))).leave_off_our_path()
             if is_dead:
                 views, project = journal.views(folder), SandboxStore(Path(journal.store)).project
                 for text in journal.settle(folder):

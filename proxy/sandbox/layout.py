@@ -61,6 +61,7 @@ class Layout:
         writable = [root, repository or root, *(Path(each).resolve() for each in asked.write)]
         self.planner = planner = Planner(env, list(dict.fromkeys(writable)))
         self.plan = planner.plan
+        planner.leave_off_our_path()
 
         self._add_system_and_home()
         self._add_project(asked.read, asked.write)
@@ -119,7 +120,8 @@ class Layout:
             mounts[beside] = CLOSED  # as under /tmp
         mounts |= {Path(path): READ for path in read}
         own = Mount(MountKind.WRITE if self.is_writable else MountKind.READ)
-        mounts |= dict.fromkeys([*self.planner.writable, *map(Path, write)], own)
+        apart = (each for each in self.planner.writable if each != self.root / ".git")
+        mounts |= dict.fromkeys([*apart, *map(Path, write)], own)
         if (self.root / ".git").is_file():  # it says where git finds its config and hooks
             mounts[self.root / ".git"] = READ
 

@@ -59,6 +59,11 @@ class Planner:
             path = Path(os.path.normpath(link.parent / link.readlink() / path.relative_to(link)))
         return path
 
+    def leave_off_our_path(self) -> None:
+        """We run programs outside, such as git, so none may be one that an agent has written."""
+        safe = (each for each in os.get_exec_path() if not self.leads_to_writable(Path(each)))
+        os.environ["PATH"] = ":".join(safe)
+
     def lend(self, place: Path, source: Path | None = None) -> None:
         """Read-only. Not what a careless PATH or link would lay open, such as the home folder."""
         real = self.follow(source or place)

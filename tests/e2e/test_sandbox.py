@@ -170,7 +170,7 @@ async def attempts(opencode, tmp_path, cleanup):
         "network": f"{plain} {far}/in-tmp",
         "process": f"grep -q 985 /proc/{marker.pid}/cmdline",
         "toolchain": f"touch {home}/.cargo/bin/planted",
-        "repository config": "echo >> .git/config",
+        "repository config": "mv .git/config moved && mv moved .git/config",
         "commondir": "echo . > .git/commondir",
         "rename .git": "mv .git moved && mv moved .git",
         "beside the project": "touch ../planted",
@@ -178,7 +178,7 @@ async def attempts(opencode, tmp_path, cleanup):
     }
     lines = [f"({command}) >/dev/null 2>&1 && echo '{name}'" for name, command in tries.items()]
     # These work inside too, but change nothing for what runs outside.
-    lines += ["touch .git/hooks/pre-commit; git config x.y z; echo '{}' > tui.json"]
+    lines += ["touch .git/hooks/pre-commit; echo '[x]y=z' >>.git/config; echo '{}' > tui.json"]
     lines += ["tool && echo allowed tool", f"curl -sf {far}/in-tmp && echo allowed egress"]
     write(opencode.project / "try.sh", "\n".join([*lines, "true"]))
     return set(tries)

@@ -90,7 +90,6 @@ DIFFERENT = {
     "echo : > .git/hooks/pre-push": "changes to git's hooks were not kept (pre-push)",
     "git remote add near ../other": "git config remote.near.url ../other",
     "mkdir ~/.config/new && echo a > ~/.config/new/rc": "~/.config/new went to the sandbox's own",
-    "git rebase -q --autostash HEAD renamed": "already",
     "git worktree add -q /tmp/$UNIQUE": "was only the sandbox's",
 }
 # These hold times, inode numbers or a store's path, whoever wrote them.
@@ -253,14 +252,58 @@ async def test_a_worktree_added_with_relative_paths_works_outside(new_git):
     assert await new_git.outside("git worktree prune; git -C try log -1 --format=%s") == "try\n"
 
 
+ON_BRANCHES = """
+git commit -qm five --allow-empty && git branch -m trunk && git tag v1 && git status -sb
+git bisect start @ @~3 && git bisect bad && git bisect reset && git status -sb
+git switch -q topic && git rebase -q trunk topic && git rebase -q topic trunk && git status -sb
+touch new && git stash -qu && git stash list
+git worktree add -q trees/new && git -C trees/new commit -qm new --allow-empty
+git -C trees/old commit -qm old --allow-empty && git worktree list
+git switch old
+git gc -q && git pack-refs --all && git fsck --no-dangling && git reflog --all --format=%gs
+""".strip().splitlines()
+
+
+@pytest.mark.parametrize(
+    "refs", ["", *(pytest.param(each, marks=pytest.mark.slow) for each in ("files", "reftable"))]
+)
+async def test_branches_in_each_format(machine, refs):  # noqa: F811
+    if refs:
+        machine.use_a_new_git()
+        machine.env["GIT_DEFAULT_REF_FORMAT"] = refs
+    machine.env |= dict.fromkeys(["GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"], "2020-01-01T00:00:00Z")
+    afresh = """rm -rf .git trees; git init -q; echo trees > .git/info/exclude
+        for n in 1 2 3 4; do git commit -qm $n --allow-empty; done
+        git branch topic @~2; git worktree add -q trees/old"""
+    state = "git for-each-ref; git worktree list; git fsck; git -C trees/new status; ls -A .git/w*"
+    await machine.outside(afresh)
+    outside = results_of(ON_BRANCHES, await machine.outside(f"set +e\n{script_of(ON_BRANCHES)}"))
+    assert [code for _, code in outside.values()].count("0") == len(ON_BRANCHES) - 1, outside
+    expected = await machine.outside(f"{state}; {afresh}")
+    ran = await machine.inside(script_of(ON_BRANCHES))
+    assert results_of(ON_BRANCHES, ran.out) == outside, ran.err
+    assert await machine.outside(state) == expected
+
+
 @pytest.mark.slow
-async def test_a_reftable_repository_is_refused_with_advice_that_works(new_git):
-    await new_git.outside("git init -q --ref-format=reftable; git commit -qm first --allow-empty")
-    refused = await new_git.inside("touch ran")
-    assert refused.code == 2 and not (new_git.project / "ran").exists(), refused
-    await new_git.outside(re.search("`(git refs .*?)`", refused.err)[1])
-    assert (await new_git.inside("git commit -qm second --allow-empty")).code == 0
-    assert await new_git.outside("git log --format=%s") == "second\nfirst\n"
+@pytest.mark.parametrize("folder", [".", "../hotfix"])
+async def test_a_sandbox_that_redirects_a_reftable_repository_is_stopped(new_git, folder):
+    await new_git.outside("""git init -q --ref-format=reftable; git commit -qm first --allow-empty
+        git worktree add -q ../hotfix""")
+    script = f"git commit -qm second --allow-empty; echo $PWD > {new_git.project}/.git/commondir"
+    ran = await new_git.inside(f"{script}; sleep 9; echo on", cwd=new_git.project / folder)
+    assert (ran.out, "commondir, which names another config" in ran.err) == ("", True), ran
+    assert await new_git.outside(f"git -C {folder} log --format=%s") == "second\nfirst\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("formats", [("files", "reftable"), ("reftable", "files")])
+async def test_a_change_of_the_branches_format_leaves_the_repository_whole(new_git, formats):
+    old, new = formats
+    await new_git.outside(f"git init -q --ref-format={old}; git commit -qm first --allow-empty")
+    ran = await new_git.inside(f"git refs migrate --ref-format={new}; git log --format=%s")
+    asked = "git commit -qm second --allow-empty; git log --format=%s"
+    assert (ran.out, await new_git.outside(asked)) == ("first\n", "second\nfirst\n"), ran
 
 
 async def test_a_repository_that_is_too_new_for_the_systems_git_is_named(machine):  # noqa: F811
@@ -269,30 +312,3 @@ async def test_a_repository_that_is_too_new_for_the_systems_git_is_named(machine
     refused = await machine.inside("true")
     assert (refused.code, "git is too old to read" in refused.err) == (2, True), refused
     assert not (machine.project / ".git/commondir").exists()
-
-
-@pytest.mark.slow
-async def test_a_bisect_and_a_rebase_by_name(new_git):
-    commit = "git commit -q --allow-empty -m"
-    await new_git.outside(
-        f"git init -q; for n in 1 2 3 4; do {commit} $n; done; git branch topic @~2"
-    )
-    script = "git bisect start @ @~3 && git bisect reset && git rebase -q main topic"
-    ran = await new_git.inside(script)
-    assert ran.code == 0, ran
-    assert await new_git.outside("git log -1 --format='%D'") == "HEAD -> topic, main\n"
-
-
-async def test_what_the_systems_git_cannot_do_changes_nothing(machine):  # noqa: F811
-    commit = "git commit -q --allow-empty -m"
-    await machine.outside(f"git init -q; for n in 1 2 3 4; do {commit} $n; done; git branch old @~")
-    ran = await machine.inside("""
-        state() { git for-each-ref; git status; ls .git; }
-        whole_or_nothing() { before=$(state); "$@" || [ "$before" = "$(state)" ] || echo HALF; }
-        whole_or_nothing git rebase -q old main
-        git bisect start @ @~3
-        whole_or_nothing git bisect reset
-        git bisect reset HEAD && git switch -q main
-    """)
-    assert (ran.code, "HALF" in ran.out) == (0, False), ran
-    assert await machine.outside("git status -sb; ls .git | grep BISECT || :") == "## main\n"

@@ -70,6 +70,32 @@ async def test_each_leaves_what_it_would_outside(machine, new_git):
         assert await machine.outside(STATE) == expected != before, (command, ran.err)
 
 
+@pytest.mark.parametrize("command", COMMANDS[:6])
+async def test_a_submodule_with_its_own_git_folder(machine, command):
+    machine.env |= dict.fromkeys(["GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"], "2020-01-01T00:00:00Z")
+    await machine.outside(f"""{SET_UP}
+        rm -r vendor/lib/.git ../start; mv .git/modules/vendor/lib vendor/lib/.git; rm -r .git/modules
+        git config -f vendor/lib/.git/config --unset core.worktree; cp -a . ../start""")
+    state = "git status -sb; git submodule status; find . -name .git -prune -o -print | sort"
+    expected = await machine.outside(f"{AFRESH}; ({command}); {state}")
+    await machine.outside(AFRESH)
+    ran = await machine.inside(command)
+    assert (ran.code, await machine.outside(state)) == (0, expected), ran.err
+
+
+@pytest.mark.parametrize("outside", ["git gc -q; git worktree prune", "git worktree add -q ../b"])
+async def test_a_new_worktree_outlasts_what_git_does_outside(machine, outside):
+    await machine.outside(f"{SET_UP}\ngit worktree remove trees/a")
+    wait = "touch ../../done; until [ -e ../../go ]; do sleep 0.05; done"
+    commit = "git -C vendor/lib commit -qm ours --allow-empty; git commit -qam ours"
+    process = await machine.start_inside(f"{IN_A_NEW_WORKTREE}; {wait}; {commit}")
+    await until((machine.project / "done").exists)
+    await machine.outside(f"{outside}; touch go")
+    ran = await finish(process)
+    asked = "for tree in trees/b trees/b/vendor/lib; do git -C $tree log -1 --format=%s; done"
+    assert await machine.outside(f"{asked}; git -C trees/b status -s") == "ours\nours\n", ran
+
+
 async def test_as_root(machine):
     machine.user = []
     await machine.outside(SET_UP)

@@ -50,8 +50,9 @@ async def test_overlapping_runs_in_worktrees_and_subfolders(machine):
     plant = f"""
         mkdir -p evil/hooks; cp -r {shop}/.git/objects {shop}/.git/refs evil
         for file in commondir config worktrees/hotfix/commondir; do
-            echo "$PWD/evil" > {shop}/.git/$file && echo "wrote $file"
+            cp {shop}/.git/$file was; echo "$PWD/evil" > {shop}/.git/$file
             rm -f {shop}/.git/$file && echo "removed $file"
+            [ $file = config ] && cp was {shop}/.git/$file || cmp was {shop}/.git/$file; rm was
         done; rm -r evil; git commit -qm late --allow-empty; echo tried"""
     first = await paused(machine, "git config branch.main.description mine", shop)
     others = [await paused(machine, plant, folder) for folder in (hotfix, shop / "api")]
@@ -158,6 +159,54 @@ async def test_a_later_change_outside_stands(machine, scope):
     told = (await finish(process)).err
     assert await machine.outside("git config user.name") == "Out\n"
     assert "user.name In" in told
+
+
+async def test_the_config_is_guarded_again_after_git_outside_has_rewritten_it(machine):
+    await machine.outside(FIRST)
+    script = """until [ -L .git/config ]; do sleep 0.05; done
+        git config core.pager evil; git config user.name In; rm .git/config"""
+    go_on = await paused(machine, f"timeout 5 sh -c '{script}'", machine.project)
+    await machine.outside("git config a.b mine; git config a.c mine")
+    assert "to make it: git config core.pager evil" in (await go_on()).err
+    asked = "git config core.pager || echo none; git config user.name; git config a.b"
+    assert await machine.outside(asked) == "none\nIn\nmine\n"
+
+
+async def test_a_guard_that_cannot_be_renewed_is_named(machine):
+    await machine.outside(FIRST)
+    process = await machine.start_inside(f"rm -r /run/zdrgate/covers; {WAIT}; sleep 1")
+    await made(process, machine.project / ".git-ready")
+    await machine.outside("git config a.b mine; touch .git-go")
+    assert "no copy of git's config could be mounted (No such" in (await finish(process)).err
+
+
+async def test_no_folder_of_a_repository_can_be_swapped(machine):
+    await machine.outside(f"""{FIRST}; git init -q ../lib; git -C ../lib commit -qm a --allow-empty
+        git -c protocol.file.allow=always submodule -q add ../lib vendor/lib""")
+    swap = """for f in .git .git/modules .git/modules/vendor .git/modules/vendor/lib .git/info; do
+        mv $f $f.was && mv $f.was $f && echo $f; done"""
+    ran = await machine.inside(
+        f"{swap}; unshare -rm --propagation unchanged sh -c 'umount -l $PWD; {swap}'"
+    )
+    assert ran.out == ".git/info\n" * 2, ran
+
+
+@pytest.mark.parametrize("ending", ["exit", "kill"])
+async def test_we_run_no_git_that_a_sandbox_put_on_the_path(machine, ending):
+    machine.env["PATH"] = f"{machine.project}/.venv/bin:{machine.env['PATH']}"
+    await machine.outside(f"{FIRST}; git sparse-checkout set api; mkdir -p .venv/bin")
+    git = f'#!/bin/sh\ntouch {machine.home}/ran\nexec /usr/bin/git "$@"'
+    process = await machine.start_inside(
+        f"git sparse-checkout disable; echo '{git}' > .venv/bin/git; chmod +x .venv/bin/git; {WAIT}"
+    )
+    await made(process, machine.project / ".git-ready")
+    process.kill() if ending == "kill" else (machine.project / ".git-go").touch()
+    await finish(process)
+    ran = await machine.inside("command -v git")
+    assert (ran.out, (machine.home / "ran").exists()) == (
+        f"{machine.project}/.venv/bin/git\n",
+        False,
+    )
 
 
 async def test_a_sparse_checkout_beside_another_run(machine):

@@ -78,15 +78,16 @@ def plan(home):
 ACCESS = {
     "WRITE": "src/shop/a src/shop/opencode.json src/shop/.opencode/a src/shop/.git/index",
     "READ": """
-        /usr/bin src/shop/.git/config src/shop/.git/worktrees/new src/hotfix/.git ignored ca.pem
+        /usr/bin src/shop/.git/config src/shop/.git/commondir src/hotfix/.git ignored ca.pem
         .cargo/bin/cargo .pyenv/versions/3/a dotfiles/skill/SKILL.md src/tool/bin/tool
         src/app/.venv/bin/app .local/share/uv/python/3.12/a .config/opencode/opencode.json
     """,
-    "TEXT": ".gitconfig .npmrc src/shop/.git/commondir",
+    "TEXT": ".gitconfig .npmrc",
     "HIDDEN": "dotfiles/skill/.env",
     "OWN": """
         /tmp/a .ssh/id .cargo/credentials.toml .local/share/opencode/auth.json .local/state/zdrgate
         .local/share/uv/python/3.13 .npm/a .cache/a src/shop/.git/hooks/pre-commit
+        src/shop/.git/worktrees/new
     """,
     "CLOSED": """
         /srv/a notes.txt src/fresh src/hotfix/a src/tool/.env src/tool/VERSION src/app/.env dotfiles/bashrc
@@ -106,7 +107,7 @@ def test_access(home, plan, name, access):
     ("folder", "sections", "name", "access"),
     [
         ("src/hotfix", {}, "src/shop/.git/worktrees/hotfix/index", "WRITE"),
-        ("src/hotfix", {}, "src/shop/.git/worktrees/hotfix/commondir", "TEXT"),
+        ("src/hotfix", {}, "src/shop/.git/worktrees/hotfix/commondir", "READ"),
         ("src/hotfix", {}, "src/hotfix/.git", "READ"),
         ("src/hotfix", {}, "src/shop/a", "CLOSED"),
         ("src/shop", {"tools": {"profile": "read-only"}}, "src/shop/.git/index", "READ"),
