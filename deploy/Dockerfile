@@ -7,6 +7,11 @@ COPY . /src
 RUN /opt/zdrgate/bin/pip install --no-cache-dir --no-deps /src
 
 FROM python:3.11-slim-trixie
+# Git says what the agent's commits would take. The workspace is another user's, and read-only.
+RUN apt-get update \
+  && apt-get install -y --no-install-recommends git \
+  && rm -rf /var/lib/apt/lists/* \
+  && git config --system safe.directory '*'
 RUN useradd --uid 10001 zdrgate && install -d -o zdrgate -m 700 /state
 COPY --from=build /opt/zdrgate /opt/zdrgate
 ENV PATH=/opt/zdrgate/bin:$PATH ZDRGATE_SERVER__STATE_DIR=/state

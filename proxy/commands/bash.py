@@ -268,6 +268,7 @@ class _BashReader:
     def _here_document(self, redirect: Node, body: Node, command: Command) -> None:
         command.stdin.append(text := self._text(body))
         if not re.match(r"\d*<<-? *\w*['\"\\]", self._text(redirect)):
+            command.stdin[-1] = self._words.filled_in(text)
             # The grammar misses backticks here, and a substitution that starts a line.
             for found in _SUBSTITUTED.finditer(text):
                 with self._in_a_subshell():

@@ -20,6 +20,7 @@ _WORK_FOR_ANY = 100_000  # however short the script is
 _ESCAPE = re.compile(r"\\\n|\\(.)")
 _ESCAPE_IN_QUOTES = re.compile(r'\\([$`"\\])|\\\n')
 _VARIABLE = re.compile(r"\$\{?(\w+|[@*])(?:\[[^\]]*\])?(?::?[-=?](.*))?\}?", re.DOTALL)
+_IN_A_TEXT = re.compile(r"(?<!\\)\$(?:(\w+)|\{(\w+)\})")
 _WELL_KNOWN = paths.FROM_HOME | {"TMPDIR": "/tmp"}
 _SUBSTITUTIONS = ("command_substitution", "process_substitution")
 
@@ -68,6 +69,16 @@ class Expander:
             feeders += self._run_captured(node)
             return [UNKNOWN]
         return [_literal(kind, text)]
+
+    def filled_in(self, text: str) -> str:
+        """With the value of each variable that can have only one."""
+
+        def value_of(found: re.Match[str]) -> str:
+            values = self._values.get(found[1] or found[2], [])
+            self.spend(sum(map(len, values)))
+            return values[0] if len(values) == 1 and values[0].isprintable() else found[0]
+
+        return _IN_A_TEXT.sub(value_of, text)
 
     def _variable(self, text: str, feeders: Commands) -> list[str]:
         if not (found := _VARIABLE.fullmatch(text)):

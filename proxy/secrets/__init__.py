@@ -43,11 +43,19 @@ def check_count(secrets: int) -> None:
 
 
 class Taking(NamedTuple):
-    """What a `git add` or `commit` takes."""
+    """What a `git add`, `commit` or `push` takes."""
 
     folder: str
     listing: list[str]  # the options by which `git ls-files` lists that; none for what is staged
     named: list[str]
+    is_a_push: bool = False  # of the commits that were made since our start
+
+
+class Taken(NamedTuple):
+    file: str
+    text: str  # its new one
+    commit: str = ""  # if one has it already
+    parents: tuple[str, ...] = ()
 
 
 class ProjectGit(Protocol):
@@ -57,19 +65,21 @@ class ProjectGit(Protocol):
 
     def name_of(self, path: str) -> str: ...
 
+    def aliases(self, folder: str) -> dict[str, str]: ...
+
     def would_take(self, path: str) -> bool: ...
 
-    def found(self, place: str, texts: Collection[str], where: str) -> set[str]:
+    def found(self, place: str, texts: Collection[str], *where: str) -> set[str]:
         """Those that `git grep` finds, in the repository of that place."""
 
-    def history_of(self, path: str) -> str:
-        """Each line that the file has had, on any branch."""
+    def has_had(self, taken: Taken, spellings: Collection[str]) -> bool:
+        """Whether the commit before has one in any file, or an older one in this file."""
 
-    def is_for_git(self, path: str) -> bool:
-        """Whether the user means git to have this settings file."""
+    def is_for_git(self, path: str, taken: Taken) -> bool:
+        """Whether the user meant git to have this settings file, before it took that."""
 
-    def taken(self, taking: Taking) -> Iterator[tuple[str, str]]:
-        """Each changed file's name, and its new text."""
+    def taken(self, taking: Taking) -> Iterator[Taken]:
+        """Raises Refusal if git cannot say."""
 
 
 class ProjectView(Protocol):

@@ -1,7 +1,6 @@
 """What git has of a project's secrets, and what it would take.
 
-Git is never asked what has changed, since it would run the filters that a repository names. Where
-it cannot answer, each file changed since our start counts, unless its name is that of a secret.
+Git is never asked what has changed, since it would run the filters that a repository names.
 """
 
 import os
@@ -14,13 +13,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from proxy.commands.paths import ROOT, is_secret_file, normalised
-from proxy.git import checkouts_around, git_ls_files, git_output, project_root, projects_checkouts
-from proxy.secrets import Taking
+from proxy.git import checkouts_around, git_output, project_root, projects_checkouts
+from proxy.reasons import Reason, Refusal
+from proxy.secrets import Taken, Taking
 
 _READ_BYTES = 16 * 2**20  # of one file
 _PLAIN_DIFF = "-U0 --no-color --no-ext-diff --no-textconv --ignore-submodules --no-prefix".split()
 _STAGED = ["diff", "--cached", *_PLAIN_DIFF]
-_HISTORY = "log --branches --tags --remotes --full-history --no-show-signature --format=".split()
+_LOG = ["log", "--full-history", "--no-show-signature", "--ignore-missing", "--root", *_PLAIN_DIFF]
+_EVERY_BRANCH = "--branches", "--tags", "--remotes"
+_UNPUSHED = "--format=%x00%h %P%n%B", "HEAD", "--branches", "--tags", "--not", "--remotes"
 _LISTED = re.compile(rb"([^\0]+)\0(?:  ctime: .*\n  mtime: (\d+):(\d+)\n(?:  \w+: .*\t.*\n)+)?")
 _NOT_MEANT_FOR_GIT = re.compile(r"\.env((\.\w+)?\.local)?")  # unless it has them already
 
@@ -30,7 +32,6 @@ class SecretsInGit:
 
     def __init__(self, root: str) -> None:
         self._root, self._started = root, time.time()
-        self.files: Collection[str] = ()  # all of the project's
         self.sources: dict[str, str] = {}
 
     def whole(self, path: str) -> Path:
@@ -39,8 +40,14 @@ class SecretsInGit:
     def name_of(self, path: str | Path) -> str:
         return normalised(str(self.whole(str(path)))).removeprefix(f"{self._root}/")
 
-    def _top_of(self, path: str) -> Path:
-        return project_root(self.whole(path).resolve())
+    def _ask(self, place: str, *words: str, given: bytes = b"") -> str:
+        """In the repository of that place. Empty if git fails."""
+        top = project_root(self.whole(place).resolve())
+        return (git_output(top, *words, given=given) or b"").decode(errors="replace")
+
+    def aliases(self, folder: str) -> dict[str, str]:
+        listed = self._ask(folder, "config", "-z", "--get-regexp", r"^alias\.").split("\0")
+        return dict(each.removeprefix("alias.").partition("\n")[::2] for each in listed[:-1])
 
     def would_take(self, path: str) -> bool:
         file = self.whole(path).resolve()
@@ -48,51 +55,69 @@ class SecretsInGit:
             return False
         return git_output(checkouts[0].root, "check-ignore", "-q", "--", str(file)) is None
 
-    def found(self, place: str, texts: Collection[str], where: str) -> set[str]:
+    def found(self, place: str, texts: Collection[str], *where: str) -> set[str]:
         sought = "\n".join(each for each in texts if "\n" not in each).encode()
-        question = "grep", "--no-color", "-IFoh", "-f", "-", where, "--", ":/"
-        output = sought and git_output(self._top_of(place), *question, given=sought)
-        return set((output or b"").decode(errors="replace").splitlines())
+        question = "grep", "--no-color", "-IFoh", "-f", "-", *where, "--", ":/"
+        return set(self._ask(place, *question, given=sought).splitlines()) if sought else set()
 
-    def history_of(self, path: str) -> str:
-        question = *_HISTORY, *_PLAIN_DIFF, "--", str(self.whole(path))
-        return (git_output(self._top_of(path), *question) or b"").decode(errors="replace")
+    def has_had(self, taken: Taken, spellings: Collection[str]) -> bool:
+        if taken.commit and not taken.parents:
+            return False
+        if self.found(taken.file, spellings, *(taken.parents or ["HEAD"])):
+            return True
+        asked = "--format=", *(taken.parents or _EVERY_BRANCH), "--", str(self.whole(taken.file))
+        history = self._ask(taken.file, *_LOG, *asked)
+        return any(each in history for each in spellings)
 
-    def is_for_git(self, path: str) -> bool:
+    def is_for_git(self, path: str, taken: Taken) -> bool:
         if not (file := self.whole(path)).exists():  # it may have been renamed
             return self.would_take(path) and not is_secret_file(path)
-        which = "-c" if _NOT_MEANT_FOR_GIT.fullmatch(file.name) else "-co"
-        listed = git_ls_files(file.parent, which, "--exclude-standard", "--", file.name)
-        return not is_secret_file(path) if listed is None else bool(listed)
+        is_ignored = self._ask(path, "check-ignore", "--no-index", "--", str(file))
+        if is_ignored or _NOT_MEANT_FOR_GIT.fullmatch(file.name):
+            listing = ["ls-tree", *taken.parents[:1]] if taken.commit else ["ls-files"]
+            return bool(self._ask(path, *listing, "--", str(file)))
+        return any(checkouts_around(file.parent)) or not is_secret_file(path)
 
-    def taken(self, taking: Taking) -> Iterator[tuple[str, str]]:
-        there, options = self.whole(taking.folder), taking.listing
-        question = ["ls-files", "-z", "--debug", *options] if options else _STAGED
-        answer = _as_if_in_a_repository(there, *question, "--", *taking.named)
-        if answer is None:  # as in the sidecar, which has no git
-            for file in map(Path, (each for each in self.files if not is_secret_file(each))):
-                with suppress(OSError):
-                    if file.lstat().st_ctime >= self._started:
-                        yield self.name_of(file), _text_of(file)
-        elif options:
-            for name, seconds, nanoseconds in _LISTED.findall(answer):
+    def taken(self, taking: Taking) -> Iterator[Taken]:
+        there = self.whole(taking.folder)
+        there = there if there.is_dir() else Path(self._root)  # which the call may be about to copy
+        top = project_root(there.resolve())
+        if taking.is_a_push:
+            log = _answer(there, [*_LOG, f"--since=@{int(self._started)}", *_UNPUSHED], [])
+            for entry in log.decode(errors="replace").split("\0")[1:]:
+                commit, *parents = entry.partition("\n")[0].split()
+                message = entry.partition("\ndiff --git ")[0]
+                for name, text in (("(its message)", message), *_added_lines(entry)):
+                    yield Taken(self.name_of(top / name), text, commit, tuple(parents))
+        elif taking.listing:
+            listed = _answer(there, ["ls-files", "-z", "--debug", *taking.listing], taking.named)
+            for name, seconds, nanoseconds in _LISTED.findall(listed):
                 file = there / os.fsdecode(name)
                 if not (seconds and _changed_at(file) == (int(seconds), int(nanoseconds))):
-                    yield self.name_of(file), _text_of(file)
+                    yield Taken(self.name_of(file), _text_of(file))
         else:
-            root = self._top_of(taking.folder)
-            _, *pieces = re.split(r"(?m)^\+\+\+ (.*?)\t?$", answer.decode(errors="replace"))
-            for name, changes in zip(pieces[::2], pieces[1::2], strict=True):
-                yield self.name_of(root / name), "\n".join(re.findall(r"(?m)^\+(.*)", changes))
+            staged = _answer(there, _STAGED, taking.named).decode(errors="replace")
+            yield from (Taken(self.name_of(top / name), new) for name, new in _added_lines(staged))
 
 
-def _as_if_in_a_repository(folder: Path, *words: str) -> bytes | None:
-    """The same call may be about to make one."""
-    if any(checkouts_around(folder.resolve())):
-        return git_output(folder, *words)
+def _answer(folder: Path, question: list[str], named: list[str]) -> bytes:
+    """For the whole repository, if git does not take these paths. Raises Refusal."""
     with TemporaryDirectory() as empty:
-        git_output(empty, "init", "-q")
-        return git_output(folder, f"--git-dir={empty}/.git", "--work-tree=.", *words)
+        if not any(checkouts_around(folder.resolve())):  # the same call may be about to make one
+            git_output(empty, "init", "-q")
+            question = [f"--git-dir={empty}/.git", "--work-tree=.", *question]
+        for paths in (named, [":/"]):
+            if (answer := git_output(folder, *question, "--", *paths)) is not None:
+                return answer
+    remedy = f"To see what git would take, zdrgate needs a git of its own that works in {folder}."
+    raise Refusal(Reason.UNDECIDED, remedy=remedy)
+
+
+def _added_lines(diff: str) -> Iterator[tuple[str, str]]:
+    """Of each file."""
+    _, *pieces = re.split(r"(?m)^\+\+\+ (.*?)\t?$", diff)
+    for name, changes in zip(pieces[::2], pieces[1::2], strict=True):
+        yield name, "\n".join(re.findall(r"(?m)^\+(.*)", changes))
 
 
 def _changed_at(file: Path) -> tuple[int, int] | None:

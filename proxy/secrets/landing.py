@@ -3,14 +3,15 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 from proxy.commands import paths
 from proxy.commands.output import Output
 from proxy.conversation import Text
 from proxy.reasons import Reason, Refusal
-from proxy.secrets import PLACEHOLDER, ProjectView, outlets
+from proxy.secrets import PLACEHOLDER, ProjectGit, ProjectView, Taken, Taking, outlets
 from proxy.secrets.known import all_spellings, meanings
+from proxy.secrets.outlets import A_VARIABLES_VALUE
 from proxy.secrets.spelling import Spot, is_plain, respelled, spot_at, spot_in
 from proxy.secrets.values import is_distinctive
 from proxy.secrets.vault import Vault
@@ -19,6 +20,7 @@ from proxy.tool_calls import EDITS, ToolAction, ToolRole
 Change = tuple[re.Match[str], str]  # a placeholder, and what goes in its place
 _TO_BE_FOUND = re.compile("old|search", re.IGNORECASE)  # the argument that an edit looks for
 _LEAVE_IT_OUT = "Leave it out, or give only the name of the variable that holds it, with no `$`."
+_IN_A_COMMIT = "Commit {0.commit} has it, in {0.file}. Rewrite that commit before you push."
 _FOR_OTHERS = re.compile(r"\.(example|sample|template|md)$")  # all that can be told with no disk
 
 
@@ -54,33 +56,50 @@ class Landing:
                 is_in_a_url = spot_in(output, *word.span()).is_in_a_url
                 yield word, self._in_a_command(word[0], Spot("", "", is_in_a_url, False))
 
+    @cached_property
+    def _uses(self) -> list[ToolAction]:
+        return self._with_aliases([self.use, *self.use.inner])
+
+    def _with_aliases(self, uses: list[ToolAction]) -> list[ToolAction]:
+        if not (project := self.project):
+            return uses
+        aliases = cache(lambda folder: project.git.aliases(paths.joined(self.folder, folder)))
+        return uses + [each for use in uses for each in outlets.behind_aliases(use, aliases)]
+
     def check_what_goes_on(self) -> None:
         """A value that was put back may have reached a file by a way that no command showed."""
-        vault, uses = self.vault, (self.use, *self.use.inner)
-        if vault.holders and any(outlets.is_posted(use, "", vault.holders) for use in uses):
+        vault = self.vault
+        if vault.holders and any(outlets.is_posted(use, "", vault.holders) for use in self._uses):
+            raise Refusal(Reason.SECRET_PUBLISHED, remedy=_LEAVE_IT_OUT)
+        filled = [each for use in self._uses for each in outlets.with_secret_variables_set(use)]
+        if any(outlets.is_posted(use, A_VARIABLES_VALUE, ()) for use in self._with_aliases(filled)):
             raise Refusal(Reason.SECRET_PUBLISHED, remedy=_LEAVE_IT_OUT)
         if (project := self.project) and (vault.kept_from_git or project.git.sources):
-            for use in uses:
-                self.copies += outlets.copies(use)
-                self._check_what_git_takes(project, use)
+            self.copies += (each for use in self._uses for each in outlets.copies(use))
+            for taken in (each for use in self._uses for each in self._taken_by(use, project)):
+                self._check_taken(project, taken)
 
-    def _check_what_git_takes(self, project: ProjectView, use: ToolAction) -> None:
-        git, whole, texts = project.git, partial(paths.joined, self.folder), dict[str, str]()
-        # What is staged comes first, since a file that is added again takes its place.
-        for taking in (takings := sorted(outlets.taken_by_git(use), key=lambda each: each.listing)):
-            texts |= git.taken(taking._replace(folder=whole(taking.folder)))
-        files, is_for_git = list(texts.items()), cache(git.is_for_git)
-        for source, target in self.copies if any(each.listing for each in takings) else ():
-            if git.would_take(whole(target)):
-                files.append((git.name_of(whole(target)), project.text_of(whole(source))))
-        for file, text in files:
-            values = self._kept_values_in(project, text)
-            values = {v for v in values if not (v in git.sources and is_for_git(git.sources[v]))}
-            spelled = list(map(all_spellings, values))
-            held = git.found(file, set[str]().union(*spelled), "HEAD")
-            history = git.history_of(file) if any(map(held.isdisjoint, spelled)) else ""
-            if not all(any(s in held or s in history for s in each) for each in spelled):
-                raise Refusal(Reason.SECRET_PUBLISHED, file=file)
+    def _taken_by(self, use: ToolAction, project: ProjectView) -> Iterator[Taken]:
+        git, whole, added = project.git, partial(paths.joined, self.folder), set[str]()
+        for taking in outlets.taken_by_git(use):
+            taking = taking._replace(folder=whole(taking.folder))
+            for taken in git.taken(taking):
+                # What was staged is gone if the call has added that file again.
+                if taking.listing or taken.commit or taken.file not in added:
+                    yield taken
+                added.update([taken.file] if taking.listing else [])
+            for source, target in self.copies if taking.listing else ():
+                if _is_among(git, target := whole(target), taking) and git.would_take(target):
+                    yield Taken(git.name_of(target), project.text_of(whole(source)))
+
+    def _check_taken(self, project: ProjectView, taken: Taken) -> None:
+        git = project.git
+        is_for_git = cache(lambda source: git.is_for_git(source, taken))
+        for value in self._kept_values_in(project, taken.text):
+            is_public = value in git.sources and is_for_git(git.sources[value])
+            if not (is_public or git.has_had(taken, all_spellings(value))):
+                in_a_commit = {"remedy": _IN_A_COMMIT.format(taken)} if taken.commit else {}
+                raise Refusal(Reason.SECRET_PUBLISHED, file=taken.file, **in_a_commit)
 
     def _kept_values_in(self, project: ProjectView, text: str) -> set[str]:
         """Those of the settings files and those that were put back, unless they were given."""
@@ -131,7 +150,7 @@ class Landing:
         return (before.rpartition("\n")[2], after.partition("\n")[0]) if found else ("", "")
 
     def _check_is_not_posted(self, word: str) -> None:
-        for use in (self.use, *self.use.inner):
+        for use in self._uses:
             is_posted = word not in self.vault.given and outlets.is_posted(use, word, ())
             if is_posted or use.role is ToolRole.PUBLISH:
                 raise Refusal(Reason.SECRET_PUBLISHED, remedy=_LEAVE_IT_OUT)
@@ -153,3 +172,11 @@ def _would_publish(project: ProjectView, file: str, spelled: set[str]) -> bool:
     text = project.text_of(file)
     is_news = project.git.would_take(file) and not any(each in text for each in spelled)
     return is_news and not project.git.found(file, spelled, "--cached")
+
+
+def _is_among(git: ProjectGit, file: str, taking: Taking) -> bool:
+    """Whether a file that is yet to be written may be one of those that are named."""
+    name = f"{git.name_of(file)}/"
+    places = (git.name_of(paths.joined(taking.folder, each)) for each in taking.named)
+    is_open = any(each.startswith(":") or paths.is_pattern(each) for each in taking.named)
+    return is_open or any(name.startswith(f"{p}/") or git.name_of(".") == p for p in places)

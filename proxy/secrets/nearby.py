@@ -57,7 +57,6 @@ class ProjectSecrets:
         changed = self._watch.changed()
         if self._seen != (seen := (scan, scan.version)):
             self._seen, every = seen, scan.public | scan.private | scan.links
-            self.git.files = every
             self._words = set(looks.words_of(" ".join({*" ".join(every).split("/")})))
             files = {path for path in every if _holds_settings(path)}
             files = set(_likeliest(path for path in files if not scan.is_generated(path, None)))

@@ -1,22 +1,30 @@
 """Where a call would put a placeholder's value: into which files, and whether before others."""
 
 import re
-from collections.abc import Collection, Iterator
+import shlex
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from typing import NamedTuple
 
 from proxy import word_set
-from proxy.commands import paths, programs
+from proxy.commands import effects, paths, programs
 from proxy.commands.output import Output
 from proxy.commands.reading import up_to
 from proxy.commands.script import Command
 from proxy.secrets import Taking
+from proxy.secrets.values import NameKind, classify
 from proxy.tool_calls import ToolAction, ToolRole
 
+A_VARIABLES_VALUE = "ZDRVARIABLE"
 _WRITES_ITS_WORDS = word_set("echo printf cat tee sed perl awk jq yq tr base64 envsubst")
 _REWRITES = word_set("sed perl awk gawk cut jq yq")
 _KEEPS_A_MESSAGE = word_set("commit commit-tree tag notes merge stash")
+_OWN_VERBS = _KEEPS_A_MESSAGE | {"", "add", "push", "status", "diff", "log"}  # never aliases
+_DEEPEST_ALIAS = 3
+_VARIABLE = re.compile(r"\$\{?([A-Z_][A-Z\d_]*)")
+_SURELY_SECRET = NameKind.PASSWORD, NameKind.CREDENTIAL, NameKind.GENERIC
 _POSTS = word_set("issue pr mr release gist snippet api")  # of gh and glab
 _A_FORGES_TOOL = re.compile(
     r"(create|update|add|edit|write|post).*(issue|pull|_pr|merge_req|gist)"
@@ -42,9 +50,23 @@ def is_posted(use: ToolAction, word: str, holders: Collection[str]) -> bool:
         named = [*programs.option_values(command.args, _FROM_A_FILE), *command.inputs]
         named += command.operands if "gist" in command.args else []
         named += (file for each in command.sources(set()) for file in programs.read_by(each))
-        if any(_texts_with(word, command)) or any(paths.name_of(n) in holders for n in named):
+        headers = set(programs.option_values(command.args, "-H|--header"))
+        is_in_its_text = not headers.issuperset(_texts_with(word, command))
+        if is_in_its_text or any(paths.name_of(n) in holders for n in named):
             return True
     return bool(word and _A_FORGES_TOOL.search(use.tool))
+
+
+def with_secret_variables_set(use: ToolAction) -> Iterator[ToolAction]:
+    """As it would run if each that is named for a secret held `A_VARIABLES_VALUE`."""
+    may_post = any(each.name in ("git", "gh", "glab") for each in use.effects.script.commands)
+    text = "\n".join(use.commands) if may_post else ""
+    if names := {name for name in _VARIABLE.findall(text) if classify(name) in _SURELY_SECRET}:
+        yield _as_a_script(use, "".join(f"{name}={A_VARIABLES_VALUE}\n" for name in names) + text)
+
+
+def _as_a_script(use: ToolAction, text: str, folder: str = "") -> ToolAction:
+    return replace(use, commands=[text], effects=effects.of_commands([text], ["bash"], folder))
 
 
 def _posts(command: Command) -> bool:
@@ -91,21 +113,38 @@ def _targets(command: Command, text: str, word: str) -> Iterator[tuple[Command, 
 
 def taken_by_git(use: ToolAction) -> Iterator[Taking]:
     for command in use.effects.script.commands:
-        if (verb := programs.git_verb(command)) not in ("add", "stage", "commit"):
+        verb, folder = programs.git_verb(command), _folder_of(command)
+        if verb == "push" or (command.name in ("gh", "glab") and "create" in command.args[1:2]):
+            yield Taking(folder, [], [], is_a_push=True)
+        if verb not in ("add", "stage", "update-index", "commit"):
             continue
-        folder = paths.from_the_start(programs.folders_of(command)[0])
-        folder = "." if paths.UNKNOWN in folder else folder
         has = partial(programs.has_option, args := programs.git_command(command.args)[1])
         named = [e for e in programs.operands_of(args, _OF_A_COMMIT) if paths.UNKNOWN not in e]
         if verb == "commit":
-            yield Taking(folder, [], [] if has("-i|--include") else named)
             if named or has("-[a-z]*a[a-z]*|--all"):
                 yield Taking(folder, ["-c"], named or [":/"])
-        elif not has("-n|--dry-run"):
+            yield Taking(folder, [], [] if has("-i|--include") else named)
+        elif not has("-n|--dry-run") and (named or verb != "update-index"):
             # Names that come at run time are mostly those of changed files.
             which = "-c" if has(f"-u|--update|.*{paths.UNKNOWN}.*") else "-co"
-            ignoring = [] if has("-[A-Za-z]*f|--force") else ["--exclude-standard"]
+            ignoring = [] if has("-[A-Za-z]*f|--force|--add") else ["--exclude-standard"]
             yield Taking(folder, [which, *ignoring], named or [":/"])
+
+
+def behind_aliases(
+    use: ToolAction, aliases_in: Callable[[str], dict[str, str]], depth: int = _DEEPEST_ALIAS
+) -> Iterator[ToolAction]:
+    for command in use.effects.script.commands if depth else ():
+        verb, args = programs.git_command(command.args) if command.name == "git" else ("", [])
+        if verb not in _OWN_VERBS and (meant := aliases_in(_folder_of(command)).get(verb)):
+            start = meant[1:] if meant.startswith("!") else f"git {meant}"
+            yield (action := _as_a_script(use, f"{start} {shlex.join(args)}", _folder_of(command)))
+            yield from behind_aliases(action, aliases_in, depth - 1)
+
+
+def _folder_of(command: Command) -> str:
+    folder = paths.from_the_start(programs.folders_of(command)[0])
+    return "." if paths.UNKNOWN in folder else folder
 
 
 def copies(use: ToolAction) -> Iterator[tuple[str, str]]:

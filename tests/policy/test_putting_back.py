@@ -23,6 +23,9 @@ from tests.support.secrets import made_up
 
 pytestmark = pytest.mark.posix
 VALUE = made_up()
+WHO = "git config user.name A; git config user.email a@a.test"
+ALIASES = """git config alias.ci commit; git config alias.aa 'add -A'; git config alias.st status
+    git config alias.save '!git aa && git ci -m'; git config alias.up 'push origin HEAD'"""
 
 
 class Agent:
@@ -47,7 +50,7 @@ def project(tmp_path_factory):
     files = {".gitignore": ".env\nlocal/", ".env": f"API_KEY={VALUE}", "ci.env": "A_KEY=otter-41-x"}
     files |= {"new.yml": "password: otter-42-x"}
     project = Project(tmp_path_factory.mktemp("back"), files, secrets={})
-    subprocess.run(["git", "add", "ci.env"], cwd=project.folder, check=True)
+    subprocess.run(["sh", "-ec", f"git add ci.env; {ALIASES}"], cwd=project.folder, check=True)
     return project
 
 
@@ -81,6 +84,9 @@ PUBLISHING = [
             "sed -i '$a see /§/ here' ci.env",
             "echo '/§/' | sed s/a/b/ >>README.md",
             "npm pkg set config.key=§",
+            "git ci -m §",
+            "K=§; cat >README.md <<E\nkey: $K\nE",
+            "git save 'Use §'",
             "echo 'Use §' >/tmp/message && git commit -F /tmp/message",
             'echo § >/tmp/body; gh pr create --body "$(cat /tmp/body)"',
         ]
@@ -159,6 +165,17 @@ def test_by_way_of_a_file(project):
         ("git add copy.yml; rm copy.yml; echo b >tracked.md", "git commit -am a"),
         ("git add copy.yml; echo b >tracked.md", "git commit -m a tracked.md; git reset -q"),
         ("git add copy.yml", "git commit -am a"),
+        (":", "git aa"),
+        (":", "git st"),
+        (":", "git save a"),
+        (":", "git update-index --add copy.yml"),
+        (":", "git update-index --refresh"),
+        (":", "git add tracked.md ../elsewhere || git add ."),
+        ("rm copy.yml", "cp .env backup.txt && git add tracked.md sub"),
+        ("rm copy.yml", "cp .env sub/b.txt && git add tracked.md sub"),
+        ("rm copy.yml", "cp .env sub/b.txt && cd sub && git add ."),
+        ("rm copy.yml", "mkdir new && cd new && git init -q && git add -A"),
+        ("git add copy.yml; : >copy.yml", "git commit -m a; git add -A; git reset -q"),
         ("rm -rf .git", "git init -q && git add -A"),
         ("rm -rf .git copy.yml .gitignore", "git init -q && git add -A"),
         ("rm -rf .git copy.yml", "git init -q && git add -A"),
@@ -171,17 +188,86 @@ def test_git_takes_no_value_that_reached_a_file_unseen(tmp_path, done, command, 
     project = Project(tmp_path, files, secrets={})
 
     def run(script):
-        who = "git config user.name A; git config user.email a@a.test"
-        return subprocess.run(["sh", "-c", f"{who}; {script}"], cwd=project.folder).returncode
+        return subprocess.run(["sh", "-c", f"{WHO}; {script}"], cwd=project.folder).returncode
 
-    run("git add tracked.md; git commit -qm first")
+    run(f"git add tracked.md; git commit -qm first; {ALIASES}")
     agent = Agent(project, ENV, session="s")
     copying = "sort -o copy.yml <<E\nkey: §\nE" if is_put_back else "sort -o copy.yml .env"
     run(agent.calls("bash", command=copying)["command"])
     run(done)
     agent = Agent(project, ENV, session="s")
     is_blocked = agent.calls("bash", command=command) == "secret_published"
-    assert is_blocked == (run(f"({command}); git grep -q --cached {VALUE}") == 0)
+    assert is_blocked == (
+        run(f"({command}); git grep -q --cached {VALUE} || git grep -q {VALUE} @") == 0
+    )
+
+
+@pytest.mark.parametrize(
+    ("before", "unseen", "is_blocked"),
+    [
+        (":", "echo b >a.md; git commit -qam b", False),
+        (":", "cp .env a.md; git commit -qam b", True),
+        (":", "cp .env a.md; git commit -qam b; echo c >a.md; git commit -qam c", True),
+        (":", "cp .env a.md; git commit -qam b; git reset -q --hard @~", False),
+        (":", "echo dist >.gitignore; git add -A; git commit -qm b", True),
+        (":", '. ./.env; git commit -q --allow-empty -m b -m "$API_KEY"', True),
+        (":", "git switch -q --orphan new; git add .env; git commit -qm b", True),
+        (":", "mv .env b.yml; git add -f b.yml; git commit -qm b; cp b.yml .env", True),
+        (
+            ": >.env; git add -f .env; git commit -qm b",
+            f"echo A_KEY={VALUE} >.env; git commit -qam c",
+            False,
+        ),
+        (":", "cp .env a.md; git commit -qam b; git push -q origin @", False),
+        ("cp .env a.md; git commit -qam b", "cp .env b.md; git add -A; git commit -qm c", False),
+        (
+            "cp .env a.md; git commit -qam b; git revert --no-edit @",
+            "git revert --no-edit @",
+            False,
+        ),
+    ],
+)
+def test_a_commit_that_was_made_unseen_is_not_pushed(tmp_path, before, unseen, is_blocked):
+    files = {".gitignore": ".env", ".env": f"API_KEY={VALUE}", "a.md": "a"}
+    project = Project(tmp_path, files, secrets={})
+    first = f"""{WHO}; {ALIASES}; git init -q --bare ../remote; git remote add origin ../remote
+        export GIT_COMMITTER_DATE=2020-01-01T00:00Z; git add -A; git commit -qm a; {before}"""
+    subprocess.run(["sh", "-ec", first], cwd=project.folder, check=True)
+    project.restart()
+    agent = Agent(project, ENV)
+    subprocess.run(["sh", "-ec", unseen], cwd=project.folder, check=True)
+    for command in "git push -u origin HEAD", "git up", "gh repo create a --source . --push":
+        assert (agent.calls("bash", command=command) == "secret_published") == is_blocked
+
+
+@pytest.mark.parametrize(
+    ("command", "is_blocked"),
+    [
+        ('. ./.env; git commit -m "Use $API_KEY"', True),
+        ("git ci -m ${DB_PASSWORD}", True),
+        ("gh pr create -F - <<E\nwith $API_KEY\nE", True),
+        ("gh pr create -F - <<'E'\nwith $API_KEY\nE", False),
+        ("git commit -m 'Use $API_KEY'", False),
+        (r'git commit -m "Use \$API_KEY, in $PWD at $VERSION"', False),
+        ("GH_TOKEN=$GITHUB_TOKEN gh pr create --fill", False),
+        ('gh api -H "Authorization: Bearer $GITHUB_TOKEN" user', False),
+        ('curl -u "a:$API_KEY" localhost && git commit -m a', False),
+    ],
+)
+def test_a_variable_in_a_message(project, command, is_blocked):
+    assert (Agent(project, ENV).calls("bash", command=command) == "secret_published") == is_blocked
+
+
+@pytest.mark.parametrize("fault", ["missing", "failing"])
+def test_git_takes_nothing_that_it_cannot_list(tmp_path, monkeypatch, fault):
+    project = Project(tmp_path, {".gitignore": ".env", ".env": f"API_KEY={VALUE}"}, secrets={})
+    agent = Agent(project, ENV)
+    if fault == "missing":
+        monkeypatch.setenv("PATH", str(tmp_path))
+    else:
+        (project.folder / ".git/index").write_text("damaged")
+    assert agent.calls("bash", command="git add .") == "undecided"
+    assert agent.calls("bash", command="git status") == {"command": "git status"}
 
 
 def test_a_value_that_was_blocked_is_not_committed_by_way_of_a_copy(tmp_path):
@@ -192,13 +278,10 @@ def test_a_value_that_was_blocked_is_not_committed_by_way_of_a_copy(tmp_path):
     assert agent.calls("bash", command="git add -A") == "secret_published"
 
 
-@pytest.mark.parametrize("has_git", [True, False])
-def test_a_copy_after_it_was_read_and_a_file_that_always_had_it(tmp_path, monkeypatch, has_git):
+def test_a_copy_after_it_was_read_and_a_file_that_always_had_it(tmp_path):
     files = {".gitignore": ".env", ".env": f"API_KEY={VALUE}\nA_PASSWORD=otter-44-x"}
     project = Project(tmp_path, {"compose.yml": "password: otter-44-x"}, secrets={})
     project.restart(meanwhile=files)
-    if not has_git:  # as in the sidecar
-        monkeypatch.setenv("PATH", str(tmp_path))
     lay_out(project.folder, {"compose.yml": "a: b\npassword: otter-44-x", "a.md": "otter-44-x"})
     assert Agent(project, ENV).calls("bash", command="git add .") == {"command": "git add ."}
     lay_out(project.folder, {".env.example": files[".env"].encode("utf-16")})
@@ -221,7 +304,7 @@ def test_a_copy_after_it_was_read_and_a_file_that_always_had_it(tmp_path, monkey
 def test_what_was_done_before_a_start(tmp_path, earlier, is_blocked):
     files = {".gitignore": ".env", ".env": f"API_KEY={VALUE}", "a.md": "a"}
     project = Project(tmp_path, files, secrets={})
-    first = "git config user.name A; git config user.email a@a.test; git add -A; git commit -qm a"
+    first = f"{WHO}; git add -A; git commit -qm a"
     subprocess.run(["sh", "-ec", f"{first}; {earlier}"], cwd=project.folder, check=True)
     project.restart()
     verdict = Agent(project, ENV).calls("bash", command="git add -A && git commit -m a")
