@@ -43,13 +43,19 @@ class Checkout:
 
     def worktrees(self) -> list[Path]:
         """Those that the repository has on record."""
-        pointers = self.common_folder.glob("worktrees/*/gitdir")
-        return [self.main, *(named.parent for named in map(named_in, pointers) if named)]
+        return [self.main, *filter(None, map(tree_of, self.common_folder.glob("worktrees/*/")))]
 
     @property
     def is_on_record(self) -> bool:
         """Anyone can write a `.git` file, so it is believed only if the repository agrees."""
         return any(is_same(self.root, each) for each in self.worktrees())
+
+
+def tree_of(git_folder: Path) -> Path | None:
+    """A linked worktree's, if the two name each other. An agent can write either one."""
+    dot_git = named_in(git_folder / "gitdir")
+    back = named_in(dot_git) if dot_git and dot_git.name == ".git" else None
+    return dot_git.parent if dot_git and back and is_same(back, git_folder) else None
 
 
 def checkouts_around(folder: Path) -> Iterator[Checkout]:

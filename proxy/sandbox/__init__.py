@@ -24,7 +24,7 @@ import psutil
 from proxy import Env
 from proxy.project.watch import Stamp, stamp_of
 from proxy.reasons import UserError, say
-from proxy.sandbox import bubblewrap, inside, opencode_files, planner
+from proxy.sandbox import bubblewrap, git_changes, inside, opencode_files, planner
 from proxy.sandbox.bridge import Bridge
 from proxy.sandbox.bubblewrap import OURS, MountKind
 from proxy.sandbox.layout import Layout, host_sockets
@@ -43,11 +43,10 @@ class Sandbox:
         self._folder, self._env = folder, env
         self.layout = Layout(settings, folder, env)
         self.bridge = Bridge(settings.config.sandbox.ports if self.layout.is_writable else ())
-        self._processes, self._views = (
-            ExitStack(),
-            self.layout.journal.views(self.layout.run_folder),
-        )
-        self._cover_error = 0
+        self._processes = ExitStack()
+        self._views = self.layout.journal.views(self.layout.run_folder)
+        self._copied = {view.real: stamp_of(f"{view.real}/config") for view in self._views}
+        self._has_complained = False
 
     async def open(self, cleanup: AsyncExitStack) -> None:
         layout, run_folder = self.layout, self.layout.run_folder
@@ -95,26 +94,40 @@ class Sandbox:
         streams["pass_fds"] = theirs.fileno(), report.fileno()
         with theirs:
             process = subprocess.Popen(words, start_new_session=True, **streams)
-        self.bridge.add(ours, partial(self._guard_git, process, {}))
+        self.bridge.add(ours, partial(self._follow_git, process, {}))
         return process
 
-    async def _guard_git(
-        self, process: "subprocess.Popen[bytes]", covered: dict[Path, Stamp], mounts: int
+    async def _follow_git(
+        self, process: "subprocess.Popen[bytes]", mounted: dict[Path, Stamp], mounts: int
     ) -> None:
-        """A cover is lost, and must be renewed, when git outside replaces the file under it."""
-        if any(view.is_redirected for view in self._views):
-            process.kill()  # and settling says why
-        covers = self.layout.plan.covers
-        stamps = {file: stamp for file in covers if (stamp := stamp_of(str(file)))}
-        if bare := [file for file in stamps if stamps[file] != covered.get(file)]:
-            covered |= stamps
-            paths = (path for file in bare for path in (covers[file], file))
-            command = [*bare_python("covers.py"), str(mounts), *map(str, paths)]
+        with suppress(OSError):  # as when a folder goes while it is read
+            if any(view.is_redirected for view in self._views):
+                process.kill()  # and settling says why
+            await self._mount_guards(mounted, mounts)
+            await self._bring_in_settings()
+
+    async def _mount_guards(self, mounted: dict[Path, Stamp], mounts: int) -> None:
+        """Git outside may add a worktree, or replace a file, which takes the cover off it."""
+        plan = self.layout.plan
+        wanted = {file: stamp for file in plan.covers if (stamp := stamp_of(str(file)))}
+        added = {admin for view in self._views for admin in view.guarded_worktrees()} - plan.pins
+        wanted |= {admin: stamp_of(f"{admin}/commondir") for admin in added}
+        if bare := [place for place in wanted if wanted[place] != mounted.get(place)]:
+            mounted |= wanted
+            paths = (str(path) for place in bare for path in (plan.covers.get(place, place), place))
+            command = [*bare_python("covers.py"), str(mounts), *paths]
             error = await asyncio.to_thread(subprocess.call, command, pass_fds=[mounts])
-            if error and not self._cover_error:
-                self._cover_error = error
-                problem = f"no copy of git's config could be mounted ({os.strerror(error)})"
-                say(f"sandbox: {problem}, so change that only outside")
+            if error and not self._has_complained:
+                self._has_complained = True
+                problem = f"a guard on git's files could not be mounted ({os.strerror(error)})"
+                say(f"sandbox: {problem}; change git's config and worktrees only outside")
+
+    async def _bring_in_settings(self) -> None:
+        for view in self._views:
+            if (stamp := stamp_of(f"{view.real}/config")) != self._copied[view.real]:
+                self._copied[view.real] = stamp
+                if not await asyncio.to_thread(git_changes.bring_in, view, self._env):
+                    self._copied[view.real] = ()  # to be tried again
 
     def _settle(self) -> None:
         plan = self.layout.plan

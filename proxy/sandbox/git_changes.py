@@ -1,4 +1,4 @@
-"""What comes back from a sandbox's view of a repository, once nothing runs in there any more."""
+"""Carries changes between a repository and a sandbox's view of it. Only harmless ones come back."""
 
 import os
 import re
@@ -6,44 +6,55 @@ import secrets
 import shlex
 import shutil
 from collections import defaultdict
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from proxy.files import write_whole
-from proxy.git import git_ls_files, named_in, repositories_in
+from proxy import Env
+from proxy.git import git_ls_files, named_in, repositories_in, tree_of
 from proxy.sandbox import git_config, git_view
-from proxy.sandbox.git_config import SPARSE, Entry
+from proxy.sandbox.git_config import PER_WORKTREE, REF_FORMAT, SPARSE, Entry
 from proxy.sandbox.git_view import COPIES, GitView
 from proxy.sandbox.store import locked, remove
 from proxy.sandbox.tool_settings import without_logins
 
-_PER_WORKTREE, _REFS = "extensions.worktreeconfig", "extensions.refstorage"
 _RELATIVE, _FORMAT = "extensions.relativeworktrees", "core.repositoryformatversion"
+_A_REMOTES_URL = re.compile(r"remote\..+\.url")
 
 Values = dict[str, list[str]]  # of a config, by key
 
 
-def bring_back(view: GitView, writable: list[Path], its_tmp: Path) -> Iterator[str]:
-    """Yields what the user must be told."""
+def bring_in(view: GitView, env: Env) -> bool:
+    """What git outside has changed in the config. False if git inside is writing its own."""
+    before, now = _by_key(view.folder / "config"), _grouped(view.settings(env))
+    changes = {key: now.get(key, []) for key in before | now if before.get(key) != now.get(key)}
+    copies = (view.folder / name for name in ("view/config", "config") if now and changes)
+    return all(_apply(changes, copy) for copy in copies)
+
+
+def bring_back(view: GitView, its_tmp: Path) -> Iterator[str]:
+    """Once nothing runs in the sandbox. Yields what the user must be told."""
     if view.is_redirected:
         remove(file := view.real / "commondir")
         yield f"the sandbox wrote {file}, which names another config, and was stopped for that"
     if (view.folder / "config").exists():  # else the run ended before it began
-        settings = SettingsKeeper(view, writable)
+        settings = SettingsKeeper(view)
         with locked(view.real, wait=False) as is_alone:
-            told = [*settings.shared(is_alone), *settings.of_each_worktree(), *_hooks(view)]
+            told = [*_worktrees(view, its_tmp, is_alone), *settings.of_each_worktree()]
+            told += *settings.shared(is_alone), *_hooks(view)
         for text in told:
             yield f"in {view.real}, {text}" if view.is_a_submodule else text
-        yield from _new_worktrees(view, writable, its_tmp)
-        _moved_worktrees(view, writable)
+
+
+def _grouped(entries: Iterable[Entry]) -> Values:
+    values = defaultdict(list)
+    for entry in entries:
+        values[entry.key].append(entry.value)
+    return dict(values)
 
 
 def _by_key(file: Path) -> Values:
-    values = defaultdict(list)
-    for entry in git_config.in_file(file):
-        values[entry.key].append(entry.value)
-    return dict(values)
+    return _grouped(git_config.in_file(file))
 
 
 @dataclass
@@ -51,60 +62,53 @@ class SettingsKeeper:
     """Carries over the harmless changes to git's config, and yields a command for each other."""
 
     view: GitView
-    writable: list[Path]
+
+    def __post_init__(self) -> None:
+        self._before = _by_key(self.view.folder / "config")
+        self._after = _by_key(self.view.folder / "view/config")
 
     def shared(self, is_alone: bool) -> Iterator[str]:
-        folder, real = self.view.folder, self.view.real
-        before, after = _by_key(folder / "config"), _by_key(folder / "view/config")
+        real, before, after = self.view.real, self._before, self._after
         if not after:  # it was removed or broken, which is no wish to unset everything
             return
         approved = {_RELATIVE, _FORMAT} if _RELATIVE in after.keys() - before.keys() else set()
-        is_migrated = before.get(_REFS) != after.get(_REFS)  # by `git refs migrate`
-        if is_migrated and (after.get(_REFS) == ["reftable"]) == (real / "reftable").is_dir():
-            approved |= {_REFS, _FORMAT}
-        # As by `sparse-checkout`. It brings files to life that no running sandbox has guarded.
-        if is_alone and _PER_WORKTREE in after and _PER_WORKTREE not in before:
-            by_git = _by_key(real / "config.worktree").items()  # such as core.bare
-            moved = {key: values for key, values in by_git if values == before.get(key)}
-            for admin in (real, *_real_folders(real / "worktrees")):
-                yield from self.make_harmless(admin, moved if admin == real else {})
-            approved |= {_PER_WORKTREE, *(moved.keys() - after.keys())}
-        elif _PER_WORKTREE in after and _PER_WORKTREE not in before:  # so the shared file must do
+        is_migrated = before.get(REF_FORMAT) != after.get(REF_FORMAT)  # by `git refs migrate`
+        if is_migrated and (after.get(REF_FORMAT) == ["reftable"]) == (real / "reftable").is_dir():
+            approved |= {REF_FORMAT, _FORMAT}
+        urls = [before[key] for key in filter(_A_REMOTES_URL.fullmatch, before)]
+        renamed = filter(_A_REMOTES_URL.fullmatch, before.keys() ^ after.keys())
+        approved |= {key for key in renamed if key not in after or after[key] in urls}
+        if PER_WORKTREE in after.keys() - before.keys():  # as by `sparse-checkout`
             own = _by_key(real / "config.worktree")
-            after |= {key: own[key] for key in own if SPARSE.fullmatch(key)}
+            if is_alone:  # it brings files to life that no running sandbox has guarded
+                approved |= {PER_WORKTREE, *(own.keys() - after.keys())}  # such as core.bare
+            else:  # so the shared file must do
+                after |= {key: own[key] for key in own if SPARSE.fullmatch(key)}
         yield from self._carry_over(before, after, real / "config", approved)
 
     def of_each_worktree(self) -> Iterator[str]:
-        for first in (self.view.folder / "first").rglob("config.worktree"):
-            name = first.relative_to(self.view.folder / "first")
-            before, file = _by_key(first), self.view.real / name
-            after = _by_key(self.view.folder / "view" / COPIES / name)
-            if after.get("core.sparsecheckout") == ["false"] and _lacks_files(file.parent):
+        view, guarded = self.view, self.view.guarded_worktrees()
+        is_in_use = PER_WORKTREE in self._before | self._after
+        for folder in (view.real, *view.worktrees()) if is_in_use else ():
+            if folder in guarded and not view.first(folder).exists():
+                continue  # it was added outside, and was read-only inside
+            before, now = _by_key(view.first(file := folder / "config.worktree")), _by_key(file)
+            copy = view.folder / "view" / COPIES / file.relative_to(view.real)
+            after = _by_key(copy) if copy.exists() else before
+            if after.get("core.sparsecheckout") == ["false"] and _lacks_files(folder):
                 after |= {key: before[key] for key in before if SPARSE.fullmatch(key)}
-            if (now := _by_key(file)) and file.stat().st_mtime_ns > first.stat().st_mtime_ns:
-                yield from self._settle_a_clash(before, after, now, file)
-            else:
-                yield from self._carry_over(before, after, file)
+            yield from self._undo_what_is_risky(before, now, file)
+            yield from self._carry_over(before, after, file)
 
-    def _settle_a_clash(
-        self, before: Values, after: Values, now: Values, file: Path
-    ) -> Iterator[str]:
-        """Git outside has had its say. That ends the mount, so the sandbox could write the file."""
-        changed = (key for key in now if now[key] != before.get(key))
-        risky = {key: before.get(key, []) for key in changed if not _are_harmless(key, now[key])}
-        if risky:
+    def _undo_what_is_risky(self, before: Values, now: Values, file: Path) -> Iterator[str]:
+        """In a file that had no guard, or lost it for a moment."""
+        changed = {key for key in now if now[key] != before.get(key)} - {"core.bare"}
+        if all(map(self._is_its_tree, now.get("core.worktree", ()))):
+            changed.discard("core.worktree")  # git moves both here from the shared file
+        if risky := {k: before.get(k, []) for k in sorted(changed) if not _are_harmless(k, now[k])}:
             remove(Path(f"{file}.lock"))  # which the sandbox may have left, to stop this
-            _apply(risky, file, self.view.folder / "draft")
+            _apply(risky, file)
             yield from (self._not_kept(key, now[key], file) for key in risky)
-        for key in before | after:
-            if after.get(key) not in (before.get(key), now.get(key)):
-                yield self._not_kept(key, after.get(key, []), file)
-
-    def make_harmless(self, admin: Path, trusted: Values) -> Iterator[str]:
-        """For a worktree whose own settings a sandbox could write."""
-        written = _by_key(file := admin / "config.worktree")
-        remove(file)
-        yield from self._carry_over({}, written | trusted, file, trusted)
 
     def _carry_over(
         self, before: Values, after: Values, file: Path, approved: Container[str] = ()
@@ -124,11 +128,14 @@ class SettingsKeeper:
                     yield f"git's {key} is now {shlex.join(map(without_logins, values))}"
             else:
                 yield self._not_kept(key, values, file)
-        if harmless and not _apply(harmless, file, self.view.folder / "draft"):
+        if harmless and not _apply(harmless, file):
             yield f"{file} is locked, so these were not kept: {', '.join(harmless)}"
 
     def _is_its_tree(self, path: str) -> bool:
-        return _leads_to(self.view.real, self.view.real / path / ".git", self.writable)
+        """Whether it is in the project, and names this repository. Git outside will write there."""
+        dot_git = Path(os.path.realpath(self.view.real / path), ".git")
+        is_in_the_project = self.view.can_write(dot_git) and not dot_git.is_symlink()
+        return is_in_the_project and named_in(dot_git) == self.view.real
 
     def _not_kept(self, key: str, values: list[str], file: Path) -> str:
         is_the_usual = file.name == "config" and not self.view.is_a_submodule
@@ -148,29 +155,21 @@ def _are_harmless(key: str, values: list[str]) -> bool:
     return all(git_config.is_harmless(Entry(key, value)) for value in values)
 
 
-def _leads_to(git_folder: Path, dot_git: Path, writable: list[Path]) -> bool:
-    """Whether it is in the project, and names that folder. Git outside will write beside it."""
-    is_in_the_project = any(map(Path(os.path.realpath(dot_git)).is_relative_to, writable))
-    return is_in_the_project and not dot_git.is_symlink() and named_in(dot_git) == git_folder
-
-
-def _apply(changes: Values, config: Path, draft: Path) -> bool:
+def _apply(changes: Values, config: Path) -> bool:
     """In place: a new file would lose the mount that guards it in another run's sandbox."""
     try:
         (lock := Path(f"{config}.lock")).touch(exist_ok=False)
     except OSError:
         return False
     try:
-        draft.write_bytes(config.read_bytes() if config.exists() else b"")
-        for key, values in changes.items():
-            git_config.run("--file", draft, "--unset-all", key)
-            for value in values:
-                git_config.run("--file", draft, "--add", "--", key, value)
         if git_view.is_stand_in(config, ""):
             config.chmod(0o644)
-        descriptor = os.open(config, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o666)
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(draft.read_bytes())
+        # Opened once, since a running sandbox may put a link in its place.
+        descriptor = os.open(config, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+        with os.fdopen(descriptor, "r+b") as file:
+            changed = git_config.changed(file.read(), changes)
+            file.seek(0)
+            file.write(changed)
             file.truncate()
     finally:
         lock.unlink()
@@ -191,31 +190,23 @@ def _hooks(view: GitView) -> Iterator[str]:
             yield f"changes to git's hooks were not kept ({', '.join(names)}); install them outside"
 
 
-def _new_worktrees(view: GitView, writable: list[Path], its_tmp: Path) -> Iterator[str]:
-    """One that was added in the project is registered for real, with its harmless settings."""
-    for admin in _real_folders(view.folder / "view/worktrees"):
-        real = seen_inside = view.real / "worktrees" / admin.name
-        if not (dot_git := named_in(admin / "gitdir", seen_inside)):
+def _worktrees(view: GitView, its_tmp: Path, is_alone: bool) -> Iterator[str]:
+    """Each must lead to the real config, and git outside must be able to reach it."""
+    for admin in view.worktrees():
+        if not (dot_git := named_in(admin / "gitdir")):
             continue
-        if not _leads_to(seen_inside, dot_git, writable):
+        if named_in(admin / "commondir") != view.real:
+            remove(admin / "commondir")
+            (admin / "commondir").write_text("../..\n")
+        is_new = dot_git != named_in(view.first(admin / "gitdir"), admin)
+        is_reached = tree_of(admin) or view.can_write(dot_git) or (admin / "locked").exists()
+        if is_alone and is_new and not is_reached:
             yield from _set_aside(admin, dot_git.parent, its_tmp)
-            continue
-        while real.exists():  # the name has been taken outside
-            real = real.with_name(f"{real.name}1")
-        remove(admin / "commondir")
-        real.parent.mkdir(exist_ok=True)
-        shutil.move(admin, real)
-        yield from SettingsKeeper(view, writable).make_harmless(real, {})
-        (real / "commondir").write_text("../..\n")
-        if real != seen_inside:
-            _connect(real, dot_git)
-            for submodule in repositories_in(real):
-                _reconnect(submodule, seen_inside / submodule.relative_to(real), writable)
 
 
 def _set_aside(admin: Path, tree: Path, its_tmp: Path) -> Iterator[str]:
     """It may hold the only trace of a commit, and the only copy of a submodule's."""
-    kept = admin.rename(its_tmp / f"git-{secrets.token_hex(4)}")
+    kept = Path(shutil.move(admin, its_tmp / f"git-{secrets.token_hex(4)}"))
     head = (kept / "HEAD").read_text(errors="replace") if (kept / "HEAD").is_file() else ""
     commit = re.fullmatch(r"([0-9a-f]+)\n", head)
     fate = f"to keep its last commit: git branch NAME {commit[1]}" if commit else "its branch stays"
@@ -228,33 +219,3 @@ def _set_aside(admin: Path, tree: Path, its_tmp: Path) -> Iterator[str]:
         refs = f"HEAD:{into}/last", f"refs/heads/*:{into}/*"
         command = shlex.join(["git", "fetch", "--no-recurse-submodules", str(submodule), *refs])
         yield f"for ten days, this gets its commits when run in the submodule {name}: {command}"
-
-
-def _reconnect(submodule: Path, seen_inside: Path, writable: list[Path]) -> None:
-    """Its files name its repository, which has moved."""
-    own = _by_key(submodule / "config") | _by_key(submodule / "config.worktree")
-    for path in own.get("core.worktree", ()):
-        tree = Path(os.path.realpath(submodule / path))
-        if _leads_to(seen_inside, tree / ".git", writable):
-            pointer = f"gitdir: {os.path.relpath(submodule, tree)}\n"
-            (tree / ".git").write_bytes(os.fsencode(pointer))
-
-
-def _moved_worktrees(view: GitView, writable: list[Path]) -> None:
-    for copy in view.gitdirs.glob("*"):
-        dot_git = named_in(copy, admin := view.real / "worktrees" / copy.name)
-        if (
-            dot_git
-            and dot_git != named_in(admin / "gitdir")
-            and _leads_to(admin, dot_git, writable)
-        ):
-            (admin / "gitdir").write_bytes(copy.read_bytes())
-
-
-def _connect(admin: Path, dot_git: Path) -> None:
-    write_whole(admin / "gitdir", os.fsencode(f"{dot_git}\n"))
-    dot_git.write_bytes(os.fsencode(f"gitdir: {admin}\n"))
-
-
-def _real_folders(parent: Path) -> list[Path]:
-    return [each for each in parent.glob("*/") if each.resolve() == each]

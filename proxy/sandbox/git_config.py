@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from proxy import Env
@@ -20,6 +21,7 @@ from proxy.secrets.values import classify
 # Not a local path or a transport of another program's: a fetch or a push would run code from there.
 _NETWORK_URL = r"(?:https?|ssh|git)://[\w\[][^\s]*|(?:\w[\w.-]*@)?\w[\w.-]*:(?!:|//)[^\s-][^\s]*"
 _REMOTE = rf"\.|\w[\w.-]*|{_NETWORK_URL}"
+PER_WORKTREE, REF_FORMAT = "extensions.worktreeconfig", "extensions.refstorage"
 SPARSE = re.compile(r"core\.sparsecheckout(cone)?|index\.sparse")
 _HARMLESS = {
     r"branch\..+\.(remote|pushremote)|remote\.pushdefault": _REMOTE,
@@ -70,6 +72,17 @@ def in_file(file: Path) -> list[Entry]:
     if file.is_symlink() or not file.is_file():
         return []
     return [_entry(item) for item in run("--file", file, "--list", "-z").split("\0") if item]
+
+
+def changed(content: bytes, changes: dict[str, list[str]]) -> bytes:
+    """A config, with these values in place of each key's old ones."""
+    with TemporaryDirectory() as folder:
+        (draft := Path(folder, "config")).write_bytes(content)
+        for key, values in changes.items():
+            run("--file", draft, "--unset-all", key)
+            for value in values:
+                run("--file", draft, "--add", "--", key, value)
+        return draft.read_bytes()
 
 
 def value_of(entries: Iterable[Entry], key: str) -> str | None:

@@ -114,7 +114,11 @@ class Journal:
 
     def views(self, folder: Path) -> list[GitView]:
         numbered = enumerate(self.repositories)
-        return [GitView(Path(real), folder / f"git-{n}", n) for n, real in numbered]
+        return [GitView(Path(r), folder / f"git-{n}", n, self.writable) for n, r in numbered]
+
+    @property
+    def writable(self) -> list[Path]:
+        return list(map(Path, self.watch.folders))
 
     @contextmanager
     def kept_in(self, folder: Path) -> Iterator[None]:
@@ -131,11 +135,11 @@ class Journal:
 
     def settle(self, folder: Path) -> list[str]:
         """Once nothing runs in the sandbox. Returns what the user must be told."""
-        store, writable = SandboxStore(Path(self.store)), list(map(Path, self.watch.folders))
+        store = SandboxStore(Path(self.store))
         told: list[str] = []
         for view in self.views(folder):
             try:
-                told += bring_back(view, writable, store.folder / "tmp")
+                told += bring_back(view, store.folder / "tmp")
             except OSError as error:
                 told.append(f"not all of git's changes were kept: {error}")
         if self.links is not None:
@@ -167,7 +171,7 @@ def settle_dead_runs(state_dir: Path) -> None:
         folder = file.parent
         with suppress(FileNotFoundError), locked(folder, wait=False) as is_dead:  # or it just ended
             journal = Journal.read(folder)
-            Planner(os.environ, list(map(Path, journal.watch.folders))).leave_off_our_path()
+            Planner(os.environ, journal.writable).leave_off_our_path()
             if is_dead:
                 views, project = journal.views(folder), SandboxStore(Path(journal.store)).project
                 for text in journal.settle(folder):
@@ -181,8 +185,7 @@ def note_live_changes(state_dir: Path, project: Path) -> None:
     for file in state_dir.resolve().glob(f"{_RUNS}/*/journal.json"):
         with suppress(FileNotFoundError):
             journal = Journal.read(file.parent)
-            folders = list(map(Path, journal.watch.folders))
-            if journal.watch.opencodes or any(overlap(project, each) for each in folders):
+            if journal.watch.opencodes or any(overlap(project, each) for each in journal.writable):
                 changed = journal.watch.changed(journal.before)
                 UnacceptedChanges(state_dir).add(journal.watch, journal.before, changed)
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from proxy import Env
 from proxy.commands.paths import is_env_file
 from proxy.config import READ_ONLY
-from proxy.git import Checkout, checkouts_around, project_root, repositories_in, tracked_in
+from proxy.git import Checkout, checkouts_around, project_root, tracked_in
 from proxy.opencode_places import home_of
 from proxy.project.neighbours import Neighbours
 from proxy.project.scan import ProjectScan
@@ -23,6 +23,7 @@ from proxy.reasons import UserError
 from proxy.sandbox import git_config, opencode_files, tool_settings
 from proxy.sandbox.bubblewrap import CLOSED, HIDDEN, READ, Mount, MountKind
 from proxy.sandbox.git_config import Entry
+from proxy.sandbox.git_view import GitView
 from proxy.sandbox.journal import Journal, UnacceptedChanges, new_run_folder
 from proxy.sandbox.planner import Planner, lend_toolchains
 from proxy.sandbox.signing import Signing
@@ -65,8 +66,10 @@ class Layout:
 
         self._add_system_and_home()
         self._add_project(asked.read, asked.write)
-        viewed = map(str, repositories_in(repository) if repository and self.is_writable else ())
-        self.journal = Journal(str(self.store.folder), list(viewed), RunnableFiles([], [], {}))
+        top = repository and GitView(repository, self.run_folder, 0, planner.writable)
+        viewed = map(str, top.with_submodules() if top and self.is_writable else ())
+        watch = RunnableFiles(list(map(str, planner.writable if self.is_writable else ())), [], {})
+        self.journal = Journal(str(self.store.folder), list(viewed), watch)
         for view in self.journal.views(self.run_folder):
             if self.plan.access(view.real) is MountKind.WRITE:
                 view.add_to(self.plan)
@@ -89,9 +92,9 @@ class Layout:
         self.variables = Variables(env, lent)
         self.plan.notes += self.variables.notes()
         if self.is_writable:
-            named = sorted(set(map(str, filter(planner.is_writable, self._run_by_name(entries)))))
-            loaded = opencode_files.loaded_from_the_project(planner, folder)
-            self.journal.watch = RunnableFiles(list(map(str, planner.writable)), named, loaded)
+            named = filter(planner.is_writable, self._run_by_name(entries))
+            watch.named = sorted(set(map(str, named)))
+            watch.opencodes = opencode_files.loaded_from_the_project(planner, folder)
 
     def _add_system_and_home(self) -> None:
         """The home folder itself is read-only, so that nothing meant for the real one is lost."""

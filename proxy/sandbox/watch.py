@@ -17,7 +17,7 @@ from itertools import filterfalse
 from pathlib import Path
 
 from proxy import word_set
-from proxy.git import named_in
+from proxy.git import named_in, project_root
 from proxy.sandbox import git_config
 
 _OPENCODES = re.compile(r"/((opencode|tui)\.jsonc?|\.opencode)(/|$)")
@@ -39,7 +39,8 @@ _NEVER_RUN = re.compile(
 _NOT_SEARCHED = ("node_modules", "site-packages", "__pycache__")
 _INSTALL_SCRIPT = re.compile(r"(pre|post)?(install|prepare|prepublish)|dependencies")
 _SET_BY_GIT = re.compile(
-    r"core\.(repositoryformatversion|bare|worktree)|extensions\.(\w+format|worktreeconfig)"
+    r"core\.(repositoryformatversion|bare|worktree)"
+    r"|extensions\.(\w+format|refstorage|worktreeconfig|relativeworktrees)"
 )
 _USUAL_POINTER = re.compile(r"\.(git|bare)/(modules|worktrees)/")
 _GITS_FOLDERS = word_set("""
@@ -67,7 +68,15 @@ class RunnableFiles:
 
     def changed(self, before: Fingerprints) -> list[str]:
         now = self.fingerprints()
-        return sorted(path for path in before | now if before.get(path) != now.get(path))
+        differing = (path for path in before | now if before.get(path) != now.get(path))
+        return sorted(p for p in differing if not self._is_checked_out_again(p, before, now))
+
+    def _is_checked_out_again(self, path: str, before: Fingerprints, now: Fingerprints) -> bool:
+        """In a new worktree, as the project had it. What OpenCode loads may name other files."""
+        if path in before or self.loaded_in(path):
+            return False
+        within = Path(path).relative_to(project_root(Path(path).parent))
+        return before.get(str(self.folders[0] / within)) == now[path]
 
     def loaded_in(self, path: str) -> str | None:
         """The folder whose OpenCode would load it, if any would."""

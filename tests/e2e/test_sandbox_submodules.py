@@ -31,7 +31,7 @@ STATE = """
     git status -sb; git submodule status; git worktree list; find . -name .git -prune -o -print | sort
     git submodule -q foreach 'git status -sb; git rev-parse --show-toplevel'
     git config -f .git/modules/vendor/lib/config --list | sort
-    for tree in trees/*; do git -C $tree status; git -C $tree submodule -q foreach 'git log --oneline'; done
+    for tree in $(ls -d trees/*); do git -C $tree status; git -C $tree submodule -q foreach 'git log --oneline'; done
 """
 IN_A_NEW_WORKTREE = "git worktree add -q trees/b old; cd trees/b; git submodule -q update --init"
 COMMANDS = [
@@ -44,6 +44,10 @@ COMMANDS = [
     "git submodule -q set-url vendor/lib https://a.test/other.git",
     "git config -f .gitmodules submodule.vendor/lib.url https://a.test/b; git submodule -q sync",
     "git worktree move trees/a trees/b",
+    "git worktree remove trees/a",
+    "git worktree remove trees/a; git worktree add -q trees/a old",
+    "rm -r trees/a; git worktree prune",
+    "mv trees/a trees/b; git worktree repair trees/b",
     f"{IN_A_NEW_WORKTREE}; cd vendor/lib; touch new; git add new; git commit -qm precious",
     f"{IN_A_NEW_WORKTREE}; git commit -qm ours --allow-empty; git merge -q --no-commit main",
     f"{IN_A_NEW_WORKTREE}; git -C vendor/lib sparse-checkout set --no-cone /nothing",
@@ -96,6 +100,82 @@ async def test_a_new_worktree_outlasts_what_git_does_outside(machine, outside):
     assert await machine.outside(f"{asked}; git -C trees/b status -s") == "ours\nours\n", ran
 
 
+async def paused_in(machine, before, after):
+    """Gives a function that runs a script outside meanwhile, and returns how the run ended."""
+    flag = machine.project / ".git"
+    wait = f"touch {flag}/done; until [ -e {flag}/go ]; do sleep 0.05; done"
+    process = await machine.start_inside(f"{before}; {wait}; {after}")
+    await until((flag / "done").exists)
+
+    async def meanwhile(script):
+        await machine.outside(f"{script}; sleep 1; touch {flag}/go")
+        return await finish(process)
+
+    return meanwhile
+
+
+@pytest.mark.parametrize("place", ["..", "trees"])
+async def test_a_worktree_that_is_added_outside_meanwhile_keeps_its_work(machine, place):
+    await machine.outside(SET_UP)
+    tidying = "git worktree prune; git gc -q --prune=now; git prune; git branch -D mine"
+    meanwhile = await paused_in(machine, ":", f"{tidying}; echo /tmp > .git/worktrees/b/commondir")
+    await meanwhile(f"""git worktree add -q {place}/b -b mine; git worktree add -qd {place}/c
+        echo new > {place}/b/n; git -C {place}/b add n; git -C {place}/c commit -qm c --allow-empty""")
+    asked = f"git -C {place}/b status -sb; git -C {place}/b show :n; git -C {place}/c show -s --format=%s"
+    assert await machine.outside(asked) == "## mine\nA  n\nnew\nc\n"
+
+
+async def test_git_outside_knows_a_new_worktree_at_once(machine):
+    await machine.outside(SET_UP)
+    adding = (
+        "git worktree add -q trees/fix -b agent; echo new > trees/fix/n; git -C trees/fix add n"
+    )
+    meanwhile = await paused_in(machine, adding, "git -C trees/fix commit -qm inside")
+    await meanwhile("""git gc -q --prune=now; ! git branch -D agent || exit 1
+        git worktree add -q ../fix -b mine; git -C trees/fix commit -qm outside --allow-empty -o""")
+    asked = "git log -2 --format=%s agent; git show agent:n; git -C ../fix status -sb"
+    assert await machine.outside(asked) == "inside\noutside\nnew\n## mine\n"
+
+
+async def test_a_change_of_the_config_outside_comes_in(machine):
+    await machine.outside(f"{SET_UP}\ngit config a.old 1")
+    meanwhile = await paused_in(machine, "git config user.name In", "git config --local -l")
+    ran = await meanwhile("git config user.email out@a.test; git config --unset a.old")
+    told = [each for each in ran.out.split() if each.startswith(("user.", "a."))]
+    assert (told, "not kept" in ran.err) == (["user.name=In", "user.email=out@a.test"], False), ran
+    assert (
+        await machine.outside("git config user.name; git config user.email") == "In\nout@a.test\n"
+    )
+
+
+async def test_a_link_in_place_of_the_configs_copy_is_not_followed(machine):
+    await machine.outside(f"{SET_UP}\nprintf '[a]token=mine' > ~/private")
+    linking = "ln -sf ~/private $(readlink .git/config)"
+    ran = await (await paused_in(machine, linking, "cat .git/config"))("git config a.b 1")
+    assert (ran.out, (machine.home / "private").read_text()) == ("", "[a]token=mine"), ran
+
+
+async def test_a_remote_on_this_machine_can_be_renamed(machine):
+    await machine.outside(f"{SET_UP}\ngit remote add origin ../lib")
+    ran = await machine.inside("git remote rename origin up")
+    assert await machine.outside("git remote -v | grep fetch") == "up\t../lib (fetch)\n", ran
+
+
+async def test_a_new_worktrees_files_are_named_only_if_they_differ(machine):
+    await machine.outside(f"{SET_UP}\ntouch .envrc .npmrc; git add -A; git commit -qm more")
+    told = (await machine.inside("git worktree add -q trees/b; echo a > trees/b/.npmrc")).err
+    assert re.findall(r"(trees/\S+) changed during", told) == ["trees/b/.npmrc"]
+
+
+async def test_an_earlier_worktree_with_a_submodule_can_be_removed(machine):
+    await machine.outside(f"{SET_UP}\n{IN_A_NEW_WORKTREE}")
+    ran = await machine.inside("git worktree remove --force trees/b")
+    assert (ran.code, await machine.outside("ls .git/worktrees trees")) == (
+        0,
+        ".git/worktrees:\na\n\ntrees:\na\n",
+    ), ran
+
+
 async def test_as_root(machine):
     machine.user = []
     await machine.outside(SET_UP)
@@ -106,7 +186,7 @@ async def test_as_root(machine):
 
 async def test_the_real_files_take_nothing_harmful(machine):
     await machine.outside(f"""{SET_UP}
-        cp -a trees/a ..; mkdir ../beside; echo "gitdir: $PWD/.git/modules/vendor/lib" > ../beside/.git
+        git worktree move trees/a ..; mkdir ../beside; echo "gitdir: $PWD/.git/modules/vendor/lib" > ../beside/.git
     """)
     before = await machine.outside(REAL_FILES)
     ran = await machine.inside(f"""
@@ -115,7 +195,7 @@ async def test_the_real_files_take_nothing_harmful(machine):
         git config -f $config core.worktree {machine.project.parent}/beside
         rm -f $config && echo removed
         unshare -rm sh -c "umount -c $config; echo '[core]pager=evil' >> $config"
-        echo {machine.project.parent}/a/.git > .git/worktrees/a/gitdir
+        echo $PWD/.git > .git/worktrees/a/gitdir
     """)
     assert (await machine.outside(REAL_FILES), ran.out) == (before, ""), ran
 

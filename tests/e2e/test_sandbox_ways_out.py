@@ -177,7 +177,7 @@ async def test_a_guard_that_cannot_be_renewed_is_named(machine):
     process = await machine.start_inside(f"rm -r /run/zdrgate/covers; {WAIT}; sleep 1")
     await made(process, machine.project / ".git-ready")
     await machine.outside("git config a.b mine; touch .git-go")
-    assert "no copy of git's config could be mounted (No such" in (await finish(process)).err
+    assert "git's files could not be mounted (No such" in (await finish(process)).err
 
 
 async def test_no_folder_of_a_repository_can_be_swapped(machine):

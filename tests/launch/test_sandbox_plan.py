@@ -87,7 +87,6 @@ ACCESS = {
     "OWN": """
         /tmp/a .ssh/id .cargo/credentials.toml .local/share/opencode/auth.json .local/state/zdrgate
         .local/share/uv/python/3.13 .npm/a .cache/a src/shop/.git/hooks/pre-commit
-        src/shop/.git/worktrees/new
     """,
     "CLOSED": """
         /srv/a notes.txt src/fresh src/hotfix/a src/tool/.env src/tool/VERSION src/app/.env dotfiles/bashrc

@@ -54,6 +54,13 @@ def test_another_folder_gets_none_of_it(file):
     assert settings.config.sandbox.read == ["/opt/tools"] and not settings.config.entries
 
 
+@pytest.mark.parametrize("named", ["acme/.git", "acme/gone/.git"])
+def test_a_repository_cannot_claim_another_project_as_its_worktree(file, named):
+    claim = {"other/.git/HEAD": "", "other/.git/worktrees/a/gitdir": str(file.parent / named)}
+    lay_out(file.parent, claim | {"acme/.git/HEAD": ""})
+    assert not load_for_a_run(file, file.parent / "other").config.entries
+
+
 def test_a_flag_wins(file):
     assert not load_for_a_run(file, file.parent / "acme", sandbox=False).config.sandbox.enabled
 
