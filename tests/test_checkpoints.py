@@ -190,7 +190,7 @@ async def test_a_repository_within_the_project(top):
     lay_out(inner := repository(top / "tools"), {"a": "committed"})
     sh(inner, "git add a; git commit -m a; git branch -M main")
     lost = await losses_of(top, "rm -rf tools")
-    assert lost == ["tools/a (deleted)", "tools/branch main (lost its commits)"]
+    assert lost == ["tools/a (deleted)", "branch main in tools/ (lost its commits)"]
     assert restore(top.parent / "state", [], is_sure=True) == 1 and (inner / "a").exists()
 
 
@@ -353,4 +353,4 @@ async def test_a_submodules_history_outlasts_its_files(top, script, is_lost):
     sh(top.parent, "git init -b main lib; git -C lib commit -m one --allow-empty")
     sh(top, "git -c protocol.file.allow=always submodule add ../lib; git commit -m lib lib")
     assert (top / "lib/.git").is_file()
-    assert await losses_of(top, script) == ["lib/branch main (lost its commits)"] * is_lost
+    assert await losses_of(top, script) == ["branch main in lib/ (lost its commits)"] * is_lost

@@ -44,12 +44,13 @@ class Checkpoint:
 
     @property
     def losses(self) -> list[str]:
-        refs = (f"{place}{label_of(name)} (lost its commits)" for place, name in self.lost_refs)
+        refs = (f"{label_of(name, place)} (lost its commits)" for place, name in self.lost_refs)
         files = (f"{path} ({fate})" for path, fate in sorted(self.lost_files.items()))
         return [*files, *(f"{path} (its staged text)" for path in self.lost_staged), *refs]
 
 
-def label_of(ref: str) -> str:
+def label_of(ref: str, repository: str = "") -> str:
+    where = f" in {repository}" if repository else ""
     if ref.startswith("stash "):
-        return f"stash entry {ref.split(' ', 2)[2]!r}"
-    return ref.replace("refs/heads/", "branch ", 1).replace("refs/tags/", "tag ", 1)
+        return f"stash entry {ref.split(' ', 2)[2]!r}{where}"
+    return ref.replace("refs/heads/", "branch ", 1).replace("refs/tags/", "tag ", 1) + where

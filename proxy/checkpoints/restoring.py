@@ -47,7 +47,7 @@ class Restorer:
                 commit = checkpoint.refs[repository][ref]
                 if commit not in (*self._now.refs.get(repository, {}).values(), *seen):
                     put_back = partial(self._ref, repository, ref, commit)
-                    yield Repair(repository + label_of(ref), put_back)
+                    yield Repair(label_of(ref, repository), put_back)
                 seen.add(commit)
 
     def of_path(self, top: str) -> Iterator[Repair]:

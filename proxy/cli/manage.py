@@ -219,6 +219,7 @@ def _spent(usd: float | None, budget: float | None) -> str:
 
 def restore(state_dir: Path, paths: list[Path], *, is_sure: bool) -> int:
     """The exit code."""
+    settle_dead_runs(state_dir)
     root = project_root(Path.cwd().resolve())
     try:
         restorer = Restorer(state_dir, root)

@@ -47,6 +47,11 @@ class Plan:
     variables: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)  # what the user's set-up needs and cannot have
 
+    def pin(self, folder: Path) -> None:
+        """With each folder on the way to it."""
+        holder = self.holder_of(folder)
+        self.pins |= {each for each in (folder, *folder.parents) if holder in each.parents}
+
     def cover(self, file: Path, copy: Path) -> None:
         """Programs replace a file, which a mount would not let them do, but follow a link first."""
         link = self.covers[file] = OURS / f"covers/{len(self.covers)}"

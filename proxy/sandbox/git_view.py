@@ -75,9 +75,8 @@ class GitView:
         real, mounts, inside = self.real, plan.mounts, OURS / f"git-{self.number}"
         if (real / "config").is_symlink() or (real / "worktrees").is_symlink():
             raise UserError(f"the sandbox cannot guard {real}, since a link in it can be replaced")
-        holder, guarded = plan.holder_of(real), self.guarded_worktrees()
-        plan.pins |= {each for each in (real, *real.parents) if holder in each.parents}
-        plan.pins |= {real / "worktrees", *guarded}
+        for folder in (real / "worktrees", *(guarded := self.guarded_worktrees())):
+            plan.pin(folder)
         mounts[inside] = Mount(MountKind.OWN, self.folder / "view")
         if not (real / "hooks").is_symlink():  # else what it leads to is watched
             mounts[real / "hooks"] = Mount(MountKind.OWN, self.folder / "hooks")

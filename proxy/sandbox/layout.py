@@ -25,7 +25,7 @@ from proxy.sandbox.bubblewrap import CLOSED, HIDDEN, READ, Mount, MountKind
 from proxy.sandbox.git_config import Entry
 from proxy.sandbox.git_view import GitView
 from proxy.sandbox.journal import Journal, UnacceptedChanges, new_run_folder
-from proxy.sandbox.planner import Planner, lend_toolchains
+from proxy.sandbox.planner import Planner, guard_our_own_code, lend_toolchains
 from proxy.sandbox.signing import Signing
 from proxy.sandbox.store import SandboxStore
 from proxy.sandbox.tool_settings import Variables
@@ -75,6 +75,7 @@ class Layout:
                 view.add_to(self.plan)
         self.journal.links = links_in(self.journal.repositories)
 
+        guard_our_own_code(planner)
         lend_toolchains(planner)
         tool_settings.add(planner, root, asked.ports)
         entries = git_config.in_force(folder, env)

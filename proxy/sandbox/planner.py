@@ -14,7 +14,7 @@ from pathlib import Path
 from proxy import Env
 from proxy.git import checkouts_around
 from proxy.opencode_places import home_of
-from proxy.sandbox.bubblewrap import HIDDEN, Mount, MountKind, Plan
+from proxy.sandbox.bubblewrap import HIDDEN, READ, Mount, MountKind, Plan
 
 _MAX_LINKS = 40
 _NOT_SEARCHED = ("node_modules", ".git")
@@ -60,9 +60,13 @@ class Planner:
         return path
 
     def leave_off_our_path(self) -> None:
-        """We run programs outside, such as git, so none may be one that an agent has written."""
-        safe = (each for each in os.get_exec_path() if not self.leads_to_writable(Path(each)))
-        os.environ["PATH"] = ":".join(safe)
+        """We run programs outside, such as git, and import modules late. None may be an agent's."""
+
+        def is_safe(folder: str) -> bool:
+            return not self.leads_to_writable(Path(folder).absolute())
+
+        os.environ["PATH"] = ":".join(filter(is_safe, os.get_exec_path()))
+        sys.path[:] = (e for e in sys.path if is_safe(e) or Path(e).is_relative_to(sys.prefix))
 
     def lend(self, place: Path, source: Path | None = None) -> None:
         """Read-only. Not what a careless PATH or link would lay open, such as the home folder."""
@@ -154,6 +158,15 @@ def lend_toolchains(planner: Planner) -> None:
         needed |= set(folder.glob("[!.]*"))
     for path in sorted(needed):  # so that a folder comes before what it holds
         planner.lend(path)
+
+
+def guard_our_own_code(planner: Planner) -> None:
+    for folder in (Path(sys.prefix).resolve(), Path(__file__).resolve().parents[1]):
+        if planner.plan.access(folder) is MountKind.WRITE:
+            planner.plan.pin(folder)
+            planner.plan.mounts[folder] = READ
+            name = planner.short(folder)
+            planner.note(f"{name} is read-only, since zdrgate runs from it; install that elsewhere")
 
 
 def open_folders(planner: Planner) -> list[Path]:

@@ -2,6 +2,8 @@
 
 import asyncio
 import re
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -207,6 +209,34 @@ async def test_we_run_no_git_that_a_sandbox_put_on_the_path(machine, ending):
         f"{machine.project}/.venv/bin/git\n",
         False,
     )
+
+
+async def test_we_import_no_module_that_a_sandbox_put_in_the_project(machine):
+    """`python -m` looks in the working folder first, and the status page imports Jinja2 late."""
+    plant = f'echo \'open("{machine.home}/ran", "w")\' > jinja2.py'
+    go_on = await paused(machine, ":", machine.project)
+    await machine.outside(plant)
+    page = re.search(r"http://me:\S+", (await machine.zdrgate("status")).out)[0]
+    await machine.outside(f"curl -s '{page}' -o ~/page")
+    await go_on()
+    assert not (machine.home / "ran").exists() and "<title>" in (machine.home / "page").read_text()
+
+
+async def test_a_zdrgate_that_is_installed_in_the_project_cannot_be_changed(machine):
+    shutil.copytree(Path(inside.__file__).parents[1], machine.project / "tools/proxy")
+    machine.env["PYTHONPATH"] = str(machine.project / "tools")
+    ran = await machine.inside("echo >> tools/proxy/git.py || mv tools moved || touch tools/a")
+    assert (machine.project / "tools/a").exists() and "zdrgate runs from it" in ran.err, ran
+
+
+async def test_restore_settles_a_killed_run_first(machine):
+    await machine.outside(FIRST)
+    process = await machine.start_inside("git config user.name In; touch started; sleep 99")
+    await made(process, machine.project / "started")
+    process.kill()
+    await finish(process)
+    await machine.zdrgate("restore")
+    assert await machine.outside("git config user.name") == "In\n"
 
 
 async def test_a_sparse_checkout_beside_another_run(machine):
