@@ -47,8 +47,8 @@ class Taking(NamedTuple):
 
     folder: str
     listing: list[str]  # the options by which `git ls-files` lists that; none for what is staged
-    named: list[str]
-    is_a_push: bool = False  # of the commits that were made since our start
+    named: list[str]  # paths, or a push's revisions
+    is_a_push: bool = False
 
 
 class Taken(NamedTuple):
@@ -75,8 +75,11 @@ class ProjectGit(Protocol):
     def has_had(self, taken: Taken, spellings: Collection[str]) -> bool:
         """Whether the commit before has one in any file, or an older one in this file."""
 
-    def is_for_git(self, path: str, taken: Taken) -> bool:
-        """Whether the user meant git to have this settings file, before it took that."""
+    def is_for_git(self, path: str) -> bool:
+        """Whether the user means git to have whatever is in this settings file."""
+
+    def would_add(self, path: str, taking: Taking) -> bool:
+        """Of a file that is yet to be written."""
 
     def taken(self, taking: Taking) -> Iterator[Taken]:
         """Raises Refusal if git cannot say."""

@@ -6,13 +6,12 @@ Git is never asked what has changed, since it would run the filters that a repos
 import os
 import re
 import stat
-import time
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from proxy.commands.paths import ROOT, is_secret_file, normalised
+from proxy.commands.paths import ROOT, is_pattern, is_secret_file, normalised
 from proxy.git import checkouts_around, git_output, project_root, projects_checkouts
 from proxy.reasons import Reason, Refusal
 from proxy.secrets import Taken, Taking
@@ -22,16 +21,16 @@ _PLAIN_DIFF = "-U0 --no-color --no-ext-diff --no-textconv --ignore-submodules --
 _STAGED = ["diff", "--cached", *_PLAIN_DIFF]
 _LOG = ["log", "--full-history", "--no-show-signature", "--ignore-missing", "--root", *_PLAIN_DIFF]
 _EVERY_BRANCH = "--branches", "--tags", "--remotes"
-_UNPUSHED = "--format=%x00%h %P%n%B", "HEAD", "--branches", "--tags", "--not", "--remotes"
+_UNPUSHED = "--format=%x00%h %P%n%B", "--since=30.days", "--not", "--remotes"
 _LISTED = re.compile(rb"([^\0]+)\0(?:  ctime: .*\n  mtime: (\d+):(\d+)\n(?:  \w+: .*\t.*\n)+)?")
-_NOT_MEANT_FOR_GIT = re.compile(r"\.env((\.\w+)?\.local)?")  # unless it has them already
+_NOT_MEANT_FOR_GIT = re.compile(r"\.env((\.\w+)?\.local)?")
 
 
 class SecretsInGit:
     """The `ProjectGit`."""
 
     def __init__(self, root: str) -> None:
-        self._root, self._started = root, time.time()
+        self._root = root
         self.sources: dict[str, str] = {}
 
     def whole(self, path: str) -> Path:
@@ -61,29 +60,36 @@ class SecretsInGit:
         return set(self._ask(place, *question, given=sought).splitlines()) if sought else set()
 
     def has_had(self, taken: Taken, spellings: Collection[str]) -> bool:
-        if taken.commit and not taken.parents:
-            return False
-        if self.found(taken.file, spellings, *(taken.parents or ["HEAD"])):
+        before = taken.parents if taken.commit else ["HEAD"]
+        if before and self.found(taken.file, spellings, *before):
             return True
-        asked = "--format=", *(taken.parents or _EVERY_BRANCH), "--", str(self.whole(taken.file))
+        branches = [*before, "--remotes"] if taken.commit else _EVERY_BRANCH
+        asked = "--format=", *branches, "--", str(self.whole(taken.file))
         history = self._ask(taken.file, *_LOG, *asked)
         return any(each in history for each in spellings)
 
-    def is_for_git(self, path: str, taken: Taken) -> bool:
+    def is_for_git(self, path: str) -> bool:
         if not (file := self.whole(path)).exists():  # it may have been renamed
             return self.would_take(path) and not is_secret_file(path)
         is_ignored = self._ask(path, "check-ignore", "--no-index", "--", str(file))
-        if is_ignored or _NOT_MEANT_FOR_GIT.fullmatch(file.name):
-            listing = ["ls-tree", *taken.parents[:1]] if taken.commit else ["ls-files"]
-            return bool(self._ask(path, *listing, "--", str(file)))
-        return any(checkouts_around(file.parent)) or not is_secret_file(path)
+        is_usual = any(checkouts_around(file.parent)) or not is_secret_file(path)
+        return is_usual and not (is_ignored or _NOT_MEANT_FOR_GIT.fullmatch(file.name))
+
+    def would_add(self, path: str, taking: Taking) -> bool:
+        file, there = self.whole(path).resolve(), self.whole(taking.folder).resolve()
+        top = project_root(there)
+        places = (top if n[:1] == ":" or is_pattern(n) else there / n for n in taking.named)
+        if not (file.is_relative_to(top) and any(file.is_relative_to(p.resolve()) for p in places)):
+            return False
+        # A repository that the call is about to make is likely to ignore what the project does.
+        return self.would_take(str(file if projects_checkouts(top) else file.relative_to(top)))
 
     def taken(self, taking: Taking) -> Iterator[Taken]:
         there = self.whole(taking.folder)
         there = there if there.is_dir() else Path(self._root)  # which the call may be about to copy
         top = project_root(there.resolve())
         if taking.is_a_push:
-            log = _answer(there, [*_LOG, f"--since=@{int(self._started)}", *_UNPUSHED], [])
+            log = _answer(there, [*_LOG, *taking.named, *_UNPUSHED], [])
             for entry in log.decode(errors="replace").split("\0")[1:]:
                 commit, *parents = entry.partition("\n")[0].split()
                 message = entry.partition("\ndiff --git ")[0]

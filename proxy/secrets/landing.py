@@ -9,7 +9,7 @@ from proxy.commands import paths
 from proxy.commands.output import Output
 from proxy.conversation import Text
 from proxy.reasons import Reason, Refusal
-from proxy.secrets import PLACEHOLDER, ProjectGit, ProjectView, Taken, Taking, outlets
+from proxy.secrets import PLACEHOLDER, ProjectView, Taken, outlets
 from proxy.secrets.known import all_spellings, meanings
 from proxy.secrets.outlets import A_VARIABLES_VALUE
 from proxy.secrets.spelling import Spot, is_plain, respelled, spot_at, spot_in
@@ -20,7 +20,7 @@ from proxy.tool_calls import EDITS, ToolAction, ToolRole
 Change = tuple[re.Match[str], str]  # a placeholder, and what goes in its place
 _TO_BE_FOUND = re.compile("old|search", re.IGNORECASE)  # the argument that an edit looks for
 _LEAVE_IT_OUT = "Leave it out, or give only the name of the variable that holds it, with no `$`."
-_IN_A_COMMIT = "Commit {0.commit} has it, in {0.file}. Rewrite that commit before you push."
+_IN_A_COMMIT = "Commit {0.commit} has it, in {0.file}. Rewrite that commit in a call of its own."
 _FOR_OTHERS = re.compile(r"\.(example|sample|template|md)$")  # all that can be told with no disk
 
 
@@ -68,8 +68,9 @@ class Landing:
 
     def check_what_goes_on(self) -> None:
         """A value that was put back may have reached a file by a way that no command showed."""
-        vault = self.vault
-        if vault.holders and any(outlets.is_posted(use, "", vault.holders) for use in self._uses):
+        vault, sources = self.vault, self.project.git.sources.values() if self.project else ()
+        holders = vault.holders.union(map(paths.name_of, filter(paths.is_env_file, set(sources))))
+        if holders and any(outlets.is_posted(use, "", holders) for use in self._uses):
             raise Refusal(Reason.SECRET_PUBLISHED, remedy=_LEAVE_IT_OUT)
         filled = [each for use in self._uses for each in outlets.with_secret_variables_set(use)]
         if any(outlets.is_posted(use, A_VARIABLES_VALUE, ()) for use in self._with_aliases(filled)):
@@ -89,12 +90,12 @@ class Landing:
                     yield taken
                 added.update([taken.file] if taking.listing else [])
             for source, target in self.copies if taking.listing else ():
-                if _is_among(git, target := whole(target), taking) and git.would_take(target):
+                if git.would_add(target := whole(target), taking):
                     yield Taken(git.name_of(target), project.text_of(whole(source)))
 
     def _check_taken(self, project: ProjectView, taken: Taken) -> None:
         git = project.git
-        is_for_git = cache(lambda source: git.is_for_git(source, taken))
+        is_for_git = cache(git.is_for_git)
         for value in self._kept_values_in(project, taken.text):
             is_public = value in git.sources and is_for_git(git.sources[value])
             if not (is_public or git.has_had(taken, all_spellings(value))):
@@ -172,11 +173,3 @@ def _would_publish(project: ProjectView, file: str, spelled: set[str]) -> bool:
     text = project.text_of(file)
     is_news = project.git.would_take(file) and not any(each in text for each in spelled)
     return is_news and not project.git.found(file, spelled, "--cached")
-
-
-def _is_among(git: ProjectGit, file: str, taking: Taking) -> bool:
-    """Whether a file that is yet to be written may be one of those that are named."""
-    name = f"{git.name_of(file)}/"
-    places = (git.name_of(paths.joined(taking.folder, each)) for each in taking.named)
-    is_open = any(each.startswith(":") or paths.is_pattern(each) for each in taking.named)
-    return is_open or any(name.startswith(f"{p}/") or git.name_of(".") == p for p in places)

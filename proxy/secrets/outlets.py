@@ -32,6 +32,10 @@ _A_FORGES_TOOL = re.compile(
 )
 _FROM_A_FILE = "-[a-z]*F|--(body-|notes-)?file|--input"
 _OF_A_COMMIT = re.compile("-[a-z]*[mFCct]|--(message|file|author|date|fixup|squash|trailer)")
+_MAY_PUSH = re.compile("(gh|glab) (pr|mr|repo) create")
+_OF_A_PUSH = re.compile("-o|--push-option")
+_BRINGS_COMMITS = word_set("checkout switch branch tag merge rebase cherry-pick")
+_COMMITS_NOTHING_UNSEEN = programs.PRINTERS | {"", "git", "gh", "glab", "cd", "echo", "ls"}
 _INLINE_WRITE = re.compile(r"\.write\w*\(|(write|append)File|file_put_contents|\.dump\(")
 _SOUGHT_BY_SED = re.compile(  # an address, or what `s` replaces, where a command starts
     rf"(?:^|[;{{\n]) *(?:/{up_to('/')}|s(?P<end>[/|#@,:!%]){up_to('(?P=end)')})"
@@ -112,10 +116,12 @@ def _targets(command: Command, text: str, word: str) -> Iterator[tuple[Command, 
 
 
 def taken_by_git(use: ToolAction) -> Iterator[Taking]:
-    for command in use.effects.script.commands:
+    for number, command in enumerate(commands := use.effects.script.commands):
         verb, folder = programs.git_verb(command), _folder_of(command)
-        if verb == "push" or (command.name in ("gh", "glab") and "create" in command.args[1:2]):
-            yield Taking(folder, [], [], is_a_push=True)
+        if verb == "push" or _MAY_PUSH.fullmatch(" ".join([command.name, *command.args[:2]])):
+            yield Taking(folder, [], _pushed_by(command, commands[:number]), is_a_push=True)
+            if any(each.name not in _COMMITS_NOTHING_UNSEEN for each in commands[:number]):
+                yield Taking(folder, ["-co", "--exclude-standard"], [":/"])
         if verb not in ("add", "stage", "update-index", "commit"):
             continue
         has = partial(programs.has_option, args := programs.git_command(command.args)[1])
@@ -129,6 +135,20 @@ def taken_by_git(use: ToolAction) -> Iterator[Taking]:
             which = "-c" if has(f"-u|--update|.*{paths.UNKNOWN}.*") else "-co"
             ignoring = [] if has("-[A-Za-z]*f|--force|--add") else ["--exclude-standard"]
             yield Taking(folder, [which, *ignoring], named or [":/"])
+
+
+def _pushed_by(push: Command, earlier: list[Command]) -> list[str]:
+    """As `git log` takes them. It passes over a word that is no revision."""
+    args = programs.git_command(push.args)[1] if push.name == "git" else []
+    has, specs = partial(programs.has_option, args), programs.operands_of(args, _OF_A_PUSH)[1:]
+    named = [] if has("-d|--delete") else [each.lstrip("+").partition(":")[0] for each in specs]
+    for command in earlier:
+        if programs.git_verb(command) in _BRINGS_COMMITS:
+            named += ["HEAD", *command.operands]
+    named = ["HEAD" if paths.UNKNOWN in each else each for each in named if each[:1].strip("-^")]
+    named += ["--branches"] if has("--all|--branches|--mirror") else []
+    named += ["--tags"] if has("--tags|--mirror") else []
+    return named if specs or has("--tags") else ["HEAD", *named]
 
 
 def behind_aliases(

@@ -212,10 +212,14 @@ def test_git_takes_no_value_that_reached_a_file_unseen(tmp_path, done, command, 
         (":", "echo dist >.gitignore; git add -A; git commit -qm b", True),
         (":", '. ./.env; git commit -q --allow-empty -m b -m "$API_KEY"', True),
         (":", "git switch -q --orphan new; git add .env; git commit -qm b", True),
-        (":", "mv .env b.yml; git add -f b.yml; git commit -qm b; cp b.yml .env", True),
         (
             ": >.env; git add -f .env; git commit -qm b",
             f"echo A_KEY={VALUE} >.env; git commit -qam c",
+            True,
+        ),
+        (
+            "cp .env a.md; git commit -qam b; git push -q origin @",
+            "git checkout -q --orphan new; git commit -qm c",
             False,
         ),
         (":", "cp .env a.md; git commit -qam b; git push -q origin @", False),
@@ -234,10 +238,51 @@ def test_a_commit_that_was_made_unseen_is_not_pushed(tmp_path, before, unseen, i
         export GIT_COMMITTER_DATE=2020-01-01T00:00Z; git add -A; git commit -qm a; {before}"""
     subprocess.run(["sh", "-ec", first], cwd=project.folder, check=True)
     project.restart()
-    agent = Agent(project, ENV)
     subprocess.run(["sh", "-ec", unseen], cwd=project.folder, check=True)
+    project.restart()
+    agent = Agent(project, ENV)
     for command in "git push -u origin HEAD", "git up", "gh repo create a --source . --push":
         assert (agent.calls("bash", command=command) == "secret_published") == is_blocked
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "git push",
+        "git push origin main --tags",
+        "git push -o a origin main:other +clean",
+        "git push origin --delete bad",
+        "git push origin :bad",
+        "git push origin bad",
+        "git push origin +bad:main",
+        "git push origin v1",
+        "git push --tags",
+        "git push --all",
+        "git push --mirror",
+        "git switch -q bad && git push origin $(git branch --show-current)",
+        "git merge -q bad && git push origin main",
+        "git switch -qc new && git push -u origin new",
+        "sh release.sh && git push",
+        "git commit --allow-empty -F .env && git push",
+        'git tag -a v2 -m "$(cat .env)" && git push origin v2',
+        "git clone -q ../remote ../c && cp .env ../c/d && cd ../c && git save a && git push",
+        "git clone -q ../remote ../c && cp .env ../c/ && cd ../c && git add -A && git push",
+    ],
+)
+def test_a_push_is_blocked_if_the_remote_would_get_the_value(tmp_path, command):
+    files = {".gitignore": ".env", ".env": f"API_KEY={VALUE}", "release.sh": "git save a"}
+    project = Project(tmp_path, files, secrets={})
+    first = f"""{WHO}; {ALIASES}; cp .git/config {tmp_path}/global
+        git switch -qc main; git save a; git branch clean
+        git clone -q --bare . ../remote; git remote add origin ../remote; git push -qu origin main
+        git switch -qc bad; cp .env b.txt; git save b; git tag v1; git switch -q main"""
+    left_over = "cp .env c.txt" if "release" in command else ":"
+    subprocess.run(["sh", "-ec", f"{first}; {left_over}"], cwd=project.folder, check=True)
+    is_blocked = Agent(project, ENV).calls("bash", command=command) == "secret_published"
+    own = f"export GIT_CONFIG_GLOBAL={tmp_path}/global"
+    held = f"git -C ../remote cat-file --batch-all-objects --batch | grep -q {VALUE}"
+    ran = subprocess.run(["sh", "-c", f"({own}; {command}); {held}"], cwd=project.folder)
+    assert is_blocked == (ran.returncode == 0)
 
 
 @pytest.mark.parametrize(
@@ -294,6 +339,9 @@ def test_a_copy_after_it_was_read_and_a_file_that_always_had_it(tmp_path):
         ("cp .env .env.example", True),
         ("cp .env notes.txt; git add notes.txt", True),
         ("cp .env a.md", True),
+        ("git add -f .env", True),
+        ("mv .env b; : >.env; git add -f .env; git commit -qm b; mv b .env", True),
+        ("git add -f .env; git commit -qm b; (echo; echo A=1) >>.env", False),
         ("cp .env b.yml; git stash -qu; git stash apply -q", True),
         ("cp .env .env.example; sleep 0.02; cp .env.example .env", False),  # a sample
         ("cp .env a.md; git commit -qam a; cp a.md b.md", False),
