@@ -109,12 +109,15 @@ class Sandbox:
     async def _mount_guards(self, mounted: dict[Path, Stamp], mounts: int) -> None:
         """Git outside may add a worktree, or replace a file, which takes the cover off it."""
         plan = self.layout.plan
-        wanted = {file: stamp for file in plan.covers if (stamp := stamp_of(str(file)))}
-        added = {admin for view in self._views for admin in view.guarded_worktrees()} - plan.pins
-        wanted |= {admin: stamp_of(f"{admin}/commondir") for admin in added}
-        if bare := [place for place in wanted if wanted[place] != mounted.get(place)]:
-            mounted |= wanted
-            paths = (str(path) for place in bare for path in (plan.covers.get(place, place), place))
+        sources = dict(plan.covers)
+        for view in self._views:
+            sources |= view.later_guards(plan)
+        stamps = {p: stamp_of(str(p / "commondir" if p.is_dir() else p)) for p in sources}
+        if bare := [
+            place for place, stamp in stamps.items() if stamp not in ((), mounted.get(place))
+        ]:
+            mounted |= stamps
+            paths = (str(path) for place in bare for path in (sources[place], place))
             command = [*bare_python("covers.py"), str(mounts), *paths]
             error = await asyncio.to_thread(subprocess.call, command, pass_fds=[mounts])
             if error and not self._has_complained:

@@ -1,7 +1,7 @@
 """Mounts what bubblewrap cannot: a link on a file, or anything once the sandbox has started.
 
 Run as `python -c THIS MOUNTS SOURCE PLACE SOURCE PLACE...`, outside, since nothing inside may
-mount. MOUNTS is a descriptor of the sandbox's mount namespace, which we own. A folder that is
+mount. MOUNTS is a descriptor of the sandbox's mount namespace, which we own. A file that is
 mounted on itself becomes read-only. The exit code is the number of the last error.
 """
 
@@ -22,7 +22,7 @@ if __name__ == "__main__":
         os._exit(ctypes.get_errno())
     for source, place in zip(paths[::2], paths[1::2], strict=True):
         failed = (clone := libc.syscall(_OPEN_TREE, -1, source, _CLONE)) < 0
-        if source == place and not failed:
+        if source == place and not (failed or os.path.isdir(place)):
             size = ctypes.c_size_t(ctypes.sizeof(_READ_ONLY))
             failed = libc.syscall(_SET_ATTRIBUTES, clone, b"", _OF_A_DESCRIPTOR, _READ_ONLY, size)
         if failed or libc.syscall(_MOVE_MOUNT, clone, b"", -1, place, _FROM_A_DESCRIPTOR):

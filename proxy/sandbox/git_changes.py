@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from proxy import Env
-from proxy.git import git_ls_files, named_in, repositories_in, tree_of
+from proxy.git import git_ls_files, git_output, named_in, repositories_in, tree_of
 from proxy.sandbox import git_config, git_view
 from proxy.sandbox.git_config import PER_WORKTREE, REF_FORMAT, SPARSE, Entry
 from proxy.sandbox.git_view import COPIES, GitView
@@ -87,12 +87,12 @@ class SettingsKeeper:
         yield from self._carry_over(before, after, real / "config", approved)
 
     def of_each_worktree(self) -> Iterator[str]:
-        view, guarded = self.view, self.view.guarded_worktrees()
-        is_in_use = PER_WORKTREE in self._before | self._after
+        view, is_in_use = self.view, PER_WORKTREE in self._before | self._after
         for folder in (view.real, *view.worktrees()) if is_in_use else ():
-            if folder in guarded and not view.first(folder).exists():
-                continue  # it was added outside, and was read-only inside
-            before, now = _by_key(view.first(file := folder / "config.worktree")), _by_key(file)
+            # Git gives a new worktree the settings of the one that it is added from.
+            model = folder if view.first(folder).exists() else view.real
+            before = _by_key(view.first(model / "config.worktree"))
+            now = _by_key(file := folder / "config.worktree")
             copy = view.folder / "view" / COPIES / file.relative_to(view.real)
             after = _by_key(copy) if copy.exists() else before
             if after.get("core.sparsecheckout") == ["false"] and _lacks_files(folder):
@@ -206,9 +206,9 @@ def _worktrees(view: GitView, its_tmp: Path, is_alone: bool) -> Iterator[str]:
 
 def _set_aside(admin: Path, tree: Path, its_tmp: Path) -> Iterator[str]:
     """It may hold the only trace of a commit, and the only copy of a submodule's."""
+    head = git_output(admin, "--git-dir=.", "rev-parse", "HEAD", "--symbolic-full-name", "HEAD")
+    commit = re.fullmatch(r"([0-9a-f]+)\nHEAD\n", os.fsdecode(head or b""))  # if it is detached
     kept = Path(shutil.move(admin, its_tmp / f"git-{secrets.token_hex(4)}"))
-    head = (kept / "HEAD").read_text(errors="replace") if (kept / "HEAD").is_file() else ""
-    commit = re.fullmatch(r"([0-9a-f]+)\n", head)
     fate = f"to keep its last commit: git branch NAME {commit[1]}" if commit else "its branch stays"
     yield f"the worktree {tree} was only the sandbox's, and is now a plain folder there; {fate}"
     for submodule in (each for each in repositories_in(kept) if each != kept):

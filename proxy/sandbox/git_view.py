@@ -4,6 +4,7 @@ So commits, the index and worktrees are shared as they are made, while the real 
 cannot be changed. `git_changes` carries changes between those and their copies.
 """
 
+import glob
 import os
 import shutil
 from collections.abc import Iterator
@@ -22,6 +23,10 @@ from proxy.sandbox.git_config import PER_WORKTREE, REF_FORMAT, Entry
 from proxy.sandbox.store import locked
 
 COPIES = "per-worktree"  # a folder of the view, with a copy of each guarded `config.worktree`
+# Git would prune a worktree whose `.git` is missing, and work in an empty folder that has one.
+_NOT_INSIDE = "this worktree is not inside the sandbox"
+_NOT_A_POINTER = Mount(MountKind.TEXT, text=f"{_NOT_INSIDE}\n")
+_ELSEWHERE = OURS / "elsewhere"  # stands for the `.git` of one that is added later
 _ITSELF = ".\n"
 _STAND_IN_MODE = 0o444
 
@@ -87,7 +92,29 @@ class GitView:
         for admin, tree in guarded.items():
             mounts |= {admin / "commondir": READ, admin / "gitdir": READ}
             if not plan.shows(tree / ".git"):
-                mounts[tree / ".git"] = READ  # or git would prune that worktree as gone
+                mounts[tree / ".git"] = _NOT_A_POINTER
+        mounts[_ELSEWHERE] = Mount(MountKind.TEXT, text=f"{_ELSEWHERE}\n")
+
+    def later_guards(self, plan: Plan) -> dict[Path, Path]:
+        """For each worktree that has been added outside: what to mount, by its place."""
+        guards: dict[Path, Path] = {}
+        for admin in self.guarded_worktrees().keys() - plan.pins:
+            guards |= {
+                each: each for each in (admin, admin / "commondir", admin / "config.worktree")
+            }
+            guards[admin / "gitdir"] = _ELSEWHERE
+        return guards
+
+    def closing_the_main_worktree(self, plan: Plan) -> list[Entry]:
+        """Settings that make git fail there. It looks empty, and git would commit that."""
+        if self.real.name != ".git" or plan.shows(self.real.parent) or self._is_bare:
+            return []
+        plan.mounts[OURS / "closed"] = Mount(MountKind.TEXT, text=f"[core]\nbare = {_NOT_INSIDE}")
+        return [Entry(f"includeif.gitdir:{glob.escape(str(self.real))}.path", str(OURS / "closed"))]
+
+    @property
+    def _is_bare(self) -> bool:
+        return git_config.is_true(git_config.value_of(self._own_entries, "core.bare"))
 
     def _stand_ins(self) -> dict[Path, str]:
         """Only what exists can be mounted. Git behaves the same with each of these."""

@@ -81,6 +81,7 @@ class Layout:
         entries = git_config.in_force(folder, env)
         self.signing = Signing.of(planner, entries) if self.is_writable else None
         ours = self.signing.add_to(planner, self.run_folder) if self.signing else []
+        ours += top.closing_the_main_worktree(self.plan) if top else []
         unaccepted = set(map(Path, UnacceptedChanges(settings.state_dir).read()))
         ours += git_config.ignoring(planner, entries, self._hide_private_files(settings, folder))
         git_config.add(planner, entries, ours, unaccepted)

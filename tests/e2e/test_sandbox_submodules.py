@@ -117,12 +117,49 @@ async def paused_in(machine, before, after):
 @pytest.mark.parametrize("place", ["..", "trees"])
 async def test_a_worktree_that_is_added_outside_meanwhile_keeps_its_work(machine, place):
     await machine.outside(SET_UP)
-    tidying = "git worktree prune; git gc -q --prune=now; git prune; git branch -D mine"
+    tidying = """git worktree prune; git branch -D mine
+        git gc -q --prune=now && git branch -m mine renamed"""
     meanwhile = await paused_in(machine, ":", f"{tidying}; echo /tmp > .git/worktrees/b/commondir")
     await meanwhile(f"""git worktree add -q {place}/b -b mine; git worktree add -qd {place}/c
         echo new > {place}/b/n; git -C {place}/b add n; git -C {place}/c commit -qm c --allow-empty""")
     asked = f"git -C {place}/b status -sb; git -C {place}/b show :n; git -C {place}/c show -s --format=%s"
-    assert await machine.outside(asked) == "## mine\nA  n\nnew\nc\n"
+    assert await machine.outside(asked) == "## renamed\nA  n\nnew\nc\n"
+
+
+async def test_a_worktree_that_is_added_outside_meanwhile_is_guarded(machine):
+    await machine.outside(
+        f"{SET_UP}\ngit sparse-checkout set a; git config --worktree core.pager own"
+    )
+    tries = """cd .git/worktrees; mv b c && echo moved; for file in b/commondir b/gitdir b/config.worktree
+        do echo >> $file && echo wrote; rm -f $file && echo removed; done"""
+    ran = await (await paused_in(machine, ":", tries))("git worktree add -q ../b")
+    assert (ran.out, await machine.outside("git -C ../b config core.pager")) == ("", "own\n"), ran
+
+
+@pytest.mark.parametrize("new_git", [False, True])
+@pytest.mark.parametrize(("here", "there"), [("shop", "side"), ("side", "shop")])
+async def test_git_does_no_work_in_a_worktree_that_is_not_inside(machine, here, there, new_git):
+    if new_git:
+        machine.use_a_new_git()
+    await machine.outside(f"{SET_UP}\ngit worktree add -q ../side")
+    state = f"git -C ../{there} status -sb; git -C ../{there} log --oneline; git stash list"
+    before = await machine.outside(state)
+    script = f"""for words in 'add -A' 'commit -qam a' stash; do git -C ../{there} $words && echo ran
+        done; git worktree remove -f ../{there}; git worktree prune
+        git gc -q && git commit -qm b --allow-empty && git worktree list | grep -c {there}"""
+    ran = await machine.inside(script, cwd=machine.project.with_name(here))
+    assert (ran.code, "ran" in ran.out, await machine.outside(state)) == (0, False, before), ran
+
+
+@pytest.mark.slow
+async def test_the_last_commit_of_a_reftable_worktree_in_tmp_is_named(machine):
+    machine.use_a_new_git()
+    await machine.outside("git init -q --ref-format=reftable; git commit -qm a --allow-empty")
+    ran = await machine.inside(
+        "git worktree add -qd /tmp/k; git -C /tmp/k commit -m k --allow-empty"
+    )
+    [keep] = re.findall("to keep its last commit: (.*)", ran.err)
+    assert await machine.outside(f"{keep}; git log -1 --format=%s NAME") == "k\n"
 
 
 async def test_git_outside_knows_a_new_worktree_at_once(machine):

@@ -78,11 +78,11 @@ def plan(home):
 ACCESS = {
     "WRITE": "src/shop/a src/shop/opencode.json src/shop/.opencode/a src/shop/.git/index",
     "READ": """
-        /usr/bin src/shop/.git/config src/shop/.git/commondir src/hotfix/.git ignored ca.pem
+        /usr/bin src/shop/.git/config src/shop/.git/commondir ignored ca.pem
         .cargo/bin/cargo .pyenv/versions/3/a dotfiles/skill/SKILL.md src/tool/bin/tool
         src/app/.venv/bin/app .local/share/uv/python/3.12/a .config/opencode/opencode.json
     """,
-    "TEXT": ".gitconfig .npmrc",
+    "TEXT": ".gitconfig .npmrc src/hotfix/.git",
     "HIDDEN": "dotfiles/skill/.env",
     "OWN": """
         /tmp/a .ssh/id .cargo/credentials.toml .local/share/opencode/auth.json .local/state/zdrgate

@@ -49,5 +49,7 @@ async def test_the_agent_works_through_the_sidecar(compose, provider, cleanup): 
         provider.received[-1].body["provider"]["zdr"] and secret not in provider.received[-1].text
     )
 
+    trusted = await execute([*sidecar, "git", "config", "safe.directory"], None)
+    assert trusted.out == "*\n", trusted
     status, reloaded = [await execute([*sidecar, "zdrgate", w], None) for w in ("status", "reload")]
     assert "1 secret masked" in status.out and "Reloaded serve" in reloaded.out, (status, reloaded)
