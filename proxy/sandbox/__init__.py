@@ -100,6 +100,7 @@ class Sandbox:
     async def _follow_git(
         self, process: "subprocess.Popen[bytes]", mounted: dict[Path, Stamp], mounts: int
     ) -> None:
+        """`mounted` has the stamp of each file as it was when this sandbox got its guard."""
         with suppress(OSError):  # as when a folder goes while it is read
             if any(view.is_redirected for view in self._views):
                 process.kill()  # and settling says why
@@ -108,14 +109,11 @@ class Sandbox:
 
     async def _mount_guards(self, mounted: dict[Path, Stamp], mounts: int) -> None:
         """Git outside may add a worktree, or replace a file, which takes the cover off it."""
-        plan = self.layout.plan
-        sources = dict(plan.covers)
-        for view in self._views:
-            sources |= view.later_guards(plan)
+        later = (guard for view in self._views for guard in view.later_guards())
+        sources = dict(later) | self.layout.plan.covers
+        # A folder's own stamp changes with each commit.
         stamps = {p: stamp_of(str(p / "commondir" if p.is_dir() else p)) for p in sources}
-        if bare := [
-            place for place, stamp in stamps.items() if stamp not in ((), mounted.get(place))
-        ]:
+        if bare := [place for place in sources if stamps[place] not in ((), mounted.get(place))]:
             mounted |= stamps
             paths = (str(path) for place in bare for path in (sources[place], place))
             command = [*bare_python("covers.py"), str(mounts), *paths]

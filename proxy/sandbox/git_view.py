@@ -16,6 +16,7 @@ from pathlib import Path
 from proxy import Env
 from proxy.files import find_program, write_whole
 from proxy.git import repositories_in, tree_of
+from proxy.project.watch import stamp_of
 from proxy.reasons import UserError
 from proxy.sandbox import git_config
 from proxy.sandbox.bubblewrap import OURS, READ, Mount, MountKind, Plan
@@ -46,6 +47,9 @@ class GitView:
     def _own_entries(self) -> list[Entry]:
         return git_config.in_file(self.real / "config")
 
+    def _is_on(self, key: str) -> bool:
+        return git_config.is_true(git_config.value_of(self._own_entries, key))
+
     @property
     def _is_reftable(self) -> bool:
         return git_config.value_of(self._own_entries, REF_FORMAT) == "reftable"
@@ -65,10 +69,11 @@ class GitView:
 
     def guarded_worktrees(self) -> dict[Path, Path]:
         """Each with its tree. Where a sandbox can write the tree's `.git`, a guard is of no use."""
-        trees = ((admin, tree) for admin in self.worktrees() if (tree := tree_of(admin)))
-        return {
-            a: tree for a, tree in trees if tree == self.writable[0] or not self.can_write(tree)
-        }
+        guarded = {}
+        for admin in self.worktrees():
+            if (tree := tree_of(admin)) and (tree == self.writable[0] or not self.can_write(tree)):
+                guarded[admin] = tree
+        return guarded
 
     def with_submodules(self) -> list[Path]:
         """But for those of a worktree with no guard, which can be removed inside."""
@@ -95,26 +100,20 @@ class GitView:
                 mounts[tree / ".git"] = _NOT_A_POINTER
         mounts[_ELSEWHERE] = Mount(MountKind.TEXT, text=f"{_ELSEWHERE}\n")
 
-    def later_guards(self, plan: Plan) -> dict[Path, Path]:
-        """For each worktree that has been added outside: what to mount, by its place."""
-        guards: dict[Path, Path] = {}
-        for admin in self.guarded_worktrees().keys() - plan.pins:
-            guards |= {
-                each: each for each in (admin, admin / "commondir", admin / "config.worktree")
-            }
-            guards[admin / "gitdir"] = _ELSEWHERE
-        return guards
+    def later_guards(self) -> Iterator[tuple[Path, Path]]:
+        """For each worktree that has been added or moved outside: a place, and what goes on it."""
+        for admin in self.guarded_worktrees():
+            pointer = admin / "gitdir"
+            if stamp_of(str(pointer))[:1] > stamp_of(str(self.first(pointer)))[:1]:
+                yield from ((admin / name,) * 2 for name in ("", "commondir", "config.worktree"))
+                yield pointer, _ELSEWHERE
 
     def closing_the_main_worktree(self, plan: Plan) -> list[Entry]:
         """Settings that make git fail there. It looks empty, and git would commit that."""
-        if self.real.name != ".git" or plan.shows(self.real.parent) or self._is_bare:
+        if self.real.name != ".git" or plan.shows(self.real.parent) or self._is_on("core.bare"):
             return []
         plan.mounts[OURS / "closed"] = Mount(MountKind.TEXT, text=f"[core]\nbare = {_NOT_INSIDE}")
         return [Entry(f"includeif.gitdir:{glob.escape(str(self.real))}.path", str(OURS / "closed"))]
-
-    @property
-    def _is_bare(self) -> bool:
-        return git_config.is_true(git_config.value_of(self._own_entries, "core.bare"))
 
     def _stand_ins(self) -> dict[Path, str]:
         """Only what exists can be mounted. Git behaves the same with each of these."""
@@ -122,12 +121,8 @@ class GitView:
         pointer = {} if self._is_reftable else {self.real / "commondir": _ITSELF}
         return pointer | dict.fromkeys(self._guarded_configs(), "")
 
-    @property
-    def _has_worktree_configs(self) -> bool:
-        return git_config.is_true(git_config.value_of(self._own_entries, PER_WORKTREE))
-
     def _guarded_configs(self) -> list[Path]:
-        folders = (self.real, *self.guarded_worktrees()) if self._has_worktree_configs else ()
+        folders = (self.real, *self.guarded_worktrees()) if self._is_on(PER_WORKTREE) else ()
         return [folder / "config.worktree" for folder in folders]
 
     @contextmanager
@@ -171,7 +166,7 @@ class GitView:
         real, view = self.real, self.folder / "view"
         for name in () if (real / "hooks").is_symlink() else ("first-hooks", "hooks"):
             shutil.copytree(real / "hooks", self.folder / name, symlinks=True)
-        names = ["gitdir", "config.worktree"] if self._has_worktree_configs else ["gitdir"]
+        names = ["gitdir", "config.worktree"] if self._is_on(PER_WORKTREE) else ["gitdir"]
         for file in (folder / name for folder in (real, *self.worktrees()) for name in names):
             if file.is_file() and not file.is_symlink():
                 write_whole(self.first(file), file.read_bytes())

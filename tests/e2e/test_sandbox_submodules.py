@@ -126,6 +126,15 @@ async def test_a_worktree_that_is_added_outside_meanwhile_keeps_its_work(machine
     assert await machine.outside(asked) == "## renamed\nA  n\nnew\nc\n"
 
 
+@pytest.mark.parametrize(
+    "outside", ["move ../b ../c/b", "remove ../b; git worktree add -q ../c/b b"]
+)
+async def test_a_worktree_that_is_moved_outside_meanwhile_is_not_pruned(machine, outside):
+    await machine.outside(f"{SET_UP}\ngit worktree add -q ../b; mkdir ../c")
+    await (await paused_in(machine, ":", "git worktree prune"))(f"git worktree {outside}")
+    assert await machine.outside("git -C ../c/b status -sb") == "## b\n"
+
+
 async def test_a_worktree_that_is_added_outside_meanwhile_is_guarded(machine):
     await machine.outside(
         f"{SET_UP}\ngit sparse-checkout set a; git config --worktree core.pager own"
