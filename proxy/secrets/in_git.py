@@ -93,7 +93,7 @@ class SecretsInGit:
             for entry in log.decode(errors="replace").split("\0")[1:]:
                 commit, *parents = entry.partition("\n")[0].split()
                 message = entry.partition("\ndiff --git ")[0]
-                for name, text in (("(its message)", message), *_added_lines(entry)):
+                for name, text in (("its message", message), *_added_lines(entry)):
                     yield Taken(self.name_of(top / name), text, commit, tuple(parents))
         elif taking.listing:
             listed = _answer(there, ["ls-files", "-z", "--debug", *taking.listing], taking.named)

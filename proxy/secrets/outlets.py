@@ -34,7 +34,7 @@ _FROM_A_FILE = "-[a-z]*F|--(body-|notes-)?file|--input"
 _OF_A_COMMIT = re.compile("-[a-z]*[mFCct]|--(message|file|author|date|fixup|squash|trailer)")
 _MAY_PUSH = re.compile("(gh|glab) (pr|mr|repo) create")
 _OF_A_PUSH = re.compile("-o|--push-option")
-_BRINGS_COMMITS = word_set("checkout switch branch tag merge rebase cherry-pick")
+_BRINGS_COMMITS = word_set("checkout switch worktree branch tag merge rebase cherry-pick")
 _COMMITS_NOTHING_UNSEEN = programs.PRINTERS | {"", "git", "gh", "glab", "cd", "echo", "ls"}
 _INLINE_WRITE = re.compile(r"\.write\w*\(|(write|append)File|file_put_contents|\.dump\(")
 _SOUGHT_BY_SED = re.compile(  # an address, or what `s` replaces, where a command starts
@@ -133,8 +133,19 @@ def taken_by_git(use: ToolAction) -> Iterator[Taking]:
         elif not has("-n|--dry-run") and (named or verb != "update-index"):
             # Names that come at run time are mostly those of changed files.
             which = "-c" if has(f"-u|--update|.*{paths.UNKNOWN}.*") else "-co"
-            ignoring = [] if has("-[A-Za-z]*f|--force|--add") else ["--exclude-standard"]
+            rules = ["--exclude-standard", *_newly_ignored(commands[:number], folder)]
+            ignoring = [] if has("-[A-Za-z]*f|--force|--add") else rules
             yield Taking(folder, [which, *ignoring], named or [":/"])
+
+
+def _newly_ignored(earlier: list[Command], folder: str) -> Iterator[str]:
+    """As options of `git ls-files`: the lines that the call has put in that folder's list."""
+    for command in (each for each in earlier if each.name in ("echo", "printf", "cat")):
+        written = (paths.normalised(_from_the_start(command, each)) for each in command.outputs)
+        if paths.normalised(f"{folder}/.gitignore") in written:
+            words = command.operands if command.name == "printf" else [" ".join(command.operands)]
+            lines = "\n".join(command.stdin or words).replace("\\n", "\n").splitlines()
+            yield from (f"--exclude={line}" for line in lines if line and line.isprintable())
 
 
 def _pushed_by(push: Command, earlier: list[Command]) -> list[str]:
