@@ -8,6 +8,7 @@ import shutil
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain, product
 from pathlib import Path
 
 from proxy import Env
@@ -32,7 +33,7 @@ def bring_in(view: GitView, env: Env) -> bool:
     return all(_apply(changes, copy) for copy in copies)
 
 
-def bring_back(view: GitView, its_tmp: Path) -> Iterator[str]:
+def bring_back(view: GitView, store: Path) -> Iterator[str]:
     """Once nothing runs in the sandbox. Yields what the user must be told."""
     if view.is_redirected:
         remove(file := view.real / "commondir")
@@ -40,10 +41,9 @@ def bring_back(view: GitView, its_tmp: Path) -> Iterator[str]:
     if (view.folder / "config").exists():  # else the run ended before it began
         settings = SettingsKeeper(view)
         with locked(view.real, wait=False) as is_alone:
-            told = [*_worktrees(view, its_tmp, is_alone), *settings.of_each_worktree()]
-            told += *settings.shared(is_alone), *_hooks(view)
-        for text in told:
-            yield f"in {view.real}, {text}" if view.is_a_submodule else text
+            each_worktrees = chain(_worktrees(view, store, is_alone), settings.of_each_worktree())
+            for text in chain(each_worktrees, settings.shared(is_alone), _hooks(view)):
+                yield f"in {view.real}, {text}" if view.is_a_submodule else text
 
 
 def _grouped(entries: Iterable[Entry]) -> Values:
@@ -89,9 +89,11 @@ class SettingsKeeper:
     def of_each_worktree(self) -> Iterator[str]:
         view, is_in_use = self.view, PER_WORKTREE in self._before | self._after
         for folder in (view.real, *view.worktrees()) if is_in_use else ():
+            is_new = not view.as_at_start(folder).exists()
+            if is_new and PER_WORKTREE in self._before and folder in view.guarded_worktrees():
+                continue  # the user's, which has had a guard since it was added
             # Git gives a new worktree the settings of the one that it is added from.
-            model = folder if view.first(folder).exists() else view.real
-            before = _by_key(view.first(model / "config.worktree"))
+            before = _by_key(view.as_at_start(view.real if is_new else folder) / "config.worktree")
             now = _by_key(file := folder / "config.worktree")
             copy = view.folder / "view" / COPIES / file.relative_to(view.real)
             after = _by_key(copy) if copy.exists() else before
@@ -162,8 +164,7 @@ def _apply(changes: Values, config: Path) -> bool:
     except OSError:
         return False
     try:
-        if git_view.is_stand_in(config, ""):
-            config.chmod(0o644)
+        git_view.unmark(config)
         # Opened once, since a running sandbox may put a link in its place.
         descriptor = os.open(config, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
         with os.fdopen(descriptor, "r+b") as file:
@@ -190,7 +191,7 @@ def _hooks(view: GitView) -> Iterator[str]:
             yield f"changes to git's hooks were not kept ({', '.join(names)}); install them outside"
 
 
-def _worktrees(view: GitView, its_tmp: Path, is_alone: bool) -> Iterator[str]:
+def _worktrees(view: GitView, store: Path, is_alone: bool) -> Iterator[str]:
     """Each must lead to the real config, and git outside must be able to reach it."""
     for admin in view.worktrees():
         if not (dot_git := named_in(admin / "gitdir")):
@@ -198,10 +199,12 @@ def _worktrees(view: GitView, its_tmp: Path, is_alone: bool) -> Iterator[str]:
         if named_in(admin / "commondir") != view.real:
             remove(admin / "commondir")
             (admin / "commondir").write_text("../..\n")
-        is_new = dot_git != named_in(view.first(admin / "gitdir"), admin)
-        is_reached = tree_of(admin) or view.can_write(dot_git) or (admin / "locked").exists()
-        if is_alone and is_new and not is_reached:
-            yield from _set_aside(admin, dot_git.parent, its_tmp)
+        # The store has a folder for each place that is the sandbox's own, such as /tmp.
+        tails = (dot_git.relative_to(above) for above in dot_git.parents)
+        stored = (folder / tail for folder, tail in product(store.glob("*/"), tails))
+        is_stored = any(named_in(each, dot_git.parent) == admin for each in stored)
+        if is_alone and is_stored and not tree_of(admin):
+            yield from _set_aside(admin, dot_git.parent, store / "tmp")
 
 
 def _set_aside(admin: Path, tree: Path, its_tmp: Path) -> Iterator[str]:

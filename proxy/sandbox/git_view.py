@@ -16,7 +16,6 @@ from pathlib import Path
 from proxy import Env
 from proxy.files import find_program, write_whole
 from proxy.git import repositories_in, tree_of
-from proxy.project.watch import stamp_of
 from proxy.reasons import UserError
 from proxy.sandbox import git_config
 from proxy.sandbox.bubblewrap import OURS, READ, Mount, MountKind, Plan
@@ -27,7 +26,6 @@ COPIES = "per-worktree"  # a folder of the view, with a copy of each guarded `co
 # Git would prune a worktree whose `.git` is missing, and work in an empty folder that has one.
 _NOT_INSIDE = "this worktree is not inside the sandbox"
 _NOT_A_POINTER = Mount(MountKind.TEXT, text=f"{_NOT_INSIDE}\n")
-_ELSEWHERE = OURS / "elsewhere"  # stands for the `.git` of one that is added later
 _ITSELF = ".\n"
 _STAND_IN_MODE = 0o444
 
@@ -75,8 +73,8 @@ class GitView:
                 guarded[admin] = tree
         return guarded
 
-    def with_submodules(self) -> list[Path]:
-        """But for those of a worktree with no guard, which can be removed inside."""
+    def guarded_repositories(self) -> list[Path]:
+        """This one and its submodules'. A worktree with no guard can be removed with its own."""
         unguarded = set(self.worktrees()) - self.guarded_worktrees().keys()
         return [each for each in repositories_in(self.real) if unguarded.isdisjoint(each.parents)]
 
@@ -98,15 +96,25 @@ class GitView:
             mounts |= {admin / "commondir": READ, admin / "gitdir": READ}
             if not plan.shows(tree / ".git"):
                 mounts[tree / ".git"] = _NOT_A_POINTER
-        mounts[_ELSEWHERE] = Mount(MountKind.TEXT, text=f"{_ELSEWHERE}\n")
+        mounts[self._elsewhere] = Mount(MountKind.READ, self.folder / "elsewhere")
+
+    @property
+    def _elsewhere(self) -> Path:
+        """Inside: a file for each later worktree, which stands for its `.git` and names itself."""
+        return OURS / f"elsewhere-{self.number}"
 
     def later_guards(self) -> Iterator[tuple[Path, Path]]:
         """For each worktree that has been added or moved outside: a place, and what goes on it."""
         for admin in self.guarded_worktrees():
-            pointer = admin / "gitdir"
-            if stamp_of(str(pointer))[:1] > stamp_of(str(self.first(pointer)))[:1]:
-                yield from ((admin / name,) * 2 for name in ("", "commondir", "config.worktree"))
-                yield pointer, _ELSEWHERE
+            pointer, copy = admin / "gitdir", self.as_at_start(admin / "gitdir")
+            if copy.exists() and pointer.stat().st_mtime <= copy.stat().st_mtime:
+                continue
+            if not (own := self.folder / "elsewhere" / admin.name).exists():
+                own.write_bytes(os.fsencode(f"{self._elsewhere / admin.name}\n"))
+            if self._is_on(PER_WORKTREE) and not (admin / "locked").exists():  # as while it is made
+                _place(admin / "config.worktree", "")
+            yield from ((admin / name,) * 2 for name in ("", "commondir", "config.worktree"))
+            yield pointer, self._elsewhere / admin.name
 
     def closing_the_main_worktree(self, plan: Plan) -> list[Entry]:
         """Settings that make git fail there. It looks empty, and git would commit that."""
@@ -143,9 +151,7 @@ class GitView:
         if not (self.real / "config").exists():
             (self.real / "config").touch()
         for file, text in self._stand_ins().items():
-            with suppress(FileExistsError), file.open("xb") as new:
-                new.write(os.fsencode(text))
-                os.fchmod(new.fileno(), _STAND_IN_MODE)
+            _place(file, text)
             if file.is_symlink():
                 raise UserError(f"the sandbox cannot guard {file}, since a link can be replaced")
 
@@ -156,20 +162,22 @@ class GitView:
                 for file, text in ({self.real / "commondir": _ITSELF} | configs).items():
                     if is_stand_in(file, text):
                         file.unlink()
+                    unmark(file)
                 (self.real / "worktrees").rmdir()  # unless it has any
 
-    def first(self, file: Path) -> Path:
-        """Where a file of the repository's is kept as it was at the start."""
+    def as_at_start(self, file: Path) -> Path:
+        """Our copy of a file of the repository's."""
         return self.folder / "first" / file.relative_to(self.real)
 
     def _copy(self, env: Env) -> None:
         real, view = self.real, self.folder / "view"
+        (self.folder / "elsewhere").mkdir(parents=True)
         for name in () if (real / "hooks").is_symlink() else ("first-hooks", "hooks"):
             shutil.copytree(real / "hooks", self.folder / name, symlinks=True)
         names = ["gitdir", "config.worktree"] if self._is_on(PER_WORKTREE) else ["gitdir"]
         for file in (folder / name for folder in (real, *self.worktrees()) for name in names):
             if file.is_file() and not file.is_symlink():
-                write_whole(self.first(file), file.read_bytes())
+                write_whole(self.as_at_start(file), file.read_bytes())
         for file in self._guarded_configs():
             write_whole(view / COPIES / file.relative_to(real), file.read_bytes())
         if not (entries := self.settings(env)) and self._own_entries:
@@ -185,7 +193,22 @@ class GitView:
         return [e for e in everything if e.scope == "local" and not git_config.is_include(e)]
 
 
+def _place(file: Path, text: str) -> None:
+    with suppress(FileExistsError), file.open("xb") as new:
+        new.write(os.fsencode(text))
+        os.fchmod(new.fileno(), _STAND_IN_MODE)
+
+
+def _is_marked(file: Path) -> bool:
+    return file.is_file() and file.lstat().st_mode & 0o777 == _STAND_IN_MODE
+
+
+def unmark(file: Path) -> None:
+    """A stand-in that gets settings is the user's. Git keeps the mode of what it replaces."""
+    if _is_marked(file):
+        file.chmod(0o644)
+
+
 def is_stand_in(file: Path, text: str) -> bool:
     """A killed run's too."""
-    is_marked = file.is_file() and file.lstat().st_mode & 0o777 == _STAND_IN_MODE
-    return is_marked and file.read_bytes() == os.fsencode(text)
+    return _is_marked(file) and file.read_bytes() == os.fsencode(text)

@@ -139,7 +139,7 @@ class Journal:
         told: list[str] = []
         for view in self.views(folder):
             try:
-                told += bring_back(view, store.folder / "tmp")
+                told += bring_back(view, store.folder)
             except OSError as error:
                 told.append(f"not all of git's changes were kept: {error}")
         if self.links is not None:

@@ -67,7 +67,7 @@ class Layout:
         self._add_system_and_home()
         self._add_project(asked.read, asked.write)
         top = repository and GitView(repository, self.run_folder, 0, planner.writable)
-        viewed = map(str, top.with_submodules() if top and self.is_writable else ())
+        viewed = map(str, top.guarded_repositories() if top and self.is_writable else ())
         watch = RunnableFiles(list(map(str, planner.writable if self.is_writable else ())), [], {})
         self.journal = Journal(str(self.store.folder), list(viewed), watch)
         for view in self.journal.views(self.run_folder):

@@ -75,8 +75,9 @@ class RunnableFiles:
         """In a new worktree, as the project had it. What OpenCode loads may name other files."""
         if path in before or self.loaded_in(path):
             return False
-        within = Path(path).relative_to(project_root(Path(path).parent))
-        return before.get(str(self.folders[0] / within)) == now[path]
+        tree = project_root(Path(path).parent)
+        original = self.folders[0] / Path(path).relative_to(tree)
+        return (tree / ".git").is_file() and before.get(str(original)) == now[path]
 
     def loaded_in(self, path: str) -> str | None:
         """The folder whose OpenCode would load it, if any would."""

@@ -42,7 +42,7 @@ def check_count(secrets: int) -> None:
         raise Refusal(Reason.SCAN_FAILED, cause=cause)
 
 
-class Taking(NamedTuple):
+class GitStep(NamedTuple):
     """What a `git add`, `commit` or `push` takes."""
 
     folder: str
@@ -51,9 +51,9 @@ class Taking(NamedTuple):
     is_a_push: bool = False
 
 
-class Taken(NamedTuple):
+class NewText(NamedTuple):
     file: str
-    text: str  # its new one
+    text: str
     commit: str = ""  # if one has it already
     parents: tuple[str, ...] = ()
 
@@ -72,16 +72,16 @@ class ProjectGit(Protocol):
     def found(self, place: str, texts: Collection[str], *where: str) -> set[str]:
         """Those that `git grep` finds, in the repository of that place."""
 
-    def has_had(self, taken: Taken, spellings: Collection[str]) -> bool:
+    def has_had(self, taken: NewText, spellings: Collection[str]) -> bool:
         """Whether the commit before has one in any file, or an older one in this file."""
 
     def is_for_git(self, path: str) -> bool:
         """Whether the user means git to have whatever is in this settings file."""
 
-    def would_add(self, path: str, taking: Taking) -> bool:
+    def would_add(self, path: str, step: GitStep) -> bool:
         """Of a file that is yet to be written."""
 
-    def taken(self, taking: Taking) -> Iterator[Taken]:
+    def taken(self, step: GitStep) -> Iterator[NewText]:
         """Raises Refusal if git cannot say."""
 
 

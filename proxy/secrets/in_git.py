@@ -14,14 +14,14 @@ from tempfile import TemporaryDirectory
 from proxy.commands.paths import ROOT, is_pattern, is_secret_file, normalised
 from proxy.git import checkouts_around, git_output, project_root, projects_checkouts
 from proxy.reasons import Reason, Refusal
-from proxy.secrets import Taken, Taking
+from proxy.secrets import GitStep, NewText
 
 _READ_BYTES = 16 * 2**20  # of one file
 _PLAIN_DIFF = "-U0 --no-color --no-ext-diff --no-textconv --ignore-submodules --no-prefix".split()
 _STAGED = ["diff", "--cached", *_PLAIN_DIFF]
 _LOG = ["log", "--full-history", "--no-show-signature", "--ignore-missing", "--root", *_PLAIN_DIFF]
 _EVERY_BRANCH = "--branches", "--tags", "--remotes"
-_UNPUSHED = "--format=%x00%h %P%n%B", "--since=30.days", "--not", "--remotes"
+_UNPUSHED = "--format=%x00%h %P%n%B", "--cc", "--since=30.days", "--not", "--remotes"
 _LISTED = re.compile(rb"([^\0]+)\0(?:  ctime: .*\n  mtime: (\d+):(\d+)\n(?:  \w+: .*\t.*\n)+)?")
 _NOT_MEANT_FOR_GIT = re.compile(r"\.env((\.\w+)?\.local)?")
 
@@ -44,8 +44,13 @@ class SecretsInGit:
         top = project_root(self.whole(place).resolve())
         return (git_output(top, *words, given=given) or b"").decode(errors="replace")
 
+    def _existing(self, folder: str) -> str:
+        """One that the call is about to make is likely to be a copy of the project."""
+        return folder if self.whole(folder).is_dir() else self._root
+
     def aliases(self, folder: str) -> dict[str, str]:
-        listed = self._ask(folder, "config", "-z", "--get-regexp", r"^alias\.").split("\0")
+        question = "config", "-z", "--get-regexp", r"^alias\."
+        listed = self._ask(self._existing(folder), *question).split("\0")
         return dict(each.removeprefix("alias.").partition("\n")[::2] for each in listed[:-1])
 
     def would_take(self, path: str) -> bool:
@@ -59,7 +64,7 @@ class SecretsInGit:
         question = "grep", "--no-color", "-IFoh", "-f", "-", *where, "--", ":/"
         return set(self._ask(place, *question, given=sought).splitlines()) if sought else set()
 
-    def has_had(self, taken: Taken, spellings: Collection[str]) -> bool:
+    def has_had(self, taken: NewText, spellings: Collection[str]) -> bool:
         before = taken.parents if taken.commit else ["HEAD"]
         if before and self.found(taken.file, spellings, *before):
             return True
@@ -75,35 +80,35 @@ class SecretsInGit:
         is_usual = any(checkouts_around(file.parent)) or not is_secret_file(path)
         return is_usual and not (is_ignored or _NOT_MEANT_FOR_GIT.fullmatch(file.name))
 
-    def would_add(self, path: str, taking: Taking) -> bool:
-        file, there = self.whole(path).resolve(), self.whole(taking.folder).resolve()
+    def would_add(self, path: str, step: GitStep) -> bool:
+        file, there = self.whole(path).resolve(), self.whole(step.folder).resolve()
         top = project_root(there)
-        places = (top if n[:1] == ":" or is_pattern(n) else there / n for n in taking.named)
+        places = (top if n[:1] == ":" or is_pattern(n) else there / n for n in step.named)
         if not (file.is_relative_to(top) and any(file.is_relative_to(p.resolve()) for p in places)):
             return False
         # A repository that the call is about to make is likely to ignore what the project does.
         return self.would_take(str(file if projects_checkouts(top) else file.relative_to(top)))
 
-    def taken(self, taking: Taking) -> Iterator[Taken]:
-        there = self.whole(taking.folder)
-        there = there if there.is_dir() else Path(self._root)  # which the call may be about to copy
+    def taken(self, step: GitStep) -> Iterator[NewText]:
+        there = self.whole(self._existing(step.folder))
         top = project_root(there.resolve())
-        if taking.is_a_push:
-            log = _answer(there, [*_LOG, *taking.named, *_UNPUSHED], [])
-            for entry in log.decode(errors="replace").split("\0")[1:]:
+        if step.is_a_push:
+            log = _answer(there, [*_LOG, *step.named, *_UNPUSHED], [])
+            for entry in re.split("(?m)^\0", log.decode(errors="replace"))[1:]:
                 commit, *parents = entry.partition("\n")[0].split()
-                message = entry.partition("\ndiff --git ")[0]
+                message = entry.partition("\ndiff --")[0]
                 for name, text in (("its message", message), *_added_lines(entry)):
-                    yield Taken(self.name_of(top / name), text, commit, tuple(parents))
-        elif taking.listing:
-            listed = _answer(there, ["ls-files", "-z", "--debug", *taking.listing], taking.named)
+                    yield NewText(self.name_of(top / name), text, commit, tuple(parents))
+        elif step.listing:
+            listed = _answer(there, ["ls-files", "-z", "--debug", *step.listing], step.named)
             for name, seconds, nanoseconds in _LISTED.findall(listed):
                 file = there / os.fsdecode(name)
                 if not (seconds and _changed_at(file) == (int(seconds), int(nanoseconds))):
-                    yield Taken(self.name_of(file), _text_of(file))
+                    yield NewText(self.name_of(file), _text_of(file))
         else:
-            staged = _answer(there, _STAGED, taking.named).decode(errors="replace")
-            yield from (Taken(self.name_of(top / name), new) for name, new in _added_lines(staged))
+            staged = _answer(there, _STAGED, step.named).decode(errors="replace")
+            for name, text in _added_lines(staged):
+                yield NewText(self.name_of(top / name), text)
 
 
 def _answer(folder: Path, question: list[str], named: list[str]) -> bytes:

@@ -9,7 +9,7 @@ from proxy.commands import paths
 from proxy.commands.output import Output
 from proxy.conversation import Text
 from proxy.reasons import Reason, Refusal
-from proxy.secrets import PLACEHOLDER, ProjectView, Taken, outlets
+from proxy.secrets import PLACEHOLDER, NewText, ProjectView, outlets
 from proxy.secrets.known import all_spellings, meanings
 from proxy.secrets.outlets import A_VARIABLES_VALUE
 from proxy.secrets.spelling import Spot, is_plain, respelled, spot_at, spot_in
@@ -80,20 +80,20 @@ class Landing:
             for taken in (each for use in self._uses for each in self._taken_by(use, project)):
                 self._check_taken(project, taken)
 
-    def _taken_by(self, use: ToolAction, project: ProjectView) -> Iterator[Taken]:
+    def _taken_by(self, use: ToolAction, project: ProjectView) -> Iterator[NewText]:
         git, whole, added = project.git, partial(paths.joined, self.folder), set[str]()
-        for taking in outlets.taken_by_git(use):
-            taking = taking._replace(folder=whole(taking.folder))
-            for taken in git.taken(taking):
+        for step in outlets.taken_by_git(use):
+            step = step._replace(folder=whole(step.folder))
+            for taken in git.taken(step):
                 # What was staged is gone if the call has added that file again.
-                if taking.listing or taken.commit or taken.file not in added:
+                if step.listing or taken.commit or taken.file not in added:
                     yield taken
-                added.update([taken.file] if taking.listing else [])
-            for source, target in self.copies if taking.listing else ():
-                if git.would_add(target := whole(target), taking):
-                    yield Taken(git.name_of(target), project.text_of(whole(source)))
+                added.update([taken.file] if step.listing else [])
+            for source, target in self.copies if step.listing else ():
+                if git.would_add(target := whole(target), step):
+                    yield NewText(git.name_of(target), project.text_of(whole(source)))
 
-    def _check_taken(self, project: ProjectView, taken: Taken) -> None:
+    def _check_taken(self, project: ProjectView, taken: NewText) -> None:
         git = project.git
         is_for_git = cache(git.is_for_git)
         for value in self._kept_values_in(project, taken.text):

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import product
+from itertools import pairwise, product
 from typing import NamedTuple
 
 from proxy import word_set
@@ -13,7 +13,7 @@ from proxy.commands import effects, paths, programs
 from proxy.commands.output import Output
 from proxy.commands.reading import up_to
 from proxy.commands.script import Command
-from proxy.secrets import Taking
+from proxy.secrets import GitStep
 from proxy.secrets.values import NameKind, classify
 from proxy.tool_calls import ToolAction, ToolRole
 
@@ -34,8 +34,12 @@ _FROM_A_FILE = "-[a-z]*F|--(body-|notes-)?file|--input"
 _OF_A_COMMIT = re.compile("-[a-z]*[mFCct]|--(message|file|author|date|fixup|squash|trailer)")
 _MAY_PUSH = re.compile("(gh|glab) (pr|mr|repo) create")
 _OF_A_PUSH = re.compile("-o|--push-option")
-_BRINGS_COMMITS = word_set("checkout switch worktree branch tag merge rebase cherry-pick")
-_COMMITS_NOTHING_UNSEEN = programs.PRINTERS | {"", "git", "gh", "glab", "cd", "echo", "ls"}
+_NAMES_A_COMMIT = word_set("branch tag worktree")
+_BRINGS_COMMITS = _NAMES_A_COMMIT | word_set("checkout switch merge rebase cherry-pick")
+_DELETES = "-[dD]|--delete"
+_A_REVISION = re.compile("[^-^]")  # and no option, nor one to leave out
+_MAY_COMMIT = re.compile(r"(.*\.|ba|z)?sh|make|just")
+_TAKES_A_LOGIN = word_set("-H --header -u --local-user")  # or the name of a signing key
 _INLINE_WRITE = re.compile(r"\.write\w*\(|(write|append)File|file_put_contents|\.dump\(")
 _SOUGHT_BY_SED = re.compile(  # an address, or what `s` replaces, where a command starts
     rf"(?:^|[;{{\n]) *(?:/{up_to('/')}|s(?P<end>[/|#@,:!%]){up_to('(?P=end)')})"
@@ -54,8 +58,12 @@ def is_posted(use: ToolAction, word: str, holders: Collection[str]) -> bool:
         named = [*programs.option_values(command.args, _FROM_A_FILE), *command.inputs]
         named += command.operands if "gist" in command.args else []
         named += (file for each in command.sources(set()) for file in programs.read_by(each))
-        headers = set(programs.option_values(command.args, "-H|--header"))
-        is_in_its_text = not headers.issuperset(_texts_with(word, command))
+        logins = {
+            arg
+            for before, arg in pairwise(command.args)
+            if before in _TAKES_A_LOGIN or arg.startswith(("-S", "--gpg-sign="))
+        }
+        is_in_its_text = not logins.issuperset(_texts_with(word, command))
         if is_in_its_text or any(paths.name_of(n) in holders for n in named):
             return True
     return bool(word and _A_FORGES_TOOL.search(use.tool))
@@ -115,27 +123,27 @@ def _targets(command: Command, text: str, word: str) -> Iterator[tuple[Command, 
     yield from ((command, file or paths.UNKNOWN) for file in files)
 
 
-def taken_by_git(use: ToolAction) -> Iterator[Taking]:
+def taken_by_git(use: ToolAction) -> Iterator[GitStep]:
     for number, command in enumerate(commands := use.effects.script.commands):
         verb, folder = programs.git_verb(command), _folder_of(command)
         if verb == "push" or _MAY_PUSH.fullmatch(" ".join([command.name, *command.args[:2]])):
-            yield Taking(folder, [], _pushed_by(command, commands[:number]), is_a_push=True)
-            if any(each.name not in _COMMITS_NOTHING_UNSEEN for each in commands[:number]):
-                yield Taking(folder, ["-co", "--exclude-standard"], [":/"])
+            yield GitStep(folder, [], _pushed_by(command, commands[:number]), is_a_push=True)
+            if any(_MAY_COMMIT.fullmatch(each.name) for each in commands[:number]):
+                yield GitStep(folder, ["-co", "--exclude-standard"], [":/"])
         if verb not in ("add", "stage", "update-index", "commit"):
             continue
         has = partial(programs.has_option, args := programs.git_command(command.args)[1])
         named = [e for e in programs.operands_of(args, _OF_A_COMMIT) if paths.UNKNOWN not in e]
         if verb == "commit":
             if named or has("-[a-z]*a[a-z]*|--all"):
-                yield Taking(folder, ["-c"], named or [":/"])
-            yield Taking(folder, [], [] if has("-i|--include") else named)
+                yield GitStep(folder, ["-c"], named or [":/"])
+            yield GitStep(folder, [], [] if has("-i|--include") else named)
         elif not has("-n|--dry-run") and (named or verb != "update-index"):
             # Names that come at run time are mostly those of changed files.
             which = "-c" if has(f"-u|--update|.*{paths.UNKNOWN}.*") else "-co"
             rules = ["--exclude-standard", *_newly_ignored(commands[:number], folder)]
             ignoring = [] if has("-[A-Za-z]*f|--force|--add") else rules
-            yield Taking(folder, [which, *ignoring], named or [":/"])
+            yield GitStep(folder, [which, *ignoring], named or [":/"])
 
 
 def _newly_ignored(earlier: list[Command], folder: str) -> Iterator[str]:
@@ -152,14 +160,21 @@ def _pushed_by(push: Command, earlier: list[Command]) -> list[str]:
     """As `git log` takes them. It passes over a word that is no revision."""
     args = programs.git_command(push.args)[1] if push.name == "git" else []
     has, specs = partial(programs.has_option, args), programs.operands_of(args, _OF_A_PUSH)[1:]
-    named = [] if has("-d|--delete") else [each.lstrip("+").partition(":")[0] for each in specs]
-    for command in earlier:
-        if programs.git_verb(command) in _BRINGS_COMMITS:
-            named += ["HEAD", *command.operands]
-    named = ["HEAD" if paths.UNKNOWN in each else each for each in named if each[:1].strip("-^")]
-    named += ["--branches"] if has("--all|--branches|--mirror") else []
+    named = [] if has(_DELETES) else [each.lstrip("+").partition(":")[0] for each in specs]
+    named += (revision for command in earlier for revision in _brought_by(command))
+    named = ["HEAD" if paths.UNKNOWN in each else each for each in named if _A_REVISION.match(each)]
+    named += ["--branches"] if has(r"--all|--branches|--mirror|\+?:|.*\*.*") else []
     named += ["--tags"] if has("--tags|--mirror") else []
     return named if specs or has("--tags") else ["HEAD", *named]
+
+
+def _brought_by(command: Command) -> list[str]:
+    """The revisions that a push after this command may send under another name."""
+    verb, args = programs.git_verb(command), programs.git_command(command.args)[1]
+    has, operands = partial(programs.has_option, args), programs.operands_of(args)
+    if verb not in _BRINGS_COMMITS or has(_DELETES) or not operands:
+        return []
+    return [*operands, "HEAD"] if verb in _NAMES_A_COMMIT or has("-[a-z]*[bcBC]") else operands
 
 
 def behind_aliases(

@@ -117,13 +117,24 @@ async def paused_in(machine, before, after):
 @pytest.mark.parametrize("place", ["..", "trees"])
 async def test_a_worktree_that_is_added_outside_meanwhile_keeps_its_work(machine, place):
     await machine.outside(SET_UP)
-    tidying = """git worktree prune; git branch -D mine
+    tidying = """git worktree prune -v; git branch -D mine
         git gc -q --prune=now && git branch -m mine renamed"""
     meanwhile = await paused_in(machine, ":", f"{tidying}; echo /tmp > .git/worktrees/b/commondir")
-    await meanwhile(f"""git worktree add -q {place}/b -b mine; git worktree add -qd {place}/c
+    ran = await meanwhile(f"""git worktree add -q {place}/b -b mine; git worktree add -qd {place}/c
         echo new > {place}/b/n; git -C {place}/b add n; git -C {place}/c commit -qm c --allow-empty""")
     asked = f"git -C {place}/b status -sb; git -C {place}/b show :n; git -C {place}/c show -s --format=%s"
     assert await machine.outside(asked) == "## renamed\nA  n\nnew\nc\n"
+    assert "Removing" not in ran.err
+
+
+async def test_what_the_user_does_to_their_new_worktree_stands(machine):
+    await machine.outside(f"{SET_UP}\ngit config extensions.worktreeConfig true")
+    meanwhile = await paused_in(machine, "git config user.name In", ":")
+    await meanwhile("""git worktree add -q ../b; git -C ../b config --worktree core.pager own
+        git config --worktree core.editor vim; git worktree add -q ../c; mv ../c ../moved""")
+    asked = """git worktree repair ../moved; git -C ../moved status -sb; test -w .git/config.worktree
+        git -C ../b config core.pager; git config user.name"""
+    assert await machine.outside(asked) == "## c\nown\nIn\n"
 
 
 @pytest.mark.parametrize(
