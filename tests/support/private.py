@@ -26,11 +26,12 @@ from tests.support.routing import rules
 
 MARKER = re.compile(r"\[zdrgate withheld private text of ([^\]]+)\]")
 LICENCE = "# Copyright the shop's authors.\n# Licensed under the terms in the LICENSE file.\n"
-TELLTALE = re.compile(r"(?<![a-z0-9])zq[a-z]{5}|(?<=\\[nt])zq[a-z]{5}", re.IGNORECASE)
+_LETTERS = "abcdefghiklmnoprstuv"  # and no others, since a random name may start with zq too
+TELLTALE = re.compile(rf"(?:(?<![a-z0-9])|(?<=\\[nt]))zq[{_LETTERS}]{{5}}", re.IGNORECASE)
 
 
 def word(choose):
-    return "zq" + "".join(choose.choices("abcdefghiklmnoprstuv", k=5))
+    return "zq" + "".join(choose.choices(_LETTERS, k=5))
 
 
 def prose(seed, lines=6):
