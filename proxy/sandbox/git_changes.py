@@ -201,9 +201,8 @@ def _worktrees(view: GitView, store: Path, is_alone: bool) -> Iterator[str]:
             (admin / "commondir").write_text("../..\n")
         # The store has a folder for each place that is the sandbox's own, such as /tmp.
         tails = (dot_git.relative_to(above) for above in dot_git.parents)
-        stored = (folder / tail for folder, tail in product(store.glob("*/"), tails))
-        is_stored = any(named_in(each, dot_git.parent) == admin for each in stored)
-        if is_alone and is_stored and not tree_of(admin):
+        named = (named_in(f / tail, dot_git.parent) for f, tail in product(store.glob("*/"), tails))
+        if is_alone and not tree_of(admin) and admin in named:
             yield from _set_aside(admin, dot_git.parent, store / "tmp")
 
 

@@ -205,7 +205,7 @@ def _is_marked(file: Path) -> bool:
 
 def unmark(file: Path) -> None:
     """A stand-in that gets settings is the user's. Git keeps the mode of what it replaces."""
-    if _is_marked(file):
+    if file.name == "config.worktree" and _is_marked(file):
         file.chmod(0o644)
 
 

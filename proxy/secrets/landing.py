@@ -77,8 +77,7 @@ class Landing:
             raise Refusal(Reason.SECRET_PUBLISHED, remedy=_LEAVE_IT_OUT)
         if (project := self.project) and (vault.kept_from_git or project.git.sources):
             self.copies += (each for use in self._uses for each in outlets.copies(use))
-            for taken in (each for use in self._uses for each in self._taken_by(use, project)):
-                self._check_taken(project, taken)
+            self._check_what_git_takes(project)
 
     def _taken_by(self, use: ToolAction, project: ProjectView) -> Iterator[NewText]:
         git, whole, added = project.git, partial(paths.joined, self.folder), set[str]()
@@ -93,14 +92,14 @@ class Landing:
                 if git.would_add(target := whole(target), step):
                     yield NewText(git.name_of(target), project.text_of(whole(source)))
 
-    def _check_taken(self, project: ProjectView, taken: NewText) -> None:
-        git = project.git
-        is_for_git = cache(git.is_for_git)
-        for value in self._kept_values_in(project, taken.text):
-            is_public = value in git.sources and is_for_git(git.sources[value])
-            if not (is_public or git.has_had(taken, all_spellings(value))):
-                in_a_commit = {"remedy": _IN_A_COMMIT.format(taken)} if taken.commit else {}
-                raise Refusal(Reason.SECRET_PUBLISHED, file=taken.file, **in_a_commit)
+    def _check_what_git_takes(self, project: ProjectView) -> None:
+        git, is_for_git = project.git, cache(project.git.is_for_git)
+        for taken in (each for use in self._uses for each in self._taken_by(use, project)):
+            for value in self._kept_values_in(project, taken.text):
+                is_public = value in git.sources and is_for_git(git.sources[value])
+                if not (is_public or git.has_had(taken, all_spellings(value))):
+                    in_a_commit = {"remedy": _IN_A_COMMIT.format(taken)} if taken.commit else {}
+                    raise Refusal(Reason.SECRET_PUBLISHED, file=taken.file, **in_a_commit)
 
     def _kept_values_in(self, project: ProjectView, text: str) -> set[str]:
         """Those of the settings files and those that were put back, unless they were given."""

@@ -78,7 +78,9 @@ def with_secret_variables_set(use: ToolAction) -> Iterator[ToolAction]:
 
 
 def _as_a_script(use: ToolAction, text: str, folder: str = "") -> ToolAction:
-    return replace(use, commands=[text], effects=effects.of_commands([text], ["bash"], folder))
+    if (read := effects.of_commands([text], ["bash"], folder)).problem:
+        raise read.problem
+    return replace(use, commands=[text], effects=read)
 
 
 def _posts(command: Command) -> bool:

@@ -30,6 +30,13 @@ async def made(process, file):
     assert file.exists(), await finish(process)
 
 
+async def kill_after(machine, script):
+    process = await machine.start_inside(f"{script}; touch started; sleep 99")
+    await made(process, machine.project / "started")
+    process.kill()
+    await finish(process)
+
+
 async def paused(machine, script, folder):
     """A run that has started, and does its script once it is told to go on."""
     process = await machine.start_inside(f"{WAIT}; {script}", cwd=folder)
@@ -174,6 +181,12 @@ async def test_the_config_is_guarded_again_after_git_outside_has_rewritten_it(ma
     assert await machine.outside(asked) == "none\nIn\nmine\n"
 
 
+async def test_a_config_that_the_user_made_read_only_stays_so(machine):
+    await machine.outside(f"{FIRST}; chmod 444 .git/config")
+    await machine.inside("git config user.name In")
+    assert await machine.outside("stat -c %a .git/config") == "444\n"
+
+
 async def test_a_guard_that_cannot_be_renewed_is_named(machine):
     await machine.outside(FIRST)
     process = await machine.start_inside(f"rm -r /run/zdrgate/covers; {WAIT}; sleep 1")
@@ -231,10 +244,7 @@ async def test_a_zdrgate_that_is_installed_in_the_project_cannot_be_changed(mach
 
 async def test_restore_settles_a_killed_run_first(machine):
     await machine.outside(FIRST)
-    process = await machine.start_inside("git config user.name In; touch started; sleep 99")
-    await made(process, machine.project / "started")
-    process.kill()
-    await finish(process)
+    await kill_after(machine, "git config user.name In")
     await machine.zdrgate("restore")
     assert await machine.outside("git config user.name") == "In\n"
 
@@ -294,10 +304,7 @@ async def test_a_plain_run_loads_nothing_that_a_sandbox_wrote(machine, ending):
 
 async def test_a_killed_run_puts_nothing_in_place_of_a_deleted_repository(machine):
     await machine.outside(FIRST)
-    process = await machine.start_inside("touch started; sleep 99")
-    await made(process, machine.project / "started")
-    process.kill()
-    await finish(process)
+    await kill_after(machine, ":")
     await machine.outside("rm -rf .git")
     listed = await machine.zdrgate("sandbox", cwd=machine.home)
     assert (listed.code, f"in {machine.project}, from a sandbox" in listed.err) == (0, True), listed

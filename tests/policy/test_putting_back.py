@@ -321,6 +321,13 @@ def test_a_variable_in_a_message(project, command, is_blocked):
     assert (Agent(project, ENV).calls("bash", command=command) == "secret_published") == is_blocked
 
 
+def test_an_alias_that_cannot_be_read_is_not_run(tmp_path):
+    project = Project(tmp_path, {".gitignore": ".env", ".env": f"API_KEY={VALUE}"}, secrets={})
+    alias = f"!echo {'{a,b}' * 9}; git add -f .env"
+    subprocess.run(["git", "config", "alias.big", alias], cwd=project.folder, check=True)
+    assert Agent(project, ENV).calls("bash", command="git big") == "undecided"
+
+
 @pytest.mark.parametrize("fault", ["missing", "failing"])
 def test_git_takes_nothing_that_it_cannot_list(tmp_path, monkeypatch, fault):
     project = Project(tmp_path, {".gitignore": ".env", ".env": f"API_KEY={VALUE}"}, secrets={})
