@@ -12,9 +12,9 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AsyncExitStack, ExitStack, suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -46,7 +46,7 @@ class Sandbox:
         self._processes = ExitStack()
         self._views = self.layout.journal.views(self.layout.run_folder)
         self._copied = {view.real: stamp_of(f"{view.real}/config") for view in self._views}
-        self._has_complained = False
+        self._say_once = cache(say)
 
     async def open(self, cleanup: AsyncExitStack) -> None:
         layout, run_folder = self.layout, self.layout.run_folder
@@ -104,24 +104,26 @@ class Sandbox:
         with suppress(OSError):  # as when a folder goes while it is read
             if any(view.is_redirected for view in self._views):
                 process.kill()  # and settling says why
-            await self._mount_guards(mounted, mounts)
+            is_starting, mount = not mounted, partial(self._mount_guards, mounted, mounts)
+            if error := await mount() and await mount():  # a file may go as it gets its guard
+                problem = f"a guard on git's files could not be mounted ({os.strerror(error)})"
+                if is_starting:  # bubblewrap has left them read-only
+                    mounted |= _stamps_of(self.layout.plan.covers)
+                    self._say_once(f"sandbox: {problem}; change git's config only outside")
+                else:
+                    process.kill()
+                    self._say_once(f"sandbox: {problem}, so the run was stopped")
             await self._bring_in_settings()
 
-    async def _mount_guards(self, mounted: dict[Path, Stamp], mounts: int) -> None:
+    async def _mount_guards(self, mounted: dict[Path, Stamp], mounts: int) -> int:
         """Git outside may add a worktree, or replace a file, which takes the cover off it."""
         later = (guard for view in self._views for guard in view.later_guards())
-        sources = dict(later) | self.layout.plan.covers
-        # A folder's own stamp changes with each commit.
-        stamps = {p: stamp_of(str(p / "commondir" if p.is_dir() else p)) for p in sources}
-        if bare := [place for place in sources if stamps[place] not in ((), mounted.get(place))]:
-            mounted |= stamps
-            paths = (str(path) for place in bare for path in (sources[place], place))
-            command = [*bare_python("covers.py"), str(mounts), *paths]
-            error = await asyncio.to_thread(subprocess.call, command, pass_fds=[mounts])
-            if error and not self._has_complained:
-                self._has_complained = True
-                problem = f"a guard on git's files could not be mounted ({os.strerror(error)})"
-                say(f"sandbox: {problem}; change git's config and worktrees only outside")
+        stamps = _stamps_of(sources := dict(later) | self.layout.plan.covers)
+        bare = [place for place in sources if stamps[place] not in ((), mounted.get(place))]
+        paths = (str(path) for place in bare for path in (sources[place], place))
+        error = await asyncio.to_thread(_mount, mounts, *paths) if bare else 0
+        mounted |= {} if error else stamps
+        return error
 
     async def _bring_in_settings(self) -> None:
         for view in self._views:
@@ -136,6 +138,15 @@ class Sandbox:
             say(f"the socket {path} was opened during the run, and could be reached from inside")
         for text in self.layout.journal.settle(self.layout.run_folder):
             say(text)
+
+
+def _stamps_of(places: Iterable[Path]) -> dict[Path, Stamp]:
+    """A folder's own stamp changes with each commit."""
+    return {each: stamp_of(str(each / "commondir" if each.is_dir() else each)) for each in places}
+
+
+def _mount(mounts: int, *paths: str) -> int:
+    return subprocess.call([*bare_python("covers.py"), str(mounts), *paths], pass_fds=[mounts])
 
 
 def _wait_for_the_end(report: IO[bytes]) -> None:

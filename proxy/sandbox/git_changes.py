@@ -159,22 +159,25 @@ def _are_harmless(key: str, values: list[str]) -> bool:
 
 def _apply(changes: Values, config: Path) -> bool:
     """In place: a new file would lose the mount that guards it in another run's sandbox."""
-    try:
-        (lock := Path(f"{config}.lock")).touch(exist_ok=False)
-    except OSError:
-        return False
-    try:
-        git_view.unmark(config)
-        # Opened once, since a running sandbox may put a link in its place.
-        descriptor = os.open(config, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
-        with os.fdopen(descriptor, "r+b") as file:
-            changed = git_config.changed(file.read(), changes)
-            file.seek(0)
-            file.write(changed)
-            file.truncate()
-    finally:
-        lock.unlink()
-    return True
+    git_view.unmark(config)
+    # Opened once, since a running sandbox may put a link in its place.
+    descriptor = os.open(config, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+    with os.fdopen(descriptor, "r+b") as file:
+        # Git fails on a lock and does not wait, so the slow part comes first.
+        changed = git_config.changed(before := file.read(), changes)
+        try:
+            (lock := Path(f"{config}.lock")).touch(exist_ok=False)
+        except OSError:
+            return False
+        try:
+            is_the_same_file = os.path.samestat(os.fstat(descriptor), config.lstat())
+            if is_untouched := is_the_same_file and config.read_bytes() == before:
+                file.seek(0)
+                file.write(changed)
+                file.truncate()
+        finally:
+            lock.unlink()
+    return is_untouched
 
 
 def _hooks(view: GitView) -> Iterator[str]:

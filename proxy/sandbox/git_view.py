@@ -1,7 +1,7 @@
 """A sandbox's view of a repository: the real one, with copies of its config and hooks on top.
 
-So commits, the index and worktrees are shared as they are made, while the real config and hooks
-cannot be changed. `git_changes` carries changes between those and their copies.
+So commits, the index and worktrees are shared as they are made. A config that git outside replaces
+is open until `Sandbox` covers it again. `git_changes` carries changes between files and copies.
 """
 
 import glob

@@ -172,7 +172,7 @@ async def test_a_later_change_outside_stands(machine, scope):
 
 async def test_the_config_is_guarded_again_after_git_outside_has_rewritten_it(machine):
     await machine.outside(FIRST)
-    script = """until [ -L .git/config ]; do sleep 0.05; done
+    script = """until [ -L .git/config ] && git config a.c; do sleep 0.05; done; sleep 0.2
         git config core.pager evil; git config user.name In; rm .git/config"""
     go_on = await paused(machine, f"timeout 5 sh -c '{script}'", machine.project)
     await machine.outside("git config a.b mine; git config a.c mine")
@@ -187,12 +187,15 @@ async def test_a_config_that_the_user_made_read_only_stays_so(machine):
     assert await machine.outside("stat -c %a .git/config") == "444\n"
 
 
-async def test_a_guard_that_cannot_be_renewed_is_named(machine):
+async def test_a_guard_that_cannot_be_renewed_ends_the_run(machine):
     await machine.outside(FIRST)
-    process = await machine.start_inside(f"rm -r /run/zdrgate/covers; {WAIT}; sleep 1")
+    script = f"rm -r /run/zdrgate/covers; {WAIT}; sleep 3; git config core.pager evil"
+    process = await machine.start_inside(script)
     await made(process, machine.project / ".git-ready")
     await machine.outside("git config a.b mine; touch .git-go")
-    assert "git's files could not be mounted (No such" in (await finish(process)).err
+    told = (await finish(process)).err
+    assert await machine.outside("git config core.pager || echo none") == "none\n"
+    assert "could not be mounted (No such file or directory), so the run was stopped" in told
 
 
 async def test_no_folder_of_a_repository_can_be_swapped(machine):
