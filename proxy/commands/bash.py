@@ -66,7 +66,7 @@ class _BashReader:
     def __init__(self, length: int, folder: str) -> None:
         self.script = Script()
         self._words = Expander(length, self._captured)
-        self._depth = 0
+        self._depth, self._names_its_folder = 0, False
         self._functions: dict[str, tuple[Node, bytes]] = {}
         self._states: _States = (_ShellState(folder),)  # if the last command has succeeded
         self._if_failed: _States = self._states
@@ -95,6 +95,7 @@ class _BashReader:
 
     def read(self, text: str, feeders: Commands) -> Commands:
         self._words.spend(len(text))
+        self._names_its_folder |= "PWD" in text
         text = text.replace(UNKNOWN_NAME, UNKNOWN).replace(UNKNOWN, "${UNKNOWN_}")
         with self._within(source := text.encode(errors="replace")):
             root = syntax_tree(_WEAK_SPOT.sub(lambda spot: _STAND_INS[spot[0]], source), _LANGUAGE)
@@ -162,7 +163,7 @@ class _BashReader:
             self._words.assign(variable, values or [""], set_by, surely=bool(surely))
 
     def _values(self, node: Node, feeders: Commands) -> list[str]:
-        if b"PWD" in self._words.source:
+        if self._names_its_folder:
             self._words.assign("PWD", [state.folder for state in self._states])
             self._words.assign("OLDPWD", [state.previous for state in self._states])
         return self._words.values(node, feeders)

@@ -1,7 +1,7 @@
 """What one call does: the files that it touches, the hosts that it reaches, and where it runs."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
@@ -91,8 +91,9 @@ class Effects:
     def words(self) -> Iterator[str]:
         """Each argument of its commands, as the path that it would be."""
         for command in self.script.commands:
+            folders = programs.folders_of(command)
             for word in (*command.operands, *command.inputs, *command.outputs):
-                yield from _from_each_folder(command, word) if len(word) < 1024 else ()
+                yield from _from_each(folders, word) if len(word) < 1024 else ()
 
     @property
     def waits(self) -> bool:
@@ -150,7 +151,8 @@ def _file_uses(script: Script) -> list[FileUse]:
         if Touch.PRINTS in of_its_input and programs.labels_its_lines(command):
             of_its_input = of_its_input - {Touch.PRINTS} | {Touch.SEARCHES}
         touched += [(touch, path) for path in programs.read_by(command) for touch in of_its_input]
-        found[:0] = [FileUse(t, _from_each_folder(command, path)) for t, path in touched if path]
+        folders = programs.folders_of(command)
+        found[:0] = [FileUse(touch, _from_each(folders, path)) for touch, path in touched if path]
     return found
 
 
@@ -168,8 +170,8 @@ def _fate_of_input(command: Command, of_its_output: set[Touch]) -> set[Touch]:
     return of_its_output
 
 
-def _from_each_folder(command: Command, path: str) -> tuple[str, ...]:
-    joined = (paths.joined(folder, path) for folder in programs.folders_of(command))
+def _from_each(folders: Iterable[str], path: str) -> tuple[str, ...]:
+    joined = (paths.joined(folder, path) for folder in folders)
     return tuple(dict.fromkeys(map(paths.from_the_start, joined)))
 
 
@@ -183,8 +185,7 @@ def _named_in_unparsed(script: Script, folder: str) -> Iterator[FileUse]:
     may_upload = any(network.is_a_connector(word) for word in words)
     for word in words:
         path = re.sub(r"(?i)^\$pwd(?=[/\\])", ".", word)
-        spellings = tuple(paths.from_the_start(paths.joined(each, path)) for each in folders)
-        yield FileUse(Touch.UPLOADS if may_upload else Touch.NAMES, spellings)
+        yield FileUse(Touch.UPLOADS if may_upload else Touch.NAMES, _from_each(folders, path))
 
 
 def _all_text(command: Command) -> str:

@@ -57,6 +57,7 @@ SCANS = {
     "search results": lambda text: without_env_matches(OPENCODE_1, f".env{text}"),
     "shell": judging("bash", "command"),
     "curl": lambda text: judging("bash", "command")(f"curl {text}"),
+    "git add": lambda text: judging("bash", "command")(f"git add {text}"),
     "plan": judging("bash", "command", profile="plan"),
     "URL": judging("webfetch", "url"),
     "page script": judging("browser_evaluate", "function"),
