@@ -264,6 +264,7 @@ class _BashReader:
             command.inputs += targets
         elif files := [each for each in targets if not _STILL_SHOWN.fullmatch(each)]:
             command.outputs += files
+            command.overwrites |= not any(">>" in each.type for each in redirect.children)
             command.is_captured |= not re.match("[2-9]", self._text(redirect))
 
     def _here_document(self, redirect: Node, body: Node, command: Command) -> None:

@@ -27,6 +27,7 @@ class Command:
     has_open_words: bool = False  # something that is filled in at run time could be an option
     inputs: list[str] = field(default_factory=list)  # files, by redirection
     outputs: list[str] = field(default_factory=list)
+    overwrites: bool = False  # one of those, and does not only add to it
     is_captured: bool = False  # its output goes to a file, a variable or another command
     # The commands whose output it gets, on standard input or as an argument.
     feeders: list["Command"] = field(default_factory=list)

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
+from proxy.commands.script import Command
 from proxy.reasons import Reason, Refusal
 
 MAX_VALUES = 20_000  # in a session
@@ -48,7 +49,9 @@ class GitStep(NamedTuple):
     folder: str
     listing: list[str]  # the options by which `git ls-files` lists that; none for what is staged
     named: list[str]  # paths, or a push's revisions
+    after: list[Command]  # those before it, which have yet to run
     is_a_push: bool = False
+    is_a_guess: bool = False  # at what a script would commit
 
 
 class NewText(NamedTuple):
@@ -77,9 +80,6 @@ class ProjectGit(Protocol):
 
     def is_for_git(self, path: str) -> bool:
         """Whether the user means git to have whatever is in this settings file."""
-
-    def would_add(self, path: str, step: GitStep) -> bool:
-        """Of a file that is yet to be written."""
 
     def taken(self, step: GitStep) -> Iterator[NewText]:
         """Raises Refusal if git cannot say."""

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from proxy.commands.paths import ROOT, is_pattern, is_secret_file, normalised
+from proxy.commands.paths import ROOT, is_secret_file, normalised
 from proxy.git import checkouts_around, git_output, project_root, projects_checkouts
 from proxy.reasons import Reason, Refusal
 from proxy.secrets import GitStep, NewText
@@ -79,15 +79,6 @@ class SecretsInGit:
         is_ignored = self._ask(path, "check-ignore", "--no-index", "--", str(file))
         is_usual = any(checkouts_around(file.parent)) or not is_secret_file(path)
         return is_usual and not (is_ignored or _NOT_MEANT_FOR_GIT.fullmatch(file.name))
-
-    def would_add(self, path: str, step: GitStep) -> bool:
-        file, there = self.whole(path).resolve(), self.whole(step.folder).resolve()
-        top = project_root(there)
-        places = (top if n[:1] == ":" or is_pattern(n) else there / n for n in step.named)
-        if not (file.is_relative_to(top) and any(file.is_relative_to(p.resolve()) for p in places)):
-            return False
-        # A repository that the call is about to make is likely to ignore what the project does.
-        return self.would_take(str(file if projects_checkouts(top) else file.relative_to(top)))
 
     def taken(self, step: GitStep) -> Iterator[NewText]:
         there = self.whole(self._existing(step.folder))

@@ -1,15 +1,16 @@
 """Judges the place in a call where each value would land, and spells the value for it."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 
 from proxy.commands import paths
 from proxy.commands.output import Output
+from proxy.commands.script import Command
 from proxy.conversation import Text
 from proxy.reasons import Reason, Refusal
-from proxy.secrets import PLACEHOLDER, NewText, ProjectView, outlets
+from proxy.secrets import PLACEHOLDER, GitStep, NewText, ProjectView, outlets
 from proxy.secrets.known import all_spellings, meanings
 from proxy.secrets.outlets import A_VARIABLES_VALUE
 from proxy.secrets.spelling import Spot, is_plain, respelled, spot_at, spot_in
@@ -20,7 +21,6 @@ from proxy.tool_calls import EDITS, ToolAction, ToolRole
 Change = tuple[re.Match[str], str]  # a placeholder, and what goes in its place
 _TO_BE_FOUND = re.compile("old|search", re.IGNORECASE)  # the argument that an edit looks for
 _LEAVE_IT_OUT = "Leave it out, or give only the name of the variable that holds it, with no `$`."
-_IN_A_COMMIT = "Commit {0.commit} has it, in {0.file}. Rewrite that commit in a call of its own."
 _FOR_OTHERS = re.compile(r"\.(example|sample|template|md)$")  # all that can be told with no disk
 
 
@@ -33,7 +33,7 @@ class Landing:
     vault: Vault
     project: ProjectView | None
     folder: str
-    copies: list[tuple[str, str]]  # that this reply's calls will make, each with its target
+    earlier: list[Command]  # of this reply's calls, to which it adds its own
 
     def changes(self, text: Text) -> Iterator[Change]:
         use, named = self.use, [path for path in self.use.paths if path]
@@ -76,30 +76,33 @@ class Landing:
         if any(outlets.is_posted(use, A_VARIABLES_VALUE, ()) for use in self._with_aliases(filled)):
             raise Refusal(Reason.SECRET_PUBLISHED, remedy=_LEAVE_IT_OUT)
         if (project := self.project) and (vault.kept_from_git or project.git.sources):
-            self.copies += (each for use in self._uses for each in outlets.copies(use))
             self._check_what_git_takes(project)
 
-    def _taken_by(self, use: ToolAction, project: ProjectView) -> Iterator[NewText]:
-        git, whole, added = project.git, partial(paths.joined, self.folder), set[str]()
-        for step in outlets.taken_by_git(use):
-            step = step._replace(folder=whole(step.folder))
-            for taken in git.taken(step):
-                # What was staged is gone if the call has added that file again.
-                if step.listing or taken.commit or taken.file not in added:
-                    yield taken
-                added.update([taken.file] if step.listing else [])
-            for source, target in self.copies if step.listing else ():
-                if git.would_add(target := whole(target), step):
-                    yield NewText(git.name_of(target), project.text_of(whole(source)))
-
     def _check_what_git_takes(self, project: ProjectView) -> None:
-        git, is_for_git = project.git, cache(project.git.is_for_git)
-        for taken in (each for use in self._uses for each in self._taken_by(use, project)):
-            for value in self._kept_values_in(project, taken.text):
-                is_public = value in git.sources and is_for_git(git.sources[value])
-                if not (is_public or git.has_had(taken, all_spellings(value))):
-                    in_a_commit = {"remedy": _IN_A_COMMIT.format(taken)} if taken.commit else {}
-                    raise Refusal(Reason.SECRET_PUBLISHED, file=taken.file, **in_a_commit)
+        git, whole, steps = project.git, partial(paths.joined, self.folder), list[GitStep]()
+        for use in self._uses:
+            steps += outlets.taken_by_git(use, self.earlier)
+            self.earlier += use.effects.script.commands
+        is_news = partial(self._is_news, project, cache(git.is_for_git))
+        added = set[str]()
+        for step in steps:
+            for taken in git.taken(step._replace(folder=whole(step.folder))):
+                # What was staged is gone if the call has added that file again.
+                if (step.listing or taken.commit or taken.file not in added) and is_news(taken):
+                    raise _unforeseen(taken.file) if step.is_a_guess else _published(taken)
+                added.update([taken.file] if step.listing else [])
+        sources, is_pushed = set(git.sources.values()), any(step.is_a_push for step in steps)
+        for file in {f for s in steps for f in outlets.in_play(s, sources, is_pushed=is_pushed)}:
+            if is_news(taken := NewText(git.name_of(whole(file)), project.text_of(whole(file)))):
+                raise _unforeseen(taken.file)
+
+    def _is_news(
+        self, project: ProjectView, is_for_git: Callable[[str], bool], taken: NewText
+    ) -> bool:
+        """Whether it has a value that git has not had, and is not meant to have."""
+        git, values = project.git, self._kept_values_in(project, taken.text)
+        private = (v for v in values if not (v in git.sources and is_for_git(git.sources[v])))
+        return any(not git.has_had(taken, all_spellings(value)) for value in private)
 
     def _kept_values_in(self, project: ProjectView, text: str) -> set[str]:
         """Those of the settings files and those that were put back, unless they were given."""
@@ -165,6 +168,19 @@ class Landing:
             raise Refusal(Reason.SECRET_PUBLISHED)
         if _would_publish(project, whole, spelled) if project else _FOR_OTHERS.search(file):
             raise Refusal(Reason.SECRET_PUBLISHED, file=file)
+
+
+def _published(taken: NewText) -> Refusal:
+    if not taken.commit:
+        return Refusal(Reason.SECRET_PUBLISHED, file=taken.file)
+    fix = "Rewrite that commit in a call of its own or, if the user meant it, ask them to push."
+    remedy = f"Commit {taken.commit} has it, in {taken.file}. {fix}"
+    return Refusal(Reason.SECRET_PUBLISHED, remedy=remedy)
+
+
+def _unforeseen(file: str) -> Refusal:
+    problem = f"A command that comes first may give git a secret of {file}."
+    return Refusal(Reason.UNDECIDED, remedy=f"{problem} Run that one now, and git in a later call.")
 
 
 def _would_publish(project: ProjectView, file: str, spelled: set[str]) -> bool:

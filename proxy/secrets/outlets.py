@@ -8,7 +8,7 @@ from functools import partial
 from itertools import pairwise, product
 from typing import NamedTuple
 
-from proxy import word_set
+from proxy import is_named, word_set
 from proxy.commands import effects, paths, programs
 from proxy.commands.output import Output
 from proxy.commands.reading import up_to
@@ -19,7 +19,6 @@ from proxy.tool_calls import ToolAction, ToolRole
 
 A_VARIABLES_VALUE = "ZDRVARIABLE"
 _WRITES_ITS_WORDS = word_set("echo printf cat tee sed perl awk jq yq tr base64 envsubst")
-_REWRITES = word_set("sed perl awk gawk cut jq yq")
 _KEEPS_A_MESSAGE = word_set("commit commit-tree tag notes merge stash")
 _OWN_VERBS = _KEEPS_A_MESSAGE | {"", "add", "push", "status", "diff", "log"}  # never aliases
 _DEEPEST_ALIAS = 3
@@ -36,6 +35,11 @@ _MAY_PUSH = re.compile("(gh|glab) (pr|mr|repo) create")
 _OF_A_PUSH = re.compile("-o|--push-option")
 _NAMES_A_COMMIT = word_set("branch tag worktree")
 _BRINGS_COMMITS = _NAMES_A_COMMIT | word_set("checkout switch merge rebase cherry-pick")
+_BRINGS_FILES = re.compile(
+    r"(checkout|switch) (?!(-q )?-q?[bcBC] \S+ $)|stash (pop|apply)|reset .*--hard"
+    r"|(merge|pull|rebase|revert|cherry-pick|am|apply) "
+)
+_PASSES_NO_TEXT = word_set("git echo printf rm ls test [ chmod touch stat wc")
 _DELETES = "-[dD]|--delete"
 _A_REVISION = re.compile("[^-^]")  # and no option, nor one to leave out
 _MAY_COMMIT = re.compile(r"(.*\.|ba|z)?sh|make|just")
@@ -96,7 +100,7 @@ def written_by(use: ToolAction, word: str) -> Iterator[Written]:
             is_whole = command.name in ("echo", "cat", "tee") and not _INLINE_WRITE.search(text)
             for writer, file in _targets(command, text, word):
                 path = _from_the_start(writer, file)
-                for each in (path, *(to for source, to in copies(use) if source == path)):
+                for each in (path, *(to for source, to in _copies(use) if source == path)):
                     yield Written(each, text * is_whole)
     for inner in use.inner if any(word in script for script in use.scripts) else ():
         is_an_edit = inner.role in (ToolRole.EDIT, ToolRole.WRITE)
@@ -125,37 +129,62 @@ def _targets(command: Command, text: str, word: str) -> Iterator[tuple[Command, 
     yield from ((command, file or paths.UNKNOWN) for file in files)
 
 
-def taken_by_git(use: ToolAction) -> Iterator[GitStep]:
+def taken_by_git(use: ToolAction, earlier: list[Command]) -> Iterator[GitStep]:
+    """`earlier` are the commands of the calls before it in the reply."""
     for number, command in enumerate(commands := use.effects.script.commands):
         verb, folder = programs.git_verb(command), _folder_of(command)
-        if verb == "push" or _MAY_PUSH.fullmatch(" ".join([command.name, *command.args[:2]])):
-            yield GitStep(folder, [], _pushed_by(command, commands[:number]), is_a_push=True)
-            if any(_MAY_COMMIT.fullmatch(each.name) for each in commands[:number]):
-                yield GitStep(folder, ["-co", "--exclude-standard"], [":/"])
-        if verb not in ("add", "stage", "update-index", "commit"):
+        pushes = verb == "push" or _MAY_PUSH.fullmatch(" ".join([command.name, *command.args[:2]]))
+        if not (pushes or verb in ("add", "stage", "update-index", "commit")):
             continue
+        step = partial(GitStep, folder, after=(before := earlier + commands[:number]))
         has = partial(programs.has_option, args := programs.git_command(command.args)[1])
         named = [e for e in programs.operands_of(args, _OF_A_COMMIT) if paths.UNKNOWN not in e]
-        if verb == "commit":
+        if pushes:
+            yield step([], _pushed_by(command, before), is_a_push=True)
+            if any(_MAY_COMMIT.fullmatch(each.name) for each in before):
+                yield step(["-co", "--exclude-standard"], [":/"], after=[], is_a_guess=True)
+        elif verb == "commit":
             if named or has("-[a-z]*a[a-z]*|--all"):
-                yield GitStep(folder, ["-c"], named or [":/"])
-            yield GitStep(folder, [], [] if has("-i|--include") else named)
+                yield step(["-c"], named or [":/"])
+            yield step([], [] if has("-i|--include") else named)
         elif not has("-n|--dry-run") and (named or verb != "update-index"):
             # Names that come at run time are mostly those of changed files.
             which = "-c" if has(f"-u|--update|.*{paths.UNKNOWN}.*") else "-co"
-            rules = ["--exclude-standard", *_newly_ignored(commands[:number], folder)]
-            ignoring = [] if has("-[A-Za-z]*f|--force|--add") else rules
-            yield GitStep(folder, [which, *ignoring], named or [":/"])
+            rules = (f"--exclude={line}" for each in before for line in _ignored_by(each, folder))
+            ignoring = [] if has("-[A-Za-z]*f|--force|--add") else ["--exclude-standard", *rules]
+            yield step([which, *ignoring], named or [":/"])
 
 
-def _newly_ignored(earlier: list[Command], folder: str) -> Iterator[str]:
-    """As options of `git ls-files`: the lines that the call has put in that folder's list."""
-    for command in (each for each in earlier if each.name in ("echo", "printf", "cat")):
-        written = (paths.normalised(_from_the_start(command, each)) for each in command.outputs)
-        if paths.normalised(f"{folder}/.gitignore") in written:
-            words = command.operands if command.name == "printf" else [" ".join(command.operands)]
-            lines = "\n".join(command.stdin or words).replace("\\n", "\n").splitlines()
-            yield from (f"--exclude={line}" for line in lines if line and line.isprintable())
+def _ignored_by(command: Command, folder: str) -> list[str]:
+    """The lines that it puts in that folder's list."""
+    written = (paths.normalised(_from_the_start(command, each)) for each in command.outputs)
+    if paths.normalised(f"{folder}/.gitignore") not in written:
+        return []
+    words = {"printf": command.operands, "echo": [" ".join(command.operands)], "cat": command.stdin}
+    lines = "\n".join(words.get(command.name, ())).replace("\\n", "\n").splitlines()
+    return [line for line in lines if line and line.isprintable()]
+
+
+def in_play(step: GitStep, settings_files: Collection[str], *, is_pushed: bool) -> Iterator[str]:
+    """The files whose text the commands before a step may bring to where git takes it."""
+    for command in step.after if step.listing else ():
+        only_prints = command.name in programs.PRINTERS and not command.is_captured
+        if programs.written_by(command) or not (only_prints or command.name in _PASSES_NO_TEXT):
+            words = (each.rpartition("=")[2] for each in (*command.args, *command.inputs))
+            yield from (_from_the_start(command, word) for word in words)
+        if "-co" in step.listing and _may_uncover(command, is_pushed=is_pushed):
+            kept = _ignored_by(command, _folder_of(command))
+            yield from (f for f in settings_files if not is_named([paths.name_of(f)], kept))
+
+
+def _may_uncover(command: Command, *, is_pushed: bool) -> bool:
+    """An ignored file. What git itself brings seldom does, and can be undone until it is pushed."""
+    verb, args = programs.git_command(command.args) if command.name == "git" else ("", [])
+    changed = [*programs.written_by(command), *programs.deleted_by(command)]
+    changed += command.outputs if command.overwrites else ()
+    changed += command.operands if (verb or command.name) in ("rm", "mv") else ()
+    brings_files = _BRINGS_FILES.match(" ".join([verb, *args, ""]))
+    return ".gitignore" in map(paths.name_of, changed) or bool(is_pushed and brings_files)
 
 
 def _pushed_by(push: Command, earlier: list[Command]) -> list[str]:
@@ -195,17 +224,15 @@ def _folder_of(command: Command) -> str:
     return "." if paths.UNKNOWN in folder else folder
 
 
-def copies(use: ToolAction) -> Iterator[tuple[str, str]]:
+def _copies(use: ToolAction) -> Iterator[tuple[str, str]]:
     """Each file whose lines a call moves or copies, and where to. Both are from its start."""
     for command in use.effects.script.commands:
         targets, line = [*command.outputs, *programs.written_by(command)], [command]
         line += command.sources(set()) if targets else ()
         if command.name in ("mv", "cp", "install"):
             sources, targets = command.operands[:-1], command.operands[-1:]
-        elif _REWRITES.isdisjoint(each.name for each in line):
-            sources = [file for each in line for file in (*programs.read_by(each), *each.inputs)]
         else:
-            continue
+            sources = [file for each in line for file in (*programs.read_by(each), *each.inputs)]
         for source, target in product(sources, targets):
             target += paths.name_of(source) if target.endswith("/") else ""
             yield _from_the_start(command, source), _from_the_start(command, target)

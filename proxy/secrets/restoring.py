@@ -9,6 +9,7 @@ from itertools import product
 
 from proxy import Json, hosts
 from proxy.commands import bash
+from proxy.commands.script import Command
 from proxy.conversation import Speaker, Text, TextRewriter, strings_in
 from proxy.reasons import Reason, Refusal
 from proxy.secrets import PLACEHOLDER, PREFIX, ProjectView
@@ -115,7 +116,7 @@ class Restoring:
         self._scanner, self._caller, self._project = scanner, context.caller, project
         self._vault, self._session = Vault.of(context.session), context.session
         self._sessions = context.session.names_for(context.caller)
-        self._copies: list[tuple[str, str]] = []
+        self._commands: list[Command] = []
 
     def restore(self, pending: CallUnderReview) -> None:
         call, masked = pending.call, pending.use
@@ -128,7 +129,7 @@ class Restoring:
         if any(map(self._scanner.is_own, values.values())):
             raise Refusal(Reason.OWN_SECRET)
         folder = self._session.folder
-        landing = Landing(masked, values, self._vault, self._project, folder, self._copies)
+        landing = Landing(masked, values, self._vault, self._project, folder, self._commands)
         landing.note_values()
         changes = [list(landing.changes(text)) if values else [] for text in texts]
         landing.check_what_goes_on()

@@ -152,14 +152,7 @@ def test_by_way_of_a_file(project):
         ("cp .env tracked.md; echo b >sub/a", "git commit -m tracked.md sub"),
         ("git add copy.yml; : >copy.yml", "git commit -m a"),
         ("rm copy.yml; cp .env .env.example", "git stage ."),
-        ("rm copy.yml", "cp .env .env.example && git add -A"),
-        ("rm copy.yml", "cd sub && cat ../.env >>../tracked.md; git commit -am a"),
         (":", "cat tracked.md >>copy.yml && git add -A"),
-        ("rm copy.yml", "cat .env tracked.md >both.txt && git add -A"),
-        ("rm copy.yml", "cp .env sub/ && git add -A"),
-        ("rm copy.yml", "sed 's/=.*/=/' .env >.env.example && git add -A"),
-        ("rm copy.yml", "grep -v PORT .env >.env.example && git add ."),
-        ("rm copy.yml", "cat .env | tee .env.example >/dev/null && git add ."),
         ("rm copy.yml; echo dist >.gitignore", "git add -A"),
         ("git add copy.yml; : >copy.yml", "git add -A && git commit -m a"),
         ("git add copy.yml; rm copy.yml; echo b >tracked.md", "git commit -am a"),
@@ -177,14 +170,14 @@ def test_by_way_of_a_file(project):
         (":", "git update-index --add copy.yml"),
         (":", "git update-index --refresh"),
         (":", "git add tracked.md ../elsewhere || git add ."),
-        ("rm copy.yml", "cp .env backup.txt && git add tracked.md sub"),
-        ("rm copy.yml", "cp .env sub/b.txt && git add tracked.md sub"),
-        ("rm copy.yml", "cp .env sub/b.txt && cd sub && git add ."),
         ("rm copy.yml", "mkdir new && cd new && git init -q && git add -A"),
         ("git add copy.yml; : >copy.yml", "git commit -m a; git add -A; git reset -q"),
         ("rm -rf .git", "git init -q && git add -A"),
         ("rm -rf .git copy.yml .gitignore", "git init -q && git add -A"),
         ("rm -rf .git copy.yml", "git init -q && git add -A"),
+        ("rm copy.yml", "cat .env; grep -q A .env || echo A=1 >>.env; ls -l .env; git add -A"),
+        ("rm copy.yml", "(echo; echo dist) >>.gitignore && sed -i s/a/b/ tracked.md && git add -A"),
+        ("rm copy.yml", "git stash -q; git stash pop -q; git add -A"),
     ],
 )
 @pytest.mark.parametrize("is_put_back", [True, False])
@@ -202,10 +195,49 @@ def test_git_takes_no_value_that_reached_a_file_unseen(tmp_path, done, command, 
     run(agent.calls("bash", command=copying)["command"])
     run(done)
     agent = Agent(project, ENV, session="s")
-    is_blocked = agent.calls("bash", command=command) == "secret_published"
-    assert is_blocked == (
-        run(f"({command}); git grep -q --cached {VALUE} || git grep -q {VALUE} @") == 0
-    )
+    verdict = agent.calls("bash", command=command)
+    is_taken = run(f"({command}); git grep -q --cached {VALUE} || git grep -q {VALUE} @") == 0
+    assert verdict == ("secret_published" if is_taken else {"command": command})
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        "cp .env .env.example",
+        "cp .env sub/",
+        "cd sub && cat ../.env >>../a.md; cd ..",
+        "cat .env | tee .env.example >/dev/null",
+        "sed 's/=.*/=/' .env >.env.example",
+        "sed 's/^PORT=.*/PORT=/' .env >.env.example",
+        "grep -o '^[A-Z_]*=' .env >.env.example",
+        "sed -i.bak s/PORT/DOOR/ .env",
+        "dd if=.env of=b.txt",
+        '. ./.env && echo "key $API_KEY" >>a.md',
+        "echo dist >.gitignore",
+        "sed -i /env/d .gitignore",
+        "git rm -q .gitignore",
+        "mv .gitignore sub",
+        "git checkout -q old",
+        "git revert --no-edit @",
+        "git stash pop",
+    ],
+)
+def test_what_git_would_take_is_judged_once_the_rest_has_run(tmp_path, first):
+    files = {".gitignore": ".env", ".env": f"API_KEY={VALUE}\nPORT=1", "a.md": "a", "sub/a": "a"}
+    project = Project(tmp_path, files, secrets={})
+
+    def run(script):
+        return subprocess.run(["sh", "-c", script], cwd=project.folder).returncode
+
+    assert not run(f"""set -e; {WHO}; git add a.md sub; git commit -qm a; git branch old
+        git add -A; git commit -qm b; cp .env b.bak; git stash -qu""")
+    then = "git add -A && git commit -qm c"
+    assert Agent(project, ENV).calls("bash", command=f"{first}; {then} && git push") == "undecided"
+    assert Agent(project, ENV).calls("bash", command=first) == {"command": first}
+    assert not run(first)
+    verdict = Agent(project, ENV).calls("bash", command=then)
+    is_taken = run(f"{then}; git grep -q {VALUE} @") == 0
+    assert verdict == ("secret_published" if is_taken else {"command": then})
 
 
 @pytest.mark.parametrize(
@@ -279,11 +311,12 @@ def test_a_commit_that_was_made_unseen_is_not_pushed(tmp_path, before, unseen, i
         "git push origin 'refs/heads/*:refs/heads/*'",
         "git switch -q bad; git switch -qc new && git push origin new",
         "sh release.sh && git push",
+        "git switch -qc new && echo a >a.md && git add -A && git commit -m a && git push origin @",
+        "git pull -q && git merge clean && git push",
         "set -e; test -f release.sh && git push",
         "git commit --allow-empty -F .env && git push",
         'git tag -a v2 -m "$(cat .env)" && git push origin v2',
         "git clone -q ../remote ../c && cp .env ../c/d && cd ../c && git save a && git push",
-        "git clone -q ../remote ../c && cp .env ../c/ && cd ../c && git add -A && git push",
     ],
 )
 def test_a_push_is_blocked_if_the_remote_would_get_the_value(tmp_path, command):
@@ -295,7 +328,7 @@ def test_a_push_is_blocked_if_the_remote_would_get_the_value(tmp_path, command):
         git switch -qc bad; cp .env b.txt; git save b; git tag v1; git switch -q main"""
     left_over = "cp .env c.txt" if "release" in command else ":"
     subprocess.run(["sh", "-ec", f"{first}; {left_over}"], cwd=project.folder, check=True)
-    is_blocked = Agent(project, ENV).calls("bash", command=command) == "secret_published"
+    is_blocked = Agent(project, ENV).calls("bash", command=command) != {"command": command}
     own = f"export GIT_CONFIG_GLOBAL={tmp_path}/global"
     held = f"git -C ../remote cat-file --batch-all-objects --batch | grep -q {VALUE}"
     ran = subprocess.run(["sh", "-c", f"({own}; {command}); {held}"], cwd=project.folder)
@@ -396,7 +429,7 @@ def test_a_copy_and_an_add_in_one_reply(tmp_path):
     project = Project(tmp_path, {".gitignore": ".env", ".env": f"API_KEY={VALUE}"}, secrets={})
     agent = Agent(project, ENV)
     assert agent.calls("bash", command="cp .env a.txt") == {"command": "cp .env a.txt"}
-    assert agent.calls("bash", command="git add -A") == "secret_published"
+    assert agent.calls("bash", command="git add -A") == "undecided"
 
 
 def test_git_takes_a_value_that_was_in_its_files_before(project):
