@@ -75,7 +75,7 @@ def all_spellings(spelling: str) -> set[str]:
     return {each for meant in meanings(spelling) for each in spellings(meant)}
 
 
-_CUT_AT = re.compile(r"[&;|@#$()<> ]")  # by a shell or a URL's parser, whose error shows the rest
+_CUT_AT = re.compile(r"[&;|@#$()<> =]")  # by a shell, a URL's parser or `cut`, which show a part
 _BLOCK, _SHORTEST_FRAGMENT = 6, 16
 _STRIDE = _SHORTEST_FRAGMENT - _BLOCK + 1  # so that a fragment holds a block, wherever it starts
 _MOST_PLACES = 4  # for one block: keys of one vendor share their first

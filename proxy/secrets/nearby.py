@@ -33,8 +33,11 @@ from proxy.secrets.scanner import Scanner, by_pattern
 from proxy.secrets.values import NameKind, Place
 
 _NOT_SETTINGS = re.compile(r"^(package|tsconfig|composer).*\.json$")
+_SET_VALUES = Syntax.SETTINGS, Syntax.DATA, Syntax.SHELL
 _SETTINGS_AS_CODE = re.compile(r"(config|settings|secrets?|credentials|local)[\w.-]*\.\w+$")
 _VARIABLES = re.compile(r"\A(?>\s*#.*\n|\s*\n)*+(?:export )?\w+=")
+_A_HOST = re.compile(r"([a-z\d-]+\.)+(com|org|net|io|dev|local|internal|[a-z]{2})(:\d+)?")
+_MEANT_TO_BE_SEEN = re.compile(r"(?i)(?!.*(secret|pass|private)).*(public|publishable|site_?key)")
 _AN_ID = re.compile(r"[0-9a-f-]+|[0-9A-F-]+|.*/.*/.*/.*")  # a commit, a terminal's or a path
 _MAX_FILES, _MAX_FILE_BYTES, _MAX_BYTES = 1000, 2**20, 8 * 2**20
 _PARSERS: dict[str, Callable[[str], object]] = {".json": json.loads, ".toml": tomllib.loads}
@@ -59,7 +62,7 @@ class ProjectSecrets:
             self._seen, every = seen, scan.public | scan.private | scan.links
             self._words = set(looks.words_of(" ".join({*" ".join(every).split("/")})))
             files = {path for path in every if _holds_settings(path)}
-            files = set(_likeliest(path for path in files if not scan.is_generated(path, None)))
+            files = set(_likeliest(path for path in files if _is_the_users(path, scan)))
             changed, self._files = changed | (files - self._files), files
         sources: dict[str, list[str]] = defaultdict(list)
         for path in _likeliest(changed & self._files):
@@ -145,8 +148,8 @@ def _strings_in(node: object, name: str) -> Iterator[tuple[str, str]]:
     for inner in node if isinstance(node, list) else ():
         yield from _strings_in(inner, name)
     for key, inner in node.items() if isinstance(node, dict) else ():
-        is_vague = looks.classify(key) is NameKind.VAGUE
-        yield from _strings_in(inner, f"{name}_{key}" if is_vague else key)
+        own = f"{name}_{key}" if (kind := looks.classify(key)) is NameKind.VAGUE else key
+        yield from _strings_in(inner, name if _A_HOST.fullmatch(key) and not kind else own)
 
 
 def _by_name(name: str, value: str, *, is_env: bool) -> list[str]:
@@ -155,6 +158,7 @@ def _by_name(name: str, value: str, *, is_env: bool) -> list[str]:
     # In a `.env` file, a long random string needs no telling name, even at the end of a URL.
     last = value.rpartition("/")[2] if value.startswith(("https://", "wss://")) else value
     is_random = is_env and re.fullmatch(r"[\w+/=-]{20,}", last) and looks.is_jumbled(last)
+    is_random = is_random and not _MEANT_TO_BE_SEEN.match(name)
     return [value] if is_named else [last] if is_random and not looks.is_example(last) else []
 
 
@@ -171,10 +175,15 @@ def _likeliest(paths: Iterable[str]) -> Iterator[str]:
             yield path
 
 
+def _is_the_users(path: str, scan: ProjectScan) -> bool:
+    """`build/.env` is, and `vendor/library/.env` is not."""
+    return not scan.is_generated(path.rpartition("/")[0] if is_env_file(path) else path, None)
+
+
 @lru_cache(2**16)
 def _holds_settings(path: str) -> bool:
     """One with no ending may be a file of variables."""
     name = name_of(path).lower()
-    is_usual = syntax_of(path) in (Syntax.SETTINGS, Syntax.DATA) or _SETTINGS_AS_CODE.search(name)
+    is_usual = syntax_of(path) in _SET_VALUES or _SETTINGS_AS_CODE.search(name)
     is_likely = is_usual or is_secret_file(path) or layout_of(path) or "." not in name[1:]
     return bool(is_likely) and not _NOT_SETTINGS.search(name)

@@ -10,7 +10,7 @@ from proxy.secrets import PREFIX
 # The word for a password in other languages, as it is typed in a name
 FOREIGN = "kennwort|wachtwoord|contrasena|senha|haslo|heslo|parola|salasana|losenord|sifre|jelszo"
 # Every telling name has one.
-KEYWORDS = f"pass|pw|secret|token|key|cred|auth|pat|salt|pepper|{FOREIGN}"
+KEYWORDS = f"pass|pw|secret|token|key|cred|auth|bearer|pat|salt|pepper|{FOREIGN}"
 
 
 class NameKind(Enum):
@@ -37,7 +37,7 @@ _CREDENTIAL = re.compile(
     rf"|._?token|._pat|credentials?|salt|pepper){_SUFFIX}"
 )
 _GENERIC = re.compile(rf"(secret|token|credentials?|salt){_SUFFIX}")
-_VAGUE = re.compile(rf"(key|auth|key_data){_SUFFIX}")
+_VAGUE = re.compile(rf"(key|auth|bearer|key_data){_SUFFIX}")
 _TELLING_WORD = re.compile(r"(^|_)(password|passwd|secret|api_?key|token)_")
 _NO_SECRET = re.compile(
     r"public|publishable|(^|_)(pub|page|next|continuation|cache|sort|primary|foreign|partition|row"

@@ -1,3 +1,4 @@
+import json
 import subprocess
 
 import pytest
@@ -31,6 +32,9 @@ def found_in(folder, files, **env):
         ("k8s/secret.yaml", "kind: Secret\ndata:\n  smtp: T3R0ZXJicm9vazI0IQ==\n"),
         (".envs/.production/.django", "# General\nDJANGO_ADMIN_PASSWORD=§\n"),
         (".dev.vars", "API_TOKEN=§"),
+        ("setenv.sh", "#!/bin/sh\nexport DB_PASSWORD='§'\n"),
+        ("build/.env", "DB_PASSWORD=§"),
+        ("flat.json", '{"db.pw":\n"§"}'),
         ("broken.yml", "password: §\n\t{{ ]"),
     ],
 )
@@ -43,6 +47,33 @@ def test_variables_and_unnamed_values(tmp_path):
     assert found_in(tmp_path, files, GH_TOKEN=VALUE, EDITOR="vi") == {made_up(), VALUE}
 
 
+@pytest.mark.parametrize("parent", ["github-oauth", "gitlab-token", "bearer", "integrity"])
+def test_a_token_for_each_host(tmp_path, parent):
+    files = {"auth.json": json.dumps({parent: {"git.shop.org:8443": made_up()}}, indent=2)}
+    assert found_in(tmp_path, files) == (set() if parent == "integrity" else {made_up()})
+
+
+@pytest.mark.parametrize(
+    ("name", "is_secret"),
+    [
+        ("STRIPE_PUBLISHABLE_KEY", False),
+        ("RECAPTCHA_SITE_KEY", False),
+        ("NEXT_PUBLIC_POSTHOG_KEY", False),
+        ("NEXT_PUBLIC_SECRET", True),
+        ("VITE_OPENAI_API_KEY", True),
+    ],
+)
+def test_a_key_that_is_meant_to_be_seen(tmp_path, name, is_secret):
+    assert bool(found_in(tmp_path, {".env": f"{name}={made_up()}"})) == is_secret
+
+
+def test_the_part_of_a_value_that_cut_shows(tmp_path):
+    first, second = made_up()[:12], made_up()[12:24]
+    project = Project(tmp_path, {".env": f"FTP_PASSWORD={first}={second}"}, secrets={})
+    sent = project.sent(("bash", {"command": "cut -d= -f2 .env"}, first))
+    assert PLACEHOLDER.fullmatch(sent)
+
+
 def test_a_key_that_ends_a_url(tmp_path):
     files = {
         ".env": f"RPC=https://rpc.test/v2/{made_up()}\nDOCS=https://a.test/getting-started-guide"
@@ -53,6 +84,7 @@ def test_a_key_that_ends_a_url(tmp_path):
 @pytest.mark.posix
 def test_all_are_read_but_for_what_is_fetched(tmp_path):
     names = ("node_modules/a/b.yml", "tracked.yml", ".env.sample", "new/a.yml", "ignored.yml")
+    names += ("vendor/library/.env",)
     files = {name: f"DB_PASSWORD: otter-{n}-brook" for n, name in enumerate(names)}
     found_in(tmp_path, files | {".gitignore": "ignored.yml"})
     subprocess.run(["git", "add", "tracked.yml"], cwd=tmp_path / "project", check=True)

@@ -438,6 +438,22 @@ def test_git_takes_a_value_that_was_in_its_files_before(project):
     assert agent.calls("bash", command="git add -A") == {"command": "git add -A"}
 
 
+@pytest.mark.parametrize(("value", "is_a_name"), [("orchard_dev", True), ("otter-45-x", False)])
+def test_a_password_that_the_model_hits_on_as_a_name(tmp_path, value, is_a_name):
+    files = {".gitignore": ".env", ".env": f"DB_PASSWORD={value}"}
+    project = Project(tmp_path, files, secrets={})
+    shown, written = views.cat(".env", files[".env"]), f"createdb {value}"
+    Agent(project, shown, session="s")
+    lay_out(project.folder, {"a.md": written})
+    assert (
+        Agent(project, shown, session="s").calls("bash", command="git add .") == "secret_published"
+    )
+    agent = Agent(
+        project, shown, ("write", {"filePath": "a.md", "content": written}, "ok"), session="s"
+    )
+    assert (agent.calls("bash", command="git add .") != "secret_published") == is_a_name
+
+
 def test_a_form_that_curl_sends(project):
     agent = Agent(project, views.cat(".env", "DB_PASSWORD='otter&Maple+41'"))
     made = agent.calls("bash", command="curl -d 'user=a&password=§' localhost")["command"]
