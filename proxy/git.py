@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 from subprocess import DEVNULL, SubprocessError, check_output
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from proxy.config import Config
@@ -22,6 +23,7 @@ _RUN_NOTHING = (
     "core.fsmonitor=false",
     "core.hooksPath=/dev/null",
     "hook.reference-transaction.enabled=false",  # newer gits take hooks from the config too
+    "hook.post-index-change.enabled=false",
 )
 
 
@@ -160,6 +162,12 @@ def git_output(folder: Path | str, *words: str, given: bytes = b"") -> bytes | N
     options = (word for setting in _RUN_NOTHING for word in ("-c", setting))
     env = os.environ | {"GIT_ALLOW_PROTOCOL": "none"}  # or a partial clone would fetch
     return output_of("git", *options, *words, cwd=folder, env=env, input=given, timeout=_SECONDS)
+
+
+def stage(root: Path, mode: str, content_id: str, path: str) -> bool:
+    with TemporaryDirectory() as empty:  # with no files to look at, git runs no filter
+        words = f"--git-dir={root}/.git", "--work-tree=.", "update-index", "--add", "--cacheinfo"
+        return git_output(empty, *words, f"{mode},{content_id},{path}") is not None
 
 
 def git_ls_files(folder: Path | str, *options: str) -> list[str] | None:

@@ -131,10 +131,45 @@ async def test_text_that_was_only_staged(top, staging, script, is_lost):
     losses = [each for each in await losses_of(top, script) if "staged" in each]
     assert losses == ["bin/c (its staged text)"] * is_lost
     if is_lost:
-        names = {*state_of(top), "bin/c"}
         bring_back(top, "bin/c")
-        places = top / "bin/c", *top.parent.glob("state/checkpoints/*/replaced/*-staged/bin/c")
-        assert places[-1].read_text() == "draft\n" and set(state_of(top)) == names
+        assert git(top, "show", ":bin/c").strip() == "draft"
+
+
+@pytest.mark.parametrize(
+    "script",
+    ["git checkout .", "git reset --hard; git clean -fdx; git stash clear"],
+)
+async def test_git_shows_what_it_did_before(top, script):
+    def seen():
+        asked = ["diff", "--cached"], ["diff"], ["status", "-s"], ["stash", "list", "--format=%H"]
+        return [git(top, *words) for words in asked]
+
+    sh(top, "echo second >bin/c; git stash push bin/c; echo third >src/b.py; git add src/b.py bin")
+    sh(top, "seq 100 >bin/c; git add bin/c; echo later >>bin/c")
+    before = seen()
+    assert await losses_of(top, script)
+    bring_back(top)
+    assert seen() == before
+
+
+async def test_a_folder_that_git_has_the_rest_of(top, capsys):
+    before = state_of(top)
+    await losses_of(top, "rm -r src .env; git mv bin/c bin/d")
+    bring_back(top)
+    assert f"For those too: zdrgate restore {top}/src\n" in capsys.readouterr().out
+    bring_back(top, "src")
+    assert before.keys() - state_of(top).keys() == {"bin/c"}
+
+
+async def test_staging_again_runs_nothing_of_the_repositorys(top):
+    sh(top, STAGED)
+    await losses_of(top, "git reset --hard")
+    trap = """echo '* filter=x' >.git/info/attributes; git config filter.x.clean 'touch ran; cat'
+        git config hook.x.event post-index-change; git config hook.x.command 'touch ran'
+        git config core.fsmonitor "touch $PWD/ran"; touch -d 2001-01-01 .git/index"""
+    sh(top, trap)
+    bring_back(top)
+    assert not (top / "ran").exists() and git(top, "show", ":bin/c").strip() == "draft"
 
 
 @pytest.mark.parametrize(

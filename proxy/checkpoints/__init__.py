@@ -20,6 +20,14 @@ class File(NamedTuple):
         return self.id == self.committed
 
 
+class Staged(NamedTuple):
+    """A plain file that the index has otherwise than HEAD."""
+
+    id: str = ""
+    committed: str = ""
+    mode: str = ""
+
+
 @dataclass
 class Checkpoint:
     """Paths are from the project's root. So is each repository's, which is "" or ends in "/"."""
@@ -28,8 +36,7 @@ class Checkpoint:
     folders: dict[str, int] = field(default_factory=dict)  # with their modes
     # By repository: each branch, tag and stash entry, with its commit. An entry is "stash ID TEXT".
     refs: dict[str, dict[str, str]] = field(default_factory=dict)
-    # Texts that only the index has, each with its ID there and in HEAD
-    staged: dict[str, tuple[str, str]] = field(default_factory=dict)
+    staged: dict[str, Staged] = field(default_factory=dict)
     users: set[str] = field(default_factory=set)  # the files that hold the user's uncommitted work
     lost_files: dict[str, str] = field(default_factory=dict)  # each with what became of it
     lost_refs: list[tuple[str, str]] = field(default_factory=list)  # with their repositories

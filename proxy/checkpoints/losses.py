@@ -7,14 +7,14 @@ from itertools import islice
 from pathlib import Path
 from stat import S_ISLNK, S_ISREG
 
-from proxy.checkpoints import Checkpoint, File
+from proxy.checkpoints import Checkpoint, File, Staged
 from proxy.checkpoints.store import CheckpointStore
 from proxy.checkpoints.survey import git_lines
 from proxy.commands.paths import name_of
 from proxy.git import checkouts_around, git_output, repositories_in
 
 DELETED, EMPTIED, OVERWRITTEN = "deleted", "emptied", "overwritten"
-REVERTED = "put back to its committed text"
+REVERTED, RESTAGED = "put back to its committed text", "put back to its staged text"
 _EVERY_TIP = "--git-dir=.", "--work-tree=.", "show-ref", "--head", "--hash"
 _LARGEST_TEXT = 4 * 2**20
 _SURVIVING_SHARE = 0.1  # of the user's own words, below which a change is no edit
@@ -24,7 +24,8 @@ def note_losses(root: Path, store: CheckpointStore, before: Checkpoint, now: Che
     """Into `before`."""
     lost = {}
     for path in before.users:
-        if fate := _fate_of(root / path, store, before.files[path], now.files.get(path)):
+        old, staged = before.files[path], before.staged.get(path, Staged()).id
+        if fate := _fate_of(root / path, store, old, now.files.get(path), staged):
             lost[path] = fate
     in_commits = _in_new_commits(root, before, now) if lost or before.staged else set()
     new_paths = now.files.keys() - before.files.keys()
@@ -57,21 +58,22 @@ def note_losses(root: Path, store: CheckpointStore, before: Checkpoint, now: Che
 def _lost_staged(
     root: Path, before: Checkpoint, now: Checkpoint, in_commits: set[str]
 ) -> list[str]:
-    held = in_commits | {content for content, _ in now.staged.values()}
+    held = in_commits | {each.id for each in now.staged.values()}
     held |= {content for file in now.files.values() for content in (file.id, file.committed)}
     return [
         path
-        for path, ids in before.staged.items()
-        if ids[0] not in held
-        if _is_dropped(root / before.repository_of(path), root / path, *ids, now.id_at(path))
+        for path, staged in before.staged.items()
+        if staged.id not in held and staged.id != before.id_at(path)  # or it has its file's fate
+        if _is_dropped(root / before.repository_of(path), root / path, staged, now.id_at(path))
     ]
 
 
 @lru_cache(4096)
-def _is_dropped(repository: Path, file: Path, staged: str, committed: str, _now: str) -> bool:
+def _is_dropped(repository: Path, file: Path, staged: Staged, _now: str) -> bool:
     """Whether the file lacks that text too. A later draft of it is as good."""
     with suppress(OSError):
-        return _is_gone(_blob(repository, staged), _blob(repository, committed), file.read_bytes())
+        text, committed = _blob(repository, staged.id), _blob(repository, staged.committed)
+        return _is_gone(text, committed, file.read_bytes())
     return True
 
 
@@ -86,15 +88,15 @@ def _is_gone(text: bytes, committed: bytes, now: bytes) -> bool:
     return len(own.intersection(words(now))) < _SURVIVING_SHARE * len(own)
 
 
-def _fate_of(file: Path, store: CheckpointStore, old: File, new: File | None) -> str:
+def _fate_of(file: Path, store: CheckpointStore, old: File, new: File | None, staged: str) -> str:
     if not new:  # it may have grown past the limit on size
         return "" if file.is_file() else DELETED
     if new.id == old.id:
         return ""
     if S_ISLNK(new.mode) and not S_ISLNK(old.mode):
         return DELETED
-    if new.id in (old.committed, new.committed):
-        return REVERTED
+    if new.id in (old.committed, new.committed, staged):
+        return RESTAGED if new.id == staged else REVERTED
     return EMPTIED if not new.size else OVERWRITTEN * _is_overwritten(file, store, old, new)
 
 

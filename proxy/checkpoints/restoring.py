@@ -1,20 +1,22 @@
 """Brings back files and commits. It deletes nothing, and moves aside whatever it replaces."""
 
 import os
+import posixpath
 import stat
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from proxy.checkpoints import Checkpoint, label_of
+from proxy.checkpoints import Checkpoint, Staged, label_of
 from proxy.checkpoints.losses import note_losses
 from proxy.checkpoints.store import CheckpointStore
 from proxy.checkpoints.survey import Survey, git_lines
 from proxy.files import write_whole
-from proxy.git import git_output
+from proxy.git import git_output, stage
 
 
 class Repair(NamedTuple):
@@ -66,15 +68,23 @@ class Restorer:
             yield Repair(f"{path} (its staged text)", partial(self._staged, checkpoint, path))
 
     def _staged(self, checkpoint: Checkpoint, path: str) -> str:
-        """Under no other name in the project, where a list of private files would miss it."""
-        content = self._in_git(checkpoint, path, checkpoint.staged[path][0])
-        place = self._root / path
-        is_free = not os.path.lexists(place) and place.parent.resolve() == place.parent
-        aside = self._store.folder / "replaced" / f"{self._when}-staged" / path
-        write_whole(place if is_free else aside, content)
-        checkpoint.lost_staged.remove(path)
+        staged, repository = checkpoint.staged[path], checkpoint.repository_of(path)
+        self._in_git(checkpoint, path, staged.id)
+        if not stage(self._root / repository, staged.mode, staged.id, path[len(repository) :]):
+            raise OSError(0, f"git would not stage it; its staged text is the blob {staged.id}")
+        checkpoint.lost_staged = [each for each in checkpoint.lost_staged if each != path]
+        replaced = self._now.staged.get(path, staged).id
         del checkpoint.staged[path]
-        return "" if is_free else f"its name is in use, so it is now {aside}"
+        return f"what was staged is now only the blob {replaced}" * (replaced != staged.id)
+
+    def gone_folders(self) -> list[str]:
+        """Each that went with a loss, and with other files too."""
+        found = set()
+        for each in self.checkpoints.values():
+            gone = each.folders.keys() - self._now.folders.keys()
+            others = each.files.keys() - each.lost_files.keys()
+            found |= gone & _folders_of(each.lost_files) & _folders_of(others)
+        return sorted(name for name in found if posixpath.dirname(name) not in found)
 
     def _repair(self, name: str, path: str, why: str) -> Repair:
         replaces = ", in place of what is there" * os.path.lexists(self._root / path)
@@ -103,6 +113,9 @@ class Restorer:
             place.chmod(stat.S_IMODE(file.mode))
         if checkpoint.lost_files.pop(path, None):  # so that a later edit is not undone
             checkpoint.users.discard(path)
+        if checkpoint.staged.get(path, Staged()).id == file.id and path not in self._now.staged:
+            with suppress(OSError):  # its text is back, which is what matters
+                self._staged(checkpoint, path)
         return f"what was there is now {replaced}" if replaced else ""
 
     def _content(self, checkpoint: Checkpoint, path: str) -> bytes:
@@ -134,3 +147,7 @@ class Restorer:
     def save(self) -> None:
         for name, checkpoint in self.checkpoints.items():
             self._store.write(name, checkpoint)
+
+
+def _folders_of(paths: Iterable[str]) -> set[str]:
+    return {folder.as_posix() for path in paths for folder in Path(path).parents}

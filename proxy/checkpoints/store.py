@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from proxy.checkpoints import Checkpoint, File
+from proxy.checkpoints import Checkpoint, File, Staged
 from proxy.files import make_private_folder, private_file, write_whole
 from proxy.git import project_key
 
@@ -39,6 +39,7 @@ class CheckpointStore:
     def read(self, name: str) -> Checkpoint:
         kept = Checkpoint(**json.loads((self.folder / f"{name}.json").read_bytes()))
         kept.files = {path: File(*each) for path, each in kept.files.items()}
+        kept.staged = {path: Staged(*each) for path, each in kept.staged.items()}
         kept.users = set(kept.users)
         kept.lost_refs = [(repository, ref) for repository, ref in kept.lost_refs]
         return kept

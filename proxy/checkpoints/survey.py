@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from proxy.checkpoints import Checkpoint, File
+from proxy.checkpoints import Checkpoint, File, Staged
 from proxy.checkpoints.store import CheckpointStore
 from proxy.config import Privacy
 from proxy.files import write_whole
@@ -28,21 +28,21 @@ def git_lines(repository: Path, *words: str, end: str = "\n", given: str = "") -
 
 
 def refs_of(repository: Path) -> dict[str, str]:
+    """The stash's entries come last, in the order in which they were made."""
     listed = git_lines(repository, "show-ref", "--head")
     refs = {name: commit for commit, _, name in (line.partition(" ") for line in listed)}
     stash = "log", "-g", "--no-show-signature", "--format=%H %gs", "refs/stash"
     entries = git_lines(repository, *stash) if "refs/stash" in refs else []
     own = {n: refs[n] for n in refs if n.startswith(("HEAD", "refs/heads/", "refs/tags/"))}
-    return own | {f"stash {entry}": entry.partition(" ")[0] for entry in entries}
+    return own | {f"stash {entry}": entry.partition(" ")[0] for entry in reversed(entries)}
 
 
-def _staged_in(root: Path, repository: str) -> Iterator[tuple[str, tuple[str, str]]]:
-    """Each plain file that differs from HEAD in the index, with its ID in each."""
+def _staged_in(root: Path, repository: str) -> Iterator[tuple[str, Staged]]:
     question = "diff", "--cached", "--raw", "-z", "--no-abbrev", "--no-renames"
     fields = git_lines(root / repository, *question, end="\0")
     for facts, path in zip(map(str.split, fields[::2]), fields[1::2], strict=True):
         if facts[1].startswith("100"):
-            yield repository + path, (facts[3], facts[2])
+            yield repository + path, Staged(facts[3], facts[2], facts[1])
 
 
 class Survey:
@@ -82,8 +82,7 @@ class Survey:
                 elif stat.S_ISREG(facts.st_mode) or stat.S_ISLNK(facts.st_mode):
                     now.files[path] = self._file(path, facts, committed.get(path, ""))
         staged = (each for repository in now.refs for each in _staged_in(self.root, repository))
-        differing = ((path, ids) for path, ids in staged if ids[0] != now.id_at(path))
-        now.staged = {path: ids for path, ids in differing if not self._is_skipped.get(path)}
+        now.staged = {path: each for path, each in staged if not self._is_skipped.get(path)}
         self._known = dict(now.files)
         if keeps:
             self._keep(now)

@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import secrets
+import shlex
 import sys
 import time
 from collections.abc import Iterator
@@ -234,6 +235,9 @@ def restore(state_dir: Path, paths: list[Path], *, is_sure: bool) -> int:
         print("No checkpoint has another version of that." if names else "Nothing was lost.")
         return 0
     print("This would bring back:", *(printable(each, 1000) for each in repairs), sep="\n  ")
+    if folders := [] if names else restorer.gone_folders():
+        command = shlex.join(["zdrgate", "restore", *(str(root / each) for each in folders)])
+        print(f"Other deleted files are in git. For those too: {printable(command, 2000)}")
     if not confirm("Go on?", is_sure=is_sure):
         return 0
     failures = 0
