@@ -14,7 +14,6 @@ from functools import cached_property
 from itertools import product
 from pathlib import Path
 from typing import Any, get_args, get_origin
-from urllib.request import getproxies_environment
 
 import platformdirs
 from pydantic import BaseModel, SecretStr, ValidationError
@@ -117,7 +116,7 @@ def load(file: Path | None = None, **flags: Mapping[str, Any]) -> Settings:
     where = f"{file} or a {PREFIX} variable" if file else "the settings"
     config = validated(values, where)
     state_dir = config.server.state_dir or _ours(platformdirs.user_state_path)
-    proxies, certificates = getproxies_environment(), os.environ.get(CA_VARIABLE, "")
+    proxies, certificates = _read_proxies(), os.environ.get(CA_VARIABLE, "")
     settings = Settings(config, file, expanded(state_dir), _read_key(config), proxies, certificates)
     return replace(settings, projects_keys=dict(_projects_keys(config)))
 
@@ -224,6 +223,12 @@ def _read_variables() -> dict[str, Any]:
         )()
     except SettingsError as error:
         raise UserError(f'{error}: write a list or table as JSON, such as ["a", "b"]') from None
+
+
+def _read_proxies() -> dict[str, str]:
+    """As with curl, an empty variable counts as none."""
+    names = {kind: f"{kind}_proxy" for kind in ("http", "https", "all", "no")}
+    return {kind: os.getenv(name) or os.getenv(name.upper(), "") for kind, name in names.items()}
 
 
 def _read_key(config: Config) -> SecretStr | None:

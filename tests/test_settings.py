@@ -116,3 +116,11 @@ def test_a_misspelt_variable(load, name):
 def test_the_example_shows_the_defaults():
     example = tomllib.loads((ROOT / "config/zdrgate.example.toml").read_text())
     assert Config.model_validate(example).model_dump() == Config().model_dump()
+
+
+@pytest.mark.posix
+def test_an_empty_proxy_variable_hides_no_other(load):
+    variables = {"https_proxy": "", "HTTPS_PROXY": "a:1", "no_proxy": "", "NO_PROXY": "corp.test"}
+    loaded = load(variables=variables)
+    chosen = [loaded.proxy_for("https", host, 443) for host in ("a.test", "corp.test")]
+    assert chosen == ["http://a:1", None]

@@ -18,7 +18,7 @@ from aiohappyeyeballs import AddrInfoType, start_connection
 from proxy import hosts
 from proxy.reasons import invalid, unreachable
 
-_CHUNK, _LINGER_SECONDS = 64 * 1024, 10
+_CHUNK, LINGER_SECONDS = 64 * 1024, 10
 
 
 class Stream:
@@ -50,9 +50,8 @@ class Stream:
         """To close on what is unread would reset the connection, and lose our answer."""
         with suppress(OSError):
             self.writer.write_eof()
-            async with asyncio.timeout(_LINGER_SECONDS):
-                while await self._reader.read(_CHUNK):
-                    pass
+            while await asyncio.wait_for(self._reader.read(_CHUNK), LINGER_SECONDS):
+                pass
 
     async def copy_bytes(self, to: "Stream") -> None:
         while data := await self.read():

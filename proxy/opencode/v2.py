@@ -111,6 +111,8 @@ class Version2(MajorVersion):
         return all_logins(env)
 
     async def lock(self, spec: LockSpec, env: dict[str, str]) -> dict[str, str]:
+        if spec.egress_url and "opencode.ai" not in spec.config.origins.allow:
+            env = env | {"OPENCODE_DISABLE_AUTOUPDATE": "1"}  # or each start would show a refusal
         own = v2_config.users_own(env)
         # Our form of a provider would hide the user's own, if that is in version 1's form.
         base = merge(v2_config.in_the_new_form(own), v2_config.base_settings(spec))

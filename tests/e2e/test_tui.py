@@ -56,6 +56,7 @@ async def test_a_session(opencode, provider, tmp_path, tmux, sees, starts, versi
     verdicts = [SAFE, RISKY]
     provider.default = lambda sent: (steps if sent.body.get("tools") else verdicts).pop(0)
     opencode.env["ZDRGATE_REVIEW__COUNTDOWN_SECONDS"] = "1"
+    del opencode.env["OPENCODE_DISABLE_AUTOUPDATE"]
     tmux("new-session", "-d", "-x", "110", "-y", "36", "bash --norc")
     launch = shlex.join(
         [*ZDRGATE, "run", "--sandbox", "--review", "--", "-m", f"openrouter/{MODEL}"]
@@ -85,7 +86,8 @@ async def test_a_session(opencode, provider, tmp_path, tmux, sees, starts, versi
     tmux("resize-window", "-x", "170", "-y", "40")
     await until(lambda: max(map(len, tmux("capture-pane", "-p").splitlines())) > 120)
     tmux("send-keys", "C-c")
-    assert "interventions: blocked_scheme (1)" in await sees("exit=0")
+    screen = await sees("exit=0")
+    assert "interventions: blocked_scheme (1)" in screen and "zen_host" not in screen
     assert (tmp_path / "before").read_text() == (tmp_path / "after").read_text()
     assert tmux("display", "-p", "#{alternate_on} #{cursor_flag} #{mouse_any_flag}").split() == [
         "0",

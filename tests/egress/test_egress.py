@@ -290,11 +290,16 @@ async def test_an_abandoned_upgrade_frees_its_slot(proxy, cleanup, monkeypatch):
     await until(is_free, 3)
 
 
-async def test_a_refused_upload_gets_its_reason(start, forbidden):
+async def test_a_refused_upload_gets_its_reason(start, forbidden, monkeypatch):
+    monkeypatch.setattr(egress.connections, "LINGER_SECONDS", 1)
+
     def upload(port):
         with socket.create_connection(("127.0.0.1", port)) as client:
             head = f"PUT {forbidden.url}/ HTTP/1.1\r\nHost: h\r\nContent-Length: {2**24}\r\n\r\n"
-            client.sendall(head.encode() + bytes(2**24))
+            client.sendall(head.encode())
+            for _ in range(16):
+                client.sendall(bytes(2**20))
+                time.sleep(0.1)
             return client.recv(99)
 
     port = int((await start(origins=BLOCK)).egress_url.rpartition(":")[2])
