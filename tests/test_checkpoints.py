@@ -122,6 +122,8 @@ CRLF = "git config core.autocrlf true; echo >>bin/c; git commit -m line bin/c; "
         (STAGED_AND_EDITED, "git commit -am later", False),
         (STAGED_AND_EDITED, "git reset", False),
         (STAGED_AND_EDITED, "git stash", False),
+        (STAGED_AND_EDITED, "git commit -am later; git checkout HEAD~", False),
+        (f"{STAGED_ALONE}; echo unrelated >>bin/c", "git commit -am other", True),
         ("git add -f dist", "git reset", False),
         ("git mv bin/c bin/d; mv bin/d bin/c", "git add -A", False),
     ],
@@ -144,12 +146,56 @@ async def test_git_shows_what_it_did_before(top, script):
         asked = ["diff", "--cached"], ["diff"], ["status", "-s"], ["stash", "list", "--format=%H"]
         return [git(top, *words) for words in asked]
 
-    sh(top, "echo second >bin/c; git stash push bin/c; echo third >src/b.py; git add src/b.py bin")
+    sh(
+        top,
+        "echo second >bin/c; git stash push bin/c; echo third >src/b.py; git add src/b.py bin link",
+    )
     sh(top, "seq 100 >bin/c; git add bin/c; echo later >>bin/c")
     before = seen()
     assert await losses_of(top, script)
     bring_back(top)
     assert seen() == before
+
+
+async def test_what_was_staged_since_is_kept(top, capsys):
+    sh(top, STAGED_AND_EDITED)
+    await losses_of(top, "git reset --hard")
+    sh(top, "echo newer >bin/c; git add bin/c; echo newest >bin/c")
+    bring_back(top)
+    kept = top.parent.glob("state/checkpoints/*/replaced/*/bin/c")
+    assert sorted(each.read_text() for each in kept) == ["newer\n", "newest\n"]
+    assert "(its staged text), in place of what is staged" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("edit", "script", "lost"),
+    [
+        (":", "git checkout idea", []),
+        ("printf 'mine\\r\\n' >>a.bat", "git stash push a.bat", []),
+        ("printf 'mine\\r\\n' >>a.bat", "git commit -m mine a.bat; git checkout idea", []),
+        (
+            "printf 'mine\\r\\n' >>a.bat",
+            "git checkout a.bat",
+            ["a.bat (put back to its committed text)"],
+        ),
+    ],
+)
+async def test_line_ends_that_git_converts(top, edit, script, lost):
+    lay_out(top, {".git/info/attributes": "*.bat text eol=crlf", "a.bat": "one\r\ntwo\r\n"})
+    sh(top, f"git add a.bat; git commit -m bat; {edit}")
+    assert await losses_of(top, script) == lost
+
+
+async def test_a_submodule_that_is_gone_says_how_it_comes_back(top, capsys):
+    sh(top.parent, "git init -b main lib; git -C lib commit -m one --allow-empty")
+    sh(top, "git -c protocol.file.allow=always submodule add ../lib; git commit -m lib lib")
+    sh(top / "lib", "echo staged >a; git add a; rm a")
+    await losses_of(top, "rm -rf lib")
+    assert restore(top.parent / "state", [], is_sure=True) == 1
+    assert "git submodule update --init" in capsys.readouterr().err
+    sh(top, "git submodule update --init")
+    bring_back(top)
+    assert git(top / "lib", "show", ":a").strip() == "staged"
 
 
 async def test_a_folder_that_git_has_the_rest_of(top, capsys):

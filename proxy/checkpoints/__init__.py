@@ -14,6 +14,11 @@ class File(NamedTuple):
     size: int
     stamp: str  # by which it need not be read again; empty if it may yet change unseen
     committed: str  # the ID of what HEAD has at its path, if anything
+    with_lf: str = ""  # its ID if git converts its line ends
+
+    @property
+    def ids(self) -> set[str]:
+        return {self.id, self.with_lf or self.id}
 
     @property
     def is_in_git(self) -> bool:
@@ -21,7 +26,7 @@ class File(NamedTuple):
 
 
 class Staged(NamedTuple):
-    """A plain file that the index has otherwise than HEAD."""
+    """A file or a link that the index has otherwise than HEAD."""
 
     id: str = ""
     committed: str = ""

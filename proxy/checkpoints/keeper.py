@@ -93,7 +93,7 @@ class Checkpoints(Addon):
         now, seen = self._look(), self._last_seen
         for path, file in now.files.items():
             is_the_agents = seen and file.id == seen.id_at(path) and path not in seen.users
-            if not (file.is_in_git or is_the_agents):
+            if not (file.committed in file.ids or is_the_agents):
                 now.users.add(path)
         self._store.write(name := self._store.new_name(), now)
         self._taken[name] = now

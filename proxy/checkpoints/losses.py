@@ -1,6 +1,7 @@
 """What a turn has destroyed of the user's work. An edit, a move or a commit destroys nothing."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
@@ -33,13 +34,14 @@ def note_losses(root: Path, store: CheckpointStore, before: Checkpoint, now: Che
     arrived = {file.id for path, file in now.files.items() if before.id_at(path) != file.id}
     for path, fate in list(lost.items()):
         content, is_news = before.files[path].id, path not in before.lost_files
+        is_committed = before.files[path].ids & in_commits
         if content in arrived or (is_news and fate == DELETED and name_of(path) in new_names):
             before.users.discard(path)  # it has moved, and may be edited in its new place
             del lost[path]
-        elif content in in_commits or (is_news and fate != OVERWRITTEN and path in in_commits):
+        elif is_committed or (is_news and fate != OVERWRITTEN and path in in_commits):
             del lost[path]
     before.lost_files = lost
-    before.lost_staged = _lost_staged(root, before, now, in_commits) if before.staged else []
+    before.lost_staged = list(_lost_staged(root, store, before, now, in_commits))
 
     tips = {commit for refs in now.refs.values() for commit in refs.values()}
     if before.refs.keys() - now.refs.keys():  # a submodule's history outlasts its files
@@ -56,16 +58,16 @@ def note_losses(root: Path, store: CheckpointStore, before: Checkpoint, now: Che
 
 
 def _lost_staged(
-    root: Path, before: Checkpoint, now: Checkpoint, in_commits: set[str]
-) -> list[str]:
+    root: Path, store: CheckpointStore, before: Checkpoint, now: Checkpoint, in_commits: set[str]
+) -> Iterator[str]:
     held = in_commits | {each.id for each in now.staged.values()}
-    held |= {content for file in now.files.values() for content in (file.id, file.committed)}
-    return [
-        path
-        for path, staged in before.staged.items()
-        if staged.id not in held and staged.id != before.id_at(path)  # or it has its file's fate
-        if _is_dropped(root / before.repository_of(path), root / path, staged, now.id_at(path))
-    ]
+    held |= {content for file in now.files.values() for content in (*file.ids, file.committed)}
+    for path, staged in before.staged.items():
+        ids = before.files[path].ids if path in before.files else set()
+        if staged.id not in held and staged.id not in ids:  # or it has its file's fate
+            later = store.content(before.id_at(path)) if ids & in_commits else root / path
+            if _is_dropped(root / before.repository_of(path), later, staged, now.id_at(path)):
+                yield path
 
 
 @lru_cache(4096)
@@ -95,8 +97,8 @@ def _fate_of(file: Path, store: CheckpointStore, old: File, new: File | None, st
         return ""
     if S_ISLNK(new.mode) and not S_ISLNK(old.mode):
         return DELETED
-    if new.id in (old.committed, new.committed, staged):
-        return RESTAGED if new.id == staged else REVERTED
+    if new.ids & {old.committed, new.committed, staged}:
+        return RESTAGED if staged in new.ids else REVERTED
     return EMPTIED if not new.size else OVERWRITTEN * _is_overwritten(file, store, old, new)
 
 

@@ -65,17 +65,21 @@ class Restorer:
 
     def _lost_staged(self, checkpoint: Checkpoint, top: str) -> Iterator[Repair]:
         for path in (each for each in checkpoint.lost_staged if Path(each).is_relative_to(top)):
-            yield Repair(f"{path} (its staged text)", partial(self._staged, checkpoint, path))
+            replaces = ", in place of what is staged" * (path in self._now.staged)
+            put_back = partial(self._staged, checkpoint, path)
+            yield Repair(f"{path} (its staged text){replaces}", put_back)
 
     def _staged(self, checkpoint: Checkpoint, path: str) -> str:
         staged, repository = checkpoint.staged[path], checkpoint.repository_of(path)
         self._in_git(checkpoint, path, staged.id)
+        aside = self._store.folder / "replaced" / f"{self._when}-staged" / path
+        if newer := self._now.staged.get(path):
+            write_whole(aside, self._in_git(checkpoint, path, newer.id))
         if not stage(self._root / repository, staged.mode, staged.id, path[len(repository) :]):
             raise OSError(0, f"git would not stage it; its staged text is the blob {staged.id}")
         checkpoint.lost_staged = [each for each in checkpoint.lost_staged if each != path]
-        replaced = self._now.staged.get(path, staged).id
         del checkpoint.staged[path]
-        return f"what was staged is now only the blob {replaced}" * (replaced != staged.id)
+        return f"what was staged is now {aside}" if newer else ""
 
     def gone_folders(self) -> list[str]:
         """Each that went with a loss, and with other files too."""
@@ -113,7 +117,7 @@ class Restorer:
             place.chmod(stat.S_IMODE(file.mode))
         if checkpoint.lost_files.pop(path, None):  # so that a later edit is not undone
             checkpoint.users.discard(path)
-        if checkpoint.staged.get(path, Staged()).id == file.id and path not in self._now.staged:
+        if checkpoint.staged.get(path, Staged()).id in file.ids and path not in self._now.staged:
             with suppress(OSError):  # its text is back, which is what matters
                 self._staged(checkpoint, path)
         return f"what was there is now {replaced}" if replaced else ""
@@ -124,13 +128,19 @@ class Restorer:
         return self._in_git(checkpoint, path, file.id)
 
     def _in_git(self, checkpoint: Checkpoint, path: str, content_id: str) -> bytes:
-        repository = self._root / checkpoint.repository_of(path)
+        repository = self._repository(checkpoint.repository_of(path))
         if (content := git_output(repository, "cat-file", "blob", content_id)) is None:
             raise OSError(0, "git no longer has it")
         return content
 
+    def _repository(self, name: str) -> Path:
+        if not os.path.lexists(self._root / name / ".git"):
+            fix = "for a submodule, run `git submodule update --init`, and restore again"
+            raise OSError(0, f"its repository is gone; {fix}")
+        return self._root / name
+
     def _ref(self, repository: str, ref: str, commit: str) -> str:
-        folder, taken = self._root / repository, self._now.refs.get(repository, {})
+        folder, taken = self._repository(repository), self._now.refs.get(repository, {})
         if not git_lines(folder, "cat-file", "-t", commit):
             raise OSError(0, "git no longer has its commits")
         if ref.startswith("stash "):

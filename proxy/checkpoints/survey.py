@@ -41,7 +41,7 @@ def _staged_in(root: Path, repository: str) -> Iterator[tuple[str, Staged]]:
     question = "diff", "--cached", "--raw", "-z", "--no-abbrev", "--no-renames"
     fields = git_lines(root / repository, *question, end="\0")
     for facts, path in zip(map(str.split, fields[::2]), fields[1::2], strict=True):
-        if facts[1].startswith("100"):
+        if facts[1].startswith(("100", "120")):
             yield repository + path, Staged(facts[3], facts[2], facts[1])
 
 
@@ -114,8 +114,11 @@ class Survey:
         if (known := (self._known or {}).get(path)) and known.stamp == stamp:
             return known if known.committed == committed else known._replace(committed=committed)
         is_settled = time.time() - facts.st_ctime > _SETTLED_SECONDS
-        content_id = _id_of(self._content(path, facts.st_mode), committed)
-        return File(content_id, facts.st_mode, facts.st_size, stamp * is_settled, committed)
+        content_id = _id_of(content := self._content(path, facts.st_mode), committed)
+        is_text = b"\r\n" in content and b"\0" not in content
+        with_lf = _id_of(content.replace(b"\r\n", b"\n"), committed) if is_text else ""
+        stamp = stamp if is_settled else ""
+        return File(content_id, facts.st_mode, facts.st_size, stamp, committed, with_lf)
 
     def _content(self, path: str, mode: int) -> bytes:
         file = self.root / path

@@ -89,12 +89,25 @@ class Landing:
             for taken in git.taken(step._replace(folder=whole(step.folder))):
                 # What was staged is gone if the call has added that file again.
                 if (step.listing or taken.commit or taken.file not in added) and is_news(taken):
-                    raise _unforeseen(taken.file) if step.is_a_guess else _published(taken)
+                    guessed = _unforeseen("A script", taken.file)
+                    raise guessed if step.is_a_guess else _published(taken)
                 added.update([taken.file] if step.listing else [])
-        sources, is_pushed = set(git.sources.values()), any(step.is_a_push for step in steps)
-        for file in {f for s in steps for f in outlets.in_play(s, sources, is_pushed=is_pushed)}:
-            if is_news(taken := NewText(git.name_of(whole(file)), project.text_of(whole(file)))):
-                raise _unforeseen(taken.file)
+        self._check_what_comes_first(project, steps, is_news)
+
+    def _check_what_comes_first(
+        self, project: ProjectView, steps: list[GitStep], is_news: Callable[[NewText], bool]
+    ) -> None:
+        """The steps were judged by the disk as it is, which the commands before them may change."""
+        git, whole = project.git, partial(paths.joined, self.folder)
+        sources = list(map(git.name_of, files := set(git.sources.values())))
+        is_pushed = any(step.is_a_push for step in steps)
+        in_play = (each for s in steps for each in outlets.in_play(s, files, is_pushed=is_pushed))
+        for program, path in dict.fromkeys(in_play):
+            named = git.name_of(whole(path))
+            matching = (each for each in sources if paths.matches(each, named))
+            for file in (named.removesuffix("/**"), *(matching if paths.is_pattern(named) else ())):
+                if is_news(NewText(file, project.text_of(file))):
+                    raise _unforeseen(f"`{program}`", file)
 
     def _is_news(
         self, project: ProjectView, is_for_git: Callable[[str], bool], taken: NewText
@@ -178,9 +191,9 @@ def _published(taken: NewText) -> Refusal:
     return Refusal(Reason.SECRET_PUBLISHED, remedy=remedy)
 
 
-def _unforeseen(file: str) -> Refusal:
-    problem = f"A command that comes first may give git a secret of {file}."
-    return Refusal(Reason.UNDECIDED, remedy=f"{problem} Run that one now, and git in a later call.")
+def _unforeseen(program: str, file: str) -> Refusal:
+    problem = f"{program} may first give git a secret of {file}."
+    return Refusal(Reason.UNDECIDED, remedy=f"{problem} End the call there, and do the rest next.")
 
 
 def _would_publish(project: ProjectView, file: str, spelled: set[str]) -> bool:

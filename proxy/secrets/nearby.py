@@ -30,13 +30,13 @@ from proxy.secrets.by_context import layout_of
 from proxy.secrets.in_git import SecretsInGit
 from proxy.secrets.known import KnownValues, meanings
 from proxy.secrets.scanner import Scanner, by_pattern
+from proxy.secrets.structure import may_be_secret
 from proxy.secrets.values import NameKind, Place
 
 _NOT_SETTINGS = re.compile(r"^(package|tsconfig|composer).*\.json$")
 _SET_VALUES = Syntax.SETTINGS, Syntax.DATA, Syntax.SHELL
-_SETTINGS_AS_CODE = re.compile(r"(config|settings|secrets?|credentials|local)[\w.-]*\.\w+$")
+_SETTINGS_AS_CODE = re.compile(r"(config|settings|secrets?|credentials|local|env\b)[\w.-]*\.\w+$")
 _VARIABLES = re.compile(r"\A(?>\s*#.*\n|\s*\n)*+(?:export )?\w+=")
-_A_HOST = re.compile(r"([a-z\d-]+\.)+(com|org|net|io|dev|local|internal|[a-z]{2})(:\d+)?")
 _MEANT_TO_BE_SEEN = re.compile(r"(?i)(?!.*(secret|pass|private)).*(public|publishable|site_?key)")
 _AN_ID = re.compile(r"[0-9a-f-]+|[0-9A-F-]+|.*/.*/.*/.*")  # a commit, a terminal's or a path
 _MAX_FILES, _MAX_FILE_BYTES, _MAX_BYTES = 1000, 2**20, 8 * 2**20
@@ -149,7 +149,10 @@ def _strings_in(node: object, name: str) -> Iterator[tuple[str, str]]:
         yield from _strings_in(inner, name)
     for key, inner in node.items() if isinstance(node, dict) else ():
         own = f"{name}_{key}" if (kind := looks.classify(key)) is NameKind.VAGUE else key
-        yield from _strings_in(inner, name if _A_HOST.fullmatch(key) and not kind else own)
+        # As a host's name does, in a table of tokens
+        says_nothing = not kind and may_be_secret(key) and looks.classify(name)
+        is_a_token = says_nothing and isinstance(inner, str) and looks.is_jumbled(inner)
+        yield from _strings_in(inner, name if is_a_token else own)
 
 
 def _by_name(name: str, value: str, *, is_env: bool) -> list[str]:
@@ -177,7 +180,8 @@ def _likeliest(paths: Iterable[str]) -> Iterator[str]:
 
 def _is_the_users(path: str, scan: ProjectScan) -> bool:
     """`build/.env` is, and `vendor/library/.env` is not."""
-    return not scan.is_generated(path.rpartition("/")[0] if is_env_file(path) else path, None)
+    is_written_by_hand = is_env_file(path) or syntax_of(path) is Syntax.SHELL
+    return not scan.is_generated(path.rpartition("/")[0] if is_written_by_hand else path, None)
 
 
 @lru_cache(2**16)

@@ -36,10 +36,10 @@ _OF_A_PUSH = re.compile("-o|--push-option")
 _NAMES_A_COMMIT = word_set("branch tag worktree")
 _BRINGS_COMMITS = _NAMES_A_COMMIT | word_set("checkout switch merge rebase cherry-pick")
 _BRINGS_FILES = re.compile(
-    r"(checkout|switch) (?!(-q )?-q?[bcBC] \S+ $)|stash (pop|apply)|reset .*--hard"
-    r"|(merge|pull|rebase|revert|cherry-pick|am|apply) "
+    r"(checkout|switch) (?!(-q )?-q?[bcBC] \S+ $|.*-- )|stash (pop|apply)|reset .*--hard|revert "
 )
 _PASSES_NO_TEXT = word_set("git echo printf rm ls test [ chmod touch stat wc")
+_A_PATH = re.compile(r"[\w.*/~@+-]+")
 _DELETES = "-[dD]|--delete"
 _A_REVISION = re.compile("[^-^]")  # and no option, nor one to leave out
 _MAY_COMMIT = re.compile(r"(.*\.|ba|z)?sh|make|just")
@@ -165,16 +165,30 @@ def _ignored_by(command: Command, folder: str) -> list[str]:
     return [line for line in lines if line and line.isprintable()]
 
 
-def in_play(step: GitStep, settings_files: Collection[str], *, is_pushed: bool) -> Iterator[str]:
-    """The files whose text the commands before a step may bring to where git takes it."""
+def in_play(
+    step: GitStep, settings_files: Collection[str], *, is_pushed: bool
+) -> Iterator[tuple[str, str]]:
+    """Each program before a step, with a file or a pattern whose text it may bring to git."""
     for command in step.after if step.listing else ():
-        only_prints = command.name in programs.PRINTERS and not command.is_captured
-        if programs.written_by(command) or not (only_prints or command.name in _PASSES_NO_TEXT):
-            words = (each.rpartition("=")[2] for each in (*command.args, *command.inputs))
-            yield from (_from_the_start(command, word) for word in words)
+        files = [_from_the_start(command, word) for word in _passed_on_by(command)]
         if "-co" in step.listing and _may_uncover(command, is_pushed=is_pushed):
             kept = _ignored_by(command, _folder_of(command))
-            yield from (f for f in settings_files if not is_named([paths.name_of(f)], kept))
+            files += (each for each in settings_files if not is_named([paths.name_of(each)], kept))
+        yield from product([command.name], files)
+
+
+def _passed_on_by(command: Command) -> list[str]:
+    """The paths whose text it may put in another file."""
+    name, args = command.name, command.args
+    only_edits = name in ("sed", "perl") and "-i" in args  # and keeps no backup
+    only_prints = name in programs.PRINTERS and not programs.written_by(command)
+    if name in _PASSES_NO_TEXT or ((only_edits or only_prints) and not command.is_captured):
+        return []
+    copied = command.operands[:-1] if name in ("cp", "mv", "rsync") else []
+    if read := copied or programs.read_by(command):
+        return ["**" if paths.UNKNOWN in each else f"{each}/**" for each in read]
+    scripts = command.stdin if programs.INTERPRETERS.fullmatch(name) else []
+    return _A_PATH.findall(" ".join([*args, *command.inputs, *scripts]))
 
 
 def _may_uncover(command: Command, *, is_pushed: bool) -> bool:
@@ -182,6 +196,7 @@ def _may_uncover(command: Command, *, is_pushed: bool) -> bool:
     verb, args = programs.git_command(command.args) if command.name == "git" else ("", [])
     changed = [*programs.written_by(command), *programs.deleted_by(command)]
     changed += command.outputs if command.overwrites else ()
+    changed += _passed_on_by(command) if programs.INTERPRETERS.fullmatch(command.name) else ()
     changed += command.operands if (verb or command.name) in ("rm", "mv") else ()
     brings_files = _BRINGS_FILES.match(" ".join([verb, *args, ""]))
     return ".gitignore" in map(paths.name_of, changed) or bool(is_pushed and brings_files)

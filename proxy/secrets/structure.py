@@ -160,7 +160,7 @@ def _nested(reader: LineReader, name: str, is_a_section: bool, is_a_scalar: bool
     for child, key, start in _entries(output, lines):
         if is_a_scalar and kind and " " not in (word := child.text.strip()):
             yield from child.secret(kind, Value(child.line.indent, word, Place.SETTING))
-        elif is_plural and _may_be_secret(key):
+        elif is_plural and may_be_secret(key):
             is_sure = key and name.lower().endswith("passwords")
             its_kind = NameKind.PASSWORD if is_sure else NameKind.DOUBTFUL
             yield from child.secret(its_kind, child.scalar(start))
@@ -171,7 +171,7 @@ def _nested(reader: LineReader, name: str, is_a_section: bool, is_a_scalar: bool
             yield from child.secret(NameKind.DOUBTFUL, child.scalar(start)) if is_whole else ()
 
 
-def _may_be_secret(key: str) -> bool:
+def may_be_secret(key: str) -> bool:
     is_a_name = key.lower().endswith(("name", "address"))  # perhaps with no break before it
     return _NO_SECRET_BESIDE.isdisjoint(words_of(key)[-1:]) and not is_a_name
 
@@ -207,7 +207,7 @@ def in_a_part_of_a_secret(output: Output) -> Iterator[Span]:
     if _NAMED_FOR_SECRETS.search(output.file) or (".y" in text and _NAMED_FOR_SECRETS.search(text)):
         for entry in _ENCODED_ENTRY.finditer(text):
             file = output.file_of(output.line_at(entry.start("key")))
-            is_likely = _NAMED_FOR_SECRETS.search(file) and _may_be_secret(entry["key"])
+            is_likely = _NAMED_FOR_SECRETS.search(file) and may_be_secret(entry["key"])
             if is_likely and len(meanings(entry["value"])) > 1:
                 yield Span(*entry.span("value"), SecretKind.NAMED)
 
@@ -217,6 +217,6 @@ def _in_data(output: Output, data: Line, *, is_encoded: bool) -> Iterator[Span]:
         value = child.quoted(start) or child.word(start, Place.SETTING)
         if is_encoded and key and not key.endswith(".crt") and _BASE64.fullmatch(value.text):
             start = child.line.start + value.start
-            yield Span(start, start + len(value.text), SecretKind.NAMED, _may_be_secret(key))
-        elif key and _may_be_secret(key):
+            yield Span(start, start + len(value.text), SecretKind.NAMED, may_be_secret(key))
+        elif key and may_be_secret(key):
             yield from child.secret(NameKind.DOUBTFUL, child.scalar(start))

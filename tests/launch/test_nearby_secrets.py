@@ -34,6 +34,9 @@ def found_in(folder, files, **env):
         (".dev.vars", "API_TOKEN=§"),
         ("setenv.sh", "#!/bin/sh\nexport DB_PASSWORD='§'\n"),
         ("build/.env", "DB_PASSWORD=§"),
+        ("bin/setenv.sh", "DB_PASSWORD='§'"),
+        ("local/env.ps1", "$env:DB_PASSWORD = '§'"),
+        ("env.csh", "setenv DB_PASSWORD '§'"),
         ("flat.json", '{"db.pw":\n"§"}'),
         ("broken.yml", "password: §\n\t{{ ]"),
     ],
@@ -48,8 +51,10 @@ def test_variables_and_unnamed_values(tmp_path):
 
 
 @pytest.mark.parametrize("parent", ["github-oauth", "gitlab-token", "bearer", "integrity"])
-def test_a_token_for_each_host(tmp_path, parent):
-    files = {"auth.json": json.dumps({parent: {"git.shop.org:8443": made_up()}}, indent=2)}
+@pytest.mark.parametrize("host", ["git.shop.example:8443", "satis", "10.0.0.5"])
+def test_a_token_for_each_host(tmp_path, parent, host):
+    table = {host: made_up(), "client_id": made_up()[::-1], "issuer": "shop-2024-main"}
+    files = {"auth.json": json.dumps({parent: table}, indent=2)}
     assert found_in(tmp_path, files) == (set() if parent == "integrity" else {made_up()})
 
 
