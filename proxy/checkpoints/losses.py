@@ -41,7 +41,8 @@ def note_losses(root: Path, store: CheckpointStore, before: Checkpoint, now: Che
         elif is_committed or (is_news and fate != OVERWRITTEN and path in in_commits):
             del lost[path]
     before.lost_files = lost
-    before.lost_staged = list(_lost_staged(root, store, before, now, in_commits))
+    lost_staged = _lost_staged(root, store, before, now, in_commits) if before.staged else ()
+    before.lost_staged = list(lost_staged)
 
     tips = {commit for refs in now.refs.values() for commit in refs.values()}
     if before.refs.keys() - now.refs.keys():  # a submodule's history outlasts its files

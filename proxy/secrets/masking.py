@@ -28,7 +28,7 @@ NOTICE = (
 )
 LIKE_A_PLACEHOLDER = re.compile(r"[Zz](?i:DR[_-]?SECRET)[_-]?[A-Za-z0-9]*")
 _NAME = re.compile(r"""(?<![\w.-])-{0,2}[A-Za-z_][\w.-]{0,80}+(?=["']? ?[:=>,](?!//)| ZDR)""")
-_PLAIN_WORDS = re.compile(r"[a-z]{2,15}[_-][a-z]{2,15}")
+_A_DATABASES_NAME = re.compile(r"[a-z]{2,20}[_-](dev|development|test|local|db)")
 _IN_NO_FILE = {Speaker.USER: "a message", Speaker.SYSTEM: "the system prompt"}
 _SHORTEST_HIDDEN = 4
 MAX_REPORTED = 2001  # one more than a session's list holds
@@ -125,7 +125,7 @@ class Masking:
             value = output.text[span.start : span.end]
             is_new = self._scanner.placeholder(value) not in vault.values
             # A model that has seen only the placeholder may still hit on a name like `shop_test`.
-            is_a_name = self.action is Action.MASK and _PLAIN_WORDS.fullmatch(value)
+            is_a_name = self.action is Action.MASK and _A_DATABASES_NAME.fullmatch(value)
             is_its_own = (is_new or is_a_name) and value not in restored
             placeholder = self._placeholder(output, span)
             if span.start < typed_up_to or (is_its_own and text.speaker in _GET_VALUES_BACK):

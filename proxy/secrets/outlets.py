@@ -39,6 +39,7 @@ _BRINGS_FILES = re.compile(
     r"(checkout|switch) (?!(-q )?-q?[bcBC] \S+ $|.*-- )|stash (pop|apply)|reset .*--hard|revert "
 )
 _PASSES_NO_TEXT = word_set("git echo printf rm ls test [ chmod touch stat wc")
+_KEEPS_NO_BACKUP = re.compile(r"(sed|perl)( -\w+)* -[Erp]?i (?!\.)")
 _A_PATH = re.compile(r"[\w.*/~@+-]+")
 _DELETES = "-[dD]|--delete"
 _A_REVISION = re.compile("[^-^]")  # and no option, nor one to leave out
@@ -180,7 +181,7 @@ def in_play(
 def _passed_on_by(command: Command) -> list[str]:
     """The paths whose text it may put in another file."""
     name, args = command.name, command.args
-    only_edits = name in ("sed", "perl") and "-i" in args  # and keeps no backup
+    only_edits = _KEEPS_NO_BACKUP.match(" ".join([name, *args]))
     only_prints = name in programs.PRINTERS and not programs.written_by(command)
     if name in _PASSES_NO_TEXT or ((only_edits or only_prints) and not command.is_captured):
         return []

@@ -449,7 +449,7 @@ def test_git_takes_a_value_that_was_in_its_files_before(project):
     assert agent.calls("bash", command="git add -A") == {"command": "git add -A"}
 
 
-@pytest.mark.parametrize(("value", "is_a_name"), [("orchard_dev", True), ("otter-45-x", False)])
+@pytest.mark.parametrize(("value", "is_a_name"), [("orchard_dev", True), ("otter-maple", False)])
 def test_a_password_that_the_model_hits_on_as_a_name(tmp_path, value, is_a_name):
     files = {".gitignore": ".env", ".env": f"DB_PASSWORD={value}"}
     project = Project(tmp_path, files, secrets={})
