@@ -34,7 +34,7 @@ _JOINT = re.compile(
 _AN_APOSTROPHE = r"""'"'"'|'\\''|''(?=.*')"""  # inside single quotes: a shell's, YAML's and SQL's
 _QUOTED = re.compile(
     rf"""(?:[bruN@]|&\w+\ |!!str\ |!unsafe\ )?(?P<quote>"{{3}}|'{{3}}|{QUOTE})
-        (?P<value>(?>{_AN_APOSTROPHE}|\\(?!'\s*$).|.){{0,4096}}?)(?P=quote)(?!"'"'|\\''|(?<=')')""",
+        (?P<value>(?>{_AN_APOSTROPHE}|\b`"\b|\\(?!'\s*$).|.){{0,4096}}?)(?P=quote)(?!"'"'|\\''|(?<=')')""",
     re.VERBOSE,
 )
 # What may stand between a name and the literal that it gets when nothing else is set
@@ -67,8 +67,9 @@ _ANCHOR = re.compile(r"&\w+ +")  # YAML's
 _COMMENT = re.compile(r"\s+(?:#|; |//).*|\s+\\?$")
 # A lone `\n` may as well be in a password.
 _MORE_ESCAPED_LINES = re.compile(r"""\\n(?:.{0,999}?\\n|[ \t-]{0,40}[\w.-]{1,80} ?[=:]|["'])""")
-_WORD = re.compile(r"""(?>[^\s"'`\\]{1,512}+|\\(?![nrt"'\\]|$)){0,16}+""")
-_IN_A_CONNECTION_STRING = re.compile(r"""(?>[^;"'`\\<\s]{1,100}+|\\(?![nrt"'\\])){0,8}+""")
+_INNER_SIGN = r"""\b(?:\\?["'<]|\\\\(?![nrt]))\b|\\(?![nrt"'\\]|$)"""  # which ends no string
+_WORD = re.compile(rf"""(?>[^\s"'`\\]{{1,512}}+|{_INNER_SIGN}){{0,16}}+""")
+_IN_A_CONNECTION_STRING = re.compile(rf"""(?>[^;"'`\\<\s]{{1,100}}+|{_INNER_SIGN}){{0,8}}+""")
 _NEXT_FIELD = re.compile(r"[\w%.+/=-]{1,512}+&\w+=")
 _A_LOOK_UP = re.compile(
     r"""[A-Za-z_$][\w.:>-]*[(\[](?:["'].*["'].*|[a-z_., ]*)[)\]][\w.()]*[,;]?"""

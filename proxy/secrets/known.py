@@ -20,6 +20,13 @@ from proxy.text_search import MultiPatternSearch, as_ascii
 _UNSAFE_IN_HTML = re.compile("[&<>]")
 _UNSAFE_IN_DOTNET = re.compile("[&<>'+]")
 _UNSAFE_IN_A_SHELL = re.compile(r"[^\w@%+=:./-]")
+_ESCAPES = (
+    re.compile(r"\\(\W)"),
+    re.compile(r"[`^](\W)"),  # PowerShell's and cmd's
+    re.compile(r"""([$%'"])\1"""),  # doubled, as by Compose, INI files and YAML
+    re.compile(r"""'["\\](')"?'"""),  # a shell's apostrophe, inside single quotes
+)
+_STARTS_AN_ESCAPE = re.compile(r"""[\\`^$%&'"]""")
 
 
 def _in_base64(value: str) -> str:
@@ -60,14 +67,22 @@ def spellings(value: str) -> set[str]:
 
 
 def meanings(spelling: str) -> set[str]:
-    """What a value that was found in a file may stand for."""
-    meant = {spelling, unquote(spelling), html.unescape(spelling)}
-    with suppress(ValueError):
-        meant.add(json.loads(f'"{spelling}"'))
+    """What a value that was found in a file may stand for. A URL in a string is escaped twice."""
+    meant = {twice for once in _unescaped(spelling) for twice in _unescaped(once)}
     with suppress(ValueError):
         decoded = base64.b64decode(spelling, validate=True).decode("ascii").removesuffix("\n")
         if decoded.isprintable():
             meant.add(decoded)
+    return meant
+
+
+def _unescaped(text: str) -> set[str]:
+    """By the rules of each kind of file, since a tool's output may not say which it is."""
+    if not _STARTS_AN_ESCAPE.search(text):
+        return {text}
+    meant = {text, unquote(text), html.unescape(text), *(e.sub(r"\1", text) for e in _ESCAPES)}
+    with suppress(ValueError):
+        meant.add(json.loads(f'"{text}"'))
     return meant
 
 
