@@ -1,7 +1,7 @@
 """Finds values that are already known to be secret: as whole words, or long random ones in part.
 
-A value is known as it is, percent-encoded, escaped for JSON, HTML or a shell, and in base64. Of a
-long random one, as it is or in base64, any 16 characters are enough.
+A value is known as it is, with its signs escaped in any way, and in base64. Of a random one, as it
+is or in base64, any 16 characters are enough, and so is half of it, down to 10.
 """
 
 import base64
@@ -10,11 +10,12 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import quote, quote_plus, unquote
 
 from proxy.secrets import SecretKind, Span
-from proxy.secrets.values import is_jumbled
+from proxy.secrets.values import is_distinctive, is_jumbled
 from proxy.text_search import MultiPatternSearch, as_ascii
 
 _UNSAFE_IN_HTML = re.compile("[&<>]")
@@ -91,13 +92,14 @@ def all_spellings(spelling: str) -> set[str]:
 
 
 _CUT_AT = re.compile(r"[&;|@#$()<> =]")  # by a shell, a URL's parser or `cut`, which show a part
-_BLOCK, _SHORTEST_FRAGMENT = 6, 16
-_STRIDE = _SHORTEST_FRAGMENT - _BLOCK + 1  # so that a fragment holds a block, wherever it starts
+_BLOCK, _SHORTEST_FRAGMENT, _SURE_FRAGMENT = 6, 10, 16
+_BEFORE_A_SIGN = re.compile(r"\w{4,}+(?=.*[^\w.-])", re.ASCII)
+_WORD_OR_SIGN = re.compile(r"\w+|(\W)\1*", re.ASCII)
 _MOST_PLACES = 4  # for one block: keys of one vendor share their first
 _LONGEST_PIECE = 255
 _LARGEST_SIEVE = 4096  # pieces; to compile more at once takes much memory
 # No letter before it, but for that of `mysql -p` or of an escape
-WORD_START = re.compile(r"(?<!\w)|(?<=-p)|(?<=\\[nrt])|(?<=%[0-9A-F]{2})")
+WORD_START = re.compile(r"(?<!\w)|(?<=-p)|(?<=\\[nrt])|(?<=%[0-9A-Fa-f]{2})")
 
 
 class _Piece(NamedTuple):
@@ -105,6 +107,7 @@ class _Piece(NamedTuple):
 
     spelling: str
     offset: int | None  # None if the piece is all of it
+    may_be_escaped: bool = False  # then the piece is its first word
 
 
 class KnownValues:
@@ -140,13 +143,17 @@ class KnownValues:
         if self._as_they_are:
             yield _key(value)[:_LONGEST_PIECE], _Piece(value, None)
             return
-        is_long_and_random = len(value) >= _SHORTEST_FRAGMENT and is_jumbled(value)
-        with_fragments = (value, _in_base64(value)) if is_long_and_random else ()
+        if word := _BEFORE_A_SIGN.search(value[:_LONGEST_PIECE]):
+            key, rest = _key(word[0]), value[word.start() :]
+            if len(self._places.get(key, ())) < _MOST_PLACES and is_distinctive(rest):
+                yield key, _Piece(rest, None, may_be_escaped=True)
+        with_fragments = (value, _in_base64(value)) if is_jumbled(value) else ()
         parts = {*_CUT_AT.split(value)} - {value}
         for spelling in spellings(value).union(filter(is_jumbled, parts)):
             whole, is_covered = _key(spelling), False
             if spelling in with_fragments:
-                for offset in range(0, len(spelling) - _BLOCK + 1, _STRIDE):
+                stride = _enough_of(spelling) - _BLOCK + 1  # so that any fragment holds a block
+                for offset in range(0, len(spelling) - _BLOCK + 1, stride):
                     block = whole[offset : offset + _BLOCK]
                     if len(set(block)) > 2 and len(self._places.get(block, ())) < _MOST_PLACES:
                         is_covered = True
@@ -173,12 +180,15 @@ class KnownValues:
         covered = 0
         for end, key in hits:
             position = end - len(key)
-            for spelling, offset in self._places[key]:
-                if offset is None and _is_whole(text, position, spelling):
+            for spelling, offset, may_be_escaped in self._places[key]:
+                if may_be_escaped:
+                    yield from _with_escapes(text, position, spelling)
+                elif offset is None and _is_whole(text, position, spelling):
                     yield Span(position, position + len(spelling), SecretKind.KNOWN)
                 elif offset is not None and end > covered:
                     first, last = _widened(text, position, spelling, offset, covered)
-                    if last - first >= _SHORTEST_FRAGMENT:
+                    is_sure = last - first >= _SURE_FRAGMENT or is_jumbled(text[first:last])
+                    if is_sure and last - first >= _enough_of(spelling):
                         covered = last
                         yield Span(first, last, SecretKind.KNOWN)
 
@@ -195,10 +205,34 @@ def _is_whole(text: str, start: int, spelling: str) -> bool:
     return text.startswith(spelling, start) and starts_a_word and not runs_on
 
 
+def _with_escapes(text: str, start: int, value: str) -> Iterator[Span]:
+    """Up to its last word, since a quote after that may as well be the text's own."""
+    position = end = start
+    for piece in _WORD_OR_SIGN.finditer(value):
+        if text.startswith(piece[0], position) and not piece[1]:
+            position = end = position + len(piece[0])
+        elif piece[1] and (sign := _spellings_of_a_sign(piece[1]).match(text, position)):
+            position = sign.end()
+        else:
+            return
+    if _is_whole(text, start, text[start:end]):
+        yield Span(start, end, SecretKind.KNOWN)
+
+
+@lru_cache(256)
+def _spellings_of_a_sign(sign: str) -> re.Pattern[str]:
+    by_number = rf"(?:%25|%|\\u00|\\x){ord(sign):02x}|&#?\w{{2,6}};"
+    return re.compile(rf"""(?i)[\\`^'"%$]{{0,8}}(?:{by_number}|{re.escape(sign)})+""")
+
+
+def _enough_of(spelling: str) -> int:
+    return max(_SHORTEST_FRAGMENT, min(len(spelling) // 2, _SURE_FRAGMENT))
+
+
 def _widened(text: str, position: int, value: str, offset: int, covered: int) -> tuple[int, int]:
     """As far each way as the text and the value agree."""
     shift, start, end = position - offset, position, position
-    earliest = max(shift, covered - _SHORTEST_FRAGMENT, 0)  # or a repeating text is read many times
+    earliest = max(shift, covered - _SURE_FRAGMENT, 0)  # or a repeating text is read many times
     if earliest == shift and text.startswith(value, shift):
         return shift, shift + len(value)
     while start > earliest and text[start - 1] == value[start - 1 - shift]:

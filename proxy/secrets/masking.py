@@ -14,7 +14,7 @@ from proxy.conversation import STEPS, Kind, Speaker
 from proxy.parts import FoundSecret, Part, PartReport, Parts, Shown
 from proxy.reasons import Action, Intervention, Reason, Refusal
 from proxy.secrets import PREFIX, ProjectView, Span, spelling
-from proxy.secrets.known import meanings, spellings
+from proxy.secrets.known import spellings
 from proxy.secrets.scanner import Scanner
 from proxy.secrets.values import classify
 from proxy.secrets.vault import Fingerprint, Vault, candidates
@@ -100,7 +100,7 @@ class Masking:
             for position, spans in found:
                 self._note_literals(shown := parts.shown_in(number)[position])
                 certain.update(shown.output.text[s.start : s.end] for s in spans if s.is_certain)
-        vault.learn(meant for value in certain for meant in meanings(value))
+        vault.learn(certain)
 
         for number in new if vault.restored.lost(self._sessions) else ():
             if vault.restored.is_new_part(self._sessions, digests[number]):

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from cachetools import FIFOCache, LRUCache
 
 from proxy.secrets import MAX_VALUES, check_count
-from proxy.secrets.known import WORD_START, KnownValues
+from proxy.secrets.known import WORD_START, KnownValues, meanings
 from proxy.secrets.spelling import Spot
 from proxy.secrets.values import is_distinctive
 from proxy.sessions import Session
@@ -120,6 +120,7 @@ class Vault:
         self.holders: set[str] = set()  # the names of the files that a value was put into
         self.kept_from_git: dict[str, set[str]] = {}  # the spellings of each value put back
         self.known = KnownValues()  # those that are sought even where no rule would find them
+        self._learned: set[str] = set()  # as they were found; each may have several meanings
         self.in_calls = KnownValues()  # too plain for that, and sought only where they were put
         # Text like a placeholder that files really hold, with those files' paths
         self.literals: FIFOCache[str, set[str | None]] = FIFOCache(MAX_VALUES)
@@ -130,9 +131,10 @@ class Vault:
 
     def learn(self, values: Iterable[str]) -> None:
         """To forget one to make room would let it leave."""
-        new = {value for value in values if value not in self.known and is_distinctive(value)}
-        check_count(len(self.known) + len(new))
-        self.known.add(new)
+        new = set(values) - self._learned
+        check_count(len(self._learned) + len(new))
+        self.known.add(each for value in new for each in meanings(value) if is_distinctive(each))
+        self._learned |= new
 
     def learn_restored(self, values: set[str]) -> None:
         self.learn(values)

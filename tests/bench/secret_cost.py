@@ -19,6 +19,10 @@ def peak_megabytes(process):
     return int(status.partition("VmHWM:")[2].split()[0]) / 1000
 
 
+def generated_password(choose):
+    return secrets.made_up(choose, 20, secrets.ALNUM + "!#$%&*+-:;<=>?@^_~")
+
+
 async def measure(subject, count, make):
     choose = random.Random(count)
     text = "".join(f"SERVICE_{n}_PASSWORD='{make(choose)}'\n" for n in range(count))
@@ -26,7 +30,7 @@ async def measure(subject, count, make):
     before = subject.cpu_seconds()
     await subject.send(agent(["go", views.cat(".env", text)]))
     cpu, peak = subject.cpu_seconds() - before, peak_megabytes(subject.process)
-    print(f"{count:6,} of {make.__name__:15} {cpu:4.1f} s of CPU, {peak:.0f} MB at the peak")
+    print(f"{count:6,} of {make.__name__:18} {cpu:4.1f} s of CPU, {peak:.0f} MB at the peak")
     await subject.stop()
 
 
@@ -36,7 +40,7 @@ async def main():
     with tempfile.TemporaryDirectory() as folder:
         async with aiohttp.ClientSession() as http:
             for count in 8000, 19_500:
-                for make in secrets.made_up, secrets.opaque_key, secrets.human_password:
+                for make in secrets.opaque_key, secrets.human_password, generated_password:
                     await measure(Subject("zdrgate", provider, http, Path(folder)), count, make)
 
 

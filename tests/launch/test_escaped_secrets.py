@@ -1,15 +1,18 @@
-"""A settings file spells a value by its own rules, and a program prints what was meant."""
+"""A settings file spells a value by its own rules, and a program prints it by others."""
 
 import html
 import json
 import re
 import shlex
+import subprocess
 from urllib.parse import quote
 
 import pytest
 
 from tests.support import views
+from tests.support.placeholders import PLACEHOLDER
 from tests.support.private import Project
+from tests.support.secrets import made_up
 
 SIGNS = "!#$%&*@^:;=+'\"\\<?"
 
@@ -66,3 +69,60 @@ def test_no_half_of_the_value_leaves(tmp_path, name, template, steps):
     for path, text in {"out.log": log, **files}.items():
         sent = project.sent(views.cat(path, text, {1}), session=path)
         assert "ZDRSECRET_" in sent and not re.search("Otter|maple", sent)
+
+
+def by_number(form):
+    return lambda value: re.sub(r"\W", lambda sign: form.format(ord(sign[0])), value)
+
+
+def printed_by(*command):
+    def printed(value):
+        return subprocess.run([*command, value], capture_output=True, text=True).stdout
+
+    return pytest.param(printed, marks=pytest.mark.posix, id=command[0])
+
+
+@pytest.mark.parametrize(
+    "printed",
+    [
+        lambda value: quote(quote(value)),  # a redirect's URL
+        lambda value: json.dumps(json.dumps(value)),
+        lambda value: repr(json.dumps(value)),
+        by_number("%{:02x}"),  # .NET's URLs
+        by_number("\\u{:04x}"),  # Gson
+        by_number("&#x{:X};"),
+        escaping("\\:=#!"),  # Java's properties
+        doubling('"'),  # CSV
+        re.escape,
+        printed_by("bash", "-c", 'printf %q "$0"'),
+        printed_by("perl", "-MData::Dumper", "-e", "$Data::Dumper::Useqq = 1; print Dumper(@ARGV)"),
+    ],
+)
+def test_however_its_signs_are_printed(tmp_path, printed):
+    pairs = zip(SIGNS, reversed(SIGNS), strict=True)
+    values = [f"Otter{n}x{one}maple{n}{two}brook" for n, (one, two) in enumerate(pairs, 10)]
+    files = {f"{n}/app.json": json.dumps({"password": value}) for n, value in enumerate(values)}
+    log = "".join(f"got {printed(value)}\n" for value in values)
+    sent = Project(tmp_path, files, secrets={}).sent(("bash", {"command": "make"}, log))
+    assert len(PLACEHOLDER.findall(sent)) == len(values)
+    assert not re.search("Otter|maple|brook", sent)
+
+
+@pytest.mark.parametrize(
+    ("value", "shown", "sent"),
+    [
+        ("Otterbrook24!", '"Otterbrook24%2521"', '"§%2521"'),
+        ("Otterbrook24!", "'Otterbrook24!'", "'§'"),
+        ("shop-db-01!", 'host = "shop-db-01"', None),
+        ("otter@maple41", "otter/maple41 otter@maple412 spotter@maple41", None),
+        (made_up()[:20], f"starts with {made_up()[:10]}...", "starts with §..."),
+        (made_up()[:20], f"ends with ...{made_up()[8:20]}", "ends with ...§"),
+        (made_up(), f"starts with {made_up()[:15]}...", None),
+        (f"warehouse-{made_up()[:12]}", "cd warehouse-", None),
+    ],
+)
+def test_how_much_is_masked(tmp_path, value, shown, sent):
+    project = Project(tmp_path, {".env": f"DB_PASSWORD={value}"}, secrets={})
+    assert value in project.files.secrets.values()
+    masked = project.sent(("bash", {"command": "make"}, shown))
+    assert PLACEHOLDER.sub("§", masked) == (sent or shown)

@@ -97,6 +97,12 @@ async def test_too_many_are_refused_and_not_forgotten(proxy, provider, monkeypat
     assert (answer.reason, provider.received) == ("scan_failed", [])
 
 
+async def test_a_value_with_two_meanings_counts_once(proxy, monkeypatch):
+    monkeypatch.setattr("proxy.secrets.MAX_VALUES", 1)
+    history = ["go", views.cat("compose.yml", "DB_PASSWORD: otter$$maple41")]
+    assert not (await proxy.ask(headers=OPENCODE, history=history)).reason
+
+
 async def test_a_worn_password_is_masked_in_the_call_that_it_was_put_into(proxy, provider):
     provider.script = [using("bash", command="login @0")]
     [made] = (await proxy.ask(headers=OPENCODE, history=["go", env("secret123")])).calls
