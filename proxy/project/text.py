@@ -9,7 +9,7 @@ import tarfile
 import time
 import zipfile
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from io import BytesIO
 from pathlib import Path
 from typing import IO, Any
@@ -19,6 +19,7 @@ from proxy.files import readings_of
 
 MAX_BYTES = 64 * 2**20  # of a file, and of what it unpacks to
 _SECONDS, _DEEPEST = 20, 3
+_ZIP = b"PK\3\4"
 _PACKED: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh": bz2, b"\xfd7zXZ": lzma}
 _SPREADSHEET = re.compile(rb"xl/workbook|opendocument\.spreadsheet|W\0o\0r\0k\0b\0o\0o\0k\0")
 _DOCUMENTS_TEXT = re.compile(
@@ -54,18 +55,37 @@ def text_of(path: str) -> str:
 def _parts(file: IO[bytes], depth: int) -> Iterator[str]:
     if len(content := file.read(MAX_BYTES + 1)) > MAX_BYTES or depth < 0:
         raise UnknownText("too large")
-    if packer := next((_PACKED[start] for start in _PACKED if content.startswith(start)), None):
-        yield from _parts(packer.open(BytesIO(content)), depth - 1)
-    elif content.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
+    if content.startswith((_ZIP, b"\xd0\xcf\x11\xe0")):
         yield from _of_a_package(content, depth)
-    elif content[257:262] == b"ustar":
-        with tarfile.open(fileobj=BytesIO(content)) as archive:
-            for member in filter(tarfile.TarInfo.isfile, archive):
-                yield from _parts(archive.extractfile(member) or BytesIO(), depth - 1)
+    elif (members := _members_of(content)) is not None:
+        for member in members:
+            yield from _parts(member, depth - 1)
     elif content.startswith(b"%PDF-"):
         yield from _of_a_pdf(content)
     else:
         yield from readings_of(content) or _unknown("binary")
+
+
+def _members_of(content: bytes) -> Iterable[IO[bytes]] | None:
+    """None if it is neither an archive nor compressed."""
+    if packer := next((_PACKED[start] for start in _PACKED if content.startswith(start)), None):
+        return [packer.open(BytesIO(content))]
+    if content.startswith(_ZIP):
+        archive = zipfile.ZipFile(BytesIO(content))
+        return map(archive.open, archive.namelist())
+    if content[257:262] == b"ustar":
+        tar = tarfile.TarFile(fileobj=BytesIO(content))
+        return filter(None, map(tar.extractfile, filter(tarfile.TarInfo.isfile, tar)))
+    return None
+
+
+def unpacked(file: IO[bytes], room: int = MAX_BYTES, depth: int = _DEEPEST) -> bytes:
+    """Its bytes, text or not. An archive's are those of its members, as far as they can be read."""
+    content, found = file.read(room), bytearray()
+    with suppress(Exception):  # each library has errors of its own
+        for member in (_members_of(content) or ()) if depth else ():
+            found += unpacked(member, max(room - len(found), 0), depth - 1) + b"\n"
+    return bytes(found) or content
 
 
 def _unknown(why: str) -> list[str]:

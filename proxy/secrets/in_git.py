@@ -16,7 +16,6 @@ from proxy.git import checkouts_around, git_output, project_root, projects_check
 from proxy.reasons import Reason, Refusal
 from proxy.secrets import GitStep, NewText
 
-_READ_BYTES = 16 * 2**20  # of one file
 _PLAIN_DIFF = "-U0 --no-color --no-ext-diff --no-textconv --ignore-submodules --no-prefix".split()
 _STAGED = ["diff", "--cached", *_PLAIN_DIFF]
 _LOG = ["log", "--full-history", "--no-show-signature", "--ignore-missing", "--root", *_PLAIN_DIFF]
@@ -130,8 +129,10 @@ def _changed_at(file: Path) -> tuple[int, int] | None:
 
 def _text_of(file: Path) -> str:
     """Without its zeros, UTF-16 reads as well as ASCII does."""
+    from proxy.project.text import unpacked  # slow to import
+
     with suppress(OSError):
         if stat.S_ISREG(file.lstat().st_mode):
             with file.open("rb") as opened:
-                return opened.read(_READ_BYTES).replace(b"\0", b"").decode(errors="replace")
+                return unpacked(opened).replace(b"\0", b"").decode(errors="replace")
     return ""

@@ -175,7 +175,7 @@ def in_play(
         if "-co" in step.listing and _may_uncover(command, is_pushed=is_pushed):
             kept = _ignored_by(command, _folder_of(command))
             files += (each for each in settings_files if not is_named([paths.name_of(each)], kept))
-        yield from product([command.name], files)
+        yield from product([f"{command.name} {programs.git_verb(command)}".strip()], files)
 
 
 def _passed_on_by(command: Command) -> list[str]:

@@ -1,10 +1,12 @@
 """A value that is put back is neither published nor corrupted."""
 
+import gzip
 import io
 import json
 import os
 import random
 import shlex
+import shutil
 import string
 import subprocess
 import tomllib
@@ -434,6 +436,17 @@ def test_a_settings_file_that_is_renamed(tmp_path, name, is_blocked):
     (project.folder / name).rename(project.folder / "other.yml")
     verdict = Agent(project, ENV).calls("bash", command="git add -A")
     assert (verdict == "secret_published") == is_blocked
+
+
+@pytest.mark.parametrize("form", ["zip", "tar", "gztar", "bztar", "xztar"])
+@pytest.mark.parametrize("has_it", [True, False])
+def test_an_archive_is_opened(tmp_path, form, has_it):
+    project = Project(tmp_path, {".gitignore": ".env", ".env": f"API_KEY={VALUE}"}, secrets={})
+    inner = {"a.png": bytes(range(256)), "broken.gz": b"\x1f\x8b"}
+    lay_out(tmp_path / "all", inner | {"c.gz": gzip.compress(VALUE.encode() * has_it)})
+    shutil.make_archive(project.folder / "backup", form, tmp_path / "all")
+    verdict = Agent(project, ENV).calls("bash", command="git add -A")
+    assert verdict == ("secret_published" if has_it else {"command": "git add -A"})
 
 
 def test_a_copy_and_an_add_in_one_reply(tmp_path):
