@@ -165,6 +165,6 @@ def is_exempt(host: str, port: int, no_proxy: str) -> bool:
             is_named = False
             with suppress(ValueError):
                 is_named = address in ip_network(re.sub(r"[][]", "", entry), strict=False)
-        if is_named or entry == "*":
+        if is_named:
             return True
-    return False
+    return no_proxy.strip() == "*"

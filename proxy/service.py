@@ -18,6 +18,7 @@ from proxy import hosts, memory
 from proxy.clients import Run
 from proxy.config import Config
 from proxy.egress import ConnectToPort, EgressProxy
+from proxy.egress.connections import MAX_HEAD_BYTES
 from proxy.git import project_folder, project_key
 from proxy.ledger.recorder import Recorder, restored_values
 from proxy.ledger.sent import Entry, SentRecord
@@ -46,7 +47,9 @@ class RequestDeadlineServer(web.Server):
 
     def __init__(self, handle: Handle, patience_seconds: Callable[[], float]) -> None:
         # A client that hangs up cancels its handler, and with it the upstream request.
-        super().__init__(self._handle, handler_cancellation=True, access_log=None)
+        super().__init__(
+            self._handle, handler_cancellation=True, access_log=None, max_field_size=MAX_HEAD_BYTES
+        )
         self._answer, self._patience_seconds = handle, patience_seconds
         self._deadlines: dict[Connection, asyncio.TimerHandle] = {}
 
@@ -61,6 +64,8 @@ class RequestDeadlineServer(web.Server):
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         self._stop_waiting(request.protocol)
         try:
+            if sum(len(name) + len(value) for name, value in request.raw_headers) > MAX_HEAD_BYTES:
+                return web.Response(status=400, text="The headers are over 64 KiB\n")
             return await self._answer(request)
         finally:
             self._wait_for_a_request(request.protocol)

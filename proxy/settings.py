@@ -14,6 +14,7 @@ from functools import cached_property
 from itertools import product
 from pathlib import Path
 from typing import Any, get_args, get_origin
+from urllib.parse import quote
 
 import platformdirs
 from pydantic import BaseModel, SecretStr, ValidationError
@@ -93,7 +94,10 @@ class Settings:
         exempt = self.proxies.get("no", "")
         if not proxy or hosts.is_loopback(host) or hosts.is_exempt(host, port, exempt):
             return None
-        return proxy if "://" in proxy else f"http://{proxy}"
+        # As in `CORP\jo:p#ss@`, a login may have signs that would end a URL's host.
+        scheme, _, rest = (proxy if "://" in proxy else f"http://{proxy}").partition("://")
+        login, at, address = rest.rpartition("@")
+        return f"{scheme}://{quote(os.fsencode(login), safe='%:')}{at}{address}"
 
 
 def environment() -> dict[str, str]:

@@ -32,6 +32,7 @@ HALF_CLOSED_SECONDS = 15  # once the client has ended its side of a tunnel
 SETUP_SECONDS = 30
 PATIENCE_WITH_A_PARENT = 2  # seconds, for a resolver that may never answer for outside names
 _CLOSE = (b"Connection", b"close")
+_PASSED_ON = {"403": 403, "407": 407}  # a parent's, since of a failed tunnel clients show no more
 
 ConnectToPort = Callable[[int], Awaitable[socket.socket]]
 
@@ -132,6 +133,8 @@ class EgressProxy:
             path = b"/" + re.sub(rb"^[^/]*//[^/\\?]*/?", b"", request.target)
             target = url.origin.encode() + path if parent else path
             await _exchange(client, server, request, target, headers)
+            if client.http.their_state is h11.SEND_BODY:  # the server has answered early
+                await client.let_it_finish()
             return
         if parent:
             await connections.tunnel_through(server, hosts.authority(host, port), credentials)
@@ -208,7 +211,8 @@ class EgressProxy:
 
     def _refuse(self, client: Peer, refusal: Refusal) -> None:
         reason = refusal.reason
-        status = 407 if reason is Reason.BAD_TOKEN else reason.status
+        needs_token, parents_status = reason is Reason.BAD_TOKEN, str(refusal.facts.get("answer"))
+        status = 407 if needs_token else _PASSED_ON.get(parents_status, reason.status)
         has_failed = reason is Reason.UPSTREAM_UNREACHABLE
         self._metrics.egress("unreachable" if has_failed else "refused").inc()
         if not has_failed:  # the host is left out of the record: it may be a secret being smuggled
@@ -226,7 +230,7 @@ class EgressProxy:
             ("Content-Length", str(len(body))),
             ("X-Zdrgate-Reason", reason.value),
             ("Connection", "close"),
-        ] + [("Proxy-Authenticate", 'Basic realm="zdrgate"')] * (status == 407)
+        ] + [("Proxy-Authenticate", 'Basic realm="zdrgate"')] * needs_token
         head = h11.Response(status_code=status, headers=headers, reason=HTTPStatus(status).phrase)
         with suppress(h11.ProtocolError, RuntimeError):  # a response has begun, or the client left
             client.writer.write(client.http.send(head))

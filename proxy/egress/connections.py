@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from ipaddress import ip_address
 from threading import Thread
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote_to_bytes
 
 import h11
 from ada_url import URL
@@ -55,7 +55,10 @@ class Stream:
 
     async def copy_bytes(self, to: "Stream") -> None:
         while data := await self.read():
-            await to.write(data)
+            try:
+                await to.write(data)
+            except ConnectionError:  # what it said last may still be on its way here
+                return
         if not to.writer.is_closing():
             to.writer.write_eof()
 
@@ -137,7 +140,7 @@ def address(url: URL) -> tuple[str, int]:
 def credentials(parent: URL | None) -> RawHeaders:
     if not (parent and parent.username):
         return []
-    pair = f"{unquote(parent.username)}:{unquote(parent.password)}".encode()
+    pair = unquote_to_bytes(f"{parent.username}:{parent.password}")
     return [(b"Proxy-Authorization", b"Basic " + b64encode(pair))]
 
 
@@ -173,11 +176,36 @@ async def connect(answers: Answers) -> socket.socket:
     return await start_connection(answers, happy_eyeballs_delay=0.25)
 
 
+class _ReaderToTheEnd(StreamReader):
+    """A server may refuse an upload and hang up. asyncio drops that answer once a write fails."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        super().__init__()
+        self._connection = connection
+        self._failure: type[BaseException] | BaseException | None = None
+
+    def set_exception(self, exc: type[BaseException] | BaseException) -> None:
+        with suppress(OSError):
+            while data := self._connection.recv(_CHUNK):
+                self.feed_data(data)
+        self._failure = exc
+        self.feed_eof()
+
+    async def read(self, n: int = -1) -> bytes:
+        if not (data := await super().read(n)) and self._failure:
+            raise self._failure
+        return data
+
+
 async def as_peer(connecting: Awaitable[socket.socket]) -> Peer:
+    loop = asyncio.get_running_loop()
     try:
-        return Peer(*await asyncio.open_connection(sock=await connecting), h11.CLIENT)
+        reader = _ReaderToTheEnd(connection := await connecting)
+        protocol = asyncio.StreamReaderProtocol(reader)
+        transport, _ = await loop.create_connection(lambda: protocol, sock=connection)
     except OSError as error:
         raise unreachable(type(error).__name__) from None
+    return Peer(reader, StreamWriter(transport, protocol, reader, loop), h11.CLIENT)
 
 
 async def tunnel_through(parent: Peer, target: str, credentials: RawHeaders) -> None:
@@ -185,5 +213,6 @@ async def tunnel_through(parent: Peer, target: str, credentials: RawHeaders) -> 
     await parent.send(h11.Request(method=b"CONNECT", target=target, headers=headers))
     await parent.send(h11.EndOfMessage())
     answer = await parent.receive()
-    if not (isinstance(answer, h11.Response) and answer.status_code < 300):
-        raise unreachable("the parent proxy declined")
+    assert isinstance(answer, h11.Response | h11.InformationalResponse)
+    if not 200 <= (status := answer.status_code) < 300:
+        raise unreachable(f"the parent proxy answered {status}", answer=str(status))

@@ -128,21 +128,8 @@ class Upstream:
             response = await self._session.request(
                 method, url, data=data, headers=headers, allow_redirects=False, proxy=self._proxy
             )
-        except aiohttp.ClientConnectorCertificateError:
-            cause = "a certificate that is not trusted"
-            fix = f"To add a CA, name its PEM file in {CA_VARIABLE}"
-            raise unreachable(cause, fix=fix) from None
-        except aiohttp.ClientConnectorError as error:
-            if isinstance(error.__cause__, _NotPrivate):
-                raise Refusal(Reason.ROUTE_NOT_PRIVATE) from None
-            cause = type(error.__cause__ or error).__name__
-            if isinstance(error, aiohttp.ClientSSLError):
-                cause = "no TLS handshake; the server may speak plain http"
-            raise unreachable(cause) from None
-        except (aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError) as error:
-            raise unreachable(type(error).__name__) from None
-        except (aiohttp.ClientError, OSError):
-            raise Refusal(Reason.UPSTREAM_BROKEN) from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise _refusal_for(error) from None
         if 300 <= response.status < 400:
             response.close()
             raise Refusal(Reason.UPSTREAM_REDIRECT)
@@ -160,6 +147,24 @@ class Upstream:
 
     async def aclose(self) -> None:
         await self._session.close()
+
+
+def _refusal_for(error: Exception) -> Refusal:
+    match error:
+        case aiohttp.ClientConnectorCertificateError():
+            fix = f"To add a CA, name its PEM file in {CA_VARIABLE}"
+            return unreachable("a certificate that is not trusted", fix=fix)
+        case aiohttp.ClientSSLError():
+            return unreachable("no TLS handshake; the server may speak plain http")
+        case aiohttp.ClientConnectorError() if isinstance(error.__cause__, _NotPrivate):
+            return Refusal(Reason.ROUTE_NOT_PRIVATE)
+        case aiohttp.ClientConnectorError():
+            return unreachable(type(error.__cause__ or error).__name__)
+        case aiohttp.ClientHttpProxyError():
+            return unreachable(f"a proxy that answered {error.status}")
+        case aiohttp.ConnectionTimeoutError():
+            return unreachable(type(error).__name__)
+    return Refusal(Reason.UPSTREAM_BROKEN)
 
 
 async def read_some(response: aiohttp.ClientResponse) -> bytes:

@@ -2,7 +2,9 @@
 
 import asyncio
 import socket
+import subprocess
 import time
+from base64 import b64encode
 from itertools import product
 
 import pytest
@@ -248,6 +250,7 @@ async def test_a_reload_closes_open_tunnels(proxy, site, change, is_closed):
         ("a.test:443,b.test:80,[fd00::1]:443,10.0.0.1:443", "a.test fd00::1 10.0.0.1", "b.test"),
         ("0.1,,", "", "10.0.0.1 a.test"),
         ("*", "a.test 10.0.0.1", ""),
+        ("b.test,*", "b.test", "a.test"),
     ],
 )
 def test_no_proxy(no_proxy, exempt, not_exempt):
@@ -313,3 +316,68 @@ async def test_headers_for_one_hop_and_too_many(proxy, site):
     for lines in 70, 120:
         assert "HTTP/1.1 400" in await send(proxy, get + f"\r\nX-A: {'a' * 1000}" * lines)
     assert len(site.requests) == 1
+
+
+@pytest.mark.parametrize(("sizes", "status"), [([60_000], 200), ([40_000, 40_000], 400)])
+async def test_the_api_has_the_same_limit(proxy, sizes, status):
+    """A browser sends it the cookies of every other server on localhost."""
+    headers = [("Cookie", "a" * size) for size in sizes]
+    async with proxy.http.get(f"{proxy.url}/healthz", headers=headers) as response:
+        assert response.status == status
+
+
+async def answering(cleanup, head, *, drains=True):
+    """A server that answers once it has the headers. Returns its authority, and those headers."""
+    heads = []
+
+    async def serve(reader, writer):
+        heads.append(await reader.readuntil(b"\r\n\r\n"))
+        writer.write(b"HTTP/1.1 %s\r\nContent-Length: 0\r\n\r\n" % head)
+        while drains and await reader.read(2**20):
+            pass
+        writer.close()
+
+    server = await cleanup.enter_async_context(await asyncio.start_server(serve, "127.0.0.2", 0))
+    return f"127.0.0.2:{server.sockets[0].getsockname()[1]}", heads
+
+
+@pytest.mark.parametrize(
+    ("login", "meant"),
+    [(r"CORP\jo:a", rb"CORP\jo:a"), ("jo:a#/?@b", b"jo:a#/?@b"), ("j%40o:%E4", b"j@o:\xe4")],
+)
+@pytest.mark.parametrize(("status", "passed_on"), [(b"407", 407), (b"403", 403), (b"599", 502)])
+async def test_a_parents_login_and_its_refusal(
+    start, cleanup, dns, login, meant, status, passed_on
+):
+    parent, heads = await answering(cleanup, status + b" No")
+    proxy = await start(proxies={"https": f"http://{login}@{parent}"})
+    answer = await send(proxy, "CONNECT a.test:443 HTTP/1.1")
+    assert b"Basic %s\r\n" % b64encode(meant) in heads[0]
+    assert answer.startswith(f"HTTP/1.1 {passed_on}") and f"answered {status.decode()}" in answer
+
+
+@pytest.mark.parametrize("drains", [True, False])
+async def test_a_server_that_refuses_an_upload_early(proxy, cleanup, drains):
+    server, _ = await answering(cleanup, b"413 Too Large", drains=drains)
+
+    def upload(port):
+        with socket.create_connection(("127.0.0.1", port)) as client:
+            head = f"PUT http://{server}/ HTTP/1.1\r\nHost: h\r\nContent-Length: {2**25}\r\n\r\n"
+            client.sendall(head.encode() + bytes(2**25))
+            return client.recv(12)
+
+    for _ in range(10):
+        port = int(proxy.egress_url.rpartition(":")[2])
+        assert await asyncio.to_thread(upload, port) == b"HTTP/1.1 413"
+
+
+@pytest.mark.posix
+@pytest.mark.parametrize("tunnel", [[], ["--proxytunnel"]])
+async def test_curl_gets_the_answer_of_a_server_that_hangs_up(proxy, cleanup, tmp_path, tunnel):
+    server, _ = await answering(cleanup, b"413 Too Large", drains=False)
+    (upload := tmp_path / "upload").write_bytes(bytes(2**25))
+    curl = ["curl", "-sHExpect:", "-w%{http_code}", "--noproxy", "", "-x", proxy.egress_url]
+    for _ in range(10):
+        asked = [*curl, *tunnel, "-T", upload, f"http://{server}/"]
+        done = await asyncio.to_thread(subprocess.run, asked, capture_output=True)
+        assert done.stdout == b"413"
