@@ -8,8 +8,10 @@ import re
 import stat
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import IO
 
 from proxy.commands.paths import ROOT, is_secret_file, normalised
 from proxy.git import checkouts_around, git_output, project_root, projects_checkouts
@@ -17,6 +19,9 @@ from proxy.reasons import Reason, Refusal
 from proxy.secrets import GitStep, NewText
 
 _PLAIN_DIFF = "-U0 --no-color --no-ext-diff --no-textconv --ignore-submodules --no-prefix".split()
+_AN_ARCHIVE = re.compile(
+    r"(?m)^index \w+\.\.(\w+).*\nBinary files .* and (.*\.(?:zip|[tjw]ar|t?gz|bz2|xz|whl))\W+differ"
+)
 _STAGED = ["diff", "--cached", *_PLAIN_DIFF]
 _LOG = ["log", "--full-history", "--no-show-signature", "--ignore-missing", "--root", *_PLAIN_DIFF]
 _EVERY_BRANCH = "--branches", "--tags", "--remotes"
@@ -87,7 +92,7 @@ class SecretsInGit:
             for entry in re.split("(?m)^\0", log.decode(errors="replace"))[1:]:
                 commit, *parents = entry.partition("\n")[0].split()
                 message = entry.partition("\ndiff --")[0]
-                for name, text in (("its message", message), *_added_lines(entry)):
+                for name, text in (("its message", message), *_added_in(entry, there)):
                     yield NewText(self.name_of(top / name), text, commit, tuple(parents))
         elif step.listing:
             listed = _answer(there, ["ls-files", "-z", "--debug", *step.listing], step.named)
@@ -97,7 +102,7 @@ class SecretsInGit:
                     yield NewText(self.name_of(file), _text_of(file))
         else:
             staged = _answer(there, _STAGED, step.named).decode(errors="replace")
-            for name, text in _added_lines(staged):
+            for name, text in _added_in(staged, there):
                 yield NewText(self.name_of(top / name), text)
 
 
@@ -114,11 +119,13 @@ def _answer(folder: Path, question: list[str], named: list[str]) -> bytes:
     raise Refusal(Reason.UNDECIDED, remedy=remedy)
 
 
-def _added_lines(diff: str) -> Iterator[tuple[str, str]]:
-    """Of each file."""
+def _added_in(diff: str, repository: Path) -> Iterator[tuple[str, str]]:
+    """Each file's new lines, and all that a changed archive holds."""
     _, *pieces = re.split(r"(?m)^\+\+\+ (.*?)\t?$", diff)
     for name, changes in zip(pieces[::2], pieces[1::2], strict=True):
         yield name, "\n".join(re.findall(r"(?m)^\+(.*)", changes))
+    for blob, name in _AN_ARCHIVE.findall(diff):
+        yield name, _as_text(BytesIO(git_output(repository, "cat-file", "blob", blob) or b""))
 
 
 def _changed_at(file: Path) -> tuple[int, int] | None:
@@ -128,11 +135,15 @@ def _changed_at(file: Path) -> tuple[int, int] | None:
 
 
 def _text_of(file: Path) -> str:
-    """Without its zeros, UTF-16 reads as well as ASCII does."""
-    from proxy.project.text import unpacked  # slow to import
-
     with suppress(OSError):
         if stat.S_ISREG(file.lstat().st_mode):
             with file.open("rb") as opened:
-                return unpacked(opened).replace(b"\0", b"").decode(errors="replace")
+                return _as_text(opened)
     return ""
+
+
+def _as_text(file: IO[bytes]) -> str:
+    """Without its zeros, UTF-16 reads as well as ASCII does."""
+    from proxy.project.text import unpacked  # slow to import
+
+    return unpacked(file).replace(b"\0", b"").decode(errors="replace")

@@ -440,13 +440,16 @@ def test_a_settings_file_that_is_renamed(tmp_path, name, is_blocked):
 
 @pytest.mark.parametrize("form", ["zip", "tar", "gztar", "bztar", "xztar"])
 @pytest.mark.parametrize("has_it", [True, False])
-def test_an_archive_is_opened(tmp_path, form, has_it):
+@pytest.mark.parametrize("steps_unseen", [0, 1, 2])
+def test_an_archive_is_opened(tmp_path, form, has_it, steps_unseen):
     project = Project(tmp_path, {".gitignore": ".env", ".env": f"API_KEY={VALUE}"}, secrets={})
     inner = {"a.png": bytes(range(256)), "broken.gz": b"\x1f\x8b"}
     lay_out(tmp_path / "all", inner | {"c.gz": gzip.compress(VALUE.encode() * has_it)})
     shutil.make_archive(project.folder / "backup", form, tmp_path / "all")
-    verdict = Agent(project, ENV).calls("bash", command="git add -A")
-    assert verdict == ("secret_published" if has_it else {"command": "git add -A"})
+    *unseen, command = ["git add -A", "git commit -qm a", "git push"][: steps_unseen + 1]
+    subprocess.run(["sh", "-ec", "; ".join([WHO, *unseen])], cwd=project.folder, check=True)
+    verdict = Agent(project, ENV).calls("bash", command=command)
+    assert verdict == ("secret_published" if has_it else {"command": command})
 
 
 def test_a_copy_and_an_add_in_one_reply(tmp_path):
