@@ -106,12 +106,15 @@ class LineReader:
             return Syntax.CODE
         return Syntax.SETTINGS if any(map(_LOOKS_LIKE_SETTINGS.search, texts)) else syntax
 
-    def secret(self, name: NameKind, value: Value | None) -> Iterator[Span]:
+    def secret(
+        self, name: NameKind, value: Value | None, *, is_a_variable: bool = False
+    ) -> Iterator[Span]:
         if value is None:
             return
         if default := _SHELL_DEFAULT.fullmatch(value.text):
             value = Value(value.start + default.start("value"), default["value"], Place.SETTING)
-        if values.is_secret(name, value.text, value.place) and self._may_hold(value.text):
+        is_secret = values.is_secret(name, value.text, value.place, is_a_variable=is_a_variable)
+        if is_secret and self._may_hold(value.text):
             start = self.line.start + value.start
             is_certain = value.place is Place.SETTING or values.is_jumbled(value.text)
             is_certain |= name is NameKind.PASSWORD and any(map(str.isdigit, value.text))
@@ -194,7 +197,10 @@ def assigned(reader: LineReader, mention: Mention) -> Iterator[Span]:
     elif joint := _JOINT.match(reader.text, mention.end):
         assignment = _Assignment(reader, mention.name, mention.lead, joint[0], joint.end(), kind)
         value = getattr(assignment, f"after_{joint.lastgroup}")()
-        for span in reader.secret(assignment.kind, value):
+        is_a_variable = mention.name.isupper() and (
+            joint[0] == "=" or reader.syntax in (Syntax.SETTINGS, Syntax.SHELL)
+        )
+        for span in reader.secret(assignment.kind, value, is_a_variable=is_a_variable):
             # `POSTGRES_PASSWORD=postgres` hides nothing, nor does `clusterSecretKey: cluster`.
             words = values.words_of(value.text[:_LONGEST_NAME])
             if any(word not in mention.name.lower() for word in words):

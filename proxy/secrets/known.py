@@ -1,4 +1,4 @@
-"""Finds values that are already known to be secret: as whole words, or long random ones in part.
+"""Finds values that are already known to be secret: as whole words, or random ones in part.
 
 A value is known as it is, with its signs escaped in any way, and in base64. Of a random one, as it
 is or in base64, any 16 characters are enough, and so is half of it, down to 10.
@@ -18,6 +18,7 @@ from proxy.secrets import SecretKind, Span
 from proxy.secrets.values import is_distinctive, is_jumbled
 from proxy.text_search import MultiPatternSearch, as_ascii
 
+_NEEDS_NO_ESCAPE = re.compile(r"[\w.-]*", re.ASCII)
 _UNSAFE_IN_HTML = re.compile("[&<>]")
 _UNSAFE_IN_DOTNET = re.compile("[&<>'+]")
 _UNSAFE_IN_A_SHELL = re.compile(r"[^\w@%+=:./-]")
@@ -34,9 +35,14 @@ def _in_base64(value: str) -> str:
     return base64.b64encode(value.encode(errors="replace")).decode()
 
 
+def _within_base64(value: str) -> list[str]:
+    """The characters that it alone decides, at each alignment, as in that of `user:password`."""
+    return [_in_base64(" " * shift + value).rstrip("=")[2 * shift : -1] for shift in range(3)]
+
+
 def spellings(value: str) -> set[str]:
     encoded, spelled = value.encode(errors="replace"), {value, _in_base64(value)}
-    if re.fullmatch(r"[\w.-]*", value, re.ASCII):
+    if _NEEDS_NO_ESCAPE.fullmatch(value):
         return spelled
     in_json = json.dumps(value, ensure_ascii=False)[1:-1]
     in_xml = html.escape(value, quote=False)
@@ -93,13 +99,17 @@ def all_spellings(spelling: str) -> set[str]:
 
 _CUT_AT = re.compile(r"[&;|@#$()<> =]")  # by a shell, a URL's parser or `cut`, which show a part
 _BLOCK, _SHORTEST_FRAGMENT, _SURE_FRAGMENT = 6, 10, 16
-_BEFORE_A_SIGN = re.compile(r"\w{4,}+(?=.*[^\w.-])", re.ASCII)
-_WORD_OR_SIGN = re.compile(r"\w+|(\W)\1*", re.ASCII)
+_WORD, _SIGNS_AND_A_WORD = re.compile(r"\w+", re.ASCII), re.compile(r"(\W*)(\w*)", re.ASCII)
+_BY_NUMBER = r"(?:%25|%|\\x|\\u[0-9a-f]{2}|\\[0-3])[0-9a-f]{2}|&#?\w{2,6};"
+_ESCAPED_SIGNS = re.compile(rf"(?ai)(?:(?P<number>{_BY_NUMBER})|\\ |[^\w\s]){{1,64}}")
+_LONGEST_ESCAPE = 12
 _MOST_PLACES = 4  # for one block: keys of one vendor share their first
 _LONGEST_PIECE = 255
 _LARGEST_SIEVE = 4096  # pieces; to compile more at once takes much memory
 # No letter before it, but for that of `mysql -p` or of an escape
-WORD_START = re.compile(r"(?<!\w)|(?<=-p)|(?<=\\[nrt])|(?<=%[0-9A-Fa-f]{2})")
+WORD_START = re.compile(
+    r"(?<!\w)|(?<=-p)|(?<=\\[nrt])|(?i:(?<=%[0-9a-f]{2})|(?<=%25[0-9a-f]{2})|(?<=\\u00[0-9a-f]{2}))"
+)
 
 
 class _Piece(NamedTuple):
@@ -107,7 +117,7 @@ class _Piece(NamedTuple):
 
     spelling: str
     offset: int | None  # None if the piece is all of it
-    may_be_escaped: bool = False  # then the piece is its first word
+    may_be_escaped: bool = False  # then the piece is its longest word
 
 
 class KnownValues:
@@ -143,23 +153,30 @@ class KnownValues:
         if self._as_they_are:
             yield _key(value)[:_LONGEST_PIECE], _Piece(value, None)
             return
-        if word := _BEFORE_A_SIGN.search(value[:_LONGEST_PIECE]):
-            key, rest = _key(word[0]), value[word.start() :]
-            if len(self._places.get(key, ())) < _MOST_PLACES and is_distinctive(rest):
-                yield key, _Piece(rest, None, may_be_escaped=True)
+        sought = {value, _in_base64(value), *filter(is_jumbled, _CUT_AT.split(value))}
+        if not _NEEDS_NO_ESCAPE.fullmatch(value):
+            word = max(_WORD.findall(value), key=len, default="")
+            if len(word) > 1 and len(value) <= _LONGEST_PIECE and self._has_room_for(_key(word)):
+                yield _key(word), _Piece(value, value.index(word), may_be_escaped=True)
+            else:
+                sought |= spellings(value)
+        for within in _within_base64(value):
+            if (offset := len(within) - _SHORTEST_FRAGMENT) >= 0:  # many keys start alike
+                yield _key(within[offset:]), _Piece(within, offset)
         with_fragments = (value, _in_base64(value)) if is_jumbled(value) else ()
-        parts = {*_CUT_AT.split(value)} - {value}
-        for spelling in spellings(value).union(filter(is_jumbled, parts)):
-            whole, is_covered = _key(spelling), False
-            if spelling in with_fragments:
-                stride = _enough_of(spelling) - _BLOCK + 1  # so that any fragment holds a block
-                for offset in range(0, len(spelling) - _BLOCK + 1, stride):
-                    block = whole[offset : offset + _BLOCK]
-                    if len(set(block)) > 2 and len(self._places.get(block, ())) < _MOST_PLACES:
-                        is_covered = True
-                        yield block, _Piece(spelling, offset)
-            if not is_covered:
-                yield whole[:_LONGEST_PIECE], _Piece(spelling, None)
+        for spelling in sought:
+            blocks = list(self._blocks_of(spelling)) if spelling in with_fragments else []
+            yield from blocks or [(_key(spelling)[:_LONGEST_PIECE], _Piece(spelling, None))]
+
+    def _blocks_of(self, spelling: str) -> Iterator[tuple[bytes, _Piece]]:
+        whole, stride = _key(spelling), _enough_of(spelling) - _BLOCK + 1
+        for offset in range(0, len(whole) - _BLOCK + 1, stride):  # so that any fragment holds one
+            block = whole[offset : offset + _BLOCK]
+            if len(set(block)) > 2 and self._has_room_for(block):
+                yield block, _Piece(spelling, offset)
+
+    def _has_room_for(self, key: bytes) -> bool:
+        return len(self._places.get(key, ())) < _MOST_PLACES
 
     def _sieve(self, keys: list[bytes]) -> None:
         """A sieve cannot grow. Small ones of a like size are merged, so each is rebuilt seldom."""
@@ -182,13 +199,14 @@ class KnownValues:
             position = end - len(key)
             for spelling, offset, may_be_escaped in self._places[key]:
                 if may_be_escaped:
-                    yield from _with_escapes(text, position, spelling)
+                    is_unescaped = text.startswith(spelling, position - (offset or 0))
+                    if not (is_unescaped or _WORD.match(text, end, end + 1)):
+                        yield from _with_escapes(text, position, key.decode(), spelling)
                 elif offset is None and _is_whole(text, position, spelling):
                     yield Span(position, position + len(spelling), SecretKind.KNOWN)
                 elif offset is not None and end > covered:
                     first, last = _widened(text, position, spelling, offset, covered)
-                    is_sure = last - first >= _SURE_FRAGMENT or is_jumbled(text[first:last])
-                    if is_sure and last - first >= _enough_of(spelling):
+                    if _is_enough(text[first:last], spelling):
                         covered = last
                         yield Span(first, last, SecretKind.KNOWN)
 
@@ -205,28 +223,54 @@ def _is_whole(text: str, start: int, spelling: str) -> bool:
     return text.startswith(spelling, start) and starts_a_word and not runs_on
 
 
-def _with_escapes(text: str, start: int, value: str) -> Iterator[Span]:
-    """Up to its last word, since a quote after that may as well be the text's own."""
+_spellings_again = lru_cache(64)(spellings)  # for a word that is common
+
+
+def _with_escapes(text: str, position: int, word: str, value: str) -> Iterator[Span]:
+    """One of its words stands at that position. No spelling changes a word."""
+    reach, words = _LONGEST_ESCAPE * len(value), _WORD.findall(value)
+    earliest = max(position - reach, 0)
+    if not all(text.find(each, earliest, position + reach) >= 0 for each in words):
+        return
+    for spelling in _spellings_again(value):
+        if (start := position - spelling.find(word)) >= 0 and _is_whole(text, start, spelling):
+            yield Span(start, start + len(spelling), SecretKind.KNOWN)
+    # In any other spelling, it is not known where the signs before and after its words end.
+    rest, start = value[value.index(words[0]) :], position + 1
+    if is_distinctive(rest) and not _NEEDS_NO_ESCAPE.fullmatch(rest):
+        while (start := text.rfind(words[0], earliest, start + len(words[0]) - 1)) >= 0:
+            end = _end_of_its_words(text, start, rest)
+            if end > position and (rest != value or _is_whole(text, start, text[start:end])):
+                yield Span(start, end, SecretKind.KNOWN)
+
+
+def _end_of_its_words(text: str, start: int, value: str) -> int:
+    """0 unless the value stands there, with its signs escaped in some way."""
     position = end = start
-    for piece in _WORD_OR_SIGN.finditer(value):
-        if text.startswith(piece[0], position) and not piece[1]:
-            position = end = position + len(piece[0])
-        elif piece[1] and (sign := _spellings_of_a_sign(piece[1]).match(text, position)):
-            position = sign.end()
-        else:
-            return
-    if _is_whole(text, start, text[start:end]):
-        yield Span(start, end, SecretKind.KNOWN)
-
-
-@lru_cache(256)
-def _spellings_of_a_sign(sign: str) -> re.Pattern[str]:
-    by_number = rf"(?:%25|%|\\u00|\\x){ord(sign):02x}|&#?\w{{2,6}};"
-    return re.compile(rf"""(?i)[\\`^'"%$]{{0,8}}(?:{by_number}|{re.escape(sign)})+""")
+    for signs, word in _SIGNS_AND_A_WORD.findall(value):
+        if text.startswith(signs + word, position):
+            position += len(signs)
+        elif escaped := signs and _ESCAPED_SIGNS.match(text, position):
+            if not (escaped["number"] or signs[0] in escaped[0]):
+                return 0
+            position = escaped.end()
+        elif signs:
+            return 0
+        if not text.startswith(word, position):
+            return 0
+        position += len(word)
+        end = position if word else end
+    return end
 
 
 def _enough_of(spelling: str) -> int:
     return max(_SHORTEST_FRAGMENT, min(len(spelling) // 2, _SURE_FRAGMENT))
+
+
+def _is_enough(fragment: str, spelling: str) -> bool:
+    """A short one may be an ordinary word, such as the project's name."""
+    is_sure = len(fragment) >= min(len(spelling), _SURE_FRAGMENT) or is_jumbled(fragment)
+    return is_sure and len(fragment) >= _enough_of(spelling)
 
 
 def _widened(text: str, position: int, value: str, offset: int, covered: int) -> tuple[int, int]:

@@ -124,7 +124,7 @@ _SOMETHING_ELSE = re.compile(
       | id=[A-Z_]+ | \#\{@.* | ,\w*\)[;}].*
       | (required|nullable|sometimes|string)[|,:].* | \\\W.* | --[a-z]{2}.* | \.\*[$|/].*
       | (/[A-Z][A-Za-z]{3,}){2}/.* | (?i:fk|pk|uk|idx|uniq)_\w+ | [a-z]+(\|[a-z]+)+ | \*\*\w+\*\*
-      | .*\\u(?!00[2-7])[0-9a-fA-F]{4}.* | (\\x[0-9a-fA-F]{2})+
+      | (\\x[0-9a-fA-F]{2})+
     """,
     re.VERBOSE,
 )
@@ -161,6 +161,7 @@ _COMMON_PASSWORD_PARTS = re.compile(
     r"|\d{1,4}(?!\d)|0?12345\d*)+",
     re.IGNORECASE,
 )
+_ESCAPED_LETTER = re.compile(r"\\u(?!00[2-7])([0-9a-fA-F]{4})")  # as in Java's properties
 _IN_CAMEL_CASE = re.compile(r"[a-z\d](Secret|Token|Password|Access)([A-Z][a-z]+)*$")
 _SURE = (NameKind.PASSWORD, NameKind.CREDENTIAL)
 _SMALL_WORDS = word_set("to for is are be or if not no with your you this that it by as")
@@ -212,7 +213,8 @@ def is_expression(value: str) -> bool:
     return bool(_EXPRESSION.fullmatch(value[:_LOOKED_AT]))
 
 
-def is_secret(name: NameKind, value: str, place: Place) -> bool:
+def is_secret(name: NameKind, value: str, place: Place, *, is_a_variable: bool = False) -> bool:
+    value = _ESCAPED_LETTER.sub(lambda code: chr(int(code[1], 16)), value[: 6 * _LOOKED_AT])
     if place in (Place.SETTING, Place.LITERAL) and name in _SURE and _is_generated(value):
         return True
     if (name, place) == (NameKind.PASSWORD, Place.SETTING) and _is_by_a_policy(value):
@@ -231,7 +233,9 @@ def is_secret(name: NameKind, value: str, place: Place) -> bool:
     if name is NameKind.GENERIC:  # `secret: web-login` is how Kubernetes and Compose refer to one
         name = NameKind.DOUBTFUL if re.search("[ -]", value) else NameKind.CREDENTIAL
     if " " in value:
-        return name is not NameKind.DOUBTFUL and place is Place.SETTING and _is_a_passphrase(value)
+        is_possible = name is not NameKind.DOUBTFUL and place is Place.SETTING
+        is_no_label = name is NameKind.PASSWORD and bool(is_a_variable or re.search(r"\d", value))
+        return is_possible and _is_a_passphrase(value, is_no_label=is_no_label)
     return _is_made_up(name, value[:_LOOKED_AT], place)
 
 
@@ -282,15 +286,15 @@ def _is_made_up(name: NameKind, value: str, place: Place) -> bool:
     return len(value) >= shortest and not re.fullmatch(r"[A-Z][a-z]+\W?|[A-Z_]+|.*[.:/<].*", value)
 
 
-def _is_a_passphrase(value: str) -> bool:
+def _is_a_passphrase(value: str, *, is_no_label: bool) -> bool:
     """And not a sentence about one."""
     words = value.lower().split()
     if len(words) <= 3 and re.match(r"[^\s(]*[a-z][^\s(]*\d", words[0]) and "=" not in value:
         return True
     is_plain = value.isascii() and not (value[0].isupper() and value[-1].isalpha())  # a label
-    is_plain = is_plain and not _SPEAKS_OF_SECRETS.search(value)
+    is_plain = is_no_label or (is_plain and _SMALL_WORDS.isdisjoint(words))
     is_code = re.search(r"[(){}<>|=%$]| [-+*/%?:] ", value)
-    return is_plain and len(words) <= 8 and _SMALL_WORDS.isdisjoint(words) and not is_code
+    return is_plain and len(words) <= 8 and not (is_code or _SPEAKS_OF_SECRETS.search(value))
 
 
 def is_distinctive(value: str) -> bool:

@@ -1,7 +1,9 @@
 """A settings file spells a value by its own rules, and a program prints it by others."""
 
+import base64
 import html
 import json
+import random
 import re
 import shlex
 import subprocess
@@ -12,7 +14,7 @@ import pytest
 from tests.support import views
 from tests.support.placeholders import PLACEHOLDER
 from tests.support.private import Project
-from tests.support.secrets import made_up
+from tests.support.secrets import ALNUM, made_up
 
 SIGNS = "!#$%&*@^:;=+'\"\\<?"
 
@@ -71,13 +73,30 @@ def test_no_half_of_the_value_leaves(tmp_path, name, template, steps):
         assert "ZDRSECRET_" in sent and not re.search("Otter|maple", sent)
 
 
+@pytest.mark.parametrize(
+    ("name", "line", "value"),
+    [
+        (".env", "DB_PASSWORD='§'", "Zürich Velo 88"),
+        (".env", "DB_PASSWORD=§", "Correct Horse Battery Staple"),
+        ("env.sh", 'export MAIL_PASSWORD="§"', "Tom & Jerry for ever"),
+        ("compose.yml", "POSTGRES_PASSWORD: §", "Café au lait"),
+        ("app.yml", "password: §", "my d0g is Rufus"),
+        ("app.xml", "<password>§</password>", "Crème brûlée 4 Zoë!"),
+        ("app.properties", "db.password=Contrase\\u00f1a2024!", "Contraseña2024!"),
+    ],
+)
+def test_words_and_accents(tmp_path, name, line, value):
+    project = Project(tmp_path, {name: line.replace("§", value)}, secrets={})
+    assert PLACEHOLDER.fullmatch(project.sent(("bash", {"command": "make"}, value)))
+
+
 def by_number(form):
-    return lambda value: re.sub(r"\W", lambda sign: form.format(ord(sign[0])), value)
+    return lambda value: re.sub(r"(?a)\W", lambda sign: form.format(ord(sign[0])), value)
 
 
 def printed_by(*command):
     def printed(value):
-        return subprocess.run([*command, value], capture_output=True, text=True).stdout
+        return subprocess.run([*command, value], capture_output=True).stdout.decode()
 
     return pytest.param(printed, marks=pytest.mark.posix, id=command[0])
 
@@ -94,6 +113,7 @@ def printed_by(*command):
         escaping("\\:=#!"),  # Java's properties
         doubling('"'),  # CSV
         re.escape,
+        ascii,
         printed_by("bash", "-c", 'printf %q "$0"'),
         printed_by("perl", "-MData::Dumper", "-e", "$Data::Dumper::Useqq = 1; print Dumper(@ARGV)"),
     ],
@@ -101,11 +121,34 @@ def printed_by(*command):
 def test_however_its_signs_are_printed(tmp_path, printed):
     pairs = zip(SIGNS, reversed(SIGNS), strict=True)
     values = [f"Otter{n}x{one}maple{n}{two}brook" for n, (one, two) in enumerate(pairs, 10)]
+    values += ["k#9'Otter\"2\\maple&7@brook", "Ötter&Größe#maple77", "Otter maple 41 brook"]
     files = {f"{n}/app.json": json.dumps({"password": value}) for n, value in enumerate(values)}
     log = "".join(f"got {printed(value)}\n" for value in values)
     sent = Project(tmp_path, files, secrets={}).sent(("bash", {"command": "make"}, log))
     assert len(PLACEHOLDER.findall(sent)) == len(values)
     assert not re.search("Otter|maple|brook", sent)
+
+
+@pytest.mark.parametrize("printed", [re.escape, by_number("%25{:02X}"), by_number("&#{};")])
+def test_generated_passwords_whose_words_are_short(tmp_path, printed):
+    choose = random.Random(0)
+    values = [made_up(choose, 16, ALNUM + SIGNS) for _ in range(100)]
+    files = {f"{n}/app.json": json.dumps({"password": value}) for n, value in enumerate(values)}
+    project = Project(tmp_path, files, secrets={})
+    known = set(values).intersection(project.files.secrets.values())
+    assert len(known) > 95
+    sent = project.sent(("bash", {"command": "make"}, "\n".join(map(printed, known))))
+    assert all(PLACEHOLDER.search(line) for line in sent.splitlines())
+
+
+@pytest.mark.parametrize("user", ["", "app:", "root:", "admin:"])
+@pytest.mark.parametrize("end", ["", "\n"])
+@pytest.mark.parametrize("value", ["Otterbrook24!", "maple_otter", made_up()])
+def test_in_base64_beside_other_text(tmp_path, user, value, end):
+    project = Project(tmp_path, {".env": f"DB_PASSWORD={value}"}, secrets={})
+    encoded = base64.b64encode(f"{user}{value}{end}".encode()).decode()
+    before, after = PLACEHOLDER.split(project.sent(("bash", {"command": "make"}, encoded)))
+    assert len(before) <= len(user) * 4 / 3 + 2 and not after.strip("=")
 
 
 @pytest.mark.parametrize(
