@@ -5,6 +5,7 @@ working directory: a cloned repository must not be able to set policy.
 """
 
 import os
+import re
 import tomllib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -31,6 +32,7 @@ from proxy.routing.route import Login, Offer, Retention, Routes, routes_of
 PREFIX = "ZDRGATE_"
 KEY_VARIABLE = "OPENROUTER_API_KEY"
 CA_VARIABLE = "NODE_EXTRA_CA_CERTS"  # which OpenCode honours too
+_LOGIN = re.compile("(?<=://)[^/]*(?=@)")  # as in `CORP\jo:p#ss@`, it may have any other sign
 _PATHS = (("server", "state_dir"), ("openrouter", "key_file"))
 
 
@@ -94,10 +96,8 @@ class Settings:
         exempt = self.proxies.get("no", "")
         if not proxy or hosts.is_loopback(host) or hosts.is_exempt(host, port, exempt):
             return None
-        # As in `CORP\jo:p#ss@`, a login may have signs that would end a URL's host.
-        scheme, _, rest = (proxy if "://" in proxy else f"http://{proxy}").partition("://")
-        login, at, address = rest.rpartition("@")
-        return f"{scheme}://{quote(os.fsencode(login), safe='%:')}{at}{address}"
+        url = proxy if "://" in proxy else f"http://{proxy}"
+        return _LOGIN.sub(lambda login: quote(os.fsencode(login[0]), safe="%:"), url)
 
 
 def environment() -> dict[str, str]:

@@ -18,7 +18,7 @@ from aiohappyeyeballs import AddrInfoType, start_connection
 from proxy import hosts
 from proxy.reasons import invalid, unreachable
 
-_CHUNK, LINGER_SECONDS = 64 * 1024, 10
+_CHUNK, LINGER_SECONDS, _LAST_WORDS_SECONDS = 64 * 1024, 10, 0.5
 
 
 class Stream:
@@ -57,8 +57,9 @@ class Stream:
         while data := await self.read():
             try:
                 await to.write(data)
-            except ConnectionError:  # what it said last may still be on its way here
-                return
+            except ConnectionError:
+                await asyncio.sleep(_LAST_WORDS_SECONDS)  # what it said last may yet be passed on
+                raise
         if not to.writer.is_closing():
             to.writer.write_eof()
 

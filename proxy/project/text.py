@@ -79,13 +79,16 @@ def _members_of(content: bytes) -> Iterable[IO[bytes]] | None:
     return None
 
 
-def unpacked(file: IO[bytes], room: int = MAX_BYTES, depth: int = _DEEPEST) -> bytes:
-    """Its bytes, text or not. An archive's are those of its members, as far as they can be read."""
-    content, found = file.read(room), bytearray()
+def unpacked(file: IO[bytes], depth: int = _DEEPEST) -> Iterator[bytes]:
+    """Its first bytes, text or not, and then those of all that is packed in it, even if damaged."""
+    read = BytesIO()
     with suppress(Exception):  # each library has errors of its own
+        while read.tell() < MAX_BYTES and read.write(file.read(2**16)):
+            pass
+    yield (content := read.getvalue())
+    with suppress(Exception):
         for member in (_members_of(content) or ()) if depth else ():
-            found += unpacked(member, max(room - len(found), 0), depth - 1) + b"\n"
-    return bytes(found) or content
+            yield from unpacked(member, depth - 1)
 
 
 def _unknown(why: str) -> list[str]:

@@ -18,6 +18,8 @@ from proxy.git import checkouts_around, git_output, project_root, projects_check
 from proxy.reasons import Reason, Refusal
 from proxy.secrets import GitStep, NewText
 
+_READ_BYTES = 256 * 2**20  # of one file, with all that it unpacks to
+_PIECE, _OVERLAP = 2**20, 2**14
 _PLAIN_DIFF = "-U0 --no-color --no-ext-diff --no-textconv --ignore-submodules --no-prefix".split()
 _AN_ARCHIVE = re.compile(
     r"(?m)^index \w+\.\.(\w+).*\nBinary files .* and (.*\.(?:zip|[tjw]ar|t?gz|bz2|xz|whl))\W+differ"
@@ -99,7 +101,7 @@ class SecretsInGit:
             for name, seconds, nanoseconds in _LISTED.findall(listed):
                 file = there / os.fsdecode(name)
                 if not (seconds and _changed_at(file) == (int(seconds), int(nanoseconds))):
-                    yield NewText(self.name_of(file), _text_of(file))
+                    yield from (NewText(self.name_of(file), text) for text in _texts_of(file))
         else:
             staged = _answer(there, _STAGED, step.named).decode(errors="replace")
             for name, text in _added_in(staged, there):
@@ -125,7 +127,9 @@ def _added_in(diff: str, repository: Path) -> Iterator[tuple[str, str]]:
     for name, changes in zip(pieces[::2], pieces[1::2], strict=True):
         yield name, "\n".join(re.findall(r"(?m)^\+(.*)", changes))
     for blob, name in _AN_ARCHIVE.findall(diff):
-        yield name, _as_text(BytesIO(git_output(repository, "cat-file", "blob", blob) or b""))
+        if int(git_output(repository, "cat-file", "-s", blob) or 0) <= _READ_BYTES // 2:
+            content = git_output(repository, "cat-file", "blob", blob) or b""
+            yield from ((name, text) for text in _texts_in(BytesIO(content)))
 
 
 def _changed_at(file: Path) -> tuple[int, int] | None:
@@ -134,16 +138,22 @@ def _changed_at(file: Path) -> tuple[int, int] | None:
     return None
 
 
-def _text_of(file: Path) -> str:
+def _texts_of(file: Path) -> Iterator[str]:
+    yield ""  # one that is empty or gone still replaces what was staged
     with suppress(OSError):
         if stat.S_ISREG(file.lstat().st_mode):
             with file.open("rb") as opened:
-                return _as_text(opened)
-    return ""
+                yield from _texts_in(opened)
 
 
-def _as_text(file: IO[bytes]) -> str:
-    """Without its zeros, UTF-16 reads as well as ASCII does."""
+def _texts_in(file: IO[bytes]) -> Iterator[str]:
+    """In pieces that overlap. Without its zeros, UTF-16 reads as well as ASCII does."""
     from proxy.project.text import unpacked  # slow to import
 
-    return unpacked(file).replace(b"\0", b"").decode(errors="replace")
+    size = 0
+    for content in unpacked(file):
+        for start in range(0, len(content), _PIECE):
+            piece = content[start : start + _PIECE + _OVERLAP]
+            yield piece.replace(b"\0", b"").decode(errors="replace")
+        if (size := size + len(content)) > _READ_BYTES:
+            return

@@ -8,6 +8,7 @@ import base64
 import html
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -161,8 +162,9 @@ class KnownValues:
             else:
                 sought |= spellings(value)
         for within in _within_base64(value):
-            if (offset := len(within) - _SHORTEST_FRAGMENT) >= 0:  # many keys start alike
-                yield _key(within[offset:]), _Piece(within, offset)
+            offset = len(within) - _SHORTEST_FRAGMENT
+            if offset >= 0 and self._has_room_for(its_end := _key(within[offset:])):
+                yield its_end, _Piece(within, offset)
         with_fragments = (value, _in_base64(value)) if is_jumbled(value) else ()
         for spelling in sought:
             blocks = list(self._blocks_of(spelling)) if spelling in with_fragments else []
@@ -194,20 +196,21 @@ class KnownValues:
         return self._around(text, sorted(hits)) if hits else ()
 
     def _around(self, text: str, hits: list[tuple[int, bytes]]) -> Iterator[Span]:
-        covered = 0
+        covered = defaultdict[str, int](int)  # by spelling, since two may start alike
         for end, key in hits:
             position = end - len(key)
             for spelling, offset, may_be_escaped in self._places[key]:
                 if may_be_escaped:
-                    is_unescaped = text.startswith(spelling, position - (offset or 0))
-                    if not (is_unescaped or _WORD.match(text, end, end + 1)):
+                    is_as_it_is = text.startswith(spelling, position - (offset or 0))
+                    is_as_it_is &= not _STARTS_AN_ESCAPE.search(spelling[0] + spelling[-1])
+                    if not (is_as_it_is or _WORD.match(text, end, end + 1)):
                         yield from _with_escapes(text, position, key.decode(), spelling)
                 elif offset is None and _is_whole(text, position, spelling):
                     yield Span(position, position + len(spelling), SecretKind.KNOWN)
-                elif offset is not None and end > covered:
-                    first, last = _widened(text, position, spelling, offset, covered)
+                elif offset is not None and end > covered[spelling]:
+                    first, last = _widened(text, position, spelling, offset, covered[spelling])
                     if _is_enough(text[first:last], spelling):
-                        covered = last
+                        covered[spelling] = last
                         yield Span(first, last, SecretKind.KNOWN)
 
 

@@ -161,6 +161,7 @@ _COMMON_PASSWORD_PARTS = re.compile(
     r"|\d{1,4}(?!\d)|0?12345\d*)+",
     re.IGNORECASE,
 )
+_A_DIGIT = re.compile(r"(?i)\A(?!.*\d (char|cara[ct]|zeichen|tekens)).*\d")  # and no least length
 _ESCAPED_LETTER = re.compile(r"\\u(?!00[2-7])([0-9a-fA-F]{4})")  # as in Java's properties
 _IN_CAMEL_CASE = re.compile(r"[a-z\d](Secret|Token|Password|Access)([A-Z][a-z]+)*$")
 _SURE = (NameKind.PASSWORD, NameKind.CREDENTIAL)
@@ -234,7 +235,7 @@ def is_secret(name: NameKind, value: str, place: Place, *, is_a_variable: bool =
         name = NameKind.DOUBTFUL if re.search("[ -]", value) else NameKind.CREDENTIAL
     if " " in value:
         is_possible = name is not NameKind.DOUBTFUL and place is Place.SETTING
-        is_no_label = name is NameKind.PASSWORD and bool(is_a_variable or re.search(r"\d", value))
+        is_no_label = name is NameKind.PASSWORD and bool(is_a_variable or _A_DIGIT.search(value))
         return is_possible and _is_a_passphrase(value, is_no_label=is_no_label)
     return _is_made_up(name, value[:_LOOKED_AT], place)
 

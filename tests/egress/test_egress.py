@@ -343,14 +343,14 @@ async def answering(cleanup, head, *, drains=True):
 
 @pytest.mark.parametrize(
     ("login", "meant"),
-    [(r"CORP\jo:a", rb"CORP\jo:a"), ("jo:a#/?@b", b"jo:a#/?@b"), ("j%40o:%E4", b"j@o:\xe4")],
+    [(r"CORP\jo:a", rb"CORP\jo:a"), ("jo:a#?@b", b"jo:a#?@b"), ("j%40o:%E4", b"j@o:\xe4")],
 )
 @pytest.mark.parametrize(("status", "passed_on"), [(b"407", 407), (b"403", 403), (b"599", 502)])
 async def test_a_parents_login_and_its_refusal(
     start, cleanup, dns, login, meant, status, passed_on
 ):
     parent, heads = await answering(cleanup, status + b" No")
-    proxy = await start(proxies={"https": f"http://{login}@{parent}"})
+    proxy = await start(proxies={"https": f"http://{login}@{parent}/?by=a@b.test"})
     answer = await send(proxy, "CONNECT a.test:443 HTTP/1.1")
     assert b"Basic %s\r\n" % b64encode(meant) in heads[0]
     assert answer.startswith(f"HTTP/1.1 {passed_on}") and f"answered {status.decode()}" in answer
@@ -381,3 +381,24 @@ async def test_curl_gets_the_answer_of_a_server_that_hangs_up(proxy, cleanup, tm
         asked = [*curl, *tunnel, "-T", upload, f"http://{server}/"]
         done = await asyncio.to_thread(subprocess.run, asked, capture_output=True)
         assert done.stdout == b"413"
+
+
+async def test_a_tunnel_ends_for_a_client_that_only_writes(proxy, cleanup):
+    async def flood_and_go(reader, writer):
+        writer.write(bytes(2**25))
+        await asyncio.sleep(0.3)
+        writer.transport.abort()
+
+    server = await cleanup.enter_async_context(
+        await asyncio.start_server(flood_and_go, "127.0.0.2")
+    )
+    head = b"CONNECT 127.0.0.2:%d HTTP/1.1\r\nHost: h\r\n\r\n" % server.sockets[0].getsockname()[1]
+
+    def upload(port):
+        with socket.create_connection(("127.0.0.1", port), timeout=5) as client:
+            client.sendall(head)
+            for _ in range(64):
+                client.sendall(bytes(2**20))
+
+    with pytest.raises(ConnectionError):
+        await asyncio.to_thread(upload, int(proxy.egress_url.rpartition(":")[2]))

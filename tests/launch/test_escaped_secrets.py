@@ -156,6 +156,7 @@ def test_in_base64_beside_other_text(tmp_path, user, value, end):
     [
         ("Otterbrook24!", '"Otterbrook24%2521"', '"§%2521"'),
         ("Otterbrook24!", "'Otterbrook24!'", "'§'"),
+        ("Otter$brook24&", "<a>Otter$brook24&amp;</a>", "<a>§</a>"),
         ("shop-db-01!", 'host = "shop-db-01"', None),
         ("otter@maple41", "otter/maple41 otter@maple412 spotter@maple41", None),
         (made_up()[:20], f"starts with {made_up()[:10]}...", "starts with §..."),
@@ -169,3 +170,16 @@ def test_how_much_is_masked(tmp_path, value, shown, sent):
     assert value in project.files.secrets.values()
     masked = project.sent(("bash", {"command": "make"}, shown))
     assert PLACEHOLDER.sub("§", masked) == (sent or shown)
+
+
+def test_values_that_start_alike(tmp_path):
+    values = [f"{made_up()[:11]}{end}" for end in ("-1#E", "!N!l", "@x@y")]
+    files = {f"{n}/.env": f"DB_PASSWORD='{value}'" for n, value in enumerate(values)}
+    sent = Project(tmp_path, files, secrets={}).sent(("bash", {"command": "ls"}, " ".join(values)))
+    assert PLACEHOLDER.sub("§", sent) == "§ § §"
+
+
+@pytest.mark.parametrize("label", ["At least 8 characters", "Mindestens 12 Zeichen"])
+def test_a_least_length_is_no_passphrase(tmp_path, label):
+    project = Project(tmp_path, {"form.yml": f"password: {label}"}, secrets={})
+    assert label in project.sent(views.cat("form.yml", f"password: {label}"))

@@ -452,6 +452,15 @@ def test_an_archive_is_opened(tmp_path, form, has_it, steps_unseen):
     assert verdict == ("secret_published" if has_it else {"command": command})
 
 
+@pytest.mark.parametrize("form", ["tar", "gztar"])
+def test_an_archive_that_is_cut_short(tmp_path, form):
+    project = Project(tmp_path, {".gitignore": ".env", ".env": f"API_KEY={VALUE}"}, secrets={})
+    noise = random.Random(0).randbytes(2**19)
+    lay_out(tmp_path / "all", {"a.md": "a", "b.sql": f"{VALUE}\n".encode() + noise})
+    os.truncate(shutil.make_archive(project.folder / "backup", form, tmp_path / "all"), 2**18)
+    assert Agent(project, ENV).calls("bash", command="git add -A") == "secret_published"
+
+
 def test_a_copy_and_an_add_in_one_reply(tmp_path):
     project = Project(tmp_path, {".gitignore": ".env", ".env": f"API_KEY={VALUE}"}, secrets={})
     agent = Agent(project, ENV)
