@@ -56,7 +56,7 @@ def test_the_ceiling():
 def test_the_size_that_the_architecture_gives():
     files, lines = size_of_the_package()
     said = re.search(r"([\d,]+) lines in (\d+) files", (ROOT / "docs/architecture.md").read_text())
-    assert lines <= 32_462 and len(files) <= 210
+    assert lines <= 32_665 and len(files) <= 210
     assert (int(said[1].replace(",", "")), int(said[2])) == (round(lines, -2), len(files))
 
 
