@@ -64,8 +64,6 @@ class RequestDeadlineServer(web.Server):
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         self._stop_waiting(request.protocol)
         try:
-            if sum(len(name) + len(value) for name, value in request.raw_headers) > MAX_HEAD_BYTES:
-                return web.Response(status=400, text="The headers are over 64 KiB\n")
             return await self._answer(request)
         finally:
             self._wait_for_a_request(request.protocol)

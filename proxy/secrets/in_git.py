@@ -9,6 +9,7 @@ import stat
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from io import BytesIO
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO
@@ -94,7 +95,7 @@ class SecretsInGit:
             for entry in re.split("(?m)^\0", log.decode(errors="replace"))[1:]:
                 commit, *parents = entry.partition("\n")[0].split()
                 message = entry.partition("\ndiff --")[0]
-                for name, text in (("its message", message), *_added_in(entry, there)):
+                for name, text in chain([("its message", message)], _added_in(entry, there)):
                     yield NewText(self.name_of(top / name), text, commit, tuple(parents))
         elif step.listing:
             listed = _answer(there, ["ls-files", "-z", "--debug", *step.listing], step.named)
@@ -127,8 +128,8 @@ def _added_in(diff: str, repository: Path) -> Iterator[tuple[str, str]]:
     for name, changes in zip(pieces[::2], pieces[1::2], strict=True):
         yield name, "\n".join(re.findall(r"(?m)^\+(.*)", changes))
     for blob, name in _AN_ARCHIVE.findall(diff):
-        if int(git_output(repository, "cat-file", "-s", blob) or 0) <= _READ_BYTES // 2:
-            content = git_output(repository, "cat-file", "blob", blob) or b""
+        if int(_answer(repository, ["cat-file", "-s", blob], [])) <= _READ_BYTES // 2:
+            content = _answer(repository, ["cat-file", "blob", blob], [])
             yield from ((name, text) for text in _texts_in(BytesIO(content)))
 
 

@@ -41,6 +41,7 @@ def _within_base64(value: str) -> list[str]:
     return [_in_base64(" " * shift + value).rstrip("=")[2 * shift : -1] for shift in range(3)]
 
 
+@lru_cache(64)  # a value's word may be common in a text
 def spellings(value: str) -> set[str]:
     encoded, spelled = value.encode(errors="replace"), {value, _in_base64(value)}
     if _NEEDS_NO_ESCAPE.fullmatch(value):
@@ -226,16 +227,13 @@ def _is_whole(text: str, start: int, spelling: str) -> bool:
     return text.startswith(spelling, start) and starts_a_word and not runs_on
 
 
-_spellings_again = lru_cache(64)(spellings)  # for a word that is common
-
-
 def _with_escapes(text: str, position: int, word: str, value: str) -> Iterator[Span]:
     """One of its words stands at that position. No spelling changes a word."""
     reach, words = _LONGEST_ESCAPE * len(value), _WORD.findall(value)
     earliest = max(position - reach, 0)
     if not all(text.find(each, earliest, position + reach) >= 0 for each in words):
         return
-    for spelling in _spellings_again(value):
+    for spelling in spellings(value):
         if (start := position - spelling.find(word)) >= 0 and _is_whole(text, start, spelling):
             yield Span(start, start + len(spelling), SecretKind.KNOWN)
     # In any other spelling, it is not known where the signs before and after its words end.

@@ -9,8 +9,9 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from proxy import __version__
 from proxy.clients.generic import Client
+from proxy.egress.connections import MAX_HEAD_BYTES
 from proxy.formats import CHAT, DIALECTS, MESSAGES
-from proxy.reasons import Reason, Refusal
+from proxy.reasons import Reason, Refusal, invalid
 from proxy.routing.budget import Limits
 from proxy.routing.route import OPENROUTER
 from proxy.routing.router import ZEN_PATH
@@ -60,21 +61,22 @@ class Api:
         gauge("catalog_age_seconds", "Its age", lambda: nan if keeper.age is None else keeper.age)
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        if sum(len(name) + len(value) for name, value in request.raw_headers) > MAX_HEAD_BYTES:
+            return self._refuse(request, invalid("The headers are over 64 KiB"))
         if request.method == "POST" and (dialect := _INFERENCE.get(request.path)):
             return await Exchange(self._shared, dialect, request).run()
-        client = self._access.client_of(request.headers)
         try:
             self._access.check_not_a_web_page(request.headers)
             method = "GET" if request.method == "HEAD" else request.method
             if handler := self._handlers.get((method, request.path)):
                 return await handler(request)
-            raise await why_not(self._rulebook, client, request)
+            raise await why_not(self._rulebook, self._access.client_of(request.headers), request)
         except Refusal as refusal:
-            return self._refuse(client, request, refusal)
+            return self._refuse(request, refusal)
 
-    def _refuse(self, client: Client, request: web.BaseRequest, refusal: Refusal) -> web.Response:
+    def _refuse(self, request: web.BaseRequest, refusal: Refusal) -> web.Response:
         """Answer, in the format that the path suggests, a request that no dialect has read."""
-        reason, message = refusal.reason, client.message(refusal)
+        reason, message = refusal.reason, self._access.client_of(request.headers).message(refusal)
         if request.method != "GET" or reason is not Reason.UNKNOWN_PATH:  # not for a favicon
             builder = RecordBuilder(self._recorder)
             builder.named_by(self._access, request.headers)

@@ -23,6 +23,9 @@ def generated_password(choose):
     return secrets.made_up(choose, 20, secrets.ALNUM + "!#$%&*+-:;<=>?@^_~")
 
 
+KINDS = secrets.made_up, secrets.opaque_key, secrets.human_password, generated_password
+
+
 async def measure(subject, count, make):
     choose = random.Random(count)
     text = "".join(f"SERVICE_{n}_PASSWORD='{make(choose)}'\n" for n in range(count))
@@ -40,7 +43,7 @@ async def main():
     with tempfile.TemporaryDirectory() as folder:
         async with aiohttp.ClientSession() as http:
             for count in 8000, 19_500:
-                for make in secrets.opaque_key, secrets.human_password, generated_password:
+                for make in KINDS:
                     await measure(Subject("zdrgate", provider, http, Path(folder)), count, make)
 
 

@@ -324,6 +324,7 @@ async def test_the_api_has_the_same_limit(proxy, sizes, status):
     headers = [("Cookie", "a" * size) for size in sizes]
     async with proxy.http.get(f"{proxy.url}/healthz", headers=headers) as response:
         assert response.status == status
+        assert (response.headers.get("x-zdrgate-reason") == "bad_request") == (status == 400)
 
 
 async def answering(cleanup, head, *, drains=True):

@@ -20,7 +20,7 @@ from tests.support import views
 from tests.support.formats import CHAT
 from tests.support.placeholders import PLACEHOLDER
 from tests.support.private import Project, lay_out
-from tests.support.product import ToolCall
+from tests.support.product import ToolCall, git_output
 from tests.support.secrets import made_up
 
 pytestmark = pytest.mark.posix
@@ -450,6 +450,18 @@ def test_an_archive_is_opened(tmp_path, form, has_it, steps_unseen):
     subprocess.run(["sh", "-ec", "; ".join([WHO, *unseen])], cwd=project.folder, check=True)
     verdict = Agent(project, ENV).calls("bash", command=command)
     assert verdict == ("secret_published" if has_it else {"command": command})
+
+
+def test_a_staged_archive_that_git_cannot_read(tmp_path, monkeypatch):
+    project = Project(tmp_path, {".gitignore": ".env", ".env": f"API_KEY={VALUE}"}, secrets={})
+    lay_out(project.folder, {"env.gz": gzip.compress(VALUE.encode())})
+    subprocess.run(["git", "add", "env.gz"], cwd=project.folder, check=True)
+
+    def failing(folder, *words, **more):
+        return None if "cat-file" in words else git_output(folder, *words, **more)
+
+    monkeypatch.setattr("proxy.secrets.in_git.git_output", failing)
+    assert Agent(project, ENV).calls("bash", command="git commit -m a") == "undecided"
 
 
 @pytest.mark.parametrize("form", ["tar", "gztar"])

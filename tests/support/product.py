@@ -34,7 +34,7 @@ from proxy.formats.base import MAX_BODY_BYTES, parse_body
 from proxy.formats.held import HeldCall
 from proxy.formats.reply import GAVE_UP, cost_of
 from proxy.formats.texts import Texts
-from proxy.git import entries_for, project_key, project_name
+from proxy.git import entries_for, git_output, project_key, project_name
 from proxy.guards import origins as urls
 from proxy.guards.gate import Gate, GuardRules
 from proxy.guards.loop_rules import RULES
